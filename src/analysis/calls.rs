@@ -1,0 +1,86 @@
+//! Who calls whom, and which globals each function names.
+
+use std::collections::BTreeSet;
+
+use rustc_hash::FxHashMap;
+
+use crate::mir::{Function, OperandKind};
+use crate::symbols::ModuleInfo;
+use crate::target::Target;
+
+/// Functions go by their index in the module.
+#[derive(Clone, Debug)]
+pub(crate) struct CallGraph {
+    pub nodes: Vec<Node>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Node {
+    pub callees: BTreeSet<usize>,
+    /// It calls through a pointer or an alias, or calls code of another module, which may call back.
+    pub calls_unknown: bool,
+    pub address_taken: bool,
+    /// The globals among its operands, and the module's names that appear in its inline assembly.
+    pub globals: BTreeSet<String>,
+}
+
+impl CallGraph {
+    pub fn new(functions: &[Function], module: &ModuleInfo, target: Target) -> Self {
+        let index: FxHashMap<&str, usize> = functions.iter().map(Function::name).zip(0..).collect();
+        let mut nodes: Vec<Node> = functions.iter().map(|function| scan(function, &index, module, target)).collect();
+        let taken: Vec<usize> =
+            nodes.iter().flat_map(|node| &node.globals).filter_map(|name| index.get(name.as_str()).copied()).collect();
+        taken.into_iter().for_each(|function| nodes[function].address_taken = true);
+        for (node, function) in nodes.iter_mut().zip(functions) {
+            let info = module.function(function.name());
+            node.address_taken |= info.is_some_and(|info| info.in_constant);
+            // The address of a kernel is for launching it, never for calling it.
+            node.address_taken &= !info.is_some_and(|info| info.kernel);
+        }
+        Self { nodes }
+    }
+
+    /// `root` and every function that may run beneath it, through pointers too.
+    pub fn reachable(&self, root: usize) -> BTreeSet<usize> {
+        let direct = self.called_from([root]);
+        if !direct.iter().any(|&function| self.nodes[function].calls_unknown) {
+            return direct;
+        }
+        self.called_from(
+            (0..self.nodes.len()).filter(|&function| function == root || self.nodes[function].address_taken),
+        )
+    }
+
+    /// `roots` and everything that they reach by direct calls.
+    pub fn called_from(&self, roots: impl IntoIterator<Item = usize>) -> BTreeSet<usize> {
+        let mut reached = BTreeSet::new();
+        let mut pending: Vec<usize> = roots.into_iter().collect();
+        while let Some(function) = pending.pop() {
+            if reached.insert(function) {
+                pending.extend(&self.nodes[function].callees);
+            }
+        }
+        reached
+    }
+}
+
+fn scan(function: &Function, index: &FxHashMap<&str, usize>, module: &ModuleInfo, target: Target) -> Node {
+    let mut node = Node::default();
+    for (_, instr) in function.instrs().filter(|(_, instr)| !instr.is_debug()) {
+        if let Some(callee) = target.callee(instr) {
+            match callee.name() {
+                Some(name) if index.contains_key(&*name) => drop(node.callees.insert(index[&*name])),
+                Some(name) if target.is_system_call(&name) => {}
+                _ => node.calls_unknown = true,
+            }
+            continue;
+        }
+        let globals = instr.operands().filter(|operand| operand.kind() == OperandKind::Global);
+        node.globals.extend(globals.filter_map(|operand| operand.name()).map(String::from));
+        if let Some(text) = instr.inline_asm() {
+            let words = text.split(|c: char| !(c.is_ascii_alphanumeric() || matches!(c, '_' | '$' | '.' | '%')));
+            node.globals.extend(words.map(|word| word.replace("$$", "$")).filter(|word| module.names.contains(word)));
+        }
+    }
+    node
+}

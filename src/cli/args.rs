@@ -1,0 +1,165 @@
+//! The flags.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+use crate::pipeline::{Options, Request};
+use crate::shared::SizeRequest;
+use crate::target::BlockSize;
+use crate::target::gpu::Gpu;
+
+/// Exact register counts, late-sized shared memory and register demotion for GPU kernels, on a stock llc
+#[derive(Parser)]
+#[command(
+    name = "regroom",
+    version,
+    after_help = "Exit codes: 0 done; 1 refused, or a finding; 2 bad usage or input; 3 a tool is missing or failed."
+)]
+pub(super) struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub(super) enum Command {
+    /// Count each function's registers and find its peak
+    Analyze {
+        #[command(flatten)]
+        job: Job,
+        /// How to print the result
+        #[arg(long, value_enum, default_value_t)]
+        format: Format,
+    },
+    /// Compile to PTX, sizing shared arrays and moving registers into shared memory on the way
+    Compile {
+        #[command(flatten)]
+        job: Job,
+        /// Where to write; `-` is standard output
+        #[arg(short, long, value_name = "OUT")]
+        output: PathBuf,
+        #[command(flatten)]
+        rewrite: Rewrite,
+        /// What to write
+        #[arg(long, value_enum, default_value_t)]
+        emit: Emit,
+    },
+    /// Stand in for llc; regroom's own options are spelled --regroom-OPTION
+    Llc {
+        /// llc's own arguments
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true, value_name = "LLC-ARGS")]
+        arguments: Vec<OsString>,
+    },
+    /// Show which tools were found
+    Doctor {
+        #[command(flatten)]
+        tools: Tools,
+    },
+}
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+pub(super) enum Format {
+    #[default]
+    Text,
+    Json,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
+pub(super) enum Emit {
+    #[default]
+    Ptx,
+    Mir,
+}
+
+#[derive(Args)]
+pub(super) struct Job {
+    /// LLVM IR as text or bitcode, or MIR; `-` is standard input
+    pub input: PathBuf,
+    /// The GPU, such as sm_80 [default: the one that the IR names]
+    #[arg(long, value_name = "GPU")]
+    mcpu: Option<Gpu>,
+    /// llc's optimisation level [default: 2]
+    #[arg(short = 'O', value_name = "LEVEL", value_parser = clap::value_parser!(u8).range(..=3))]
+    level: Option<u8>,
+    /// The machine pass to stop after, or that a MIR input stopped after [default: the last one]
+    #[arg(long, value_name = "PASS")]
+    stop_after: Option<String>,
+    #[command(flatten)]
+    launch: Launch,
+    #[command(flatten)]
+    tools: Tools,
+    /// More flags for llc
+    #[arg(last = true, value_name = "LLC-FLAGS")]
+    llc_flags: Vec<String>,
+}
+
+#[derive(Args)]
+pub(super) struct Launch {
+    /// Work on this function alone, by its symbol or its source name
+    #[arg(long, value_name = "NAME")]
+    function: Option<String>,
+    /// The largest block that the kernel is launched with [default: its launch bounds]
+    #[arg(long, value_name = "X[,Y,Z]")]
+    block: Option<BlockSize>,
+    /// The dynamic shared memory that the kernel is launched with
+    #[arg(long, value_name = "BYTES")]
+    dynamic_shared: Option<u32>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Tools")]
+pub(super) struct Tools {
+    /// The llc to run [default: $REGROOM_LLC, then llc-22 down to llc-19, then llc]
+    #[arg(long, value_name = "PATH")]
+    pub llc: Option<PathBuf>,
+    /// The ptxas to ask [default: $REGROOM_PTXAS, then PATH, then the CUDA toolkit's]
+    #[arg(long, value_name = "PATH")]
+    pub ptxas: Option<PathBuf>,
+    /// Stop any one run of a tool after this long [default: no limit]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    pub timeout: Option<Duration>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Rewriting")]
+pub(super) struct Rewrite {
+    /// Size a shared array: NAME=4096, NAME=16*threads or NAME=cancel
+    #[arg(long, value_name = "NAME=SIZE")]
+    shared: Vec<SizeRequest>,
+    /// Write what the host needs to know, as JSON
+    #[arg(long, value_name = "FILE")]
+    pub table: Option<PathBuf>,
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.trim_end_matches('s').parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    seconds.filter(|limit| !limit.is_zero()).ok_or("expected a number of seconds above 0")
+}
+
+pub(super) fn options(launch: &Launch, tools: &Tools) -> Options {
+    Options {
+        llc: tools.llc.clone(),
+        ptxas: tools.ptxas.clone(),
+        timeout: tools.timeout,
+        function: launch.function.clone(),
+        block: launch.block,
+        dynamic_shared: launch.dynamic_shared,
+        ..Options::default()
+    }
+}
+
+impl Job {
+    pub fn options(&self) -> Options {
+        let level = self.level.map(|level| format!("-O{level}"));
+        let llc_flags = level.into_iter().chain(self.llc_flags.iter().cloned()).collect();
+        Options { gpu: self.mcpu, stop_after: self.stop_after.clone(), llc_flags, ..options(&self.launch, &self.tools) }
+    }
+}
+
+impl Rewrite {
+    pub fn request(&self, emit: Emit) -> Request {
+        Request { sizes: self.shared.clone(), emit_mir: emit == Emit::Mir, table: self.table.is_some() }
+    }
+}

@@ -1,0 +1,31 @@
+//! `regroom doctor`.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use super::args::Tools;
+use super::{TOOL_FAILED, output};
+use crate::target::nvptx::BUILDER_LLVM;
+use crate::toolchain::{Llc, Ptxas};
+
+pub(super) fn run(tools: &Tools) -> Result<ExitCode> {
+    let llc = Llc::find(tools.llc.as_deref(), tools.timeout);
+    let llc_line = match &llc {
+        Ok(llc) if llc.major == BUILDER_LLVM => format!("{} at {}", llc.version, llc.path.display()),
+        Ok(llc) => {
+            format!("{} at {} (it can analyse; rewriting needs {BUILDER_LLVM})", llc.version, llc.path.display())
+        }
+        Err(error) => format!("unusable: {error}"),
+    };
+    let ptxas = Ptxas::find(tools.ptxas.as_deref(), tools.timeout);
+    let ptxas = ptxas.and_then(|found| found.map(|ptxas| Ok((ptxas.version()?, ptxas))).transpose());
+    let ptxas_line = match &ptxas {
+        Ok(Some((version, ptxas))) => format!("{version} at {}", ptxas.path.display()),
+        Ok(None) => "not found; physical registers will be estimates (`pip install nvidia-cuda-nvcc` has it)".into(),
+        Err(error) => format!("unusable: {error}"),
+    };
+    let (version, library) = (env!("CARGO_PKG_VERSION"), crate::ir::library_version());
+    output::print(&format!("regroom  {version}\nlibLLVM  {library}\nllc      {llc_line}\nptxas    {ptxas_line}\n"))?;
+    Ok(if llc.is_ok() && ptxas.is_ok() { ExitCode::SUCCESS } else { ExitCode::from(TOOL_FAILED) })
+}

@@ -1,0 +1,72 @@
+//! Writing results, so that a failure leaves every existing file as it was.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use tempfile::NamedTempFile;
+
+/// To standard output. A reader that has gone away is no error.
+pub(super) fn print(text: &str) -> Result<()> {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        outcome => outcome.context("cannot write to standard output"),
+    }
+}
+
+/// To standard error, where there is nobody left to tell if that fails.
+pub(super) fn diagnose(line: &str) {
+    let _ = writeln!(io::stderr(), "{line}");
+}
+
+/// A device or a pipe is written in place: renaming a file over `/dev/null` would replace it.
+fn is_special(path: &Path) -> bool {
+    path == "-"
+        || path.starts_with("/dev/fd")
+        || path == "/dev/stdout"
+        || path.metadata().is_ok_and(|found| !found.is_file())
+}
+
+/// Through symbolic links, so that a link stays one.
+fn resolved(path: &Path) -> PathBuf {
+    path.canonicalize().or_else(|_| std::path::absolute(path)).unwrap_or_else(|_| path.to_owned())
+}
+
+pub(super) fn check_distinct(input: &Path, destinations: &[&Path]) -> Result<()> {
+    for (index, &path) in destinations.iter().enumerate().filter(|(_, path)| **path != "/dev/null") {
+        if !is_special(path) && resolved(path) == resolved(input) {
+            bail!("{} is the input; name another file to write", path.display());
+        }
+        if destinations[..index].iter().any(|earlier| resolved(earlier) == resolved(path)) {
+            bail!("two outputs would both go to {}", path.display());
+        }
+    }
+    Ok(())
+}
+
+/// Nothing is replaced until every file has been written in full beside its place.
+pub(super) fn write_all<'a>(files: impl IntoIterator<Item = (&'a Path, &'a str)>) -> Result<()> {
+    let cannot_write = |path: &Path| format!("cannot write {}", path.display());
+    let (special, regular): (Vec<_>, Vec<_>) = files.into_iter().partition(|(path, _)| is_special(path));
+    let staged = regular.iter().map(|&(path, text)| stage(&resolved(path), text).with_context(|| cannot_write(path)));
+    let staged = staged.collect::<Result<Vec<_>>>()?;
+    for (path, text) in special {
+        if path == "-" { print(text)? } else { std::fs::write(path, text).with_context(|| cannot_write(path))? }
+    }
+    for (file, (path, _)) in staged.into_iter().zip(regular) {
+        file.persist(resolved(path)).map_err(|failure| failure.error).with_context(|| cannot_write(path))?;
+    }
+    Ok(())
+}
+
+fn stage(path: &Path, text: &str) -> io::Result<NamedTempFile> {
+    // Created as any file is, under the umask; temporary files are private by default.
+    let create = |path: &Path| std::fs::File::create_new(path);
+    let mut file = tempfile::Builder::new().prefix(".regroom-").make_in(path.parent().unwrap_or(path), create)?;
+    if let Ok(old) = path.metadata() {
+        file.as_file().set_permissions(old.permissions())?;
+    }
+    file.as_file_mut().write_all(text.as_bytes())?;
+    Ok(file)
+}

@@ -1,0 +1,153 @@
+//! `regroom llc`: llc's own command line, plus `--regroom-OPTION`.
+
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+
+use anyhow::{Context, Result, bail};
+use clap::{CommandFactory, FromArgMatches, Parser};
+
+use super::args::{self, Emit, Launch, Rewrite, Tools};
+use crate::Error;
+use crate::pipeline::Options;
+use crate::toolchain::Llc;
+
+const PREFIX: &str = "regroom-";
+
+/// llc's options whose value can be the next argument and can look like a file's name.
+const VALUED: [&str; 12] = [
+    "o",
+    "O",
+    "x",
+    "I",
+    "load",
+    "mcpu",
+    "march",
+    "mtriple",
+    "mattr",
+    "filetype",
+    "pass-remarks-output",
+    "split-dwarf-file",
+];
+
+/// Stand in for llc. Every other argument is llc's; without an option below, llc itself is run
+#[derive(Parser)]
+#[command(name = "regroom llc")]
+struct Own {
+    #[command(flatten)]
+    launch: Launch,
+    #[command(flatten)]
+    rewrite: Rewrite,
+    #[command(flatten)]
+    tools: Tools,
+}
+
+fn own_command() -> clap::Command {
+    let help = clap::Arg::new("help").long("help").action(clap::ArgAction::Help).help("Print this help");
+    Own::command().disable_help_flag(true).arg(help).mut_args(|arg| {
+        let long = format!("{PREFIX}{}", arg.get_long().unwrap_or_default());
+        arg.long(long)
+    })
+}
+
+/// `name` and `value` of `-name`, `--name` or `-name=value`.
+fn option(argument: &OsString) -> Option<(&str, Option<&str>)> {
+    let text = argument.to_str()?.strip_prefix('-').filter(|rest| !rest.is_empty())?.trim_start_matches('-');
+    Some(text.split_once('=').map_or((text, None), |(name, value)| (name, Some(value))))
+}
+
+pub(super) fn run(arguments: &[OsString]) -> Result<ExitCode> {
+    let command = own_command();
+    let (mut own, mut theirs) = (vec![OsString::from("regroom llc")], Vec::new());
+    let mut remaining = expand_response_files(arguments).into_iter();
+    while let Some(argument) = remaining.next() {
+        let Some((name, value)) = option(&argument).filter(|(name, _)| name.starts_with(PREFIX)) else {
+            theirs.push(argument);
+            continue;
+        };
+        own.push(format!("--{name}{}", value.map(|value| format!("={value}")).unwrap_or_default()).into());
+        let takes_value =
+            command.get_arguments().any(|arg| arg.get_long() == Some(name) && arg.get_action().takes_values());
+        own.extend((takes_value && value.is_none()).then(|| remaining.next()).flatten());
+    }
+    let had_own = own.len() > 1;
+    let own = Own::from_arg_matches(&command.get_matches_from(own))?;
+
+    let only_asks = theirs.iter().filter_map(option).any(|(name, _)| name == "version" || name.starts_with("help"));
+    if own.rewrite.request(Emit::Ptx).is_empty() || only_asks {
+        let llc = Llc::locate(own.tools.llc.as_deref())?;
+        let error = Command::new(&llc).args(if had_own { &theirs[..] } else { arguments }).exec();
+        return Err(Error::tool(format!("cannot run `{}`: {error}", llc.display())).into());
+    }
+    let (input, output, llc_flags) = split_files(&theirs)?;
+    let options = Options { llc_flags, exact_flags: true, ..args::options(&own.launch, &own.tools) };
+    super::compile(&input, &output, &options, &own.rewrite, Emit::Ptx)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// As llc does, an `@file` that cannot be read stays as it is.
+fn expand_response_files(arguments: &[OsString]) -> Vec<OsString> {
+    let contents =
+        |argument: &OsString| shlex::split(&std::fs::read_to_string(argument.to_str()?.strip_prefix('@')?).ok()?);
+    let expand = |argument: &OsString| match contents(argument) {
+        Some(words) => words.into_iter().map(OsString::from).collect(),
+        None => vec![argument.clone()],
+    };
+    arguments.iter().flat_map(expand).collect()
+}
+
+/// The input, the output, and the other flags.
+fn split_files(arguments: &[OsString]) -> Result<(PathBuf, PathBuf, Vec<String>)> {
+    let (mut inputs, mut output, mut flags) = (Vec::<PathBuf>::new(), None, Vec::<String>::new());
+    let mut remaining = arguments.iter();
+    let mut may_want_value = false;
+    while let Some(argument) = remaining.next() {
+        let text = |word: &OsString| word.to_str().map(String::from).with_context(|| format!("{word:?} is not UTF-8"));
+        let Some((name, value)) = option(argument) else {
+            // llc has thousands of options. A word after one is its value unless it is a file.
+            if std::mem::take(&mut may_want_value)
+                && argument != "-"
+                && !Path::new(argument).exists()
+                && argument_is_value(argument)
+            {
+                flags.push(text(argument)?);
+            } else {
+                inputs.push(argument.into());
+            }
+            continue;
+        };
+        let value = value.map(OsString::from).or_else(|| VALUED.contains(&name).then(|| remaining.next().cloned())?);
+        may_want_value = value.is_none();
+        match (name, value) {
+            ("o", value) => output = Some(PathBuf::from(value.context("-o needs a file")?)),
+            ("x" | "", _) => {}
+            ("filetype", Some(kind)) if kind != "asm" => {
+                bail!("regroom's options need -filetype=asm: NVPTX has no other")
+            }
+            (name, Some(value)) => flags.push(format!("-{name}={}", text(&value)?)),
+            (_, None) => flags.push(text(argument)?),
+        }
+    }
+    if let [first, second, ..] = &inputs[..] {
+        bail!("llc takes one input, but got {} and {}", first.display(), second.display());
+    }
+    let input = inputs.pop().unwrap_or_else(|| "-".into());
+    Ok((input.clone(), output.unwrap_or_else(|| default_output(&input)), flags))
+}
+
+fn argument_is_value(argument: &OsString) -> bool {
+    !Path::new(argument).extension().is_some_and(|extension| ["ll", "bc", "mir"].iter().any(|kind| extension == *kind))
+}
+
+fn default_output(input: &Path) -> PathBuf {
+    if input == "-" {
+        input.to_owned()
+    } else if input.extension().is_some_and(|extension| extension == "ll" || extension == "bc") {
+        input.with_extension("s")
+    } else {
+        let mut name = input.as_os_str().to_owned();
+        name.push(".s");
+        name.into()
+    }
+}

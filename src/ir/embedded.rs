@@ -1,0 +1,157 @@
+//! The module that is embedded in MIR.
+//!
+//! Machine instructions refer to it by number (`%ir.15`, `!8`), and printing it again could renumber it. So it is
+//! edited in place, a line at a time, relying on the layout in which llc prints it.
+
+use std::sync::LazyLock;
+
+use inkwell::context::Context;
+use regex::Regex;
+
+use super::{load::load, read_symbols};
+use crate::Error;
+use crate::mir::quoting::{globals_in, spell};
+use crate::shared::{Array, KernelLimits, SharedTable, State};
+use crate::symbols::{FunctionInfo, ModuleInfo};
+
+static GROUP_REFERENCE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r#""[^"]*"| #(\d+)"#).expect("valid pattern"));
+static ATTACHMENTS: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(, ![\w.]+ !\d+)*$").expect("valid pattern"));
+static LINKAGE: LazyLock<Regex> = LazyLock::new(|| {
+    let linkage = "private|internal|weak|weak_odr|linkonce|linkonce_odr|common";
+    Regex::new(&format!("^(?:({linkage}) )?(?:(?:dso_local|hidden|protected) )*")).expect("valid pattern")
+});
+
+fn is_definition(line: &str) -> bool {
+    line.trim_start().starts_with("define ") && line.trim_end().ends_with('{')
+}
+
+/// The symbols of an embedded module. Bodies are most of the text and are not parsed.
+pub(crate) fn embedded_symbols(ir: &str) -> Result<ModuleInfo, Error> {
+    let mut outline = String::new();
+    let mut lines = ir.split_inclusive('\n');
+    while let Some(line) = lines.next() {
+        outline += line;
+        if is_definition(line) {
+            // Line numbers stay right for LLVM's messages.
+            lines.by_ref().take_while(|line| line.trim() != "}").for_each(|_| outline.push('\n'));
+            outline += "unreachable }\n";
+        }
+    }
+    let context = Context::create();
+    let module = load(&context, format!("\n{outline}").as_bytes(), "embedded IR")?;
+    Ok(read_symbols::read(&module))
+}
+
+/// Writes the table's sizes and limits into the module.
+pub(crate) fn commit(ir: &str, table: &SharedTable, module: &ModuleInfo) -> Result<String, Error> {
+    let mut lines: Vec<String> = ir.lines().map(String::from).collect();
+    for array in table.arrays.iter().filter(|array| array.state != State::AsDeclared) {
+        commit_array(&mut lines, array)?;
+    }
+    for (kernel, limits) in &table.limits {
+        let info = module.function(kernel).filter(|info| info.kernel);
+        commit_limits(&mut lines, info.ok_or_else(|| Error::refused(format!("`{kernel}` is not a kernel")))?, *limits)?;
+    }
+    for function in &table.hidden {
+        let line = definition_line(&lines, function)?;
+        let rest = lines[line].trim_start().trim_start_matches("define ");
+        lines[line] = format!("  define internal {}", LINKAGE.replace(rest, ""));
+    }
+    Ok(lines.iter().flat_map(|line| [line, "\n"]).collect())
+}
+
+fn first_global_is(line: &str, name: &str) -> bool {
+    globals_in(line).first().is_some_and(|(_, found)| found == name)
+}
+
+fn definition_line(lines: &[String], function: &str) -> Result<usize, Error> {
+    let line = lines.iter().position(|line| is_definition(line) && first_global_is(line, function));
+    line.ok_or_else(|| Error::input(format!("the embedded IR does not define `{function}` as llc prints it")))
+}
+
+fn commit_array(lines: &mut Vec<String>, array: &Array) -> Result<(), Error> {
+    let name = &array.declared.name;
+    let position = lines.iter().position(|line| line.trim_start().starts_with('@') && first_global_is(line, name));
+    let old = position.map(|line| lines.remove(line));
+    let State::Resized(bytes) = array.state else {
+        return if array.added { Ok(()) } else { check_unmentioned(lines, name) };
+    };
+    let old = old.as_deref().and_then(|line| Some(&line[globals_in(line).first()?.0.end..])).unwrap_or("");
+    let linkage = match LINKAGE.captures(old.trim_start_matches([' ', '='])).and_then(|found| found.get(1)) {
+        Some(linkage) => linkage.as_str(),
+        None if array.declared.external => "internal",
+        None => "",
+    };
+    let attachments = ATTACHMENTS.find(old).map_or("", |found| found.as_str());
+    let (name, align) = (spell(name), array.declared.align);
+    let new = format!("  @{name} = {linkage} addrspace(3) global [{bytes} x i8] undef, align {align}{attachments}");
+    lines.insert(position.unwrap_or(lines.len()), new);
+    Ok(())
+}
+
+fn check_unmentioned(lines: &[String], name: &str) -> Result<(), Error> {
+    let Some(line) = lines.iter().position(|line| globals_in(line).iter().any(|(_, found)| found == name)) else {
+        return Ok(());
+    };
+    let owner =
+        lines[..=line].iter().rev().find(|line| is_definition(line) || line.trim_start().starts_with(['@', '!']));
+    let owner =
+        owner.filter(|line| !line.trim_start().starts_with('!')).and_then(|line| globals_in(line).into_iter().next());
+    let owner = owner.map_or("metadata".to_owned(), |(_, owner)| format!("`{owner}`"));
+    Err(Error::refused(format!("cannot cancel `{name}`: {owner} still refers to it in the IR")))
+}
+
+/// The kernel gets an attribute group of its own, since others may share its present one.
+fn commit_limits(lines: &mut Vec<String>, kernel: &FunctionInfo, limits: KernelLimits) -> Result<(), Error> {
+    let bounds = kernel.bounds;
+    let mut attributes = String::new();
+    if let Some(block) = limits.block.filter(|block| bounds.block().is_none_or(|old| block.threads() < old.threads())) {
+        if let Some(required) = bounds.required {
+            return Err(Error::refused(format!("`{}` requires a block of {required}, more than {block}", kernel.name)));
+        }
+        attributes += &format!(" \"nvvm.maxntid\"=\"{block}\"");
+    }
+    if let Some(registers) = limits.registers.filter(|&new| bounds.registers.is_none_or(|old| new < old)) {
+        attributes += &format!(" \"nvvm.maxnreg\"=\"{registers}\"");
+    }
+    if attributes.is_empty() {
+        return Ok(());
+    }
+
+    fn group(line: &str) -> Option<(u32, &str)> {
+        let (number, contents) = line.trim().strip_prefix("attributes #")?.split_once(" = {")?;
+        Some((number.parse().ok()?, contents.strip_suffix('}')?))
+    }
+    let fresh =
+        lines.iter().filter_map(|line| group(line)).map(|(number, _)| number.saturating_add(1)).max().unwrap_or(0);
+    let line = definition_line(lines, &kernel.name)?;
+    let reference = GROUP_REFERENCE.captures_iter(&lines[line]).find_map(|found| found.get(1));
+    let old_number = reference.and_then(|number| number.as_str().parse().ok());
+    let old = lines.iter().filter_map(|line| group(line)).find(|(number, _)| Some(*number) == old_number);
+    // Of two attributes with one key, the later counts.
+    let new_group = format!("  attributes #{fresh} = {{{}{attributes} }}", old.map_or("", |(_, contents)| contents));
+    match reference.map(|number| number.range()) {
+        Some(range) => lines[line].replace_range(range, &fresh.to_string()),
+        None => {
+            let at = attribute_position(&lines[line]);
+            lines[line].insert_str(at, &format!(" #{fresh}"));
+        }
+    }
+    lines.push(new_group);
+    Ok(())
+}
+
+/// Where attributes go on a `define` line: after the parameters and the words that must follow those directly.
+fn attribute_position(line: &str) -> usize {
+    static BEFORE_ATTRIBUTES: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"^( (local_)?unnamed_addr)?( addrspace\(\d+\))?").expect("valid pattern"));
+    let start = globals_in(line).first().map_or(0, |(name, _)| name.end);
+    let (mut depth, mut in_string) = (0, false);
+    let closes = |byte: u8| {
+        in_string ^= byte == b'"';
+        depth += if in_string { 0 } else { i32::from(byte == b'(') - i32::from(byte == b')') };
+        depth == 0 && byte == b')'
+    };
+    let end = line[start..].bytes().position(closes).map_or(line.len(), |length| start + length + 1);
+    end + BEFORE_ATTRIBUTES.find(&line[end..]).map_or(0, |found| found.len())
+}

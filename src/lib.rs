@@ -1,0 +1,35 @@
+//! Exact register counts, late-sized shared memory and register demotion for GPU kernels, on a stock `llc`.
+//!
+//! [`Compiler`] drives llc. [`mir`] and [`analysis`] read what it produces, and [`pass`] changes it.
+//!
+//! ```
+//! use regroom::{Compiler, Input, Target, analysis::Analysis};
+//!
+//! let input = Input::read("examples/saxpy.ll")?;
+//! let module = Compiler::new().mcpu("sm_80")?.machine_ir(&input)?;
+//! let analysis = Analysis::new(&module.functions()[0], Target::Nvptx)?;
+//! let peak = analysis.peak().expect("saxpy has instructions");
+//! assert!(analysis.pressure(peak).units() < 16);
+//! # Ok::<(), regroom::Error>(())
+//! ```
+
+pub mod analysis;
+#[doc(hidden)]
+pub mod cli;
+mod compiler;
+mod error;
+mod ir;
+pub mod mir;
+pub mod pass;
+mod pipeline;
+mod ptx;
+mod report;
+mod shared;
+mod symbols;
+mod target;
+mod toolchain;
+
+pub use compiler::{Compiler, Output};
+pub use error::{Error, ErrorKind};
+pub use pipeline::Input;
+pub use target::{BlockSize, RegClass, Target};

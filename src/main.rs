@@ -1,0 +1,5 @@
+//! The `regroom` command.
+
+fn main() -> std::process::ExitCode {
+    regroom::cli::main()
+}

@@ -1,0 +1,41 @@
+//! Machine passes of your own.
+//!
+//! A pass edits one function at a time and records the shared memory that it needs in the side table. It sees the
+//! module only as a shared reference, so this does not compile:
+//!
+//! ```compile_fail
+//! fn change(module: &regroom::pass::ModuleInfo) {
+//!     *module = regroom::pass::ModuleInfo::default();
+//! }
+//! ```
+
+mod builder;
+mod declarations;
+mod editor;
+
+pub use builder::Builder;
+pub use declarations::Declarations;
+pub use editor::FunctionEditor;
+
+use crate::Error;
+pub use crate::shared::{SharedId, SharedTable};
+pub use crate::symbols::{FunctionInfo, ModuleInfo};
+
+/// A transformation of machine functions. Hand it to [`Compiler::compile`](crate::Compiler::compile).
+pub trait MachinePass {
+    /// The name under which its errors are reported.
+    fn name(&self) -> &str;
+
+    /// Declares, before codegen, every shared array that it might need. One that never gets a size leaves no trace.
+    fn declare(&mut self, module: &ModuleInfo, arrays: &mut Declarations<'_>) {
+        let _ = (module, arrays);
+    }
+
+    /// Runs once on each function, in the order of the module.
+    fn run(
+        &mut self,
+        function: &mut FunctionEditor<'_>,
+        table: &mut SharedTable,
+        module: &ModuleInfo,
+    ) -> Result<(), Error>;
+}

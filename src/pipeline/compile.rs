@@ -1,0 +1,246 @@
+//! The stages of `regroom compile`.
+
+use std::collections::BTreeMap;
+
+use super::machine::Machine;
+use super::resume::Resumer;
+use super::session::Session;
+use super::{Input, Options};
+use crate::analysis::Analysis;
+use crate::ir::{self, Additions, Prepared};
+use crate::pass::{Declarations, FunctionEditor, MachinePass};
+use crate::shared::{self, Array, Layout, SharedTable, SizeRequest};
+use crate::symbols::ModuleInfo;
+use crate::target::gpu::Gpu;
+use crate::target::{Target, nvptx};
+use crate::toolchain::Source;
+use crate::{Error, ptx};
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Request {
+    pub sizes: Vec<SizeRequest>,
+    pub emit_mir: bool,
+    /// Whether the figures for the host are wanted.
+    pub table: bool,
+}
+
+impl Request {
+    /// Whether plain llc would do.
+    pub fn is_empty(&self) -> bool {
+        self.sizes.is_empty() && !self.emit_mir && !self.table
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Compiled {
+    pub text: String,
+    pub arrays: Vec<Array>,
+    pub kernels: Vec<KernelFigures>,
+    pub renamed: BTreeMap<String, String>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct KernelFigures {
+    pub name: String,
+    pub static_shared: u64,
+    pub max_threads: Option<u32>,
+    pub max_registers: Option<u32>,
+}
+
+pub(crate) fn compile(
+    input: &Input,
+    options: &Options,
+    request: &Request,
+    passes: &mut [&mut dyn MachinePass],
+) -> Result<Compiled, Error> {
+    let session = Session::new(input, options)?;
+    let edits_code = !passes.is_empty();
+    check_llc_can_edit(&session, edits_code)?;
+    let mut compiled = Compiled::default();
+
+    // This goes first also because llc survives a broken module, where LLVM's reader may abort our own process.
+    let straight = (!input.is_mir).then(|| session.llc()?.run(input.source(), None, None)).transpose()?;
+    if let Some(straight) = &straight {
+        compiled.warnings.extend(straight.warnings.lines().map(String::from));
+        let asks_nothing = !edits_code && request.is_empty();
+        let fits = ptx::declared_shared_bytes(&straight.text) <= gpu_of(&straight.text)?.static_shared_limit();
+        if asks_nothing && fits && options.function.is_none() && options.block.is_none() {
+            return Ok(Compiled { text: straight.text.clone(), ..compiled });
+        }
+    }
+    let straight = straight.map(|output| output.text);
+
+    let mut declare = |info: &ModuleInfo| {
+        let mut declarations = Declarations::new(info);
+        passes.iter_mut().for_each(|pass| pass.declare(info, &mut declarations));
+        declarations.arrays
+    };
+    let prepared = prepare(&session, request, &mut declare)?;
+    let source = match prepared.as_ref().filter(|prepared| !prepared.additions.is_empty()) {
+        Some(prepared) => Source { bytes: &prepared.ir, is_mir: false, path: None, user_name: None },
+        None => input.source(),
+    };
+    let mut machine = session.machine(source, straight.as_deref())?;
+    check_resumable(&session, &machine)?;
+    session.selection(&machine.module)?;
+    let added = prepared.as_ref().map_or_else(|| declare(&machine.info), |prepared| prepared.additions.arrays.clone());
+
+    let mut resumer = Resumer::new(&session, &mut machine.module)?;
+    let added_names: Vec<&str> = added.iter().map(|array| array.name.as_str()).collect();
+    let trusted = straight.as_ref().map_or(Ok(()), |straight| {
+        // Preparing the IR can by itself change the code a little, so a straight run of that IR has the last word.
+        resumer
+            .check(straight, &added_names)
+            .or_else(|_| resumer.check(&session.llc()?.run(source, None, None)?.text, &added_names))
+    });
+    if input.is_mir {
+        compiled.warnings.extend(resumer.warnings.lines().map(String::from));
+    }
+    let untouched = straight.as_deref().unwrap_or(&resumer.baseline);
+    let gpu = gpu_of(untouched)?;
+
+    let mut table = SharedTable::new(&added, &machine.info);
+    apply_sizes(&request.sizes, &machine, &mut table)?;
+    let edited = run_passes(passes, &mut machine, &mut table)?;
+
+    let calls = machine.calls();
+    shared::verify(&table, &machine.info, &machine.module.functions, &calls, gpu.static_shared_limit())?;
+    machine.module.set_ir(ir::commit(machine.module.ir(), &table, &machine.info)?);
+    let changed = edited || table.changes_module();
+    if changed || request.emit_mir {
+        trusted?;
+    }
+    compiled.text = if request.emit_mir {
+        machine.module.to_string()
+    } else if changed {
+        let (text, warning) = resumer.ptx(&machine.module)?;
+        compiled.warnings.extend(warning);
+        check_bounds_printed(&session, &table, &text)?;
+        text
+    } else {
+        untouched.to_owned()
+    };
+
+    for (index, function) in machine.module.functions.iter().enumerate() {
+        let Some(kernel) = machine.info.function(function.name()).filter(|info| info.kernel) else { continue };
+        let limits = table.limits.get(&kernel.name).copied().unwrap_or_default();
+        compiled.kernels.push(KernelFigures {
+            name: kernel.name.clone(),
+            static_shared: Layout::new(&table, &calls, index).static_bytes,
+            max_threads: [limits.block, kernel.bounds.block()].into_iter().flatten().map(|block| block.threads()).min(),
+            max_registers: [limits.registers, kernel.bounds.registers].into_iter().flatten().min(),
+        });
+    }
+    compiled.arrays = table.arrays;
+    compiled.renamed = prepared.map(|prepared| prepared.renamed).unwrap_or_default();
+    Ok(compiled)
+}
+
+fn gpu_of(assembly: &str) -> Result<Gpu, Error> {
+    let target = ptx::target(assembly).ok_or_else(|| Error::input("llc printed no PTX under these flags"))?;
+    target.parse()
+}
+
+fn check_llc_can_edit(session: &Session<'_>, edits_code: bool) -> Result<(), Error> {
+    let llc = session.llc()?;
+    if edits_code && llc.major != nvptx::BUILDER_LLVM {
+        let (needed, path, version) = (nvptx::BUILDER_LLVM, llc.path.display(), &llc.version);
+        return Err(Error::tool(format!("rewriting machine code needs llc {needed}, but `{path}` is {version}")));
+    }
+    Ok(())
+}
+
+fn check_resumable(session: &Session<'_>, machine: &Machine) -> Result<(), Error> {
+    let name = &session.input.name;
+    if machine.module.ir().is_empty() {
+        return Err(Error::input(format!("{name} has no IR section, so it can be analysed but not compiled")));
+    }
+    if machine.has_old_classes() && session.llc()?.major >= nvptx::BUILDER_LLVM {
+        return Err(Error::input(format!("{name} is MIR of an older LLVM; name the llc that made it with --llc")));
+    }
+    Ok(())
+}
+
+/// `None` where there is no IR, or where llc could not read what LLVM's library writes.
+fn prepare(
+    session: &Session<'_>,
+    request: &Request,
+    declare: &mut dyn FnMut(&ModuleInfo) -> Vec<crate::symbols::SharedVariable>,
+) -> Result<Option<Prepared>, Error> {
+    let input = session.input;
+    if input.is_mir {
+        return Ok(None);
+    }
+    let mut prepared = ir::prepare(&input.bytes, &input.name, &session.triple, |mut info| {
+        session.assign_blocks(&mut info)?;
+        let mut unsized_arrays = Vec::new();
+        for size in &request.sizes {
+            let array = size.resolve(&info)?;
+            if size.size.is_some() && !array.external && array.bytes < nvptx::WIDEST_ACCESS_BYTES {
+                unsized_arrays.push(array.name.clone());
+            }
+        }
+        Ok(Additions { arrays: declare(&info), unsized_arrays })
+    })?;
+    if session.llc()?.major < nvptx::BUILDER_LLVM {
+        prepared.additions = Additions::default();
+    }
+    Ok(Some(prepared))
+}
+
+fn apply_sizes(sizes: &[SizeRequest], machine: &Machine, table: &mut SharedTable) -> Result<(), Error> {
+    let calls = machine.calls();
+    for size in sizes {
+        let array = size.resolve(&machine.info)?;
+        let name = &array.name;
+        if size.size.is_some() && !array.external && array.bytes == 0 {
+            let advice = "declare it `external`, or give IR and llc 22";
+            return Err(Error::refused(format!(
+                "`{name}` was compiled as an empty array, so it cannot grow; {advice}"
+            )));
+        }
+        if size.size.is_some() && array.external && array.bytes > 0 {
+            return Err(Error::refused(format!("cannot resize `{name}`: another module defines it")));
+        }
+        let id = table.find(name).ok_or_else(|| Error::input(format!("no shared array is named `{name}`")))?;
+        size.apply(id, table, &machine.info, &machine.module.functions, &calls)?;
+    }
+    Ok(())
+}
+
+/// Returns whether any function changed.
+fn run_passes(
+    passes: &mut [&mut dyn MachinePass],
+    machine: &mut Machine,
+    table: &mut SharedTable,
+) -> Result<bool, Error> {
+    let mut changed = false;
+    for pass in passes {
+        for function in &mut machine.module.functions {
+            let analysis = Analysis::new(function, Target::Nvptx)?;
+            let mut editor = FunctionEditor::new(function, &analysis);
+            let outcome = pass.run(&mut editor, table, &machine.info);
+            outcome.map_err(|error| error.within(format!("pass `{}` on `{}`", pass.name(), function.name())))?;
+            if let Some(edited) = editor.finish() {
+                *function = edited;
+                changed = true;
+            }
+        }
+    }
+    Ok(changed)
+}
+
+/// Older llc ignores the attributes in which bounds are written, and a missing bound would let a launch corrupt memory.
+fn check_bounds_printed(session: &Session<'_>, table: &SharedTable, text: &str) -> Result<(), Error> {
+    let bounded = table.limits.iter().filter(|(_, limits)| limits.block.is_some());
+    for (kernel, _) in bounded {
+        if !ptx::has_directive(text, kernel, &[".maxntid", ".reqntid"]) || session.llc()?.major < nvptx::BUILDER_LLVM {
+            let (version, needed) = (&session.llc()?.version, nvptx::BUILDER_LLVM);
+            return Err(Error::tool(format!(
+                "llc {version} does not print the launch bound that `{kernel}` needs; use llc {needed}"
+            )));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,9 @@
+//! PTX as text.
+
+mod compare;
+mod outline;
+mod token;
+
+pub(crate) use compare::{DebugRepair, first_difference};
+pub(crate) use outline::{declared_shared_bytes, defined_functions, has_directive, restore_image_parameter, target};
+pub(crate) use token::{Token, tokens};

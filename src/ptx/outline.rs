@@ -1,0 +1,63 @@
+//! A module's declarations, read without parsing its instructions.
+
+use super::{Token, tokens};
+
+/// The name on the `.target` line.
+pub(crate) fn target(ptx: &str) -> Option<&str> {
+    tokens(ptx).skip_while(|token| token.text != ".target").nth(1).map(|token| token.text)
+}
+
+/// Each defined function's name, with the tokens from there to its opening brace.
+fn headers(ptx: &str) -> Vec<(&str, Vec<Token<'_>>)> {
+    let mut found = Vec::new();
+    let mut tokens = tokens(ptx);
+    while tokens.any(|token| matches!(token.text, ".entry" | ".func")) {
+        let mut header = Vec::new();
+        let end = tokens.by_ref().inspect(|&token| header.push(token)).find(|token| matches!(token.text, "{" | ";"));
+        // The name follows the list of return values, if there is one.
+        let returns = header.first().is_some_and(|first| first.text == "(");
+        let name = if returns { header.iter().position(|token| token.text == ")").map_or(0, |at| at + 1) } else { 0 };
+        if end.is_some_and(|end| end.text == "{") {
+            found.push((header[name].text, header.split_off(name)));
+        }
+    }
+    found
+}
+
+pub(crate) fn defined_functions(ptx: &str) -> Vec<&str> {
+    headers(ptx).into_iter().map(|(name, _)| name).collect()
+}
+
+/// Whether `function` carries one of `directives`, such as `.maxntid`.
+pub(crate) fn has_directive(ptx: &str, function: &str, directives: &[&str]) -> bool {
+    let mut headers = headers(ptx).into_iter();
+    headers.any(|(name, header)| name == function && header.iter().any(|token| directives.contains(&token.text)))
+}
+
+/// At least the static shared memory of any one kernel: all arrays of the module, each with the most padding.
+pub(crate) fn declared_shared_bytes(ptx: &str) -> u64 {
+    const WIDEST_SCALAR: u64 = 16;
+    let mut total = 0_u64;
+    let mut tokens = tokens(ptx);
+    while tokens.any(|token| token.text == ".shared") {
+        let numbers = tokens.by_ref().take_while(|token| token.text != ";").filter_map(|token| token.text.parse().ok());
+        total = numbers.fold(total.saturating_add(WIDEST_SCALAR), u64::saturating_add);
+    }
+    total
+}
+
+/// Turns `.param .u64 .ptr .surfref NAME` back into `.param .surfref NAME`.
+pub(crate) fn restore_image_parameter(ptx: &str, name: &str) -> String {
+    let all: Vec<Token<'_>> = tokens(ptx).collect();
+    let mut restored = String::new();
+    let mut copied = 0;
+    for window in all.windows(4) {
+        if let [".u64", ".ptr", ".surfref" | ".texref" | ".samplerref", found] = [0, 1, 2, 3].map(|at| window[at].text)
+            && found == name
+        {
+            restored += &ptx[copied..window[0].offset];
+            copied = window[2].offset;
+        }
+    }
+    restored + &ptx[copied..]
+}

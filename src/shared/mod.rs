@@ -1,0 +1,12 @@
+//! The side table: sizes of shared memory that are decided after instruction selection.
+
+mod layout;
+mod request;
+mod table;
+mod verify;
+
+pub(crate) use layout::Layout;
+pub(crate) use request::SizeRequest;
+pub(crate) use table::{Array, KernelLimits, State};
+pub use table::{SharedId, SharedTable};
+pub(crate) use verify::verify;

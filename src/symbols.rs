@@ -1,0 +1,83 @@
+//! What a module declares, as plain values that outlive LLVM's own.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::target::{BlockSize, LaunchBounds};
+
+/// A read-only view of the module that is being compiled.
+#[derive(Clone, Debug, Default)]
+pub struct ModuleInfo {
+    pub(crate) functions: Vec<FunctionInfo>,
+    pub(crate) shared: Vec<SharedVariable>,
+    /// Of every function, variable and alias.
+    pub(crate) names: FxHashSet<String>,
+    function_by_name: FxHashMap<String, usize>,
+}
+
+impl ModuleInfo {
+    pub(crate) fn new(functions: Vec<FunctionInfo>, shared: Vec<SharedVariable>, names: FxHashSet<String>) -> Self {
+        let function_by_name = functions.iter().map(|function| function.name.clone()).zip(0..).collect();
+        Self { functions, shared, names, function_by_name }
+    }
+
+    /// The kernels, in the order of the module.
+    pub fn kernels(&self) -> impl Iterator<Item = &FunctionInfo> {
+        self.functions.iter().filter(|function| function.kernel)
+    }
+
+    /// A function that the module defines.
+    pub fn function(&self, name: &str) -> Option<&FunctionInfo> {
+        self.function_by_name.get(name).map(|&index| &self.functions[index])
+    }
+}
+
+/// A function that the module defines.
+#[derive(Clone, Debug, Default)]
+pub struct FunctionInfo {
+    pub(crate) name: String,
+    pub(crate) kernel: bool,
+    /// Another module can name it.
+    pub(crate) visible: bool,
+    /// An initialiser or an alias refers to it.
+    pub(crate) in_constant: bool,
+    pub(crate) bounds: LaunchBounds,
+    pub(crate) block: Option<BlockSize>,
+}
+
+impl FunctionInfo {
+    /// Its name as the assembly spells it.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Whether the host launches it.
+    pub fn is_kernel(&self) -> bool {
+        self.kernel
+    }
+
+    /// The largest block to compile it for: the one that the user gave, or else its launch bound.
+    pub fn block(&self) -> Option<BlockSize> {
+        self.block
+    }
+}
+
+/// A global in the shared address space.
+#[derive(Clone, Debug)]
+pub(crate) struct SharedVariable {
+    pub name: String,
+    pub bytes: u64,
+    pub align: u64,
+    /// It has no definition here. With no size either, the launch gives it one.
+    pub external: bool,
+    pub visible: bool,
+}
+
+/// The source-level spelling of a C++ or Rust symbol.
+pub(crate) fn demangle(name: &str) -> Option<String> {
+    // Rust's old mangling is valid C++ mangling too, so it goes first, and only with its hash.
+    let is_rust = name.starts_with("_R") || (name.ends_with('E') && name.rfind("17h") == name.len().checked_sub(20));
+    if let Some(symbol) = rustc_demangle::try_demangle(name).ok().filter(|_| is_rust) {
+        return Some(format!("{symbol:#}"));
+    }
+    name.starts_with("_Z").then(|| cpp_demangle::Symbol::new(name).ok()?.demangle().ok())?
+}

@@ -1,0 +1,52 @@
+//! NVIDIA GPUs and their limits.
+
+use std::fmt;
+use std::str::FromStr;
+
+use crate::Error;
+
+const KIB: u32 = 1024;
+
+/// A GPU as `-mcpu` names it. It parses from `sm_80`, `SM_80` or `80`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Gpu {
+    capability: u32,
+    /// `a` or `f`: code for this architecture or family alone.
+    suffix: Option<char>,
+}
+
+impl Gpu {
+    pub fn capability(self) -> u32 {
+        self.capability
+    }
+
+    /// The most static shared memory that a kernel may declare.
+    pub fn static_shared_limit(self) -> u64 {
+        u64::from(match (self.suffix, self.capability) {
+            (Some('a'), 90..120) => 227 * KIB,
+            (Some('a'), 120..) => 99 * KIB,
+            _ => 48 * KIB,
+        })
+    }
+}
+
+impl FromStr for Gpu {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let lower = text.to_ascii_lowercase();
+        let name = lower.strip_prefix("sm").unwrap_or(&lower).trim_start_matches('_');
+        let suffix = name.chars().next_back().filter(|c| matches!(c, 'a' | 'f'));
+        match name[..name.len() - usize::from(suffix.is_some())].parse() {
+            Ok(capability @ 20..1000) => Ok(Self { capability, suffix }),
+            _ => Err(Error::input(format!("`{text}` is not an NVIDIA GPU; write it like sm_80 or sm_90a"))),
+        }
+    }
+}
+
+impl fmt::Display for Gpu {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "sm_{}", self.capability)?;
+        self.suffix.map_or(Ok(()), |suffix| write!(f, "{suffix}"))
+    }
+}

@@ -1,0 +1,92 @@
+//! Block sizes and the bounds that a kernel puts on them.
+
+use std::fmt;
+use std::str::FromStr;
+
+use crate::Error;
+
+const MAX_THREADS: u64 = 1024;
+
+/// The shape of a thread block. It parses from `X`, `X,Y` or `X,Y,Z`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BlockSize([u32; 3]);
+
+impl BlockSize {
+    /// Fails unless the block has between 1 and 1024 threads.
+    pub fn new(x: u32, y: u32, z: u32) -> Result<Self, Error> {
+        match u64::from(x).saturating_mul(y.into()).saturating_mul(z.into()) {
+            1..=MAX_THREADS => Ok(Self([x, y, z])),
+            threads => Err(Error::input(format!("a block has 1 to {MAX_THREADS} threads, not {threads}"))),
+        }
+    }
+
+    /// The number of threads.
+    pub fn threads(self) -> u32 {
+        self.0.iter().product()
+    }
+
+    /// The sizes in x, y and z.
+    pub fn dimensions(self) -> [u32; 3] {
+        self.0
+    }
+}
+
+impl FromStr for BlockSize {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let sizes: Result<Vec<u32>, _> = text.split([',', 'x']).map(|size| size.trim().parse()).collect();
+        match sizes.as_deref() {
+            Ok(&[x]) => Self::new(x, 1, 1),
+            Ok(&[x, y]) => Self::new(x, y, 1),
+            Ok(&[x, y, z]) => Self::new(x, y, z),
+            _ => Err(Error::input(format!("`{text}` is not a block size; write X, X,Y or X,Y,Z"))),
+        }
+    }
+}
+
+impl fmt::Display for BlockSize {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            [x, 1, 1] => write!(f, "{x}"),
+            [x, y, z] => write!(f, "{x},{y},{z}"),
+        }
+    }
+}
+
+/// What a kernel's IR says about its launches.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct LaunchBounds {
+    /// `.reqntid`: the block has exactly this shape.
+    pub required: Option<BlockSize>,
+    /// `.maxntid`: it bounds the number of threads, not each dimension.
+    pub maximum: Option<BlockSize>,
+    /// `.maxnreg`.
+    pub registers: Option<u32>,
+}
+
+impl LaunchBounds {
+    pub fn block(self) -> Option<BlockSize> {
+        self.required.or(self.maximum)
+    }
+
+    /// The block to compile for, given the one that the user asked for.
+    pub fn reconcile(self, asked: Option<BlockSize>) -> Result<Option<BlockSize>, String> {
+        match (asked, self.required, self.maximum) {
+            // `--block 128` beside `reqntid 64,2` only states the thread count again.
+            (Some(asked), Some(required), _) if asked == required || asked.0 == [required.threads(), 1, 1] => {
+                Ok(Some(required))
+            }
+            (Some(asked), Some(required), _) => Err(format!("requires a block of {required} (reqntid), not {asked}")),
+            (Some(asked), None, Some(maximum)) if asked.threads() > maximum.threads() => {
+                Err(format!("allows at most {} threads (maxntid), not {}", maximum.threads(), asked.threads()))
+            }
+            _ => Ok(asked.or(self.block())),
+        }
+    }
+
+    /// Whether `%tid.x` alone tells the threads of a block apart.
+    pub fn is_one_dimensional(self) -> bool {
+        self.required.is_some_and(|block| block.0[1..] == [1, 1])
+    }
+}

@@ -1,0 +1,50 @@
+//! The addresses in loads, stores and atomics.
+
+use crate::mir::{Instr, Operand, OperandKind};
+
+/// A register or a global, plus a constant.
+pub(crate) struct Address<'a> {
+    pub base: Operand<'a>,
+    pub offset: i64,
+}
+
+fn is_base(operand: &Operand<'_>) -> bool {
+    !operand.is_def() && matches!(operand.kind(), OperandKind::Virtual(_) | OperandKind::Global)
+}
+
+/// The address that `instr` accesses, and how many bytes.
+pub(crate) fn accessed_address(instr: &Instr) -> Option<(Address<'_>, u64)> {
+    let opcode = instr.opcode();
+    let mut bases = instr.operands().enumerate().filter(|(_, operand)| is_base(operand));
+    // A store names its values first.
+    let (index, base) = if opcode.starts_with("ST_") || opcode.starts_with("STV_") {
+        bases.next_back()?
+    } else if opcode.starts_with("LD_") || opcode.starts_with("LDV_") || opcode.contains("ATOM") {
+        bases.next()?
+    } else {
+        return None;
+    };
+    let offset = instr.operand(index + 1).and_then(Operand::immediate).unwrap_or(0);
+    Some((Address { base, offset }, access_bytes(instr.memory_operands()).unwrap_or(1)))
+}
+
+/// The size in `(load (s32) from ...)` or `(store (<4 x s32>) into ...)`.
+fn access_bytes(memory_operands: &str) -> Option<u64> {
+    let kind = memory_operands.split(" (").nth(1)?.split(')').next()?.trim_matches(['<', '>']);
+    let (lanes, element) = kind.split_once(" x ").unwrap_or(("1", kind));
+    Some((lanes.parse::<u64>().ok()?.checked_mul(element.strip_prefix('s')?.parse().ok()?)?).div_ceil(8))
+}
+
+/// What `instr` defines, if that is another address moved, converted or plus a constant.
+pub(crate) fn address_copy(instr: &Instr) -> Option<Address<'_>> {
+    let base = instr.operand(1).filter(is_base)?;
+    match instr.opcode() {
+        "ADD64ri" | "ADD32ri" | "ADDi64ri" | "ADDi32ri" => {
+            Some(Address { base, offset: instr.operand(2)?.immediate()? })
+        }
+        opcode if ["MOV_", "IMOV", "COPY", "cvta_"].iter().any(|kind| opcode.starts_with(kind)) => {
+            Some(Address { base, offset: 0 })
+        }
+        _ => None,
+    }
+}

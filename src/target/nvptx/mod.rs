@@ -1,0 +1,94 @@
+//! NVPTX: what its opcodes mean, with llc 19 and 22.
+//!
+//! An opcode that is not named here is taken to have side effects and to print all its registers.
+
+mod groups;
+mod inline_asm;
+mod memory;
+
+pub(crate) use groups::{Group, groups};
+pub(crate) use inline_asm::asm_code;
+pub(crate) use memory::{Address, accessed_address, address_copy};
+
+use super::RegClass;
+use crate::mir::{Instr, Operand, OperandKind, VReg};
+
+/// The last pass before the assembly printer, at every optimisation level.
+pub(crate) const LAST_PASS: &str = "stack-frame-layout";
+
+/// The version whose opcodes the builder writes.
+pub(crate) const BUILDER_LLVM: u32 = 22;
+
+pub(crate) const FIRST_LLVM_TO_SKIP_UNUSED_REGISTERS: u32 = 22;
+
+/// The supported version whose classes are named `int32regs` and so on.
+pub(crate) const OLD_CLASSES_LLVM: u32 = 19;
+
+/// Of the loads and stores that LLVM reasons about: eight 32-bit lanes.
+pub(crate) const WIDEST_ACCESS_BYTES: u64 = 32;
+
+pub(crate) const SHARED_ADDRESS_SPACE: u32 = 3;
+
+pub(crate) fn class_named(name: &str) -> Option<RegClass> {
+    Some(match name {
+        "b1" | "int1regs" => RegClass::Pred,
+        "b16" | "int16regs" => RegClass::B16,
+        "b32" | "int32regs" => RegClass::B32,
+        "b64" | "int64regs" => RegClass::B64,
+        "b128" | "int128regs" => RegClass::B128,
+        "float32regs" => RegClass::F32,
+        "float64regs" => RegClass::F64,
+        _ => return None,
+    })
+}
+
+/// Whether a class has the name that LLVM gave it before version 21.
+pub(crate) fn is_old_class_name(name: &str) -> bool {
+    name.ends_with("regs")
+}
+
+pub(crate) fn is_barrier(instr: &Instr) -> bool {
+    matches!(instr.opcode(), "Return" | "GOTO" | "BRX_END")
+}
+
+pub(crate) fn is_terminator(instr: &Instr) -> bool {
+    is_barrier(instr) || matches!(instr.opcode(), "CBranch" | "CBranchOther" | "BRX_START" | "BRX_ITEM")
+}
+
+pub(crate) fn printed_registers(instr: &Instr, mut visit: impl FnMut(VReg)) {
+    // These print a comment or nothing.
+    if instr.is_debug() || matches!(instr.opcode(), "IMPLICIT_DEF" | "KILL" | "FAKE_USE") {
+        return;
+    }
+    if instr.opcode().starts_with("INLINEASM") {
+        return inline_asm::printed_registers(instr, visit);
+    }
+    instr.operands().filter(|operand| !operand.is_implicit()).filter_map(Operand::register).for_each(&mut visit);
+}
+
+pub(crate) fn callee(instr: &Instr) -> Option<Operand<'_>> {
+    let opcode = instr.opcode();
+    let is_call =
+        matches!(opcode, "CALL" | "CALL_conv" | "CALL_UNI" | "CALL_UNI_conv") || opcode.starts_with("CallVoidInst");
+    is_call.then(|| instr.operand(0))?
+}
+
+/// The parameter that a texture or surface instruction names directly, instead of loading a handle from it.
+pub(crate) fn image_parameters(instr: &Instr) -> impl Iterator<Item = Operand<'_>> {
+    let is_image =
+        ["TEX_", "TLD4_", "SULD_", "SUST_", "TXQ_", "SUQ_"].iter().any(|kind| instr.opcode().starts_with(kind));
+    instr.operands().filter(move |operand| is_image && operand.kind() == OperandKind::Symbol)
+}
+
+/// The mode operand of `SETP` that means `ne`.
+pub(crate) const COMPARE_NOT_EQUAL: i64 = 1;
+
+/// The name of a class in the MIR of [`BUILDER_LLVM`].
+pub(crate) fn class_name(class: RegClass) -> &'static str {
+    match class {
+        RegClass::Pred => "b1",
+        RegClass::F32 => "b32",
+        RegClass::F64 => "b64",
+        other => other.name(),
+    }
+}

@@ -1,0 +1,184 @@
+//! The llc driver.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use regex::Regex;
+
+use super::find;
+use super::process::{self, Finished};
+use crate::Error;
+
+/// A versioned name comes before the bare one, which is often too old.
+const NAMES: [&str; 6] = ["llc-22", "/usr/lib/llvm-22/bin/llc", "llc-21", "llc-20", "llc-19", "llc"];
+const OLDEST: u32 = 19;
+
+/// What llc is to read.
+#[derive(Clone, Copy)]
+pub(crate) struct Source<'a> {
+    pub bytes: &'a [u8],
+    pub is_mir: bool,
+    /// A file that holds exactly `bytes`, if there is one.
+    pub path: Option<&'a Path>,
+    /// The name for messages, if the bytes are the user's own: then it is their fault if llc rejects them.
+    pub user_name: Option<&'a str>,
+}
+
+pub(crate) struct Output {
+    pub text: String,
+    pub warnings: String,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Llc {
+    pub path: PathBuf,
+    pub version: String,
+    pub major: u32,
+    /// Given to every run.
+    flags: Vec<String>,
+    timeout: Option<Duration>,
+}
+
+impl Llc {
+    pub fn locate(given: Option<&Path>) -> Result<PathBuf, Error> {
+        let found = find::named("llc", given, "REGROOM_LLC")?.or_else(|| find::first_of(NAMES));
+        found.ok_or_else(|| Error::tool("no llc was found; install LLVM 22, or name one with --llc or REGROOM_LLC"))
+    }
+
+    pub fn find(given: Option<&Path>, timeout: Option<Duration>) -> Result<Self, Error> {
+        static VERSION: LazyLock<Regex> =
+            LazyLock::new(|| Regex::new(r"LLVM version ((\d+)\S*)").expect("valid pattern"));
+        let path = Self::locate(given)?;
+        let banner = process::run(Command::new(&path).arg("--version"), b"", timeout)?;
+        let shown = path.display();
+        if banner.status.is_none() {
+            return Err(Error::tool(format!("`{shown} --version` timed out")));
+        }
+        let banner = String::from_utf8_lossy(&banner.stdout);
+        let (version, major) = VERSION
+            .captures(&banner)
+            .and_then(|found| Some((found[1].to_owned(), found[2].parse().ok()?)))
+            .ok_or_else(|| Error::tool(format!("`{shown}` is not llc: its --version names no LLVM version")))?;
+        if major < OLDEST {
+            let advice = "install LLVM 22, or name another with --llc or REGROOM_LLC";
+            return Err(Error::tool(format!(
+                "`{shown}` is LLVM {version}, and {OLDEST} is the oldest that works; {advice}"
+            )));
+        }
+        Ok(Self { path, version, major, flags: Vec::new(), timeout })
+    }
+
+    pub fn with_flags(self, flags: &[String]) -> Self {
+        Self { flags: flags.to_vec(), ..self }
+    }
+
+    /// Runs the passes after `start`, up to and including `stop`. Without `stop` the result is assembly.
+    pub fn run(&self, source: Source<'_>, start: Option<&str>, stop: Option<&str>) -> Result<Output, Error> {
+        let command = |input: &Path| {
+            let mut command = self.command();
+            command.args(source.is_mir.then_some("-x=mir")).args(start.map(|pass| format!("-start-after={pass}")));
+            command.args(stop.map(|pass| format!("-stop-after={pass}"))).args(["-o", "-"]);
+            // A name that starts with a dash would be taken for an option.
+            let dashed = input.as_os_str().len() > 1 && input.as_os_str().as_encoded_bytes().starts_with(b"-");
+            command.arg(if dashed { Path::new(".").join(input) } else { input.to_owned() });
+            command
+        };
+        let stdin = if source.path.is_some() { &[] } else { source.bytes };
+        let finished = process::run(&mut command(source.path.unwrap_or(Path::new("-"))), stdin, self.timeout)?;
+        if finished.succeeded() {
+            if let Some(line) = finished.stderr.lines().find(|line| line.contains("is not a recognized processor")) {
+                return Err(Error::input(format!("llc {}: {}", self.version, line.split(" (").next().unwrap_or(line))));
+            }
+            let text =
+                String::from_utf8(finished.stdout).unwrap_or_else(|e| String::from_utf8_lossy(e.as_bytes()).into());
+            return Ok(Output { text, warnings: finished.stderr });
+        }
+
+        let cause = self.cause(&finished, source.user_name);
+        if finished.status.is_some_and(|status| status.code() == Some(1)) && source.user_name.is_some() {
+            return Err(Error::input(cause));
+        }
+        if finished.stderr.contains(VERIFIER_COMPLAINT) && source.is_mir {
+            return Err(Error::tool(cause));
+        }
+        let file = source.path.map(Path::to_owned).or_else(|| keep(source));
+        let reproduce = file.map(|file| format!("\nto reproduce: {}", process::shell_line(&command(&file))));
+        Err(Error::tool(cause + &reproduce.unwrap_or_default()))
+    }
+
+    /// Whether `error` came from the machine verifier, which llc runs on all MIR that it reads.
+    pub fn is_verifier_failure(error: &Error) -> bool {
+        error.to_string().contains(VERIFIER_COMPLAINT)
+    }
+
+    /// The machine passes that run under these flags, in order. Some occur more than once.
+    pub fn machine_passes(&self, triple: &str) -> Result<Vec<String>, Error> {
+        static DUMP: LazyLock<Regex> =
+            LazyLock::new(|| Regex::new(r"(?m)^# \*\*\* IR Dump After .*\((\S+)\) \*\*\*").expect("valid pattern"));
+        // `-debug-pass=Arguments` also lists analyses, and llc silently never stops after one of those.
+        let empty = format!("target triple = \"{triple}\"\ndefine void @f() {{ ret void }}");
+        let finished =
+            process::run(self.command().args(["-print-after-all", "-o", "-"]), empty.as_bytes(), self.timeout)?;
+        if !finished.succeeded() {
+            return Err(Error::tool(self.cause(&finished, None)));
+        }
+        let passes = DUMP.captures_iter(&finished.stderr).map(|found| found[1].to_owned());
+        // Other passes pull the first three in, so they are dumped where llc cannot stop; llc 19 cannot name the fourth.
+        let passes = passes.filter(|pass| match pass.as_str() {
+            "slotindexes" | "liveintervals" | "livestacks" => false,
+            "nvptx-peephole" => self.major > OLDEST,
+            other => !other.ends_with("asm-printer"),
+        });
+        Ok(passes.skip_while(|pass| pass != "finalize-isel").collect())
+    }
+
+    fn command(&self) -> Command {
+        let mut command = Command::new(&self.path);
+        // Symbolising a stack dump that nobody will see takes seconds.
+        command.args(&self.flags).env("LLVM_DISABLE_SYMBOLIZATION", "1");
+        command
+    }
+
+    /// What went wrong, without the stack dump.
+    fn cause(&self, finished: &Finished, input_name: Option<&str>) -> String {
+        const MOST_LINES: usize = 6;
+        const MOST_COLUMNS: usize = 300;
+        let Some(status) = finished.status else {
+            let seconds = self.timeout.unwrap_or_default().as_secs_f64();
+            return format!("llc timed out after {seconds} s; --timeout gives it longer");
+        };
+        let own_name = format!("{}: ", self.path.display());
+        let message =
+            finished.stderr.lines().take_while(|line| !line.starts_with("PLEASE submit") && *line != "Stack dump:");
+        let mut lines: Vec<&str> = message.filter(|line| !line.trim().is_empty()).collect();
+        // Warnings, or the whole function that the verifier rejects, come first.
+        let first =
+            lines.iter().position(|line| [VERIFIER_COMPLAINT, "error", "ERROR"].iter().any(|mark| line.contains(mark)));
+        lines.drain(..first.unwrap_or(0));
+        lines.truncate(MOST_LINES);
+        lines.extend(finished.stderr.lines().filter_map(|line| Some(&line[line.find("Running pass")?..])).next_back());
+        let tidy = |line: &&str| {
+            let line = line.replace(&own_name, "").replace("<stdin>", input_name.unwrap_or("<stdin>"));
+            line.trim_start_matches("error: ").trim_start_matches("LLVM ERROR: ").chars().take(MOST_COLUMNS).collect()
+        };
+        let text = lines.iter().map(tidy).collect::<Vec<String>>().join("\n");
+        match status.code() {
+            Some(1) => format!("llc: {text}"),
+            _ if text.is_empty() => format!("llc crashed ({status})"),
+            _ => format!("llc crashed ({status}): {text}"),
+        }
+    }
+}
+
+const VERIFIER_COMPLAINT: &str = "Bad machine code";
+
+/// Saves what llc failed on, so that the failure can be reproduced.
+fn keep(source: Source<'_>) -> Option<PathBuf> {
+    let suffix = if source.is_mir { ".mir" } else { ".ll" };
+    let mut file = tempfile::Builder::new().prefix("regroom-llc-input-").suffix(suffix).tempfile().ok()?;
+    file.write_all(source.bytes).ok()?;
+    Some(file.keep().ok()?.1)
+}

@@ -1,0 +1,106 @@
+//! The ptxas driver.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use regex::Regex;
+
+use super::cubin::{self, Traffic};
+use super::{find, process};
+use crate::Error;
+use crate::target::gpu::Gpu;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Ptxas {
+    pub path: PathBuf,
+    timeout: Option<Duration>,
+}
+
+/// What ptxas made of one kernel, its callees included.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Assembled {
+    pub registers: u32,
+    pub static_shared: u64,
+    pub stack_frame: u32,
+    /// Spill stores plus spill loads, in bytes, as ptxas reports them.
+    pub spill_bytes: u32,
+    pub traffic: Traffic,
+}
+
+impl Ptxas {
+    /// `None` if there is none, or if it is named as `none`.
+    pub fn find(given: Option<&Path>, timeout: Option<Duration>) -> Result<Option<Self>, Error> {
+        const VARIABLE: &str = "REGROOM_PTXAS";
+        if given
+            .map(|path| path.as_os_str().to_owned())
+            .or_else(|| std::env::var_os(VARIABLE))
+            .is_some_and(|name| name == "none")
+        {
+            return Ok(None);
+        }
+        let toolkits =
+            ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(std::env::var_os).chain(["/usr/local/cuda".into()]);
+        let usual = std::iter::once("ptxas".into()).chain(toolkits.map(|root| Path::new(&root).join("bin/ptxas")));
+        let path = find::named("ptxas", given, VARIABLE)?.or_else(|| find::first_of(usual));
+        Ok(path.map(|path| Self { path, timeout }))
+    }
+
+    pub fn version(&self) -> Result<String, Error> {
+        let banner = process::run(Command::new(&self.path).arg("--version"), b"", self.timeout)?.stdout;
+        let version = String::from_utf8_lossy(&banner)
+            .split_once(", V")
+            .and_then(|(_, rest)| Some(rest.lines().next()?.to_owned()));
+        version.ok_or_else(|| {
+            Error::tool(format!("`{}` is not ptxas: its --version names no release", self.path.display()))
+        })
+    }
+
+    /// The inner error is ptxas's reason for rejecting the kernel.
+    pub fn assemble(&self, ptx: &str, gpu: Gpu, kernel: &str) -> Result<Result<Assembled, String>, Error> {
+        let no_scratch =
+            |error: std::io::Error| Error::tool(format!("cannot use a temporary folder for ptxas: {error}"));
+        let folder = tempfile::Builder::new().prefix("regroom-").tempdir().map_err(no_scratch)?;
+        let (source, binary) = (folder.path().join("kernel.ptx"), folder.path().join("kernel.cubin"));
+        std::fs::write(&source, ptx).map_err(no_scratch)?;
+        let mut command = Command::new(&self.path);
+        command.args([&format!("-arch={gpu}"), "-v", "-e", kernel]).arg(&source).arg("-o").arg(&binary);
+        let finished = process::run(&mut command, b"", self.timeout)?;
+        let Some(status) = finished.status else {
+            let seconds = self.timeout.unwrap_or_default().as_secs_f64();
+            return Err(Error::tool(format!(
+                "ptxas timed out after {seconds} s on `{kernel}`; --timeout gives it longer"
+            )));
+        };
+        if !status.success() {
+            let complaint = finished.stderr.lines().find(|line| line.contains("error") || line.contains("fatal"));
+            let reason =
+                complaint.map(|line| line.split_once(" : ").map_or(line, |(_, reason)| reason).trim().to_owned());
+            return Ok(Err(reason.unwrap_or_else(|| format!("ptxas ended with {status}"))));
+        }
+        let unreadable =
+            || Error::tool(format!("`{}` did not report on `{kernel}` as ptxas does", self.path.display()));
+        let traffic = std::fs::read(&binary).ok().and_then(|cubin| cubin::traffic(&cubin));
+        traffic.and_then(|traffic| read_report(&finished.stderr, traffic)).map(Ok).ok_or_else(unreadable)
+    }
+}
+
+fn read_report(log: &str, traffic: Traffic) -> Option<Assembled> {
+    static FIGURE: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(-?\d+) (registers|bytes smem|bytes stack frame|bytes spill)").expect("valid pattern")
+    });
+    let figures = |name: &'static str| {
+        let lines = log.lines().filter(|line| !line.contains("warning"));
+        let found = lines.flat_map(|line| FIGURE.captures_iter(line)).filter(move |found| &found[2] == name);
+        // Under the spilling pragma ptxas can report a negative number of bytes.
+        found.map(|found| found[1].parse::<u32>().unwrap_or(0))
+    };
+    Some(Assembled {
+        registers: figures("registers").next()?,
+        static_shared: figures("bytes smem").sum::<u32>().into(),
+        stack_frame: figures("bytes stack frame").max().unwrap_or(0),
+        spill_bytes: figures("bytes spill").sum(),
+        traffic,
+    })
+}

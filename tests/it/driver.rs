@@ -1,0 +1,117 @@
+//! Finding llc, stopping it, and what its failures become.
+
+use crate::common::*;
+use crate::oracles::check_untouched;
+
+const SAXPY: &str = "examples/saxpy.ll";
+
+/// An llc that tells its version truly and then does `misdeed`.
+fn broken_llc(scratch: &Scratch, misdeed: &str) -> String {
+    scratch.script("llc", &format!("[ \"$1\" = --version ] && exec llc-22 --version\n{misdeed}"))
+}
+
+#[test]
+fn the_report_on_saxpy() {
+    insta::assert_snapshot!(regroom(&format!("analyze {SAXPY} --mcpu sm_80 --block 256 --ptxas none")).ok());
+    insta::assert_snapshot!(
+        regroom(&format!("analyze {SAXPY} --mcpu sm_80 --block 256 --ptxas none --format json")).ok()
+    );
+}
+
+#[test]
+fn the_flag_beats_the_variable_which_beats_the_search() {
+    let doctor = |flags: &str, variable: &str| {
+        let report = finish(command(REGROOM, &format!("doctor {flags}")).env("REGROOM_LLC", variable), b"").ok();
+        report.lines().find(|line| line.starts_with("llc")).unwrap().to_owned()
+    };
+    assert!(doctor("", "").contains(" 22."));
+    assert!(doctor("", "llc-19").contains(" 19."));
+    assert!(doctor("--llc llc-22", "llc-19").contains(" 22."));
+}
+
+#[test]
+fn an_llc_that_is_missing_old_or_something_else() {
+    let scratch = Scratch::new();
+    let old = scratch.script("old", "echo 'Debian LLVM version 14.0.6'");
+    regroom(&format!("analyze {SAXPY} --llc /no/such/llc")).fails(3, &["/no/such/llc", "not a program"]);
+    regroom(&format!("analyze {SAXPY} --llc {old}")).fails(3, &["14.0.6", "19 is the oldest"]);
+    regroom(&format!("analyze {SAXPY} --llc true")).fails(3, &["is not llc"]);
+    assert_eq!(regroom("doctor --llc /no/such/llc").code, Some(3));
+}
+
+#[test]
+fn an_earlier_stop_is_not_final() {
+    assert!(regroom(&format!("analyze {SAXPY} --stop-after finalize-isel")).ok().contains("not final"));
+    assert!(!regroom(&format!("analyze {SAXPY}")).ok().contains("not final"));
+    assert_eq!(regroom(&format!("analyze {SAXPY} --stop-after machine-cse --format json")).json()["final"], false);
+}
+
+#[test]
+fn a_pass_that_does_not_run_gets_the_list() {
+    regroom(&format!("analyze {SAXPY} --stop-after machine-csee"))
+        .fails(2, &["(`machine-cse`?)", "\n  register-coalescer"]);
+    regroom(&format!("analyze {SAXPY} --stop-after machine-cse -O0")).fails(2, &["no machine pass `machine-cse`"]);
+    regroom(&format!("analyze {SAXPY} --stop-after machine-cse,1")).fails(2, &["runs 1 time"]);
+}
+
+#[test]
+fn a_crash_is_short_and_can_be_reproduced() {
+    let scratch = Scratch::new();
+    let ir = "define float @f(float %x) { %y = call float @llvm.amdgcn.rcp.f32(float %x)\n ret float %y }";
+    let crashed = finish(command(REGROOM, "analyze - --mcpu 80").env("TMPDIR", scratch.path("")), ir.as_bytes());
+    let message = crashed.fails(3, &["llc crashed", "Cannot select", "on function '@f'"]);
+    assert!(message.lines().count() < 8, "{message}");
+    let again = pipe("sh", "", message.split_once("to reproduce: ").unwrap().1);
+    assert!(again.stderr.contains("Cannot select"));
+}
+
+#[test]
+fn a_hang_is_cut_off() {
+    let scratch = Scratch::new();
+    let llc = broken_llc(&scratch, "exec sleep 600");
+    regroom(&format!("analyze {SAXPY} --llc {llc} --timeout 3")).fails(3, &["timed out after 3 s", "to reproduce"]);
+}
+
+#[test]
+fn a_failed_run_keeps_the_old_output() {
+    let scratch = Scratch::new();
+    let (output, llc) = (scratch.write("out.ptx", "old"), broken_llc(&scratch, "echo partial; kill -9 $$"));
+    regroom(&format!("compile {SAXPY} -o {output} --llc {llc}")).fails(3, &["SIGKILL"]);
+    regroom(&format!("compile {SAXPY} -o {output} --table /no/such/folder/t.json")).fails(2, &["cannot write"]);
+    regroom(&format!("compile {output} -o {output}")).fails(2, &["is the input"]);
+    assert_eq!(read(output), "old");
+    assert_eq!(std::fs::read_dir(scratch.path("")).unwrap().count(), 2);
+}
+
+#[test]
+fn bad_input_is_the_users_to_mend() {
+    pipe(REGROOM, "analyze -", "define void @f() {\n  nonsense\n}").fails(2, &["<stdin>:2:3"]);
+    pipe(REGROOM, "analyze -", "").fails(2, &["is empty"]);
+    pipe(REGROOM, "analyze -", "target triple = \"x86_64-linux\"").fails(2, &["x86_64-linux", "NVPTX"]);
+    regroom("analyze no-such.ll").fails(2, &["cannot read no-such.ll"]);
+    regroom(&format!("analyze {SAXPY} --mcpu sm_99")).fails(2, &["sm_99"]);
+    regroom(&format!("analyze {SAXPY} --function saxpi")).fails(2, &["no function `saxpi`", "saxpy"]);
+    regroom(&format!("analyze {SAXPY} -- -stop-after=machine-cse")).fails(2, &["-stop-after"]);
+}
+
+#[test]
+fn with_nothing_to_rewrite_the_bytes_are_llcs() {
+    for module in [files("tests/cases/resume", ".ll"), files("examples", ".ll")].concat() {
+        check_untouched(&module, "-mcpu=sm_80 -O3");
+        let expected = run("llc-22", &format!("-mcpu=sm_80 {module} -o -")).ok();
+        assert_eq!(regroom(&format!("compile {module} --mcpu sm_80 -o - --table /dev/null")).ok(), expected);
+    }
+}
+
+#[test]
+fn bitcode_is_told_by_its_content() {
+    let scratch = Scratch::new();
+    let (source, bitcode) = ("tests/cases/shared/arrays.ll", scratch.path("module.mir"));
+    run("llvm-as-22", &format!("{source} -o {bitcode}")).ok();
+    for job in ["analyze", "compile -o - --shared staging=64"] {
+        assert_eq!(
+            regroom(&format!("{job} {bitcode} --mcpu 80")).ok(),
+            regroom(&format!("{job} {source} --mcpu 80")).ok()
+        );
+    }
+}

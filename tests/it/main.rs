@@ -1,0 +1,12 @@
+//! Tests of the command and of the public API. `tools/test` installs what they need.
+
+mod common;
+mod corpus;
+mod driver;
+mod fixtures;
+mod oracles;
+mod pass_api;
+mod properties;
+mod resume;
+mod side_table;
+mod wrapper;

@@ -1,0 +1,92 @@
+//! What resuming llc loses is put back, or refused.
+
+use std::collections::HashMap;
+
+use regex::{Captures, Regex};
+
+use crate::common::*;
+
+/// Its size forces a resume, and it changes nothing else.
+const UNUSED_ARRAY: &str = "\n@unused = addrspace(3) global [64 x i8] undef, align 4\n";
+
+/// Without comments and spacing, and with block labels numbered in the order in which they appear.
+fn normalised(ptx: &str) -> String {
+    let code =
+        ptx.lines().flat_map(|line| line.split("//").next().unwrap().split_whitespace()).collect::<Vec<_>>().join(" ");
+    let mut labels = HashMap::new();
+    let renumber = |found: &Captures<'_>| {
+        let next = labels.len();
+        format!("L{}", labels.entry(found[0].to_owned()).or_insert(next))
+    };
+    Regex::new(r"\$L__BB\w+").unwrap().replace_all(&code, renumber).into_owned()
+}
+
+#[track_caller]
+fn check_resumes(ir: &str, flags: &str, own_flags: &str) {
+    let ir = format!("{ir}{UNUSED_ARRAY}");
+    let expected =
+        pipe("llc-22", &format!("{flags} -o -"), &ir.replace("[64 x i8] undef, align 4", "[96 x i8] undef, align 4"))
+            .ok();
+    let resumed = pipe(REGROOM, &format!("compile - -o - --shared unused=96 {own_flags} -- {flags}"), &ir);
+    assert_eq!(resumed.stderr, "");
+    assert_eq!(normalised(&resumed.ok()), normalised(&expected));
+}
+
+#[test]
+fn every_case_equals_its_straight_run() {
+    for case in [files("tests/cases/resume", ".ll"), files("mir-fixtures/sources", ".ll")].concat() {
+        for level in ["-O0", "-O3"] {
+            check_resumes(&read(&case), &format!("-mcpu=sm_80 -mattr=+ptx83 {level}"), "");
+        }
+    }
+    check_resumes(&read("tests/cases/resume/surface_param.ll"), "-mcpu=sm_30", "");
+}
+
+#[test]
+fn from_any_stop() {
+    for stop in STOPS {
+        check_resumes(&read("mir-fixtures/sources/loops.ll"), "-mcpu=sm_80", &format!("--stop-after {stop}"));
+    }
+}
+
+#[test]
+fn with_full_debug_information() {
+    check_resumes(&cuda_to_ir("tests/cases/resume/debug_spaces.cu", "-O0 -g"), "-mcpu=sm_80 -mattr=+ptx87 -O0", "");
+}
+
+#[test]
+fn from_mir_that_llc_made_and_from_our_own() {
+    for case in files("tests/cases/resume", ".ll") {
+        let expected = normalised(&run("llc-22", &format!("-mcpu=sm_80 {case} -o -")).ok());
+        let theirs = run("llc-22", &format!("-mcpu=sm_80 {case} -stop-after={} -o -", STOPS[2])).ok();
+        let ours = regroom(&format!("compile {case} --mcpu sm_80 --emit mir -o -")).ok();
+        for mir in [theirs, ours] {
+            assert_eq!(normalised(&pipe(REGROOM, "compile - --mcpu sm_80 -o -", &mir).ok()), expected, "{case}");
+        }
+    }
+}
+
+#[test]
+fn several_unnamed_globals_keep_the_assemblys_names() {
+    let ir = "@0 = internal addrspace(1) global i32 5
+        define internal i32 @1(i32 %x) noinline { %y = load volatile i32, ptr addrspace(1) @0\n ret i32 %y }
+        define internal i32 @2(i32 %x) noinline { %y = call i32 @1(i32 %x)\n ret i32 %y }
+        define ptx_kernel void @k(i32 %x) { call i32 @2(i32 %x)\n ret void }";
+    let scratch = Scratch::new();
+    assert_eq!(crate::oracles::check_counts("llc-22", &scratch.write("m.ll", ir), "-mtriple=nvptx64 -mcpu=sm_80"), 3);
+    check_resumes(ir, "-mtriple=nvptx64 -mcpu=sm_80", "");
+}
+
+#[test]
+fn a_change_of_an_unknown_kind_is_refused() {
+    let scratch = Scratch::new();
+    let llc = scratch.script(
+        "llc",
+        "case \"$*\" in *-start-after*) llc-22 \"$@\" | sed s/fma.rn/fma.rz/;; *) exec llc-22 \"$@\";; esac",
+    );
+    let ir = read("examples/saxpy.ll") + UNUSED_ARRAY;
+    pipe(REGROOM, &format!("compile - -o - --llc {llc} --shared unused=96"), &ir)
+        .fails(1, &["fma.rn.f32", "fma.rz.f32"]);
+    // With nothing to rewrite, the straight run is emitted and the resume does not matter.
+    assert!(pipe(REGROOM, &format!("compile - -o - --llc {llc} --table /dev/null"), &ir).ok().contains("fma.rn"));
+}

@@ -1,0 +1,65 @@
+# shellcheck shell=bash
+# Installs what the other scripts need. They source it; everything it says goes to standard error.
+
+ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+TARGET=${CARGO_TARGET_DIR:-$ROOT/target}
+# Python packages, NVIDIA's tools among them, stay out of the system's own.
+WHEELS=$TARGET/wheels
+export NVIDIA=$WHEELS/nvidia/cu13
+
+say() { echo "regroom: $*" >&2; }
+
+give_up() {
+  say "$@"
+  exit 3
+}
+
+# need_packages FILE-OR-COMMAND=DEBIAN-PACKAGE...
+need_packages() {
+  local need missing=() elevate=()
+  for need; do
+    [[ -e ${need%=*} ]] || command -v "${need%=*}" >/dev/null || missing+=("${need#*=}")
+  done
+  ((${#missing[@]})) || return 0
+  command -v apt-get >/dev/null ||
+    give_up "install by hand what Debian calls ${missing[*]}, so that these are found: ${*%=*}"
+  if ((EUID != 0)); then
+    command -v sudo >/dev/null || give_up "run this as root: apt-get install ${missing[*]}"
+    elevate=(sudo)
+  fi
+  say "installing ${missing[*]} with apt-get"
+  "${elevate[@]}" apt-get update -qq >&2 </dev/null || say "apt-get update failed; trying the package lists as they are"
+  "${elevate[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" \
+    >/dev/null </dev/null || give_up "apt-get could not install ${missing[*]}; install them by hand"
+}
+
+# need_wheels NAME==VERSION...
+need_wheels() {
+  local wheel name missing=()
+  for wheel; do
+    name=${wheel%==*}
+    [[ -d $WHEELS/${name//-/_}-${wheel#*==}.dist-info ]] || missing+=("$wheel")
+  done
+  ((${#missing[@]})) || return 0
+  python3 -m pip --version &>/dev/null || need_packages /usr/bin/pip3=python3-pip
+  say "installing ${missing[*]} with pip into $WHEELS"
+  # All at once: pip does not merge into a folder, such as nvidia/, that is already there.
+  python3 -m pip install -q --no-deps --upgrade --disable-pip-version-check --root-user-action=ignore \
+    --target "$WHEELS" "$@" >&2 </dev/null || give_up "pip could not install $*"
+}
+
+need_build_tools() {
+  [[ -x $HOME/.cargo/bin/cargo ]] && PATH=$PATH:$HOME/.cargo/bin
+  command -v cargo >/dev/null || give_up "install Rust 1.88 or later first"
+  need_packages cc=build-essential
+  # Whoever has an LLVM 22 of their own points llvm-sys at it.
+  [[ -n ${LLVM_SYS_221_PREFIX:-} ]] && return
+  [[ $(llvm-config --version 2>/dev/null) == 22.* && -e $(llvm-config --includedir)/llvm-c/Core.h ]] && return
+  need_packages llc-22=llvm-22 /usr/lib/llvm-22/include/llvm-c/Core.h=llvm-22-dev
+}
+
+# cuda_to_ir SOURCE OUTPUT FLAG...
+cuda_to_ir() {
+  clang-22 -x cuda --cuda-device-only --cuda-gpu-arch=sm_80 --cuda-feature=+ptx87 -nocudainc -nocudalib -O2 \
+    -I "$ROOT/examples" -fno-ident -fdebug-prefix-map="$ROOT"=. -S -emit-llvm "$1" -o "$2" "${@:3}"
+}
