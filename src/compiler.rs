@@ -63,7 +63,8 @@ impl Compiler {
 
     /// Compiles to PTX, with `passes` run in order at the stop. If they change nothing, the PTX is plain llc's.
     pub fn compile(&self, input: &Input, passes: &mut [&mut dyn MachinePass]) -> Result<Output, Error> {
-        pipeline::compile(input, &self.options, &Request { table: true, ..Request::default() }, passes).map(Output)
+        let request = Request { table: true, ..Request::default() };
+        pipeline::compile(input, &self.options, &request, passes, &|_, _, _| {}).map(Output)
     }
 }
 

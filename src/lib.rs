@@ -17,6 +17,7 @@ pub mod analysis;
 #[doc(hidden)]
 pub mod cli;
 mod compiler;
+mod demote;
 mod error;
 mod ir;
 pub mod mir;

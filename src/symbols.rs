@@ -20,6 +20,12 @@ impl ModuleInfo {
         Self { functions, shared, names, function_by_name }
     }
 
+    pub(crate) fn add_function(&mut self, function: FunctionInfo) {
+        self.names.insert(function.name.clone());
+        self.function_by_name.insert(function.name.clone(), self.functions.len());
+        self.functions.push(function);
+    }
+
     /// The kernels, in the order of the module.
     pub fn kernels(&self) -> impl Iterator<Item = &FunctionInfo> {
         self.functions.iter().filter(|function| function.kernel)

@@ -5,6 +5,7 @@ ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 TARGET=${CARGO_TARGET_DIR:-$ROOT/target}
 # Python packages, NVIDIA's tools among them, stay out of the system's own.
 WHEELS=$TARGET/wheels
+LINTERS=$TARGET/linters
 export NVIDIA=$WHEELS/nvidia/cu13
 
 say() { echo "regroom: $*" >&2; }
@@ -41,16 +42,25 @@ need_wheels() {
     [[ -d $WHEELS/${name//-/_}-${wheel#*==}.dist-info ]] || missing+=("$wheel")
   done
   ((${#missing[@]})) || return 0
-  python3 -m pip --version &>/dev/null || need_packages /usr/bin/pip3=python3-pip
-  say "installing ${missing[*]} with pip into $WHEELS"
   # All at once: pip does not merge into a folder, such as nvidia/, that is already there.
-  python3 -m pip install -q --no-deps --upgrade --disable-pip-version-check --root-user-action=ignore \
-    --target "$WHEELS" "$@" >&2 </dev/null || give_up "pip could not install $*"
+  pip_install "$WHEELS" --no-deps "$@"
+}
+
+need_python_linters() {
+  [[ -x $LINTERS/bin/ruff && -d $LINTERS/mypy ]] || pip_install "$LINTERS" ruff==0.17.8 mypy==2.5.0
+}
+
+# pip_install FOLDER ARG...
+pip_install() {
+  python3 -m pip --version &>/dev/null || need_packages /usr/bin/pip3=python3-pip
+  say "installing ${*:2} with pip into $1"
+  PIP_ROOT_USER_ACTION=ignore python3 -m pip install -q --upgrade --disable-pip-version-check --target "$@" \
+    >&2 </dev/null || give_up "pip could not install ${*:2}"
 }
 
 need_build_tools() {
   [[ -x $HOME/.cargo/bin/cargo ]] && PATH=$PATH:$HOME/.cargo/bin
-  command -v cargo >/dev/null || give_up "install Rust 1.88 or later first"
+  command -v cargo >/dev/null || give_up "install Rust 1.95 or later first"
   need_packages cc=build-essential
   # Whoever has an LLVM 22 of their own points llvm-sys at it.
   [[ -n ${LLVM_SYS_221_PREFIX:-} ]] && return

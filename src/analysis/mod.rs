@@ -7,6 +7,7 @@ mod liveness;
 mod loops;
 mod pressure;
 
+use fixedbitset::FixedBitSet;
 use index_vec::IndexVec;
 
 pub(crate) use calls::CallGraph;
@@ -36,7 +37,13 @@ pub struct Analysis {
 impl Analysis {
     /// Fails if the function has a register class that `target` does not.
     pub fn new(function: &Function, target: Target) -> Result<Self, Error> {
-        let classes = classes(function, target)?;
+        Self::ignoring(function, target, &FixedBitSet::new())
+    }
+
+    /// The registers in `weightless` get no class, and add nothing to the pressure.
+    pub(crate) fn ignoring(function: &Function, target: Target, weightless: &FixedBitSet) -> Result<Self, Error> {
+        let mut classes = classes(function, target)?;
+        weightless.ones().for_each(|register| classes[VReg::new(register)] = None);
         let cfg = Cfg::new(function, target);
         let liveness = Liveness::new(function, &cfg);
         let pressure = pressure::measure(function, &liveness, &classes);
@@ -91,10 +98,6 @@ impl Analysis {
         *self.classes.get(register)?
     }
 
-    pub(crate) fn peak_units(&self) -> u32 {
-        self.peak().map_or(0, |at| self.pressure(at).units())
-    }
-
     pub(crate) fn pressures(&self) -> impl Iterator<Item = (InstrId, Pressure)> + '_ {
         self.pressure.iter_enumerated().flat_map(|(block, pressures)| {
             pressures.iter().enumerate().map(move |(index, &pressure)| (InstrId { block, index }, pressure))
@@ -103,7 +106,7 @@ impl Analysis {
 }
 
 fn classes(function: &Function, target: Target) -> Result<IndexVec<VReg, Option<RegClass>>, Error> {
-    let (names, indices) = function.class_table();
+    let (names, indices) = (&function.class_names, &function.classes);
     let class = |name: &str| {
         let unknown = || Error::input(format!("`{}` has the unknown register class `{name}`", function.name()));
         target.class_named(name).ok_or_else(unknown)

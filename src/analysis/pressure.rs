@@ -34,13 +34,15 @@ pub(super) fn measure(
     liveness: &Liveness,
     classes: &IndexVec<VReg, Option<RegClass>>,
 ) -> IndexVec<BlockId, Vec<Pressure>> {
-    let class = |register: VReg| classes[register].map_or(0, |class| class as usize);
+    let count = |now: &mut Pressure, register: VReg, change: i32| {
+        if let Some(class) = classes[register] {
+            now.0[class as usize] = now.0[class as usize].wrapping_add_signed(change);
+        }
+    };
     let mut live = LiveSet::new(function);
     let mut measure_block = |id: BlockId| {
         let mut now = Pressure::default();
-        let add = |live: &mut LiveSet, now: &mut Pressure, register| {
-            now.0[class(register)] += u32::from(live.insert(register));
-        };
+        let add = |live: &mut LiveSet, now: &mut Pressure, register| count(now, register, live.insert(register).into());
         liveness.live_out[id].iter().for_each(|&register| add(&mut live, &mut now, register));
 
         let instrs = function.block(id).instrs();
@@ -48,7 +50,7 @@ pub(super) fn measure(
         for (instr, pressure) in instrs.iter().zip(&mut pressures).rev() {
             instr.defs().for_each(|register| add(&mut live, &mut now, register));
             let after = now;
-            instr.defs().for_each(|register| now.0[class(register)] -= u32::from(live.remove(register)));
+            instr.defs().for_each(|register| count(&mut now, register, -i32::from(live.remove(register))));
             if !instr.is_phi() {
                 instr.uses().for_each(|register| add(&mut live, &mut now, register));
             }

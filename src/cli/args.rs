@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
-use crate::pipeline::{Options, Request};
+use crate::pipeline::{Goal, Options, Request, Strategy};
 use crate::shared::SizeRequest;
 use crate::target::BlockSize;
 use crate::target::gpu::Gpu;
@@ -73,6 +73,18 @@ pub(super) enum Emit {
     Mir,
 }
 
+#[derive(Clone, Copy, ValueEnum)]
+enum StrategyName {
+    /// Whichever of the others ptxas finds cheapest; without ptxas, demote [default]
+    Best,
+    /// regroom's own demotion to shared memory
+    Demote,
+    /// NVIDIA's `.pragma "enable_smem_spilling"`
+    Pragma,
+    /// A plain `.maxnreg`, under which ptxas spills to local memory
+    Cap,
+}
+
 #[derive(Args)]
 pub(super) struct Job {
     /// LLVM IR as text or bitcode, or MIR; `-` is standard input
@@ -114,7 +126,7 @@ pub(super) struct Tools {
     /// The llc to run [default: $REGROOM_LLC, then llc-22 down to llc-19, then llc]
     #[arg(long, value_name = "PATH")]
     pub llc: Option<PathBuf>,
-    /// The ptxas to ask [default: $REGROOM_PTXAS, then PATH, then the CUDA toolkit's]
+    /// The ptxas to ask, or `none` [default: $REGROOM_PTXAS, then PATH, then the CUDA toolkit's]
     #[arg(long, value_name = "PATH")]
     pub ptxas: Option<PathBuf>,
     /// Stop any one run of a tool after this long [default: no limit]
@@ -125,6 +137,18 @@ pub(super) struct Tools {
 #[derive(Args)]
 #[command(next_help_heading = "Rewriting")]
 pub(super) struct Rewrite {
+    /// Bring each kernel down to this many physical registers
+    #[arg(long, value_name = "N", group = "goal", value_parser = clap::value_parser!(u32).range(1..))]
+    max_regs: Option<u32>,
+    /// Bring each kernel down far enough for this many blocks per SM
+    #[arg(long, value_name = "N", group = "goal", value_parser = clap::value_parser!(u32).range(1..))]
+    blocks_per_sm: Option<u32>,
+    /// Take the next occupancy step where the cost model says that it pays
+    #[arg(long, group = "goal")]
+    auto: bool,
+    /// How to get there
+    #[arg(long, value_enum, requires = "goal")]
+    strategy: Option<StrategyName>,
     /// Size a shared array: NAME=4096, NAME=16*threads or NAME=cancel
     #[arg(long, value_name = "NAME=SIZE")]
     shared: Vec<SizeRequest>,
@@ -160,6 +184,19 @@ impl Job {
 
 impl Rewrite {
     pub fn request(&self, emit: Emit) -> Request {
-        Request { sizes: self.shared.clone(), emit_mir: emit == Emit::Mir, table: self.table.is_some() }
+        let goal = self.max_regs.map(Goal::MaxRegisters).or(self.blocks_per_sm.map(Goal::BlocksPerSm));
+        let strategy = match self.strategy {
+            None | Some(StrategyName::Best) => Strategy::Best,
+            Some(StrategyName::Demote) => Strategy::Demote,
+            Some(StrategyName::Pragma) => Strategy::Pragma,
+            Some(StrategyName::Cap) => Strategy::Cap,
+        };
+        Request {
+            goal: goal.or(self.auto.then_some(Goal::Auto)),
+            strategy,
+            sizes: self.shared.clone(),
+            emit_mir: emit == Emit::Mir,
+            table: self.table.is_some(),
+        }
     }
 }

@@ -12,6 +12,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::Parser;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use self::args::{Cli, Command, Emit, Format, Rewrite};
 use crate::pipeline::{self, Options};
@@ -72,7 +73,23 @@ fn read(path: &Path) -> Result<Input> {
 fn compile(input: &Path, destination: &Path, options: &Options, rewrite: &Rewrite, emit: Emit) -> Result<()> {
     let destinations: Vec<&Path> = [Some(destination), rewrite.table.as_deref()].into_iter().flatten().collect();
     output::check_distinct(input, &destinations)?;
-    let compiled = pipeline::compile(&read(input)?, options, &rewrite.request(emit), &mut [])?;
+    let input = read(input)?;
+    // It draws only on a terminal, and only once a search has begun.
+    let bar = ProgressBar::no_length().with_finish(ProgressFinish::AndClear);
+    bar.set_style(ProgressStyle::with_template("{bar:24} {pos}/{len} builds  {wide_msg}")?);
+    let progress = |kernel: &str, done: usize, most: usize| {
+        bar.update(|state| {
+            state.set_len(most as u64);
+            state.set_pos(done as u64);
+        });
+        bar.set_message(kernel.to_owned());
+    };
+    let compiled = pipeline::compile(&input, options, &rewrite.request(emit), &mut [], &progress);
+    drop(bar);
+    let compiled = compiled?;
+    for outcome in compiled.kernels.iter().filter_map(|kernel| kernel.demotion.as_ref()) {
+        output::diagnose(report::demotion_text(outcome).trim_end());
+    }
     compiled.warnings.iter().for_each(|warning| output::diagnose(warning));
     let table = report::table_json(&compiled);
     output::write_all(destinations.into_iter().zip([&*compiled.text, &table]))

@@ -18,10 +18,10 @@ static GROUP_REFERENCE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r#""[^"]*"
 static ATTACHMENTS: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(, ![\w.]+ !\d+)*$").expect("valid pattern"));
 static LINKAGE: LazyLock<Regex> = LazyLock::new(|| {
     let linkage = "private|internal|weak|weak_odr|linkonce|linkonce_odr|common";
-    Regex::new(&format!("^(?:({linkage}) )?(?:(?:dso_local|hidden|protected) )*")).expect("valid pattern")
+    Regex::new(&format!("^({linkage}) ")).expect("valid pattern")
 });
 
-fn is_definition(line: &str) -> bool {
+pub(super) fn is_definition(line: &str) -> bool {
     line.trim_start().starts_with("define ") && line.trim_end().ends_with('{')
 }
 
@@ -52,11 +52,6 @@ pub(crate) fn commit(ir: &str, table: &SharedTable, module: &ModuleInfo) -> Resu
         let info = module.function(kernel).filter(|info| info.kernel);
         commit_limits(&mut lines, info.ok_or_else(|| Error::refused(format!("`{kernel}` is not a kernel")))?, *limits)?;
     }
-    for function in &table.hidden {
-        let line = definition_line(&lines, function)?;
-        let rest = lines[line].trim_start().trim_start_matches("define ");
-        lines[line] = format!("  define internal {}", LINKAGE.replace(rest, ""));
-    }
     Ok(lines.iter().flat_map(|line| [line, "\n"]).collect())
 }
 
@@ -64,7 +59,7 @@ fn first_global_is(line: &str, name: &str) -> bool {
     globals_in(line).first().is_some_and(|(_, found)| found == name)
 }
 
-fn definition_line(lines: &[String], function: &str) -> Result<usize, Error> {
+pub(super) fn definition_line(lines: &[String], function: &str) -> Result<usize, Error> {
     let line = lines.iter().position(|line| is_definition(line) && first_global_is(line, function));
     line.ok_or_else(|| Error::input(format!("the embedded IR does not define `{function}` as llc prints it")))
 }

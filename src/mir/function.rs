@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::LazyLock;
 
-use index_vec::{IndexSlice, IndexVec};
+use index_vec::IndexVec;
 use regex::Regex;
 
 use super::quoting::{is_name_byte, quote};
@@ -99,9 +99,9 @@ pub struct Function {
     pub(crate) blocks: IndexVec<BlockId, Block>,
     pub(super) footer: Text,
     pub(super) block_by_number: rustc_hash::FxHashMap<u32, BlockId>,
-    pub(super) class_names: Vec<Box<str>>,
+    pub(crate) class_names: Vec<Box<str>>,
     /// An index into `class_names`; `None` for a number that no register has.
-    pub(super) classes: IndexVec<VReg, Option<u16>>,
+    pub(crate) classes: IndexVec<VReg, Option<u16>>,
 }
 
 impl Function {
@@ -146,10 +146,6 @@ impl Function {
         self.block_by_number[&number]
     }
 
-    pub(crate) fn class_table(&self) -> (&[Box<str>], &IndexSlice<VReg, [Option<u16>]>) {
-        (&self.class_names, &self.classes)
-    }
-
     pub(crate) fn add_register(&mut self, class: &str) -> VReg {
         let class = self.intern_class(class);
         self.classes.push(Some(class))
@@ -167,6 +163,13 @@ impl Function {
     pub(crate) fn reset_origins(&mut self) {
         let instrs = self.blocks.iter_mut().flat_map(|block| &mut block.instrs);
         instrs.zip(0..).for_each(|(instr, origin)| instr.origin = Some(origin));
+    }
+
+    /// A function of the same name whose whole body is `instruction`.
+    pub(crate) fn emptied(&self, instruction: &str) -> Self {
+        let name = self.header.lines().find(|line| line.starts_with("name:")).unwrap_or_default();
+        let text = format!("---\n{name}\nbody: |\n  bb.0:\n    {instruction}\n...\n");
+        super::parse_function::parse(&text).unwrap_or_else(|_| self.clone())
     }
 
     /// llc prints `bb.3.NAME:` for any name, but reads only plain ones back. Others become `bb.3 (%ir-block."NAME"):`.

@@ -66,6 +66,10 @@ impl Module {
         &self.ir
     }
 
+    pub(crate) fn with_functions(&self, functions: Vec<Function>) -> Self {
+        Self { opening: self.opening.clone(), ir: self.ir.clone(), closing: self.closing.clone(), functions }
+    }
+
     pub(crate) fn set_ir(&mut self, ir: String) {
         self.ir = ir.into();
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::demotion::{Demoter, Goal, Outcome, PRAGMA_VERSION, Progress, Strategy};
 use super::machine::Machine;
 use super::resume::Resumer;
 use super::session::Session;
@@ -13,12 +14,14 @@ use crate::shared::{self, Array, Layout, SharedTable, SizeRequest};
 use crate::symbols::ModuleInfo;
 use crate::target::gpu::Gpu;
 use crate::target::{Target, nvptx};
-use crate::toolchain::Source;
+use crate::toolchain::{Ptxas, Source};
 use crate::{Error, ptx};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Request {
     pub sizes: Vec<SizeRequest>,
+    pub goal: Option<Goal>,
+    pub strategy: Strategy,
     pub emit_mir: bool,
     /// Whether the figures for the host are wanted.
     pub table: bool,
@@ -27,7 +30,7 @@ pub(crate) struct Request {
 impl Request {
     /// Whether plain llc would do.
     pub fn is_empty(&self) -> bool {
-        self.sizes.is_empty() && !self.emit_mir && !self.table
+        self.sizes.is_empty() && self.goal.is_none() && !self.emit_mir && !self.table
     }
 }
 
@@ -46,6 +49,8 @@ pub(crate) struct KernelFigures {
     pub static_shared: u64,
     pub max_threads: Option<u32>,
     pub max_registers: Option<u32>,
+    pub dynamic_shared: Option<u32>,
+    pub demotion: Option<Outcome>,
 }
 
 pub(crate) fn compile(
@@ -53,11 +58,15 @@ pub(crate) fn compile(
     options: &Options,
     request: &Request,
     passes: &mut [&mut dyn MachinePass],
+    progress: Progress<'_>,
 ) -> Result<Compiled, Error> {
-    let session = Session::new(input, options)?;
-    let edits_code = !passes.is_empty();
+    let mut session = Session::new(input, options)?;
+    let edits_code = !passes.is_empty() || request.goal.is_some();
     check_llc_can_edit(&session, edits_code)?;
     let mut compiled = Compiled::default();
+    let ptxas = request.goal.map(|_| Ptxas::find(options.ptxas.as_deref(), options.timeout)).transpose()?.flatten();
+    let advanced = request.goal.map(|_| session.advance_to_last_pass()).transpose()?.flatten();
+    let session = session;
 
     // This goes first also because llc survives a broken module, where LLVM's reader may abort our own process.
     let straight = (!input.is_mir).then(|| session.llc()?.run(input.source(), None, None)).transpose()?;
@@ -71,15 +80,19 @@ pub(crate) fn compile(
     }
     let straight = straight.map(|output| output.text);
 
+    let mut slabs = BTreeMap::new();
     let mut declare = |info: &ModuleInfo| {
         let mut declarations = Declarations::new(info);
         passes.iter_mut().for_each(|pass| pass.declare(info, &mut declarations));
+        for kernel in info.kernels().filter(|kernel| request.goal.is_some() && session.selects(&kernel.name)) {
+            slabs.insert(kernel.name.clone(), declarations.shared_array(&format!("slab_{}", kernel.name)));
+        }
         declarations.arrays
     };
     let prepared = prepare(&session, request, &mut declare)?;
     let source = match prepared.as_ref().filter(|prepared| !prepared.additions.is_empty()) {
         Some(prepared) => Source { bytes: &prepared.ir, is_mir: false, path: None, user_name: None },
-        None => input.source(),
+        None => advanced.as_ref().unwrap_or(input).source(),
     };
     let mut machine = session.machine(source, straight.as_deref())?;
     check_resumable(&session, &machine)?;
@@ -104,6 +117,25 @@ pub(crate) fn compile(
     apply_sizes(&request.sizes, &machine, &mut table)?;
     let edited = run_passes(passes, &mut machine, &mut table)?;
 
+    let mut outcomes = BTreeMap::new();
+    if let Some(goal) = request.goal {
+        let assembly_is_current = !edited && !table.changes_module();
+        let (resumer, strategy) = (&resumer, request.strategy);
+        let demoter = Demoter {
+            session: &session,
+            resumer,
+            ptxas,
+            gpu,
+            goal,
+            strategy,
+            assembly: untouched,
+            assembly_is_current,
+            progress,
+        };
+        outcomes = demoter.run(&mut machine, &mut table, &slabs)?;
+    }
+    let uses_pragma = outcomes.values().filter_map(Outcome::chosen).any(|chosen| chosen.candidate.pragma);
+
     let calls = machine.calls();
     shared::verify(&table, &machine.info, &machine.module.functions, &calls, gpu.static_shared_limit())?;
     machine.module.set_ir(ir::commit(machine.module.ir(), &table, &machine.info)?);
@@ -114,10 +146,10 @@ pub(crate) fn compile(
     compiled.text = if request.emit_mir {
         machine.module.to_string()
     } else if changed {
-        let (text, warning) = resumer.ptx(&machine.module)?;
-        compiled.warnings.extend(warning);
+        let (text, warnings) = resumer.ptx(&machine.module)?;
+        compiled.warnings.extend(warnings);
         check_bounds_printed(&session, &table, &text)?;
-        text
+        if uses_pragma { ptx::with_version_at_least(&text, PRAGMA_VERSION) } else { text }
     } else {
         untouched.to_owned()
     };
@@ -125,9 +157,17 @@ pub(crate) fn compile(
     for (index, function) in machine.module.functions.iter().enumerate() {
         let Some(kernel) = machine.info.function(function.name()).filter(|info| info.kernel) else { continue };
         let limits = table.limits.get(&kernel.name).copied().unwrap_or_default();
+        let demotion = outcomes.remove(&kernel.name);
+        let measured = demotion.as_ref().and_then(|outcome| outcome.chosen()?.measured.clone()?.ok());
         compiled.kernels.push(KernelFigures {
             name: kernel.name.clone(),
-            static_shared: Layout::new(&table, &calls, index).static_bytes,
+            // Under the pragma, ptxas adds shared memory of its own.
+            static_shared: measured.map_or_else(
+                || Layout::new(&table, &calls, index).static_bytes,
+                |figures| figures.resources.static_shared,
+            ),
+            dynamic_shared: options.dynamic_shared.filter(|_| session.selects(&kernel.name)),
+            demotion,
             max_threads: [limits.block, kernel.bounds.block()].into_iter().flatten().map(|block| block.threads()).min(),
             max_registers: [limits.registers, kernel.bounds.registers].into_iter().flatten().min(),
         });

@@ -28,7 +28,7 @@ impl Machine {
         self.module
             .functions
             .iter()
-            .flat_map(|function| function.class_table().0)
+            .flat_map(|function| &function.class_names)
             .any(|name| nvptx::is_old_class_name(name))
     }
 }
@@ -98,7 +98,7 @@ impl Session<'_> {
     }
 
     /// `--function` takes a symbol, or a source name with or without its parameters.
-    fn selects(&self, name: &str) -> bool {
+    pub fn selects(&self, name: &str) -> bool {
         self.options.function.as_deref().is_none_or(|wanted| {
             let is_source_name =
                 |plain: String| plain == wanted || plain.strip_prefix(wanted).is_some_and(|rest| rest.starts_with('('));

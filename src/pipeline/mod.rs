@@ -8,6 +8,7 @@
 
 mod analyze;
 mod compile;
+mod demotion;
 mod input;
 mod machine;
 mod resume;
@@ -18,6 +19,7 @@ use std::time::Duration;
 
 pub(crate) use analyze::{Analyzed, FunctionFigures, analyze};
 pub(crate) use compile::{Compiled, Request, compile};
+pub(crate) use demotion::{Figures, Goal, Outcome, Strategy, Tried};
 pub use input::Input;
 
 use crate::target::BlockSize;

@@ -56,16 +56,16 @@ impl<'a> Resumer<'a> {
         Ok(())
     }
 
-    /// The assembly of an edited module, and a warning if its debug information could not be mended.
-    pub fn ptx(&self, module: &mir::Module) -> Result<(String, Option<String>), Error> {
-        let (text, _) = self.run(module, None)?;
-        Ok(match self.debug.as_ref().map(|repair| repair.apply(&text)) {
-            None => (text, None),
-            Some(Some(mended)) => (mended, None),
-            Some(None) => {
-                (text, Some("resuming llc changed this module's debug sections; the code is unaffected".into()))
-            }
-        })
+    /// The assembly of an edited module, and the warnings that the unedited one did not get.
+    pub fn ptx(&self, module: &mir::Module) -> Result<(String, Vec<String>), Error> {
+        let (text, warnings) = self.run(module, None)?;
+        let mut warnings: Vec<String> =
+            warnings.lines().filter(|line| !self.warnings.contains(line)).map(String::from).collect();
+        let mended = self.debug.as_ref().map(|repair| repair.apply(&text));
+        if mended == Some(None) {
+            warnings.push("warning: resuming llc changed this module's debug sections; the code is unaffected".into());
+        }
+        Ok((mended.flatten().unwrap_or(text), warnings))
     }
 
     fn run(&self, module: &mir::Module, user_name: Option<&str>) -> Result<(String, String), Error> {

@@ -70,6 +70,21 @@ impl<'a> Session<'a> {
         self.stop == LAST_PASS
     }
 
+    /// Moves the stop to the last pass, where counts are final. Returns what a MIR input has become by then.
+    pub fn advance_to_last_pass(&mut self) -> Result<Option<Input>, Error> {
+        let earlier = std::mem::replace(&mut self.stop, LAST_PASS.into());
+        if earlier == LAST_PASS {
+            return Ok(None);
+        }
+        if !self.input.is_mir {
+            return Err(Error::input(format!(
+                "demotion runs after {LAST_PASS}, where counts are final; leave out --stop-after"
+            )));
+        }
+        let output = self.llc()?.run(self.input.source(), Some(&earlier), Some(LAST_PASS))?;
+        Ok(Some(Input::from_bytes(&self.input.name, output.text)))
+    }
+
     /// llc accepts a pass that never runs, and then does not stop.
     fn check_pass(&self, pass: &str) -> Result<(), Error> {
         let passes = self.llc()?.machine_passes(&self.triple)?;

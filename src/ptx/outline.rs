@@ -34,6 +34,31 @@ pub(crate) fn has_directive(ptx: &str, function: &str, directives: &[&str]) -> b
     headers.any(|(name, header)| name == function && header.iter().any(|token| directives.contains(&token.text)))
 }
 
+/// Whether the body of one of `functions` has an instruction whose name starts with `opcode`.
+pub(crate) fn has_instruction(ptx: &str, functions: &[&str], opcode: &str) -> bool {
+    let in_body = |(_, header): &(&str, Vec<Token<'_>>)| {
+        let mut depth = 0;
+        let body = tokens(&ptx[header.last().map_or(0, |brace| brace.offset)..]).take_while(|token| {
+            depth += i32::from(token.text == "{") - i32::from(token.text == "}");
+            depth > 0
+        });
+        body.map(|token| token.text).any(|word| word.strip_prefix(opcode).is_some_and(|rest| rest.starts_with('.')))
+    };
+    ptx.contains(opcode) && headers(ptx).iter().filter(|(name, _)| functions.contains(name)).any(in_body)
+}
+
+pub(crate) fn with_version_at_least(ptx: &str, (major, minor): (u32, u32)) -> String {
+    let is_older = |token: &Token<'_>| {
+        let version =
+            token.text.split_once('.').and_then(|(major, minor)| Some((major.parse().ok()?, minor.parse().ok()?)));
+        version.is_some_and(|version: (u32, u32)| version < (major, minor))
+    };
+    match tokens(ptx).skip_while(|token| token.text != ".version").nth(1).filter(is_older) {
+        Some(old) => format!("{}{major}.{minor}{}", &ptx[..old.offset], &ptx[old.offset + old.text.len()..]),
+        None => ptx.to_owned(),
+    }
+}
+
 /// At least the static shared memory of any one kernel: all arrays of the module, each with the most padding.
 pub(crate) fn declared_shared_bytes(ptx: &str) -> u64 {
     const WIDEST_SCALAR: u64 = 16;

@@ -40,6 +40,21 @@ fn function_json(function: &FunctionFigures) -> Value {
         },
         "static_shared": function.static_shared,
         "threads": function.block.map(|block| block.threads()),
+        "ptxas": function.ptxas.map(|ptxas| json!({
+            "registers": ptxas.registers,
+            "static_shared": ptxas.static_shared,
+            "stack_frame": ptxas.stack_frame,
+            "spill_stores": ptxas.spill_stores,
+            "spill_loads": ptxas.spill_loads,
+        })),
+        "occupancy": function.occupancy.map(|(registers, occupancy)| json!({
+            "registers": registers,
+            "estimated": function.ptxas.is_none(),
+            "blocks_per_sm": occupancy.blocks,
+            "warps_per_sm": occupancy.warps,
+            "limiter": occupancy.limiter.name(),
+            "next_step": occupancy.next_step.map(|(blocks, cap)| json!({"blocks_per_sm": blocks, "max_registers": cap})),
+        })),
     })
 }
 
@@ -66,6 +81,45 @@ pub(crate) fn analysis_text(analyzed: &Analyzed) -> String {
     text += "\nPTX virtual registers: emitted <declared>. Peak: the most 32-bit units live at once. Shared: static bytes.\n";
     if !analyzed.is_final {
         text += &format!("These counts are not final: passes after {} can still change them.\n", analyzed.stop);
+    }
+    text + &physical_text(analyzed)
+}
+
+/// What is known of each kernel on the GPU itself.
+fn physical_text(analyzed: &Analyzed) -> String {
+    let kernels =
+        || analyzed.functions.iter().filter(|function| function.ptxas.is_some() || function.occupancy.is_some());
+    let Some(gpu) = analyzed.gpu.filter(|_| kernels().next().is_some()) else { return String::new() };
+    let row = |kernel: &FunctionFigures| {
+        let cell = |value: Option<String>| value.unwrap_or_else(|| "-".into());
+        let estimate = || kernel.occupancy.map(|(registers, _)| format!("~{registers}"));
+        let occupancy = kernel.occupancy.map(|(_, occupancy)| occupancy);
+        let next_step = kernel.occupancy.and_then(|(registers, occupancy)| {
+            occupancy.next_step.map(|(blocks, cap)| format!("{blocks} at {cap} registers (-{})", registers - cap))
+        });
+        vec![
+            display_name(&kernel.name),
+            cell(kernel.ptxas.map(|ptxas| ptxas.registers.to_string()).or_else(estimate)),
+            cell(kernel.ptxas.map(|ptxas| (ptxas.spill_stores + ptxas.spill_loads).to_string())),
+            cell(kernel.ptxas.map(|ptxas| ptxas.stack_frame.to_string())),
+            cell(kernel.block.map(|block| block.threads().to_string())),
+            cell(occupancy.map(|occupancy| occupancy.blocks.to_string())),
+            cell(occupancy.map(|occupancy| occupancy.limiter.name().to_owned())),
+            cell(next_step),
+        ]
+    };
+    let header =
+        [&format!("on {gpu}"), "registers", "spills", "stack", "threads", "blocks/SM", "limited by", "next step"];
+    let mut text = format!("\n{}\n", columns(header.map(String::from).into(), kernels().map(row).collect(), 1));
+    text += match kernels().all(|kernel| kernel.ptxas.is_some()) {
+        true => "Physical registers, and spills and stack in bytes, are ptxas's.\n",
+        false => "Registers marked ~ are estimates, and so is the occupancy that follows; ptxas gives the real ones.\n",
+    };
+    if kernels().any(|kernel| kernel.block.is_none()) {
+        text += "Occupancy needs a block size: give --block.\n";
+    }
+    if kernels().any(|kernel| kernel.omits_dynamic_shared && kernel.occupancy.is_some()) {
+        text += "Dynamic shared memory is used but counted as 0 bytes: give --dynamic-shared.\n";
     }
     text
 }

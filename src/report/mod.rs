@@ -1,11 +1,13 @@
 //! Text and JSON from finished results.
 
 mod analysis;
+mod demotion;
 mod table;
 
 use comfy_table::{CellAlignment, Table, presets};
 
 pub(crate) use analysis::{analysis_json, analysis_text};
+pub(crate) use demotion::demotion_text;
 pub(crate) use table::table_json;
 
 /// The version of every JSON document. Keys may be added under it, never changed.

@@ -2,9 +2,11 @@
 
 use serde_json::{Value, json};
 
+use super::demotion::demotion_json;
 use super::{SCHEMA, pretty};
 use crate::pipeline::Compiled;
 use crate::shared::{Array, State};
+use crate::target::gpu::SHARED_WITHOUT_OPT_IN;
 
 fn global(array: &Array) -> Option<Value> {
     let state = match array.state {
@@ -24,6 +26,9 @@ pub(crate) fn table_json(compiled: &Compiled) -> String {
             "static_shared": kernel.static_shared,
             "max_threads": kernel.max_threads,
             "max_registers": kernel.max_registers,
+            "dynamic_shared": kernel.dynamic_shared,
+            "needs_opt_in": kernel.dynamic_shared.map(|bytes| bytes > 0 && kernel.static_shared + u64::from(bytes) > SHARED_WITHOUT_OPT_IN),
+            "demotion": kernel.demotion.as_ref().map(demotion_json),
         })
     });
     pretty(&json!({

@@ -54,8 +54,6 @@ pub(crate) struct KernelLimits {
 pub struct SharedTable {
     pub(crate) arrays: Vec<Array>,
     pub(crate) limits: BTreeMap<String, KernelLimits>,
-    /// Device functions whose code is right only under this module's kernels.
-    pub(crate) hidden: Vec<String>,
 }
 
 impl SharedTable {

@@ -5,7 +5,10 @@ use std::str::FromStr;
 
 use crate::Error;
 
-const KIB: u32 = 1024;
+const KIB: u64 = 1024;
+
+/// A block gets more shared memory than this only if the host opts in.
+pub(crate) const SHARED_WITHOUT_OPT_IN: u64 = 48 * KIB;
 
 /// A GPU as `-mcpu` names it. It parses from `sm_80`, `SM_80` or `80`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,11 +25,11 @@ impl Gpu {
 
     /// The most static shared memory that a kernel may declare.
     pub fn static_shared_limit(self) -> u64 {
-        u64::from(match (self.suffix, self.capability) {
+        match (self.suffix, self.capability) {
             (Some('a'), 90..120) => 227 * KIB,
             (Some('a'), 120..) => 99 * KIB,
-            _ => 48 * KIB,
-        })
+            _ => SHARED_WITHOUT_OPT_IN,
+        }
     }
 }
 

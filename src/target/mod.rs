@@ -4,6 +4,7 @@ mod class;
 pub(crate) mod gpu;
 mod launch;
 pub(crate) mod nvptx;
+pub(crate) mod occupancy;
 
 pub use class::RegClass;
 pub use launch::BlockSize;

@@ -6,5 +6,6 @@ mod llc;
 mod process;
 mod ptxas;
 
+pub(crate) use cubin::Traffic;
 pub(crate) use llc::{Llc, Source};
-pub(crate) use ptxas::{Assembled, Ptxas};
+pub(crate) use ptxas::{Ptxas, Resources};

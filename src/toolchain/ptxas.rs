@@ -1,5 +1,6 @@
 //! The ptxas driver.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
@@ -18,16 +19,18 @@ pub(crate) struct Ptxas {
     timeout: Option<Duration>,
 }
 
-/// What ptxas made of one kernel, its callees included.
+/// What `ptxas -v` says of one kernel, its callees included.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Assembled {
+pub(crate) struct Resources {
     pub registers: u32,
     pub static_shared: u64,
     pub stack_frame: u32,
-    /// Spill stores plus spill loads, in bytes, as ptxas reports them.
-    pub spill_bytes: u32,
-    pub traffic: Traffic,
+    pub spill_stores: u32,
+    pub spill_loads: u32,
 }
+
+/// The inner error is ptxas's reason for rejecting its input.
+type Verdict<T> = Result<Result<T, String>, Error>;
 
 impl Ptxas {
     /// `None` if there is none, or if it is named as `none`.
@@ -57,21 +60,34 @@ impl Ptxas {
         })
     }
 
-    /// The inner error is ptxas's reason for rejecting the kernel.
-    pub fn assemble(&self, ptx: &str, gpu: Gpu, kernel: &str) -> Result<Result<Assembled, String>, Error> {
+    pub fn assemble(&self, ptx: &str, gpu: Gpu, kernel: &str) -> Verdict<(Resources, Traffic)> {
+        let read = |(log, cubin): (String, Vec<u8>)| {
+            read_report(&log).zip(cubin::traffic(&cubin)).ok_or_else(|| self.unreadable())
+        };
+        self.run(ptx, gpu, &["-e", kernel])?.map_or_else(|reason| Ok(Err(reason)), |output| read(output).map(Ok))
+    }
+
+    /// Every kernel of the module, by name.
+    pub fn assemble_all(&self, ptx: &str, gpu: Gpu) -> Verdict<BTreeMap<String, Resources>> {
+        let kernel = |report: &str| Some((report.split('\'').next()?.to_owned(), read_report(report)?));
+        Ok(self
+            .run(ptx, gpu, &[])?
+            .map(|(log, _)| log.split("Compiling entry function '").skip(1).filter_map(kernel).collect()))
+    }
+
+    /// Its report and its binary.
+    fn run(&self, ptx: &str, gpu: Gpu, flags: &[&str]) -> Verdict<(String, Vec<u8>)> {
         let no_scratch =
             |error: std::io::Error| Error::tool(format!("cannot use a temporary folder for ptxas: {error}"));
         let folder = tempfile::Builder::new().prefix("regroom-").tempdir().map_err(no_scratch)?;
         let (source, binary) = (folder.path().join("kernel.ptx"), folder.path().join("kernel.cubin"));
         std::fs::write(&source, ptx).map_err(no_scratch)?;
         let mut command = Command::new(&self.path);
-        command.args([&format!("-arch={gpu}"), "-v", "-e", kernel]).arg(&source).arg("-o").arg(&binary);
+        command.args([&format!("-arch={gpu}"), "-v"]).args(flags).arg(&source).arg("-o").arg(&binary);
         let finished = process::run(&mut command, b"", self.timeout)?;
         let Some(status) = finished.status else {
             let seconds = self.timeout.unwrap_or_default().as_secs_f64();
-            return Err(Error::tool(format!(
-                "ptxas timed out after {seconds} s on `{kernel}`; --timeout gives it longer"
-            )));
+            return Err(Error::tool(format!("ptxas timed out after {seconds} s; --timeout gives it longer")));
         };
         if !status.success() {
             let complaint = finished.stderr.lines().find(|line| line.contains("error") || line.contains("fatal"));
@@ -79,16 +95,18 @@ impl Ptxas {
                 complaint.map(|line| line.split_once(" : ").map_or(line, |(_, reason)| reason).trim().to_owned());
             return Ok(Err(reason.unwrap_or_else(|| format!("ptxas ended with {status}"))));
         }
-        let unreadable =
-            || Error::tool(format!("`{}` did not report on `{kernel}` as ptxas does", self.path.display()));
-        let traffic = std::fs::read(&binary).ok().and_then(|cubin| cubin::traffic(&cubin));
-        traffic.and_then(|traffic| read_report(&finished.stderr, traffic)).map(Ok).ok_or_else(unreadable)
+        Ok(Ok((finished.stderr, std::fs::read(&binary).map_err(|_| self.unreadable())?)))
+    }
+
+    fn unreadable(&self) -> Error {
+        Error::tool(format!("`{}` did not answer as ptxas does", self.path.display()))
     }
 }
 
-fn read_report(log: &str, traffic: Traffic) -> Option<Assembled> {
+fn read_report(log: &str) -> Option<Resources> {
     static FIGURE: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"(-?\d+) (registers|bytes smem|bytes stack frame|bytes spill)").expect("valid pattern")
+        Regex::new(r"(-?\d+) (?:bytes )?(registers|smem|stack frame|cumulative stack|spill stores|spill loads)")
+            .expect("valid pattern")
     });
     let figures = |name: &'static str| {
         let lines = log.lines().filter(|line| !line.contains("warning"));
@@ -96,11 +114,11 @@ fn read_report(log: &str, traffic: Traffic) -> Option<Assembled> {
         // Under the spilling pragma ptxas can report a negative number of bytes.
         found.map(|found| found[1].parse::<u32>().unwrap_or(0))
     };
-    Some(Assembled {
+    Some(Resources {
         registers: figures("registers").next()?,
-        static_shared: figures("bytes smem").sum::<u32>().into(),
-        stack_frame: figures("bytes stack frame").max().unwrap_or(0),
-        spill_bytes: figures("bytes spill").sum(),
-        traffic,
+        static_shared: figures("smem").next().unwrap_or(0).into(),
+        stack_frame: figures("stack frame").chain(figures("cumulative stack")).max().unwrap_or(0),
+        spill_stores: figures("spill stores").sum(),
+        spill_loads: figures("spill loads").sum(),
     })
 }

@@ -50,3 +50,34 @@ fn static_shared() {
     let kernels: usize = with_kernels.map(|module| check_static_shared(&module, "-mcpu=sm_80")).sum();
     println!("the static shared memory of {kernels} kernels equals ptxas's");
 }
+
+#[test]
+#[ignore = "needs REGROOM_CORPUS"]
+fn forced_to_three_quarters_of_the_peak() {
+    let (mut rewritten, mut refused) = (0, 0);
+    for module in modules().into_iter().filter(|module| !module.contains("/lib_")) {
+        let report = regroom(&format!("analyze {module} --mcpu sm_80 --ptxas none --format json")).json();
+        for kernel in report["functions"].as_array().unwrap().iter().filter(|function| function["kernel"] == true) {
+            let (name, cap) =
+                (kernel["name"].as_str().unwrap(), (kernel["peak"]["units"].as_i64().unwrap() * 3 / 4).max(1));
+            let block = if kernel["threads"].is_null() { "--block 128" } else { "" };
+            for ptxas in ["ptxas", "none"] {
+                let flags = format!(
+                    "--mcpu sm_80 --function {name} {block} --max-regs {cap} --strategy demote --ptxas {ptxas}"
+                );
+                let run = regroom(&format!("compile {module} {flags} -o -"));
+                if run.code == Some(0) {
+                    let registers = PtxasReport::of(&run.stdout, name).figure("registers");
+                    assert!(registers <= cap, "{name}: {registers} registers, not {cap}");
+                    rewritten += 1;
+                } else {
+                    run.fails(1, &["the nearest is 24"]);
+                    refused += 1;
+                }
+            }
+        }
+    }
+    println!(
+        "with and without ptxas: {rewritten} compiles reach the cap, and {refused} are refused for a cap below 24"
+    );
+}

@@ -2,6 +2,7 @@
 
 mod common;
 mod corpus;
+mod demotion;
 mod driver;
 mod fixtures;
 mod oracles;

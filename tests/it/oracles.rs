@@ -41,7 +41,7 @@ fn counts_in_ptx(ptx: &str) -> Vec<Value> {
 /// Returns the number of functions.
 pub fn check_counts(llc: &str, module: &str, flags: &str) -> usize {
     let expected = counts_in_ptx(&run(llc, &format!("{flags} {module} -o -")).ok());
-    let report = regroom(&format!("analyze {module} --llc {llc} --format json -- {flags}")).json();
+    let report = regroom(&format!("analyze {module} --llc {llc} --ptxas none --format json -- {flags}")).json();
     let functions = report["functions"].as_array().unwrap();
     assert_eq!(functions.len(), expected.len(), "{module}");
     for (ours, theirs) in functions.iter().zip(&expected) {

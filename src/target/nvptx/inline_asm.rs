@@ -9,7 +9,7 @@ use crate::mir::{Instr, VReg};
 static COMMENT: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"//[^\n]*|(?s:/\*.*?\*/)").expect("valid pattern"));
 
 /// Its text without comments.
-pub(crate) fn asm_code(instr: &Instr) -> Option<String> {
+pub(super) fn asm_code(instr: &Instr) -> Option<String> {
     Some(COMMENT.replace_all(&instr.inline_asm()?, " ").into_owned())
 }
 

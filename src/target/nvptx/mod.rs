@@ -2,13 +2,18 @@
 //!
 //! An opcode that is not named here is taken to have side effects and to print all its registers.
 
+mod effects;
 mod groups;
 mod inline_asm;
 mod memory;
+mod work;
 
+pub(crate) use effects::{
+    is_asynchronous, is_copy, is_fusable_product, is_fusable_sum, is_movable, recompute_cost, varies_by_thread,
+};
 pub(crate) use groups::{Group, groups};
-pub(crate) use inline_asm::asm_code;
 pub(crate) use memory::{Address, accessed_address, address_copy};
+pub(crate) use work::{Work, work};
 
 use super::RegClass;
 use crate::mir::{Instr, Operand, OperandKind, VReg};

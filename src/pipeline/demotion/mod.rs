@@ -1,0 +1,234 @@
+//! Brings each kernel down to a register cap, by whichever means costs least.
+
+mod aim;
+mod family;
+mod search;
+mod trial;
+
+use std::collections::BTreeMap;
+
+use self::aim::{Aim, Decision};
+pub(super) use self::family::Family;
+use self::trial::Bench;
+pub(crate) use self::trial::Candidate;
+pub(super) use self::trial::PRAGMA_VERSION;
+use super::machine::Machine;
+use super::resume::Resumer;
+use super::session::Session;
+use crate::demote::Summary;
+use crate::shared::{Layout, SharedId, SharedTable};
+use crate::target::gpu::Gpu;
+use crate::target::occupancy::MOST_REGISTERS;
+use crate::toolchain::{Ptxas, Resources, Traffic};
+use crate::{Error, ptx};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Goal {
+    MaxRegisters(u32),
+    BlocksPerSm(u32),
+    /// The next occupancy step, where the cost model says that it pays.
+    Auto,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Strategy {
+    #[default]
+    Best,
+    Demote,
+    Pragma,
+    Cap,
+}
+
+/// ptxas's word on one build.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Figures {
+    pub resources: Resources,
+    pub traffic: Traffic,
+    /// `None` if the block size is not known.
+    pub blocks: Option<u32>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Tried {
+    pub candidate: Candidate,
+    pub summary: Option<Summary>,
+    /// `None` without ptxas. The error is its reason for rejecting the candidate.
+    pub measured: Option<Result<Figures, String>>,
+}
+
+/// What was done to one kernel, and why.
+#[derive(Clone, Debug)]
+pub(crate) struct Outcome {
+    pub kernel: String,
+    /// Without a cap; an estimate unless `untouched` is there.
+    pub registers_before: u32,
+    pub untouched: Option<Figures>,
+    /// The cap, and the blocks per SM that it allows.
+    pub aim: Option<(u32, Option<u32>)>,
+    pub tried: Vec<Tried>,
+    /// An index into `tried`; `None` if the kernel is left alone.
+    pub winner: Option<usize>,
+    pub notes: Vec<String>,
+}
+
+impl Outcome {
+    pub fn chosen(&self) -> Option<&Tried> {
+        self.tried.get(self.winner?)
+    }
+}
+
+/// Told the kernel's name, the builds finished for it, and the most that there will be.
+pub(crate) type Progress<'a> = &'a (dyn Fn(&str, usize, usize) + Sync);
+
+pub(super) struct Demoter<'a> {
+    pub session: &'a Session<'a>,
+    pub resumer: &'a Resumer<'a>,
+    pub ptxas: Option<Ptxas>,
+    pub gpu: Gpu,
+    pub goal: Goal,
+    pub strategy: Strategy,
+    /// The module's assembly before any pass.
+    pub assembly: &'a str,
+    /// Whether passes and sizes have left `assembly` up to date.
+    pub assembly_is_current: bool,
+    pub progress: Progress<'a>,
+}
+
+impl Demoter<'_> {
+    /// `slabs` has an array for each selected kernel, by the kernel's name.
+    pub fn run(
+        &self,
+        machine: &mut Machine,
+        table: &mut SharedTable,
+        slabs: &BTreeMap<String, SharedId>,
+    ) -> Result<BTreeMap<String, Outcome>, Error> {
+        if let Some(function) = self.session.options.function.as_ref().filter(|_| slabs.is_empty()) {
+            return Err(Error::input(format!("`{function}` is not a kernel; name the kernel that calls it")));
+        }
+        if self.ptxas.is_none() && self.strategy == Strategy::Pragma && self.gpu.capability() < 75 {
+            return Err(Error::refused(format!("the spilling pragma needs sm_75 or later, not {}", self.gpu)));
+        }
+        machine.module.functions.iter_mut().for_each(crate::mir::Function::reset_origins);
+        let mut outcomes = BTreeMap::new();
+        for index in 0..machine.module.functions.len() {
+            if let Some((name, &slab)) = slabs.get_key_value(machine.module.functions[index].name()) {
+                outcomes.insert(name.clone(), self.kernel(machine, table, index, slab)?);
+            }
+        }
+        Ok(outcomes)
+    }
+
+    fn kernel(
+        &self,
+        machine: &mut Machine,
+        table: &mut SharedTable,
+        index: usize,
+        slab: SharedId,
+    ) -> Result<Outcome, Error> {
+        let name = machine.module.functions[index].name().to_owned();
+        let kernel = machine.info.function(&name).cloned().unwrap_or_default();
+        let calls = machine.calls();
+        let family = Family::of(machine, &calls, index);
+        let layout = Layout::new(table, &calls, index);
+        let mut notes = Vec::new();
+        let aim =
+            Aim::untouched(self.gpu, &kernel, &layout, self.session.options.dynamic_shared, self.goal, &mut notes)?;
+        let (resumer, ptxas, reachable) = (self.resumer, self.ptxas.as_ref(), calls.reachable(index));
+        let mut bench = Bench {
+            machine,
+            table,
+            resumer,
+            ptxas,
+            kernel: &kernel,
+            family: &family,
+            reachable,
+            slab,
+            aim,
+            measured: Default::default(),
+        };
+
+        (self.progress)(&name, 0, search::MOST_BUILDS);
+        let untouched = ptxas.map(|ptxas| self.untouched(&bench, ptxas)).transpose()?;
+        let registers_before = match untouched {
+            Some(figures) => figures.resources.registers,
+            None => family.estimate_registers(machine)?,
+        };
+        let mut outcome = Outcome {
+            kernel: name.clone(),
+            registers_before,
+            untouched,
+            aim: None,
+            tried: Vec::new(),
+            winner: None,
+            notes,
+        };
+
+        let names: Vec<&str> =
+            bench.reachable.iter().map(|&function| machine.module.functions[function].name()).collect();
+        let trades_registers = ptx::has_instruction(self.assembly, &names, "setmaxnreg");
+        let static_shared = untouched.map_or(layout.static_bytes, |figures| figures.resources.static_shared);
+        let towards = |strategy, registers| {
+            aim.towards(strategy, registers, static_shared, trades_registers)
+                .map_err(|error| error.within(format!("`{name}`")))
+        };
+        let (mut strategy, mut decision) = (self.strategy, towards(self.strategy, registers_before)?);
+        // An estimate that meets the goal narrowly proves nothing. A cap makes sure, and costs nothing if it was right.
+        if untouched.is_none() && self.goal != Goal::Auto && matches!(decision, Decision::LeaveAlone(_)) {
+            strategy = Strategy::Cap;
+            decision =
+                towards(strategy, (registers_before * 3 / 2).min(kernel.bounds.registers.unwrap_or(MOST_REGISTERS)))
+                    .unwrap_or(decision);
+        }
+        match decision {
+            Decision::LeaveAlone(reason) => {
+                outcome.notes.push(reason);
+                return Ok(outcome);
+            }
+            Decision::Reach(aim) => bench.aim = aim,
+        }
+        outcome.aim = Some((bench.aim.registers, bench.aim.blocks));
+        outcome
+            .notes
+            .extend(family.left_alone.iter().map(|(callee, reason)| format!("`{callee}` is left alone: {reason}")));
+
+        let progress = |done| (self.progress)(&name, done, search::MOST_BUILDS);
+        let search = search::Search::run(&bench, strategy, untouched, &progress)?;
+        let (winner, mut trials) = (search.winner(), search.trials);
+        outcome.tried = trials.iter().map(|trial| trial.tried.clone()).collect();
+        let (winner, trial) = match winner {
+            Ok((winner, remark)) => {
+                outcome.notes.extend(remark);
+                (winner, trials.swap_remove(winner))
+            }
+            Err(reason) if self.goal == Goal::Auto => {
+                outcome.notes.push(reason);
+                return Ok(outcome);
+            }
+            Err(reason) => return Err(Error::refused(format!("`{name}`: {reason}"))),
+        };
+        outcome.winner = Some(winner);
+        let slab_bytes = trial.tried.summary.map_or(0, |summary| summary.slab_bytes);
+        let after = trial
+            .tried
+            .measured
+            .clone()
+            .and_then(Result::ok)
+            .map_or(static_shared + slab_bytes, |figures| figures.resources.static_shared);
+        outcome.notes.extend(bench.aim.opt_in_note(static_shared, after));
+        let threads = bench.aim.block.map_or(0, |block| block.threads());
+        family.adopt(machine, trial.functions, threads)?;
+        *table = trial.table;
+        Ok(outcome)
+    }
+
+    fn untouched(&self, bench: &Bench<'_>, ptxas: &Ptxas) -> Result<Figures, Error> {
+        let name = &bench.kernel.name;
+        let figures = match self.assembly_is_current {
+            true => ptxas.assemble(self.assembly, self.gpu, name)?.map(|assembled| bench.aim.figures(assembled)),
+            false => bench.measure(ptxas, &[], bench.table, false)?,
+        };
+        figures.map_err(|reason| {
+            Error::tool(format!("ptxas rejects `{name}` even untouched: {reason}; `--ptxas none` goes on without it"))
+        })
+    }
+}

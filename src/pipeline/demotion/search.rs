@@ -1,0 +1,185 @@
+//! Which candidates to build, and which of them wins.
+//!
+//! ptxas's response to a plan is not monotonic, so the search does not bisect. It starts near the cap and walks from
+//! the best plan so far: to fewer units while local traffic is left, and to more once there is none.
+
+use rayon::prelude::*;
+
+use super::trial::{Bench, Candidate, Trial};
+use super::{Figures, Goal, Strategy};
+use crate::Error;
+use crate::demote::{self, PTXAS_OVERHEAD, Policy, Profile};
+
+/// Beside the untouched one. Two at a time, that keeps a search within ten plain builds.
+pub(super) const MOST_BUILDS: usize = 10;
+/// Fixed, so that the result does not depend on the machine.
+const AT_A_TIME: usize = 2;
+/// Local memory is cached in L1 at best, and more resident warps leave less of that to each.
+const LOCAL_TO_SHARED_COST: u32 = 16;
+const STRIDE: i32 = 6;
+
+pub(super) struct Search<'a> {
+    bench: &'a Bench<'a>,
+    strategy: Strategy,
+    untouched: Option<Figures>,
+    pub trials: Vec<Trial>,
+}
+
+impl<'a> Search<'a> {
+    pub fn run(
+        bench: &'a Bench<'a>,
+        strategy: Strategy,
+        untouched: Option<Figures>,
+        progress: &dyn Fn(usize),
+    ) -> Result<Self, Error> {
+        let mut search = Self { bench, strategy, untouched, trials: Vec::new() };
+        loop {
+            let is_new = |candidate: &Candidate| search.trials.iter().all(|trial| trial.tried.candidate != *candidate);
+            let room = AT_A_TIME.min(MOST_BUILDS - search.trials.len());
+            let mut wave: Vec<Candidate> = search.promising().into_iter().filter(is_new).collect();
+            wave.dedup();
+            wave.truncate(room);
+            if wave.is_empty() {
+                return Ok(search);
+            }
+            let built: Vec<_> = wave.into_par_iter().map(|candidate| bench.run(candidate)).collect();
+            search.trials.extend(built.into_iter().collect::<Result<Vec<_>, _>>()?);
+            progress(search.trials.len());
+        }
+    }
+
+    /// Most promising first, tried or not.
+    fn promising(&self) -> Vec<Candidate> {
+        let cap = self.bench.aim.registers;
+        let plan = |units: u32, recompute| Candidate { plan: Some(Policy::new(units, recompute)), pragma: false };
+        let (plain_cap, pragma) = (Candidate::default(), Candidate { plan: None, pragma: true });
+        match (self.strategy, self.untouched) {
+            (Strategy::Cap, _) => return vec![plain_cap],
+            (Strategy::Pragma, _) => return vec![pragma],
+            (_, None) => return vec![plan(cap - PTXAS_OVERHEAD, Policy::CHEAP)],
+            (Strategy::Best, _) if self.trials.is_empty() => return vec![plain_cap, pragma],
+            _ => {}
+        }
+        if self.best(|_| true).and_then(|best| self.added_traffic(best)) == Some((0, 0)) {
+            return Vec::new();
+        }
+        let mut candidates = vec![plan(cap - 2, Policy::FREE), plan(cap - 2, Policy::CHEAP)];
+        let Some(best) = self.best(|candidate| candidate.plan.is_some() && !candidate.pragma) else {
+            return candidates;
+        };
+        let (Some(policy), Some((local, _))) = (self.trials[best].tried.candidate.plan, self.added_traffic(best))
+        else {
+            return candidates;
+        };
+
+        // The pragma has room for a few values only, so it gains most beside a plan that takes just the coldest.
+        let pragma_helps = self.best(|_| true).is_some_and(|overall| {
+            self.trials[overall].tried.candidate.pragma
+                && self.added_traffic(overall).is_some_and(|(local, _)| local > 0)
+        });
+        if pragma_helps {
+            candidates.extend(
+                [4, 3].map(|strides| Candidate { pragma: true, ..plan(cap + strides * STRIDE as u32, Policy::FREE) }),
+            );
+        }
+        let direction = if local > 0 { -1 } else { 1 };
+        let at = |step: i32, recompute| plan(policy.units.saturating_add_signed(step).max(PTXAS_OVERHEAD), recompute);
+        let other = if policy.recompute == Policy::FREE { Policy::CHEAP } else { Policy::FREE };
+        candidates.extend([STRIDE, 2 * STRIDE, STRIDE / 2].map(|step| at(direction * step, policy.recompute)));
+        candidates.push(at(direction * STRIDE, other));
+        candidates.extend(
+            [at(direction * 3 * STRIDE, policy.recompute), at(-direction * STRIDE, policy.recompute)]
+                .into_iter()
+                .filter(|_| local > 0),
+        );
+        candidates
+    }
+
+    fn figures(&self, trial: usize) -> Option<Figures> {
+        self.trials[trial].tried.measured.clone()?.ok()
+    }
+
+    /// Local and shared bytes beyond the untouched build's, if the trial meets the aim.
+    fn added_traffic(&self, trial: usize) -> Option<(u32, u32)> {
+        let (figures, untouched) = (self.figures(trial)?, self.untouched?);
+        let (after, before) = (figures.traffic, untouched.traffic);
+        let added = (after.local.saturating_sub(before.local), after.shared.saturating_sub(before.shared));
+        self.bench.aim.is_met_by(figures, untouched).then_some(added)
+    }
+
+    /// On a tie, the earlier and simpler one.
+    fn best(&self, considered: impl Fn(Candidate) -> bool) -> Option<usize> {
+        let trials = (0..self.trials.len()).filter(|&trial| considered(self.trials[trial].tried.candidate));
+        let costs = trials.filter_map(|trial| {
+            self.added_traffic(trial).map(|(local, shared)| (LOCAL_TO_SHARED_COST * local + shared, trial))
+        });
+        costs.min().map(|(_, trial)| trial)
+    }
+
+    /// The winner and a remark on it, or why there is none.
+    pub fn winner(&self) -> Result<(usize, Option<String>), String> {
+        // Whatever the sum, nothing may leave more in local memory than NVIDIA's better way does.
+        let local = |trial: usize| self.added_traffic(trial).map(|(local, _)| local);
+        let all = || 0..self.trials.len();
+        let most_local =
+            all().filter(|&trial| self.trials[trial].tried.candidate.plan.is_none()).filter_map(local).min();
+        let is_allowed = |candidate| {
+            all().any(|trial| {
+                self.trials[trial].tried.candidate == candidate
+                    && most_local.is_none_or(|most| local(trial) <= Some(most))
+            })
+        };
+        let winner = if self.untouched.is_some() { self.best(is_allowed).ok_or_else(|| self.shortfall())? } else { 0 };
+        if self.bench.aim.goal != Goal::Auto {
+            return Ok((winner, None));
+        }
+        let gain = self.predicted_gain(winner).map_err(|error| error.to_string())?;
+        let prediction = format!("the cost model predicts {gain:.2} times the speed at the next step");
+        if gain >= demote::WORTHWHILE_GAIN {
+            Ok((winner, Some(prediction)))
+        } else {
+            Err(format!("{prediction}, which does not pay"))
+        }
+    }
+
+    fn predicted_gain(&self, trial: usize) -> Result<f64, Error> {
+        let (aim, originals) = (self.bench.aim, self.bench.members());
+        let rewritten: Vec<_> =
+            self.trials[trial].functions.iter().zip(&originals).map(|(new, old)| new.as_ref().unwrap_or(old)).collect();
+        let (local, shared) = self.added_traffic(trial).unwrap_or_default();
+        let by_pragma = if self.trials[trial].tried.candidate.pragma { shared } else { 0 };
+        let after = Profile::of(&rewritten)?.with_spills(local, by_pragma);
+        let warps = |blocks: Option<u32>| {
+            blocks.zip(aim.block).map_or(0, |(blocks, block)| blocks * block.threads().div_ceil(32))
+        };
+        Ok(Profile::of(&originals)?.cycles_per_warp(warps(aim.blocks_before))
+            / after.cycles_per_warp(warps(aim.blocks)))
+    }
+
+    fn shortfall(&self) -> String {
+        let cap = self.bench.aim.registers;
+        let measured = || self.trials.iter().filter_map(|trial| trial.tried.measured.as_ref());
+        match measured().filter_map(|outcome| outcome.as_ref().ok()).min_by_key(|figures| figures.resources.registers) {
+            Some(Figures { resources, blocks, .. }) => {
+                let blocks = blocks.map(|blocks| format!(" and {blocks} blocks per SM")).unwrap_or_default();
+                format!(
+                    "no build reaches {cap} registers without losing blocks; the nearest has {} registers{blocks}",
+                    resources.registers
+                )
+            }
+            None => {
+                let reason = measured().find_map(|outcome| outcome.as_ref().err()).map_or("", String::as_str);
+                let nearest =
+                    self.nearest_cap().map(|nearest| format!("; the nearest cap that it accepts is {nearest}"));
+                format!("ptxas refuses every build at {cap} registers ({reason}){}", nearest.unwrap_or_default())
+            }
+        }
+    }
+
+    /// One instruction can need more registers than the cap, and then no spilling helps.
+    fn nearest_cap(&self) -> Option<u32> {
+        let caps: Vec<u32> = (self.bench.aim.registers..=self.untouched?.resources.registers).collect();
+        let first = caps.partition_point(|&cap| !self.bench.accepts_cap(cap));
+        caps.get(first).copied().filter(|_| first > 0)
+    }
+}

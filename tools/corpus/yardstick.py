@@ -1,0 +1,158 @@
+#!/usr/bin/env python3
+"""Compares regroom with NVIDIA's two ways of reaching a kernel's next occupancy step on an A100.
+
+Each target is built four ways: freely, under a plain register cap, with `enable_smem_spilling`, and
+by regroom. Traffic is the static bytes of SASS loads and stores beyond the free build's, callees
+included. It stands in for run time, which needs a GPU. The search's time is given as a multiple of one
+llc plus ptxas build. Exits 0 when regroom reaches every step,
+never leaves more local traffic than NVIDIA's better way, and leaves at most half of it in total.
+"""
+
+import argparse
+import csv
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass
+class Target:
+    module: str
+    block: int
+    dynamic_shared: int
+    max_regs: int
+    kernel: str
+
+
+@dataclass
+class Build:
+    regs: int
+    blocks: int
+    local: int
+    shared: int
+
+
+def run(*command: object) -> subprocess.CompletedProcess[str]:
+    return subprocess.run([str(word) for word in command], capture_output=True, text=True, check=True)
+
+
+def round_up(value: int, unit: int) -> int:
+    return -(-value // unit) * unit
+
+
+def blocks_per_sm(regs: int, block: int, shared_bytes: int) -> int:
+    warps = round_up(block, 32) // 32
+    by_regs = 16384 // round_up(regs * 32, 256) * 4 // warps
+    by_shared = 167936 // round_up(shared_bytes + 1024, 128)
+    return min(32, 64 // warps, by_regs, by_shared)
+
+
+def traffic(sass: str, opcodes: str) -> int:
+    suffixes = re.findall(rf"\b(?:{opcodes})(\.\S+)? ", sass)
+    return sum(16 if ".128" in s else 8 if ".64" in s else 4 for s in suffixes)
+
+
+def assemble(ptx: str, target: Target, tools: Path) -> Build:
+    with tempfile.TemporaryDirectory() as scratch:
+        source, cubin = Path(scratch, "k.ptx"), Path(scratch, "k.cubin")
+        source.write_text(ptx)
+        log = run(tools / "ptxas", "-arch=sm_80", "-v", "-e", target.kernel, source, "-o", cubin).stderr
+        sass = run(tools / "nvdisasm", "-c", cubin).stdout
+    regs = int(re.findall(r"Used (\d+) registers", log)[0])
+    static_shared = sum(map(int, re.findall(r"(\d+) bytes smem", log)))
+    blocks = blocks_per_sm(regs, target.block, static_shared + target.dynamic_shared)
+    return Build(regs, blocks, traffic(sass, "STL|LDL"), traffic(sass, "STS|LDS"))
+
+
+def capped(ptx: str, target: Target, pragma: str = "") -> str:
+    entry = re.search(rf"\.entry {re.escape(target.kernel)}\([^{{]*", ptx)
+    assert entry, f"{target.kernel} is not in {target.module}"
+    head = re.sub(r"\.(maxntid|reqntid|minnctapersm|maxnreg)[^\n]*\n", "", entry[0])
+    bounds = f".maxntid {target.block}\n.maxnreg {target.max_regs}\n"
+    return f"{ptx[: entry.start()]}{head}{bounds}{{{pragma}{ptx[entry.end() + 1 :]}"
+
+
+def by_regroom(regroom: Path, module: Path, target: Target, tools: Path, strategy: str) -> str:
+    return run(
+        regroom, "compile", module, "--mcpu", "sm_80", "--function", target.kernel,
+        "--block", target.block, "--dynamic-shared", target.dynamic_shared,
+        "--max-regs", target.max_regs, "--ptxas", tools / "ptxas", "--strategy", strategy, "-o", "-",
+    ).stdout  # fmt: skip
+
+
+def plain_build_seconds(module: Path, target: Target, tools: Path) -> float:
+    with tempfile.TemporaryDirectory() as scratch:
+        start = time.perf_counter()
+        run("llc-22", "-O3", "-mcpu=sm_80", module, "-o", Path(scratch, "k.ptx"))
+        run(tools / "ptxas", "-arch=sm_80", "-e", target.kernel, Path(scratch, "k.ptx"), "-o", Path(scratch, "k.cubin"))
+        return time.perf_counter() - start
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("corpus", type=Path, help="the folder that build.sh filled")
+    parser.add_argument("--regroom", type=Path, help="the binary; without it, NVIDIA's figures alone")
+    parser.add_argument("--targets", type=Path, default=Path(__file__).with_name("targets.tsv"))
+    parser.add_argument("--strategy", default="best", help="regroom's --strategy")
+    args = parser.parse_args()
+    tools = args.corpus / "bin"
+
+    vendor_total = our_total = shared_total = failures = 0
+    print("regs/blocks/local/shared traffic")
+    for row in csv.DictReader(args.targets.read_text().splitlines(), delimiter="\t"):
+        target = Target(
+            row["module"], int(row["block"]), int(row["dynamic_shared"]), int(row["max_regs"]), row["kernel"]
+        )
+        module = args.corpus / "ir" / f"{target.module}.ll"
+        ptx = run("llc-22", "-O3", "-mcpu=sm_80", module, "-o", "-").stdout
+        ptx = re.sub(r"\.version \S+", ".version 8.8", ptx, count=1)
+        free = assemble(ptx, target, tools)
+        builds = {"cap": assemble(capped(ptx, target), target, tools)}
+        try:
+            builds["pragma"] = assemble(capped(ptx, target, '\n.pragma "enable_smem_spilling";'), target, tools)
+        except subprocess.CalledProcessError as refusal:
+            if "not allowed" not in refusal.stderr:
+                raise
+        step = builds["cap"].blocks
+        vendor = max(0, min(b.local for b in builds.values() if b.blocks >= step) - free.local)
+        vendor_total += vendor
+
+        verdict = timing = ""
+        if args.regroom:
+            try:
+                start = time.perf_counter()
+                rewritten = by_regroom(args.regroom, module, target, tools, args.strategy)
+                timing = f"search {(time.perf_counter() - start) / plain_build_seconds(module, target, tools):.1f}x"
+                ours = builds["regroom"] = assemble(rewritten, target, tools)
+                shared_total += ours.shared - free.shared
+                left = max(0, ours.local - free.local)
+                verdict = "MISSES THE STEP" if ours.blocks < step else "WORSE" if left > vendor else ""
+            except subprocess.CalledProcessError as error:
+                left, verdict = vendor, "FAILED " + error.stderr.strip()[:200]
+            our_total += left
+            failures += bool(verdict)
+        cells = (
+            f"{name} {b.regs}/{b.blocks}/{b.local - free.local}/{b.shared - free.shared}" for name, b in builds.items()
+        )
+        print(
+            f"{target.module:24}{target.kernel[:16]:18}free {free.regs}/{free.blocks}",
+            *cells,
+            timing,
+            verdict,
+            sep="  ",
+        )
+
+    if not args.regroom:
+        print(f"local traffic left by NVIDIA's better way: {vendor_total} bytes")
+        return 0
+    print(f"local traffic left: regroom {our_total}, NVIDIA's better way {vendor_total} bytes; {failures} targets fail")
+    print(f"shared traffic added by regroom: {shared_total} bytes")
+    return int(failures > 0 or 2 * our_total > vendor_total)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
