@@ -1,5 +1,6 @@
 // Enough of CUDA for clang to compile a kernel without a CUDA installation.
-#pragma once
+#ifndef CUDA_LITE_H
+#define CUDA_LITE_H
 #include <__clang_cuda_builtin_vars.h>
 
 #define __global__ __attribute__((global))
@@ -7,3 +8,4 @@
 #define __shared__ __attribute__((shared))
 #define __noinline__ __attribute__((noinline))
 #define __launch_bounds__(...) __attribute__((launch_bounds(__VA_ARGS__)))
+#endif

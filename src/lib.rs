@@ -19,6 +19,7 @@ pub mod cli;
 mod compiler;
 mod demote;
 mod error;
+mod experiment;
 mod ir;
 pub mod mir;
 pub mod pass;

@@ -44,8 +44,10 @@ pub struct FunctionInfo {
     pub(crate) kernel: bool,
     /// Another module can name it.
     pub(crate) visible: bool,
-    /// An initialiser or an alias refers to it.
-    pub(crate) in_constant: bool,
+    /// The linker may put another definition in its place.
+    pub(crate) replaceable: bool,
+    /// The IR names it other than to call it.
+    pub(crate) address_taken: bool,
     pub(crate) bounds: LaunchBounds,
     pub(crate) block: Option<BlockSize>,
 }
@@ -86,4 +88,11 @@ pub(crate) fn demangle(name: &str) -> Option<String> {
         return Some(format!("{symbol:#}"));
     }
     name.starts_with("_Z").then(|| cpp_demangle::Symbol::new(name).ok()?.demangle().ok())?
+}
+
+/// Whether `wanted` is the function's symbol, or its source name with or without its parameters.
+pub(crate) fn is_named(symbol: &str, wanted: &str) -> bool {
+    let is_source_name =
+        |plain: String| plain.strip_prefix(wanted).is_some_and(|rest| rest.is_empty() || rest.starts_with('('));
+    symbol == wanted || symbol == wanted.replace('.', "_$_") || demangle(symbol).is_some_and(is_source_name)
 }

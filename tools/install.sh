@@ -46,6 +46,10 @@ need_wheels() {
   pip_install "$WHEELS" --no-deps "$@"
 }
 
+need_nvidia_tools() {
+  need_wheels nvidia-cuda-nvcc==13.5.37 nvidia-cuda-nvdisasm==13.5.76 nvidia-cuda-runtime==13.5.76
+}
+
 need_python_linters() {
   [[ -x $LINTERS/bin/ruff && -d $LINTERS/mypy ]] || pip_install "$LINTERS" ruff==0.17.8 mypy==2.5.0
 }

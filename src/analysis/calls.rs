@@ -33,7 +33,7 @@ impl CallGraph {
         taken.into_iter().for_each(|function| nodes[function].address_taken = true);
         for (node, function) in nodes.iter_mut().zip(functions) {
             let info = module.function(function.name());
-            node.address_taken |= info.is_some_and(|info| info.in_constant);
+            node.address_taken |= info.is_some_and(|info| info.address_taken);
             // The address of a kernel is for launching it, never for calling it.
             node.address_taken &= !info.is_some_and(|info| info.kernel);
         }

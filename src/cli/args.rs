@@ -52,6 +52,11 @@ pub(super) enum Command {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true, value_name = "LLC-ARGS")]
         arguments: Vec<OsString>,
     },
+    /// Run variants of kernels in GPGPU-Sim or on a GPU, compare their outputs and report their speed
+    Experiment {
+        #[command(subcommand)]
+        step: super::experiment::Step,
+    },
     /// Show which tools were found
     Doctor {
         #[command(flatten)]
@@ -157,20 +162,23 @@ pub(super) struct Rewrite {
     pub table: Option<PathBuf>,
 }
 
-fn seconds(text: &str) -> Result<Duration, &'static str> {
+pub(super) fn seconds(text: &str) -> Result<Duration, &'static str> {
     let seconds = text.trim_end_matches('s').parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     seconds.filter(|limit| !limit.is_zero()).ok_or("expected a number of seconds above 0")
 }
 
+impl From<&Tools> for Options {
+    fn from(tools: &Tools) -> Self {
+        Self { llc: tools.llc.clone(), ptxas: tools.ptxas.clone(), timeout: tools.timeout, ..Self::default() }
+    }
+}
+
 pub(super) fn options(launch: &Launch, tools: &Tools) -> Options {
     Options {
-        llc: tools.llc.clone(),
-        ptxas: tools.ptxas.clone(),
-        timeout: tools.timeout,
         function: launch.function.clone(),
         block: launch.block,
         dynamic_shared: launch.dynamic_shared,
-        ..Options::default()
+        ..tools.into()
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod args;
 mod doctor;
+mod experiment;
 mod output;
 mod wrapper;
 
@@ -12,7 +13,6 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::Parser;
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use self::args::{Cli, Command, Emit, Format, Rewrite};
 use crate::pipeline::{self, Options};
@@ -56,6 +56,7 @@ fn run(arguments: Vec<OsString>) -> Result<ExitCode> {
             compile(&job.input, &output, &job.options(), &rewrite, emit)?
         }
         Command::Llc { arguments } => return wrapper::run(&arguments),
+        Command::Experiment { step } => return experiment::run(step),
         Command::Doctor { tools } => return doctor::run(&tools),
     }
     Ok(ExitCode::SUCCESS)
@@ -74,15 +75,10 @@ fn compile(input: &Path, destination: &Path, options: &Options, rewrite: &Rewrit
     let destinations: Vec<&Path> = [Some(destination), rewrite.table.as_deref()].into_iter().flatten().collect();
     output::check_distinct(input, &destinations)?;
     let input = read(input)?;
-    // It draws only on a terminal, and only once a search has begun.
-    let bar = ProgressBar::no_length().with_finish(ProgressFinish::AndClear);
-    bar.set_style(ProgressStyle::with_template("{bar:24} {pos}/{len} builds  {wide_msg}")?);
-    let progress = |kernel: &str, done: usize, most: usize| {
-        bar.update(|state| {
-            state.set_len(most as u64);
-            state.set_pos(done as u64);
-        });
+    let bar = output::progress_bar("builds")?;
+    let progress = |kernel: &str, done, most| {
         bar.set_message(kernel.to_owned());
+        output::advance(&bar, done, most);
     };
     let compiled = pipeline::compile(&input, options, &rewrite.request(emit), &mut [], &progress);
     drop(bar);

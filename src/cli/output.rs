@@ -4,6 +4,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tempfile::NamedTempFile;
 
 /// To standard output. A reader that has gone away is no error.
@@ -18,6 +19,17 @@ pub(super) fn print(text: &str) -> Result<()> {
 /// To standard error, where there is nobody left to tell if that fails.
 pub(super) fn diagnose(line: &str) {
     let _ = writeln!(io::stderr(), "{line}");
+}
+
+/// It draws only on a terminal and once it has been advanced, and clears itself when dropped.
+pub(super) fn progress_bar(counted: &str) -> Result<ProgressBar> {
+    let style = ProgressStyle::with_template(&format!("{{bar:24}} {{pos}}/{{len}} {counted}  {{wide_msg}}"))?;
+    Ok(ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear))
+}
+
+pub(super) fn advance(bar: &ProgressBar, done: usize, all: usize) {
+    bar.set_length(all as u64);
+    bar.set_position(done as u64);
 }
 
 /// A device or a pipe is written in place: renaming a file over `/dev/null` would replace it.

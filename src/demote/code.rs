@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use crate::analysis::Analysis;
-use crate::mir::{BlockId, Function, InstrId, VReg};
+use crate::mir::{BlockId, Function, Instr, InstrId, VReg};
 use crate::target::{RegClass, nvptx};
 
 /// How often a loop is taken to run, for want of a profile.
@@ -106,38 +106,44 @@ fn steps(function: &Function, block: BlockId, callee_peaks: &FxHashMap<String, u
     nvptx::groups(instrs).filter(|group| !instrs[group.range.start].is_debug()).map(step).collect()
 }
 
+/// Registers that flow from the first list into the second.
+type Link = (Vec<usize>, Vec<usize>);
+
+fn link(instr: &Instr) -> Link {
+    (instr.uses().map(VReg::index).collect(), instr.defs().map(VReg::index).collect())
+}
+
+/// `seeds` and all that they reach over `links`.
+fn spread(seeds: impl Iterator<Item = VReg>, links: &[Link]) -> FixedBitSet {
+    let mut reached: FixedBitSet = seeds.map(VReg::index).collect();
+    let mut known = 0;
+    while std::mem::replace(&mut known, reached.count_ones(..)) != known {
+        for (from, to) in links.iter().chain(links.iter().rev()) {
+            if from.iter().any(|&register| reached.contains(register)) {
+                reached.extend(to.iter().copied());
+            }
+        }
+    }
+    reached
+}
+
 /// Registers of asynchronous instructions, with all that ptxas will coalesce with them.
 fn asynchronous(function: &Function) -> FixedBitSet {
     let instrs = || function.instrs().map(|(_, instr)| instr);
-    let mut pinned = FixedBitSet::with_capacity(function.register_bound());
-    for instr in instrs().filter(|instr| nvptx::is_asynchronous(instr)) {
-        pinned.extend(instr.defs().chain(instr.uses()).map(VReg::index));
-    }
-    if pinned.is_clear() {
-        return pinned;
-    }
-    let copies: Vec<Vec<usize>> = instrs()
-        .filter(|instr| nvptx::is_copy(instr))
-        .map(|instr| instr.defs().chain(instr.uses()).map(VReg::index).collect())
-        .collect();
-    loop {
-        let before = pinned.count_ones(..);
-        for registers in copies.iter().chain(copies.iter().rev()) {
-            if registers.iter().any(|&register| pinned.contains(register)) {
-                pinned.extend(registers.iter().copied());
-            }
-        }
-        if pinned.count_ones(..) == before {
-            return pinned;
-        }
-    }
+    let copies = instrs().filter(|instr| nvptx::is_copy(instr)).map(link);
+    let both_ways: Vec<Link> = copies.flat_map(|(from, to)| [(from.clone(), to.clone()), (to, from)]).collect();
+    spread(
+        instrs().filter(|instr| nvptx::is_asynchronous(instr)).flat_map(|instr| instr.defs().chain(instr.uses())),
+        &both_ways,
+    )
 }
 
-/// Products that ptxas may fuse into a sum. A store in between would change the rounding.
+/// The registers between a product and a sum that ptxas may fuse. A store in between would change the rounding.
 fn fusable(function: &Function) -> FixedBitSet {
-    let instrs = || function.instrs().map(|(_, instr)| instr);
-    let summed: FixedBitSet =
-        instrs().filter(|i| nvptx::is_fusable_sum(i)).flat_map(|i| i.uses()).map(VReg::index).collect();
-    let products = instrs().filter(|instr| nvptx::is_fusable_product(instr)).flat_map(|instr| instr.defs());
-    products.map(VReg::index).filter(|&register| summed.contains(register)).collect()
+    let roles: Vec<_> = function.instrs().map(|(_, instr)| (instr, nvptx::fusing(instr))).collect();
+    let forward: Vec<Link> = roles.iter().filter(|(_, role)| role.passes_on).map(|(instr, _)| link(instr)).collect();
+    let backward: Vec<Link> = forward.iter().cloned().map(|(from, to)| (to, from)).collect();
+    let products =
+        spread(roles.iter().filter(|(_, role)| role.multiplies).flat_map(|(instr, _)| instr.defs()), &forward);
+    &products & &spread(roles.iter().filter(|(_, role)| role.adds).flat_map(|(instr, _)| instr.uses()), &backward)
 }

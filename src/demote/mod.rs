@@ -93,6 +93,8 @@ pub(crate) struct Summary {
     pub loads: usize,
     /// Values that found no row. They stay in registers, for ptxas to spill to local memory.
     pub overflow: usize,
+    /// The most units live before any value is demoted.
+    pub peak: u32,
 }
 
 pub(crate) struct Demoted {
@@ -148,7 +150,8 @@ pub(crate) fn demote(job: &Job<'_>, policy: Policy, table: &mut SharedTable) -> 
     table.resize(job.slab, slab_bytes);
 
     let recomputed = eased.iter().filter_map(|eased| eased.recomputed.as_ref()).map(|(_, count)| count).sum();
-    let mut summary = Summary { slab_bytes, recomputed, ..Summary::default() };
+    let peak = combined_peak(planned.iter().map(|plan| (plan.function, plan.analysis)));
+    let mut summary = Summary { slab_bytes, recomputed, peak, ..Summary::default() };
     let mut functions = Vec::new();
     for ((plan, assignment), eased) in planned.iter().zip(&assignments).zip(&eased) {
         let placed = || plan.accesses.list.iter().filter(|access| assignment.contains_key(&access.value));

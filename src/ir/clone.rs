@@ -13,7 +13,8 @@ static NODE_REFERENCE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r#""[^"]*"|
 static COMDAT: LazyLock<Regex> = LazyLock::new(|| Regex::new(r" comdat(\([^)]*\))?").expect("valid pattern"));
 
 /// The kinds of metadata that belong to one function, or can lead back to its `DISubprogram`.
-const LOCAL_NODES: [&str; 6] = ["!DIAssignID", "!{", "!DILocation", "!DILexicalBlock", "!DILocalVariable", "!DILabel"];
+const LOCAL_NODES: [&str; 7] =
+    ["!DIAssignID", "!DIImportedEntity", "!{", "!DILocation", "!DILexicalBlock", "!DILocalVariable", "!DILabel"];
 
 fn references(text: &str) -> impl Iterator<Item = u32> + '_ {
     NODE_REFERENCE.captures_iter(text).filter_map(|found| found.get(1)?.as_str().parse().ok())

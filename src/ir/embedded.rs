@@ -7,6 +7,7 @@ use std::sync::LazyLock;
 
 use inkwell::context::Context;
 use regex::Regex;
+use rustc_hash::FxHashSet;
 
 use super::{load::load, read_symbols};
 use crate::Error;
@@ -39,7 +40,15 @@ pub(crate) fn embedded_symbols(ir: &str) -> Result<ModuleInfo, Error> {
     }
     let context = Context::create();
     let module = load(&context, format!("\n{outline}").as_bytes(), "embedded IR")?;
-    Ok(read_symbols::read(&module))
+    let mut info = read_symbols::read(&module);
+    let mut taken = FxHashSet::default();
+    for line in ir.lines() {
+        taken.extend(
+            globals_in(line).into_iter().filter(|(at, _)| !line[at.end..].starts_with('(')).map(|(_, name)| name),
+        );
+    }
+    info.functions.iter_mut().for_each(|function| function.address_taken = taken.contains(function.name.as_str()));
+    Ok(info)
 }
 
 /// Writes the table's sizes and limits into the module.

@@ -3,7 +3,7 @@
 use inkwell::AddressSpace;
 use inkwell::module::{Linkage, Module};
 use inkwell::targets::TargetData;
-use inkwell::values::{BasicValue, FunctionValue, GlobalValue};
+use inkwell::values::{FunctionValue, GlobalValue};
 use llvm_sys::core::{LLVMGetFirstGlobalAlias, LLVMGetNextGlobalAlias, LLVMGetValueName2};
 
 use super::load::attribute;
@@ -50,8 +50,9 @@ fn function_info(function: FunctionValue<'_>) -> FunctionInfo {
         name: name_of(global),
         kernel: function.get_call_conventions() == PTX_KERNEL_CALLING_CONVENTION,
         visible: !is_local(global),
-        // Exact where the bodies are left out, as they are after codegen.
-        in_constant: global.as_pointer_value().get_first_use().is_some(),
+        replaceable: matches!(global.get_linkage(), Linkage::WeakAny | Linkage::LinkOnceAny),
+        // Only the embedded module is asked, whose text tells.
+        address_taken: false,
         block: bounds.block(),
         bounds,
     }

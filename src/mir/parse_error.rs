@@ -28,6 +28,11 @@ impl Fault {
 }
 
 impl ParseError {
+    /// For any text that we parse, at a byte offset.
+    pub(crate) fn at(source: &str, offset: usize, message: &str) -> Self {
+        Self::new(source, Fault::at(offset, message))
+    }
+
     pub(super) fn new(source: &str, fault: Fault) -> Self {
         const CONTEXT: usize = 60;
         let mut offset = fault.offset.min(source.len());

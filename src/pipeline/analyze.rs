@@ -99,7 +99,7 @@ pub(crate) fn analyze(input: &Input, options: &Options) -> Result<Analyzed, Erro
     let functions: Vec<Result<_, Error>> = selection.into_par_iter().map(figures).collect();
     Ok(Analyzed {
         gpu: session.gpu,
-        is_final: session.stops_at_last_pass(),
+        is_final: session.stops_at_last_pass() && machine.too_early_for(&session).is_none(),
         functions: functions.into_iter().collect::<Result<_, _>>()?,
         warnings,
         stop: session.stop,
@@ -108,7 +108,7 @@ pub(crate) fn analyze(input: &Input, options: &Options) -> Result<Analyzed, Erro
 
 fn assembly(session: &Session<'_>, machine: &Machine) -> Result<String, Error> {
     match session.input.is_mir {
-        true => Ok(Resumer::new(session, &mut machine.module.clone())?.baseline),
+        true => Ok(Resumer::new(session, &mut machine.clone())?.baseline),
         false => Ok(session.llc()?.run(session.input.source(), None, None)?.text),
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::demotion::{Demoter, Goal, Outcome, PRAGMA_VERSION, Progress, Strategy};
 use super::machine::Machine;
-use super::resume::Resumer;
+use super::resume::{self, Resumer};
 use super::session::Session;
 use super::{Input, Options};
 use crate::analysis::Analysis;
@@ -65,7 +65,7 @@ pub(crate) fn compile(
     check_llc_can_edit(&session, edits_code)?;
     let mut compiled = Compiled::default();
     let ptxas = request.goal.map(|_| Ptxas::find(options.ptxas.as_deref(), options.timeout)).transpose()?.flatten();
-    let advanced = request.goal.map(|_| session.advance_to_last_pass()).transpose()?.flatten();
+    let advanced = request.goal.map(|_| resume::advance_to_last_pass(&mut session)).transpose()?.flatten();
     let session = session;
 
     // This goes first also because llc survives a broken module, where LLVM's reader may abort our own process.
@@ -95,11 +95,10 @@ pub(crate) fn compile(
         None => advanced.as_ref().unwrap_or(input).source(),
     };
     let mut machine = session.machine(source, straight.as_deref())?;
-    check_resumable(&session, &machine)?;
     session.selection(&machine.module)?;
     let added = prepared.as_ref().map_or_else(|| declare(&machine.info), |prepared| prepared.additions.arrays.clone());
 
-    let mut resumer = Resumer::new(&session, &mut machine.module)?;
+    let mut resumer = Resumer::new(&session, &mut machine)?;
     let added_names: Vec<&str> = added.iter().map(|array| array.name.as_str()).collect();
     let trusted = straight.as_ref().map_or(Ok(()), |straight| {
         // Preparing the IR can by itself change the code a little, so a straight run of that IR has the last word.
@@ -117,23 +116,19 @@ pub(crate) fn compile(
     apply_sizes(&request.sizes, &machine, &mut table)?;
     let edited = run_passes(passes, &mut machine, &mut table)?;
 
-    let mut outcomes = BTreeMap::new();
-    if let Some(goal) = request.goal {
-        let assembly_is_current = !edited && !table.changes_module();
-        let (resumer, strategy) = (&resumer, request.strategy);
-        let demoter = Demoter {
-            session: &session,
-            resumer,
-            ptxas,
-            gpu,
-            goal,
-            strategy,
-            assembly: untouched,
-            assembly_is_current,
-            progress,
-        };
-        outcomes = demoter.run(&mut machine, &mut table, &slabs)?;
-    }
+    let demoter = request.goal.map(|goal| Demoter {
+        session: &session,
+        resumer: &resumer,
+        ptxas,
+        gpu,
+        goal,
+        strategy: request.strategy,
+        assembly: untouched,
+        assembly_is_current: !edited && !table.changes_module(),
+        progress,
+    });
+    let mut outcomes =
+        demoter.as_ref().map_or(Ok(BTreeMap::new()), |demoter| demoter.run(&mut machine, &mut table, &slabs))?;
     let uses_pragma = outcomes.values().filter_map(Outcome::chosen).any(|chosen| chosen.candidate.pragma);
 
     let calls = machine.calls();
@@ -149,7 +144,9 @@ pub(crate) fn compile(
         let (text, warnings) = resumer.ptx(&machine.module)?;
         compiled.warnings.extend(warnings);
         check_bounds_printed(&session, &table, &text)?;
-        if uses_pragma { ptx::with_version_at_least(&text, PRAGMA_VERSION) } else { text }
+        let text = if uses_pragma { ptx::with_version_at_least(&text, PRAGMA_VERSION) } else { text };
+        demoter.iter().try_for_each(|demoter| demoter.confirm(&text, &outcomes))?;
+        text
     } else {
         untouched.to_owned()
     };
@@ -187,17 +184,6 @@ fn check_llc_can_edit(session: &Session<'_>, edits_code: bool) -> Result<(), Err
     if edits_code && llc.major != nvptx::BUILDER_LLVM {
         let (needed, path, version) = (nvptx::BUILDER_LLVM, llc.path.display(), &llc.version);
         return Err(Error::tool(format!("rewriting machine code needs llc {needed}, but `{path}` is {version}")));
-    }
-    Ok(())
-}
-
-fn check_resumable(session: &Session<'_>, machine: &Machine) -> Result<(), Error> {
-    let name = &session.input.name;
-    if machine.module.ir().is_empty() {
-        return Err(Error::input(format!("{name} has no IR section, so it can be analysed but not compiled")));
-    }
-    if machine.has_old_classes() && session.llc()?.major >= nvptx::BUILDER_LLVM {
-        return Err(Error::input(format!("{name} is MIR of an older LLVM; name the llc that made it with --llc")));
     }
     Ok(())
 }

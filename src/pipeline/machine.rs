@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use super::session::Session;
 use crate::analysis::CallGraph;
 use crate::mir::{self, unnamed};
-use crate::symbols::{FunctionInfo, ModuleInfo, demangle};
+use crate::symbols::{FunctionInfo, ModuleInfo, is_named};
 use crate::target::{Target, nvptx};
 use crate::toolchain::Source;
 use crate::{Error, ir, ptx};
@@ -22,6 +22,23 @@ pub(super) struct Machine {
 impl Machine {
     pub fn calls(&self) -> CallGraph {
         CallGraph::new(&self.module.functions, &self.info, Target::Nvptx)
+    }
+
+    /// An instruction that passes before the session's stop would have removed.
+    pub fn too_early_for(&self, session: &Session<'_>) -> Option<&mir::Instr> {
+        let is_abstract = |instr: &mir::Instr| {
+            instr.opcode() == "COPY" || instr.operands().any(|operand| operand.text().starts_with("%stack."))
+        };
+        let mut instrs = self
+            .module
+            .functions
+            .iter()
+            .flat_map(mir::Function::instrs)
+            .map(|(_, instr)| instr)
+            .filter(|_| session.input.is_mir);
+        instrs.find(|instr| {
+            (instr.is_phi() && !session.stops_in_ssa) || (session.stops_at_last_pass() && is_abstract(instr))
+        })
     }
 
     pub fn has_old_classes(&self) -> bool {
@@ -97,13 +114,8 @@ impl Session<'_> {
         Ok(())
     }
 
-    /// `--function` takes a symbol, or a source name with or without its parameters.
     pub fn selects(&self, name: &str) -> bool {
-        self.options.function.as_deref().is_none_or(|wanted| {
-            let is_source_name =
-                |plain: String| plain == wanted || plain.strip_prefix(wanted).is_some_and(|rest| rest.starts_with('('));
-            name == wanted || name == wanted.replace('.', "_$_") || demangle(name).is_some_and(is_source_name)
-        })
+        self.options.function.as_deref().is_none_or(|wanted| is_named(name, wanted))
     }
 
     /// The indices of the functions that `--function` asks for; without it, all.

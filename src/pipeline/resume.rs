@@ -11,11 +11,15 @@
 //!
 //! Any other difference from the straight run is refused.
 
+use super::Input;
+use super::machine::Machine;
 use super::session::Session;
 use crate::ptx::{self, DebugRepair};
-use crate::target::nvptx;
+use crate::target::nvptx::{self, LAST_PASS};
 use crate::toolchain::{Llc, Source};
 use crate::{Error, mir};
+
+const DEBUG_INFO_DROPPED: &str = "ignoring invalid debug info";
 
 pub(super) struct Resumer<'a> {
     llc: &'a Llc,
@@ -28,20 +32,11 @@ pub(super) struct Resumer<'a> {
 
 impl<'a> Resumer<'a> {
     /// Changes `unedited` as far as is needed for a stock llc to read it.
-    pub fn new(session: &'a Session<'_>, unedited: &mut mir::Module) -> Result<Self, Error> {
-        let (llc, stop, input) = (session.llc()?, session.stop.as_str(), session.input);
-        let mut resumer = Self { llc, stop, debug: None, baseline: String::new(), warnings: String::new() };
-        let user_name = input.is_mir.then_some(input.name.as_str());
-        unedited.functions.iter_mut().for_each(mir::Function::quote_block_names);
-        (resumer.baseline, resumer.warnings) = match resumer.run(unedited, user_name) {
-            Err(error) if Llc::is_verifier_failure(&error) => {
-                // The verifier passes over a function whose instruction selection is marked as failed.
-                unedited.functions.iter_mut().for_each(|function| function.set_field("failedISel", "true"));
-                resumer.run(unedited, user_name)?
-            }
-            outcome => outcome?,
-        };
-        Ok(resumer)
+    pub fn new(session: &'a Session<'_>, unedited: &mut Machine) -> Result<Self, Error> {
+        let (llc, stop) = (session.llc()?, session.stop.as_str());
+        let (baseline, warnings) =
+            read_back(session, unedited, |module, user_name| assembly(llc, stop, module, user_name))?;
+        Ok(Self { llc, stop, debug: None, baseline, warnings })
     }
 
     /// Compares with the straight run of the same IR. `added` names the arrays that only the resumed module declares.
@@ -58,7 +53,13 @@ impl<'a> Resumer<'a> {
 
     /// The assembly of an edited module, and the warnings that the unedited one did not get.
     pub fn ptx(&self, module: &mir::Module) -> Result<(String, Vec<String>), Error> {
-        let (text, warnings) = self.run(module, None)?;
+        let (text, warnings) = assembly(self.llc, self.stop, module, None)?;
+        if warnings.contains(DEBUG_INFO_DROPPED) && !self.warnings.contains(DEBUG_INFO_DROPPED) {
+            return Err(Error::refused(format!(
+                "the rewrite would lose the debug information: {}",
+                warnings.lines().next().unwrap_or("")
+            )));
+        }
         let mut warnings: Vec<String> =
             warnings.lines().filter(|line| !self.warnings.contains(line)).map(String::from).collect();
         let mended = self.debug.as_ref().map(|repair| repair.apply(&text));
@@ -67,14 +68,72 @@ impl<'a> Resumer<'a> {
         }
         Ok((mended.flatten().unwrap_or(text), warnings))
     }
+}
 
-    fn run(&self, module: &mir::Module, user_name: Option<&str>) -> Result<(String, String), Error> {
-        let text = module.to_string();
-        let source = Source { bytes: text.as_bytes(), is_mir: true, path: None, user_name };
-        let output = self.llc.run(source, Some(self.stop), None)?;
-        let instrs = module.functions.iter().flat_map(|function| function.instrs());
-        let images: std::collections::BTreeSet<_> =
-            instrs.flat_map(|(_, instr)| nvptx::image_parameters(instr)).filter_map(|symbol| symbol.name()).collect();
-        Ok((images.iter().fold(output.text, |text, name| ptx::restore_image_parameter(&text, name)), output.warnings))
+/// Moves the stop to the last pass, where counts are final. Returns what a MIR input has become by then.
+pub(super) fn advance_to_last_pass(session: &mut Session<'_>) -> Result<Option<Input>, Error> {
+    if session.stops_at_last_pass() {
+        return Ok(None);
     }
+    if !session.input.is_mir {
+        return Err(Error::input(format!(
+            "demotion runs after {LAST_PASS}, where counts are final; leave out --stop-after"
+        )));
+    }
+    let output = read_back(session, &mut session.machine(session.input.source(), None)?, |module, user_name| {
+        let text = module.to_string();
+        session.llc()?.run(
+            Source { bytes: text.as_bytes(), is_mir: true, path: None, user_name },
+            Some(&session.stop),
+            Some(LAST_PASS),
+        )
+    })?;
+    (session.stop, session.stops_in_ssa) = (LAST_PASS.into(), false);
+    Ok(Some(Input::from_bytes(&session.input.name, output.text)))
+}
+
+/// Makes the module one that llc can read, and has it do so through `run`.
+fn read_back<T>(
+    session: &Session<'_>,
+    machine: &mut Machine,
+    run: impl Fn(&mir::Module, Option<&str>) -> Result<T, Error>,
+) -> Result<T, Error> {
+    check_resumable(session, machine)?;
+    let (module, user_name) = (&mut machine.module, session.input.is_mir.then_some(session.input.name.as_str()));
+    module.functions.iter_mut().for_each(mir::Function::quote_block_names);
+    match run(module, user_name) {
+        Err(error) if Llc::is_verifier_failure(&error) => {
+            // The verifier passes over a function whose instruction selection is marked as failed.
+            module.functions.iter_mut().for_each(|function| function.set_field("failedISel", "true"));
+            run(module, user_name)
+        }
+        outcome => outcome,
+    }
+}
+
+fn check_resumable(session: &Session<'_>, machine: &Machine) -> Result<(), Error> {
+    let name = &session.input.name;
+    if machine.module.ir().is_empty() {
+        return Err(Error::input(format!("{name} has no IR section, so it can be analysed but not compiled")));
+    }
+    if machine.has_old_classes() && session.llc()?.major >= nvptx::BUILDER_LLVM {
+        return Err(Error::input(format!("{name} is MIR of an older LLVM; name the llc that made it with --llc")));
+    }
+    // llc would print a PHI as an empty line, and exit 0.
+    machine.too_early_for(session).map_or(Ok(()), |instr| {
+        let stop = &session.stop;
+        Err(Error::input(format!(
+            "{name} stopped before {stop}, since it has `{instr}`; name its pass with --stop-after"
+        )))
+    })
+}
+
+/// With llc's warnings.
+fn assembly(llc: &Llc, stop: &str, module: &mir::Module, user_name: Option<&str>) -> Result<(String, String), Error> {
+    let text = module.to_string();
+    let output = llc.run(Source { bytes: text.as_bytes(), is_mir: true, path: None, user_name }, Some(stop), None)?;
+    let instrs = module.functions.iter().flat_map(|function| function.instrs());
+    let images: std::collections::BTreeSet<_> =
+        instrs.flat_map(|(_, instr)| nvptx::image_parameters(instr)).filter_map(|symbol| symbol.name()).collect();
+    Ok((images.iter().fold(output.text, |text, name| ptx::restore_image_parameter(&text, name)), output.warnings))
 }

@@ -23,6 +23,8 @@ pub(super) struct Session<'a> {
     pub gpu: Option<Gpu>,
     /// As llc takes it: `NAME` or `NAME,INSTANCE`.
     pub stop: String,
+    /// Whether PHIs are still to be eliminated after the stop.
+    pub stops_in_ssa: bool,
     flags: Vec<String>,
     /// Found on first use: analysing MIR needs none.
     llc: OnceLock<Result<Llc, Error>>,
@@ -52,9 +54,18 @@ impl<'a> Session<'a> {
         let mut flags = options.llc_flags.clone();
         let triple = choose_triple(&hints, &mut flags).map_err(|error| error.within(&input.name))?;
         let gpu = choose_gpu(&hints, options, &mut flags)?;
-        let mut session = Self { input, options, triple, gpu, stop: LAST_PASS.into(), flags, llc: OnceLock::new() };
+        let mut session = Self {
+            input,
+            options,
+            triple,
+            gpu,
+            stop: LAST_PASS.into(),
+            stops_in_ssa: false,
+            flags,
+            llc: OnceLock::new(),
+        };
         if let Some(pass) = options.stop_after.as_deref().filter(|&pass| pass != LAST_PASS) {
-            session.check_pass(pass)?;
+            session.stops_in_ssa = session.passes_after(pass)?.iter().any(|later| later == "phi-node-elimination");
             session.stop = pass.to_owned();
         }
         Ok(session)
@@ -70,28 +81,15 @@ impl<'a> Session<'a> {
         self.stop == LAST_PASS
     }
 
-    /// Moves the stop to the last pass, where counts are final. Returns what a MIR input has become by then.
-    pub fn advance_to_last_pass(&mut self) -> Result<Option<Input>, Error> {
-        let earlier = std::mem::replace(&mut self.stop, LAST_PASS.into());
-        if earlier == LAST_PASS {
-            return Ok(None);
-        }
-        if !self.input.is_mir {
-            return Err(Error::input(format!(
-                "demotion runs after {LAST_PASS}, where counts are final; leave out --stop-after"
-            )));
-        }
-        let output = self.llc()?.run(self.input.source(), Some(&earlier), Some(LAST_PASS))?;
-        Ok(Some(Input::from_bytes(&self.input.name, output.text)))
-    }
-
     /// llc accepts a pass that never runs, and then does not stop.
-    fn check_pass(&self, pass: &str) -> Result<(), Error> {
+    fn passes_after(&self, pass: &str) -> Result<Vec<String>, Error> {
         let passes = self.llc()?.machine_passes(&self.triple)?;
         let (name, instance) = pass.split_once(',').unwrap_or((pass, "0"));
         let runs = passes.iter().filter(|known| *known == name).count();
-        if instance.parse().is_ok_and(|instance: usize| instance < runs) {
-            return Ok(());
+        if let Some(at) =
+            instance.parse().ok().and_then(|instance| (0..passes.len()).filter(|&at| passes[at] == name).nth(instance))
+        {
+            return Ok(passes[at + 1..].to_vec());
         }
         if runs > 0 {
             return Err(Error::input(format!("`{name}` runs {runs} time(s), counted from 0, so there is no `{pass}`")));

@@ -1,12 +1,18 @@
 //! PTX as text.
 
 mod compare;
+mod local_slab;
 mod outline;
+mod program;
+mod signature;
+pub(crate) mod simulator;
 mod token;
 
 pub(crate) use compare::{DebugRepair, first_difference};
 pub(crate) use outline::{
-    declared_shared_bytes, defined_functions, has_directive, has_instruction, restore_image_parameter, target,
-    with_version_at_least,
+    declared_shared_bytes, defined_functions, has_directive, has_instruction, is_debug_build, restore_image_parameter,
+    target, with_version_at_least,
 };
+pub(crate) use program::Program;
+pub(crate) use signature::Parameter;
 pub(crate) use token::{Token, tokens};

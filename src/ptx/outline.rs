@@ -7,6 +7,10 @@ pub(crate) fn target(ptx: &str) -> Option<&str> {
     tokens(ptx).skip_while(|token| token.text != ".target").nth(1).map(|token| token.text)
 }
 
+pub(crate) fn is_debug_build(ptx: &str) -> bool {
+    tokens(ptx).skip_while(|token| token.text != ".target").take(6).any(|token| token.text == "debug")
+}
+
 /// Each defined function's name, with the tokens from there to its opening brace.
 fn headers(ptx: &str) -> Vec<(&str, Vec<Token<'_>>)> {
     let mut found = Vec::new();

@@ -80,7 +80,7 @@ pub(crate) fn analysis_text(analyzed: &Analyzed) -> String {
         columns(header.into_iter().map(String::from).collect(), analyzed.functions.iter().map(row).collect(), 2);
     text += "\nPTX virtual registers: emitted <declared>. Peak: the most 32-bit units live at once. Shared: static bytes.\n";
     if !analyzed.is_final {
-        text += &format!("These counts are not final: passes after {} can still change them.\n", analyzed.stop);
+        text += "These counts are not final: later passes can still change them.\n";
     }
     text + &physical_text(analyzed)
 }

@@ -2,12 +2,16 @@
 
 mod analysis;
 mod demotion;
+mod experiment;
+mod experiment_page;
 mod table;
 
 use comfy_table::{CellAlignment, Table, presets};
 
 pub(crate) use analysis::{analysis_json, analysis_text};
 pub(crate) use demotion::demotion_text;
+pub(crate) use experiment::{results_csv, results_json, results_text};
+pub(crate) use experiment_page::results_page;
 pub(crate) use table::table_json;
 
 /// The version of every JSON document. Keys may be added under it, never changed.
@@ -32,6 +36,11 @@ fn columns(header: Vec<String>, rows: Vec<Vec<String>>, words: usize) -> String 
 fn display_name(symbol: &str) -> String {
     const WIDEST: usize = 60;
     let name = crate::symbols::demangle(symbol).unwrap_or_else(|| symbol.to_owned());
-    let shown: String = name.chars().take(WIDEST).map(|c| if c.is_control() { '?' } else { c }).collect();
+    let shown: String = printable(&name).chars().take(WIDEST).collect();
     if name.chars().count() > WIDEST { shown + "…" } else { shown }
+}
+
+/// Without anything that a terminal would act on.
+fn printable(text: &str) -> String {
+    text.replace(char::is_control, "?")
 }

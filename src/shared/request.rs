@@ -23,7 +23,11 @@ pub(crate) struct Size {
 }
 
 impl Size {
-    fn parse(text: &str) -> Option<Self> {
+    pub fn bytes(self, threads: u32) -> u64 {
+        u64::from(self.fixed) + u64::from(self.per_thread) * u64::from(threads)
+    }
+
+    pub fn parse(text: &str) -> Option<Self> {
         let mut size = Self { fixed: 0, per_thread: 0 };
         for term in text.split('+') {
             let (threads, numbers): (Vec<_>, Vec<_>) = term.split('*').map(str::trim).partition(|&f| f == "threads");
@@ -122,7 +126,7 @@ impl SizeRequest {
                 let block = kernel.block.ok_or_else(|| {
                     let kernel = &kernel.name;
                     Error::input(format!(
-                        "`{name}` is sized by `threads`, but `{kernel}` has no launch bound; give --block"
+                        "`{name}` is sized by `threads`, but `{kernel}` has no launch bound; give --block, and no --function that leaves it out"
                     ))
                 })?;
                 table.limit_block(&kernel.name, block);
@@ -132,7 +136,7 @@ impl SizeRequest {
                 return Err(Error::input(format!("`{name}` is sized by `threads`, but no kernel uses it")));
             }
         }
-        table.resize(id, u64::from(size.fixed) + u64::from(size.per_thread) * u64::from(threads));
+        table.resize(id, size.bytes(threads));
         Ok(())
     }
 }

@@ -7,7 +7,7 @@ use crate::Error;
 use crate::analysis::CallGraph;
 use crate::mir::{Function, Instr, VReg};
 use crate::symbols::ModuleInfo;
-use crate::target::nvptx::{Address, accessed_address, address_copy};
+use crate::target::nvptx::{Address, accessed_address, address_copy, other_addresses};
 
 pub(crate) fn verify(
     table: &SharedTable,
@@ -78,7 +78,9 @@ fn furthest_access(function: &Function, array: &str) -> Option<(i128, i128)> {
         }
         None
     };
-    let accesses = function.instrs().filter_map(|(_, instr)| accessed_address(instr));
+    let accesses = function
+        .instrs()
+        .flat_map(|(_, instr)| other_addresses(instr).map(|address| (address, 1)).chain(accessed_address(instr)));
     let ranges =
         accesses.filter_map(|(address, bytes)| offset_in_array(address).map(|at| (at, at + i128::from(bytes))));
     ranges.max_by_key(|&(_, end)| end)

@@ -6,15 +6,17 @@ use std::str::FromStr;
 use crate::Error;
 
 const MAX_THREADS: u64 = 1024;
+const MAX_DEPTH: u32 = 64;
 
 /// The shape of a thread block. It parses from `X`, `X,Y` or `X,Y,Z`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct BlockSize([u32; 3]);
 
 impl BlockSize {
-    /// Fails unless the block has between 1 and 1024 threads.
+    /// Fails unless the block has between 1 and 1024 threads, and at most 64 in z.
     pub fn new(x: u32, y: u32, z: u32) -> Result<Self, Error> {
         match u64::from(x).saturating_mul(y.into()).saturating_mul(z.into()) {
+            _ if z > MAX_DEPTH => Err(Error::input(format!("a block is at most {MAX_DEPTH} deep in z, not {z}"))),
             1..=MAX_THREADS => Ok(Self([x, y, z])),
             threads => Err(Error::input(format!("a block has 1 to {MAX_THREADS} threads, not {threads}"))),
         }

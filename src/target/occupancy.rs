@@ -9,7 +9,7 @@ const WARP: u32 = 32;
 const SCHEDULERS: u32 = 4;
 const REGISTERS_PER_SCHEDULER: u32 = 16384;
 /// A thread's registers are allocated in steps of this.
-const REGISTER_STEP: u32 = 8;
+pub(crate) const REGISTER_STEP: u32 = 8;
 pub(crate) const MOST_REGISTERS: u32 = 255;
 /// ptxas raises a lower cap to this.
 pub(crate) const FEWEST_REGISTERS: u32 = 24;

@@ -18,10 +18,14 @@ const LOAD_SHARED: u128 = 0x184;
 const STORE_LOCAL: u128 = 0x187;
 const STORE_SHARED: u128 = 0x188;
 
-pub(super) fn traffic(cubin: &[u8]) -> Option<Traffic> {
+/// Over the functions that `counts` accepts by name.
+pub(super) fn traffic(cubin: &[u8], counts: impl Fn(&str) -> bool) -> Option<Traffic> {
     let file = object::File::parse(cubin).ok()?;
     let mut traffic = Traffic::default();
-    for section in file.sections().filter(|section| section.name().is_ok_and(|name| name.starts_with(".text."))) {
+    for section in file
+        .sections()
+        .filter(|section| section.name().is_ok_and(|name| name.strip_prefix(".text.").is_some_and(&counts)))
+    {
         for &word in section.data().ok()?.as_chunks().0 {
             let instruction = u128::from_le_bytes(word);
             // Accesses below 32 bits still take a whole register.

@@ -1,11 +1,13 @@
 //! Finding and running llc and ptxas, and turning their failures into causes.
 
+mod clang;
 mod cubin;
 mod find;
 mod llc;
 mod process;
 mod ptxas;
 
+pub(crate) use clang::cuda_to_ir;
 pub(crate) use cubin::Traffic;
 pub(crate) use llc::{Llc, Source};
 pub(crate) use ptxas::{Ptxas, Resources};

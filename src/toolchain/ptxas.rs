@@ -61,18 +61,25 @@ impl Ptxas {
     }
 
     pub fn assemble(&self, ptx: &str, gpu: Gpu, kernel: &str) -> Verdict<(Resources, Traffic)> {
-        let read = |(log, cubin): (String, Vec<u8>)| {
-            read_report(&log).zip(cubin::traffic(&cubin)).ok_or_else(|| self.unreadable())
-        };
-        self.run(ptx, gpu, &["-e", kernel])?.map_or_else(|reason| Ok(Err(reason)), |output| read(output).map(Ok))
+        self.and_read(self.run(ptx, gpu, &["-e", kernel])?, |(log, cubin)| {
+            let mut kernels = read_kernels(&log);
+            Some((kernels.remove(kernel)?, cubin::traffic(&cubin, |function| !kernels.contains_key(function))?))
+        })
+    }
+
+    pub fn binary(&self, ptx: &str, gpu: Gpu, kernel: &str) -> Verdict<(Resources, Vec<u8>)> {
+        self.and_read(self.run(ptx, gpu, &["-e", kernel])?, |(log, cubin)| {
+            Some((read_kernels(&log).remove(kernel)?, cubin))
+        })
+    }
+
+    fn and_read<A, B>(&self, accepted: Result<A, String>, read: impl Fn(A) -> Option<B>) -> Verdict<B> {
+        accepted.map_or_else(|reason| Ok(Err(reason)), |output| read(output).map(Ok).ok_or_else(|| self.unreadable()))
     }
 
     /// Every kernel of the module, by name.
     pub fn assemble_all(&self, ptx: &str, gpu: Gpu) -> Verdict<BTreeMap<String, Resources>> {
-        let kernel = |report: &str| Some((report.split('\'').next()?.to_owned(), read_report(report)?));
-        Ok(self
-            .run(ptx, gpu, &[])?
-            .map(|(log, _)| log.split("Compiling entry function '").skip(1).filter_map(kernel).collect()))
+        Ok(self.run(ptx, gpu, &[])?.map(|(log, _)| read_kernels(&log)))
     }
 
     /// Its report and its binary.
@@ -101,6 +108,12 @@ impl Ptxas {
     fn unreadable(&self) -> Error {
         Error::tool(format!("`{}` did not answer as ptxas does", self.path.display()))
     }
+}
+
+/// With full debug information, ptxas compiles every kernel even when it is asked for one.
+fn read_kernels(log: &str) -> BTreeMap<String, Resources> {
+    let kernel = |report: &str| Some((report.split('\'').next()?.to_owned(), read_report(report)?));
+    log.split("Compiling entry function '").skip(1).filter_map(kernel).collect()
 }
 
 fn read_report(log: &str) -> Option<Resources> {

@@ -134,7 +134,9 @@ impl PtxasReport {
         let run =
             run("ptxas", &format!("-arch={target} -v -e '{kernel}' {} -o /dev/null", scratch.write("k.ptx", ptx)));
         assert_eq!(run.code, Some(0), "{}", run.stderr);
-        Self(run.stderr)
+        // In a debug build it reports on every kernel.
+        let mut reports = run.stderr.split("Compiling entry function '");
+        Self(reports.find(|report| report.starts_with(&format!("{kernel}'"))).unwrap().to_owned())
     }
 
     /// The sum of the numbers in front of `label`, such as `bytes smem`.

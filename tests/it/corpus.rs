@@ -63,7 +63,7 @@ fn forced_to_three_quarters_of_the_peak() {
             let block = if kernel["threads"].is_null() { "--block 128" } else { "" };
             for ptxas in ["ptxas", "none"] {
                 let flags = format!(
-                    "--mcpu sm_80 --function {name} {block} --max-regs {cap} --strategy demote --ptxas {ptxas}"
+                    "--mcpu sm_80 --function {name} {block} --dynamic-shared 0 --max-regs {cap} --strategy demote --ptxas {ptxas}"
                 );
                 let run = regroom(&format!("compile {module} {flags} -o -"));
                 if run.code == Some(0) {

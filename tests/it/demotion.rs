@@ -132,10 +132,9 @@ fn dynamic_shared_memory_keeps_its_alignment() {
     let bytes = built.fits("beside_dynamic", 48).figure("bytes smem");
     assert!(bytes > 0 && bytes % 1024 == 0 && built.log.contains("ptxas refused `pragma`"), "{}", built.log);
     assert_eq!(built.kernel("beside_dynamic")["needs_opt_in"], false);
-    pipe(REGROOM, &format!("compile - -o - {flags} --strategy pragma"), &KERNELS)
+    pipe(REGROOM, &format!("compile - -o - {flags} --dynamic-shared 384 --strategy pragma"), &KERNELS)
         .fails(1, &["ptxas refuses", "dynamic"]);
-    pipe(REGROOM, "compile - -o - --function beside_dynamic --block 96 --auto", &KERNELS)
-        .fails(2, &["--dynamic-shared"]);
+    pipe(REGROOM, &format!("compile - -o - {flags}"), &KERNELS).fails(2, &["--dynamic-shared"]);
 }
 
 #[test]
@@ -296,4 +295,45 @@ fn traffic_is_counted_as_nvdisasm_shows_it() {
             assert!(bytes("STS|LDS") > 0 && (strategy != "cap" || bytes("STL|LDL") > 0));
         }
     }
+}
+
+#[test]
+fn fused_multiply_adds_stay_fused() {
+    let fused = |flags: &str| {
+        let (scratch, built) = (Scratch::new(), Built::new(&KERNELS, &format!("--function halves --block 64 {flags}")));
+        run(
+            "ptxas",
+            &format!("-arch=sm_80 -e halves {} -o {}", scratch.write("k.ptx", &built.ptx), scratch.path("k.cubin")),
+        )
+        .ok();
+        let sass = run("nvdisasm", &format!("-c {}", scratch.path("k.cubin"))).ok();
+        (sass.matches("HFMA2").count(), sass.matches("HMUL2").count())
+    };
+    assert_eq!(fused("--max-regs 32 --strategy demote").1, 0);
+    assert!(fused("").0 >= 40);
+}
+
+#[test]
+fn a_weak_callee_is_not_bypassed() {
+    let weak = Regex::new(r"define (dso_local [^@]*@_Z13shared_callee)")
+        .unwrap()
+        .replace(&KERNELS, "define weak $1")
+        .into_owned();
+    let built = Built::new(&weak, "--function calls --block 64 --max-regs 56 --strategy demote");
+    assert!(built.log.contains("it is weak") && !built.ptx.contains("Range_regroom"), "{}", built.log);
+}
+
+#[test]
+fn early_mir_with_a_byval_callee() {
+    let mir = pipe("llc-22", &format!("-mcpu=sm_80 -stop-after={}", STOPS[0]), &KERNELS).ok();
+    Built::new(&mir, &format!("--stop-after {} --function calls --block 64 --max-regs 56", STOPS[0])).fits("calls", 56);
+}
+
+#[test]
+fn a_debug_build_gets_its_own_kernels_figures() {
+    let ir = cuda_to_ir(SOURCE, "-O2 -g --cuda-noopt-device-debug");
+    let built = Built::new(&ir, "--function beside_static --block 64 --max-regs 255");
+    let (ours, theirs) =
+        (&built.kernel("beside_static")["demotion"]["untouched"], PtxasReport::of(&built.ptx, "beside_static"));
+    assert_eq!([&ours["registers"], &ours["static_shared"]], [theirs.figure("registers"), 8000]);
 }

@@ -90,3 +90,14 @@ fn a_change_of_an_unknown_kind_is_refused() {
     // With nothing to rewrite, the straight run is emitted and the resume does not matter.
     assert!(pipe(REGROOM, &format!("compile - -o - --llc {llc} --table /dev/null"), &ir).ok().contains("fma.rn"));
 }
+
+#[test]
+fn mir_from_before_the_claimed_stop_is_refused() {
+    for (name, stop) in [("loops", STOPS[0]), ("calls", STOPS[1])] {
+        let path = format!("mir-fixtures/{name}.22.{stop}.mir");
+        regroom(&format!("compile {path} -o -")).fails(2, &["stopped before", "--stop-after"]);
+        regroom(&format!("compile {path} -o - --stop-after {stop}")).ok();
+        assert!(regroom(&format!("analyze {path}")).ok().contains("not final"));
+    }
+    regroom("compile mir-fixtures/loops.22.finalize-isel.mir -o - --stop-after branch-folder").fails(2, &["PHI"]);
+}

@@ -98,3 +98,13 @@ fn llc_19_can_resize_but_not_bound() {
     assert!(compile("--llc llc-19 --shared tile=512").ok().contains("tile[512]"));
     compile("--llc llc-19 --shared tile=4*threads --block 64").fails(3, &["launch bound", "llc 22"]);
 }
+
+#[test]
+fn asynchronous_copies_and_short_pointers_count_as_accesses() {
+    let copy = "define ptx_kernel void @copies(ptr addrspace(1) %p) {
+        call void @llvm.nvvm.cp.async.ca.shared.global.4(ptr addrspace(3) getelementptr (i8, ptr addrspace(3) @tile, i32 200), ptr addrspace(1) %p)
+        ret void }";
+    pipe(REGROOM, "compile - -o - --mcpu sm_80 --shared tile=64", &(read(ARRAYS) + copy))
+        .fails(1, &["`copies` accesses bytes 200"]);
+    compile("--shared tile=47 -O0 -- -nvptx-short-ptr").fails(1, &["at least 48"]);
+}

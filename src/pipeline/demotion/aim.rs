@@ -26,6 +26,7 @@ pub(super) struct Aim {
     pub slab_budget: u64,
     pub slab_granule: u64,
     dynamic_shared: u64,
+    dynamic_is_known: bool,
 }
 
 pub(super) enum Decision {
@@ -40,18 +41,10 @@ impl Aim {
         layout: &Layout,
         dynamic_shared: Option<u32>,
         goal: Goal,
-        notes: &mut Vec<String>,
     ) -> Result<Self, Error> {
         let unknown = || Error::input(format!("demotion knows the GPUs from sm_70 to sm_121, not {gpu}; give --mcpu"));
         let sm = Multiprocessor::of(gpu).ok_or_else(unknown)?;
-        if layout.uses_dynamic && dynamic_shared.is_none() {
-            let question =
-                format!("`{}` uses dynamic shared memory; give its bytes with --dynamic-shared", kernel.name);
-            match goal {
-                Goal::MaxRegisters(_) => notes.push(format!("{question}, or the slab may cost occupancy")),
-                _ => return Err(Error::input(question)),
-            }
-        }
+        let dynamic_is_known = dynamic_shared.is_some() || !layout.uses_dynamic;
         let (dynamic_shared, block) = (dynamic_shared.unwrap_or(0).into(), kernel.block);
         let slab_granule = if layout.uses_dynamic { DYNAMIC_ALIGNMENT } else { SLAB_ALIGNMENT };
         Ok(Self {
@@ -65,6 +58,7 @@ impl Aim {
             slab_budget: 0,
             slab_granule,
             dynamic_shared,
+            dynamic_is_known,
         })
     }
 
@@ -90,6 +84,13 @@ impl Aim {
         trades_registers: bool,
     ) -> Result<Decision, Error> {
         let no_block = || Error::input("the block size is not known: the IR has no launch bounds, so give --block");
+        let needs_no_room =
+            matches!(self.goal, Goal::MaxRegisters(cap) if registers <= cap || strategy == Strategy::Cap);
+        if !self.dynamic_is_known && !needs_no_room {
+            return Err(Error::input(
+                "it uses dynamic shared memory, which limits the slab; give its bytes with --dynamic-shared",
+            ));
+        }
         let now = self.occupancy(registers, static_shared);
         let cap = match self.goal {
             Goal::MaxRegisters(cap) if registers <= cap => {

@@ -37,6 +37,11 @@ impl Family {
                 family.left_alone.push((name(), "it is recursive"));
             } else if node.address_taken {
                 family.left_alone.push((name(), "its address is taken"));
+            } else if machine.info.function(&name()).is_some_and(|info| info.replaceable) {
+                family.left_alone.push((name(), "it is weak, so the linker may replace it"));
+            } else if node.globals.iter().any(|global| machine.info.function(global).is_some()) {
+                // A copy comes first in the module, where inline assembly could not see that function yet.
+                family.left_alone.push((name(), "it names another function other than in a call"));
             } else {
                 path.push((callee, node.callees.iter()));
             }

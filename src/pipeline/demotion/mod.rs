@@ -69,6 +69,7 @@ pub(crate) struct Outcome {
     /// An index into `tried`; `None` if the kernel is left alone.
     pub winner: Option<usize>,
     pub notes: Vec<String>,
+    copied_callees: bool,
 }
 
 impl Outcome {
@@ -105,8 +106,15 @@ impl Demoter<'_> {
         if let Some(function) = self.session.options.function.as_ref().filter(|_| slabs.is_empty()) {
             return Err(Error::input(format!("`{function}` is not a kernel; name the kernel that calls it")));
         }
-        if self.ptxas.is_none() && self.strategy == Strategy::Pragma && self.gpu.capability() < 75 {
-            return Err(Error::refused(format!("the spilling pragma needs sm_75 or later, not {}", self.gpu)));
+        if self.ptxas.is_none() && self.strategy == Strategy::Pragma {
+            return Err(Error::tool("--strategy pragma needs ptxas, which refuses the pragma for many kernels"));
+        }
+        if let Some(kernel) = machine
+            .info
+            .kernels()
+            .find(|kernel| self.session.selects(&kernel.name) && !slabs.contains_key(&kernel.name))
+        {
+            return Err(Error::refused(format!("`{}` cannot be demoted: it has no name in the IR", kernel.name)));
         }
         machine.module.functions.iter_mut().for_each(crate::mir::Function::reset_origins);
         let mut outcomes = BTreeMap::new();
@@ -130,9 +138,7 @@ impl Demoter<'_> {
         let calls = machine.calls();
         let family = Family::of(machine, &calls, index);
         let layout = Layout::new(table, &calls, index);
-        let mut notes = Vec::new();
-        let aim =
-            Aim::untouched(self.gpu, &kernel, &layout, self.session.options.dynamic_shared, self.goal, &mut notes)?;
+        let aim = Aim::untouched(self.gpu, &kernel, &layout, self.session.options.dynamic_shared, self.goal)?;
         let (resumer, ptxas, reachable) = (self.resumer, self.ptxas.as_ref(), calls.reachable(index));
         let mut bench = Bench {
             machine,
@@ -160,7 +166,8 @@ impl Demoter<'_> {
             aim: None,
             tried: Vec::new(),
             winner: None,
-            notes,
+            notes: Vec::new(),
+            copied_callees: false,
         };
 
         let names: Vec<&str> =
@@ -176,8 +183,7 @@ impl Demoter<'_> {
         if untouched.is_none() && self.goal != Goal::Auto && matches!(decision, Decision::LeaveAlone(_)) {
             strategy = Strategy::Cap;
             decision =
-                towards(strategy, (registers_before * 3 / 2).min(kernel.bounds.registers.unwrap_or(MOST_REGISTERS)))
-                    .unwrap_or(decision);
+                towards(strategy, (registers_before * 3 / 2).min(kernel.bounds.registers.unwrap_or(MOST_REGISTERS)))?;
         }
         match decision {
             Decision::LeaveAlone(reason) => {
@@ -216,14 +222,29 @@ impl Demoter<'_> {
             .map_or(static_shared + slab_bytes, |figures| figures.resources.static_shared);
         outcome.notes.extend(bench.aim.opt_in_note(static_shared, after));
         let threads = bench.aim.block.map_or(0, |block| block.threads());
+        let functions_before = machine.module.functions.len();
         family.adopt(machine, trial.functions, threads)?;
+        outcome.copied_callees = machine.module.functions.len() > functions_before;
         *table = trial.table;
         Ok(outcome)
     }
 
+    /// Candidates are built without the copies of callees, so a module that has any is assembled once more.
+    pub fn confirm(&self, assembly: &str, outcomes: &BTreeMap<String, Outcome>) -> Result<(), Error> {
+        let copied = outcomes.values().filter(|outcome| outcome.copied_callees);
+        for (outcome, ptxas) in copied.filter_map(|outcome| Some((outcome, self.ptxas.as_ref()?))) {
+            let rejected = |reason| {
+                Error::refused(format!("ptxas rejects `{}` with its copied callees: {reason}", outcome.kernel))
+            };
+            ptxas.assemble(assembly, self.gpu, &outcome.kernel)?.map_err(rejected)?;
+        }
+        Ok(())
+    }
+
     fn untouched(&self, bench: &Bench<'_>, ptxas: &Ptxas) -> Result<Figures, Error> {
         let name = &bench.kernel.name;
-        let figures = match self.assembly_is_current {
+        // In a debug build ptxas keeps functions that the kernel cannot reach, and the candidates have those emptied.
+        let figures = match self.assembly_is_current && !ptx::is_debug_build(self.assembly) {
             true => ptxas.assemble(self.assembly, self.gpu, name)?.map(|assembled| bench.aim.figures(assembled)),
             false => bench.measure(ptxas, &[], bench.table, false)?,
         };

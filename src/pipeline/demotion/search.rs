@@ -72,6 +72,18 @@ impl<'a> Search<'a> {
             return candidates;
         };
 
+        // ptxas can need far more than the plan sees. Then only a plan that sheds as much as ptxas must has any effect.
+        let is_idle = self.trials[best].tried.summary.is_some_and(|summary| summary.values == 0);
+        if let Some((peak, untouched)) = self.trials[best]
+            .tried
+            .summary
+            .map(|summary| summary.peak)
+            .zip(self.untouched)
+            .filter(|_| is_idle && local > 0)
+        {
+            let shed = (untouched.resources.registers - cap).min(peak / 2);
+            candidates.extend([shed / 2, shed].map(|shed| plan((peak - shed).max(PTXAS_OVERHEAD), policy.recompute)));
+        }
         // The pragma has room for a few values only, so it gains most beside a plan that takes just the coldest.
         let pragma_helps = self.best(|_| true).is_some_and(|overall| {
             self.trials[overall].tried.candidate.pragma

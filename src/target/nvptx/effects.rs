@@ -1,5 +1,9 @@
 //! Which instructions can be run again, and which registers must be left alone.
 
+use std::sync::LazyLock;
+
+use regex::Regex;
+
 use super::inline_asm::asm_code;
 use crate::mir::{Instr, OperandKind};
 
@@ -80,11 +84,28 @@ pub(crate) fn is_asynchronous(instr: &Instr) -> bool {
         || asm_code(instr).is_some_and(|code| ASYNCHRONOUS.iter().any(|name| code.contains(name)))
 }
 
-/// A product without a rounding mode, which ptxas may fuse into a sum without one.
-pub(crate) fn is_fusable_product(instr: &Instr) -> bool {
-    is_one_of(instr, &["FMULf", "FMULbf"])
+/// How an instruction takes part in ptxas's fusing of products into sums, which it may do where no rounding mode is given.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Fusing {
+    pub multiplies: bool,
+    pub adds: bool,
+    /// ptxas sees through it.
+    pub passes_on: bool,
 }
 
-pub(crate) fn is_fusable_sum(instr: &Instr) -> bool {
-    is_one_of(instr, &["FADDf", "FSUBf", "FADDbf", "FSUBbf"])
+pub(crate) fn fusing(instr: &Instr) -> Fusing {
+    static OPERATION: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"\b(?:(mul|add|sub)(?:\.ftz|\.sat)*\.b?f\d|(neg|abs|mov)\.)").expect("valid pattern")
+    });
+    let code = asm_code(instr).unwrap_or_default();
+    let has = |names: &[&str]| {
+        OPERATION.find_iter(&code).any(|found| names.iter().any(|name| found.as_str().starts_with(name)))
+    };
+    Fusing {
+        multiplies: is_one_of(instr, &["FMULf", "FMULbf"]) || has(&["mul"]),
+        adds: is_one_of(instr, &["FADDf", "FSUBf", "FADDbf", "FSUBbf"]) || has(&["add", "sub"]),
+        passes_on: is_copy(instr)
+            || is_one_of(instr, &["FNEG", "BFNEG", "NEG_F", "NEG_BF", "FABS", "ABS_F", "ABS_BF"])
+            || has(&["neg", "abs", "mov"]),
+    }
 }

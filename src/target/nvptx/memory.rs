@@ -28,6 +28,14 @@ pub(crate) fn accessed_address(instr: &Instr) -> Option<(Address<'_>, u64)> {
     Some((Address { base, offset }, access_bytes(instr.memory_operands()).unwrap_or(1)))
 }
 
+/// Each register or global that is followed by a constant, in an instruction that accesses memory in some other way.
+pub(crate) fn other_addresses(instr: &Instr) -> impl Iterator<Item = Address<'_>> {
+    let by_name = ["CP_ASYNC", "MBARRIER"].iter().any(|kind| instr.opcode().starts_with(kind));
+    let accesses = accessed_address(instr).is_none() && (by_name || !instr.memory_operands().is_empty());
+    let pairs = instr.operands().zip(instr.operands().skip(1)).filter(move |(base, _)| accesses && is_base(base));
+    pairs.filter_map(|(base, offset)| Some(Address { base, offset: offset.immediate()? }))
+}
+
 /// The size in `(load (s32) from ...)` or `(store (<4 x s32>) into ...)`.
 fn access_bytes(memory_operands: &str) -> Option<u64> {
     let kind = memory_operands.split(" (").nth(1)?.split(')').next()?.trim_matches(['<', '>']);
@@ -42,7 +50,11 @@ pub(crate) fn address_copy(instr: &Instr) -> Option<Address<'_>> {
         "ADD64ri" | "ADD32ri" | "ADDi64ri" | "ADDi32ri" => {
             Some(Address { base, offset: instr.operand(2)?.immediate()? })
         }
-        opcode if ["MOV_", "IMOV", "COPY", "cvta_"].iter().any(|kind| opcode.starts_with(kind)) => {
+        opcode
+            if ["MOV_", "IMOV", "COPY", "cvta_", "CVT_u64_u32", "CVT_u32_u64"]
+                .iter()
+                .any(|kind| opcode.starts_with(kind)) =>
+        {
             Some(Address { base, offset: 0 })
         }
         _ => None,

@@ -8,11 +8,9 @@ mod inline_asm;
 mod memory;
 mod work;
 
-pub(crate) use effects::{
-    is_asynchronous, is_copy, is_fusable_product, is_fusable_sum, is_movable, recompute_cost, varies_by_thread,
-};
+pub(crate) use effects::{fusing, is_asynchronous, is_copy, is_movable, recompute_cost, varies_by_thread};
 pub(crate) use groups::{Group, groups};
-pub(crate) use memory::{Address, accessed_address, address_copy};
+pub(crate) use memory::{Address, accessed_address, address_copy, other_addresses};
 pub(crate) use work::{Work, work};
 
 use super::RegClass;

@@ -30,10 +30,12 @@ extern "C" __global__ void beside_static(double *p, int n) {
   p[threadIdx.x] = tile[threadIdx.x ^ 1];
 }
 
+namespace tools { __device__ int unused(int); using Index = int; }
 struct Range { int first, last, table[4]; };
 __device__ __noinline__ float shared_callee(const float *p, Range range) {
+  using namespace tools;
   float local[8];
-  for (int k = 0; k < 8; k++) local[k] = p[k];
+  for (Index k = 0; k < 8; k++) local[k] = p[k];
   return crowd<48>(p, range.last) + local[range.first & 7] + range.table[range.first & 3];
 }
 static __device__ __noinline__ float middle(const float *p, int n) { return p[n] * shared_callee(p, {n / 2, n}); }
@@ -49,6 +51,19 @@ extern "C" __global__ void awkward_calls(float *p, int n) {
 }
 
 extern "C" __global__ void __launch_bounds__(256) bounded(float *p, int n) { p[threadIdx.x] = crowd<48>(p, n); }
+
+// As __hmul2, __hneg2 and __hadd2 are written: ptxas fuses them, though the products are live for long.
+extern "C" __global__ void halves(volatile unsigned *p) {
+  unsigned product[40], sum = 0;
+#pragma unroll
+  for (int k = 0; k < 40; k++) {
+    asm volatile("mul.f16x2 %0, %1, %2;" : "=r"(product[k]) : "r"(p[threadIdx.x + k]), "r"(p[k]));
+    if (k % 2) asm volatile("neg.f16x2 %0, %1;" : "=r"(product[k]) : "r"(product[k]));
+  }
+#pragma unroll
+  for (int k = 40; k-- > 0;) asm volatile("add.f16x2 %0, %1, %2;" : "=r"(sum) : "r"(sum ^ p[k]), "r"(product[k]));
+  p[threadIdx.x] = sum;
+}
 
 #if __CUDA_ARCH__ >= 900
 extern "C" __global__ void trades_registers(float *p, int n) {

@@ -1,0 +1,311 @@
+//! From a manifest to job folders. Every kernel is checked before the first is built.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use rayon::prelude::*;
+use sha2::{Digest, Sha256};
+use toml::Spanned;
+
+use super::job::{self, CUBIN_FILE, JOB_FILE, Job, PTX_FILE, Runner, SCHEMA};
+use super::manifest::{Kernel, Manifest, Simulator};
+use super::plan::{Output, PLAN_FILE, Plan, Run};
+use super::variants::{Builder, Code};
+use super::{RunnerKind, arguments, simulator_config};
+use crate::Error;
+use crate::pipeline::{self, Input, Options, Request};
+use crate::ptx::{self, Program};
+use crate::shared::Size;
+use crate::symbols::is_named;
+use crate::target::BlockSize;
+use crate::target::occupancy::{Multiprocessor, REGISTER_STEP};
+use crate::toolchain::{self, Llc, Ptxas};
+
+type Files = BTreeMap<String, Vec<u8>>;
+
+/// A kernel of the manifest, with everything that it names read and checked.
+struct Checked<'a> {
+    kernel: &'a Kernel,
+    input: Input,
+    options: Options,
+    entry: String,
+    arguments: Vec<job::Argument>,
+    buffers: Files,
+    launches: Vec<Launch>,
+}
+
+#[derive(Clone, Copy)]
+struct Launch {
+    grid: [u32; 3],
+    block: BlockSize,
+    dynamic_shared: u32,
+}
+
+struct Preparer<'a> {
+    manifest: &'a Manifest,
+    runner: RunnerKind,
+    ptxas: Option<Ptxas>,
+    /// One entry without a simulator for the other runners.
+    configs: Vec<(Option<&'a Simulator>, Files)>,
+    out: &'a Path,
+}
+
+/// `progress` is called after each kernel is built, with how many there are.
+pub(crate) fn prepare(
+    path: &Path,
+    runner: Option<RunnerKind>,
+    tools: &Options,
+    out: &Path,
+    progress: &(dyn Fn(usize) + Sync),
+) -> Result<Plan> {
+    let manifest = &Manifest::read(path)?;
+    let runner = runner.unwrap_or_else(|| default_runner(manifest));
+    let ptxas = Ptxas::find(tools.ptxas.as_deref(), tools.timeout)?;
+    let preparer = Preparer { manifest, runner, configs: configs(manifest, runner)?, ptxas, out };
+    let checked: Vec<Result<_, Error>> =
+        manifest.contents.kernels.par_iter().map(|kernel| check(manifest, kernel, tools)).collect();
+    let checked = checked.into_iter().collect::<Result<Vec<_>, _>>()?;
+
+    std::fs::create_dir_all(out.join("jobs")).with_context(|| format!("cannot create {}", out.display()))?;
+    let launches: Vec<_> =
+        checked.iter().flat_map(|kernel| kernel.launches.iter().map(move |&launch| (kernel, launch))).collect();
+    let build = |&(kernel, launch): &(&Checked<'_>, Launch)| {
+        preparer
+            .runs(kernel, launch)
+            .with_context(|| format!("kernel `{}`", kernel.kernel.name))
+            .inspect(|_| progress(launches.len()))
+    };
+    let runs = launches.par_iter().map(build).collect::<Vec<_>>().into_iter().collect::<Result<Vec<_>>>()?.concat();
+
+    let registers = match &preparer.ptxas {
+        Some(ptxas) => format!("ptxas {}", ptxas.version()?),
+        None => "estimates, and for rewritten kernels the cap; there was no ptxas".into(),
+    };
+    let llc = Llc::find(tools.llc.as_deref(), tools.timeout)?.version;
+    let settings = [
+        ("regroom", env!("CARGO_PKG_VERSION").into()),
+        ("llc", llc),
+        ("gpu", manifest.gpu.to_string()),
+        ("register counts", registers),
+    ];
+    let plan = Plan {
+        schema: SCHEMA,
+        runner,
+        settings: settings.map(|(key, value)| (key.to_owned(), value)).into(),
+        manifest: manifest.text.clone(),
+        runs,
+    };
+    job::write(&out.join(PLAN_FILE), &serde_json::to_vec_pretty(&plan)?)?;
+    Ok(plan)
+}
+
+fn default_runner(manifest: &Manifest) -> RunnerKind {
+    if simulator_config::simulator_root().is_some() && !manifest.contents.simulators.is_empty() {
+        RunnerKind::GpgpuSim
+    } else if Path::new("/dev/nvidiactl").exists() {
+        RunnerKind::Cuda
+    } else {
+        RunnerKind::Static
+    }
+}
+
+fn configs(manifest: &Manifest, runner: RunnerKind) -> Result<Vec<(Option<&Simulator>, Files)>, Error> {
+    match &manifest.contents.simulators[..] {
+        _ if runner != RunnerKind::GpgpuSim => Ok(vec![(None, Files::new())]),
+        [] => Err(Error::input(format!("{} has no [[simulator]] to name a config", manifest.path.display()))),
+        simulators => {
+            let files = |simulator: &Spanned<Simulator>| {
+                simulator_config::files(simulator.get_ref(), manifest).map_err(|why| manifest.mistake(simulator, why))
+            };
+            simulators.iter().map(|simulator| Ok((Some(simulator.get_ref()), files(simulator)?))).collect()
+        }
+    }
+}
+
+fn check<'a>(manifest: &Manifest, listed: &'a Spanned<Kernel>, tools: &Options) -> Result<Checked<'a>, Error> {
+    let kernel = listed.get_ref();
+    let source = manifest.resolve(kernel.source.get_ref());
+    let mut input = Input::read(&source).map_err(|error| manifest.mistake(&kernel.source, error))?;
+    let mut options = Options { gpu: Some(manifest.gpu), llc_flags: kernel.llc_flags.clone(), ..tools.clone() };
+    if source.extension().is_some_and(|extension| extension == "cu") {
+        let (ir, feature) = toolchain::cuda_to_ir(&source, manifest.gpu, &kernel.clang_flags, tools.timeout)?;
+        input = Input::from_bytes(source.display().to_string(), ir);
+        options.llc_flags.insert(0, format!("-mattr={feature}"));
+    }
+    let program =
+        Program::parse(&pipeline::compile(&input, &options, &Request::default(), &mut [], &|_, _, _| {})?.text);
+    let wanted = kernel.entry.as_ref().unwrap_or(&kernel.name);
+    let [entry] = program.kernels().filter(|symbol| is_named(symbol, wanted)).collect::<Vec<_>>()[..] else {
+        let all: Vec<&str> = program.kernels().collect();
+        return Err(manifest.mistake(
+            &kernel.source,
+            format!("`{wanted}` must name one of its kernels, which are {}; set `entry`", all.join(", ")),
+        ));
+    };
+    let arguments = arguments::encode(manifest, kernel, &program.parameters(entry).unwrap_or_default())?;
+
+    let mut buffers = Files::new();
+    for (index, (name, buffer)) in kernel.buffers.iter().enumerate() {
+        if !arguments.iter().flat_map(|argument| &argument.pointers).any(|&(_, used)| used == index) {
+            return Err(manifest.mistake(buffer, format!("no argument is the buffer `{name}`")));
+        }
+        let contents = buffer
+            .get_ref()
+            .contents(name, manifest)
+            .map_err(|why| manifest.mistake(buffer, format!("buffer `{name}`: {why}")))?;
+        buffers.insert(format!("{index}.in"), contents);
+    }
+    if !kernel.buffers.values().any(|buffer| buffer.get_ref().output) {
+        return Err(manifest.mistake(listed, "no buffer has `output = true`, so there would be nothing to compare"));
+    }
+    options.function = Some(entry.to_owned());
+    Ok(Checked {
+        kernel,
+        input,
+        options,
+        entry: entry.to_owned(),
+        arguments,
+        buffers,
+        launches: launches(manifest, listed)?,
+    })
+}
+
+fn launches(manifest: &Manifest, listed: &Spanned<Kernel>) -> Result<Vec<Launch>, Error> {
+    let kernel = listed.get_ref();
+    let swept = &kernel.sweep.as_ref().unwrap_or(&manifest.contents.sweep).blocks;
+    let launch = |given| {
+        let [x, y, z] = manifest.dimensions(given)?;
+        let block = BlockSize::new(x, y, z).map_err(|error| manifest.mistake(given, error))?;
+        let grid = match (&kernel.grid, &kernel.threads) {
+            (Some(grid), None) if !swept.is_empty() => {
+                return Err(manifest.mistake(grid, "a sweep of block sizes needs `threads` instead of `grid`"));
+            }
+            (Some(grid), None) => manifest.dimensions(grid)?,
+            (None, Some(threads)) => {
+                let total = manifest.dimensions(threads)?;
+                if total.iter().zip([x, y, z]).any(|(total, size)| total % size != 0) {
+                    return Err(manifest.mistake(threads, format!("this is not a whole number of blocks of {block}")));
+                }
+                [total[0] / x, total[1] / y, total[2] / z]
+            }
+            _ => return Err(manifest.mistake(listed, "give either `grid` or `threads`")),
+        };
+        let dynamic = |size: &Spanned<toml::Value>| {
+            let text = size.get_ref().as_str().map_or_else(|| size.get_ref().to_string(), String::from);
+            let bytes = Size::parse(&text).and_then(|size| u32::try_from(size.bytes(block.threads())).ok());
+            bytes.ok_or_else(|| manifest.mistake(size, "expected bytes, as 4096 or \"4*threads\""))
+        };
+        Ok(Launch { grid, block, dynamic_shared: kernel.dynamic_shared.as_ref().map_or(Ok(0), dynamic)? })
+    };
+    if swept.is_empty() { std::slice::from_ref(&kernel.block) } else { swept }.iter().map(launch).collect()
+}
+
+impl Preparer<'_> {
+    fn runs(&self, checked: &Checked<'_>, launch: Launch) -> Result<Vec<Run>> {
+        let (kernel, gpu) = (checked.kernel, self.manifest.gpu);
+        let builder = Builder {
+            input: &checked.input,
+            options: Options {
+                block: Some(launch.block),
+                dynamic_shared: Some(launch.dynamic_shared),
+                ..checked.options.clone()
+            },
+            entry: &checked.entry,
+            threads: launch.block.threads(),
+            gpu,
+            sm: Multiprocessor::of(gpu)
+                .ok_or_else(|| Error::input(format!("experiments need a GPU from sm_70 to sm_121, not {gpu}")))?,
+            ptxas: self.ptxas.as_ref(),
+            runner: self.runner,
+        };
+        let builds = builder.build(kernel.sweep.as_ref().unwrap_or(&self.manifest.contents.sweep))?;
+        let outputs = kernel.buffers.iter().enumerate().filter(|(_, (_, buffer))| buffer.get_ref().output);
+        let outputs: Vec<_> = outputs
+            .map(|(index, (name, buffer))| Output { name: name.clone(), index, element: buffer.get_ref().element })
+            .collect();
+        let mut runs = Vec::new();
+        for ((simulator, config), build) in
+            self.configs.iter().flat_map(|config| builds.iter().map(move |build| (config, build)))
+        {
+            let files = build
+                .code
+                .as_ref()
+                .map_err(String::clone)
+                .and_then(|code| self.job_files(checked, launch, code, *simulator));
+            let job = files.as_ref().ok().filter(|_| self.runner != RunnerKind::Static);
+            runs.push(Run {
+                kernel: kernel.name.clone(),
+                variant: build.variant,
+                goal: build.goal.clone(),
+                block: launch.block.to_string(),
+                config: simulator.map_or("", Simulator::label).to_owned(),
+                figures: build.code.as_ref().ok().map(|code| code.figures),
+                job: job.map(|own| self.write_job([own, config, &checked.buffers])).transpose()?,
+                refusal: files.err(),
+                notes: build.notes.clone(),
+                outputs: outputs.clone(),
+                tolerance: kernel.tolerance,
+            });
+        }
+        Ok(runs)
+    }
+
+    /// The error says why the runner cannot run it.
+    fn job_files(
+        &self,
+        checked: &Checked<'_>,
+        launch: Launch,
+        code: &Code,
+        simulator: Option<&Simulator>,
+    ) -> Result<Files, String> {
+        let Launch { grid, block, dynamic_shared } = launch;
+        let (mut files, timing) = (Files::new(), self.manifest.contents.timing);
+        let runner = if let Some(&Simulator { functional, .. }) = simulator {
+            let adapted = ptx::simulator::adapt(
+                Program::parse(&code.ptx),
+                ptx::simulator::Launch { kernel: &checked.entry, dynamic_shared, functional },
+            )?;
+            files.insert(PTX_FILE.into(), adapted.into());
+            // It rounds registers more finely than hardware does, and ignores dynamic shared memory.
+            let (registers, shared_bytes) = (
+                code.figures.registers.next_multiple_of(REGISTER_STEP),
+                code.figures.static_shared + u64::from(dynamic_shared),
+            );
+            Runner::GpgpuSim { functional, registers, shared_bytes }
+        } else {
+            files.insert(PTX_FILE.into(), code.ptx.clone().into());
+            files.extend(code.cubin.clone().map(|cubin| (CUBIN_FILE.into(), cubin)));
+            Runner::Cuda { warm_up: timing.warm_up, repeats: timing.repeats.get() }
+        };
+        let outputs = checked.kernel.buffers.values().map(|buffer| buffer.get_ref().output).collect();
+        let (kernel, arguments) = (checked.entry.clone(), checked.arguments.clone());
+        let job =
+            Job { schema: SCHEMA, runner, kernel, grid, block: block.dimensions(), dynamic_shared, arguments, outputs };
+        files.insert(JOB_FILE.into(), serde_json::to_vec(&job).map_err(|error| error.to_string())?);
+        Ok(files)
+    }
+
+    /// The folder is named after its contents, so an unchanged job finds its old result.
+    fn write_job(&self, groups: [&Files; 3]) -> Result<String> {
+        let mut files: Vec<_> = groups.into_iter().flatten().collect();
+        // It marks the folder as complete, so it is written last.
+        files.sort_by_key(|(name, _)| (*name == JOB_FILE, *name));
+        let mut digest = Sha256::new();
+        // A binary holds the path that ptxas was given. The PTX and the registers in it are what can differ.
+        for (name, contents) in files.iter().filter(|(name, _)| *name != CUBIN_FILE) {
+            digest.update(format!("{name} {}\n", contents.len()));
+            digest.update(contents);
+        }
+        if let Some(ptxas) = self.ptxas.as_ref().filter(|_| self.runner == RunnerKind::Cuda) {
+            digest.update(ptxas.version()?);
+        }
+        let key = hex::encode(&digest.finalize()[..12]);
+        let folder = self.out.join("jobs").join(&key);
+        if !folder.join(JOB_FILE).exists() {
+            std::fs::create_dir_all(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
+            files.into_iter().try_for_each(|(name, contents)| job::write(&folder.join(name), contents))?;
+        }
+        Ok(key)
+    }
+}

@@ -1,0 +1,38 @@
+// Stands in for libcuda. Its one kernel is `scale(in, out, n)` of scale.toml, which it runs on the host.
+// The nth launch "takes" n milliseconds. MOCK_FAULT makes it misbehave on any module with a slab.
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static int launches;
+static const char *fault = "";
+
+#define SUCCEEDS(name) int name() { return 0; }
+SUCCEEDS(cuDeviceGet) SUCCEEDS(cuDevicePrimaryCtxRetain) SUCCEEDS(cuCtxSetCurrent) SUCCEEDS(cuModuleGetFunction)
+SUCCEEDS(cuFuncSetAttribute) SUCCEEDS(cuEventCreate) SUCCEEDS(cuEventRecord) SUCCEEDS(cuEventSynchronize)
+
+int cuInit() { return getenv("MOCK_NO_GPU") ? 100 : 0; }
+int cuDeviceGetName(char *name) { return !strcpy(name, "Mock GPU"); }
+int cuFuncGetAttribute(int *value) { return *value = 42, 0; }
+int cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks) { return *blocks = 3, 0; }
+int cuMemAlloc_v2(void **address, size_t bytes) { return !(*address = malloc(bytes)); }
+int cuMemcpyHtoD_v2(void *to, void *from, size_t bytes) { return !memcpy(to, from, bytes); }
+int cuMemcpyDtoH_v2(void *to, void *from, size_t bytes) { return !memcpy(to, from, bytes); }
+int cuEventElapsedTime(float *milliseconds) { return *milliseconds = launches, 0; }
+
+int cuModuleLoadData() {
+  if (getenv("MOCK_FAULT") && system("grep -q 'shared.*regroom_slab' kernel.ptx") == 0) fault = getenv("MOCK_FAULT");
+  return 0;
+}
+
+int cuLaunchKernel(void *function, int gx, int gy, int gz, int bx, int by, int bz, int shared, void *stream, void **args) {
+  struct { char flag; float *in; float factor; } *source = args[0];
+  float *out = *(float **)args[1];
+  launches++;
+  if (!strcmp(fault, "crash")) abort();
+  if (!strcmp(fault, "hang")) sleep(600);
+  if (getenv("MOCK_IDLE")) return 0;
+  for (int i = 0; i < gx * bx; i++) out[i] = source->in[i] * source->factor;
+  if (!strcmp(fault, "rounding")) out[5] *= 1.000001f;
+  return 0;
+}

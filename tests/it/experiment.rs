@@ -1,0 +1,221 @@
+//! The experiment driver, with the static runner and a mock of the GPU driver.
+
+use std::process::Command;
+
+use serde_json::Value;
+
+use crate::common::*;
+
+pub const LAUNCHER: &str = env!("CARGO_BIN_EXE_regroom-launch");
+const CASES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cases/experiment");
+
+/// A copy of `scale.toml` beside a mock driver.
+pub struct Lab {
+    pub scratch: Scratch,
+    pub out: String,
+}
+
+impl Lab {
+    pub fn new() -> Self {
+        let scratch = Scratch::new();
+        run("cc", &format!("-shared -fPIC -w {CASES}/mock_driver.c -o {}", scratch.path("libcuda.so.1"))).ok();
+        let lab = Self { out: scratch.path("out $HOME's"), scratch };
+        lab.edit("", "");
+        lab
+    }
+
+    pub fn edit(&self, from: &str, to: &str) {
+        let manifest = read(format!("{CASES}/scale.toml")).replace("\"scale.cu\"", &format!("\"{CASES}/scale.cu\""));
+        assert!(manifest.contains(from));
+        self.scratch.write("scale.toml", manifest.replacen(from, to, 1));
+    }
+
+    pub fn command(&self, step: &str, flags: &str) -> Command {
+        let mut command = command(REGROOM, &format!("experiment {step} {} {flags}", self.scratch.path("scale.toml")));
+        command.args(["--out", &self.out]).env("LD_LIBRARY_PATH", self.scratch.path("")).env_remove("GPGPUSIM_ROOT");
+        command
+    }
+
+    fn run(&self, flags: &str, variable: (&str, &str)) -> Run {
+        finish(self.command("run", flags).env(variable.0, variable.1), b"")
+    }
+
+    pub fn row(&self, variant: &str) -> Value {
+        runs(&self.out).into_iter().find(|run| run["variant"] == variant).unwrap()
+    }
+}
+
+pub fn runs(out: &str) -> Vec<Value> {
+    serde_json::from_str::<Value>(&read(format!("{out}/results.json"))).unwrap()["runs"].as_array().unwrap().clone()
+}
+
+const NO_FAULT: (&str, &str) = ("MOCK_FAULT", "");
+
+#[test]
+fn the_suite_with_the_static_runner() {
+    let scratch = Scratch::new();
+    let out = scratch.path("out");
+    let text = regroom(&format!("experiment run tools/bench/suite.toml --runner static --out {out}")).ok();
+    assert!(text.contains("Register counts: ptxas 13."));
+    let (runs, csv) = (runs(&out), read(format!("{out}/results.csv")));
+    assert!(csv.starts_with("kernel,variant,") && csv.lines().count() == runs.len() + 1 && runs.len() == 10 * 5);
+    assert!(runs.iter().all(|run| run["speedup"].is_null()));
+    assert!(runs.chunks(5).any(|kernel| kernel[1]["blocks_per_sm"].as_u64() > kernel[0]["blocks_per_sm"].as_u64()));
+}
+
+#[test]
+fn a_run_on_the_mock_gpu_resumes() {
+    let lab = Lab::new();
+    let first = lab.run("--runner cuda", NO_FAULT);
+    assert!(first.stderr.contains("ran 5 jobs; 0 already"), "{}", first.stderr);
+    first.ok();
+    // Launches 3 to 7 are timed.
+    let shared = lab.row("shared");
+    assert_eq!(
+        [&shared["median_us"], &shared["interquartile_us"], &shared["min_us"], &shared["registers"]],
+        [5000, 2000, 3000, 48]
+    );
+    assert_eq!(shared["speedup"], 1.0);
+    let job = format!("{}/jobs/{}", lab.out, shared["job"].as_str().unwrap());
+    assert_eq!(std::fs::read(format!("{job}/1.out")).unwrap()[4 * 9..4 * 10], 4.5_f32.to_le_bytes());
+    assert!(lab.row("local")["static_shared"] == 0 && shared["static_shared"].as_u64() > Some(0));
+
+    std::fs::remove_file(format!("{job}/result.json")).unwrap();
+    assert!(lab.run("--runner cuda", NO_FAULT).stderr.contains("ran 1 jobs; 4 already"));
+    lab.edit("i32 = 2", "i32 = 3");
+    assert!(lab.run("--runner cuda", NO_FAULT).stderr.contains("ran 5 jobs; 0 already"));
+}
+
+#[test]
+fn prepare_launch_and_report_are_separate() {
+    let lab = Lab::new();
+    finish(&mut lab.command("prepare", "--runner cuda"), b"").ok();
+    let moved = lab.scratch.path("elsewhere");
+    std::fs::rename(&lab.out, &moved).unwrap();
+    let early = regroom(&format!("experiment report {moved}"));
+    assert!(early.code == Some(1) && early.stdout.contains("not-run"));
+    finish(command(LAUNCHER, &moved).env("LD_LIBRARY_PATH", lab.scratch.path("")), b"").ok();
+    assert!(regroom(&format!("experiment report {moved}")).ok().contains("5000.0 ±1000.0"));
+    assert!(!run("ldd", LAUNCHER).ok().contains("LLVM") && run("ldd", REGROOM).ok().contains("LLVM"));
+}
+
+#[test]
+fn a_variant_that_differs_gets_no_speed_up() {
+    let lab = Lab::new();
+    let run = lab.run("--runner cuda", ("MOCK_FAULT", "rounding"));
+    assert!(run.code == Some(1) && run.stdout.contains("`out` differs in 1 elements; [5]"), "{}", run.stdout);
+    assert!(lab.row("shared")["speedup"].is_null() && lab.row("cap")["status"] == "ok");
+    lab.edit("block = 64", "block = 64\ntolerance = { relative = 1e-5 }");
+    lab.run("--runner cuda", NO_FAULT).ok();
+}
+
+#[test]
+fn outputs_that_nothing_wrote_do_not_agree() {
+    let lab = Lab::new();
+    assert!(lab.run("--runner cuda", ("MOCK_IDLE", "1")).stdout.contains("nothing was written to `out`"));
+    assert_eq!(lab.row("shared")["status"], "unchecked");
+}
+
+#[test]
+fn a_crash_or_a_hang_takes_down_one_job() {
+    for (fault, status) in [("crash", "abort"), ("hang", "time-out")] {
+        let lab = Lab::new();
+        assert_eq!(lab.run("--runner cuda --job-timeout 4", ("MOCK_FAULT", fault)).code, Some(1));
+        assert!(lab.row("shared")["status"] == status && lab.row("local")["status"] == "ok");
+        lab.run("--runner cuda --job-timeout 60", NO_FAULT);
+        assert_eq!(lab.row("shared")["status"] == "ok", fault == "hang");
+    }
+}
+
+#[test]
+fn a_machine_without_the_device_records_nothing() {
+    let lab = Lab::new();
+    lab.run("--runner cuda", ("MOCK_NO_GPU", "1")).fails(3, &["no usable GPU"]);
+    assert!(lab.run("--runner cuda", NO_FAULT).stderr.contains("ran 5 jobs"));
+    lab.run("--runner gpgpu-sim", NO_FAULT).fails(2, &["no [[simulator]]"]);
+}
+
+#[test]
+fn mistakes_point_at_their_line() {
+    let lab = Lab::new();
+    for (from, to, expected) in [
+        ("version = 1", "version = 2", "1:11: this regroom reads manifests of version 1"),
+        ("sm_80", "gfx90a", "2:7: `gfx90a` is not an NVIDIA GPU"),
+        ("threads =", "thraeds =", "9:1: unknown field `thraeds`"),
+        ("256\nblock", "200\nblock", "9:11: this is not a whole number of blocks"),
+        ("name = \"scale\"", "name = \"other\"", "8:10: `other` must name one of its kernels"),
+        (
+            ", { i32 = 2 }",
+            "",
+            "11:8: the kernel takes 3 arguments, not 2: a struct of 24 bytes, a buffer, an i32 or u32",
+        ),
+        ("i32 = 2", "f32 = 2", "11:90: argument 3 must be an i32 or u32, not an f32"),
+        ("{ i8 = 1 }, ", "", "11:9: argument 1 must be a struct of 24 bytes, not a struct of 16 bytes"),
+        ("i8 = 1", "i8 = 300", "11:28: invalid value"),
+        ("buffer = \"out\"", "buffer = \"uot\"", "11:70: there is no buffer `uot`"),
+        (", fill = \"ramp\"", "", "12:14: buffer `in`: an input needs a `fill` or a `file`"),
+        ("output = true", "fill = \"zeros\"", "6:1: no buffer has `output = true`"),
+    ] {
+        lab.edit(from, to);
+        lab.run("--runner cuda", NO_FAULT).fails(2, &[&format!("scale.toml:{expected}")]);
+        assert!(!std::path::Path::new(&lab.out).exists());
+    }
+}
+
+#[test]
+fn every_kind_of_buffer() {
+    let lab = Lab::new();
+    let contents = |description: &str| {
+        lab.edit("type = \"f32\", count = 256, fill = \"ramp\"", description);
+        let run = finish(&mut lab.command("prepare", "--runner cuda --ptxas none"), b"");
+        let job = || {
+            serde_json::from_str::<Value>(&read(format!("{}/plan.json", lab.out))).unwrap()["runs"][0]["job"].clone()
+        };
+        (run.code == Some(0))
+            .then(|| std::fs::read(format!("{}/jobs/{}/0.in", lab.out, job().as_str().unwrap())).unwrap())
+            .ok_or(run.stderr)
+    };
+    assert_eq!(contents("type = 'i16', count = 3, fill = 'ramp', min = -1").unwrap(), [255, 255, 0, 0, 1, 0]);
+    assert_eq!(contents("type = 'u32', count = 1, fill = 'zeros'").unwrap(), [0; 4]);
+    let mut shuffled = contents("type = 'u8', count = 256, fill = 'permutation'").unwrap();
+    assert!(!shuffled.is_sorted());
+    shuffled.sort_unstable();
+    assert_eq!(shuffled, (0..=255).collect::<Vec<u8>>());
+    let random =
+        |seed| contents(&format!("type = 'u8', count = 64, fill = 'random', min = 3, max = 5, seed = {seed}")).unwrap();
+    assert!(random(1) == random(1) && random(1) != random(2) && random(1).iter().all(|value| (3..=5).contains(value)));
+    assert!(contents("type = 'u8', count = 300, fill = 'ramp'").unwrap_err().contains("does not fit"));
+
+    let header = format!("{:<117}\n", "{'descr': '<u2', 'fortran_order': False, 'shape': (2,), }");
+    lab.scratch.write("two.npy", [b"\x93NUMPY\x01\x00\x76\x00", header.as_bytes(), &[1, 0, 2, 0]].concat());
+    lab.scratch.write("raw", [1, 2, 3]);
+    assert_eq!(contents("type = 'u16', file = 'two.npy'").unwrap(), [1, 0, 2, 0]);
+    assert!(contents("type = 'f32', file = 'two.npy'").unwrap_err().contains("dtype is '<u2'"));
+    assert_eq!(contents("type = 'u8', file = 'raw'").unwrap(), [1, 2, 3]);
+    assert!(contents("type = 'u16', file = 'raw'").unwrap_err().contains("3 bytes"));
+}
+
+#[test]
+fn a_sweep_of_blocks_and_goals() {
+    let lab = Lab::new();
+    lab.edit("max_regs = [48]", "blocks = [64, 256], steps = [1], blocks_per_sm = [12], variants = ['shared']");
+    lab.run("--runner static", NO_FAULT).ok();
+    let summary: Vec<_> = runs(&lab.out)
+        .iter()
+        .map(|run| format!("{} {} {}", run["block"], run["goal"], run["status"]).replace('"', ""))
+        .collect();
+    assert_eq!(
+        summary,
+        ["64  ok", "64 step 1 ok", "64 12 blocks ok", "256  ok", "256 step 1 ok", "256 12 blocks refused"]
+    );
+}
+
+#[test]
+fn names_stay_text() {
+    let lab = Lab::new();
+    lab.edit("name = \"scale\"", "entry = 'scale'\nname = '=cmd|\"x\",<script>alert(1)</script>'");
+    lab.run("--runner cuda", NO_FAULT).ok();
+    assert!(read(format!("{}/results.csv", lab.out)).contains("\n\"'=cmd|\"\"x\"\",<script>"));
+    let page = read(format!("{}/report.html", lab.out));
+    assert!(page.contains("&lt;script&gt;") && !page.contains("<script") && !page.contains("http"));
+}
