@@ -219,3 +219,13 @@ fn names_stay_text() {
     let page = read(format!("{}/report.html", lab.out));
     assert!(page.contains("&lt;script&gt;") && !page.contains("<script") && !page.contains("http"));
 }
+
+#[test]
+fn the_manuals_example() {
+    let manual = read("docs/experiments.md");
+    let example = manual.split("```toml\n").nth(1).unwrap().split("```").next().unwrap();
+    let scratch = Scratch::new();
+    let manifest = scratch.write("example.toml", example.replace("../examples", &format!("{CASES}/../../../examples")));
+    regroom(&format!("experiment run {manifest} --runner static --ptxas none --out {}", scratch.path("out"))).ok();
+    assert_eq!(runs(&scratch.path("out")).len(), 2 * (1 + 2 * 4));
+}

@@ -251,7 +251,9 @@ fn failures_are_told_apart() {
     }
     let (run, runs) = experiment(&scratch, &manifest, "--job-timeout 15");
     assert!(run.code == Some(1) && run.stdout.contains("converts floats to 64-bit integers wrongly"));
-    assert!(runs.iter().all(|row| row["status"] == row["kernel"]), "{}", run.stdout);
+    // Functional mode releases every barrier once all warps wait, so nothing deadlocks there.
+    let can_fail = |row: &&Value| row["kernel"] != "deadlock" || row["config"] == "false";
+    assert!(runs.iter().filter(can_fail).all(|row| row["status"] == row["kernel"]), "{}", run.stdout);
     let moved = finish(
         command(LAUNCHER, &format!("--timeout 20 {}", scratch.path("out"))).env("GPGPUSIM_ROOT", scratch.path("")),
         b"",

@@ -23,6 +23,7 @@ pub(super) struct Aim {
     /// What `registers` allows, and the slab must not take away.
     pub blocks: Option<u32>,
     pub blocks_before: Option<u32>,
+    pub static_before: u64,
     pub slab_budget: u64,
     pub slab_granule: u64,
     dynamic_shared: u64,
@@ -55,6 +56,7 @@ impl Aim {
             registers: MOST_REGISTERS,
             blocks: None,
             blocks_before: None,
+            static_before: 0,
             slab_budget: 0,
             slab_granule,
             dynamic_shared,
@@ -65,6 +67,11 @@ impl Aim {
     pub fn occupancy(&self, registers: u32, static_shared: u64) -> Option<Occupancy> {
         let shared = static_shared + self.dynamic_shared;
         Some(self.sm.occupancy(Footprint { threads: self.block?.threads(), registers, shared }))
+    }
+
+    /// How much of the SM's shared memory `blocks` take, from 0 to 1.
+    pub fn shared_share(&self, blocks: u32, static_shared: u64) -> f64 {
+        (u64::from(blocks) * (static_shared + self.dynamic_shared)) as f64 / self.sm.shared_for(1) as f64
     }
 
     pub fn figures(&self, (resources, traffic): (Resources, Traffic)) -> Figures {
@@ -138,6 +145,7 @@ impl Aim {
             registers: cap,
             blocks,
             blocks_before: now.map(|now| now.blocks),
+            static_before: static_shared,
             slab_budget,
             ..self
         }))

@@ -146,7 +146,7 @@ impl<'a> Search<'a> {
             return Ok((winner, None));
         }
         let gain = self.predicted_gain(winner).map_err(|error| error.to_string())?;
-        let prediction = format!("the cost model predicts {gain:.2} times the speed at the next step");
+        let prediction = format!("the cost model predicts {gain:.3} times the speed at the next step");
         if gain >= demote::WORTHWHILE_GAIN {
             Ok((winner, Some(prediction)))
         } else {
@@ -161,11 +161,15 @@ impl<'a> Search<'a> {
         let (local, shared) = self.added_traffic(trial).unwrap_or_default();
         let by_pragma = if self.trials[trial].tried.candidate.pragma { shared } else { 0 };
         let after = Profile::of(&rewritten)?.with_spills(local, by_pragma);
-        let warps = |blocks: Option<u32>| {
-            blocks.zip(aim.block).map_or(0, |(blocks, block)| blocks * block.threads().div_ceil(32))
+        let slab = self.trials[trial].tried.summary.map_or(0, |summary| summary.slab_bytes);
+        let static_shared =
+            self.figures(trial).map_or(aim.static_before + slab, |figures| figures.resources.static_shared);
+        let cycles = |profile: Profile, blocks: Option<u32>, static_shared| {
+            let (blocks, threads) = (blocks.unwrap_or(0), aim.block.map_or(0, |block| block.threads()));
+            profile.cycles_per_warp(blocks * threads.div_ceil(32), aim.shared_share(blocks, static_shared))
         };
-        Ok(Profile::of(&originals)?.cycles_per_warp(warps(aim.blocks_before))
-            / after.cycles_per_warp(warps(aim.blocks)))
+        Ok(cycles(Profile::of(&originals)?, aim.blocks_before, aim.static_before)
+            / cycles(after, aim.blocks, static_shared))
     }
 
     fn shortfall(&self) -> String {
