@@ -4,6 +4,7 @@
 
 mod arguments;
 mod buffers;
+mod check;
 mod collect;
 mod execute;
 mod job;

@@ -11,7 +11,7 @@ use crate::analysis::Analysis;
 use crate::ir::{self, Additions, Prepared};
 use crate::pass::{Declarations, FunctionEditor, MachinePass};
 use crate::shared::{self, Array, Layout, SharedTable, SizeRequest};
-use crate::symbols::ModuleInfo;
+use crate::symbols::{ModuleInfo, SharedVariable};
 use crate::target::gpu::Gpu;
 use crate::target::{Target, nvptx};
 use crate::toolchain::{Ptxas, Source};
@@ -127,7 +127,7 @@ pub(crate) fn compile(
         assembly_is_current: !edited && !table.changes_module(),
         progress,
     });
-    let mut outcomes =
+    let outcomes =
         demoter.as_ref().map_or(Ok(BTreeMap::new()), |demoter| demoter.run(&mut machine, &mut table, &slabs))?;
     let uses_pragma = outcomes.values().filter_map(Outcome::chosen).any(|chosen| chosen.candidate.pragma);
 
@@ -151,27 +151,38 @@ pub(crate) fn compile(
         untouched.to_owned()
     };
 
+    compiled.kernels = kernel_figures(&session, &machine, &table, outcomes);
+    compiled.arrays = table.arrays;
+    compiled.renamed = prepared.map(|prepared| prepared.renamed).unwrap_or_default();
+    Ok(compiled)
+}
+
+fn kernel_figures(
+    session: &Session<'_>,
+    machine: &Machine,
+    table: &SharedTable,
+    mut outcomes: BTreeMap<String, Outcome>,
+) -> Vec<KernelFigures> {
+    let (calls, mut kernels) = (machine.calls(), Vec::new());
     for (index, function) in machine.module.functions.iter().enumerate() {
         let Some(kernel) = machine.info.function(function.name()).filter(|info| info.kernel) else { continue };
         let limits = table.limits.get(&kernel.name).copied().unwrap_or_default();
         let demotion = outcomes.remove(&kernel.name);
         let measured = demotion.as_ref().and_then(|outcome| outcome.chosen()?.measured.clone()?.ok());
-        compiled.kernels.push(KernelFigures {
+        kernels.push(KernelFigures {
             name: kernel.name.clone(),
             // Under the pragma, ptxas adds shared memory of its own.
             static_shared: measured.map_or_else(
-                || Layout::new(&table, &calls, index).static_bytes,
+                || Layout::new(table, &calls, index).static_bytes,
                 |figures| figures.resources.static_shared,
             ),
-            dynamic_shared: options.dynamic_shared.filter(|_| session.selects(&kernel.name)),
+            dynamic_shared: session.options.dynamic_shared.filter(|_| session.selects(&kernel.name)),
             demotion,
             max_threads: [limits.block, kernel.bounds.block()].into_iter().flatten().map(|block| block.threads()).min(),
             max_registers: [limits.registers, kernel.bounds.registers].into_iter().flatten().min(),
         });
     }
-    compiled.arrays = table.arrays;
-    compiled.renamed = prepared.map(|prepared| prepared.renamed).unwrap_or_default();
-    Ok(compiled)
+    kernels
 }
 
 fn gpu_of(assembly: &str) -> Result<Gpu, Error> {
@@ -192,7 +203,7 @@ fn check_llc_can_edit(session: &Session<'_>, edits_code: bool) -> Result<(), Err
 fn prepare(
     session: &Session<'_>,
     request: &Request,
-    declare: &mut dyn FnMut(&ModuleInfo) -> Vec<crate::symbols::SharedVariable>,
+    declare: &mut dyn FnMut(&ModuleInfo) -> Vec<SharedVariable>,
 ) -> Result<Option<Prepared>, Error> {
     let input = session.input;
     if input.is_mir {

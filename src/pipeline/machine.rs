@@ -57,7 +57,12 @@ impl Session<'_> {
         let (text, warnings, origin) = if source.is_mir {
             let text =
                 str::from_utf8(source.bytes).map_err(|error| Error::input(format!("{name} is not text: {error}")))?;
-            (Cow::Borrowed(text), String::new(), name.clone())
+            // llc cannot read MIR whose last line is left open.
+            (
+                if text.ends_with('\n') { Cow::Borrowed(text) } else { format!("{text}\n").into() },
+                String::new(),
+                name.clone(),
+            )
         } else {
             let output = self.llc()?.run(source, None, Some(&self.stop))?;
             (output.text.into(), output.warnings, format!("llc's MIR for {name}"))
@@ -73,6 +78,11 @@ impl Session<'_> {
             module = parse(&unnamed::name_all(&text, &self.unnamed_functions(&module, source, straight)?))?;
         }
         drop(text);
+        if source.is_mir && module.functions.is_empty() && module.ir().is_empty() {
+            return Err(Error::input(format!(
+                "{name} starts as MIR does, but has no IR and no function; do its lines end in LF?"
+            )));
+        }
 
         let mut info = ir::embedded_symbols(module.ir()).map_err(|error| error.within(&origin))?;
         if !module.ir().is_empty() {
