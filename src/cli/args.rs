@@ -148,7 +148,7 @@ pub(super) struct Rewrite {
     /// Bring each kernel down far enough for this many blocks per SM
     #[arg(long, value_name = "N", group = "goal", value_parser = clap::value_parser!(u32).range(1..))]
     blocks_per_sm: Option<u32>,
-    /// Take the next occupancy step where the cost model says that it pays
+    /// Take each next occupancy step where the cost model says that it pays
     #[arg(long, group = "goal")]
     auto: bool,
     /// How to get there

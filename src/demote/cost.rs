@@ -4,7 +4,7 @@
 //! link to L2 is busy all the time. Loops count as eight trips. The constants are rough figures for Ampere, adjusted to
 //! the benchmark suite in GPGPU-Sim.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::code::Code;
 use crate::Error;
@@ -64,16 +64,23 @@ impl Profile {
             let times = code.frequency(block) as f64;
             // ptxas issues independent loads together, so a warp waits once for each batch at each depth of a chain.
             let mut chain: FxHashMap<_, u32> = FxHashMap::default();
+            let mut data = FxHashSet::default();
             let mut loads_at: FxHashMap<u32, u32> = FxHashMap::default();
             for instr in function.block(block).instrs().iter().filter(|instr| !instr.is_debug()) {
                 let mut depth = instr.uses().filter_map(|input| chain.get(&input).copied()).max().unwrap_or(0);
-                let cost = match nvptx::work(instr) {
+                let work = nvptx::work(instr);
+                let depends_on_data = instr.uses().any(|input| data.contains(&input));
+                // A reload only brings back what its register held before.
+                if depends_on_data || (instr.origin().is_some() && !matches!(work, Work::Arithmetic { .. })) {
+                    data.extend(instr.defs());
+                }
+                let cost = match work {
                     Work::Arithmetic { slots } => Self::step(slots.into(), 0.0, 0.0),
                     Work::Shared { words, loads } => {
                         Self::step(1.0, words.into(), if loads { SHARED_LATENCY } else { 0.0 })
                     }
                     Work::Memory { words, loads } => {
-                        let is_gather = loads && depth > 0;
+                        let is_gather = loads && depends_on_data;
                         depth += u32::from(loads);
                         let issued = loads_at.entry(depth).or_default();
                         let wait = if loads && issued.is_multiple_of(LOADS_IN_FLIGHT) { MEMORY_LATENCY } else { 0.0 };

@@ -23,7 +23,7 @@ fn figures_row(mark: &str, name: String, measured: Result<Figures, &str>) -> Vec
     if let Ok(Figures { resources, traffic, blocks }) = measured {
         let blocks = blocks.map_or("-".into(), |blocks| blocks.to_string());
         row.extend([resources.registers.to_string(), blocks, resources.static_shared.to_string()]);
-        row.extend([traffic.local, traffic.shared].map(|bytes| bytes.to_string()));
+        row.extend([traffic.local, traffic.shared, traffic.other].map(|bytes| bytes.to_string()));
     }
     row
 }
@@ -54,7 +54,7 @@ pub(crate) fn demotion_text(outcome: &Outcome) -> String {
                 None => {}
             }
         }
-        let header = ["", "build", "registers", "blocks", "shared bytes", "local traffic", "shared traffic"];
+        let header = ["", "build", "registers", "blocks", "shared bytes", "traffic: local", "shared", "other"];
         text += &columns(header.map(String::from).into(), rows, 2);
     }
     details.push(match outcome.chosen() {
@@ -83,6 +83,7 @@ fn figures_json(Figures { resources, traffic, blocks }: Figures) -> Value {
         "static_shared": resources.static_shared,
         "local_traffic": traffic.local,
         "shared_traffic": traffic.shared,
+    "other_traffic": traffic.other,
     })
 }
 

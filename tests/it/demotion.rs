@@ -292,6 +292,7 @@ fn traffic_is_counted_as_nvdisasm_shows_it() {
                 [bytes("STL|LDL"), bytes("STS|LDS")],
                 "{gpu}"
             );
+            assert_eq!(ours["other_traffic"], bytes("LDG|STG|LD|ST"), "{gpu}");
             assert!(bytes("STS|LDS") > 0 && (strategy != "cap" || bytes("STL|LDL") > 0));
         }
     }

@@ -134,21 +134,24 @@ impl Aim {
                 Err(Error::refused(reason))
             };
         }
-        let blocks = self.occupancy(cap, static_shared).map(|occupancy| occupancy.blocks);
+        Ok(Decision::Reach(
+            Self { blocks_before: now.map(|now| now.blocks), static_before: static_shared, ..self }.at(cap),
+        ))
+    }
+
+    fn at(self, registers: u32) -> Self {
+        let blocks = self.occupancy(registers, self.static_before).map(|occupancy| occupancy.blocks);
         let most_static = self
             .sm
             .shared_for(blocks.unwrap_or(1))
             .saturating_sub(self.dynamic_shared)
             .min(self.gpu.static_shared_limit());
-        let slab_budget = most_static.saturating_sub(static_shared.next_multiple_of(SLAB_ALIGNMENT));
-        Ok(Decision::Reach(Self {
-            registers: cap,
-            blocks,
-            blocks_before: now.map(|now| now.blocks),
-            static_before: static_shared,
-            slab_budget,
-            ..self
-        }))
+        let slab_budget = most_static.saturating_sub(self.static_before.next_multiple_of(SLAB_ALIGNMENT));
+        Self { registers, blocks, slab_budget, ..self }
+    }
+
+    pub fn next_step(self) -> Option<Self> {
+        self.occupancy(self.registers, self.static_before)?.next_step.map(|(_, cap)| self.at(cap))
     }
 
     fn registers_for(&self, blocks: u32, static_shared: u64) -> Result<u32, Error> {

@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 
 use self::aim::{Aim, Decision};
 pub(super) use self::family::Family;
+use self::search::Searched;
 use self::trial::Bench;
 pub(crate) use self::trial::Candidate;
 pub(super) use self::trial::PRAGMA_VERSION;
@@ -26,7 +27,7 @@ use crate::{Error, ptx};
 pub(crate) enum Goal {
     MaxRegisters(u32),
     BlocksPerSm(u32),
-    /// The next occupancy step, where the cost model says that it pays.
+    /// One occupancy step after another, while the cost model says that each pays.
     Auto,
 }
 
@@ -198,12 +199,12 @@ impl Demoter<'_> {
             .extend(family.left_alone.iter().map(|(callee, reason)| format!("`{callee}` is left alone: {reason}")));
 
         let progress = |done| (self.progress)(&name, done, search::MOST_BUILDS);
-        let search = search::Search::run(&bench, strategy, untouched, &progress)?;
-        let (winner, mut trials) = (search.winner(), search.trials);
+        let Searched { mut trials, winner, remark } = search::search(&mut bench, strategy, untouched, &progress)?;
         outcome.tried = trials.iter().map(|trial| trial.tried.clone()).collect();
+        outcome.notes.extend(remark);
         let (winner, trial) = match winner {
-            Ok((winner, remark)) => {
-                outcome.notes.extend(remark);
+            Ok((winner, aim)) => {
+                outcome.aim = Some((aim.registers, aim.blocks));
                 (winner, trials.swap_remove(winner))
             }
             Err(reason) if self.goal == Goal::Auto => {

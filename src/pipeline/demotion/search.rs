@@ -5,6 +5,7 @@
 
 use rayon::prelude::*;
 
+use super::aim::Aim;
 use super::trial::{Bench, Candidate, Trial};
 use super::{Figures, Goal, Strategy};
 use crate::Error;
@@ -18,24 +19,77 @@ const AT_A_TIME: usize = 2;
 const LOCAL_TO_SHARED_COST: u32 = 16;
 const STRIDE: i32 = 6;
 
-pub(super) struct Search<'a> {
+/// All that was built for one kernel.
+pub(super) struct Searched {
+    pub trials: Vec<Trial>,
+    /// An index into `trials` with the aim that it meets, or why there is none.
+    pub winner: Result<(usize, Aim), String>,
+    pub remark: Option<String>,
+}
+
+/// Under `--auto` it climbs on from step to step, while each pays and builds are left.
+pub(super) fn search(
+    bench: &mut Bench<'_>,
+    strategy: Strategy,
+    untouched: Option<Figures>,
+    progress: &dyn Fn(usize),
+) -> Result<Searched, Error> {
+    let (mut trials, mut reached, mut gain) = (Vec::new(), None, 1.0);
+    loop {
+        let (built, aim) = (trials.len(), bench.aim);
+        let step = Search::run(bench, strategy, untouched, MOST_BUILDS - built, &|done| progress(built + done))?;
+        let winner = step.winner();
+        let predicted = winner
+            .as_ref()
+            .ok()
+            .filter(|_| aim.goal == Goal::Auto)
+            .map(|&winner| step.predicted_gain(winner))
+            .transpose()?;
+        trials.extend(step.trials);
+        let prediction = |gain: f64, blocks: Option<u32>| {
+            format!("the cost model predicts {gain:.3} times the speed at {} blocks per SM", blocks.unwrap_or(0))
+        };
+        let failure = match (winner, predicted) {
+            (Ok(winner), None) => return Ok(Searched { trials, winner: Ok((winner, aim)), remark: None }),
+            (Ok(winner), Some(predicted)) if predicted >= gain * demote::WORTHWHILE_GAIN => {
+                (reached, gain) = (Some((built + winner, aim)), predicted);
+                if let Some(next) = aim.next_step().filter(|_| trials.len() < MOST_BUILDS) {
+                    bench.aim = next;
+                    continue;
+                }
+                String::new()
+            }
+            (Ok(_), Some(predicted)) => format!("{}, which does not pay", prediction(predicted, aim.blocks)),
+            (Err(reason), _) => reason,
+        };
+        return Ok(Searched {
+            trials,
+            remark: reached.map(|(_, aim)| prediction(gain, aim.blocks)),
+            winner: reached.ok_or(failure),
+        });
+    }
+}
+
+/// The candidates for one aim.
+struct Search<'a> {
     bench: &'a Bench<'a>,
     strategy: Strategy,
     untouched: Option<Figures>,
-    pub trials: Vec<Trial>,
+    trials: Vec<Trial>,
 }
 
 impl<'a> Search<'a> {
-    pub fn run(
+    fn run(
         bench: &'a Bench<'a>,
         strategy: Strategy,
         untouched: Option<Figures>,
+        most_builds: usize,
         progress: &dyn Fn(usize),
     ) -> Result<Self, Error> {
         let mut search = Self { bench, strategy, untouched, trials: Vec::new() };
         loop {
             let is_new = |candidate: &Candidate| search.trials.iter().all(|trial| trial.tried.candidate != *candidate);
-            let room = AT_A_TIME.min(MOST_BUILDS - search.trials.len());
+            let room = AT_A_TIME.min(most_builds - search.trials.len());
             let mut wave: Vec<Candidate> = search.promising().into_iter().filter(is_new).collect();
             wave.dedup();
             wave.truncate(room);
@@ -60,7 +114,9 @@ impl<'a> Search<'a> {
             (Strategy::Best, _) if self.trials.is_empty() => return vec![plain_cap, pragma],
             _ => {}
         }
-        if self.best(|_| true).and_then(|best| self.added_traffic(best)) == Some((0, 0)) {
+        // `--auto` saves its builds for the next step instead of trimming the shared traffic of this one.
+        let is_enough = |(local, shared)| local == 0 && (shared == 0 || self.bench.aim.goal == Goal::Auto);
+        if self.best(|_| true).and_then(|best| self.added_traffic(best)).is_some_and(is_enough) {
             return Vec::new();
         }
         let mut candidates = vec![plan(cap - 2, Policy::FREE), plan(cap - 2, Policy::CHEAP)];
@@ -112,10 +168,13 @@ impl<'a> Search<'a> {
     }
 
     /// Local and shared bytes beyond the untouched build's, if the trial meets the aim.
+    ///
+    /// Other added accesses count as local: a slab's stores can make ptxas load a value again instead of spilling it.
     fn added_traffic(&self, trial: usize) -> Option<(u32, u32)> {
         let (figures, untouched) = (self.figures(trial)?, self.untouched?);
         let (after, before) = (figures.traffic, untouched.traffic);
-        let added = (after.local.saturating_sub(before.local), after.shared.saturating_sub(before.shared));
+        let local = after.local.saturating_sub(before.local) + after.other.saturating_sub(before.other);
+        let added = (local, after.shared.saturating_sub(before.shared));
         self.bench.aim.is_met_by(figures, untouched).then_some(added)
     }
 
@@ -128,10 +187,13 @@ impl<'a> Search<'a> {
         costs.min().map(|(_, trial)| trial)
     }
 
-    /// The winner and a remark on it, or why there is none.
-    pub fn winner(&self) -> Result<(usize, Option<String>), String> {
+    /// The error says why there is none.
+    fn winner(&self) -> Result<usize, String> {
         // Whatever the sum, nothing may leave more in local memory than NVIDIA's better way does.
-        let local = |trial: usize| self.added_traffic(trial).map(|(local, _)| local);
+        let floor = self.untouched.map_or(0, |untouched| untouched.traffic.local);
+        let local = |trial: usize| {
+            self.added_traffic(trial).and(self.figures(trial)).map(|figures| figures.traffic.local.max(floor))
+        };
         let all = || 0..self.trials.len();
         let most_local =
             all().filter(|&trial| self.trials[trial].tried.candidate.plan.is_none()).filter_map(local).min();
@@ -141,17 +203,7 @@ impl<'a> Search<'a> {
                     && most_local.is_none_or(|most| local(trial) <= Some(most))
             })
         };
-        let winner = if self.untouched.is_some() { self.best(is_allowed).ok_or_else(|| self.shortfall())? } else { 0 };
-        if self.bench.aim.goal != Goal::Auto {
-            return Ok((winner, None));
-        }
-        let gain = self.predicted_gain(winner).map_err(|error| error.to_string())?;
-        let prediction = format!("the cost model predicts {gain:.3} times the speed at the next step");
-        if gain >= demote::WORTHWHILE_GAIN {
-            Ok((winner, Some(prediction)))
-        } else {
-            Err(format!("{prediction}, which does not pay"))
-        }
+        if self.untouched.is_some() { self.best(is_allowed).ok_or_else(|| self.shortfall()) } else { Ok(0) }
     }
 
     fn predicted_gain(&self, trial: usize) -> Result<f64, Error> {
