@@ -20,6 +20,7 @@ mod compiler;
 mod demote;
 mod error;
 mod experiment;
+mod explain;
 mod ir;
 pub mod mir;
 pub mod pass;

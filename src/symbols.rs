@@ -1,6 +1,7 @@
 //! What a module declares, as plain values that outlive LLVM's own.
 
 use rustc_hash::{FxHashMap, FxHashSet};
+use wildmatch::WildMatch;
 
 use crate::target::{BlockSize, LaunchBounds};
 
@@ -90,9 +91,28 @@ pub(crate) fn demangle(name: &str) -> Option<String> {
     name.starts_with("_Z").then(|| cpp_demangle::Symbol::new(name).ok()?.demangle().ok())?
 }
 
-/// Whether `wanted` is the function's symbol, or its source name with or without its parameters.
+/// The same without parameters and return type.
+pub(crate) fn terse_name(symbol: &str) -> Option<String> {
+    let options = cpp_demangle::DemangleOptions::new().no_params().no_return_type();
+    let full = demangle(symbol)?;
+    if full.contains('(') {
+        cpp_demangle::Symbol::new(symbol).ok()?.demangle_with_options(&options).ok()
+    } else {
+        Some(full)
+    }
+}
+
+/// Whether `wanted` is the function's symbol or its source name, or a pattern with `*` and `?` that fits either.
+///
+/// The source name may go without its parameters, and then also without its template arguments and its scope.
 pub(crate) fn is_named(symbol: &str, wanted: &str) -> bool {
-    let is_source_name =
-        |plain: String| plain.strip_prefix(wanted).is_some_and(|rest| rest.is_empty() || rest.starts_with('('));
-    symbol == wanted || symbol == wanted.replace('.', "_$_") || demangle(symbol).is_some_and(is_source_name)
+    // With parameters, a star is a pointer.
+    let pattern = (!wanted.contains('(')).then(|| WildMatch::new(wanted));
+    let fits = |name: &str| name == wanted || pattern.as_ref().is_some_and(|pattern| pattern.matches(name));
+    let is_source_name = |full: String| {
+        let name = terse_name(symbol).unwrap_or_else(|| full.clone());
+        let plain = name.split('<').next().unwrap_or(&name);
+        [&full, &name, plain, plain.rsplit("::").next().unwrap_or(plain)].into_iter().any(fits)
+    };
+    fits(symbol) || symbol == wanted.replace('.', "_$_") || demangle(symbol).is_some_and(is_source_name)
 }

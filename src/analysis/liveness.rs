@@ -24,7 +24,8 @@ enum Role {
 }
 
 impl Liveness {
-    pub fn new(function: &Function, cfg: &Cfg) -> Self {
+    /// A register is not followed back into a block at whose end it cannot hold a value.
+    pub fn new(function: &Function, cfg: &Cfg, may_hold_value: impl Fn(BlockId, VReg) -> bool) -> Self {
         let empty: IndexVec<BlockId, Vec<VReg>> = index_vec![Vec::new(); function.blocks().len()];
         let (mut live_in, mut live_out) = (empty.clone(), empty);
         let mut defines: IndexVec<BlockId, Option<VReg>> = index_vec![None; live_in.len()];
@@ -40,7 +41,9 @@ impl Liveness {
                 Role::FeedsPhi => ends.push(block),
             }
             while let Some(block) = ends.pop() {
-                let passes_through = add(&mut live_out[block], register) && defines[block] != Some(register);
+                let passes_through = may_hold_value(block, register)
+                    && add(&mut live_out[block], register)
+                    && defines[block] != Some(register);
                 if passes_through && add(&mut live_in[block], register) {
                     ends.extend(&cfg.predecessors[block]);
                 }

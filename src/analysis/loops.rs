@@ -44,9 +44,14 @@ impl Loops {
         self.innermost[block].map_or(0, |index| self.loops[index].depth)
     }
 
+    /// The innermost loop that `block` is in.
+    pub fn around(&self, block: BlockId) -> Option<&Loop> {
+        self.innermost[block].map(|index| &self.loops[index])
+    }
+
     /// The loop that `block` is the header of.
     pub fn headed_by(&self, block: BlockId) -> Option<&Loop> {
-        self.innermost[block].map(|index| &self.loops[index]).filter(|found| found.blocks[0] == block)
+        self.around(block).filter(|found| found.blocks[0] == block)
     }
 
     /// How many loops the edge from `source` to `destination` leaves.

@@ -3,20 +3,27 @@
 mod calls;
 mod cfg;
 mod counts;
+mod depth;
 mod liveness;
 mod loops;
+mod parts;
 mod pressure;
+mod ranges;
+
+use std::borrow::Cow;
 
 use fixedbitset::FixedBitSet;
 use index_vec::IndexVec;
 
 pub(crate) use calls::CallGraph;
 pub(crate) use cfg::Cfg;
-pub(crate) use counts::Counts;
+pub(crate) use counts::{Counts, assembly_names};
+pub(crate) use depth::{CallSites, Depth, depths};
 pub(crate) use liveness::{LiveSet, Liveness};
 pub(crate) use loops::Loops;
 pub use pressure::Pressure;
 
+use self::parts::{Part, Split, Whole};
 use crate::Error;
 use crate::mir::{BlockId, Function, InstrId, VReg};
 use crate::target::{RegClass, Target};
@@ -25,6 +32,9 @@ use crate::target::{RegClass, Target};
 ///
 /// A register is live from a definition to each use that it reaches. A PHI's input is live on its edge alone, and
 /// neither an `undef` operand nor a debug instruction keeps anything alive.
+///
+/// On AMDGPU, pressure counts the live 32-bit words, physical ones too once their file is allocated. The live sets
+/// have each virtual register of which any lane is live.
 #[derive(Clone, Debug)]
 pub struct Analysis {
     pub(crate) cfg: Cfg,
@@ -32,12 +42,38 @@ pub struct Analysis {
     pub(crate) liveness: Liveness,
     classes: IndexVec<VReg, Option<RegClass>>,
     pressure: IndexVec<BlockId, Vec<Pressure>>,
+    /// What each register is a part of, if the function was split.
+    parts: IndexVec<VReg, Part>,
 }
 
 impl Analysis {
     /// Fails if the function has a register class that `target` does not.
     pub fn new(function: &Function, target: Target) -> Result<Self, Error> {
-        Self::ignoring(function, target, &FixedBitSet::new())
+        let mut analysis = Self::by_parts(function, target)?.1;
+        if target.has_subregisters() {
+            let parts = std::mem::take(&mut analysis.parts);
+            let whole = |part: &VReg| if let Whole::Virtual(whole) = parts[*part].whole { Some(whole) } else { None };
+            for set in analysis.liveness.live_in.iter_mut().chain(&mut analysis.liveness.live_out) {
+                *set = set.iter().filter_map(whole).collect::<std::collections::BTreeSet<_>>().into_iter().collect();
+            }
+            analysis.classes = classes(function, target)?;
+        }
+        Ok(analysis)
+    }
+
+    /// The function with no register wider than what lives and dies as one, and the analysis of that.
+    pub(crate) fn by_parts(function: &Function, target: Target) -> Result<(Cow<'_, Function>, Self), Error> {
+        if !target.has_subregisters() {
+            return Ok((Cow::Borrowed(function), Self::ignoring(function, target, &FixedBitSet::new())?));
+        }
+        classes(function, target)?;
+        let cfg = Cfg::new(function, target);
+        let split = Split::new(function, &cfg, target)?;
+        let liveness = Liveness::new(&split.function, &cfg, |block, part| split.may_hold_value(block, part));
+        let Split { function, parts, .. } = split;
+        let classes = classes(&function, target)?;
+        let pressure = pressure::measure(&function, &liveness, &classes, |part| parts[part].partner);
+        Ok((Cow::Owned(function), Self { loops: Loops::new(&cfg), cfg, liveness, classes, pressure, parts }))
     }
 
     /// The registers in `weightless` get no class, and add nothing to the pressure.
@@ -45,9 +81,9 @@ impl Analysis {
         let mut classes = classes(function, target)?;
         weightless.ones().for_each(|register| classes[VReg::new(register)] = None);
         let cfg = Cfg::new(function, target);
-        let liveness = Liveness::new(function, &cfg);
-        let pressure = pressure::measure(function, &liveness, &classes);
-        Ok(Self { loops: Loops::new(&cfg), cfg, liveness, classes, pressure })
+        let liveness = Liveness::new(function, &cfg, |_, _| true);
+        let pressure = pressure::measure(function, &liveness, &classes, |_| None);
+        Ok(Self { loops: Loops::new(&cfg), cfg, liveness, classes, pressure, parts: IndexVec::new() })
     }
 
     /// The blocks that `block` can branch or fall through to.
@@ -96,6 +132,21 @@ impl Analysis {
     /// The class of a register, if the function has that register.
     pub fn class(&self, register: VReg) -> Option<RegClass> {
         *self.classes.get(register)?
+    }
+
+    /// The most of each class, and the most units, anywhere in the function.
+    pub(crate) fn highest(&self) -> Pressure {
+        self.pressure.iter().flatten().copied().fold(Pressure::default(), Pressure::each_highest)
+    }
+
+    /// The register itself, or for half a word the first half.
+    pub(crate) fn word_of(&self, register: VReg) -> VReg {
+        self.parts.get(register).and_then(|part| part.partner).map_or(register, |partner| partner.min(register))
+    }
+
+    /// As the MIR spells it.
+    pub(crate) fn name(&self, register: VReg) -> String {
+        self.parts.get(register).map_or_else(|| register.to_string(), Part::name)
     }
 
     pub(crate) fn pressures(&self) -> impl Iterator<Item = (InstrId, Pressure)> + '_ {

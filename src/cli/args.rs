@@ -25,27 +25,12 @@ pub(super) struct Cli {
 
 #[derive(Subcommand)]
 pub(super) enum Command {
-    /// Count each function's registers and find its peak
-    Analyze {
-        #[command(flatten)]
-        job: Job,
-        /// How to print the result
-        #[arg(long, value_enum, default_value_t)]
-        format: Format,
-    },
-    /// Compile to PTX, sizing shared arrays and moving registers into shared memory on the way
-    Compile {
-        #[command(flatten)]
-        job: Job,
-        /// Where to write; `-` is standard output
-        #[arg(short, long, value_name = "OUT")]
-        output: PathBuf,
-        #[command(flatten)]
-        rewrite: Rewrite,
-        /// What to write
-        #[arg(long, value_enum, default_value_t)]
-        emit: Emit,
-    },
+    /// Count each function's registers, find its peak, and explain it
+    Analyze(super::analyze::Analyze),
+    /// Compile, sizing shared arrays and moving registers into shared memory on the way
+    Compile(super::compile::Compile),
+    /// Compare two builds, function by function
+    Diff(super::analyze::Diff),
     /// Stand in for llc; regroom's own options are spelled --regroom-OPTION
     Llc {
         /// llc's own arguments
@@ -64,20 +49,6 @@ pub(super) enum Command {
     },
 }
 
-#[derive(Clone, Copy, Default, ValueEnum)]
-pub(super) enum Format {
-    #[default]
-    Text,
-    Json,
-}
-
-#[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
-pub(super) enum Emit {
-    #[default]
-    Ptx,
-    Mir,
-}
-
 #[derive(Clone, Copy, ValueEnum)]
 enum StrategyName {
     /// Whichever of the others ptxas finds cheapest; without ptxas, demote [default]
@@ -91,9 +62,7 @@ enum StrategyName {
 }
 
 #[derive(Args)]
-pub(super) struct Job {
-    /// LLVM IR as text or bitcode, or MIR; `-` is standard input
-    pub input: PathBuf,
+pub(super) struct Settings {
     /// The GPU, such as sm_80 [default: the one that the IR names]
     #[arg(long, value_name = "GPU")]
     mcpu: Option<Gpu>,
@@ -114,7 +83,7 @@ pub(super) struct Job {
 
 #[derive(Args)]
 pub(super) struct Launch {
-    /// Work on this function alone, by its symbol or its source name
+    /// Work on these functions alone: a symbol, a source name, or a pattern with * and ?
     #[arg(long, value_name = "NAME")]
     function: Option<String>,
     /// The largest block that the kernel is launched with [default: its launch bounds]
@@ -182,7 +151,7 @@ pub(super) fn options(launch: &Launch, tools: &Tools) -> Options {
     }
 }
 
-impl Job {
+impl Settings {
     pub fn options(&self) -> Options {
         let level = self.level.map(|level| format!("-O{level}"));
         let llc_flags = level.into_iter().chain(self.llc_flags.iter().cloned()).collect();
@@ -191,7 +160,7 @@ impl Job {
 }
 
 impl Rewrite {
-    pub fn request(&self, emit: Emit) -> Request {
+    pub fn request(&self) -> Request {
         let goal = self.max_regs.map(Goal::MaxRegisters).or(self.blocks_per_sm.map(Goal::BlocksPerSm));
         let strategy = match self.strategy {
             None | Some(StrategyName::Best) => Strategy::Best,
@@ -203,8 +172,8 @@ impl Rewrite {
             goal: goal.or(self.auto.then_some(Goal::Auto)),
             strategy,
             sizes: self.shared.clone(),
-            emit_mir: emit == Emit::Mir,
             table: self.table.is_some(),
+            ..Request::default()
         }
     }
 }

@@ -26,6 +26,6 @@ pub(super) fn run(tools: &Tools) -> Result<ExitCode> {
         Err(error) => format!("unusable: {error}"),
     };
     let (version, library) = (env!("CARGO_PKG_VERSION"), crate::ir::library_version());
-    output::print(&format!("regroom  {version}\nlibLLVM  {library}\nllc      {llc_line}\nptxas    {ptxas_line}\n"))?;
+    output::print(format!("regroom  {version}\nlibLLVM  {library}\nllc      {llc_line}\nptxas    {ptxas_line}\n"))?;
     Ok(if llc.is_ok() && ptxas.is_ok() { ExitCode::SUCCESS } else { ExitCode::from(TOOL_FAILED) })
 }

@@ -125,7 +125,7 @@ fn write_results(out: &Path) -> Result<ExitCode> {
     let results = experiment::collect(out)?;
     let paths = ["results.csv", "results.json", "report.html"].map(|name| out.join(name));
     let texts = [report::results_csv(&results)?, report::results_json(&results), report::results_page(&results)];
-    output::write_all(paths.iter().map(PathBuf::as_path).zip(texts.iter().map(String::as_str)))?;
-    output::print(&report::results_text(&results))?;
+    output::write_all(paths.iter().map(PathBuf::as_path).zip(texts.iter().map(String::as_bytes)))?;
+    output::print(report::results_text(&results))?;
     Ok(if results.rows.iter().any(Row::is_failure) { ExitCode::from(FINDING) } else { ExitCode::SUCCESS })
 }

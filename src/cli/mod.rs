@@ -1,6 +1,8 @@
 //! The command: arguments to a request, results to files, errors to exit codes. It is no part of the library's API.
 
+mod analyze;
 mod args;
+mod compile;
 mod doctor;
 mod experiment;
 mod output;
@@ -14,9 +16,8 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::Parser;
 
-use self::args::{Cli, Command, Emit, Format, Rewrite};
-use crate::pipeline::{self, Options};
-use crate::{Error, ErrorKind, Input, report};
+use self::args::{Cli, Command};
+use crate::{Error, ErrorKind, Input};
 
 const FINDING: u8 = 1;
 const BAD_INPUT: u8 = 2;
@@ -44,22 +45,13 @@ fn run(arguments: Vec<OsString>) -> Result<ExitCode> {
         return wrapper::run(&arguments[2..]);
     }
     match Cli::parse_from(arguments).command {
-        Command::Analyze { job, format } => {
-            let analyzed = pipeline::analyze(&read(&job.input)?, &job.options())?;
-            analyzed.warnings.iter().for_each(|warning| output::diagnose(warning));
-            output::print(&match format {
-                Format::Text => report::analysis_text(&analyzed),
-                Format::Json => report::analysis_json(&analyzed),
-            })?;
-        }
-        Command::Compile { job, output, rewrite, emit } => {
-            compile(&job.input, &output, &job.options(), &rewrite, emit)?
-        }
-        Command::Llc { arguments } => return wrapper::run(&arguments),
-        Command::Experiment { step } => return experiment::run(step),
-        Command::Doctor { tools } => return doctor::run(&tools),
+        Command::Analyze(analyze) => analyze.run(),
+        Command::Compile(compile) => compile.run().map(|()| ExitCode::SUCCESS),
+        Command::Diff(diff) => diff.run(),
+        Command::Llc { arguments } => wrapper::run(&arguments),
+        Command::Experiment { step } => experiment::run(step),
+        Command::Doctor { tools } => doctor::run(&tools),
     }
-    Ok(ExitCode::SUCCESS)
 }
 
 fn read(path: &Path) -> Result<Input> {
@@ -69,24 +61,4 @@ fn read(path: &Path) -> Result<Input> {
     let mut bytes = Vec::new();
     std::io::stdin().read_to_end(&mut bytes).context("cannot read standard input")?;
     Ok(Input::from_bytes("<stdin>", bytes))
-}
-
-fn compile(input: &Path, destination: &Path, options: &Options, rewrite: &Rewrite, emit: Emit) -> Result<()> {
-    let destinations: Vec<&Path> = [Some(destination), rewrite.table.as_deref()].into_iter().flatten().collect();
-    output::check_distinct(input, &destinations)?;
-    let input = read(input)?;
-    let bar = output::progress_bar("builds")?;
-    let progress = |kernel: &str, done, most| {
-        bar.set_message(kernel.to_owned());
-        output::advance(&bar, done, most);
-    };
-    let compiled = pipeline::compile(&input, options, &rewrite.request(emit), &mut [], &progress);
-    drop(bar);
-    let compiled = compiled?;
-    for outcome in compiled.kernels.iter().filter_map(|kernel| kernel.demotion.as_ref()) {
-        output::diagnose(report::demotion_text(outcome).trim_end());
-    }
-    compiled.warnings.iter().for_each(|warning| output::diagnose(warning));
-    let table = report::table_json(&compiled);
-    output::write_all(destinations.into_iter().zip([&*compiled.text, &table]))
 }

@@ -1,6 +1,6 @@
 //! Writing results, so that a failure leaves every existing file as it was.
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
@@ -8,12 +8,20 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tempfile::NamedTempFile;
 
 /// To standard output. A reader that has gone away is no error.
-pub(super) fn print(text: &str) -> Result<()> {
+pub(super) fn print(text: impl AsRef<[u8]>) -> Result<()> {
     let mut stdout = io::stdout().lock();
-    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+    match stdout.write_all(text.as_ref()).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         outcome => outcome.context("cannot write to standard output"),
     }
+}
+
+/// A report keeps its colours only on a terminal, and only without `NO_COLOR`.
+pub(super) fn coloured_for(destination: &Path, report: String) -> String {
+    let is_declined = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
+    let is_able =
+        destination == "-" && io::stdout().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
+    if is_able && !is_declined { report } else { anstream::adapter::strip_str(&report).to_string() }
 }
 
 /// To standard error, where there is nobody left to tell if that fails.
@@ -58,7 +66,7 @@ pub(super) fn check_distinct(input: &Path, destinations: &[&Path]) -> Result<()>
 }
 
 /// Nothing is replaced until every file has been written in full beside its place.
-pub(super) fn write_all<'a>(files: impl IntoIterator<Item = (&'a Path, &'a str)>) -> Result<()> {
+pub(super) fn write_all<'a>(files: impl IntoIterator<Item = (&'a Path, &'a [u8])>) -> Result<()> {
     let cannot_write = |path: &Path| format!("cannot write {}", path.display());
     let (special, regular): (Vec<_>, Vec<_>) = files.into_iter().partition(|(path, _)| is_special(path));
     let staged = regular.iter().map(|&(path, text)| stage(&resolved(path), text).with_context(|| cannot_write(path)));
@@ -72,13 +80,13 @@ pub(super) fn write_all<'a>(files: impl IntoIterator<Item = (&'a Path, &'a str)>
     Ok(())
 }
 
-fn stage(path: &Path, text: &str) -> io::Result<NamedTempFile> {
+fn stage(path: &Path, text: &[u8]) -> io::Result<NamedTempFile> {
     // Created as any file is, under the umask; temporary files are private by default.
     let create = |path: &Path| std::fs::File::create_new(path);
     let mut file = tempfile::Builder::new().prefix(".regroom-").make_in(path.parent().unwrap_or(path), create)?;
     if let Ok(old) = path.metadata() {
         file.as_file().set_permissions(old.permissions())?;
     }
-    file.as_file_mut().write_all(text.as_bytes())?;
+    file.as_file_mut().write_all(text)?;
     Ok(file)
 }

@@ -8,7 +8,7 @@ use std::process::{Command, ExitCode};
 use anyhow::{Context, Result, bail};
 use clap::{CommandFactory, FromArgMatches, Parser};
 
-use super::args::{self, Emit, Launch, Rewrite, Tools};
+use super::args::{self, Launch, Rewrite, Tools};
 use crate::Error;
 use crate::pipeline::Options;
 use crate::toolchain::Llc;
@@ -75,14 +75,14 @@ pub(super) fn run(arguments: &[OsString]) -> Result<ExitCode> {
     let own = Own::from_arg_matches(&command.get_matches_from(own))?;
 
     let only_asks = theirs.iter().filter_map(option).any(|(name, _)| name == "version" || name.starts_with("help"));
-    if own.rewrite.request(Emit::Ptx).is_empty() || only_asks {
+    if own.rewrite.request().is_empty() || only_asks {
         let llc = Llc::locate(own.tools.llc.as_deref())?;
         let error = Command::new(&llc).args(if had_own { &theirs[..] } else { arguments }).exec();
         return Err(Error::tool(format!("cannot run `{}`: {error}", llc.display())).into());
     }
     let (input, output, llc_flags) = split_files(&theirs)?;
     let options = Options { llc_flags, exact_flags: true, ..args::options(&own.launch, &own.tools) };
-    super::compile(&input, &output, &options, &own.rewrite, Emit::Ptx)?;
+    super::compile::compile(&input, &output, own.rewrite.table.as_deref(), &options, &own.rewrite.request())?;
     Ok(ExitCode::SUCCESS)
 }
 

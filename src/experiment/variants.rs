@@ -41,11 +41,11 @@ impl Builder<'_> {
     pub fn build(&self, sweep: &Sweep) -> Result<Vec<Build>, Error> {
         let plain = self.compile(None, Strategy::Best)?;
         let estimate = || {
-            Ok(pipeline::analyze(self.input, &self.options)?
+            Ok(pipeline::analyze(self.input, &self.options, Default::default())?
                 .functions
                 .iter()
-                .find_map(|f| f.occupancy)
-                .map_or(0, |(count, _)| count))
+                .find_map(|function| function.residency.as_ref())
+                .map_or(0, |found| found.registers))
         };
         let untouched = self.measure(plain.text.clone(), estimate, self.static_shared(&plain))?;
         let untouched = untouched.map_err(|reason| Error::tool(format!("ptxas rejects it: {reason}")))?;

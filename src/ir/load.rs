@@ -6,6 +6,7 @@ use inkwell::attributes::AttributeLoc;
 use inkwell::context::Context;
 use inkwell::memory_buffer::MemoryBuffer;
 use inkwell::module::Module;
+use inkwell::targets::{InitializationConfig, Target, TargetMachine, TargetMachineOptions, TargetTriple};
 use inkwell::values::FunctionValue;
 use regex::bytes::Regex;
 
@@ -23,6 +24,26 @@ pub(super) fn is_bitcode(bytes: &[u8]) -> bool {
 pub(super) fn load<'c>(context: &'c Context, bytes: &[u8], name: &str) -> Result<Module<'c>, Error> {
     let buffer = MemoryBuffer::create_from_memory_range_copy(bytes, name);
     context.create_module_from_ir(buffer).map_err(|message| Error::input(message.to_string().trim_end()))
+}
+
+/// As llc would read it when it compiles for `triple`.
+pub(super) fn load_for<'c>(context: &'c Context, source: &[u8], name: &str, triple: &str) -> Result<Module<'c>, Error> {
+    if is_bitcode(source) || memchr::memmem::find(source, b"target datalayout").is_some() {
+        return load(context, source, name);
+    }
+    // The reader fills in missing alignments from the layout, so it needs the one that llc would use.
+    let layout = target_machine(triple, "")?.get_target_data().get_data_layout();
+    let layout = format!("target datalayout = \"{}\" ", layout.as_str().to_string_lossy());
+    load(context, &[layout.as_bytes(), source].concat(), name)
+}
+
+pub(super) fn target_machine(triple: &str, cpu: &str) -> Result<TargetMachine, Error> {
+    Target::initialize_nvptx(&InitializationConfig::default());
+    Target::initialize_amd_gpu(&InitializationConfig::default());
+    let unknown = || Error::input(format!("LLVM does not know the target `{triple}`"));
+    let triple = TargetTriple::create(Some(triple).filter(|triple| !triple.contains('\0')).ok_or_else(unknown)?);
+    let target = Target::from_triple(&triple).map_err(|_| unknown())?;
+    target.create_target_machine_from_options(&triple, TargetMachineOptions::new().set_cpu(cpu)).ok_or_else(unknown)
 }
 
 pub(super) fn attribute(function: FunctionValue<'_>, key: &str) -> Option<String> {

@@ -4,11 +4,10 @@ use std::collections::BTreeMap;
 
 use inkwell::context::Context;
 use inkwell::module::{Linkage, Module};
-use inkwell::targets::{InitializationConfig, Target, TargetMachineOptions, TargetTriple};
 use inkwell::values::{AsValueRef, FunctionValue, GlobalValue};
 use llvm_sys::core as llvm;
 
-use super::load::{is_bitcode, load};
+use super::load::{is_bitcode, load_for};
 use super::read_symbols::{self, is_local, name_of, shared_space};
 use crate::Error;
 use crate::symbols::{ModuleInfo, SharedVariable};
@@ -47,16 +46,7 @@ pub(crate) fn prepare(
     decide: impl FnOnce(ModuleInfo) -> Result<Additions, Error>,
 ) -> Result<Prepared, Error> {
     let context = Context::create();
-    let module = if is_bitcode(source) || memchr::memmem::find(source, b"target datalayout").is_some() {
-        load(&context, source, name)?
-    } else {
-        // The reader fills in missing alignments from the layout, so it needs the one that llc would use.
-        load(
-            &context,
-            &[format!("target datalayout = \"{}\" ", data_layout(triple)?).as_bytes(), source].concat(),
-            name,
-        )?
-    };
+    let module = load_for(&context, source, name, triple)?;
     let renamed = rename_as_llc_does(&module);
     let additions = decide(read_symbols::read(&module))?;
     for array in &additions.arrays {
@@ -72,16 +62,6 @@ pub(crate) fn prepare(
         module.print_to_string().to_bytes().to_vec()
     };
     Ok(Prepared { ir, additions, renamed })
-}
-
-fn data_layout(triple: &str) -> Result<String, Error> {
-    Target::initialize_nvptx(&InitializationConfig::default());
-    let unknown = || Error::input(format!("LLVM does not know the target `{triple}`"));
-    let triple = TargetTriple::create(triple);
-    let target = Target::from_triple(&triple).map_err(|_| unknown())?;
-    let machine =
-        target.create_target_machine_from_options(&triple, TargetMachineOptions::new()).ok_or_else(unknown)?;
-    Ok(machine.get_target_data().get_data_layout().as_str().to_string_lossy().into_owned())
 }
 
 /// llc renames local symbols that PTX cannot spell. Doing it first, in its order, tells us the names.

@@ -84,6 +84,12 @@ impl Block {
         &self.instrs
     }
 
+    /// The physical registers on its `liveins:` lines, each with its lane mask if it has one.
+    pub(crate) fn live_ins(&self) -> impl Iterator<Item = &str> {
+        let lists = self.head.lines().filter_map(|line| line.trim().strip_prefix("liveins:"));
+        lists.flat_map(|list| list.split(',')).map(str::trim)
+    }
+
     /// The block numbers on its `successors:` line; `None` if the line is left out.
     pub(crate) fn listed_successors(&self) -> Option<&[u32]> {
         self.successors.as_deref()
@@ -130,6 +136,11 @@ impl Function {
     /// A register's class as MIR spells it: `b32` with llc 22, `int32regs` with llc 19.
     pub fn class_name(&self, register: VReg) -> Option<&str> {
         Some(&self.class_names[usize::from((*self.classes.get(register)?)?)])
+    }
+
+    /// Every instruction but those for debugging.
+    pub(crate) fn code(&self) -> impl Iterator<Item = (InstrId, &Instr)> {
+        self.instrs().filter(|(_, instr)| !instr.is_debug())
     }
 
     pub(crate) fn instr(&self, id: InstrId) -> &Instr {

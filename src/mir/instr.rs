@@ -45,6 +45,8 @@ pub(super) mod flag {
     pub const UNDEF: u8 = 4;
     pub const DEBUG: u8 = 8;
     pub const SUBREGISTER: u8 = 16;
+    pub const EARLY_CLOBBER: u8 = 32;
+    pub const RENAMABLE: u8 = 64;
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -104,6 +106,19 @@ impl<'a> Operand<'a> {
     /// Whether it is marked `undef`: named, but its value does not matter.
     pub fn is_undef(self) -> bool {
         self.has(flag::UNDEF)
+    }
+
+    pub(crate) fn is_subregister(self) -> bool {
+        self.has(flag::SUBREGISTER)
+    }
+
+    pub(crate) fn is_early_clobber(self) -> bool {
+        self.has(flag::EARLY_CLOBBER)
+    }
+
+    /// Whether the register allocator chose it.
+    pub(crate) fn is_renamable(self) -> bool {
+        self.has(flag::RENAMABLE)
     }
 
     /// The `8` of `@name + 8`.
@@ -198,6 +213,67 @@ impl Instr {
 
     pub(crate) fn text(&self) -> &str {
         &self.source[self.code.range()]
+    }
+
+    /// For readers: without implicit operands, register masks, the location and the memory operands.
+    pub(crate) fn brief(&self) -> String {
+        let is_noise = |operand: &Operand<'_>| {
+            let is_mask = operand.text().starts_with("CustomRegMask");
+            operand.is_implicit() || is_mask || operand.text().starts_with("debug-location")
+        };
+        let mut spans: Vec<_> =
+            self.operands().filter(|operand| !is_noise(operand)).map(|o| o.raw.span.range()).collect();
+        spans.dedup();
+        let inputs = spans.split_off(spans.partition_point(|span| span.start < self.opcode.start as usize));
+        let [results, inputs] = [spans, inputs]
+            .map(|spans| spans.into_iter().map(|span| &self.source[span]).collect::<Vec<_>>().join(", "));
+        let equals = if results.is_empty() { "" } else { " = " };
+        format!("{results}{equals}{} {inputs}", self.opcode()).trim_end().to_owned()
+    }
+
+    /// For analysis alone: the same text, where each register stands for the virtual registers that `parts` gives it.
+    pub(crate) fn with_parts(&self, parts: impl Fn(Operand<'_>) -> Option<std::ops::Range<u32>>) -> Self {
+        let mut operands = Vec::new();
+        for (index, operand) in self.operands().enumerate() {
+            let Some(parts) = parts(operand) else {
+                let kind = operand.register().map_or(operand.kind(), |_| OperandKind::Other);
+                operands.push(RawOperand { kind, ..*operand.raw });
+                continue;
+            };
+            for (count, part) in parts.enumerate() {
+                // Each input of a PHI is followed by its block.
+                operands
+                    .extend(self.operands.get(index + 1).filter(|_| count > 0 && self.is_phi() && !operand.is_def()));
+                let (kind, flags) =
+                    (OperandKind::Virtual(VReg::new(part as usize)), operand.raw.flags & !flag::SUBREGISTER);
+                operands.push(RawOperand { kind, flags, span: operand.raw.span });
+            }
+        }
+        Self { operands: operands.into(), ..self.clone() }
+    }
+
+    /// For analysis alone: its reads of these registers no longer count.
+    pub(crate) fn mark_undef(&mut self, is_undefined: impl Fn(VReg) -> bool) {
+        for operand in self.operands.iter_mut().filter(|operand| operand.flags & flag::DEF == 0) {
+            if matches!(operand.kind, OperandKind::Virtual(register) if is_undefined(register)) {
+                operand.flags |= flag::UNDEF;
+            }
+        }
+    }
+
+    /// The same instruction, whose assembly llc will put between these two labels.
+    pub(crate) fn between_labels(&self, before: &str, after: &str) -> Self {
+        let is_trailer = |operand: &Operand<'_>| {
+            const TRAILERS: [&str; 5] = ["debug-location ", "debug-instr-number ", "pcsections ", "mmra ", "cfi-type "];
+            TRAILERS.iter().any(|trailer| operand.text().starts_with(trailer))
+        };
+        let inputs = self.operands().filter(|operand| operand.raw.span.start > self.opcode.start);
+        let last = inputs.take_while(|operand| !is_trailer(operand)).last();
+        let (end, comma) = last.map_or((self.opcode.end, ""), |last| (last.raw.span.end, ","));
+        let (head, tail) = self.text().split_at((end - self.code.start) as usize);
+        let gap = if last.is_none() && !tail.is_empty() && !tail.starts_with(" ::") { "," } else { "" };
+        let labels = format!("pre-instr-symbol <mcsymbol {before}>, post-instr-symbol <mcsymbol {after}>");
+        Self::build(&format!("{head}{comma} {labels}{gap}{tail}"))
     }
 
     /// A copy that counts as inserted.

@@ -3,6 +3,7 @@
 //! Every value keeps the text that it was parsed from, so printing gives the same bytes, and opcodes and fields that
 //! this module has never seen pass through.
 
+pub(crate) mod dump;
 mod function;
 mod instr;
 mod module;

@@ -24,7 +24,9 @@ fn register_flag(word: &str) -> Option<u8> {
         "implicit-def" => flag::IMPLICIT | flag::DEF,
         "undef" => flag::UNDEF,
         "debug-use" => flag::DEBUG,
-        "dead" | "killed" | "internal" | "early-clobber" | "renamable" => 0,
+        "early-clobber" => flag::EARLY_CLOBBER,
+        "renamable" => flag::RENAMABLE,
+        "dead" | "killed" | "internal" => 0,
         _ => return None,
     })
 }

@@ -25,12 +25,14 @@ pub(crate) struct Request {
     pub emit_mir: bool,
     /// Whether the figures for the host are wanted.
     pub table: bool,
+    /// Whether the result will be analysed beside the input.
+    pub compare: bool,
 }
 
 impl Request {
     /// Whether plain llc would do.
     pub fn is_empty(&self) -> bool {
-        self.sizes.is_empty() && self.goal.is_none() && !self.emit_mir && !self.table
+        self.sizes.is_empty() && self.goal.is_none() && !self.emit_mir && !self.table && !self.compare
     }
 }
 
@@ -41,6 +43,9 @@ pub(crate) struct Compiled {
     pub kernels: Vec<KernelFigures>,
     pub renamed: BTreeMap<String, String>,
     pub warnings: Vec<String>,
+    /// If the request was to compare: what the input has become, and the pass that this stopped after.
+    pub rewritten: Option<String>,
+    pub stop: String,
 }
 
 #[derive(Clone, Debug)]
@@ -151,6 +156,8 @@ pub(crate) fn compile(
         untouched.to_owned()
     };
 
+    compiled.rewritten = request.compare.then(|| machine.module.to_string());
+    compiled.stop = session.stop.clone();
     compiled.kernels = kernel_figures(&session, &machine, &table, outcomes);
     compiled.arrays = table.arrays;
     compiled.renamed = prepared.map(|prepared| prepared.renamed).unwrap_or_default();

@@ -9,7 +9,10 @@ use crate::toolchain::Source;
 #[derive(Clone, Debug)]
 pub struct Input {
     pub(super) name: String,
+    /// A file that holds exactly `bytes`.
     path: Option<PathBuf>,
+    /// Where it was read from, and where its source files may be.
+    pub(super) folder: Option<PathBuf>,
     pub(super) bytes: Vec<u8>,
     pub(super) is_mir: bool,
 }
@@ -23,7 +26,11 @@ impl Input {
         // A pipe cannot be read a second time, and `/dev/stdin` is another file to llc.
         let path = Some(path.to_owned())
             .filter(|path| path.is_file() && !path.starts_with("/dev") && !path.starts_with("/proc"));
-        Ok(Self { path, ..Self::from_bytes(name, bytes) })
+        Ok(Self {
+            folder: path.as_deref().and_then(Path::parent).map(Path::to_owned),
+            path,
+            ..Self::from_bytes(name, bytes)
+        })
     }
 
     /// Takes a module from memory. Messages call it `name`.
@@ -31,7 +38,18 @@ impl Input {
         let bytes = bytes.into();
         let mut lines = bytes.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
         let first = lines.find(|line| !line.is_empty() && !line.starts_with(b"#"));
-        Self { name: name.into(), path: None, is_mir: first.is_some_and(|line| line.starts_with(b"---")), bytes }
+        Self {
+            name: name.into(),
+            path: None,
+            folder: None,
+            is_mir: first.is_some_and(|line| line.starts_with(b"---")),
+            bytes,
+        }
+    }
+
+    /// What the same input has become.
+    pub(super) fn with_bytes(&self, bytes: impl Into<Vec<u8>>) -> Self {
+        Self { folder: self.folder.clone(), ..Self::from_bytes(&self.name, bytes) }
     }
 
     pub(super) fn source(&self) -> Source<'_> {

@@ -7,8 +7,10 @@
 //! ```
 
 mod analyze;
+mod budget;
 mod compile;
 mod demotion;
+mod diff;
 mod input;
 mod machine;
 mod resume;
@@ -17,9 +19,11 @@ mod session;
 use std::path::PathBuf;
 use std::time::Duration;
 
-pub(crate) use analyze::{Analyzed, FunctionFigures, analyze};
+pub(crate) use analyze::{AfterPass, Analyzed, Detail, FunctionFigures, Sources, Wanted, analyze};
+pub(crate) use budget::{Breach, Budget, breaches};
 pub(crate) use compile::{Compiled, Request, compile};
 pub(crate) use demotion::{Figures, Goal, Outcome, Strategy, Tried};
+pub(crate) use diff::{Builds, Pair, before_and_after, diff};
 pub use input::Input;
 
 use crate::target::BlockSize;

@@ -5,6 +5,7 @@ use std::sync::OnceLock;
 use super::{Input, Options};
 use crate::Error;
 use crate::ir::{self, Hints};
+use crate::target::Target;
 use crate::target::gpu::Gpu;
 use crate::target::nvptx::LAST_PASS;
 use crate::toolchain::Llc;
@@ -17,8 +18,11 @@ const RESERVED_FLAGS: [&str; 8] =
 
 pub(super) struct Session<'a> {
     pub input: &'a Input,
+    /// What `input` was compiled from, if it is MIR that regroom made.
+    pub ancestor: Option<&'a Input>,
     pub options: &'a Options,
     pub triple: String,
+    pub target: Target,
     /// `None` leaves the choice to llc.
     pub gpu: Option<Gpu>,
     /// As llc takes it: `NAME` or `NAME,INSTANCE`.
@@ -56,8 +60,10 @@ impl<'a> Session<'a> {
         let gpu = choose_gpu(&hints, options, &mut flags)?;
         let mut session = Self {
             input,
+            ancestor: None,
             options,
             triple,
+            target: Target::Nvptx,
             gpu,
             stop: LAST_PASS.into(),
             stops_in_ssa: false,

@@ -28,6 +28,13 @@ fn headers(ptx: &str) -> Vec<(&str, Vec<Token<'_>>)> {
     found
 }
 
+pub(crate) fn kernels(ptx: &str) -> Vec<&str> {
+    let mut all = tokens(ptx);
+    std::iter::from_fn(|| all.find(|token| token.text == ".entry").and_then(|_| all.next()))
+        .map(|name| name.text)
+        .collect()
+}
+
 pub(crate) fn defined_functions(ptx: &str) -> Vec<&str> {
     headers(ptx).into_iter().map(|(name, _)| name).collect()
 }

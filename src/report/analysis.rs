@@ -1,110 +1,151 @@
-//! The output of `regroom analyze`.
+//! The text of `regroom analyze`.
 
 use std::collections::BTreeMap;
 
-use serde_json::{Map, Value, json};
+use super::by_pass::passes_text;
+use super::explain::explanation_text;
+use super::listing::listing_text;
+use super::{Sections, columns, display_name, full_name};
+use crate::pipeline::{Analyzed, Breach, FunctionFigures};
+use crate::target::{RegClass, Target};
 
-use super::{SCHEMA, columns, display_name, pretty};
-use crate::pipeline::{Analyzed, FunctionFigures};
-use crate::target::RegClass;
+/// A library has thousands.
+const MOST_DEVICE_FUNCTIONS: usize = 30;
 
-pub(crate) fn analysis_json(analyzed: &Analyzed) -> String {
-    pretty(&json!({
-        "schema": SCHEMA,
-        "gpu": analyzed.gpu.map(|gpu| gpu.to_string()),
-        "stop_after": analyzed.stop,
-        "final": analyzed.is_final,
-        "functions": analyzed.functions.iter().map(function_json).collect::<Vec<_>>(),
-    }))
+pub(crate) fn analysis_text(analyzed: &Analyzed, sections: Sections) -> String {
+    let kernels = analyzed.functions.iter().filter(|function| function.kernel).count();
+    let most = if analyzed.is_selection { usize::MAX } else { kernels + MOST_DEVICE_FUNCTIONS };
+    let shown: Vec<&FunctionFigures> = analyzed.ranked().take(most).collect();
+    let mut text = virtual_table(&shown);
+    if shown.len() < analyzed.functions.len() {
+        let hidden = analyzed.functions.len() - shown.len();
+        text += &format!("… and {hidden} device functions with lower peaks; --function '*' lists them all.\n");
+    }
+    text += &virtual_legend(analyzed, &shown);
+    text += &physical_text(analyzed, &shown);
+
+    let mut detailed = 0;
+    for function in analyzed.ranked() {
+        let detail = function.detail.as_ref();
+        let parts = [
+            detail.filter(|_| sections.explain).map(|detail| explanation_text(analyzed, function, detail)),
+            function.passes.as_deref().map(|passes| passes_text(function, passes)),
+            detail.filter(|_| sections.annotate).map(|detail| listing_text(function, detail)),
+        ];
+        detailed += usize::from(parts.iter().any(Option::is_some));
+        parts.into_iter().flatten().for_each(|part| text += &format!("\n{part}"));
+    }
+    if (1..analyzed.functions.len()).contains(&detailed) && !analyzed.is_selection {
+        text += &format!(
+            "\nThese are the {detailed} worst of {} functions; --function picks others.\n",
+            analyzed.functions.len()
+        );
+    }
+    text
 }
 
-fn by_class(counts: impl IntoIterator<Item = (RegClass, u32)>) -> Map<String, Value> {
-    counts
-        .into_iter()
-        .filter(|&(_, count)| count > 0)
-        .map(|(class, count)| (class.name().into(), count.into()))
-        .collect()
+pub(crate) fn breach_text(Breach { function, budget, found }: &Breach) -> String {
+    let side = if budget.is_floor() { "under" } else { "over" };
+    format!("over budget: {} has {} {found}, {side} {}", full_name(function), budget.key(), budget.limit)
 }
 
-fn function_json(function: &FunctionFigures) -> Value {
-    let values = RegClass::ALL.into_iter().filter(|&class| class != RegClass::Pred);
-    json!({
-        "name": function.name,
-        "kernel": function.kernel,
-        "registers": by_class(function.counts.emitted.clone()),
-        "declared": by_class(function.counts.declared.clone()),
-        "peak": {
-            "units": function.peak.units(),
-            "classes": by_class(values.map(|class| (class, function.peak.count(class)))),
-            "predicates": function.peak_predicates,
-        },
-        "static_shared": function.static_shared,
-        "threads": function.block.map(|block| block.threads()),
-        "ptxas": function.ptxas.map(|ptxas| json!({
-            "registers": ptxas.registers,
-            "static_shared": ptxas.static_shared,
-            "stack_frame": ptxas.stack_frame,
-            "spill_stores": ptxas.spill_stores,
-            "spill_loads": ptxas.spill_loads,
-        })),
-        "occupancy": function.occupancy.map(|(registers, occupancy)| json!({
-            "registers": registers,
-            "estimated": function.ptxas.is_none(),
-            "blocks_per_sm": occupancy.blocks,
-            "warps_per_sm": occupancy.warps,
-            "limiter": occupancy.limiter.name(),
-            "next_step": occupancy.next_step.map(|(blocks, cap)| json!({"blocks_per_sm": blocks, "max_registers": cap})),
-        })),
-    })
+pub(super) fn occupancy_unit(target: Target) -> &'static str {
+    match target {
+        Target::Nvptx => "blocks per SM",
+        Target::Amdgpu => "waves per SIMD",
+    }
 }
 
-pub(crate) fn analysis_text(analyzed: &Analyzed) -> String {
-    let used =
-        |class: &RegClass| analyzed.functions.iter().any(|function| function.counts.declared.contains_key(class));
+/// The page's one table, without its column of names.
+pub(super) fn summary_header(analyzed: &Analyzed) -> Vec<&'static str> {
+    let mut header = vec!["kind", "virtual registers", "peak", "with callees", "shared bytes", "physical registers"];
+    header.extend(["spill bytes", "stack bytes", occupancy_unit(analyzed.target)]);
+    header
+}
+
+pub(super) fn summary_cells(_analyzed: &Analyzed, function: &FunctionFigures) -> Vec<String> {
+    let residency = function.residency.as_ref();
+    let about = if residency.is_some_and(|found| found.is_estimate) { "~" } else { "" };
+    let registers = function.physical_registers().or(residency.map(|found| found.registers));
+    let cells = [
+        Some(display_name(&function.name)),
+        Some(if function.kernel { "kernel" } else { "device" }.into()),
+        Some(function.counts.emitted.values().sum::<u32>().to_string()),
+        Some(function.peak.units().to_string()),
+        Some(depth_cell(function)),
+        function.static_shared.map(|bytes| bytes.to_string()),
+        registers.map(|registers| format!("{about}{registers}")),
+        function.ptxas.map(|ptxas| (ptxas.spill_stores + ptxas.spill_loads).to_string()),
+        function.ptxas.map(|ptxas| ptxas.stack_frame.to_string()),
+        residency.map(|found| format!("{about}{}", found.blocks)),
+    ];
+    cells.into_iter().map(|cell| cell.unwrap_or_else(|| "-".into())).collect()
+}
+
+fn has_depth(functions: &[&FunctionFigures]) -> bool {
+    functions.iter().any(|function| function.depth.units > function.peak.units() || function.depth.is_lower_bound)
+}
+
+pub(super) fn depth_cell(function: &FunctionFigures) -> String {
+    format!("{}{}", function.depth.units, if function.depth.is_lower_bound { "+" } else { "" })
+}
+
+fn virtual_table(functions: &[&FunctionFigures]) -> String {
+    let used = |class: &RegClass| functions.iter().any(|function| function.counts.declared.contains_key(class));
     let classes: Vec<RegClass> = RegClass::ALL.into_iter().filter(used).collect();
+    let has_depth = has_depth(functions);
     let mut header = vec!["function", "kind"];
-    header.extend(classes.iter().map(|class| class.name()).chain(["peak", "peak pred", "shared"]));
+    header.extend(classes.iter().map(|class| class.name()).chain(["peak"]).chain(has_depth.then_some("with callees")));
+    header.extend(["peak pred", "shared"]);
 
-    let row = |function: &FunctionFigures| {
+    let row = |function: &&FunctionFigures| {
         let count = |counts: &BTreeMap<RegClass, u32>, class| counts.get(class).copied().unwrap_or(0);
         let mut cells = vec![display_name(&function.name), if function.kernel { "kernel" } else { "device" }.into()];
         cells.extend(classes.iter().map(|class| match count(&function.counts.declared, class) {
             0 => "-".into(),
             declared => format!("{} <{declared}>", count(&function.counts.emitted, class)),
         }));
-        cells.extend([function.peak.units(), function.peak_predicates].map(|peak| peak.to_string()));
+        cells.push(function.peak.units().to_string());
+        cells.extend(has_depth.then(|| depth_cell(function)));
+        cells.push(function.highest.count(RegClass::Pred).to_string());
         cells.push(function.static_shared.map_or("-".into(), |bytes| bytes.to_string()));
         cells
     };
-    let mut text =
-        columns(header.into_iter().map(String::from).collect(), analyzed.functions.iter().map(row).collect(), 2);
-    text += "\nPTX virtual registers: emitted <declared>. Peak: the most 32-bit units live at once. Shared: static bytes.\n";
+    columns(header.into_iter().map(String::from).collect(), functions.iter().map(row).collect(), 2)
+}
+
+fn virtual_legend(analyzed: &Analyzed, shown: &[&FunctionFigures]) -> String {
+    let mut text = String::from(
+        "\nPTX virtual registers: emitted <declared>. Peak: the most 32-bit units live at once. Shared: static bytes.\n",
+    );
+    if shown.iter().any(|function| function.depth.is_lower_bound) {
+        text += "A peak marked + leaves out recursion, or callees that are indirect or in another module.\n";
+    }
     if !analyzed.is_final {
         text += "These counts are not final: later passes can still change them.\n";
     }
-    text + &physical_text(analyzed)
+    text
 }
 
 /// What is known of each kernel on the GPU itself.
-fn physical_text(analyzed: &Analyzed) -> String {
-    let kernels =
-        || analyzed.functions.iter().filter(|function| function.ptxas.is_some() || function.occupancy.is_some());
-    let Some(gpu) = analyzed.gpu.filter(|_| kernels().next().is_some()) else { return String::new() };
+fn physical_text(analyzed: &Analyzed, shown: &[&FunctionFigures]) -> String {
+    let kernels = || shown.iter().copied().filter(|function| function.ptxas.is_some() || function.residency.is_some());
+    let Some(gpu) = analyzed.gpu.as_ref().filter(|_| kernels().next().is_some()) else { return String::new() };
     let row = |kernel: &FunctionFigures| {
         let cell = |value: Option<String>| value.unwrap_or_else(|| "-".into());
-        let estimate = || kernel.occupancy.map(|(registers, _)| format!("~{registers}"));
-        let occupancy = kernel.occupancy.map(|(_, occupancy)| occupancy);
-        let next_step = kernel.occupancy.and_then(|(registers, occupancy)| {
-            occupancy.next_step.map(|(blocks, cap)| format!("{blocks} at {cap} registers (-{})", registers - cap))
+        let residency = kernel.residency.as_ref();
+        let next_step = residency.and_then(|found| {
+            found.next_step.map(|(blocks, cap)| format!("{blocks} at {cap} registers (-{})", found.registers - cap))
         });
+        let estimate = || residency.map(|found| format!("~{}", found.registers));
         vec![
             display_name(&kernel.name),
             cell(kernel.ptxas.map(|ptxas| ptxas.registers.to_string()).or_else(estimate)),
             cell(kernel.ptxas.map(|ptxas| (ptxas.spill_stores + ptxas.spill_loads).to_string())),
             cell(kernel.ptxas.map(|ptxas| ptxas.stack_frame.to_string())),
             cell(kernel.block.map(|block| block.threads().to_string())),
-            cell(occupancy.map(|occupancy| occupancy.blocks.to_string())),
-            cell(occupancy.map(|occupancy| occupancy.limiter.name().to_owned())),
+            cell(residency.map(|found| found.blocks.to_string())),
+            cell(residency.map(|found| found.limiter.to_owned())),
             cell(next_step),
         ]
     };
@@ -118,7 +159,7 @@ fn physical_text(analyzed: &Analyzed) -> String {
     if kernels().any(|kernel| kernel.block.is_none()) {
         text += "Occupancy needs a block size: give --block.\n";
     }
-    if kernels().any(|kernel| kernel.omits_dynamic_shared && kernel.occupancy.is_some()) {
+    if kernels().any(|kernel| kernel.omits_dynamic_shared && kernel.residency.is_some()) {
         text += "Dynamic shared memory is used but counted as 0 bytes: give --dynamic-shared.\n";
     }
     text

@@ -7,7 +7,7 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 use super::experiment::{means_table, overview, time_unit};
 use crate::experiment::{Results, Row, RunnerKind, Variant};
 
-const STYLE: &str = include_str!("page.css");
+const STYLE: &str = include_str!("experiment_page.css");
 
 pub(crate) fn results_page(results: &Results) -> String {
     let timed = results.rows.iter().any(|row| row.speedup.is_some());

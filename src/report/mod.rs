@@ -1,21 +1,41 @@
-//! Text and JSON from finished results.
+//! Text, JSON and HTML from finished results.
 
 mod analysis;
+mod analysis_json;
+mod by_pass;
 mod demotion;
+mod diff;
 mod experiment;
 mod experiment_page;
+mod explain;
+mod explain_json;
+mod listing;
+mod page;
+mod style;
 mod table;
 
 use comfy_table::{CellAlignment, Table, presets};
 
-pub(crate) use analysis::{analysis_json, analysis_text};
+use crate::ir::Frame;
+pub(crate) use analysis::{analysis_text, breach_text};
+pub(crate) use analysis_json::analysis_json;
 pub(crate) use demotion::demotion_text;
+pub(crate) use diff::{diff_json, diff_markdown, diff_text};
 pub(crate) use experiment::{results_csv, results_json, results_text};
 pub(crate) use experiment_page::results_page;
+pub(crate) use page::analysis_page;
 pub(crate) use table::table_json;
 
 /// The version of every JSON document. Keys may be added under it, never changed.
 const SCHEMA: u32 = 1;
+
+/// The optional parts of an analysis.
+#[derive(Clone, Copy)]
+pub(crate) struct Sections {
+    pub explain: bool,
+    pub annotate: bool,
+    pub by_pass: bool,
+}
 
 fn pretty(document: &serde_json::Value) -> String {
     format!("{document:#}\n")
@@ -32,12 +52,45 @@ fn columns(header: Vec<String>, rows: Vec<Vec<String>>, words: usize) -> String 
     table.trim_fmt() + "\n"
 }
 
-/// A symbol as its source spells it, cut to fit a table.
+/// A symbol as its source spells it.
+fn full_name(symbol: &str) -> String {
+    printable(&crate::symbols::demangle(symbol).unwrap_or_else(|| symbol.to_owned()))
+}
+
+/// The same, cut to fit a table.
 fn display_name(symbol: &str) -> String {
     const WIDEST: usize = 60;
-    let name = crate::symbols::demangle(symbol).unwrap_or_else(|| symbol.to_owned());
-    let shown: String = printable(&name).chars().take(WIDEST).collect();
-    if name.chars().count() > WIDEST { shown + "…" } else { shown }
+    let name = full_name(symbol);
+    let Some(terse) = crate::symbols::terse_name(symbol).filter(|_| name.chars().count() > WIDEST) else {
+        return shortened(&name, WIDEST);
+    };
+    // What tells long names apart is the function's own name, and then its template arguments.
+    let stem = terse.find('<').unwrap_or(terse.len());
+    shortened(&terse[terse[..stem].rfind("::").filter(|_| terse.len() > WIDEST).map_or(0, |scope| scope + 2)..], WIDEST)
+}
+
+fn shortened(text: &str, widest: usize) -> String {
+    let shown: String = printable(&text.replace('\t', " ")).chars().take(widest).collect();
+    if text.chars().count() > widest { shown + "…" } else { shown }
+}
+
+fn counted(count: u32, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// Headers are known by their name; their folders only take up room.
+fn line_of(frame: &Frame) -> String {
+    let name = std::path::Path::new(&frame.file).file_name().and_then(|name| name.to_str());
+    format!("{}:{}", printable(name.filter(|_| frame.file.len() > 40).unwrap_or(&frame.file)), frame.line)
+}
+
+/// `a.h:3 in f, inlined at b.cu:9`.
+fn place(frames: &[Frame]) -> String {
+    let inlined = |frame: &Frame| format!("{} in {}, inlined at ", line_of(frame), shortened(&frame.function, 40));
+    frames
+        .split_last()
+        .map(|(own, inner)| inner.iter().map(inlined).collect::<String>() + &line_of(own))
+        .unwrap_or_default()
 }
 
 /// Without anything that a terminal would act on.

@@ -6,7 +6,7 @@ mod table;
 mod verify;
 
 pub(crate) use layout::Layout;
-pub(crate) use request::{Size, SizeRequest};
+pub(crate) use request::{Size, SizeRequest, parse_bytes};
 pub(crate) use table::{Array, KernelLimits, State};
 pub use table::{SharedId, SharedTable};
 pub(crate) use verify::verify;

@@ -44,7 +44,7 @@ impl Size {
     }
 }
 
-fn parse_bytes(text: &str) -> Option<u32> {
+pub(crate) fn parse_bytes(text: &str) -> Option<u32> {
     match text.strip_suffix("KiB").or_else(|| text.strip_suffix('K')) {
         Some(kibibytes) => kibibytes.trim().parse::<u32>().ok()?.checked_mul(1024),
         None => text.parse().ok(),

@@ -16,6 +16,9 @@ use crate::Error;
 const NAMES: [&str; 6] = ["llc-22", "/usr/lib/llvm-22/bin/llc", "llc-21", "llc-20", "llc-19", "llc"];
 const OLDEST: u32 = 19;
 
+/// The first machine pass that llc can stop after, on every target.
+pub(crate) const SELECTION_PASS: &str = "finalize-isel";
+
 /// What llc is to read.
 #[derive(Clone, Copy)]
 pub(crate) struct Source<'a> {
@@ -77,10 +80,28 @@ impl Llc {
 
     /// Runs the passes after `start`, up to and including `stop`. Without `stop` the result is assembly.
     pub fn run(&self, source: Source<'_>, start: Option<&str>, stop: Option<&str>) -> Result<Output, Error> {
+        let (start, stop) =
+            (start.map(|pass| format!("-start-after={pass}")), stop.map(|pass| format!("-stop-after={pass}")));
+        self.run_with(source, &start.into_iter().chain(stop).collect::<Vec<_>>())
+    }
+
+    /// What llc dumps of `functions` after each of `passes`, which are all the machine passes.
+    pub fn dump_after(&self, source: Source<'_>, passes: &[String], functions: &[&str]) -> Result<String, Error> {
+        /// Well under the system's limit on one argument.
+        const LONGEST_LIST: usize = 100_000;
+        let mut flags = vec![format!("-print-after={}", passes.join(",")), "-filetype=null".into()];
+        flags.extend(passes.last().map(|last| format!("-stop-after={last}")));
+        let list = functions.join(",");
+        if list.len() < LONGEST_LIST && !functions.iter().any(|name| name.contains([',', '\0'])) {
+            flags.push(format!("-filter-print-funcs={list}"));
+        }
+        Ok(self.run_with(source, &flags)?.warnings)
+    }
+
+    pub fn run_with(&self, source: Source<'_>, flags: &[String]) -> Result<Output, Error> {
         let command = |input: &Path| {
             let mut command = self.command();
-            command.args(source.is_mir.then_some("-x=mir")).args(start.map(|pass| format!("-start-after={pass}")));
-            command.args(stop.map(|pass| format!("-stop-after={pass}"))).args(["-o", "-"]);
+            command.args(source.is_mir.then_some("-x=mir")).args(flags).args(["-o", "-"]);
             // A name that starts with a dash would be taken for an option.
             let dashed = input.as_os_str().len() > 1 && input.as_os_str().as_encoded_bytes().starts_with(b"-");
             command.arg(if dashed { Path::new(".").join(input) } else { input.to_owned() });
@@ -126,13 +147,14 @@ impl Llc {
             return Err(Error::tool(self.cause(&finished, None)));
         }
         let passes = DUMP.captures_iter(&finished.stderr).map(|found| found[1].to_owned());
-        // Other passes pull the first three in, so they are dumped where llc cannot stop; llc 19 cannot name the fourth.
+        // Other passes pull the first four in, so they are dumped where llc cannot stop; llc 19 cannot name the fifth.
         let passes = passes.filter(|pass| match pass.as_str() {
             "slotindexes" | "liveintervals" | "livestacks" => false,
+            "unreachable-mbb-elimination" => !triple.starts_with("nvptx"),
             "nvptx-peephole" => self.major > OLDEST,
             other => !other.ends_with("asm-printer"),
         });
-        Ok(passes.skip_while(|pass| pass != "finalize-isel").collect())
+        Ok(passes.skip_while(|pass| pass != SELECTION_PASS).collect())
     }
 
     fn command(&self) -> Command {

@@ -9,5 +9,5 @@ mod ptxas;
 
 pub(crate) use clang::cuda_to_ir;
 pub(crate) use cubin::Traffic;
-pub(crate) use llc::{Llc, Source};
+pub(crate) use llc::{Llc, SELECTION_PASS, Source};
 pub(crate) use ptxas::{Ptxas, Resources};

@@ -77,9 +77,10 @@ impl Ptxas {
         accepted.map_or_else(|reason| Ok(Err(reason)), |output| read(output).map(Ok).ok_or_else(|| self.unreadable()))
     }
 
-    /// Every kernel of the module, by name.
-    pub fn assemble_all(&self, ptx: &str, gpu: Gpu) -> Verdict<BTreeMap<String, Resources>> {
-        Ok(self.run(ptx, gpu, &[])?.map(|(log, _)| read_kernels(&log)))
+    /// Every kernel of the module by name, or `only` one.
+    pub fn assemble_all(&self, ptx: &str, gpu: Gpu, only: Option<&str>) -> Verdict<BTreeMap<String, Resources>> {
+        let flags = only.map_or(vec![], |kernel| vec!["-e", kernel]);
+        Ok(self.run(ptx, gpu, &flags)?.map(|(log, _)| read_kernels(&log)))
     }
 
     /// Its report and its binary.

@@ -89,6 +89,10 @@ pub fn files(folder: impl AsRef<Path>, extension: &str) -> Vec<String> {
     paths
 }
 
+pub fn array(value: &Value) -> &[Value] {
+    value.as_array().unwrap_or_else(|| panic!("not an array: {value}"))
+}
+
 pub fn read(path: impl AsRef<Path>) -> String {
     std::fs::read_to_string(path).unwrap()
 }

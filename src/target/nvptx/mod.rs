@@ -13,7 +13,7 @@ pub(crate) use groups::{Group, groups};
 pub(crate) use memory::{Address, accessed_address, address_copy, other_addresses};
 pub(crate) use work::{Work, work};
 
-use super::RegClass;
+use super::{IndexRole, RegClass};
 use crate::mir::{Instr, Operand, OperandKind, VReg};
 
 /// The last pass before the assembly printer, at every optimisation level.
@@ -81,6 +81,32 @@ pub(crate) fn image_parameters(instr: &Instr) -> impl Iterator<Item = Operand<'_
     let is_image =
         ["TEX_", "TLD4_", "SULD_", "SUST_", "TXQ_", "SUQ_"].iter().any(|kind| instr.opcode().starts_with(kind));
     instr.operands().filter(move |operand| is_image && operand.kind() == OperandKind::Symbol)
+}
+
+pub(crate) fn index_role(instr: &Instr) -> IndexRole {
+    const WIDENING: [&str; 5] = ["CVT_s64_s32", "CVT_u64_u32", "CVT_u64_u16", "MUL_WIDEs32", "MUL_WIDEu32"];
+    #[rustfmt::skip]
+    const CARRYING: [&str; 10] =
+        ["ADD64", "SUB64", "MULT64", "MAD_LO_S64", "MAD_WIDE_S32", "MAD_WIDE_U32", "SHL64", "OR_b64", "MOV_B64_i", "MOV_B64_r"];
+    let is_one_of = |opcodes: &[&str]| opcodes.iter().any(|opcode| instr.opcode().starts_with(opcode));
+    match instr.operands().any(|operand| operand.kind() == OperandKind::Physical) {
+        false if is_one_of(&WIDENING) => IndexRole::Widens,
+        false if is_one_of(&CARRYING) => IndexRole::Carries,
+        _ => IndexRole::Other,
+    }
+}
+
+/// What the assembly puts before the number of a register.
+pub(crate) fn register_prefix(class: RegClass) -> &'static str {
+    match class {
+        RegClass::Pred => "%p",
+        RegClass::B16 => "%rs",
+        RegClass::B64 => "%rd",
+        RegClass::B128 => "%rq",
+        RegClass::F32 => "%f",
+        RegClass::F64 => "%fd",
+        _ => "%r",
+    }
 }
 
 /// The mode operand of `SETP` that means `ne`.

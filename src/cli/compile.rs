@@ -1,0 +1,91 @@
+//! `regroom compile`.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use clap::{Args, ValueEnum};
+
+use super::args::{Rewrite, Settings};
+use super::{output, read};
+use crate::pipeline::{self, Options, Request};
+use crate::report;
+
+#[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
+enum Emit {
+    /// The target's assembly
+    #[default]
+    #[value(alias = "asm")]
+    Ptx,
+    Mir,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
+enum Format {
+    /// What was done, on standard error
+    #[default]
+    Text,
+    /// Also a page with the pressure before and after, on standard output
+    Html,
+}
+
+#[derive(Args)]
+pub(super) struct Compile {
+    /// LLVM IR as text or bitcode, or MIR; `-` is standard input
+    input: PathBuf,
+    /// Where to write; `-` is standard output
+    #[arg(short, long, value_name = "OUT")]
+    output: PathBuf,
+    /// What to write
+    #[arg(long, value_enum, default_value_t)]
+    emit: Emit,
+    /// How to report
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+    #[command(flatten)]
+    settings: Settings,
+    #[command(flatten)]
+    rewrite: Rewrite,
+}
+
+impl Compile {
+    pub fn run(self) -> Result<()> {
+        let request = Request {
+            emit_mir: self.emit == Emit::Mir,
+            compare: self.format == Format::Html,
+            ..self.rewrite.request()
+        };
+        compile(&self.input, &self.output, self.rewrite.table.as_deref(), &self.settings.options(), &request)
+    }
+}
+
+pub(super) fn compile(
+    input: &Path,
+    output: &Path,
+    table: Option<&Path>,
+    options: &Options,
+    request: &Request,
+) -> Result<()> {
+    let page = request.compare.then_some(Path::new("-"));
+    output::check_distinct(input, &[Some(output), table, page].into_iter().flatten().collect::<Vec<_>>())?;
+    let input = read(input)?;
+    let bar = output::progress_bar("builds")?;
+    let progress = |kernel: &str, done, most| {
+        bar.set_message(kernel.to_owned());
+        output::advance(&bar, done, most);
+    };
+    let compiled = pipeline::compile(&input, options, request, &mut [], &progress);
+    drop(bar);
+    let compiled = compiled?;
+    for outcome in compiled.kernels.iter().filter_map(|kernel| kernel.demotion.as_ref()) {
+        output::diagnose(report::demotion_text(outcome).trim_end());
+    }
+    compiled.warnings.iter().for_each(|warning| output::diagnose(warning));
+
+    let mut reports = Vec::from_iter(table.map(|table| (table, report::table_json(&compiled))));
+    if let Some(page) = page {
+        let builds = pipeline::before_and_after(&input, options, &compiled)?;
+        reports.push((page, report::analysis_page(&[("before", &builds.old), ("after", &builds.new)])));
+    }
+    let reports = reports.iter().map(|(path, text)| (*path, text.as_bytes()));
+    output::write_all([(output, compiled.text.as_bytes())].into_iter().chain(reports))
+}

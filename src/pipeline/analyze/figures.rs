@@ -1,0 +1,92 @@
+//! What `regroom analyze` finds.
+
+use std::cmp::Reverse;
+
+use super::{AfterPass, Detail, Sources};
+use crate::analysis::{Counts, Depth, Pressure};
+use crate::target::{BlockSize, Target};
+use crate::toolchain::Resources;
+
+pub(crate) struct Analyzed {
+    pub input: String,
+    pub target: Target,
+    pub gpu: Option<String>,
+    pub stop: String,
+    /// Whether no later pass can change the counts.
+    pub is_final: bool,
+    /// Whether the user chose the functions.
+    pub is_selection: bool,
+    /// In the order of the module.
+    pub functions: Vec<FunctionFigures>,
+    pub sources: Sources,
+    pub warnings: Vec<String>,
+}
+
+impl Analyzed {
+    /// Indices into `functions`: the kernels first, and the worst first.
+    pub fn ranking(&self) -> Vec<usize> {
+        let mut order: Vec<usize> = (0..self.functions.len()).collect();
+        let badness =
+            |function: &FunctionFigures| (function.kernel, function.physical_registers(), function.depth.units);
+        order.sort_by_key(|&index| Reverse(badness(&self.functions[index])));
+        order
+    }
+
+    pub fn ranked(&self) -> impl Iterator<Item = &FunctionFigures> {
+        self.ranking().into_iter().map(|index| &self.functions[index])
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct FunctionFigures {
+    /// In the module.
+    pub(super) index: usize,
+    pub name: String,
+    pub kernel: bool,
+    pub counts: Counts,
+    /// At the first point with the most units.
+    pub peak: Pressure,
+    /// Each class at its own peak.
+    pub highest: Pressure,
+    pub depth: Depth,
+    pub deepest_callee: Option<String>,
+    pub block: Option<BlockSize>,
+    /// For a kernel: its static shared memory, its callees' included.
+    pub static_shared: Option<u64>,
+    pub arrays: Vec<SharedArray>,
+    pub dynamic_shared: Option<u32>,
+    /// It uses dynamic shared memory, and the user did not say how much.
+    pub omits_dynamic_shared: bool,
+    pub ptxas: Option<Resources>,
+    pub residency: Option<Residency>,
+    pub detail: Option<Detail>,
+    pub passes: Option<Vec<AfterPass>>,
+}
+
+impl FunctionFigures {
+    /// Never an estimate.
+    pub fn physical_registers(&self) -> Option<u32> {
+        self.ptxas.map(|ptxas| ptxas.registers)
+    }
+}
+
+pub(crate) struct SharedArray {
+    pub name: String,
+    pub offset: u64,
+    pub bytes: u64,
+}
+
+/// A kernel's occupancy.
+#[derive(Clone, Debug)]
+pub(crate) struct Residency {
+    /// The physical registers that it is for.
+    pub registers: u32,
+    pub is_estimate: bool,
+    pub blocks: u32,
+    pub warps: u32,
+    pub limiter: &'static str,
+    /// The blocks and the most registers of the next step, if registers alone stand in its way.
+    pub next_step: Option<(u32, u32)>,
+    /// The blocks at each number of registers, from 1.
+    pub curve: Vec<u32>,
+}

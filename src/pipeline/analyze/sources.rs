@@ -1,0 +1,46 @@
+//! The source files that debug information names, where they are at hand.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use crate::ir::Frame;
+use crate::pipeline::Input;
+
+const LARGEST_FILE: u64 = 16 << 20;
+
+/// By the path in the debug information.
+#[derive(Debug, Default)]
+pub(crate) struct Sources(BTreeMap<PathBuf, Option<Vec<String>>>);
+
+impl Sources {
+    pub(super) fn read<'a>(frames: impl Iterator<Item = &'a Frame>, input: &Input) -> Self {
+        let mut files = BTreeMap::new();
+        for frame in frames {
+            if files.contains_key(&frame.path) {
+                continue;
+            }
+            // The module may have been moved together with its source.
+            let beside = |name: &Path| input.folder.as_ref().map(|folder| folder.join(name));
+            let file = Path::new(&frame.file);
+            let places =
+                [Some(frame.path.clone()), beside(file), file.file_name().and_then(|name| beside(name.as_ref()))];
+            files.insert(frame.path.clone(), places.iter().flatten().find_map(|path| lines(path)));
+        }
+        Self(files)
+    }
+
+    pub fn lines(&self, frame: &Frame) -> Option<&[String]> {
+        self.0.get(&frame.path)?.as_deref()
+    }
+
+    pub fn quote(&self, frame: &Frame) -> Option<&str> {
+        Some(self.lines(frame)?.get(frame.line.checked_sub(1)? as usize)?.trim())
+    }
+}
+
+fn lines(path: &Path) -> Option<Vec<String>> {
+    // Files under /proc say that they are empty, and some never end.
+    path.metadata().ok().filter(|found| found.is_file() && (1..=LARGEST_FILE).contains(&found.len()))?;
+    let bytes = std::fs::read(path).ok()?;
+    Some(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').lines().map(String::from).collect())
+}

@@ -1,0 +1,123 @@
+"use strict";
+// The three charts. They know nothing of the page around them.
+
+const LEFT = 40, RIGHT = 8;
+
+function surface(canvas) {
+  const scale = window.devicePixelRatio || 1, width = canvas.clientWidth, height = canvas.clientHeight;
+  canvas.width = width * scale;
+  canvas.height = height * scale;
+  const pen = canvas.getContext("2d"), style = getComputedStyle(canvas);
+  pen.scale(scale, scale);
+  pen.font = "11px system-ui, sans-serif";
+  const ink = (name, alpha = 1) => {
+    pen.fillStyle = pen.strokeStyle = style.getPropertyValue("--" + name);
+    pen.globalAlpha = alpha;
+  };
+  const label = (text, x, y, align) => {
+    pen.textAlign = align;
+    pen.fillText(text, x, y);
+  };
+  return { pen, ink, label, width, height, span: width - LEFT - RIGHT };
+}
+
+// Draws the grid, and returns the function from a value to its height.
+function axis({ pen, ink, label, span }, most, top, bottom) {
+  const tick = 2 ** Math.max(0, Math.ceil(Math.log2(most / 5)));
+  const y = (value) => bottom - (value / Math.max(most, 1)) * (bottom - top);
+  for (let value = 0; value <= most; value += tick) {
+    ink("line");
+    pen.fillRect(LEFT, Math.round(y(value)), span, 1);
+    ink("faint");
+    label(value, LEFT - 6, y(value) + 4, "right");
+  }
+  return y;
+}
+
+function stepAt(canvas, offsetX, count) {
+  const share = (offsetX - LEFT) / (canvas.clientWidth - LEFT - RIGHT);
+  return Math.min(count - 1, Math.max(0, Math.floor(share * count)));
+}
+
+// A pixel can stand for many instructions; it shows the highest, so that no peak is lost.
+function columns(steps, span, read) {
+  const count = Math.max(1, Math.min(steps.length, Math.floor(span))), highest = new Array(count).fill(0);
+  steps.forEach((step, index) => {
+    const column = Math.floor((index * count) / steps.length);
+    highest[column] = Math.max(highest[column], read(step));
+  });
+  return highest;
+}
+
+function drawPressure(canvas, detail, picked, most, other) {
+  const chart = surface(canvas), { pen, ink, label, span, width } = chart, top = 16, bottom = chart.height - 18;
+  const steps = detail.steps, x = (index) => LEFT + ((index + 0.5) / steps.length) * span;
+  const outline = (heights, y) => {
+    pen.beginPath();
+    pen.moveTo(LEFT, bottom);
+    heights.forEach((height, column) => {
+      pen.lineTo(LEFT + (column * span) / heights.length, y(height));
+      pen.lineTo(LEFT + ((column + 1) * span) / heights.length, y(height));
+    });
+    pen.lineTo(LEFT + span, bottom);
+  };
+  const depths = columns(steps, span, (step) => step.depth);
+  for (let level = 1; level <= Math.min(6, Math.max(...depths)); level++) {
+    ink("faint", 0.14);
+    outline(depths, (depth) => (depth >= level ? 0 : bottom));
+    pen.fill();
+  }
+  const y = axis(chart, most, top, bottom);
+  outline(columns(steps, span, (step) => step.units), y);
+  ink("blue", 0.3);
+  pen.fill();
+  ink("blue");
+  pen.stroke();
+  if (other) {
+    outline(columns(other.detail.steps, span, (step) => step.units), y);
+    ink("faint");
+    pen.setLineDash([3, 3]);
+    pen.stroke();
+    label("dashed: " + other.name, LEFT + span / 2, chart.height - 3, "center");
+  }
+  ink("faint");
+  label("instruction 1", LEFT, chart.height - 3, "left");
+  label(steps.length, width - RIGHT, chart.height - 3, "right");
+  ink("orange");
+  pen.fillRect(x(picked) - 1, 0, 2, bottom);
+  const side = x(picked) > width - 120 ? -1 : 1;
+  label(steps[picked].units + (picked === detail.peak ? " units: the peak" : " units"), x(picked) + 6 * side, 11, side < 0 ? "right" : "left");
+}
+
+function drawRanges(canvas, detail, picked, live) {
+  const { pen, ink, span, height } = surface(canvas), points = 2 * detail.steps.length;
+  const row = Math.min(8, height / Math.max(1, detail.rows));
+  const draw = (value) => {
+    for (let at = 0; at < value.ranges.length; at += 2) {
+      const [start, end] = [value.ranges[at], value.ranges[at + 1]].map((point) => LEFT + (point / points) * span);
+      pen.fillRect(start, value.row * row, Math.max(end - start - 1, 1), Math.max(row - (row > 2.5), 1));
+    }
+  };
+  ink("blue", 0.6);
+  detail.values.forEach(draw);
+  ink("orange", 0.85);
+  live.forEach(draw);
+  pen.fillRect(LEFT + ((picked + 0.5) / detail.steps.length) * span - 1, 0, 2, height);
+}
+
+function drawOccupancy(canvas, { curve, registers, estimated }) {
+  const chart = surface(canvas), { pen, ink, label, span } = chart, bottom = chart.height - 18;
+  const x = (count) => LEFT + (count / curve.length) * span, y = axis(chart, Math.max(...curve), 18, bottom);
+  for (let count = 0; count < curve.length; count += curve.length > 256 ? 64 : 32) label(count, x(count), chart.height - 3, "center");
+  ink("blue");
+  pen.lineWidth = 2;
+  pen.beginPath();
+  curve.forEach((resident, index) => [index, index + 1].forEach((count) => pen.lineTo(x(count), y(resident))));
+  pen.stroke();
+  const here = Math.max(1, Math.min(registers, curve.length)), side = here > 0.75 * curve.length ? -1 : 1;
+  ink("orange");
+  pen.beginPath();
+  pen.arc(x(here), y(curve[here - 1]), 4, 0, 7);
+  pen.fill();
+  label(`${curve[here - 1]} at ${estimated ? "about " : ""}${registers}`, x(here) + 7 * side, y(curve[here - 1]) - 6, side < 0 ? "right" : "left");
+}
