@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::pass::MachinePass;
-use crate::pipeline::{self, Compiled, Input, Options, Request};
+use crate::pipeline::{self, Input, Options, Request};
 use crate::target::BlockSize;
 use crate::{Error, mir, report};
 
@@ -26,7 +26,7 @@ impl Compiler {
         self
     }
 
-    /// The GPU, such as `sm_80`.
+    /// The GPU, such as `sm_80` or `gfx90a`.
     pub fn mcpu(mut self, name: &str) -> Result<Self, Error> {
         self.options.gpu = Some(name.parse()?);
         Ok(self)
@@ -64,27 +64,32 @@ impl Compiler {
     /// Compiles to PTX, with `passes` run in order at the stop. If they change nothing, the PTX is plain llc's.
     pub fn compile(&self, input: &Input, passes: &mut [&mut dyn MachinePass]) -> Result<Output, Error> {
         let request = Request { table: true, ..Request::default() };
-        pipeline::compile(input, &self.options, &request, passes, &|_, _, _| {}).map(Output)
+        let compiled = pipeline::compile(input, &self.options, &request, passes, &|_, _, _| {})?;
+        Ok(Output { table: report::table_json(&compiled), assembly: compiled.text, warnings: compiled.warnings })
     }
 }
 
 /// A compiled module.
 #[derive(Clone, Debug)]
-pub struct Output(Compiled);
+pub struct Output {
+    assembly: String,
+    table: String,
+    warnings: Vec<String>,
+}
 
 impl Output {
     /// The assembly.
     pub fn ptx(&self) -> &str {
-        &self.0.text
+        &self.assembly
     }
 
     /// What the host needs to know, as `regroom compile --table` writes it.
     pub fn table_json(&self) -> String {
-        report::table_json(&self.0)
+        self.table.clone()
     }
 
     /// What llc or regroom has to say that is no error. Show it to the user.
     pub fn warnings(&self) -> &[String] {
-        &self.0.warnings
+        &self.warnings
     }
 }

@@ -21,6 +21,7 @@ mod demote;
 mod error;
 mod experiment;
 mod explain;
+mod finding;
 mod ir;
 pub mod mir;
 pub mod pass;
@@ -30,9 +31,13 @@ mod report;
 mod shared;
 mod symbols;
 mod target;
+mod text;
 mod toolchain;
 
 pub use compiler::{Compiler, Output};
 pub use error::{Error, ErrorKind};
+/// The version of inkwell whose types [`launches`] takes and gives.
+pub use inkwell;
+pub use ir::launches;
 pub use pipeline::Input;
 pub use target::{BlockSize, RegClass, Target};

@@ -12,13 +12,15 @@ pub struct ModuleInfo {
     pub(crate) shared: Vec<SharedVariable>,
     /// Of every function, variable and alias.
     pub(crate) names: FxHashSet<String>,
+    /// The functions that it only declares.
+    pub(crate) undefined: Vec<String>,
     function_by_name: FxHashMap<String, usize>,
 }
 
 impl ModuleInfo {
     pub(crate) fn new(functions: Vec<FunctionInfo>, shared: Vec<SharedVariable>, names: FxHashSet<String>) -> Self {
         let function_by_name = functions.iter().map(|function| function.name.clone()).zip(0..).collect();
-        Self { functions, shared, names, function_by_name }
+        Self { functions, shared, names, undefined: Vec::new(), function_by_name }
     }
 
     pub(crate) fn add_function(&mut self, function: FunctionInfo) {
@@ -51,6 +53,10 @@ pub struct FunctionInfo {
     pub(crate) address_taken: bool,
     pub(crate) bounds: LaunchBounds,
     pub(crate) block: Option<BlockSize>,
+    /// The most that it is launched with.
+    pub(crate) dynamic_shared: Option<u32>,
+    pub(crate) cpu: Option<String>,
+    pub(crate) features: String,
 }
 
 impl FunctionInfo {
@@ -114,5 +120,10 @@ pub(crate) fn is_named(symbol: &str, wanted: &str) -> bool {
         let plain = name.split('<').next().unwrap_or(&name);
         [&full, &name, plain, plain.rsplit("::").next().unwrap_or(plain)].into_iter().any(fits)
     };
-    fits(symbol) || symbol == wanted.replace('.', "_$_") || demangle(symbol).is_some_and(is_source_name)
+    fits(symbol) || is_symbol(symbol, wanted) || demangle(symbol).is_some_and(is_source_name)
+}
+
+/// Whether `name` is `symbol`, before or after llc has made it legal in PTX.
+pub(crate) fn is_symbol(symbol: &str, name: &str) -> bool {
+    symbol == name || symbol == crate::ptx::names::escaped(name.as_bytes())
 }

@@ -47,7 +47,7 @@ need_wheels() {
 }
 
 need_nvidia_tools() {
-  need_wheels nvidia-cuda-nvcc==13.5.37 nvidia-cuda-nvdisasm==13.5.76 nvidia-cuda-runtime==13.5.76
+  need_wheels nvidia-cuda-nvcc==13.5.37 nvidia-cuda-nvdisasm==13.5.76 nvidia-cuda-runtime==13.5.76 nvidia-nvvm==13.5.37
 }
 
 need_python_linters() {

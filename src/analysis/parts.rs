@@ -207,3 +207,47 @@ fn number_parts(
     function.classes = classes.into_iter().map(index).collect();
     (parts, piecemeal)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+    use crate::analysis::Analysis;
+    use crate::mir::Module;
+
+    /// Just after allocation, llc lists what is live into each block, with lane masks, from its own intervals.
+    #[test]
+    fn physical_registers_are_live_where_llc_lists_them() {
+        let mut compared = 0;
+        for (gpu, case) in [("gfx908", "cf_if_else_loop"), ("gfx1100", "cf_if_else_loop"), ("gfx90a", "cf_single_if")] {
+            let arguments = [
+                &format!("-mcpu={gpu}"),
+                "-stop-after=virtregrewriter,2",
+                "-o",
+                "-",
+                &format!("tests/cases/amdgpu/{case}.ll"),
+            ];
+            let mir = std::process::Command::new("llc-22").args(arguments).output().unwrap().stdout;
+            let module = Module::parse(str::from_utf8(&mir).unwrap()).unwrap();
+            let (function, analysis) = Analysis::by_parts(&module.functions()[0], Target::Amdgpu).unwrap();
+            for (id, block) in function.blocks().skip(1) {
+                let mut listed = BTreeSet::new();
+                for entry in block.live_ins() {
+                    let Some((class, lanes)) = amdgpu::physical_lanes(entry) else { continue };
+                    let mask =
+                        entry.split_once(":0x").map_or(u64::MAX, |(_, mask)| u64::from_str_radix(mask, 16).unwrap());
+                    let live = lanes.clone().filter(|lane| mask >> (lane - lanes.start) & 1 == 1);
+                    listed.extend(live.map(|lane| amdgpu::register_name(class, lane / 2)));
+                }
+                compared += listed.len();
+                assert_eq!(
+                    analysis.live_in(id).iter().map(|&part| analysis.name(part)).collect::<BTreeSet<_>>(),
+                    listed,
+                    "{gpu} {id:?}"
+                );
+            }
+        }
+        assert!(compared > 20);
+    }
+}

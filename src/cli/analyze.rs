@@ -87,7 +87,7 @@ impl Analyze {
         let sections = Sections { explain: self.explain, annotate: self.annotate, by_pass: self.by_pass };
         let wanted =
             Wanted { detail: self.explain || self.annotate || is_page, by_pass: self.by_pass, ..Wanted::default() };
-        let analyzed = pipeline::analyze(&read(&self.input)?, &self.settings.options(), wanted)?;
+        let analyzed = pipeline::analyze(&read(&self.input)?, &self.settings.options()?, wanted)?;
         analyzed.warnings.iter().for_each(|warning| output::diagnose(warning));
         let breaches = pipeline::breaches(&analyzed, &self.budgets.budget)?;
         let text = match self.format {
@@ -107,7 +107,7 @@ impl Diff {
         if self.old == self.new && self.old.as_os_str() == "-" {
             bail!("only one build can come from standard input");
         }
-        let builds = pipeline::diff(&read(&self.old)?, &read(&self.new)?, &self.settings.options())?;
+        let builds = pipeline::diff(&read(&self.old)?, &read(&self.new)?, &self.settings.options()?)?;
         builds.old.warnings.iter().chain(&builds.new.warnings).for_each(|warning| output::diagnose(warning));
         let breaches = pipeline::breaches(&builds.new, &self.budgets.budget)?;
         output::print(match self.format {

@@ -8,8 +8,8 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use crate::pipeline::{Goal, Options, Request, Strategy};
 use crate::shared::SizeRequest;
-use crate::target::BlockSize;
-use crate::target::gpu::Gpu;
+use crate::target::{BlockSize, Processor};
+use crate::{Error, Input};
 
 /// Exact register counts, late-sized shared memory and register demotion for GPU kernels, on a stock llc
 #[derive(Parser)]
@@ -31,6 +31,10 @@ pub(super) enum Command {
     Compile(super::compile::Compile),
     /// Compare two builds, function by function
     Diff(super::analyze::Diff),
+    /// Find what would make llc abort or ptxas reject the result, and mend it
+    Check(super::check::Check),
+    /// List the kernel launches in a host module
+    Launches(super::check::Launches),
     /// Stand in for llc; regroom's own options are spelled --regroom-OPTION
     Llc {
         /// llc's own arguments
@@ -63,22 +67,53 @@ enum StrategyName {
 
 #[derive(Args)]
 pub(super) struct Settings {
-    /// The GPU, such as sm_80 [default: the one that the IR names]
-    #[arg(long, value_name = "GPU")]
-    mcpu: Option<Gpu>,
-    /// llc's optimisation level [default: 2]
-    #[arg(short = 'O', value_name = "LEVEL", value_parser = clap::value_parser!(u8).range(..=3))]
-    level: Option<u8>,
-    /// The machine pass to stop after, or that a MIR input stopped after [default: the last one]
+    #[command(flatten)]
+    machine: Machine,
+    /// The machine pass to stop after, or that a MIR input stopped after [default: the last one; on AMDGPU, the scheduler]
     #[arg(long, value_name = "PASS")]
     stop_after: Option<String>,
     #[command(flatten)]
     launch: Launch,
     #[command(flatten)]
+    intake: Intake,
+    #[command(flatten)]
     tools: Tools,
+}
+
+#[derive(Args)]
+pub(super) struct Machine {
+    /// The GPU, such as sm_80 or gfx90a [default: the one that the IR names]
+    #[arg(long, value_name = "GPU")]
+    mcpu: Option<Processor>,
+    /// llc's optimisation level [default: 2]
+    #[arg(short = 'O', value_name = "LEVEL", value_parser = clap::value_parser!(u8).range(..=3))]
+    level: Option<u8>,
     /// More flags for llc
     #[arg(last = true, value_name = "LLC-FLAGS")]
     llc_flags: Vec<String>,
+}
+
+#[derive(Args)]
+pub(super) struct Linking {
+    /// Link in what the module needs of this library, such as libdevice.10.bc
+    #[arg(long, value_name = "FILE")]
+    link: Vec<PathBuf>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Before codegen")]
+pub(super) struct Intake {
+    /// Take block sizes and dynamic shared memory from the launches in this host module
+    #[arg(long, value_name = "HOST-IR")]
+    host: Option<PathBuf>,
+    /// Fold the block size into the code; it makes --block exact, so that no other size can be launched
+    #[arg(long)]
+    specialize: bool,
+    /// Rename the visible symbols that PTX cannot spell
+    #[arg(long)]
+    fix: bool,
+    #[command(flatten)]
+    linking: Linking,
 }
 
 #[derive(Args)]
@@ -151,11 +186,34 @@ pub(super) fn options(launch: &Launch, tools: &Tools) -> Options {
     }
 }
 
-impl Settings {
-    pub fn options(&self) -> Options {
+impl Machine {
+    pub fn applied_to(&self, options: Options) -> Options {
         let level = self.level.map(|level| format!("-O{level}"));
-        let llc_flags = level.into_iter().chain(self.llc_flags.iter().cloned()).collect();
-        Options { gpu: self.mcpu, stop_after: self.stop_after.clone(), llc_flags, ..options(&self.launch, &self.tools) }
+        Options {
+            gpu: self.mcpu,
+            llc_flags: level.into_iter().chain(self.llc_flags.iter().cloned()).collect(),
+            ..options
+        }
+    }
+}
+
+impl Linking {
+    pub fn read(&self) -> Result<Vec<Input>, Error> {
+        self.link.iter().map(Input::read).collect()
+    }
+}
+
+impl Intake {
+    pub fn applied_to(&self, options: Options) -> Result<Options, Error> {
+        let (host, libraries) = (self.host.as_ref().map(Input::read).transpose()?, self.linking.read()?);
+        Ok(Options { host, libraries, specialize: self.specialize, fix: self.fix, ..options })
+    }
+}
+
+impl Settings {
+    pub fn options(&self) -> Result<Options, Error> {
+        let options = Options { stop_after: self.stop_after.clone(), ..options(&self.launch, &self.tools) };
+        self.intake.applied_to(self.machine.applied_to(options))
     }
 }
 

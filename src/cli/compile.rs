@@ -16,7 +16,10 @@ enum Emit {
     #[default]
     #[value(alias = "asm")]
     Ptx,
+    /// Machine IR that llc can resume
     Mir,
+    /// The IR that llc would get, after --link, --fix and --specialize
+    Ir,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
@@ -49,12 +52,13 @@ pub(super) struct Compile {
 
 impl Compile {
     pub fn run(self) -> Result<()> {
-        let request = Request {
-            emit_mir: self.emit == Emit::Mir,
-            compare: self.format == Format::Html,
-            ..self.rewrite.request()
+        let emit = match self.emit {
+            Emit::Ptx => pipeline::Emit::Assembly,
+            Emit::Mir => pipeline::Emit::Mir,
+            Emit::Ir => pipeline::Emit::Ir,
         };
-        compile(&self.input, &self.output, self.rewrite.table.as_deref(), &self.settings.options(), &request)
+        let request = Request { emit, compare: self.format == Format::Html, ..self.rewrite.request() };
+        compile(&self.input, &self.output, self.rewrite.table.as_deref(), &self.settings.options()?, &request)
     }
 }
 
@@ -79,13 +83,15 @@ pub(super) fn compile(
     for outcome in compiled.kernels.iter().filter_map(|kernel| kernel.demotion.as_ref()) {
         output::diagnose(report::demotion_text(outcome).trim_end());
     }
+    compiled.savings.iter().for_each(|saving| output::diagnose(&report::saving_text(saving)));
     compiled.warnings.iter().for_each(|warning| output::diagnose(warning));
 
     let mut reports = Vec::from_iter(table.map(|table| (table, report::table_json(&compiled))));
-    if let Some(page) = page {
-        let builds = pipeline::before_and_after(&input, options, &compiled)?;
+    if let Some((page, builds)) = page.zip(compiled.comparison.as_ref()) {
         reports.push((page, report::analysis_page(&[("before", &builds.old), ("after", &builds.new)])));
     }
     let reports = reports.iter().map(|(path, text)| (*path, text.as_bytes()));
-    output::write_all([(output, compiled.text.as_bytes())].into_iter().chain(reports))
+    output::write_all(
+        [(output, compiled.object.as_deref().unwrap_or(compiled.text.as_bytes()))].into_iter().chain(reports),
+    )
 }

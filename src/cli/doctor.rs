@@ -10,7 +10,7 @@ use crate::target::nvptx::BUILDER_LLVM;
 use crate::toolchain::{Llc, Ptxas};
 
 pub(super) fn run(tools: &Tools) -> Result<ExitCode> {
-    let llc = Llc::find(tools.llc.as_deref(), tools.timeout);
+    let llc = Llc::unchecked(tools.llc.as_deref(), &[], tools.timeout).and_then(Llc::checked);
     let llc_line = match &llc {
         Ok(llc) if llc.major == BUILDER_LLVM => format!("{} at {}", llc.version, llc.path.display()),
         Ok(llc) => {
@@ -25,7 +25,9 @@ pub(super) fn run(tools: &Tools) -> Result<ExitCode> {
         Ok(None) => "not found; physical registers will be estimates (`pip install nvidia-cuda-nvcc` has it)".into(),
         Err(error) => format!("unusable: {error}"),
     };
-    let (version, library) = (env!("CARGO_PKG_VERSION"), crate::ir::library_version());
-    output::print(format!("regroom  {version}\nlibLLVM  {library}\nllc      {llc_line}\nptxas    {ptxas_line}\n"))?;
+    let (version, (major, minor, patch)) = (env!("CARGO_PKG_VERSION"), crate::ir::library_version());
+    output::print(format!(
+        "regroom  {version}\nlibLLVM  {major}.{minor}.{patch}\nllc      {llc_line}\nptxas    {ptxas_line}\n"
+    ))?;
     Ok(if llc.is_ok() && ptxas.is_ok() { ExitCode::SUCCESS } else { ExitCode::from(TOOL_FAILED) })
 }

@@ -2,6 +2,7 @@
 
 mod analyze;
 mod args;
+mod check;
 mod compile;
 mod doctor;
 mod experiment;
@@ -9,11 +10,10 @@ mod output;
 mod wrapper;
 
 use std::ffi::OsString;
-use std::io::Read;
 use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::Parser;
 
 use self::args::{Cli, Command};
@@ -48,6 +48,8 @@ fn run(arguments: Vec<OsString>) -> Result<ExitCode> {
         Command::Analyze(analyze) => analyze.run(),
         Command::Compile(compile) => compile.run().map(|()| ExitCode::SUCCESS),
         Command::Diff(diff) => diff.run(),
+        Command::Check(check) => check.run(),
+        Command::Launches(launches) => launches.run().map(|()| ExitCode::SUCCESS),
         Command::Llc { arguments } => wrapper::run(&arguments),
         Command::Experiment { step } => experiment::run(step),
         Command::Doctor { tools } => doctor::run(&tools),
@@ -55,10 +57,5 @@ fn run(arguments: Vec<OsString>) -> Result<ExitCode> {
 }
 
 fn read(path: &Path) -> Result<Input> {
-    if path != "-" {
-        return Ok(Input::read(path)?);
-    }
-    let mut bytes = Vec::new();
-    std::io::stdin().read_to_end(&mut bytes).context("cannot read standard input")?;
-    Ok(Input::from_bytes("<stdin>", bytes))
+    Ok(if path == "-" { Input::from_reader("<stdin>", std::io::stdin().lock())? } else { Input::read(path)? })
 }

@@ -8,9 +8,9 @@ use std::process::{Command, ExitCode};
 use anyhow::{Context, Result, bail};
 use clap::{CommandFactory, FromArgMatches, Parser};
 
-use super::args::{self, Launch, Rewrite, Tools};
+use super::args::{self, Intake, Launch, Rewrite, Tools};
 use crate::Error;
-use crate::pipeline::Options;
+use crate::pipeline::{Emit, Options, Request};
 use crate::toolchain::Llc;
 
 const PREFIX: &str = "regroom-";
@@ -37,6 +37,8 @@ const VALUED: [&str; 12] = [
 struct Own {
     #[command(flatten)]
     launch: Launch,
+    #[command(flatten)]
+    intake: Intake,
     #[command(flatten)]
     rewrite: Rewrite,
     #[command(flatten)]
@@ -75,14 +77,16 @@ pub(super) fn run(arguments: &[OsString]) -> Result<ExitCode> {
     let own = Own::from_arg_matches(&command.get_matches_from(own))?;
 
     let only_asks = theirs.iter().filter_map(option).any(|(name, _)| name == "version" || name.starts_with("help"));
-    if own.rewrite.request().is_empty() || only_asks {
+    let options = own.intake.applied_to(args::options(&own.launch, &own.tools))?;
+    if (own.rewrite.request().is_empty() && !options.mends()) || only_asks {
         let llc = Llc::locate(own.tools.llc.as_deref())?;
         let error = Command::new(&llc).args(if had_own { &theirs[..] } else { arguments }).exec();
         return Err(Error::tool(format!("cannot run `{}`: {error}", llc.display())).into());
     }
-    let (input, output, llc_flags) = split_files(&theirs)?;
-    let options = Options { llc_flags, exact_flags: true, ..args::options(&own.launch, &own.tools) };
-    super::compile::compile(&input, &output, own.rewrite.table.as_deref(), &options, &own.rewrite.request())?;
+    let (input, output, emit, llc_flags) = split_files(&theirs)?;
+    let (options, request) =
+        (Options { llc_flags, exact_flags: true, ..options }, Request { emit, ..own.rewrite.request() });
+    super::compile::compile(&input, &output, own.rewrite.table.as_deref(), &options, &request)?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -97,11 +101,11 @@ fn expand_response_files(arguments: &[OsString]) -> Vec<OsString> {
     arguments.iter().flat_map(expand).collect()
 }
 
-/// The input, the output, and the other flags.
-fn split_files(arguments: &[OsString]) -> Result<(PathBuf, PathBuf, Vec<String>)> {
+/// The input, the output and its kind, and the other flags.
+fn split_files(arguments: &[OsString]) -> Result<(PathBuf, PathBuf, Emit, Vec<String>)> {
     let (mut inputs, mut output, mut flags) = (Vec::<PathBuf>::new(), None, Vec::<String>::new());
     let mut remaining = arguments.iter();
-    let mut may_want_value = false;
+    let (mut may_want_value, mut emit) = (false, Emit::Assembly);
     while let Some(argument) = remaining.next() {
         let text = |word: &OsString| word.to_str().map(String::from).with_context(|| format!("{word:?} is not UTF-8"));
         let Some((name, value)) = option(argument) else {
@@ -122,9 +126,9 @@ fn split_files(arguments: &[OsString]) -> Result<(PathBuf, PathBuf, Vec<String>)
         match (name, value) {
             ("o", value) => output = Some(PathBuf::from(value.context("-o needs a file")?)),
             ("x" | "", _) => {}
-            ("filetype", Some(kind)) if kind != "asm" => {
-                bail!("regroom's options need -filetype=asm: NVPTX has no other")
-            }
+            ("filetype", Some(kind)) if kind == "obj" => emit = Emit::Object,
+            ("filetype", Some(kind)) if kind == "asm" => emit = Emit::Assembly,
+            ("filetype", _) => bail!("regroom's options need -filetype=asm or -filetype=obj"),
             (name, Some(value)) => flags.push(format!("-{name}={}", text(&value)?)),
             (_, None) => flags.push(text(argument)?),
         }
@@ -133,21 +137,26 @@ fn split_files(arguments: &[OsString]) -> Result<(PathBuf, PathBuf, Vec<String>)
         bail!("llc takes one input, but got {} and {}", first.display(), second.display());
     }
     let input = inputs.pop().unwrap_or_else(|| "-".into());
-    Ok((input.clone(), output.unwrap_or_else(|| default_output(&input)), flags))
+    Ok((
+        input.clone(),
+        output.unwrap_or_else(|| default_output(&input, if emit == Emit::Object { "o" } else { "s" })),
+        emit,
+        flags,
+    ))
 }
 
 fn argument_is_value(argument: &OsString) -> bool {
     !Path::new(argument).extension().is_some_and(|extension| ["ll", "bc", "mir"].iter().any(|kind| extension == *kind))
 }
 
-fn default_output(input: &Path) -> PathBuf {
+fn default_output(input: &Path, extension: &str) -> PathBuf {
     if input == "-" {
         input.to_owned()
     } else if input.extension().is_some_and(|extension| extension == "ll" || extension == "bc") {
-        input.with_extension("s")
+        input.with_extension(extension)
     } else {
         let mut name = input.as_os_str().to_owned();
-        name.push(".s");
+        name.push(format!(".{extension}"));
         name.into()
     }
 }

@@ -42,7 +42,11 @@ pub(super) fn check<'a>(
     let kernel = listed.get_ref();
     let source = manifest.resolve(kernel.source.get_ref());
     let mut input = Input::read(&source).map_err(|error| manifest.mistake(&kernel.source, error))?;
-    let mut options = Options { gpu: Some(manifest.gpu), llc_flags: kernel.llc_flags.clone(), ..tools.clone() };
+    let mut options = Options {
+        gpu: Some(crate::target::Processor::Nvidia(manifest.gpu)),
+        llc_flags: kernel.llc_flags.clone(),
+        ..tools.clone()
+    };
     if source.extension().is_some_and(|extension| extension == "cu") {
         let (ir, feature) = toolchain::cuda_to_ir(&source, manifest.gpu, &kernel.clang_flags, tools.timeout)?;
         input = Input::from_bytes(source.display().to_string(), ir);

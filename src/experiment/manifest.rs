@@ -1,6 +1,7 @@
 //! The TOML file that describes an experiment.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io::Read;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
@@ -13,12 +14,13 @@ use crate::Error;
 use crate::target::gpu::Gpu;
 
 const VERSION: u32 = 1;
+const MOST_BYTES: u64 = 16 << 20;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Contents {
     version: Spanned<u32>,
-    gpu: Spanned<String>,
+    gpu: Spanned<toml::Value>,
     #[serde(default)]
     pub sweep: Sweep,
     #[serde(default)]
@@ -129,15 +131,25 @@ pub(super) struct Manifest {
 
 impl Manifest {
     pub fn read(path: &Path) -> Result<Self, Error> {
-        let text = std::fs::read_to_string(path)
-            .map_err(|error| Error::input(format!("cannot read {}: {error}", path.display())))?;
+        let mut bytes = Vec::new();
+        let read = std::fs::File::open(path).and_then(|file| file.take(MOST_BYTES + 1).read_to_end(&mut bytes));
+        if read.map_err(|error| Error::input(format!("cannot read {}: {error}", path.display())))? as u64 > MOST_BYTES {
+            return Err(Error::input(format!("{} is over the limit of 16 MiB for a manifest", path.display())));
+        }
+        // What is not UTF-8 is most likely in a comment, and anywhere else it will be reported with its place.
+        let text = String::from_utf8_lossy(&crate::text::normalized(&bytes)).into_owned();
         let at = |span: Range<usize>, message: &str| located(path, &text, span, message);
         let contents: Contents =
             toml::from_str(&text).map_err(|error| at(error.span().unwrap_or_default(), error.message()))?;
         if *contents.version.get_ref() != VERSION {
             return Err(at(contents.version.span(), &format!("this regroom reads manifests of version {VERSION}")));
         }
-        let gpu = contents.gpu.get_ref().parse().map_err(|error: Error| at(contents.gpu.span(), &error.to_string()))?;
+        let gpu = contents.gpu.get_ref();
+        let gpu = gpu
+            .as_str()
+            .map_or_else(|| gpu.to_string(), String::from)
+            .parse()
+            .map_err(|error: Error| at(contents.gpu.span(), &error.to_string()))?;
         let kernels = contents.kernels.iter().map(|kernel| ("kernel", kernel.get_ref().name.as_str(), kernel.span()));
         let simulators =
             contents.simulators.iter().map(|simulator| ("simulator", simulator.get_ref().label(), simulator.span()));

@@ -59,7 +59,7 @@ pub(crate) fn prepare(
         Some(ptxas) => format!("ptxas {}", ptxas.version()?),
         None => "estimates, and for rewritten kernels the cap; there was no ptxas".into(),
     };
-    let llc = Llc::find(tools.llc.as_deref(), tools.timeout)?.version;
+    let llc = Llc::unchecked(tools.llc.as_deref(), &[], tools.timeout)?.checked()?.version;
     let settings = [
         ("regroom", env!("CARGO_PKG_VERSION").into()),
         ("llc", llc),

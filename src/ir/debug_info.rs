@@ -72,7 +72,11 @@ impl<'a> DebugInfo<'a> {
     /// `None` also for line 0, which marks code that belongs to no one line.
     pub fn location(&self, instr: &Instr) -> Option<Location> {
         let innermost = self.node(instr.debug_location()?.strip_prefix("debug-location ")?)?;
-        let frames: Vec<Frame> = self.chain(Some(innermost), "inlinedAt").map(|node| self.frame(node)).collect();
+        let mut frames: Vec<Frame> = self.chain(Some(innermost), "inlinedAt").map(|node| self.frame(node)).collect();
+        // clang makes an OpenCL kernel a shell around a function of the same name.
+        if matches!(&frames[..], [.., body, shell] if body.function == shell.function && body.path == shell.path) {
+            frames.pop();
+        }
         (frames[0].line > 0).then(|| Location { frames, column: number(innermost, "column") })
     }
 
@@ -91,6 +95,8 @@ impl<'a> DebugInfo<'a> {
         let mut metadata = instr.operands().map(|operand| operand.text()).filter(|text| text.starts_with('!'));
         let variable = self.node(metadata.next().filter(|_| instr.opcode() == "DBG_VALUE")?)?;
         let steps = self.node(metadata.next()?)?.strip_prefix("!DIExpression(")?.strip_suffix(')')?;
+        // On AMDGPU every expression starts by naming an address space.
+        let steps = steps.split_once("DW_OP_xderef").map_or(steps, |(_, rest)| rest.trim_start_matches(", "));
         let mut name = text(variable, "name")?;
         if !steps.is_empty() {
             // Under any other expression, the register is not the variable's value.

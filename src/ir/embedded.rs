@@ -5,11 +5,12 @@
 
 use std::sync::LazyLock;
 
-use inkwell::context::Context;
 use regex::Regex;
 use rustc_hash::FxHashSet;
 
-use super::{load::load, read_symbols};
+use super::guard::{in_child, with_context};
+use super::load::{parse, rejection};
+use super::read_symbols;
 use crate::Error;
 use crate::mir::quoting::{globals_in, spell};
 use crate::shared::{Array, KernelLimits, SharedTable, State};
@@ -27,7 +28,7 @@ pub(super) fn is_definition(line: &str) -> bool {
 }
 
 /// The symbols of an embedded module. Bodies are most of the text and are not parsed.
-pub(crate) fn embedded_symbols(ir: &str) -> Result<ModuleInfo, Error> {
+pub(crate) fn embedded_symbols(ir: &str, is_from_llc: bool) -> Result<ModuleInfo, Error> {
     let mut outline = String::new();
     let mut lines = ir.split_inclusive('\n');
     while let Some(line) = lines.next() {
@@ -38,15 +39,23 @@ pub(crate) fn embedded_symbols(ir: &str) -> Result<ModuleInfo, Error> {
             outline += "unreachable }\n";
         }
     }
-    let context = Context::create();
-    let module = load(&context, format!("\n{outline}").as_bytes(), "embedded IR")?;
-    let mut info = read_symbols::read(&module);
+    let (outline, name) = (format!("\n{outline}"), "embedded IR");
+    let read = with_context(|context| {
+        let read = || parse(context, outline.as_bytes(), name);
+        if !is_from_llc {
+            in_child(outline.len(), || read().map(|_| String::new()))?;
+        }
+        read().map(|module| read_symbols::read(&module))
+    });
+    let mut info = read.map_err(|message| rejection(name, &message))?;
     let mut taken = FxHashSet::default();
-    for line in ir.lines() {
-        taken.extend(
-            globals_in(line).into_iter().filter(|(at, _)| !line[at.end..].starts_with('(')).map(|(_, name)| name),
-        );
+    let mut called = FxHashSet::default();
+    for line in ir.lines().filter(|line| line.contains('@') && !line.trim_start().starts_with("declare ")) {
+        for (at, name) in globals_in(line) {
+            if line[at.end..].starts_with('(') { &mut called } else { &mut taken }.insert(name);
+        }
     }
+    info.undefined.retain(|name| called.contains(name.as_str()));
     info.functions.iter_mut().for_each(|function| function.address_taken = taken.contains(function.name.as_str()));
     Ok(info)
 }
@@ -109,8 +118,10 @@ fn check_unmentioned(lines: &[String], name: &str) -> Result<(), Error> {
 fn commit_limits(lines: &mut Vec<String>, kernel: &FunctionInfo, limits: KernelLimits) -> Result<(), Error> {
     let bounds = kernel.bounds;
     let mut attributes = String::new();
-    if let Some(block) = limits.block.filter(|block| bounds.block().is_none_or(|old| block.threads() < old.threads())) {
-        if let Some(required) = bounds.required {
+    if let Some(block) =
+        limits.block.filter(|block| bounds.printed_block().is_none_or(|old| block.threads() < old.threads()))
+    {
+        if let Some(required) = bounds.required.filter(|required| required.threads() > block.threads()) {
             return Err(Error::refused(format!("`{}` requires a block of {required}, more than {block}", kernel.name)));
         }
         attributes += &format!(" \"nvvm.maxntid\"=\"{block}\"");

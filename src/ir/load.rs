@@ -1,40 +1,81 @@
-//! Text or bitcode to a module.
+//! Text or bitcode to a module, and back.
 
-use std::sync::LazyLock;
+use std::borrow::Cow;
 
 use inkwell::attributes::AttributeLoc;
 use inkwell::context::Context;
 use inkwell::memory_buffer::MemoryBuffer;
 use inkwell::module::Module;
-use inkwell::targets::{InitializationConfig, Target, TargetMachine, TargetMachineOptions, TargetTriple};
+use inkwell::passes::PassBuilderOptions;
+use inkwell::targets::{InitializationConfig, Target, TargetData, TargetMachine, TargetMachineOptions, TargetTriple};
 use inkwell::values::FunctionValue;
-use regex::bytes::Regex;
 
+use super::guard::in_child;
 use crate::Error;
 
-pub(crate) fn library_version() -> String {
-    let (major, minor, patch) = inkwell::support::get_llvm_version();
-    format!("{major}.{minor}.{patch}")
+const MOST_LINES: usize = 4;
+const MOST_COLUMNS: usize = 300;
+
+/// A module that has not been read yet.
+#[derive(Clone, Copy)]
+pub(crate) struct Unread<'a> {
+    pub bytes: &'a [u8],
+    /// For messages.
+    pub name: &'a str,
+    /// What it will be compiled for; empty if it will not be.
+    pub triple: &'a str,
 }
 
-pub(super) fn is_bitcode(bytes: &[u8]) -> bool {
+pub(crate) fn library_version() -> (u32, u32, u32) {
+    inkwell::support::get_llvm_version()
+}
+
+pub(crate) fn is_bitcode(bytes: &[u8]) -> bool {
     bytes.starts_with(b"BC\xC0\xDE") || bytes.starts_with(b"\xDE\xC0\x17\x0B")
 }
 
-pub(super) fn load<'c>(context: &'c Context, bytes: &[u8], name: &str) -> Result<Module<'c>, Error> {
-    let buffer = MemoryBuffer::create_from_memory_range_copy(bytes, name);
-    context.create_module_from_ir(buffer).map_err(|message| Error::input(message.to_string().trim_end()))
+/// Only for what llc itself has printed, or in a child.
+pub(super) fn parse<'c>(context: &'c Context, bytes: &[u8], name: &str) -> Result<Module<'c>, String> {
+    let buffer = MemoryBuffer::create_from_memory_range_copy(bytes, &name.replace('\0', ""));
+    context.create_module_from_ir(buffer).map_err(|message| message.to_string_lossy().into_owned())
 }
 
-/// As llc would read it when it compiles for `triple`.
-pub(super) fn load_for<'c>(context: &'c Context, source: &[u8], name: &str, triple: &str) -> Result<Module<'c>, Error> {
-    if is_bitcode(source) || memchr::memmem::find(source, b"target datalayout").is_some() {
-        return load(context, source, name);
+/// LLVM's complaint, cut short and with the file's name in front.
+pub(super) fn rejection(name: &str, message: &str) -> Error {
+    let lines = message.lines().take(MOST_LINES).map(|line| line.chars().take(MOST_COLUMNS).collect::<String>());
+    let error = Error::input(lines.collect::<Vec<_>>().join("\n").replacen(" error:", "", 1));
+    if message.starts_with(name) { error } else { error.within(name) }
+}
+
+/// As llc would read it, and verified. A child tries first.
+pub(super) fn load<'c>(context: &'c Context, unread: Unread<'_>) -> Result<Module<'c>, Error> {
+    let Unread { bytes, name, triple } = unread;
+    let has_layout =
+        is_bitcode(bytes) || triple.is_empty() || memchr::memmem::find(bytes, b"target datalayout").is_some();
+    let bytes: Cow<'_, [u8]> = if has_layout {
+        bytes.into()
+    } else {
+        // The reader fills in missing alignments from the layout, so it needs the one that llc would use.
+        let layout = target_machine(triple, "")?.get_target_data().get_data_layout();
+        [format!("target datalayout = \"{}\" ", layout.as_str().to_string_lossy()).as_bytes(), bytes].concat().into()
+    };
+    let verified = || {
+        let outcome = parse(context, &bytes, name)?.verify();
+        outcome.map(|()| String::new()).map_err(|fault| format!("the IR is not valid: {}", fault.to_string_lossy()))
+    };
+    in_child(bytes.len(), verified)
+        .and_then(|_| parse(context, &bytes, name))
+        .map_err(|message| rejection(name, &message))
+}
+
+pub(super) fn save(module: &Module<'_>, as_bitcode: bool) -> Vec<u8> {
+    if !as_bitcode {
+        return module.print_to_string().to_bytes().to_vec();
     }
-    // The reader fills in missing alignments from the layout, so it needs the one that llc would use.
-    let layout = target_machine(triple, "")?.get_target_data().get_data_layout();
-    let layout = format!("target datalayout = \"{}\" ", layout.as_str().to_string_lossy());
-    load(context, &[layout.as_bytes(), source].concat(), name)
+    let mut bytes = module.write_bitcode_to_memory().as_slice().to_vec();
+    // inkwell's slice has the zero that ends a buffer; bitcode is whole words.
+    bytes.truncate(bytes.len() / 4 * 4);
+    bytes
 }
 
 pub(super) fn target_machine(triple: &str, cpu: &str) -> Result<TargetMachine, Error> {
@@ -46,37 +87,21 @@ pub(super) fn target_machine(triple: &str, cpu: &str) -> Result<TargetMachine, E
     target.create_target_machine_from_options(&triple, TargetMachineOptions::new().set_cpu(cpu)).ok_or_else(unknown)
 }
 
+pub(super) fn run_passes(module: &Module<'_>, passes: &str, machine: &TargetMachine) -> Result<(), Error> {
+    let outcome = module.run_passes(passes, machine, PassBuilderOptions::create());
+    outcome.map_err(|message| Error::tool(format!("LLVM cannot run `{passes}`: {message}")))
+}
+
+pub(super) fn layout_of(module: &Module<'_>) -> TargetData {
+    TargetData::create(&module.get_data_layout().as_str().to_string_lossy())
+}
+
 pub(super) fn attribute(function: FunctionValue<'_>, key: &str) -> Option<String> {
     let attribute = function.get_string_attribute(AttributeLoc::Function, key)?;
     Some(attribute.get_string_value().to_string_lossy().into_owned())
 }
 
-/// What a module says about the machine that it is for.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Hints {
-    pub triple: Option<String>,
-    pub cpu: Option<String>,
-    pub features: Option<String>,
-}
-
-/// Text, MIR included, is only searched: parsing it would cost a good part of llc's own time.
-pub(crate) fn hints(bytes: &[u8], name: &str) -> Result<Hints, Error> {
-    static PATTERNS: LazyLock<[Regex; 3]> = LazyLock::new(|| {
-        [r"target triple\s*=\s*", r#""target-cpu"="#, r#""target-features"="#]
-            .map(|key| Regex::new(&format!(r#"{key}"([^"]+)""#)).expect("valid pattern"))
-    });
-    if !is_bitcode(bytes) {
-        let find = |pattern: &Regex| Some(String::from_utf8_lossy(&pattern.captures(bytes)?[1]).into_owned());
-        let [triple, cpu, features] = PATTERNS.each_ref().map(find);
-        return Ok(Hints { triple, cpu, features });
-    }
-    let context = Context::create();
-    let module = load(&context, bytes, name)?;
-    let find = |key| module.get_functions().find_map(|function| attribute(function, key));
-    let triple = module.get_triple().as_str().to_string_lossy().into_owned();
-    Ok(Hints {
-        triple: Some(triple).filter(|t| !t.is_empty()),
-        cpu: find("target-cpu"),
-        features: find("target-features"),
-    })
+pub(super) fn set_attribute(function: FunctionValue<'_>, key: &str, value: &str) {
+    function
+        .add_attribute(AttributeLoc::Function, function.get_type().get_context().create_string_attribute(key, value));
 }

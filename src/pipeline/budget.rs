@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use super::{Analyzed, FunctionFigures};
 use crate::Error;
+use crate::target::Target;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Figure {
@@ -16,6 +17,10 @@ enum Figure {
 
 const KEYS: [(&str, Figure); 4] =
     [("peak", Figure::Peak), ("registers", Figure::Registers), ("shared", Figure::Shared), ("blocks", Figure::Blocks)];
+
+/// What the same figures are called on AMDGPU.
+const AMD_KEYS: [(&str, Figure); 3] =
+    [("vgprs", Figure::Registers), ("lds", Figure::Shared), ("waves", Figure::Blocks)];
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Budget {
@@ -35,7 +40,7 @@ impl FromStr for Budget {
     fn from_str(text: &str) -> Result<Self, Error> {
         let parse = || {
             let (key, limit) = text.split_once('=')?;
-            let figure = KEYS.iter().find(|(name, _)| name.eq_ignore_ascii_case(key.trim()))?.1;
+            let figure = KEYS.iter().chain(&AMD_KEYS).find(|(name, _)| name.eq_ignore_ascii_case(key.trim()))?.1;
             let in_bytes =
                 || Some(crate::shared::parse_bytes(limit.trim())?.into()).filter(|_| figure == Figure::Shared);
             Some(Self { figure, limit: limit.trim().parse().ok().or_else(in_bytes)? })
@@ -67,6 +72,9 @@ impl Budget {
         let lacks = |what: &str| format!("--budget {self} needs {what} for `{}`", function.name);
         let registers = || match (function.physical_registers(), &analyzed.gpu) {
             (Some(registers), _) => Ok(registers),
+            (None, _) if analyzed.target == Target::Amdgpu => {
+                Err(Error::input(lacks("llc's allocation") + "; give IR"))
+            }
             (None, None) => Err(Error::input(lacks("a GPU") + "; give --mcpu")),
             (None, Some(_)) => {
                 Err(Error::tool(lacks("ptxas's figures") + "; see `regroom doctor`, or budget the peak"))
@@ -76,13 +84,19 @@ impl Budget {
             Figure::Peak => function.depth.units.into(),
             _ if !function.kernel => return Ok(None),
             Figure::Registers => registers()?.into(),
-            Figure::Shared => {
-                function.static_shared.unwrap_or(0).saturating_add(function.dynamic_shared.unwrap_or(0).into())
-            }
+            Figure::Shared => function
+                .static_shared
+                .ok_or_else(|| Error::input(lacks("IR")))?
+                .saturating_add(function.dynamic_shared.unwrap_or(0).into()),
             Figure::Blocks if function.omits_dynamic_shared => return Err(Error::input(lacks("--dynamic-shared"))),
             Figure::Blocks => {
                 registers()?;
-                function.residency.as_ref().ok_or_else(|| Error::input(lacks("--block and a known GPU")))?.blocks.into()
+                function
+                    .residency
+                    .as_ref()
+                    .ok_or_else(|| Error::input(lacks("--block and a known GPU")))?
+                    .resident
+                    .into()
             }
         }))
     }

@@ -5,8 +5,9 @@ use std::cmp::Reverse;
 use rustc_hash::FxHashMap;
 
 use super::analyze::analyze_as;
+use super::intake::Taken;
 use super::session::Session;
-use super::{Analyzed, Compiled, FunctionFigures, Input, Options, Wanted, analyze};
+use super::{Analyzed, Compiled, Emit, FunctionFigures, Input, Options, Wanted, analyze};
 use crate::Error;
 use crate::explain::{LineChange, line_changes};
 use crate::symbols::terse_name;
@@ -38,16 +39,15 @@ pub(crate) fn diff(old: &Input, new: &Input, options: &Options) -> Result<Builds
     }
 }
 
-/// `compiled` was asked to keep what it takes to compare.
-pub(crate) fn before_and_after(input: &Input, options: &Options, compiled: &Compiled) -> Result<Builds, Error> {
+pub(super) fn before_and_after(taken: &Taken, compiled: &Compiled, emit: Emit) -> Result<Builds, Error> {
     let wanted = Wanted { detail: true, ..Wanted::default() };
-    let old = analyze(input, options, wanted)?;
-    let rewritten = compiled.rewritten.as_ref().map(|rewritten| input.with_bytes(rewritten.clone()));
-    let options = Options { stop_after: Some(compiled.stop.clone()), ..options.clone() };
-    let assembly = Some(compiled.text.as_str()).filter(|text| !text.starts_with("---"));
-    let mut session = Session::new(rewritten.as_ref().unwrap_or(input), &options)?;
-    session.ancestor = Some(input);
-    let new = analyze_as(&session, wanted, assembly)?;
+    let before = taken.specialized.as_ref().map_or(&taken.input, |(unspecialized, _)| unspecialized);
+    let old = analyze_as(&Session::new(before, &taken.options)?, wanted, None)?;
+    let (bytes, stop) = compiled.rewritten.clone().unwrap_or_default();
+    let (after, options) = (taken.input.with_bytes(bytes), Options { stop_after: Some(stop), ..taken.options.clone() });
+    let mut session = Session::new(&after, &options)?;
+    session.ancestor = after.is_mir.then_some(&taken.input);
+    let new = analyze_as(&session, wanted, (emit == Emit::Assembly).then_some(&compiled.text))?;
     Ok(Builds { old, new })
 }
 

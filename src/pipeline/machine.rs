@@ -4,9 +4,10 @@ use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use super::session::Session;
+use super::side_by_side;
 use crate::analysis::CallGraph;
 use crate::mir::{self, unnamed};
-use crate::symbols::{FunctionInfo, ModuleInfo, is_named};
+use crate::symbols::ModuleInfo;
 use crate::target::{Target, nvptx};
 use crate::toolchain::Source;
 use crate::{Error, ir, ptx};
@@ -17,11 +18,16 @@ pub(super) struct Machine {
     pub module: mir::Module,
     pub info: ModuleInfo,
     pub warnings: String,
+    pub target: Target,
 }
 
 impl Machine {
     pub fn calls(&self) -> CallGraph {
-        CallGraph::new(&self.module.functions, &self.info, Target::Nvptx)
+        CallGraph::new(&self.module.functions, &self.info, self.target)
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.module.functions.iter().map(mir::Function::name)
     }
 
     /// An instruction that passes before the session's stop would have removed.
@@ -42,11 +48,8 @@ impl Machine {
     }
 
     pub fn has_old_classes(&self) -> bool {
-        self.module
-            .functions
-            .iter()
-            .flat_map(|function| &function.class_names)
-            .any(|name| nvptx::is_old_class_name(name))
+        let mut names = self.module.functions.iter().flat_map(|function| &function.class_names);
+        self.target == Target::Nvptx && names.any(|name| nvptx::is_old_class_name(name))
     }
 }
 
@@ -64,7 +67,9 @@ impl Session<'_> {
                 name.clone(),
             )
         } else {
-            let output = self.llc()?.run(source, None, Some(&self.stop))?;
+            let run = || self.unchecked_llc()?.run(source, None, Some(&self.stop));
+            let (checked, output) = side_by_side(|| self.llc().map(drop), run);
+            let output = checked.and(output)?;
             (output.text.into(), output.warnings, format!("llc's MIR for {name}"))
         };
         let parse = |text: &str| {
@@ -79,17 +84,15 @@ impl Session<'_> {
         }
         drop(text);
         if source.is_mir && module.functions.is_empty() && module.ir().is_empty() {
-            return Err(Error::input(format!(
-                "{name} starts as MIR does, but has no IR and no function; do its lines end in LF?"
-            )));
+            return Err(Error::input(format!("{name} starts as MIR does, but has no IR and no function")));
         }
 
-        let mut info = ir::embedded_symbols(module.ir()).map_err(|error| error.within(&origin))?;
+        let mut info = ir::embedded_symbols(module.ir(), !source.is_mir).map_err(|error| error.within(&origin))?;
         if !module.ir().is_empty() {
             check_complete(&module, &info).map_err(|error| error.within(&origin))?;
         }
-        self.assign_blocks(&mut info)?;
-        Ok(Machine { module, info, warnings })
+        self.assign_launches(&mut info)?;
+        Ok(Machine { module, info, warnings, target: self.target })
     }
 
     /// llc numbers unnamed globals in the order in which it meets them while printing, so only its assembly can tell.
@@ -106,44 +109,6 @@ impl Session<'_> {
         };
         let pairs = module.functions.iter().zip(ptx::defined_functions(&assembly));
         Ok(pairs.filter(|(function, _)| function.name().is_empty()).map(|(_, name)| name.to_owned()).collect())
-    }
-
-    /// Gives `--block` to the selected kernels.
-    pub fn assign_blocks(&self, info: &mut ModuleInfo) -> Result<(), Error> {
-        let selected = |kernel: &&mut FunctionInfo| kernel.kernel && self.selects(&kernel.name);
-        for kernel in info.functions.iter_mut().filter(selected) {
-            kernel.block = kernel.bounds.reconcile(self.options.block).map_err(|conflict| {
-                let advice = if self.options.function.is_none() {
-                    "; --function picks the kernel that --block is for"
-                } else {
-                    ""
-                };
-                Error::input(format!("`{}` {conflict}{advice}", kernel.name))
-            })?;
-        }
-        Ok(())
-    }
-
-    pub fn selects(&self, name: &str) -> bool {
-        self.options.function.as_deref().is_none_or(|wanted| is_named(name, wanted))
-    }
-
-    /// The indices of the functions that `--function` asks for; without it, all.
-    pub fn selection(&self, module: &mir::Module) -> Result<Vec<usize>, Error> {
-        const MOST_LISTED: usize = 8;
-        let names = || module.functions.iter().map(mir::Function::name);
-        let selected: Vec<usize> =
-            names().enumerate().filter(|(_, name)| self.selects(name)).map(|(index, _)| index).collect();
-        let Some(wanted) = self.options.function.as_ref().filter(|_| selected.is_empty()) else { return Ok(selected) };
-        let mut nearest: Vec<&str> = names().collect();
-        nearest.sort_by_cached_key(|name| (!name.contains(wanted), strsim::levenshtein(name, wanted)));
-        let more = if nearest.len() > MOST_LISTED { ", …" } else { "" };
-        nearest.truncate(MOST_LISTED);
-        Err(Error::input(format!(
-            "{} defines no function `{wanted}`; it has: {}{more}",
-            self.input.name,
-            nearest.join(", ")
-        )))
     }
 }
 

@@ -1,33 +1,40 @@
 //! The one place that puts the stages in order.
 //!
 //! ```text
-//! IR ─ declare globals ─ llc -stop-after ─ parse MIR ─ analyse ─┬─ report
-//!                                                               │
-//!   PTX + table ─ llc -start-after ─ commit ─ verify ─ passes ──┘
+//! IR ─ take in ─ declare globals ─ llc -stop-after ─ parse MIR ─ analyse ─┬─ report
+//!                                                                         │
+//!             PTX + table ─ llc -start-after ─ commit ─ verify ─ passes ──┘
 //! ```
 
 mod analyze;
 mod budget;
+mod check;
 mod compile;
 mod demotion;
 mod diff;
+mod host;
 mod input;
+mod intake;
 mod machine;
+mod recognize;
 mod resume;
+mod selection;
 mod session;
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-pub(crate) use analyze::{AfterPass, Analyzed, Detail, FunctionFigures, Sources, Wanted, analyze};
+pub(crate) use analyze::{AfterPass, Analyzed, Detail, FunctionFigures, Saving, Sources, Wanted, analyze};
 pub(crate) use budget::{Breach, Budget, breaches};
-pub(crate) use compile::{Compiled, Request, compile};
+pub(crate) use check::{Checked, check};
+pub(crate) use compile::{Compiled, Emit, Request, compile};
 pub(crate) use demotion::{Figures, Goal, Outcome, Strategy, Tried};
-pub(crate) use diff::{Builds, Pair, before_and_after, diff};
+pub(crate) use diff::{Builds, Pair, diff};
+pub(crate) use host::launches;
 pub use input::Input;
 
-use crate::target::BlockSize;
-use crate::target::gpu::Gpu;
+use crate::target::{BlockSize, Processor};
 use crate::{Error, mir};
 
 /// What every job needs to know.
@@ -35,7 +42,7 @@ use crate::{Error, mir};
 pub(crate) struct Options {
     pub llc: Option<PathBuf>,
     pub ptxas: Option<PathBuf>,
-    pub gpu: Option<Gpu>,
+    pub gpu: Option<Processor>,
     pub llc_flags: Vec<String>,
     /// Give llc `llc_flags` and nothing else, as a stand-in for it must.
     pub exact_flags: bool,
@@ -44,8 +51,39 @@ pub(crate) struct Options {
     pub dynamic_shared: Option<u32>,
     pub stop_after: Option<String>,
     pub timeout: Option<Duration>,
+    pub libraries: Vec<Input>,
+    /// Rename visible symbols too.
+    pub fix: bool,
+    pub specialize: bool,
+    pub host: Option<Input>,
+    /// Set on intake: what `host` says, by kernel.
+    pub launched: BTreeMap<String, host::Launched>,
+    /// Set on intake: the IR has been through the passes before instruction selection.
+    pub starts_at_selection: bool,
+}
+
+impl Options {
+    /// Whether the module itself is to be changed before llc gets it.
+    pub fn mends(&self) -> bool {
+        self.fix || self.specialize || !self.libraries.is_empty()
+    }
+
+    /// Whether there is anything to hold against the module's kernels.
+    fn describes_launches(&self) -> bool {
+        self.function.is_some() || self.block.is_some() || self.host.is_some()
+    }
 }
 
 pub(crate) fn machine_ir(input: &Input, options: &Options) -> Result<mir::Module, Error> {
-    Ok(session::Session::new(input, options)?.machine(input.source(), None)?.module)
+    intake::with_taken(input, options, false, |taken| {
+        Ok(session::Session::new(&taken.input, &taken.options)?.machine(taken.input.source(), None)?.module)
+    })
+}
+
+/// For jobs that mostly wait for a tool, and so should not take a thread from the pool that computes.
+fn side_by_side<A: Send, B>(one: impl FnOnce() -> A + Send, other: impl FnOnce() -> B) -> (A, B) {
+    std::thread::scope(|scope| {
+        let (one, other) = (scope.spawn(one), other());
+        (one.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), other)
+    })
 }

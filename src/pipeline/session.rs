@@ -2,15 +2,13 @@
 
 use std::sync::OnceLock;
 
-use super::{Input, Options};
+use super::{Input, Options, recognize};
 use crate::Error;
-use crate::ir::{self, Hints};
-use crate::target::Target;
+use crate::ir::{Hints, Unread};
+use crate::target::amdgpu::{self, AmdGpu};
 use crate::target::gpu::Gpu;
-use crate::target::nvptx::LAST_PASS;
+use crate::target::{Processor, Target, nvptx};
 use crate::toolchain::Llc;
-
-const DEFAULT_TRIPLE: &str = "nvptx64-nvidia-cuda";
 
 /// These would take the stop, or the output, out of regroom's hands.
 const RESERVED_FLAGS: [&str; 8] =
@@ -21,10 +19,11 @@ pub(super) struct Session<'a> {
     /// What `input` was compiled from, if it is MIR that regroom made.
     pub ancestor: Option<&'a Input>,
     pub options: &'a Options,
+    pub hints: Hints,
     pub triple: String,
     pub target: Target,
     /// `None` leaves the choice to llc.
-    pub gpu: Option<Gpu>,
+    pub processor: Option<Processor>,
     /// As llc takes it: `NAME` or `NAME,INSTANCE`.
     pub stop: String,
     /// Whether PHIs are still to be eliminated after the stop.
@@ -34,9 +33,9 @@ pub(super) struct Session<'a> {
     llc: OnceLock<Result<Llc, Error>>,
 }
 
-/// The value of the last `-name=value` or `-name value` among llc's flags.
-fn flag_value<'a>(flags: &'a [String], name: &str) -> Option<&'a str> {
-    flags.iter().enumerate().rev().find_map(|(index, flag)| {
+/// The values of each `-name=value` or `-name value` among llc's flags.
+fn flag_values<'a>(flags: &'a [String], name: &'a str) -> impl DoubleEndedIterator<Item = &'a str> {
+    flags.iter().enumerate().filter_map(move |(index, flag)| {
         match flag.strip_prefix('-')?.trim_start_matches('-').strip_prefix(name)? {
             "" => Some(flags.get(index + 1).map_or("", String::as_str)),
             rest => rest.strip_prefix('='),
@@ -44,47 +43,81 @@ fn flag_value<'a>(flags: &'a [String], name: &str) -> Option<&'a str> {
     })
 }
 
+fn flag_value<'a>(flags: &'a [String], name: &'a str) -> Option<&'a str> {
+    flag_values(flags, name).next_back()
+}
+
 impl<'a> Session<'a> {
     pub fn new(input: &'a Input, options: &'a Options) -> Result<Self, Error> {
-        if input.bytes.trim_ascii().is_empty() {
-            return Err(Error::input(format!("{} is empty", input.name)));
-        }
+        recognize::refuse_other_kinds(input, false)?;
         if let Some(flag) = RESERVED_FLAGS.iter().find(|flag| flag_value(&options.llc_flags, flag).is_some()) {
             return Err(Error::input(format!(
                 "llc cannot be given -{flag}: regroom chooses where it stops and writes"
             )));
         }
-        let hints = ir::hints(&input.bytes, &input.name)?;
+        let hints = Hints::read(&input.bytes, &input.name)?;
         let mut flags = options.llc_flags.clone();
-        let triple = choose_triple(&hints, &mut flags).map_err(|error| error.within(&input.name))?;
-        let gpu = choose_gpu(&hints, options, &mut flags)?;
+        let asked = asked_processor(options)?;
+        let (triple, target) =
+            choose_triple(input, &hints, asked, &mut flags).map_err(|error| error.within(&input.name))?;
+        let processor =
+            choose_processor(&hints, asked, target, options, &mut flags).map_err(|error| error.within(&input.name))?;
+        flags.extend(options.starts_at_selection.then(|| format!("-start-before={}", amdgpu::SELECTOR)));
+        let is_unoptimised =
+            flags.iter().rfind(|flag| flag.starts_with("-O")).is_some_and(|level| level.ends_with('0'));
+        let stop = match target {
+            Target::Nvptx => nvptx::LAST_PASS,
+            Target::Amdgpu => amdgpu::last_pass_to_shape_pressure(is_unoptimised),
+        };
+        let llc = OnceLock::new();
         let mut session = Self {
             input,
             ancestor: None,
             options,
+            hints,
             triple,
-            target: Target::Nvptx,
-            gpu,
-            stop: LAST_PASS.into(),
+            target,
+            processor,
+            stop: stop.into(),
             stops_in_ssa: false,
             flags,
-            llc: OnceLock::new(),
+            llc,
         };
-        if let Some(pass) = options.stop_after.as_deref().filter(|&pass| pass != LAST_PASS) {
+        if let Some(pass) = options.stop_after.as_deref().filter(|&pass| pass != stop) {
             session.stops_in_ssa = session.passes_after(pass)?.iter().any(|later| later == "phi-node-elimination");
             session.stop = pass.to_owned();
         }
         Ok(session)
     }
 
+    pub fn gpu(&self) -> Option<Gpu> {
+        if let Some(Processor::Nvidia(gpu)) = self.processor { Some(gpu) } else { None }
+    }
+
+    pub fn amd_gpu(&self) -> Option<AmdGpu> {
+        if let Some(Processor::Amd(gpu)) = self.processor { Some(gpu) } else { None }
+    }
+
+    /// Those of llc's `-mattr`, in order.
+    pub fn features(&self) -> impl Iterator<Item = &str> {
+        flag_values(&self.flags, "mattr").flat_map(|list| list.split(','))
+    }
+
+    pub fn unread(&self) -> Unread<'_> {
+        self.input.unread(&self.triple)
+    }
+
+    /// Before its version has been asked for, which takes as long as compiling a small kernel.
+    pub fn unchecked_llc(&self) -> Result<Llc, Error> {
+        Llc::unchecked(self.options.llc.as_deref(), &self.flags, self.options.timeout)
+    }
+
     pub fn llc(&self) -> Result<&Llc, Error> {
-        let find =
-            || Llc::find(self.options.llc.as_deref(), self.options.timeout).map(|llc| llc.with_flags(&self.flags));
-        self.llc.get_or_init(find).as_ref().map_err(Error::clone)
+        self.llc.get_or_init(|| self.unchecked_llc()?.checked()).as_ref().map_err(Error::clone)
     }
 
     pub fn stops_at_last_pass(&self) -> bool {
-        self.stop == LAST_PASS
+        self.stop == nvptx::LAST_PASS
     }
 
     /// llc accepts a pass that never runs, and then does not stop.
@@ -109,35 +142,61 @@ impl<'a> Session<'a> {
     }
 }
 
-fn choose_triple(hints: &Hints, flags: &mut Vec<String>) -> Result<String, Error> {
-    let given = flag_value(flags, "mtriple").or(flag_value(flags, "march")).or(hints.triple.as_deref());
-    match given.map(String::from) {
-        Some(triple) if triple.starts_with("nvptx") => Ok(triple),
-        Some(triple) => Err(Error::input(format!("the target is `{triple}`, but regroom works on NVPTX device code"))),
-        None => {
-            flags.push(format!("-mtriple={DEFAULT_TRIPLE}"));
-            Ok(DEFAULT_TRIPLE.into())
+fn asked_processor(options: &Options) -> Result<Option<Processor>, Error> {
+    match (options.gpu, flag_value(&options.llc_flags, "mcpu").map(str::parse::<Processor>).transpose()?) {
+        (Some(one), Some(other)) if one != other => {
+            Err(Error::input(format!("--mcpu says {one}, but llc's flags say {other}")))
         }
+        (one, other) => Ok(one.or(other)),
     }
 }
 
-fn choose_gpu(hints: &Hints, options: &Options, flags: &mut Vec<String>) -> Result<Option<Gpu>, Error> {
-    let among_flags = flag_value(flags, "mcpu").map(str::parse::<Gpu>).transpose()?;
-    if let (Some(one), Some(other)) = (options.gpu, among_flags)
-        && one != other
-    {
-        return Err(Error::input(format!("--mcpu says {one}, but llc's flags say {other}")));
+fn choose_triple(
+    input: &Input,
+    hints: &Hints,
+    asked: Option<Processor>,
+    flags: &mut Vec<String>,
+) -> Result<(String, Target), Error> {
+    let given = flag_value(flags, "mtriple").or(flag_value(flags, "march")).or(hints.triple.as_deref());
+    if let Some(triple) = given.filter(|triple| !triple.starts_with("unknown")) {
+        return Ok((triple.into(), Target::of_triple(triple).ok_or_else(|| recognize::wrong_triple(triple))?));
     }
-    if among_flags.is_some() || options.exact_flags {
-        return Ok(among_flags);
+    let has_amd_registers = || {
+        input.is_mir
+            && ["$exec", "$vgpr", "$sgpr"]
+                .iter()
+                .any(|name| memchr::memmem::find(&input.bytes, name.as_bytes()).is_some())
+    };
+    let named = hints.cpus.iter().find_map(|cpu| cpu.parse().ok()).or(asked).map(Processor::target);
+    let target =
+        if hints.has_amdgpu_kernel || has_amd_registers() { Target::Amdgpu } else { named.unwrap_or(Target::Nvptx) };
+    flags.push(format!("-mtriple={}", target.usual_triple()));
+    Ok((target.usual_triple().into(), target))
+}
+
+fn choose_processor(
+    hints: &Hints,
+    asked: Option<Processor>,
+    target: Target,
+    options: &Options,
+    flags: &mut Vec<String>,
+) -> Result<Option<Processor>, Error> {
+    if let Some(asked) = asked.filter(|asked| asked.target() != target) {
+        return Err(Error::input(format!("it is IR for {}, which {asked} cannot run", target.usual_triple())));
     }
-    let gpu = options.gpu.or_else(|| hints.cpu.as_ref()?.parse().ok());
-    flags.extend(gpu.map(|gpu| format!("-mcpu={gpu}")));
-    // llc ignores both attributes on this target. The PTX version belongs with the GPU that the IR names.
-    let version =
-        hints.features.iter().flat_map(|features| features.split(',')).find(|feature| feature.starts_with("+ptx"));
-    if options.gpu.is_none() && gpu.is_some() && flag_value(flags, "mattr").is_none() {
-        flags.extend(version.map(|version| format!("-mattr={version}")));
+    if options.exact_flags || flag_value(flags, "mcpu").is_some() {
+        return Ok(asked);
     }
-    Ok(gpu)
+    let named =
+        hints.cpus.iter().filter_map(|cpu| cpu.parse::<Processor>().ok()).filter(|named| named.target() == target);
+    // A linked library may name an older GPU than the kernels do.
+    let processor = asked.or_else(|| named.max_by_key(|named| named.generation()));
+    flags.extend(processor.map(|processor| format!("-mcpu={processor}")));
+    // On NVPTX llc ignores both attributes. The PTX version belongs with the GPU that the IR names.
+    if let (None, Some(Processor::Nvidia(gpu)), None) = (asked, processor, flag_value(flags, "mattr")) {
+        let version = hints.features.iter().filter_map(|feature| nvptx::ptx_version(feature)).max();
+        let version = version.filter(|version| (gpu.oldest_ptx()..=nvptx::NEWEST_PTX).contains(version));
+        flags.extend(version.map(|version| format!("-mattr=+ptx{version}")));
+    }
+    Ok(processor)
 }

@@ -3,6 +3,7 @@
 mod compare;
 mod local_slab;
 mod marks;
+pub(crate) mod names;
 mod outline;
 mod program;
 mod signature;

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use super::by_pass::passes_text;
 use super::explain::explanation_text;
 use super::listing::listing_text;
-use super::{Sections, columns, display_name, full_name};
-use crate::pipeline::{Analyzed, Breach, FunctionFigures};
+use super::{Sections, amd, columns, display_name, full_name};
+use crate::pipeline::{Analyzed, Breach, FunctionFigures, Saving};
 use crate::target::{RegClass, Target};
 
 /// A library has thousands.
@@ -16,13 +16,18 @@ pub(crate) fn analysis_text(analyzed: &Analyzed, sections: Sections) -> String {
     let kernels = analyzed.functions.iter().filter(|function| function.kernel).count();
     let most = if analyzed.is_selection { usize::MAX } else { kernels + MOST_DEVICE_FUNCTIONS };
     let shown: Vec<&FunctionFigures> = analyzed.ranked().take(most).collect();
-    let mut text = virtual_table(&shown);
+    let is_amd = analyzed.target == Target::Amdgpu;
+    let mut text = if is_amd { amd::table(analyzed, &shown) } else { virtual_table(&shown) };
     if shown.len() < analyzed.functions.len() {
         let hidden = analyzed.functions.len() - shown.len();
         text += &format!("… and {hidden} device functions with lower peaks; --function '*' lists them all.\n");
     }
-    text += &virtual_legend(analyzed, &shown);
-    text += &physical_text(analyzed, &shown);
+    text += &if is_amd {
+        amd::legend(analyzed)
+    } else {
+        virtual_legend(analyzed, &shown) + &physical_text(analyzed, &shown)
+    };
+    text.extend(analyzed.savings.iter().map(|saving| saving_text(saving) + "\n"));
 
     let mut detailed = 0;
     for function in analyzed.ranked() {
@@ -49,6 +54,25 @@ pub(crate) fn breach_text(Breach { function, budget, found }: &Breach) -> String
     format!("over budget: {} has {} {found}, {side} {}", full_name(function), budget.key(), budget.limit)
 }
 
+pub(crate) fn saving_text(saving: &Saving) -> String {
+    let block =
+        saving.block.map_or("without an exact block (give --block)".into(), |block| format!("for a block of {block}"));
+    let figures = [
+        ("physical registers", saving.physical_registers),
+        ("peak", Some(saving.peak)),
+        ("virtual registers", Some(saving.virtual_registers)),
+    ];
+    let change = |(name, sides): (&str, Option<[u32; 2]>)| {
+        let [before, after] = sides.filter(|&sides| sides != [0, 0])?;
+        Some(format!("{name} {before} → {after} (saved {})", i64::from(before) - i64::from(after)))
+    };
+    format!(
+        "{} is specialised {block}: {}",
+        display_name(&saving.kernel),
+        figures.into_iter().filter_map(change).collect::<Vec<_>>().join(", ")
+    )
+}
+
 pub(super) fn occupancy_unit(target: Target) -> &'static str {
     match target {
         Target::Nvptx => "blocks per SM",
@@ -58,12 +82,18 @@ pub(super) fn occupancy_unit(target: Target) -> &'static str {
 
 /// The page's one table, without its column of names.
 pub(super) fn summary_header(analyzed: &Analyzed) -> Vec<&'static str> {
+    if analyzed.target == Target::Amdgpu {
+        return amd::HEADER.into();
+    }
     let mut header = vec!["kind", "virtual registers", "peak", "with callees", "shared bytes", "physical registers"];
     header.extend(["spill bytes", "stack bytes", occupancy_unit(analyzed.target)]);
     header
 }
 
-pub(super) fn summary_cells(_analyzed: &Analyzed, function: &FunctionFigures) -> Vec<String> {
+pub(super) fn summary_cells(analyzed: &Analyzed, function: &FunctionFigures) -> Vec<String> {
+    if analyzed.target == Target::Amdgpu {
+        return amd::cells(function);
+    }
     let residency = function.residency.as_ref();
     let about = if residency.is_some_and(|found| found.is_estimate) { "~" } else { "" };
     let registers = function.physical_registers().or(residency.map(|found| found.registers));
@@ -77,7 +107,7 @@ pub(super) fn summary_cells(_analyzed: &Analyzed, function: &FunctionFigures) ->
         registers.map(|registers| format!("{about}{registers}")),
         function.ptxas.map(|ptxas| (ptxas.spill_stores + ptxas.spill_loads).to_string()),
         function.ptxas.map(|ptxas| ptxas.stack_frame.to_string()),
-        residency.map(|found| format!("{about}{}", found.blocks)),
+        residency.map(|found| format!("{about}{}", found.resident)),
     ];
     cells.into_iter().map(|cell| cell.unwrap_or_else(|| "-".into())).collect()
 }
@@ -135,7 +165,9 @@ fn physical_text(analyzed: &Analyzed, shown: &[&FunctionFigures]) -> String {
         let cell = |value: Option<String>| value.unwrap_or_else(|| "-".into());
         let residency = kernel.residency.as_ref();
         let next_step = residency.and_then(|found| {
-            found.next_step.map(|(blocks, cap)| format!("{blocks} at {cap} registers (-{})", found.registers - cap))
+            found
+                .next_step
+                .map(|step| format!("{} at {} registers (-{})", step.resident, step.most, step.used - step.most))
         });
         let estimate = || residency.map(|found| format!("~{}", found.registers));
         vec![
@@ -144,7 +176,7 @@ fn physical_text(analyzed: &Analyzed, shown: &[&FunctionFigures]) -> String {
             cell(kernel.ptxas.map(|ptxas| (ptxas.spill_stores + ptxas.spill_loads).to_string())),
             cell(kernel.ptxas.map(|ptxas| ptxas.stack_frame.to_string())),
             cell(kernel.block.map(|block| block.threads().to_string())),
-            cell(residency.map(|found| found.blocks.to_string())),
+            cell(residency.map(|found| found.resident.to_string())),
             cell(residency.map(|found| found.limiter.to_owned())),
             cell(next_step),
         ]

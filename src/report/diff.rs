@@ -14,6 +14,7 @@ const MOST_LINES: usize = 6;
 /// A comment on a pull request holds 65,536 characters.
 const MOST_IN_MARKDOWN: usize = 40;
 const BLOCKS: &str = "blocks per SM";
+const WAVES: &str = "waves per SIMD";
 
 struct Change {
     figure: String,
@@ -27,7 +28,7 @@ impl Change {
     }
 
     fn is_worse(&self) -> bool {
-        self.by().is_some_and(|by| (by < 0) == self.figure.starts_with(BLOCKS))
+        self.by().is_some_and(|by| (by < 0) == (self.figure.starts_with(BLOCKS) || self.figure == WAVES))
     }
 
     fn cells(&self) -> [String; 3] {
@@ -39,12 +40,22 @@ impl Change {
 /// The same names in the same order for every function.
 fn figures(function: &FunctionFigures) -> Vec<(String, Option<u64>)> {
     let residency = function.residency.as_ref();
-    let blocks = |estimated| residency.filter(|found| found.is_estimate == estimated).map(|found| found.blocks);
+    let (allocation, resident) = (function.allocation.unwrap_or_default(), residency.map(|found| found.resident));
+    let blocks = |estimated| {
+        resident
+            .filter(|_| function.allocation.is_none() && residency.is_some_and(|found| found.is_estimate == estimated))
+    };
     let with_callees = (function.depth.units > function.peak.units()).then_some(function.depth.units);
     let counts = [
         ("peak", Some(function.peak.units())),
         ("peak with callees", with_callees),
-        ("physical registers", function.physical_registers()),
+        ("live SGPRs", Some(function.highest.count(RegClass::Sgpr))),
+        ("VGPRs", allocation.vgprs),
+        ("AGPRs", allocation.agprs),
+        ("SGPRs", allocation.sgprs),
+        ("scratch bytes", allocation.scratch),
+        (WAVES, resident.filter(|_| function.allocation.is_some())),
+        ("physical registers", function.ptxas.map(|ptxas| ptxas.registers)),
         ("spill bytes", function.ptxas.map(|ptxas| ptxas.spill_stores + ptxas.spill_loads)),
         ("stack bytes", function.ptxas.map(|ptxas| ptxas.stack_frame)),
         (BLOCKS, blocks(false)),
@@ -173,7 +184,8 @@ pub(crate) fn diff_json(builds: &Builds) -> String {
     };
     let function = |pair: &Pair<'_>| {
         let lines: Value = pair.lines.iter().map(line).collect();
-        let [old, new] = [pair.old, pair.new].map(|side| side.map(figures_json));
+        let [old, new] =
+            [pair.old, pair.new].map(|side| side.map(|function| figures_json(function, builds.new.target)));
         json!({"name": pair.name, "status": status(pair), "old": old, "new": new, "lines": lines})
     };
     let functions: Value = builds.pairs().iter().map(function).collect();

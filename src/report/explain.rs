@@ -1,5 +1,7 @@
 //! The text of `regroom analyze --explain`.
 
+use super::amd::limiter_unit;
+use super::analysis::occupancy_unit;
 use super::style::{FAINT, PLACE, STRONG, paint};
 use super::{counted, full_name, line_of, place, printable, shortened};
 use crate::explain::{Group, Held, InLoop, Listing};
@@ -170,8 +172,8 @@ pub(super) fn advice(
         let saving = counted(indices.iter().map(units).sum::<u32>().div_ceil(2), "unit");
         lines.push(format!("32-bit indices could save {saving}: {}.", names_and_line(indices, listing)));
     }
-    let step = function.residency.as_ref().and_then(|found| Some((found.registers, found.next_step?.1)));
-    let mut needed = step.map_or(MOST_NAMES as u32, |(registers, cap)| registers - cap);
+    let step = function.residency.as_ref().and_then(|found| found.next_step);
+    let mut needed = step.map_or(MOST_NAMES as u32, |step| step.used - step.most);
     let is_needed = |held: &&Held| {
         let wanted = needed > 0;
         needed = needed.saturating_sub(units(held));
@@ -190,18 +192,24 @@ pub(super) fn advice(
 fn occupancy_advice(analyzed: &Analyzed, function: &FunctionFigures) -> Option<String> {
     let Some(found) = &function.residency else {
         let needs = if analyzed.gpu.is_none() { "--mcpu" } else { "--block" };
-        let can_be_given = function.kernel && (analyzed.gpu.is_none() || function.block.is_none());
+        let can_be_given =
+            analyzed.target == Target::Nvptx && function.kernel && (analyzed.gpu.is_none() || function.block.is_none());
         return can_be_given.then(|| format!("Give {needs} to see how far the next occupancy step is."));
     };
-    let (registers, blocks) = (found.registers, found.blocks);
-    let whose = if found.is_estimate { "an estimated" } else { "ptxas's" };
-    Some(match (found.next_step, analyzed.target) {
-        (Some((next, cap)), _) => format!(
-            "{} fewer than {whose} {registers} would raise the blocks per SM from {blocks} to {next}: `compile --max-regs {cap}`.",
-            counted(registers - cap, "register"),
+    let (resident, unit) = (found.resident, occupancy_unit(analyzed.target));
+    let Some(step) = found.next_step else {
+        return Some(format!("Fewer registers would not raise the {resident} {unit}; the limit is {}.", found.limiter));
+    };
+    let (whose, how) = match analyzed.target {
+        Target::Amdgpu => ("llc's", String::new()),
+        Target::Nvptx => (
+            if found.is_estimate { "an estimated" } else { "ptxas's" },
+            format!(": `compile --max-regs {}`", step.most),
         ),
-        (None, Target::Nvptx | Target::Amdgpu) => {
-            format!("Fewer registers would not raise the {blocks} blocks per SM; the limit is {}.", found.limiter)
-        }
-    })
+    };
+    let (fewer, resource) = (step.used - step.most, limiter_unit(found.limiter));
+    Some(format!(
+        "{fewer} fewer than {whose} {} {resource} would raise the {unit} from {resident} to {}{how}.",
+        step.used, step.resident
+    ))
 }

@@ -1,14 +1,17 @@
 //! Text, JSON and HTML from finished results.
 
+mod amd;
 mod analysis;
 mod analysis_json;
 mod by_pass;
+mod check;
 mod demotion;
 mod diff;
 mod experiment;
 mod experiment_page;
 mod explain;
 mod explain_json;
+mod launches;
 mod listing;
 mod page;
 mod style;
@@ -17,12 +20,14 @@ mod table;
 use comfy_table::{CellAlignment, Table, presets};
 
 use crate::ir::Frame;
-pub(crate) use analysis::{analysis_text, breach_text};
+pub(crate) use analysis::{analysis_text, breach_text, saving_text};
 pub(crate) use analysis_json::analysis_json;
+pub(crate) use check::{check_json, check_text, renames_json};
 pub(crate) use demotion::demotion_text;
 pub(crate) use diff::{diff_json, diff_markdown, diff_text};
 pub(crate) use experiment::{results_csv, results_json, results_text};
 pub(crate) use experiment_page::results_page;
+pub(crate) use launches::{launches_json, launches_text, manifest_draft};
 pub(crate) use page::analysis_page;
 pub(crate) use table::table_json;
 

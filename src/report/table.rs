@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::analysis_json::saving_json;
 use super::demotion::demotion_json;
 use super::{SCHEMA, pretty};
 use crate::pipeline::Compiled;
@@ -24,6 +25,7 @@ pub(crate) fn table_json(compiled: &Compiled) -> String {
         json!({
             "name": kernel.name,
             "static_shared": kernel.static_shared,
+            "block": kernel.block.map(|block| block.dimensions()),
             "max_threads": kernel.max_threads,
             "max_registers": kernel.max_registers,
             "dynamic_shared": kernel.dynamic_shared,
@@ -36,5 +38,6 @@ pub(crate) fn table_json(compiled: &Compiled) -> String {
         "globals": compiled.arrays.iter().filter_map(global).collect::<Vec<_>>(),
         "kernels": kernels.collect::<Vec<_>>(),
         "renamed": compiled.renamed,
+        "specialized": compiled.savings.iter().map(saving_json).collect::<Vec<_>>(),
     }))
 }

@@ -4,9 +4,7 @@ use std::str::FromStr;
 
 use super::{SharedId, SharedTable};
 use crate::Error;
-use crate::analysis::CallGraph;
-use crate::mir::Function;
-use crate::symbols::{ModuleInfo, SharedVariable, demangle};
+use crate::symbols::{FunctionInfo, ModuleInfo, SharedVariable, demangle, is_symbol};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct SizeRequest {
@@ -75,10 +73,7 @@ impl FromStr for SizeRequest {
 impl SizeRequest {
     /// The array that it means: by its symbol, or else by its name in the source, if only one has that.
     pub fn resolve<'a>(&self, module: &'a ModuleInfo) -> Result<&'a SharedVariable, Error> {
-        let as_llc_spells_it = self.name.replace('.', "_$_");
-        if let Some(exact) =
-            module.shared.iter().find(|array| array.name == self.name || array.name == as_llc_spells_it)
-        {
+        if let Some(exact) = module.shared.iter().find(|array| is_symbol(&array.name, &self.name)) {
             return Ok(exact);
         }
         let has_source_name = |array: &&SharedVariable| {
@@ -102,13 +97,11 @@ impl SizeRequest {
     }
 
     /// A size that depends on `threads` is made for the largest block of the kernels that use the array.
-    pub fn apply(
+    pub fn apply<'a>(
         &self,
         id: SharedId,
         table: &mut SharedTable,
-        module: &ModuleInfo,
-        functions: &[Function],
-        calls: &CallGraph,
+        users: impl FnOnce() -> Vec<&'a FunctionInfo>,
     ) -> Result<(), Error> {
         let Some(size) = self.size else {
             table.cancel(id);
@@ -117,12 +110,7 @@ impl SizeRequest {
         let name = table.name(id).to_owned();
         let mut threads = 0;
         if size.per_thread > 0 {
-            let uses_it =
-                |kernel| calls.reachable(kernel).iter().any(|&callee| calls.nodes[callee].globals.contains(&name));
-            for (index, function) in functions.iter().enumerate() {
-                let Some(kernel) = module.function(function.name()).filter(|info| info.kernel && uses_it(index)) else {
-                    continue;
-                };
+            for kernel in users() {
                 let block = kernel.block.ok_or_else(|| {
                     let kernel = &kernel.name;
                     Error::input(format!(

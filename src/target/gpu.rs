@@ -23,6 +23,29 @@ impl Gpu {
         self.capability
     }
 
+    /// The first version of PTX that knows it, numbered as in `+ptx87`.
+    pub fn oldest_ptx(self) -> u32 {
+        match (self.capability, self.suffix) {
+            (88 | 110, _) => 90,
+            (103 | 121, _) | (_, Some('f')) => 88,
+            (120.., _) => 87,
+            (100.., _) => 86,
+            (90, Some(_)) => 80,
+            (89.., _) => 78,
+            (87, _) => 74,
+            (86, _) => 71,
+            (80.., _) => 70,
+            (75.., _) => 63,
+            (72.., _) => 61,
+            (70.., _) => 60,
+            (60.., _) => 50,
+            (53.., _) => 42,
+            (52 | 37, _) => 41,
+            (50 | 32, _) => 40,
+            _ => 32,
+        }
+    }
+
     /// The most static shared memory that a kernel may declare.
     pub fn static_shared_limit(self) -> u64 {
         match (self.suffix, self.capability) {
@@ -38,7 +61,8 @@ impl FromStr for Gpu {
 
     fn from_str(text: &str) -> Result<Self, Error> {
         let lower = text.to_ascii_lowercase();
-        let name = lower.strip_prefix("sm").unwrap_or(&lower).trim_start_matches('_');
+        let name = lower.trim();
+        let name = name.strip_prefix("sm").or(name.strip_prefix("compute")).unwrap_or(name).trim_start_matches('_');
         let suffix = name.chars().next_back().filter(|c| matches!(c, 'a' | 'f'));
         match name[..name.len() - usize::from(suffix.is_some())].parse() {
             Ok(capability @ 20..1000) => Ok(Self { capability, suffix }),

@@ -59,17 +59,34 @@ impl fmt::Display for BlockSize {
 /// What a kernel's IR says about its launches.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct LaunchBounds {
-    /// `.reqntid`: the block has exactly this shape.
+    /// `.reqntid` or `reqd_work_group_size`: the block has exactly this shape.
     pub required: Option<BlockSize>,
-    /// `.maxntid`: it bounds the number of threads, not each dimension.
+    /// Whether the driver enforces `required`. OpenCL's does not reach PTX.
+    pub is_in_assembly: bool,
+    /// `.maxntid`, or the top of AMDGPU's flat size: it bounds the number of threads, not each dimension.
     pub maximum: Option<BlockSize>,
     /// `.maxnreg`.
     pub registers: Option<u32>,
+    /// `.minnctapersm`.
+    pub fewest_blocks: Option<u32>,
+    /// The bottom of AMDGPU's flat size.
+    pub fewest_threads: Option<u32>,
+    /// The top of `amdgpu-waves-per-eu`.
+    pub most_waves: Option<u32>,
+    /// `uniform-work-group-size`.
+    pub is_uniform: bool,
+    /// `amdgpu-max-num-workgroups`.
+    pub most_groups: Option<[u32; 3]>,
 }
 
 impl LaunchBounds {
     pub fn block(self) -> Option<BlockSize> {
         self.required.or(self.maximum)
+    }
+
+    /// The bound that the PTX has.
+    pub fn printed_block(self) -> Option<BlockSize> {
+        self.required.filter(|_| self.is_in_assembly).or(self.maximum)
     }
 
     /// The block to compile for, given the one that the user asked for.
@@ -79,9 +96,18 @@ impl LaunchBounds {
             (Some(asked), Some(required), _) if asked == required || asked.0 == [required.threads(), 1, 1] => {
                 Ok(Some(required))
             }
-            (Some(asked), Some(required), _) => Err(format!("requires a block of {required} (reqntid), not {asked}")),
+            (Some(asked), Some(required), _) => {
+                let spelling = if self.is_in_assembly { "reqntid" } else { "reqd_work_group_size" };
+                Err(format!("requires a block of {required} ({spelling}), not {asked}"))
+            }
             (Some(asked), None, Some(maximum)) if asked.threads() > maximum.threads() => {
-                Err(format!("allows at most {} threads (maxntid), not {}", maximum.threads(), asked.threads()))
+                let spelling = if self.fewest_threads.is_some() { "amdgpu-flat-work-group-size" } else { "maxntid" };
+                Err(format!("allows at most {} threads ({spelling}), not {}", maximum.threads(), asked.threads()))
+            }
+            (Some(asked), None, _)
+                if let Some(fewest) = self.fewest_threads.filter(|&fewest| asked.threads() < fewest) =>
+            {
+                Err(format!("needs at least {fewest} threads (amdgpu-flat-work-group-size), not {}", asked.threads()))
             }
             _ => Ok(asked.or(self.block())),
         }
@@ -89,6 +115,6 @@ impl LaunchBounds {
 
     /// Whether `%tid.x` alone tells the threads of a block apart.
     pub fn is_one_dimensional(self) -> bool {
-        self.required.is_some_and(|block| block.0[1..] == [1, 1])
+        self.is_in_assembly && self.required.is_some_and(|block| block.0[1..] == [1, 1])
     }
 }

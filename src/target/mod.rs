@@ -6,12 +6,17 @@ pub(crate) mod gpu;
 mod launch;
 pub(crate) mod nvptx;
 pub(crate) mod occupancy;
+mod processor;
 
 pub use class::RegClass;
 pub use launch::BlockSize;
 pub(crate) use launch::LaunchBounds;
+pub(crate) use processor::Processor;
 
 use crate::mir::{Instr, Operand, OperandKind, VReg};
+
+/// On both targets.
+pub(crate) const SHARED_ADDRESS_SPACE: u32 = 3;
 
 /// The instruction set that a function was selected for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,6 +39,21 @@ pub(crate) enum IndexRole {
 }
 
 impl Target {
+    pub(crate) fn of_triple(triple: &str) -> Option<Self> {
+        match triple.split('-').next()? {
+            "nvptx" | "nvptx64" => Some(Self::Nvptx),
+            "amdgcn" => Some(Self::Amdgpu),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn usual_triple(self) -> &'static str {
+        match self {
+            Self::Nvptx => "nvptx64-nvidia-cuda",
+            Self::Amdgpu => "amdgcn-amd-amdhsa",
+        }
+    }
+
     /// The class that MIR calls `name`.
     pub(crate) fn class_named(self, name: &str) -> Option<RegClass> {
         match self {

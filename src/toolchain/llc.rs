@@ -1,9 +1,10 @@
 //! The llc driver.
 
+use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex, PoisonError};
 use std::time::Duration;
 
 use regex::Regex;
@@ -51,11 +52,24 @@ impl Llc {
         found.ok_or_else(|| Error::tool("no llc was found; install LLVM 22, or name one with --llc or REGROOM_LLC"))
     }
 
-    pub fn find(given: Option<&Path>, timeout: Option<Duration>) -> Result<Self, Error> {
+    /// Its version is not known until it has been [checked](Self::checked).
+    pub fn unchecked(given: Option<&Path>, flags: &[String], timeout: Option<Duration>) -> Result<Self, Error> {
+        Ok(Self { path: Self::locate(given)?, version: String::new(), major: 0, flags: flags.to_vec(), timeout })
+    }
+
+    pub fn checked(self) -> Result<Self, Error> {
+        static KNOWN: Mutex<BTreeMap<PathBuf, (String, u32)>> = Mutex::new(BTreeMap::new());
+        let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
+        let (version, major) = known.get(&self.path).cloned().map_or_else(|| self.ask_version(), Ok)?;
+        known.insert(self.path.clone(), (version.clone(), major));
+        Ok(Self { version, major, ..self })
+    }
+
+    fn ask_version(&self) -> Result<(String, u32), Error> {
         static VERSION: LazyLock<Regex> =
-            LazyLock::new(|| Regex::new(r"LLVM version ((\d+)\S*)").expect("valid pattern"));
-        let path = Self::locate(given)?;
-        let banner = process::run(Command::new(&path).arg("--version"), b"", timeout)?;
+            LazyLock::new(|| Regex::new(r"LLVM version (([0-9]+)[!-~]*)").expect("valid pattern"));
+        let path = &self.path;
+        let banner = process::run(Command::new(path).arg("--version"), b"", self.timeout)?;
         let shown = path.display();
         if banner.status.is_none() {
             return Err(Error::tool(format!("`{shown} --version` timed out")));
@@ -71,11 +85,7 @@ impl Llc {
                 "`{shown}` is LLVM {version}, and {OLDEST} is the oldest that works; {advice}"
             )));
         }
-        Ok(Self { path, version, major, flags: Vec::new(), timeout })
-    }
-
-    pub fn with_flags(self, flags: &[String]) -> Self {
-        Self { flags: flags.to_vec(), ..self }
+        Ok((version, major))
     }
 
     /// Runs the passes after `start`, up to and including `stop`. Without `stop` the result is assembly.
@@ -98,7 +108,17 @@ impl Llc {
         Ok(self.run_with(source, &flags)?.warnings)
     }
 
-    pub fn run_with(&self, source: Source<'_>, flags: &[String]) -> Result<Output, Error> {
+    pub fn object(&self, source: Source<'_>) -> Result<Vec<u8>, Error> {
+        Ok(self.finish(source, &["-filetype=obj".into()])?.stdout)
+    }
+
+    fn run_with(&self, source: Source<'_>, flags: &[String]) -> Result<Output, Error> {
+        let finished = self.finish(source, flags)?;
+        let text = String::from_utf8(finished.stdout).unwrap_or_else(|e| String::from_utf8_lossy(e.as_bytes()).into());
+        Ok(Output { text, warnings: finished.stderr })
+    }
+
+    fn finish(&self, source: Source<'_>, flags: &[String]) -> Result<Finished, Error> {
         let command = |input: &Path| {
             let mut command = self.command();
             command.args(source.is_mir.then_some("-x=mir")).args(flags).args(["-o", "-"]);
@@ -111,11 +131,9 @@ impl Llc {
         let finished = process::run(&mut command(source.path.unwrap_or(Path::new("-"))), stdin, self.timeout)?;
         if finished.succeeded() {
             if let Some(line) = finished.stderr.lines().find(|line| line.contains("is not a recognized processor")) {
-                return Err(Error::input(format!("llc {}: {}", self.version, line.split(" (").next().unwrap_or(line))));
+                return Err(Error::input(format!("llc: {}", line.split(" (").next().unwrap_or(line))));
             }
-            let text =
-                String::from_utf8(finished.stdout).unwrap_or_else(|e| String::from_utf8_lossy(e.as_bytes()).into());
-            return Ok(Output { text, warnings: finished.stderr });
+            return Ok(finished);
         }
 
         let cause = self.cause(&finished, source.user_name);

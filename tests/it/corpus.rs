@@ -3,12 +3,12 @@
 use crate::common::*;
 use crate::oracles::*;
 
+fn corpus() -> String {
+    std::env::var("REGROOM_CORPUS").expect("REGROOM_CORPUS names the folder that tools/corpus/build.sh filled")
+}
+
 fn modules() -> Vec<String> {
-    files(
-        std::env::var("REGROOM_CORPUS").expect("REGROOM_CORPUS names the folder that tools/corpus/build.sh filled")
-            + "/ir",
-        ".ll",
-    )
+    files(corpus() + "/ir", ".ll")
 }
 
 #[test]
@@ -80,4 +80,55 @@ fn forced_to_three_quarters_of_the_peak() {
     println!(
         "with and without ptxas: {rewritten} compiles reach the cap, and {refused} are refused for a cap below 24"
     );
+}
+
+#[test]
+#[ignore = "needs REGROOM_CORPUS"]
+fn amdgpu_pressure_and_resources() {
+    let folder = corpus();
+    for gpu in crate::amdgpu::GPUS {
+        let (mut instructions, mut overcounted, mut functions) = (0, 0, 0);
+        for module in files(format!("{folder}/amdgpu"), ".ll") {
+            let (compared, summed) = crate::amdgpu::compare_pressure(&module, gpu, "machine-scheduler");
+            (instructions, overcounted) = (instructions + compared, overcounted + summed);
+            functions += crate::amdgpu::check_resources(&module, gpu);
+        }
+        println!("{gpu}: {functions} functions, {instructions} instructions, {overcounted} overcounted by llc");
+    }
+}
+
+#[test]
+#[ignore = "needs REGROOM_CORPUS"]
+fn listings_and_pages() {
+    for module in modules() {
+        if !module.contains("/lib_") {
+            crate::explain::check_listing(&module, "-mcpu=sm_80");
+        }
+        let page = regroom(&format!("analyze {module} --mcpu sm_80 --ptxas none --format html")).ok();
+        println!("{module}: a page of {} bytes", page.len());
+        assert!(page.len() < 5_000_000 && crate::page::visit(&page)["last"]["live"].is_string());
+    }
+}
+
+#[test]
+#[ignore = "needs REGROOM_CORPUS"]
+fn libclc_assembles_once_it_is_mended() {
+    let (scratch, module) = (Scratch::new(), corpus() + "/ir/lib_libclc.ll");
+    assert!(regroom(&format!("check {module}")).stdout.contains("`.str"));
+    regroom(&format!("check {module} --fix -o {}", scratch.path("mended.ll"))).ok();
+    crate::check::assembled(&read(scratch.path("mended.ll"))).unwrap();
+}
+
+#[test]
+#[ignore = "needs REGROOM_CORPUS"]
+fn launches_under_nvidias_own_headers() {
+    let folder = corpus();
+    let flags = format!("-x cuda --cuda-host-only --cuda-path={folder}/cuda12 -std=c++17 -w -S -emit-llvm -o -");
+    for level in ["-O0", "-O2"] {
+        let ir = run("clang-22", &format!("{flags} {level} -DPART=1 tools/corpus/sources/cub.cu")).ok();
+        let report = pipe(REGROOM, "launches - --format json", &ir).json();
+        let named = array(&report["launches"]).iter().filter(|launch| launch["kernel"].is_string()).count();
+        println!("CUB at {level}: {} launches, {named} of a known kernel", array(&report["launches"]).len());
+        assert!(!array(&report["launches"]).is_empty());
+    }
 }

@@ -57,7 +57,7 @@ fn a_pass_that_does_not_run_gets_the_list() {
 #[test]
 fn a_crash_is_short_and_can_be_reproduced() {
     let scratch = Scratch::new();
-    let ir = "define float @f(float %x) { %y = call float @llvm.amdgcn.rcp.f32(float %x)\n ret float %y }";
+    let ir = "define i32 @f() { %y = call i32 @llvm.nvvm.read.ptx.sreg.clusterid.x()\n ret i32 %y }";
     let crashed = finish(command(REGROOM, "analyze - --mcpu 80").env("TMPDIR", scratch.path("")), ir.as_bytes());
     let message = crashed.fails(3, &["llc crashed", "Cannot select", "on function '@f'"]);
     assert!(message.lines().count() < 8, "{message}");

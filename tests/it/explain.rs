@@ -122,11 +122,10 @@ pub fn check_by_pass(module: &str, flags: &str, every: usize) -> Value {
             regroom(&format!("analyze {module} {flags} --ptxas none --stop-after {pass} --format json")).json();
         for (ours, theirs) in array(&all["functions"]).iter().zip(array(&stopped["functions"])) {
             let row = &ours["by_pass"][index];
-            assert_eq!(
-                (&row["registers"], &row["peak"]["units"]),
-                (&theirs["registers"], &theirs["peak"]["units"]),
-                "{module} {pass}"
-            );
+            assert!(theirs["registers"].is_null() || row["registers"] == theirs["registers"], "{module} {pass}");
+            for (figure, count) in row["peak"].as_object().unwrap() {
+                assert_eq!(count, &theirs["peak"][figure], "{module} {pass} {figure}");
+            }
         }
     }
     json!(rows)

@@ -1,5 +1,7 @@
 //! Tests of the command and of the public API. `tools/test` installs what they need.
 
+mod amdgpu;
+mod check;
 mod common;
 mod corpus;
 mod demotion;
@@ -7,6 +9,8 @@ mod driver;
 mod experiment;
 mod explain;
 mod fixtures;
+mod front_ends;
+mod launches;
 mod oracles;
 mod page;
 mod pass_api;
@@ -15,4 +19,5 @@ mod resume;
 mod side_table;
 mod simulator;
 mod slurm;
+mod specialize;
 mod wrapper;

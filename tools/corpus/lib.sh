@@ -4,6 +4,7 @@
 SOURCES=$(cd "$(dirname "${BASH_SOURCE[0]}")/sources" && pwd)
 LIBDEVICE=cuda12/nvvm/libdevice/libdevice.10.bc
 LIBCLC=deb/usr/lib/clc/nvptx64--nvidiacl.bc
+AMD_LIBCLC=deb/usr/lib/clc/amdgcn-amd-amdhsa.bc
 
 unpack_packages() {
   [[ -e .unpacked ]] && return
@@ -23,7 +24,8 @@ unpack_packages() {
 
 # module NAME BUILDER ARG...: the builder writes $out.
 module() {
-  out=ir/$1.ll
+  out=${FOLDER:-ir}/$1.ll
+  mkdir -p "${out%/*}"
   shift
   [[ -s $out ]] || "$@"
   echo "$out"
@@ -36,6 +38,10 @@ cuda() {
 
 # Keeps the kernels that match $KEEP and take no image (libclc has no image functions for NVPTX).
 opencl() {
+  if [[ $out == amdgpu/* ]]; then
+    amdgpu_opencl "$@"
+    return
+  fi
   clang-22 -x cl -cl-std=CL1.2 -D__OPENCL_VERSION__=120 -Dasm=__asm__ -fgnu89-inline \
     -target nvptx64-nvidia-nvcl -march=sm_80 -Xclang -target-feature -Xclang +ptx78 \
     -O3 -Xclang -disable-llvm-passes -w -S -emit-llvm \
@@ -49,6 +55,16 @@ opencl() {
   sed -i '/^attributes /s/ noinline//' stage/cl.ll
   opt-22 -S -mcpu=sm_80 -passes='internalize,globaldce,default<O3>' \
     -internalize-public-api-list="$kernels" stage/cl.ll -o "$out"
+}
+
+# The same for AMDGPU. The IR names no GPU, so that each can be tried; functions that libclc lacks stay calls.
+amdgpu_opencl() {
+  clang-22 -x cl -cl-std=CL1.2 -D__OPENCL_VERSION__=120 -fgnu89-inline -target amdgcn-amd-amdhsa -nogpulib \
+    -O3 -Xclang -disable-llvm-passes -w -S -emit-llvm -Xclang -mlink-builtin-bitcode -Xclang $AMD_LIBCLC "$@" -o stage/cl.ll
+  local kernels
+  kernels=$(grep -E '^define.* amdgpu_kernel ' stage/cl.ll | grep -v 'ptr addrspace(4)' | grep -oP '@\K\w+(?=\()' | paste -sd,)
+  sed -i -E '/^attributes /s/ noinline| "target-(cpu|features)"="[^"]*"//g; s/^(attributes #[0-9]+ = \{) \}/\1 nounwind }/' stage/cl.ll
+  opt-22 -S -passes='internalize,globaldce,default<O3>' -internalize-public-api-list="$kernels" stage/cl.ll -o "$out"
 }
 
 darktable() { opencl -Dnative_exp=exp -I deb/usr/share/darktable/kernels "deb/usr/share/darktable/kernels/$1.cl"; }

@@ -5,13 +5,13 @@ use rustc_hash::FxHashMap;
 
 use super::origins::{Origins, Witnesses};
 use super::{Analyzed, Sources};
-use crate::analysis::{Analysis, assembly_names};
+use crate::analysis::{Analysis, CallGraph, assembly_names};
 use crate::explain::{Explanation, Listing, Printed};
 use crate::ir::DebugInfo;
 use crate::mir::VReg;
 use crate::pipeline::machine::Machine;
-use crate::pipeline::resume;
 use crate::pipeline::session::Session;
+use crate::pipeline::{resume, side_by_side};
 use crate::target::Target;
 use crate::{Error, ptx};
 
@@ -24,6 +24,7 @@ pub(crate) struct Detail {
 pub(super) fn add(
     session: &Session<'_>,
     machine: &Machine,
+    calls: &CallGraph,
     llvm: u32,
     chosen: &[usize],
     analyzed: &mut Analyzed,
@@ -31,9 +32,14 @@ pub(super) fn add(
     let indices: Vec<usize> = chosen.iter().map(|&chosen| analyzed.functions[chosen].index).collect();
     let debug = DebugInfo::new(machine.module.ir());
     let has_assembly = session.target == Target::Nvptx && analyzed.is_final && !machine.module.ir().is_empty();
-    let (printed, witnesses) = rayon::join(
+    let needed = calls
+        .called_from(indices.iter().copied())
+        .into_iter()
+        .map(|index| machine.module.functions[index].name())
+        .collect();
+    let (printed, witnesses) = side_by_side(
         || has_assembly.then(|| printed(session, machine, &indices)).transpose(),
-        || Witnesses::gather(session, debug.has_locations()),
+        || Witnesses::gather(session, &needed, debug.has_locations()),
     );
     let mut or_warn = |lack: &str, error: Error| analyzed.warnings.push(format!("warning: {lack}: {error}"));
     let printed = printed.map_err(|error| or_warn("showing MIR instead of PTX", error)).ok().flatten();

@@ -2,9 +2,10 @@
 
 use std::cmp::Reverse;
 
-use super::{AfterPass, Detail, Sources};
+use super::{AfterPass, Detail, Saving, Sources};
 use crate::analysis::{Counts, Depth, Pressure};
-use crate::target::{BlockSize, Target};
+use crate::target::amdgpu::Allocation;
+use crate::target::{BlockSize, LaunchBounds, Target};
 use crate::toolchain::Resources;
 
 pub(crate) struct Analyzed {
@@ -19,6 +20,7 @@ pub(crate) struct Analyzed {
     /// In the order of the module.
     pub functions: Vec<FunctionFigures>,
     pub sources: Sources,
+    pub savings: Vec<Saving>,
     pub warnings: Vec<String>,
 }
 
@@ -51,6 +53,7 @@ pub(crate) struct FunctionFigures {
     pub depth: Depth,
     pub deepest_callee: Option<String>,
     pub block: Option<BlockSize>,
+    pub bounds: Option<LaunchBounds>,
     /// For a kernel: its static shared memory, its callees' included.
     pub static_shared: Option<u64>,
     pub arrays: Vec<SharedArray>,
@@ -58,6 +61,10 @@ pub(crate) struct FunctionFigures {
     /// It uses dynamic shared memory, and the user did not say how much.
     pub omits_dynamic_shared: bool,
     pub ptxas: Option<Resources>,
+    pub allocation: Option<Allocation>,
+    /// What the allocation takes of the vector file.
+    pub vector_registers: Option<u32>,
+    pub wave_size: Option<u32>,
     pub residency: Option<Residency>,
     pub detail: Option<Detail>,
     pub passes: Option<Vec<AfterPass>>,
@@ -66,7 +73,7 @@ pub(crate) struct FunctionFigures {
 impl FunctionFigures {
     /// Never an estimate.
     pub fn physical_registers(&self) -> Option<u32> {
-        self.ptxas.map(|ptxas| ptxas.registers)
+        self.ptxas.map(|ptxas| ptxas.registers).or(self.vector_registers)
     }
 }
 
@@ -82,11 +89,19 @@ pub(crate) struct Residency {
     /// The physical registers that it is for.
     pub registers: u32,
     pub is_estimate: bool,
-    pub blocks: u32,
+    /// Blocks per SM, or waves per SIMD.
+    pub resident: u32,
     pub warps: u32,
     pub limiter: &'static str,
-    /// The blocks and the most registers of the next step, if registers alone stand in its way.
-    pub next_step: Option<(u32, u32)>,
-    /// The blocks at each number of registers, from 1.
+    pub next_step: Option<NextStep>,
+    /// `resident` at each number of registers, from 1.
     pub curve: Vec<u32>,
+}
+
+/// What less of the limiter alone would give.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct NextStep {
+    pub resident: u32,
+    pub used: u32,
+    pub most: u32,
 }

@@ -1,10 +1,12 @@
 //! The stages of `regroom analyze`.
 
+mod amd;
 mod by_pass;
 mod detail;
 mod figures;
 mod nvidia;
 mod origins;
+mod savings;
 mod sources;
 
 use rayon::prelude::*;
@@ -12,14 +14,16 @@ use rustc_hash::FxHashMap;
 
 pub(crate) use self::by_pass::AfterPass;
 pub(crate) use self::detail::Detail;
-pub(crate) use self::figures::{Analyzed, FunctionFigures, Residency, SharedArray};
+pub(crate) use self::figures::{Analyzed, FunctionFigures, NextStep, Residency, SharedArray};
+pub(crate) use self::savings::Saving;
+pub(super) use self::savings::savings;
 pub(crate) use self::sources::Sources;
 use super::machine::Machine;
 use super::session::Session;
-use super::{Input, Options};
-use crate::Error;
+use super::{Input, Options, check, intake, side_by_side};
 use crate::analysis::{Analysis, CallGraph, CallSites, Counts, depths};
-use crate::target::nvptx;
+use crate::target::{Target, nvptx};
+use crate::{Error, ir};
 
 /// Unless `--function` chooses, so many of the worst functions are looked at in detail.
 const MOST_DETAILED: usize = 20;
@@ -36,7 +40,12 @@ pub(crate) struct Wanted {
 }
 
 pub(crate) fn analyze(input: &Input, options: &Options, wanted: Wanted) -> Result<Analyzed, Error> {
-    analyze_as(&Session::new(input, options)?, wanted, None)
+    intake::with_taken(input, options, false, |taken| {
+        let mut analyzed = analyze_as(&Session::new(&taken.input, &taken.options)?, wanted, None)?;
+        analyzed.warnings.splice(..0, taken.warnings.iter().cloned());
+        analyzed.savings = savings(taken, Some(&analyzed))?;
+        Ok(analyzed)
+    })
 }
 
 /// `assembly` is the module's PTX, where that is not simply what llc makes of the input.
@@ -45,42 +54,62 @@ pub(super) fn analyze_as(session: &Session<'_>, wanted: Wanted, assembly: Option
     if wanted.by_pass && input.is_mir {
         return Err(Error::input(format!("--by-pass runs the passes, so it needs IR; {} is MIR", input.name)));
     }
-    // The straight run and ptxas take the second core.
-    let (machine, assembled) = std::thread::scope(|scope| {
-        let assembled = scope.spawn(|| (!input.is_mir).then(|| nvidia::assemble(session, None, assembly)));
-        (
-            session.machine(input.source(), None),
-            assembled.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
-        )
-    });
-    let machine = machine?;
-    let selection = session.selection(&machine.module);
+    // The straight run, and ptxas after it, take the second core.
+    let straight = || match session.target {
+        Target::Nvptx => {
+            Ok((Default::default(), (!input.is_mir).then(|| nvidia::assemble(session, None, assembly)).transpose()?))
+        }
+        Target::Amdgpu => Ok::<_, Error>((amd::allocate(session)?, None)),
+    };
+    let (straight, machine) = side_by_side(straight, || session.machine(input.source(), None));
+    let (machine, (allocations, assembled)) = (machine?, straight?);
+    let selection = session.selection(machine.names());
     let (calls, selection) =
         (machine.calls(), if wanted.may_select_none { selection.unwrap_or_default() } else { selection? });
     let llvm = llvm_version(session, &machine)?;
     let mut analyzed = Analyzed {
         input: input.name.clone(),
         target: session.target,
-        gpu: session.gpu.map(|gpu| gpu.to_string()),
+        gpu: session.processor.map(|gpu| gpu.to_string()),
         stop: session.stop.clone(),
         is_final: session.stops_at_last_pass() && machine.too_early_for(session).is_none(),
         is_selection: options.function.is_some(),
         functions: measure(session, &machine, &calls, &selection, llvm)?,
         sources: Sources::default(),
-        warnings: machine.warnings.lines().map(String::from).collect(),
+        savings: Vec::new(),
+        warnings: machine.warnings.lines().map(String::from).chain(diagnosis(session, &machine)).collect(),
     };
-    let assembled = assembled.unwrap_or_else(|| nvidia::assemble(session, Some(&machine), assembly))?;
-    nvidia::add_figures(session, &machine, &calls, assembled, &mut analyzed)?;
+    match session.target {
+        Target::Nvptx => {
+            let assembled = assembled.map_or_else(|| nvidia::assemble(session, Some(&machine), assembly), Ok)?;
+            nvidia::add_figures(session, &machine, &calls, assembled, &mut analyzed)?;
+        }
+        Target::Amdgpu => amd::add_figures(session, &machine, &allocations, &mut analyzed),
+    }
 
     let most = if analyzed.is_selection || wanted.all_detail { usize::MAX } else { MOST_DETAILED };
     let chosen: Vec<usize> = analyzed.ranking().into_iter().take(most).collect();
     if wanted.detail {
-        detail::add(session, &machine, llvm, &chosen, &mut analyzed)?;
+        detail::add(session, &machine, &calls, llvm, &chosen, &mut analyzed)?;
     }
     if wanted.by_pass {
         by_pass::add(session, &chosen, &mut analyzed)?;
     }
     Ok(analyzed)
+}
+
+/// The counts stand, but what `check` would say of the names is worth knowing.
+fn diagnosis(session: &Session<'_>, machine: &Machine) -> Vec<String> {
+    let (input, info) = (session.input, &machine.info);
+    if session.target == Target::Nvptx && !input.is_mir && info.names.iter().any(|name| ir::is_suspect(name)) {
+        let findings = check::findings(session, false).unwrap_or_default();
+        return intake::warnings(
+            &input.name,
+            findings.iter().filter(|finding| matches!(finding.code, "name" | "unresolved")),
+        );
+    }
+    let undefined: std::collections::BTreeSet<&str> = info.undefined.iter().map(String::as_str).collect();
+    intake::warnings(&input.name, &ir::unlinked_library(undefined.into_iter()))
 }
 
 /// Of the llc that will print the functions.
@@ -112,6 +141,7 @@ fn measure(
             name: function.name().to_owned(),
             kernel: kernel.is_some(),
             block: kernel.and_then(|kernel| kernel.block),
+            bounds: kernel.map(|kernel| kernel.bounds),
             counts: Counts::new(&function, &analysis, target, llvm),
             peak: analysis.peak().map(|at| analysis.pressure(at)).unwrap_or_default(),
             highest: analysis.highest(),

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use rayon::prelude::*;
 
-use super::{Analyzed, FunctionFigures, Residency, SharedArray};
+use super::{Analyzed, FunctionFigures, NextStep, Residency, SharedArray};
 use crate::analysis::CallGraph;
 use crate::pipeline::demotion::Family;
 use crate::pipeline::machine::Machine;
@@ -28,7 +28,7 @@ pub(super) fn assemble(
     let options = session.options;
     let has_kernels = machine.is_none_or(|machine| machine.info.kernels().next().is_some());
     let Some((ptxas, gpu)) =
-        Ptxas::find(options.ptxas.as_deref(), options.timeout)?.zip(session.gpu).filter(|_| has_kernels)
+        Ptxas::find(options.ptxas.as_deref(), options.timeout)?.zip(session.gpu()).filter(|_| has_kernels)
     else {
         return Ok(Ok(BTreeMap::new()));
     };
@@ -63,13 +63,17 @@ pub(super) fn add_figures(
         let array = |&(id, offset)| SharedArray { name: table.name(id).into(), offset, bytes: table.bytes(id) };
         kernel.arrays = layout.arrays.iter().map(array).collect();
         kernel.static_shared = Some(layout.static_bytes);
-        kernel.dynamic_shared = session.options.dynamic_shared;
+        kernel.dynamic_shared = machine.info.function(&kernel.name).and_then(|info| info.dynamic_shared);
         kernel.omits_dynamic_shared = kernel.dynamic_shared.is_none() && layout.uses_dynamic;
         kernel.ptxas = assembled.get(&kernel.name).copied();
 
-        let Some((sm, block)) = session.gpu.and_then(Multiprocessor::of).zip(kernel.block) else { return Ok(()) };
+        let Some((sm, block)) = session.gpu().and_then(Multiprocessor::of).zip(kernel.block) else { return Ok(()) };
         let estimate = || Family::of(machine, calls, kernel.index).estimate_registers(machine);
-        let registers = kernel.physical_registers().map_or_else(estimate, Ok)?;
+        // ptxas keeps to as few registers as `.minnctapersm` needs.
+        let cap =
+            kernel.bounds.and_then(|bounds| sm.registers_for(bounds.printed_block()?.threads(), bounds.fewest_blocks?));
+        let registers =
+            kernel.physical_registers().map_or_else(|| estimate().map(|count| count.min(cap.unwrap_or(count))), Ok)?;
         let shared = kernel.ptxas.map_or(layout.static_bytes, |found| found.static_shared);
         let shared = shared.saturating_add(kernel.dynamic_shared.unwrap_or(0).into());
         let at = |registers| sm.occupancy(Footprint { threads: block.threads(), registers, shared });
@@ -77,10 +81,10 @@ pub(super) fn add_figures(
         kernel.residency = Some(Residency {
             registers,
             is_estimate: kernel.ptxas.is_none(),
-            blocks: now.blocks,
+            resident: now.blocks,
             warps: now.warps,
             limiter: now.limiter.name(),
-            next_step: now.next_step,
+            next_step: now.next_step.map(|(resident, most)| NextStep { resident, used: registers, most }),
             curve: (1..=MOST_REGISTERS).map(|registers| at(registers).blocks).collect(),
         });
         Ok(())

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::Error;
 use crate::explain::Origin;
@@ -13,6 +13,8 @@ use crate::ir::{self, DebugInfo};
 use crate::mir::{Function, Instr, Module};
 use crate::pipeline::machine::Machine;
 use crate::pipeline::session::Session;
+use crate::pipeline::side_by_side;
+use crate::target::Target;
 use crate::target::nvptx::BUILDER_LLVM;
 use crate::toolchain::{SELECTION_PASS, Source};
 
@@ -25,22 +27,22 @@ pub(super) struct Witnesses {
 }
 
 impl Witnesses {
-    pub fn gather(session: &Session<'_>, has_lines: bool) -> Result<Self, Error> {
+    pub fn gather(session: &Session<'_>, needed: &FxHashSet<&str>, has_lines: bool) -> Result<Self, Error> {
         let input = session.ancestor.filter(|_| has_lines).unwrap_or(session.input);
-        if input.is_mir || (!has_lines && session.llc()?.major < BUILDER_LLVM) {
+        if input.is_mir || session.llc()?.major < BUILDER_LLVM {
             return Ok(Self::default());
         }
-        let module = |source: Source<'_>, stop: &str| {
+        // On AMDGPU, each kernel's LDS is laid out with a view to all the others.
+        let is_needed = |name: &str| session.target == Target::Amdgpu || needed.contains(name);
+        let witness = ir::witness(input.unread(&session.triple), &is_needed, !has_lines)?;
+        let module = |stop: &str| {
+            let source = Source { bytes: &witness.ir, is_mir: false, path: None, user_name: None };
             let text = session.llc()?.run(source, None, Some(stop))?.text;
             Module::parse(&text).map_err(|error| Error::tool(format!("llc's MIR after {stop}:{error}")))
         };
-        if has_lines {
-            return Ok(Self { numbered: None, selected: Some(module(input.source(), SELECTION_PASS)?) });
-        }
-        let numbered = ir::number_lines(&input.bytes, &input.name, &session.triple)?;
-        let source = Source { bytes: numbered.ir.as_bytes(), is_mir: false, path: None, user_name: None };
-        let (late, early) = rayon::join(|| module(source, &session.stop), || module(source, SELECTION_PASS));
-        Ok(Self { numbered: Some((late?, numbered.instructions)), selected: Some(early?) })
+        let (late, early) =
+            side_by_side(|| (!has_lines).then(|| module(&session.stop)).transpose(), || module(SELECTION_PASS));
+        Ok(Self { numbered: late?.zip(witness.instructions), selected: Some(early?) })
     }
 }
 
@@ -62,12 +64,12 @@ impl<'a> Origins<'a> {
     /// One for each instruction but those for debugging.
     pub fn of(&self, index: usize) -> Vec<Origin> {
         let original = &self.machine.module.functions[index];
-        let Some(twin) = self.late.0.functions.get(index).filter(|twin| is_same_code(twin, original)) else {
+        let same_name =
+            |module: &'a Module| module.functions.iter().find(|function| function.name() == original.name());
+        let Some(twin) = same_name(self.late.0).filter(|twin| is_same_code(twin, original)) else {
             return vec![Origin::default(); original.code().count()];
         };
-        let early = self.early.as_ref().and_then(|(module, debug)| {
-            Some((Selected::new(module.functions.get(index).filter(|early| early.name() == twin.name())?), debug))
-        });
+        let early = self.early.as_ref().and_then(|(module, debug)| Some((Selected::new(same_name(module)?), debug)));
         let mut known = FxHashMap::default();
         let mut origin = |instr: &'a Instr| {
             let location =

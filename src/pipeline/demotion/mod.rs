@@ -139,7 +139,7 @@ impl Demoter<'_> {
         let calls = machine.calls();
         let family = Family::of(machine, &calls, index);
         let layout = Layout::new(table, &calls, index);
-        let aim = Aim::untouched(self.gpu, &kernel, &layout, self.session.options.dynamic_shared, self.goal)?;
+        let aim = Aim::untouched(self.gpu, &kernel, &layout, kernel.dynamic_shared, self.goal)?;
         let (resumer, ptxas, reachable) = (self.resumer, self.ptxas.as_ref(), calls.reachable(index));
         let mut bench = Bench {
             machine,

@@ -30,7 +30,12 @@ pub(crate) const OLD_CLASSES_LLVM: u32 = 19;
 /// Of the loads and stores that LLVM reasons about: eight 32-bit lanes.
 pub(crate) const WIDEST_ACCESS_BYTES: u64 = 32;
 
-pub(crate) const SHARED_ADDRESS_SPACE: u32 = 3;
+/// That llc 22 writes. Versions are numbered as in `+ptx87`.
+pub(crate) const NEWEST_PTX: u32 = 90;
+
+pub(crate) fn ptx_version(feature: &str) -> Option<u32> {
+    feature.strip_prefix("+ptx")?.parse().ok()
+}
 
 pub(crate) fn class_named(name: &str) -> Option<RegClass> {
     Some(match name {

@@ -1,71 +1,32 @@
-//! The stages of `regroom compile`.
+//! Compiling for NVPTX: stop, run the passes and demotion, commit the side table, resume.
 
 use std::collections::BTreeMap;
 
-use super::demotion::{Demoter, Goal, Outcome, PRAGMA_VERSION, Progress, Strategy};
-use super::machine::Machine;
-use super::resume::{self, Resumer};
-use super::session::Session;
-use super::{Input, Options};
+use super::{Compiled, Emit, KernelFigures, Request, apply_sizes};
 use crate::analysis::Analysis;
 use crate::ir::{self, Additions, Prepared};
 use crate::pass::{Declarations, FunctionEditor, MachinePass};
-use crate::shared::{self, Array, Layout, SharedTable, SizeRequest};
+use crate::pipeline::demotion::{Demoter, Outcome, PRAGMA_VERSION, Progress};
+use crate::pipeline::machine::Machine;
+use crate::pipeline::resume::{self, Resumer};
+use crate::pipeline::session::Session;
+use crate::shared::{self, Layout, SharedTable, SizeRequest};
 use crate::symbols::{ModuleInfo, SharedVariable};
 use crate::target::gpu::Gpu;
 use crate::target::{Target, nvptx};
 use crate::toolchain::{Ptxas, Source};
 use crate::{Error, ptx};
 
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Request {
-    pub sizes: Vec<SizeRequest>,
-    pub goal: Option<Goal>,
-    pub strategy: Strategy,
-    pub emit_mir: bool,
-    /// Whether the figures for the host are wanted.
-    pub table: bool,
-    /// Whether the result will be analysed beside the input.
-    pub compare: bool,
-}
-
-impl Request {
-    /// Whether plain llc would do.
-    pub fn is_empty(&self) -> bool {
-        self.sizes.is_empty() && self.goal.is_none() && !self.emit_mir && !self.table && !self.compare
-    }
-}
-
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Compiled {
-    pub text: String,
-    pub arrays: Vec<Array>,
-    pub kernels: Vec<KernelFigures>,
-    pub renamed: BTreeMap<String, String>,
-    pub warnings: Vec<String>,
-    /// If the request was to compare: what the input has become, and the pass that this stopped after.
-    pub rewritten: Option<String>,
-    pub stop: String,
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct KernelFigures {
-    pub name: String,
-    pub static_shared: u64,
-    pub max_threads: Option<u32>,
-    pub max_registers: Option<u32>,
-    pub dynamic_shared: Option<u32>,
-    pub demotion: Option<Outcome>,
-}
-
-pub(crate) fn compile(
-    input: &Input,
-    options: &Options,
+pub(super) fn compile(
+    mut session: Session<'_>,
     request: &Request,
     passes: &mut [&mut dyn MachinePass],
     progress: Progress<'_>,
 ) -> Result<Compiled, Error> {
-    let mut session = Session::new(input, options)?;
+    let (input, options) = (session.input, session.options);
+    if request.emit == Emit::Object {
+        return Err(Error::input("regroom's options need -filetype=asm: NVPTX has no other"));
+    }
     let edits_code = !passes.is_empty() || request.goal.is_some();
     check_llc_can_edit(&session, edits_code)?;
     let mut compiled = Compiled::default();
@@ -73,13 +34,12 @@ pub(crate) fn compile(
     let advanced = request.goal.map(|_| resume::advance_to_last_pass(&mut session)).transpose()?.flatten();
     let session = session;
 
-    // This goes first also because llc survives a broken module, where LLVM's reader may abort our own process.
     let straight = (!input.is_mir).then(|| session.llc()?.run(input.source(), None, None)).transpose()?;
     if let Some(straight) = &straight {
         compiled.warnings.extend(straight.warnings.lines().map(String::from));
         let asks_nothing = !edits_code && request.is_empty();
         let fits = ptx::declared_shared_bytes(&straight.text) <= gpu_of(&straight.text)?.static_shared_limit();
-        if asks_nothing && fits && options.function.is_none() && options.block.is_none() {
+        if asks_nothing && fits && !options.describes_launches() {
             return Ok(Compiled { text: straight.text.clone(), ..compiled });
         }
     }
@@ -100,7 +60,7 @@ pub(crate) fn compile(
         None => advanced.as_ref().unwrap_or(input).source(),
     };
     let mut machine = session.machine(source, straight.as_deref())?;
-    session.selection(&machine.module)?;
+    session.selection(machine.names())?;
     let added = prepared.as_ref().map_or_else(|| declare(&machine.info), |prepared| prepared.additions.arrays.clone());
 
     let mut resumer = Resumer::new(&session, &mut machine)?;
@@ -118,7 +78,7 @@ pub(crate) fn compile(
     let gpu = gpu_of(untouched)?;
 
     let mut table = SharedTable::new(&added, &machine.info);
-    apply_sizes(&request.sizes, &machine, &mut table)?;
+    size_arrays(&request.sizes, &machine, &mut table)?;
     let edited = run_passes(passes, &mut machine, &mut table)?;
 
     let demoter = request.goal.map(|goal| Demoter {
@@ -140,10 +100,10 @@ pub(crate) fn compile(
     shared::verify(&table, &machine.info, &machine.module.functions, &calls, gpu.static_shared_limit())?;
     machine.module.set_ir(ir::commit(machine.module.ir(), &table, &machine.info)?);
     let changed = edited || table.changes_module();
-    if changed || request.emit_mir {
+    if changed || request.emit == Emit::Mir {
         trusted?;
     }
-    compiled.text = if request.emit_mir {
+    compiled.text = if request.emit == Emit::Mir {
         machine.module.to_string()
     } else if changed {
         let (text, warnings) = resumer.ptx(&machine.module)?;
@@ -156,16 +116,14 @@ pub(crate) fn compile(
         untouched.to_owned()
     };
 
-    compiled.rewritten = request.compare.then(|| machine.module.to_string());
-    compiled.stop = session.stop.clone();
-    compiled.kernels = kernel_figures(&session, &machine, &table, outcomes);
+    compiled.rewritten = request.compare.then(|| (machine.module.to_string().into(), session.stop.clone()));
+    compiled.kernels = kernel_figures(&machine, &table, outcomes);
     compiled.arrays = table.arrays;
     compiled.renamed = prepared.map(|prepared| prepared.renamed).unwrap_or_default();
     Ok(compiled)
 }
 
 fn kernel_figures(
-    session: &Session<'_>,
     machine: &Machine,
     table: &SharedTable,
     mut outcomes: BTreeMap<String, Outcome>,
@@ -173,21 +131,12 @@ fn kernel_figures(
     let (calls, mut kernels) = (machine.calls(), Vec::new());
     for (index, function) in machine.module.functions.iter().enumerate() {
         let Some(kernel) = machine.info.function(function.name()).filter(|info| info.kernel) else { continue };
-        let limits = table.limits.get(&kernel.name).copied().unwrap_or_default();
         let demotion = outcomes.remove(&kernel.name);
         let measured = demotion.as_ref().and_then(|outcome| outcome.chosen()?.measured.clone()?.ok());
-        kernels.push(KernelFigures {
-            name: kernel.name.clone(),
-            // Under the pragma, ptxas adds shared memory of its own.
-            static_shared: measured.map_or_else(
-                || Layout::new(table, &calls, index).static_bytes,
-                |figures| figures.resources.static_shared,
-            ),
-            dynamic_shared: session.options.dynamic_shared.filter(|_| session.selects(&kernel.name)),
-            demotion,
-            max_threads: [limits.block, kernel.bounds.block()].into_iter().flatten().map(|block| block.threads()).min(),
-            max_registers: [limits.registers, kernel.bounds.registers].into_iter().flatten().min(),
-        });
+        // Under the pragma, ptxas adds shared memory of its own.
+        let static_shared = measured
+            .map_or_else(|| Layout::new(table, &calls, index).static_bytes, |figures| figures.resources.static_shared);
+        kernels.push(KernelFigures { demotion, ..KernelFigures::new(kernel, table, static_shared) });
     }
     kernels
 }
@@ -216,8 +165,8 @@ fn prepare(
     if input.is_mir {
         return Ok(None);
     }
-    let mut prepared = ir::prepare(&input.bytes, &input.name, &session.triple, |mut info| {
-        session.assign_blocks(&mut info)?;
+    let mut prepared = ir::prepare(session.unread(), |mut info| {
+        session.assign_launches(&mut info)?;
         let mut unsized_arrays = Vec::new();
         for size in &request.sizes {
             let array = size.resolve(&info)?;
@@ -233,24 +182,24 @@ fn prepare(
     Ok(Some(prepared))
 }
 
-fn apply_sizes(sizes: &[SizeRequest], machine: &Machine, table: &mut SharedTable) -> Result<(), Error> {
-    let calls = machine.calls();
-    for size in sizes {
-        let array = size.resolve(&machine.info)?;
-        let name = &array.name;
-        if size.size.is_some() && !array.external && array.bytes == 0 {
+fn size_arrays(sizes: &[SizeRequest], machine: &Machine, table: &mut SharedTable) -> Result<(), Error> {
+    for size in sizes.iter().filter(|size| size.size.is_some()) {
+        if let SharedVariable { name, external: false, bytes: 0, .. } = size.resolve(&machine.info)? {
             let advice = "declare it `external`, or give IR and llc 22";
             return Err(Error::refused(format!(
                 "`{name}` was compiled as an empty array, so it cannot grow; {advice}"
             )));
         }
-        if size.size.is_some() && array.external && array.bytes > 0 {
-            return Err(Error::refused(format!("cannot resize `{name}`: another module defines it")));
-        }
-        let id = table.find(name).ok_or_else(|| Error::input(format!("no shared array is named `{name}`")))?;
-        size.apply(id, table, &machine.info, &machine.module.functions, &calls)?;
     }
-    Ok(())
+    let users = |array: &str| {
+        let calls = machine.calls();
+        let uses_it =
+            |kernel| calls.reachable(kernel).iter().any(|&callee| calls.nodes[callee].globals.contains(array));
+        let functions =
+            machine.names().enumerate().filter_map(|(index, name)| Some((index, machine.info.function(name)?)));
+        functions.filter(|(index, info)| info.kernel && uses_it(*index)).map(|(_, info)| info).collect()
+    };
+    apply_sizes(sizes, &machine.info, table, users)
 }
 
 /// Returns whether any function changed.

@@ -1,0 +1,79 @@
+//! A function's figures on an AMD GPU: what llc allocated, and occupancy.
+
+use std::collections::BTreeMap;
+
+use super::{Analyzed, NextStep, Residency};
+use crate::Error;
+use crate::pipeline::machine::Machine;
+use crate::pipeline::session::Session;
+use crate::symbols::FunctionInfo;
+use crate::target::amdgpu::{self, Allocation, AmdGpu, ComputeUnit, Usage};
+
+const LARGEST_GROUP: u32 = 1024;
+
+/// MIR has none: llc cannot be resumed safely on this target.
+pub(super) fn allocate(session: &Session<'_>) -> Result<BTreeMap<String, Allocation>, Error> {
+    match session.input.is_mir {
+        true => Ok(BTreeMap::new()),
+        false => Ok(amdgpu::allocations(&session.llc()?.run(session.input.source(), None, None)?.text)),
+    }
+}
+
+pub(super) fn add_figures(
+    session: &Session<'_>,
+    machine: &Machine,
+    allocations: &BTreeMap<String, Allocation>,
+    analyzed: &mut Analyzed,
+) {
+    analyzed.is_final = !session.input.is_mir;
+    for function in &mut analyzed.functions {
+        function.allocation = allocations.get(&function.name).copied();
+        let Some((allocation, info)) = function.allocation.as_mut().zip(machine.info.function(&function.name)) else {
+            continue;
+        };
+        // The attribute overrides `-mcpu`.
+        let Some(gpu) = info.cpu.as_ref().and_then(|cpu| cpu.parse().ok()).or(session.amd_gpu()) else { continue };
+        let features: Vec<&str> = info.features.split(',').chain(session.features()).collect();
+        function.wave_size = Some(gpu.wave_size(features.iter().copied()));
+        function.vector_registers =
+            allocation.vgprs.zip(allocation.agprs).map(|(vgprs, agprs)| gpu.vector_registers(vgprs, agprs));
+        if function.kernel {
+            (function.static_shared, function.dynamic_shared) = (allocation.lds.map(u64::from), info.dynamic_shared);
+            function.residency = residency(gpu, &features, info, allocation, session.block_of(&info.name).is_some());
+        }
+    }
+}
+
+fn residency(
+    gpu: AmdGpu,
+    features: &[&str],
+    kernel: &FunctionInfo,
+    allocation: &mut Allocation,
+    is_block_given: bool,
+) -> Option<Residency> {
+    let (unit, bounds) = (ComputeUnit::of(gpu, features.iter().copied())?, kernel.bounds);
+    let compiled = Usage {
+        vector_registers: gpu.vector_registers(allocation.vgprs?, allocation.agprs?),
+        sgprs: allocation.sgprs?,
+        lds: allocation.lds?,
+        threads: (bounds.fewest_threads.unwrap_or(1), bounds.maximum.map_or(LARGEST_GROUP, |block| block.threads())),
+        most_waves: bounds.most_waves,
+    };
+    allocation.occupancy.get_or_insert(unit.count(compiled));
+    let exact = kernel
+        .block
+        .filter(|_| is_block_given || bounds.required.is_some())
+        .map(|block| (block.threads(), block.threads()));
+    let lds = compiled.lds.saturating_add(kernel.dynamic_shared.unwrap_or(0));
+    let usage = Usage { threads: exact.unwrap_or(compiled.threads), lds, ..compiled };
+    let waves = unit.waves(usage);
+    Some(Residency {
+        registers: usage.vector_registers,
+        is_estimate: false,
+        resident: waves.count,
+        warps: waves.count,
+        limiter: waves.limiter,
+        next_step: waves.next_step.map(|(resident, used, most)| NextStep { resident, used, most }),
+        curve: (1..=unit.addressable).map(|vector_registers| unit.count(Usage { vector_registers, ..usage })).collect(),
+    })
+}
