@@ -22,6 +22,9 @@ mod error;
 mod experiment;
 mod explain;
 mod finding;
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub mod fuzzing;
 mod ir;
 pub mod mir;
 pub mod pass;

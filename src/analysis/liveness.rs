@@ -9,6 +9,9 @@ use index_vec::{IndexVec, index_vec};
 use super::Cfg;
 use crate::mir::{BlockId, Function, Instr, VReg};
 
+/// 5,000 registers that are live through each of 20,000 blocks, which takes a gigabyte.
+pub(super) const MOST_ENTRIES: usize = 100_000_000;
+
 #[derive(Clone, Debug)]
 pub(crate) struct Liveness {
     pub live_in: IndexVec<BlockId, Vec<VReg>>,
@@ -25,14 +28,15 @@ enum Role {
 
 impl Liveness {
     /// A register is not followed back into a block at whose end it cannot hold a value.
-    pub fn new(function: &Function, cfg: &Cfg, may_hold_value: impl Fn(BlockId, VReg) -> bool) -> Self {
+    /// `None` if the sets come to more than [`MOST_ENTRIES`].
+    pub fn new(function: &Function, cfg: &Cfg, may_hold_value: impl Fn(BlockId, VReg) -> bool) -> Option<Self> {
         let empty: IndexVec<BlockId, Vec<VReg>> = index_vec![Vec::new(); function.blocks().len()];
         let (mut live_in, mut live_out) = (empty.clone(), empty);
         let mut defines: IndexVec<BlockId, Option<VReg>> = index_vec![None; live_in.len()];
         // Registers come in order, so a set's last element tells whether the current one is in it.
         let add = |set: &mut Vec<VReg>, register| (set.last() != Some(&register)).then(|| set.push(register)).is_some();
 
-        let mut ends = Vec::new();
+        let (mut ends, mut entries) = (Vec::new(), 0);
         for (register, role, block) in roles(function) {
             match role {
                 Role::Defines => defines[block] = Some(register),
@@ -45,11 +49,12 @@ impl Liveness {
                     && add(&mut live_out[block], register)
                     && defines[block] != Some(register);
                 if passes_through && add(&mut live_in[block], register) {
+                    entries = Some(entries + 1).filter(|&entries| entries <= MOST_ENTRIES)?;
                     ends.extend(&cfg.predecessors[block]);
                 }
             }
         }
-        Self { live_in, live_out }
+        Some(Self { live_in, live_out })
     }
 }
 

@@ -11,6 +11,9 @@ use rustc_hash::FxHashMap;
 use super::Cfg;
 use crate::mir::BlockId;
 
+/// Each level is searched anew, so the cost is the depth times the size.
+pub(super) const DEEPEST_NEST: u32 = 256;
+
 #[derive(Clone, Debug)]
 pub(crate) struct Loop {
     /// In reverse postorder, so the header comes first. Inner loops' blocks are included.
@@ -26,18 +29,19 @@ pub(crate) struct Loops {
 }
 
 impl Loops {
-    pub fn new(cfg: &Cfg) -> Self {
+    /// `None` if loops nest deeper than [`DEEPEST_NEST`].
+    pub fn new(cfg: &Cfg) -> Option<Self> {
         let mut forest = Self { loops: Vec::new(), innermost: index_vec![None; cfg.successors.len()] };
         let mut regions = vec![(cfg.order.clone(), None, 1)];
         while let Some((region, parent, depth)) = regions.pop() {
             for blocks in cycles(cfg, &region) {
-                let index = forest.loops.len();
+                let index = (depth <= DEEPEST_NEST).then_some(forest.loops.len())?;
                 blocks.iter().for_each(|&block| forest.innermost[block] = Some(index));
                 regions.push((blocks[1..].to_vec(), Some(index), depth + 1));
                 forest.loops.push(Loop { blocks, parent, depth });
             }
         }
-        forest
+        Some(forest)
     }
 
     pub fn depth(&self, block: BlockId) -> u32 {

@@ -47,7 +47,7 @@ pub struct Analysis {
 }
 
 impl Analysis {
-    /// Fails if the function has a register class that `target` does not.
+    /// Fails if the function has a register class that `target` does not, or is far larger than any real one.
     pub fn new(function: &Function, target: Target) -> Result<Self, Error> {
         let mut analysis = Self::by_parts(function, target)?.1;
         if target.has_subregisters() {
@@ -69,21 +69,32 @@ impl Analysis {
         classes(function, target)?;
         let cfg = Cfg::new(function, target);
         let split = Split::new(function, &cfg, target)?;
-        let liveness = Liveness::new(&split.function, &cfg, |block, part| split.may_hold_value(block, part));
-        let Split { function, parts, .. } = split;
-        let classes = classes(&function, target)?;
-        let pressure = pressure::measure(&function, &liveness, &classes, |part| parts[part].partner);
-        Ok((Cow::Owned(function), Self { loops: Loops::new(&cfg), cfg, liveness, classes, pressure, parts }))
+        let analysis = Self::of(&split.function, cfg, classes(&split.function, target)?, Some(&split))?;
+        Ok((Cow::Owned(split.function), Self { parts: split.parts, ..analysis }))
     }
 
     /// The registers in `weightless` get no class, and add nothing to the pressure.
     pub(crate) fn ignoring(function: &Function, target: Target, weightless: &FixedBitSet) -> Result<Self, Error> {
         let mut classes = classes(function, target)?;
         weightless.ones().for_each(|register| classes[VReg::new(register)] = None);
-        let cfg = Cfg::new(function, target);
-        let liveness = Liveness::new(function, &cfg, |_, _| true);
-        let pressure = pressure::measure(function, &liveness, &classes, |_| None);
-        Ok(Self { loops: Loops::new(&cfg), cfg, liveness, classes, pressure, parts: IndexVec::new() })
+        Self::of(function, Cfg::new(function, target), classes, None)
+    }
+
+    fn of(
+        function: &Function,
+        cfg: Cfg,
+        classes: IndexVec<VReg, Option<RegClass>>,
+        split: Option<&Split>,
+    ) -> Result<Self, Error> {
+        let beyond = |limit: String| Error::input(format!("`{}` is beyond the limit: {limit}", function.name()));
+        let loops =
+            Loops::new(&cfg).ok_or_else(|| beyond(format!("its loops nest more than {} deep", loops::DEEPEST_NEST)))?;
+        let liveness =
+            Liveness::new(function, &cfg, |block, part| split.is_none_or(|split| split.may_hold_value(block, part)));
+        let liveness = liveness
+            .ok_or_else(|| beyond(format!("its blocks' live sets have over {} entries", liveness::MOST_ENTRIES)))?;
+        let pressure = pressure::measure(function, &liveness, &classes, |part| split?.parts[part].partner);
+        Ok(Self { cfg, loops, liveness, classes, pressure, parts: IndexVec::new() })
     }
 
     /// The blocks that `block` can branch or fall through to.

@@ -51,6 +51,13 @@ pub(super) enum Command {
         #[command(flatten)]
         tools: Tools,
     },
+    /// Print a completion script for a shell
+    Completions {
+        /// Which shell
+        shell: clap_complete::Shell,
+    },
+    /// Print the man page
+    Man,
 }
 
 #[derive(Clone, Copy, ValueEnum)]

@@ -78,10 +78,20 @@ pub(super) enum ExecutorName {
     Slurm,
 }
 
+/// Runs in one folder take turns, so that its plan and its results always belong together.
+fn take_turn(folder: &Path) -> Option<std::fs::File> {
+    let lock = std::fs::File::open(folder).ok()?;
+    if matches!(lock.try_lock(), Err(std::fs::TryLockError::WouldBlock)) {
+        output::diagnose(&format!("waiting for another run in {}", folder.display()));
+        lock.lock().ok()?;
+    }
+    Some(lock)
+}
+
 pub(super) fn run(step: Step) -> Result<ExitCode> {
     match step {
         Step::Run { setup, executor, sbatch, jobs, job_timeout } => {
-            let plan = prepare(&setup)?;
+            let (plan, _turn) = prepare(&setup)?;
             let executor = match executor {
                 ExecutorName::Local => Executor::Local,
                 ExecutorName::Slurm => Executor::Slurm(sbatch),
@@ -97,28 +107,36 @@ pub(super) fn run(step: Step) -> Result<ExitCode> {
             write_results(&setup.out)
         }
         Step::Prepare { setup } => {
-            let runs = prepare(&setup)?.runs.len();
+            let runs = prepare(&setup)?.0.runs.len();
             output::diagnose(&format!(
                 "prepared {runs} runs; next: regroom-launch {0}, then regroom experiment report {0}",
                 setup.out.display()
             ));
             Ok(ExitCode::SUCCESS)
         }
-        Step::Report { folder, out } => write_results(&folder.or(out).unwrap_or_default()),
+        Step::Report { folder, out } => {
+            let folder = folder.or(out).unwrap_or_default();
+            let _turn = take_turn(&folder);
+            write_results(&folder)
+        }
     }
 }
 
-fn prepare(setup: &Setup) -> Result<Plan> {
+fn prepare(setup: &Setup) -> Result<(Plan, Option<std::fs::File>)> {
     let runner = setup.runner.map(|name| match name {
         RunnerName::Static => RunnerKind::Static,
         RunnerName::GpgpuSim => RunnerKind::GpgpuSim,
         RunnerName::Cuda => RunnerKind::Cuda,
     });
     let bar = output::progress_bar("kernels built")?;
-    experiment::prepare(&setup.manifest, runner, &Options::from(&setup.tools), &setup.out, &|all| {
+    let plan = experiment::prepare(&setup.manifest, runner, &Options::from(&setup.tools), &setup.out, &|all| {
         bar.set_length(all as u64);
         bar.inc(1);
-    })
+    })?;
+    drop(bar);
+    let turn = take_turn(&setup.out);
+    plan.write(&setup.out)?;
+    Ok((plan, turn))
 }
 
 fn write_results(out: &Path) -> Result<ExitCode> {

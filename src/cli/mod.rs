@@ -6,6 +6,7 @@ mod check;
 mod compile;
 mod doctor;
 mod experiment;
+mod manual;
 mod output;
 mod wrapper;
 
@@ -17,6 +18,7 @@ use anyhow::Result;
 use clap::Parser;
 
 use self::args::{Cli, Command};
+use crate::toolchain::interrupt;
 use crate::{Error, ErrorKind, Input};
 
 const FINDING: u8 = 1;
@@ -44,7 +46,9 @@ fn run(arguments: Vec<OsString>) -> Result<ExitCode> {
     if arguments.get(1).is_some_and(|first| first == "llc") {
         return wrapper::run(&arguments[2..]);
     }
-    match Cli::parse_from(arguments).command {
+    let command = Cli::parse_from(arguments).command;
+    interrupt::clean_up_on_signals()?;
+    match command {
         Command::Analyze(analyze) => analyze.run(),
         Command::Compile(compile) => compile.run().map(|()| ExitCode::SUCCESS),
         Command::Diff(diff) => diff.run(),
@@ -52,6 +56,8 @@ fn run(arguments: Vec<OsString>) -> Result<ExitCode> {
         Command::Launches(launches) => launches.run().map(|()| ExitCode::SUCCESS),
         Command::Llc { arguments } => wrapper::run(&arguments),
         Command::Experiment { step } => experiment::run(step),
+        Command::Completions { shell } => manual::completions(shell).map(|()| ExitCode::SUCCESS),
+        Command::Man => manual::man_page().map(|()| ExitCode::SUCCESS),
         Command::Doctor { tools } => doctor::run(&tools),
     }
 }

@@ -7,6 +7,8 @@ use anyhow::{Context, Result, bail};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tempfile::NamedTempFile;
 
+use crate::toolchain::interrupt::{self, Leftover, Tracked};
+
 /// To standard output. A reader that has gone away is no error.
 pub(super) fn print(text: impl AsRef<[u8]>) -> Result<()> {
     let mut stdout = io::stdout().lock();
@@ -45,6 +47,7 @@ fn is_special(path: &Path) -> bool {
     path == "-"
         || path.starts_with("/dev/fd")
         || path == "/dev/stdout"
+        || path == "/dev/stderr"
         || path.metadata().is_ok_and(|found| !found.is_file())
 }
 
@@ -74,19 +77,21 @@ pub(super) fn write_all<'a>(files: impl IntoIterator<Item = (&'a Path, &'a [u8])
     for (path, text) in special {
         if path == "-" { print(text)? } else { std::fs::write(path, text).with_context(|| cannot_write(path))? }
     }
-    for (file, (path, _)) in staged.into_iter().zip(regular) {
-        file.persist(resolved(path)).map_err(|failure| failure.error).with_context(|| cannot_write(path))?;
+    let _all_or_none = interrupt::hold();
+    for (file, (path, _)) in staged.iter().zip(regular) {
+        std::fs::rename(file.inner.path(), resolved(path)).with_context(|| cannot_write(path))?;
     }
     Ok(())
 }
 
-fn stage(path: &Path, text: &[u8]) -> io::Result<NamedTempFile> {
+fn stage(path: &Path, text: &[u8]) -> io::Result<Tracked<NamedTempFile>> {
     // Created as any file is, under the umask; temporary files are private by default.
     let create = |path: &Path| std::fs::File::create_new(path);
-    let mut file = tempfile::Builder::new().prefix(".regroom-").make_in(path.parent().unwrap_or(path), create)?;
+    let make = || tempfile::Builder::new().prefix(".regroom-").make_in(path.parent().unwrap_or(path), create);
+    let mut file = interrupt::track(make, |file| Leftover::Path(file.path().into()))?;
     if let Ok(old) = path.metadata() {
-        file.as_file().set_permissions(old.permissions())?;
+        file.inner.as_file().set_permissions(old.permissions())?;
     }
-    file.as_file_mut().write_all(text)?;
+    file.inner.as_file_mut().write_all(text)?;
     Ok(file)
 }

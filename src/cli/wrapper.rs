@@ -11,7 +11,7 @@ use clap::{CommandFactory, FromArgMatches, Parser};
 use super::args::{self, Intake, Launch, Rewrite, Tools};
 use crate::Error;
 use crate::pipeline::{Emit, Options, Request};
-use crate::toolchain::Llc;
+use crate::toolchain::{Llc, interrupt};
 
 const PREFIX: &str = "regroom-";
 
@@ -83,6 +83,7 @@ pub(super) fn run(arguments: &[OsString]) -> Result<ExitCode> {
         let error = Command::new(&llc).args(if had_own { &theirs[..] } else { arguments }).exec();
         return Err(Error::tool(format!("cannot run `{}`: {error}", llc.display())).into());
     }
+    interrupt::clean_up_on_signals()?;
     let (input, output, emit, llc_flags) = split_files(&theirs)?;
     let (options, request) =
         (Options { llc_flags, exact_flags: true, ..options }, Request { emit, ..own.rewrite.request() });

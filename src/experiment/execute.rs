@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -11,7 +11,7 @@ use rayon::prelude::*;
 use super::RunnerKind;
 use super::job::JobResult;
 use super::plan::Plan;
-use crate::Error;
+use crate::{Error, toolchain};
 
 const LAUNCHER: &str = "regroom-launch";
 /// Slurm's default `MaxArraySize` is 1001.
@@ -56,19 +56,14 @@ pub(crate) fn execute(
             // Two kernels on one GPU would disturb each other's times. To rayon, 0 means a thread per core.
             let jobs = how.jobs.unwrap_or(usize::from(plan.runner == RunnerKind::Cuda));
             let run = |folder: &&PathBuf| {
-                let output = Command::new(&launcher)
-                    .arg(format!("--timeout={timeout}"))
-                    .arg(folder)
-                    .stdin(Stdio::null())
-                    .output()?;
+                let output =
+                    toolchain::run(Command::new(&launcher).arg(format!("--timeout={timeout}")).arg(folder), b"", None)?;
                 report();
                 match is_pending(folder) {
-                    true => Err(Error::tool(format!(
-                        "{} ({})",
-                        String::from_utf8_lossy(&output.stderr).trim(),
-                        output.status
-                    ))
-                    .into()),
+                    true => {
+                        Err(Error::tool(format!("{} ({})", output.stderr.trim(), output.status.unwrap_or_default()))
+                            .into())
+                    }
                     false => anyhow::Ok(()),
                 }
             };
@@ -123,18 +118,17 @@ fn submit(
         .arg(how.timeout.as_secs_f64().to_string())
         .args(folders)
         .current_dir(&logs);
-    let child = sbatch.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
-    let child = child.map_err(|error| Error::tool(format!("cannot run sbatch: {error}")))?;
-    let waiting = std::thread::spawn(|| child.wait_with_output());
+    let waiting = std::thread::spawn(move || toolchain::run(&mut sbatch, b"", None));
     while !waiting.is_finished() {
         std::thread::sleep(Duration::from_millis(500));
         report();
     }
     // It also fails when a job does, which is that job's result and no failure of ours.
     match waiting.join() {
-        Ok(Ok(output)) if output.stdout.is_empty() && !output.status.success() => {
-            Err(Error::tool(String::from_utf8_lossy(&output.stderr).trim()).into())
+        Ok(Ok(output)) if output.stdout.is_empty() && !output.succeeded() => {
+            Err(Error::tool(output.stderr.trim()).into())
         }
+        Ok(Err(error)) => Err(error.into()),
         _ => Ok(()),
     }
 }

@@ -14,6 +14,7 @@ use crate::Error;
 use crate::target::gpu::Gpu;
 
 const VERSION: u32 = 1;
+const MOST_RUNS: usize = 10_000;
 const MOST_BYTES: u64 = 16 << 20;
 
 #[derive(Deserialize)]
@@ -158,6 +159,17 @@ impl Manifest {
         {
             return Err(at(span, &format!("another {kind} is named `{name}`; give this one a `name` of its own")));
         }
+        let mut runs = 0_usize;
+        for kernel in &contents.kernels {
+            let sweep = kernel.get_ref().sweep.as_ref().unwrap_or(&contents.sweep);
+            runs = runs.saturating_add(sweep.runs().saturating_mul(contents.simulators.len().max(1)));
+            if runs > MOST_RUNS {
+                return Err(at(
+                    kernel.span(),
+                    &format!("the sweeps come to {runs} runs by here, over the limit of {MOST_RUNS}"),
+                ));
+            }
+        }
         Ok(Self { path: path.to_owned(), gpu, contents, text })
     }
 
@@ -180,6 +192,15 @@ impl Manifest {
             return Err(self.mistake(given, "expected a positive number, or a list of up to three"));
         }
         Ok([0, 1, 2].map(|axis| sizes.get(axis).copied().unwrap_or(1)))
+    }
+}
+
+impl Sweep {
+    /// For one kernel on one config, with the untouched ones.
+    fn runs(&self) -> usize {
+        let goals = (usize::from(self.auto) + self.steps.len() + self.max_regs.len() + self.blocks_per_sm.len()).max(1);
+        let variants = self.variants.as_ref().map_or(Variant::ALL.len() - 1, Vec::len);
+        goals.saturating_mul(variants).saturating_add(1).saturating_mul(self.blocks.len().max(1))
     }
 }
 

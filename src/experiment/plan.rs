@@ -47,6 +47,13 @@ pub(crate) struct Plan {
     pub runs: Vec<Run>,
 }
 
+impl Plan {
+    pub fn write(&self, folder: &std::path::Path) -> anyhow::Result<()> {
+        let _whole = crate::toolchain::interrupt::hold();
+        super::job::write(&folder.join(PLAN_FILE), &serde_json::to_vec_pretty(self)?)
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Run {
     pub kernel: String,

@@ -10,7 +10,7 @@ use toml::Spanned;
 use super::check::{Checked, Files, Launch, check};
 use super::job::{self, CUBIN_FILE, JOB_FILE, Job, PTX_FILE, Runner, SCHEMA};
 use super::manifest::{Manifest, Simulator};
-use super::plan::{Output, PLAN_FILE, Plan, Run};
+use super::plan::{Output, Plan, Run};
 use super::variants::{Builder, Code};
 use super::{RunnerKind, simulator_config};
 use crate::Error;
@@ -23,6 +23,7 @@ struct Preparer<'a> {
     manifest: &'a Manifest,
     runner: RunnerKind,
     ptxas: Option<Ptxas>,
+    ptxas_version: Option<String>,
     /// One entry without a simulator for the other runners.
     configs: Vec<(Option<&'a Simulator>, Files)>,
     out: &'a Path,
@@ -39,7 +40,8 @@ pub(crate) fn prepare(
     let manifest = &Manifest::read(path)?;
     let runner = runner.unwrap_or_else(|| default_runner(manifest));
     let ptxas = Ptxas::find(tools.ptxas.as_deref(), tools.timeout)?;
-    let preparer = Preparer { manifest, runner, configs: configs(manifest, runner)?, ptxas, out };
+    let ptxas_version = ptxas.as_ref().map(Ptxas::version).transpose()?;
+    let preparer = Preparer { ptxas_version, manifest, runner, configs: configs(manifest, runner)?, ptxas, out };
     let checked: Vec<Result<_, Error>> =
         manifest.contents.kernels.par_iter().map(|kernel| check(manifest, kernel, tools)).collect();
     let checked = checked.into_iter().collect::<Result<Vec<_>, _>>()?;
@@ -55,8 +57,8 @@ pub(crate) fn prepare(
     };
     let runs = launches.par_iter().map(build).collect::<Vec<_>>().into_iter().collect::<Result<Vec<_>>>()?.concat();
 
-    let registers = match &preparer.ptxas {
-        Some(ptxas) => format!("ptxas {}", ptxas.version()?),
+    let registers = match &preparer.ptxas_version {
+        Some(version) => format!("ptxas {version}"),
         None => "estimates, and for rewritten kernels the cap; there was no ptxas".into(),
     };
     let llc = Llc::unchecked(tools.llc.as_deref(), &[], tools.timeout)?.checked()?.version;
@@ -66,15 +68,13 @@ pub(crate) fn prepare(
         ("gpu", manifest.gpu.to_string()),
         ("register counts", registers),
     ];
-    let plan = Plan {
+    Ok(Plan {
         schema: SCHEMA,
         runner,
         settings: settings.map(|(key, value)| (key.to_owned(), value)).into(),
         manifest: manifest.text.clone(),
         runs,
-    };
-    job::write(&out.join(PLAN_FILE), &serde_json::to_vec_pretty(&plan)?)?;
-    Ok(plan)
+    })
 }
 
 fn default_runner(manifest: &Manifest) -> RunnerKind {
@@ -196,13 +196,14 @@ impl Preparer<'_> {
             digest.update(format!("{name} {}\n", contents.len()));
             digest.update(contents);
         }
-        if let Some(ptxas) = self.ptxas.as_ref().filter(|_| self.runner == RunnerKind::Cuda) {
-            digest.update(ptxas.version()?);
+        if let Some(version) = self.ptxas_version.as_ref().filter(|_| self.runner == RunnerKind::Cuda) {
+            digest.update(version);
         }
         let key = hex::encode(&digest.finalize()[..12]);
         let folder = self.out.join("jobs").join(&key);
         if !folder.join(JOB_FILE).exists() {
             std::fs::create_dir_all(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
+            let _whole = crate::toolchain::interrupt::hold();
             files.into_iter().try_for_each(|(name, contents)| job::write(&folder.join(name), contents))?;
         }
         Ok(key)

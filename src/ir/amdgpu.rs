@@ -10,9 +10,9 @@ use super::guard::with_context;
 use super::load::{Unread, attribute, is_bitcode, layout_of, load, save, set_attribute};
 use super::read_symbols::{bounds, is_kernel};
 use super::specialize::run_on;
-use super::value::{Opcode, Value, definitions};
+use super::value::{Kind, Opcode, Value, definitions};
 use crate::Error;
-use crate::target::BlockSize;
+use crate::target::{BlockSize, SHARED_ADDRESS_SPACE};
 
 const LARGEST_GROUP: u64 = 1024;
 const FIRST_VERSION_WITH_HIDDEN_SIZES: u64 = 500;
@@ -102,7 +102,7 @@ fn base_and_offset<'c>(mut address: Value<'c>, layout: &TargetData) -> Option<(V
 pub(crate) struct Lowered {
     /// The functions with control-flow intrinsics, each with the wave size that those are for.
     pub waves: BTreeSet<(String, u32)>,
-    /// A function with a branch that the code generator has not seen.
+    /// A function with a branch or an access to LDS that the code generator has not seen.
     pub unlowered: Option<String>,
     /// The module with what today's instruction selection expects of it, if it lacked any of that.
     pub upgraded: Option<Vec<u8>>,
@@ -111,16 +111,16 @@ pub(crate) struct Lowered {
 pub(crate) fn lowered(unread: Unread<'_>) -> Result<Option<Lowered>, Error> {
     with_context(|context| {
         let module = load(context, unread)?;
-        let (mut waves, mut unlowered, mut is_marked) = (BTreeSet::new(), None, false);
+        let (mut waves, mut unlowered) = (BTreeSet::new(), None);
         for function in definitions(&module) {
             for instruction in function.instructions() {
                 waves.extend(wave_size(instruction).map(|wave| (function.name(), wave)));
-                is_marked |= instruction.metadata("amdgpu.uniform").is_some()
-                    || (instruction.name().ends_with(".kernarg.segment") && instruction.is_call());
-                unlowered = unlowered.or_else(|| is_unlowered_branch(instruction).then(|| function.name()));
+                let is_unlowered = || is_unlowered_branch(instruction) || is_unlowered_lds(function, instruction);
+                unlowered = unlowered.or_else(|| is_unlowered().then(|| function.name()));
             }
         }
-        if waves.is_empty() && (!is_marked || unlowered.is_some()) {
+        // Other marks prove nothing, since front ends write them too, and without these calls plain llc copes.
+        if waves.is_empty() {
             return Ok(None);
         }
         let upgraded = pin_module_lds(&module).then(|| save(&module, is_bitcode(unread.bytes)));
@@ -144,10 +144,26 @@ fn is_unlowered_branch(instruction: Value<'_>) -> bool {
             ["amdgpu.uniform", "structurizecfg.uniform"].iter().any(|mark| instruction.metadata(mark).is_some());
         is_marked
             || wave_size(source).is_some()
-            || !(condition.is_instruction() || condition.kind() == super::value::Kind::LLVMArgumentValueKind)
+            || !(condition.is_instruction() || condition.kind() == Kind::LLVMArgumentValueKind)
     };
     instruction.opcode() == Some(Opcode::LLVMSwitch)
         || instruction.condition().is_some_and(|condition| !is_handled(condition))
+}
+
+/// The code generator gives each array that a callee uses an address, or puts it into a structure of its own.
+fn is_unlowered_lds(function: Value<'_>, instruction: Value<'_>) -> bool {
+    let mut pending = if function.as_function().is_some_and(is_kernel) { Vec::new() } else { instruction.operands() };
+    while let Some(operand) = pending.pop() {
+        let is_laid_out =
+            || operand.name().starts_with("llvm.amdgcn.") || operand.metadata("absolute_symbol").is_some();
+        if operand.is_symbol() && operand.type_of().address_space() == Some(SHARED_ADDRESS_SPACE) && !is_laid_out() {
+            return true;
+        }
+        pending.extend(
+            (operand.kind() == Kind::LLVMConstantExprValueKind).then(|| operand.operands()).into_iter().flatten(),
+        );
+    }
+    false
 }
 
 /// Up to LLVM 16, selection itself put the LDS that callees use at address 0 of every kernel. Today's reads that from

@@ -36,6 +36,7 @@ pub(super) fn in_child(size: usize, read: impl FnOnce() -> Result<String, String
     let child = unsafe {
         let child = libc::fork();
         if child == 0 {
+            libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
             libc::dup2(writer.as_raw_fd(), libc::STDERR_FILENO);
             for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP] {
                 libc::signal(signal, libc::SIG_DFL);

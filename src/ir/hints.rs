@@ -8,7 +8,6 @@ use serde::{Deserialize, Serialize};
 use super::guard::{in_child, with_context};
 use super::load::{attribute, is_bitcode, parse, rejection};
 use super::read_symbols::AMDGPU_KERNEL;
-use super::value::definitions;
 use crate::Error;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -18,11 +17,11 @@ pub(crate) struct Hints {
     pub cpus: Vec<String>,
     pub features: BTreeSet<String>,
     pub has_amdgpu_kernel: bool,
-    /// It bears a mark that AMDGPU's code generator leaves.
+    /// It names the intrinsics that AMDGPU's code generator makes of branches.
     pub may_be_lowered: bool,
 }
 
-const LOWERING_MARKS: [&str; 3] = ["llvm.amdgcn.if", "llvm.amdgcn.end.cf", "llvm.amdgcn.kernarg.segment.ptr"];
+const LOWERING_MARKS: [&str; 3] = ["llvm.amdgcn.if", "llvm.amdgcn.loop", "llvm.amdgcn.end.cf"];
 
 impl Hints {
     fn new(triple: Option<String>, mut cpus: Vec<String>, features: Vec<String>) -> Self {
@@ -52,7 +51,7 @@ impl Hints {
         if hints.triple.as_ref().is_none_or(|triple| !triple.starts_with("nvptx")) {
             let has = |mark: &str| outside_comments(bytes, mark).next().is_some();
             hints.has_amdgpu_kernel = has(" amdgpu_kernel ");
-            hints.may_be_lowered = LOWERING_MARKS.into_iter().any(has) || has("!amdgpu.uniform");
+            hints.may_be_lowered = LOWERING_MARKS.into_iter().any(has);
         }
         Ok(hints)
     }
@@ -64,10 +63,7 @@ impl Hints {
         hints.has_amdgpu_kernel =
             module.get_functions().any(|function| function.get_call_conventions() == AMDGPU_KERNEL);
         let mut names = module.get_functions().map(|function| function.get_name().to_string_lossy().into_owned());
-        let mut instructions = definitions(module).flat_map(|function| function.instructions());
-        hints.may_be_lowered = names.any(|name| LOWERING_MARKS.iter().any(|mark| name.starts_with(mark)))
-            || (hints.has_amdgpu_kernel
-                && instructions.any(|instruction| instruction.metadata("amdgpu.uniform").is_some()));
+        hints.may_be_lowered = names.any(|name| LOWERING_MARKS.iter().any(|mark| name.starts_with(mark)));
         hints
     }
 }

@@ -32,6 +32,8 @@ pub(crate) struct Breach {
     pub function: String,
     pub budget: Budget,
     pub found: u64,
+    /// Whether the function would have a lower peak by itself.
+    pub has_callees: bool,
 }
 
 impl FromStr for Budget {
@@ -114,7 +116,8 @@ pub(crate) fn breaches(analyzed: &Analyzed, budgets: &[Budget]) -> Result<Vec<Br
         for &budget in budgets {
             let is_broken = |&found: &u64| if budget.is_floor() { found < budget.limit } else { found > budget.limit };
             let found = budget.figure_of(function, analyzed)?.filter(is_broken);
-            breaches.extend(found.map(|found| Breach { function: function.name.clone(), budget, found }));
+            let has_callees = budget.figure == Figure::Peak && function.depth.through.is_some();
+            breaches.extend(found.map(|found| Breach { function: function.name.clone(), budget, found, has_callees }));
         }
     }
     Ok(breaches)

@@ -1,6 +1,6 @@
 //! A host module's launches, and what they say about each kernel.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Input, recognize};
 use crate::Error;
@@ -33,9 +33,15 @@ pub(crate) struct Launched {
 /// By the kernel's name in the assembly.
 pub(super) fn by_kernel(sites: &[Site], renamed: &Renamed) -> BTreeMap<String, Launched> {
     let mut kernels = BTreeMap::<String, Launched>::new();
-    for site in sites {
-        let Some(kernel) = &site.kernel else { continue };
-        let open = |what: &str, text: String| format!("`{}` launches it with {what} `{text}`", site.caller);
+    // A launch through a pointer may be of any of them.
+    let named: BTreeSet<&String> = sites.iter().filter_map(|site| site.kernel.as_ref()).collect();
+    let may_launch = |site: &Site, kernel: &String| site.kernel.as_ref().is_none_or(|own| own == kernel);
+    for (site, &kernel) in sites
+        .iter()
+        .flat_map(|site| named.iter().filter(move |kernel| may_launch(site, kernel)).map(move |kernel| (site, kernel)))
+    {
+        let verb = if site.kernel.is_some() { "launches it" } else { "may launch it, through a pointer," };
+        let open = |what: &str, text: String| format!("`{}` {verb} with {what} `{text}`", site.caller);
         let most = |size: &Described| u32::try_from(size.most?).ok();
         let block = match site.block.each_ref().map(most) {
             [Some(x), Some(y), Some(z)] => BlockSize::new(x, y, z).ok(),

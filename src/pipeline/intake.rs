@@ -95,12 +95,6 @@ fn take(input: &Input, options: &Options, will_emit: bool) -> Result<Taken, Erro
         vet(&mut taken)?;
     }
     taken.options.launched = host::by_kernel(&sites, &taken.renamed);
-    if let Some(site) = sites.iter().find(|site| site.kernel.is_none()) {
-        taken.warnings.push(format!(
-            "warning: `{}` launches a kernel through a pointer; that launch is not taken into account",
-            site.caller
-        ));
-    }
     if options.specialize {
         specialize(&mut taken)?;
     }

@@ -70,7 +70,7 @@ impl Options {
 
     /// Whether there is anything to hold against the module's kernels.
     fn describes_launches(&self) -> bool {
-        self.function.is_some() || self.block.is_some() || self.host.is_some()
+        self.function.is_some() || self.block.is_some() || self.dynamic_shared.is_some() || self.host.is_some()
     }
 }
 

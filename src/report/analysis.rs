@@ -49,9 +49,10 @@ pub(crate) fn analysis_text(analyzed: &Analyzed, sections: Sections) -> String {
     text
 }
 
-pub(crate) fn breach_text(Breach { function, budget, found }: &Breach) -> String {
+pub(crate) fn breach_text(Breach { function, budget, found, has_callees }: &Breach) -> String {
     let side = if budget.is_floor() { "under" } else { "over" };
-    format!("over budget: {} has {} {found}, {side} {}", full_name(function), budget.key(), budget.limit)
+    let callees = if *has_callees { " with its callees" } else { "" };
+    format!("over budget: {} has {} {found}{callees}, {side} {}", full_name(function), budget.key(), budget.limit)
 }
 
 pub(crate) fn saving_text(saving: &Saving) -> String {

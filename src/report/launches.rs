@@ -103,7 +103,11 @@ pub(crate) fn manifest_draft(sites: &[Site]) -> String {
                 buffers.extend((!buffers.contains(&name)).then(|| name.clone()));
                 format!("{{ buffer = {} }}", quoted(&name))
             }
-            Some(integer @ ("i8" | "i16" | "i32" | "i64")) => format!("{{ {integer} = {} }}", number(value)),
+            Some(integer @ ("i8" | "i16" | "i32" | "i64")) => {
+                let is_large = |known: i64| known >> (integer[1..].parse::<u32>().unwrap_or(64) - 1) > 0;
+                let sign = if value.integer.is_some_and(is_large) { 'u' } else { 'i' };
+                format!("{{ {sign}{} = {} }}", &integer[1..], number(value))
+            }
             Some("i1") => format!("{{ i8 = {} }}", number(value)),
             Some(float @ ("float" | "double")) => {
                 let constant = value.float.filter(|float| float.is_finite()).map(|float| format!("{float:?}"));

@@ -138,12 +138,23 @@ impl Llc {
 
         let cause = self.cause(&finished, source.user_name);
         if finished.status.is_some_and(|status| status.code() == Some(1)) && source.user_name.is_some() {
-            return Err(Error::input(cause));
+            let name = source.user_name.unwrap_or_default();
+            return Err(Error::input(if cause.contains(name) {
+                cause
+            } else {
+                cause.replacen(": ", &format!(": {name}: "), 1)
+            }));
         }
         if finished.stderr.contains(VERIFIER_COMPLAINT) && source.is_mir {
             return Err(Error::tool(cause));
         }
-        let file = source.path.map(Path::to_owned).or_else(|| keep(source));
+        let is_own_fault = ["LLVM ERROR", "Stack dump"].iter().any(|mark| finished.stderr.contains(mark));
+        // llc checks little of the MIR that it reads, and crashes on the rest.
+        if let Some(name) = source.user_name.filter(|_| is_own_fault && source.is_mir) {
+            return Err(Error::input(format!("{name} is not MIR that llc can resume: {cause}")));
+        }
+        // An llc that was killed or ran out of time says nothing about its input, which is then not worth a file.
+        let file = source.path.map(Path::to_owned).or_else(|| is_own_fault.then(|| keep(source))?);
         let reproduce = file.map(|file| format!("\nto reproduce: {}", process::shell_line(&command(&file))));
         Err(Error::tool(cause + &reproduce.unwrap_or_default()))
     }

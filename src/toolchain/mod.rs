@@ -3,6 +3,7 @@
 mod clang;
 mod cubin;
 mod find;
+pub(crate) mod interrupt;
 mod llc;
 mod process;
 mod ptxas;
@@ -10,4 +11,5 @@ mod ptxas;
 pub(crate) use clang::cuda_to_ir;
 pub(crate) use cubin::Traffic;
 pub(crate) use llc::{Llc, SELECTION_PASS, Source};
+pub(crate) use process::run;
 pub(crate) use ptxas::{Ptxas, Resources};

@@ -1,10 +1,12 @@
 //! One run of a child process, with a time limit.
 
 use std::io::{Read, Write};
+use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitStatus, Stdio};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
+use super::interrupt::{Leftover, kill_group, track};
 use crate::Error;
 
 pub(crate) struct Finished {
@@ -24,10 +26,15 @@ pub(crate) fn run(command: &mut Command, stdin: &[u8], timeout: Option<Duration>
     let program = command.get_program().display().to_string();
     let failed = |error: std::io::Error| Error::tool(format!("cannot run `{program}`: {error}"));
     let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
-    let mut child =
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().map_err(failed)?;
+    // In a group of its own, it can be killed with all that it starts. That takes it out of reach of the terminal's
+    // Ctrl-C, so it is also tied to this thread, which stays here for as long as it runs.
+    command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    // SAFETY: `prctl` is safe to call between fork and exec.
+    unsafe { command.pre_exec(|| Ok(_ = libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL))) };
+    let mut tracked = track(|| command.spawn(), |child| Leftover::ProcessGroup(child.id())).map_err(failed)?;
+    let child = &mut tracked.inner;
 
-    // These threads are never joined: a wrapper script's own children can hold the pipes open after it is killed.
+    // These threads are never joined: a process that has left the group can hold the pipes open after the kill.
     if let Some(mut pipe) = child.stdin.take().filter(|_| !stdin.is_empty()) {
         let bytes = stdin.to_vec();
         // A tool that stops reading has failed, and its exit status tells why.
@@ -41,7 +48,8 @@ pub(crate) fn run(command: &mut Command, stdin: &[u8], timeout: Option<Duration>
         output = output.filter(|_| !remaining().is_zero());
     }
     let Some((stdout, stderr)) = output else {
-        child.kill().and_then(|()| child.wait()).map_err(failed)?;
+        kill_group(child.id());
+        child.wait().map_err(failed)?;
         return Ok(Finished { status: None, stdout: Vec::new(), stderr: String::new() });
     };
     let stderr = String::from_utf8_lossy(&stderr.map_err(failed)?).into_owned();

@@ -1,6 +1,7 @@
 //! The ptxas driver.
 
 use std::collections::BTreeMap;
+use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
@@ -9,6 +10,7 @@ use std::time::Duration;
 use regex::Regex;
 
 use super::cubin::{self, Traffic};
+use super::interrupt::{Leftover, track};
 use super::{find, process};
 use crate::Error;
 use crate::target::gpu::Gpu;
@@ -87,7 +89,9 @@ impl Ptxas {
     fn run(&self, ptx: &str, gpu: Gpu, flags: &[&str]) -> Verdict<(String, Vec<u8>)> {
         let no_scratch =
             |error: std::io::Error| Error::tool(format!("cannot use a temporary folder for ptxas: {error}"));
-        let folder = tempfile::Builder::new().prefix("regroom-").tempdir().map_err(no_scratch)?;
+        let make = || tempfile::Builder::new().prefix("regroom-").tempdir();
+        let tracked = track(make, |folder| Leftover::Path(folder.path().into())).map_err(no_scratch)?;
+        let folder = &tracked.inner;
         let (source, binary) = (folder.path().join("kernel.ptx"), folder.path().join("kernel.cubin"));
         std::fs::write(&source, ptx).map_err(no_scratch)?;
         let mut command = Command::new(&self.path);
@@ -97,6 +101,9 @@ impl Ptxas {
             let seconds = self.timeout.unwrap_or_default().as_secs_f64();
             return Err(Error::tool(format!("ptxas timed out after {seconds} s; --timeout gives it longer")));
         };
+        if let Some(signal @ (libc::SIGKILL | libc::SIGTERM | libc::SIGINT)) = status.signal() {
+            return Err(Error::tool(format!("ptxas was stopped from outside, by signal {signal}")));
+        }
         if !status.success() {
             let complaint = finished.stderr.lines().find(|line| line.contains("error") || line.contains("fatal"));
             let reason =

@@ -293,7 +293,16 @@ fn a_wrong_wave_size_is_refused_and_an_overriding_gpu_reported() {
     );
     pipe(REGROOM, "compile - -o - --shared x=4", &dump).fails(1, &["laid out for good"]);
     let half = read(&wave32) + "define void @late(i1 %c) { br i1 %c, label %a, label %a\na: ret void }";
-    pipe(REGROOM, "compile - -o - --mcpu gfx1030", &half).fails(1, &["`late` has a branch that is not lowered"]);
+    pipe(REGROOM, "compile - -o - --mcpu gfx1030", &half).fails(1, &["`late` has a branch", "not lowered"]);
+    let callee = "@a = addrspace(3) global i32 poison\ndefine void @late() { store volatile i32 1, ptr addrspace(3) @a, !amdgpu.uniform !{}\n ret void }";
+    pipe(REGROOM, "compile - -o - --mcpu gfx1030", &(read(&wave32) + callee)).fails(1, &["`late`", "not lowered"]);
+    // A front end may write the code generator's other marks itself.
+    let marked = format!("{callee}\ndefine amdgpu_kernel void @k() {{ call void @late()\n ret void }}");
+    let expected = pipe("llc-22", "-mtriple=amdgcn-amd-amdhsa -mcpu=gfx90a -o -", &marked).ok();
+    assert_eq!(pipe(REGROOM, "compile - -o - --mcpu gfx90a", &marked).ok(), expected);
+    pipe(REGROOM, "check - --mcpu gfx999", &marked).fails(2, &["gfx999"]);
+    pipe(REGROOM, "compile - -o - --mcpu gfx90a --dynamic-shared 65536", &marked)
+        .fails(1, &["over the limit of 65536"]);
 }
 
 #[test]

@@ -140,8 +140,11 @@ fn errors_name_the_file_line_and_column() {
 fn line_ends() {
     let mir = read("mir-fixtures/loops.22.stack-frame-layout.mir");
     let compile = |text: &str| pipe(REGROOM, "compile - -o - --mcpu sm_80", text).ok();
-    assert!([mir.trim_end(), &mir.replace('\n', "\r\n")].into_iter().all(|text| compile(text) == compile(&mir)));
-    pipe(REGROOM, "analyze -", &mir.replace('\n', "\r")).fails(2, &["no function"]);
+    assert!(
+        [mir.trim_end(), &mir.replace('\n', "\r\n"), &mir.replace('\n', "\r")]
+            .into_iter()
+            .all(|text| compile(text) == compile(&mir))
+    );
 }
 
 #[test]

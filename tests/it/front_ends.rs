@@ -107,6 +107,28 @@ fn libdevice_is_asked_for_and_linked() {
 }
 
 #[test]
+fn libraries_link_in_any_order_and_override_weak_definitions() {
+    let scratch = Scratch::new();
+    let hooks = scratch.write(
+        "hooks.ll",
+        "@set = addrspace(1) externally_initialized constant i32 0\ndefine i32 @weak() { ret i32 222 }\n\
+        define i32 @needed() { %v = load i32, ptr addrspace(1) @set\n ret i32 %v }\ndefine void @unused() { ret void }",
+    );
+    let user =
+        scratch.write("user.ll", "declare i32 @needed()\ndefine i32 @g() { %v = call i32 @needed()\n ret i32 %v }");
+    let ir = "define weak i32 @weak() { ret i32 111 }\ndeclare i32 @g()\ndefine i32 @f() { %v = call i32 @g()\n ret i32 %v }";
+    for [first, second] in [[&hooks, &user], [&user, &hooks]] {
+        let ptx = pipe(REGROOM, &format!("compile - -o - --link {first} --link {second}"), ir).ok();
+        assert!(
+            ptx.contains("222")
+                && ptx.contains(".visible .global")
+                && !["111", ".extern", "unused"].iter().any(|word| ptx.contains(word)),
+            "{ptx}"
+        );
+    }
+}
+
+#[test]
 fn opencl_and_rust_kernels() {
     let opencl = pipe(
         "clang-22",

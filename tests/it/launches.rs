@@ -100,7 +100,14 @@ fn what_may_have_changed_is_no_constant() {
         let of = |caller: &str| {
             &array(found.iter().find(|launch| launch[0] == caller).unwrap_or_else(|| panic!("{build}: {found:?}")))[1..]
         };
-        assert_eq!(found.len(), 8, "{build}: {found:?}");
+        let blocks = |threads: i32| found.iter().filter(|launch| launch[3][0] == threads).count();
+        assert_eq!([blocks(16), blocks(48), blocks(32)], [2, 1, 0], "{build}: {found:?}");
+        assert_eq!(found.len(), 12, "{build}: {found:?}");
+        assert_eq!(
+            (&of("nested")[0], &of("nested")[4][0], &of("fields")[4]),
+            (&json!("fill"), &json!("p"), &json!([3_000_000_000_u32])),
+            "{build}"
+        );
         assert_eq!(json!(of("allocated")), json!(["fill", [1, 1, 1], [64, 1, 1], 0, ["buffer", 3]]), "{build}");
         for caller in ["escaped", "kept", "looped", "aliased"] {
             assert!(!of(caller)[2][0].is_number() && of(caller)[2][1] == 1, "{build}: {:?}", of(caller));

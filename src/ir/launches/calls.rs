@@ -4,7 +4,7 @@ use inkwell::targets::TargetData;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::memory::Memory;
-use super::runtime::{Registry, Role, parameter_count, role};
+use super::runtime::{Registry, Role, parameters, role};
 use super::search::{enter, ways_on};
 use super::step::Frame;
 use super::term::{Object, Shape, Term};
@@ -52,6 +52,8 @@ pub(super) struct Path<'c> {
     pub memory: Memory<'c>,
     /// Configured, and not yet launched.
     pub configuration: Option<Configuration<'c>>,
+    /// Those that wait while an argument of theirs is computed by code that launches too.
+    pub outer: Vec<Configuration<'c>>,
     pub set_up: Vec<Typed<'c>>,
     /// The types of the slots that hold arguments passed by value.
     pub copies: Vec<(Object<'c>, Type<'c>)>,
@@ -60,7 +62,7 @@ pub(super) struct Path<'c> {
 
 impl<'c> Path<'c> {
     pub fn new(memory: Memory<'c>) -> Self {
-        Self { memory, configuration: None, set_up: Vec::new(), copies: Vec::new(), steps_left: 0 }
+        Self { memory, configuration: None, outer: Vec::new(), set_up: Vec::new(), copies: Vec::new(), steps_left: 0 }
     }
 }
 
@@ -156,7 +158,7 @@ impl<'c> Calls<'_, 'c> {
             Some(kind) => (Some(kind), frame.load(&inputs[index], kind.bytes(self.layout), &path.memory)),
             None => (Some(operand.type_of()), inputs[index].clone()),
         };
-        let is_one_to_one = parameter_count(stub).map_or(!may_be_split, |count| count == inputs.len());
+        let is_one_to_one = parameters(stub).map_or(!may_be_split, |all| all.len() == inputs.len());
         is_one_to_one.then(|| call.arguments().into_iter().enumerate().map(argument).collect())
     }
 

@@ -40,9 +40,9 @@ use inkwell::module::Module;
 use inkwell::values::{AnyValueEnum, FunctionValue, InstructionValue};
 use rustc_hash::FxHashSet;
 
-use self::calls::{Calls, Found};
+use self::calls::{Calls, Found, Typed};
 use self::render::{Renderer, UNKNOWN};
-use self::runtime::{Registry, Role, role};
+use self::runtime::{Registry, Role, Scalar, parameters, role};
 use self::term::{Shape, Term, signed};
 use super::guard::with_context;
 use super::load::{Unread, layout_of, load};
@@ -107,7 +107,7 @@ pub struct Traced<'ctx> {
 }
 
 impl<'ctx> Traced<'ctx> {
-    /// Its value, if it is a constant integer. Sizes are unsigned, and arguments are taken as signed.
+    /// Its value, if it is a constant integer. An argument is signed unless the kernel's mangled name says otherwise.
     pub fn integer(&self) -> Option<i64> {
         self.plain.integer
     }
@@ -182,8 +182,14 @@ pub fn find<'ctx>(module: &Module<'ctx>) -> Vec<Launch<'ctx>> {
         definitions(module).filter(|f| calls.launchers.contains(f) && !calls.stubs.contains(f)).collect();
     while let Some(function) = pending.pop() {
         let launches = search::search(&calls, function);
-        let is_given = |launch: &Found<'ctx>| matches!(*launch.handle.shape, Shape::Named(value) if value.kind() == Kind::LLVMArgumentValueKind);
-        if matches!(&launches[..], [(_, only)] if is_given(only))
+        let is_given = |(call, launch): &(Value<'ctx>, Found<'ctx>)| {
+            let mut is_given = false;
+            launch.handle.visit(&mut |part| {
+                is_given |= matches!(*part.shape, Shape::Named(value) if value.kind() == Kind::LLVMArgumentValueKind)
+            });
+            is_given && !call.is_in_loop()
+        };
+        if matches!(&launches[..], [only] if is_given(only))
             && !configurers.contains(&function)
             && calls.forwarders.insert(function)
         {
@@ -223,22 +229,49 @@ fn describe<'c>(
         traced
     };
     let sizes = |term: &Term<'c>| [0, 32, 64].map(|from| size(&term.slice(from, 32)));
+    let kernel =
+        found.handle.address().filter(|(_, offset)| *offset == 0).and_then(|(handle, _)| registry.kernel(handle.value));
+    // An array of pointers says neither how many arguments there are nor how wide, but a mangled name does.
+    let arguments = found.arguments.as_ref().and_then(|all| match kernel.as_deref().and_then(parameters) {
+        Some(parameters) => Some(
+            all.get(..parameters.len())?
+                .iter()
+                .zip(parameters)
+                .map(|(given, scalar)| argument(given, scalar, renderer))
+                .collect(),
+        ),
+        None => Some(all.iter().map(|(kind, term)| traced(term, *kind, renderer)).collect()),
+    });
     Some(Launch {
         caller: caller.as_function()?,
         call: call.as_instruction()?,
-        kernel: found
-            .handle
-            .address()
-            .filter(|(_, offset)| *offset == 0)
-            .and_then(|(handle, _)| registry.kernel(handle.value)),
+        kernel,
         grid: sizes(&found.configuration.grid),
         block: sizes(&found.configuration.block),
         dynamic_shared: size(&found.configuration.shared),
-        arguments: found
-            .arguments
-            .as_ref()
-            .map(|all| all.iter().map(|(kind, term)| traced(term, *kind, renderer)).collect()),
+        arguments,
     })
+}
+
+fn argument<'c>((kind, term): &Typed<'c>, scalar: Option<Scalar>, renderer: &Renderer<'_, 'c>) -> Traced<'c> {
+    let (mut kind, mut term) = (*kind, term.clone());
+    // The address of a structure's first field is also that of the structure.
+    while let Some((first, _)) = kind.filter(|_| scalar.is_some()).and_then(|whole| whole.field(0, renderer.layout)) {
+        (kind, term) = (Some(first), term.slice(0, first.bits(renderer.layout)));
+    }
+    // The optimiser may also have made one integer of two fields.
+    if let Some((bits, is_float)) =
+        scalar.and_then(|scalar| Some((scalar.bits?, scalar.is_float))).filter(|&(bits, _)| term.bits > bits.into())
+    {
+        (kind, term) = (kind.map(|kind| kind.scalar_beside(bits, is_float)), term.slice(0, bits.into()));
+    }
+    let mut traced = traced(&term, kind, renderer);
+    if let Some(value) =
+        term.constant().filter(|_| scalar.is_some_and(|scalar| scalar.is_unsigned) && traced.plain.integer.is_some())
+    {
+        (traced.plain.integer, traced.plain.text) = (value.try_into().ok(), value.to_string());
+    }
+    traced
 }
 
 fn traced<'c>(term: &Term<'c>, kind: Option<Type<'c>>, renderer: &Renderer<'_, 'c>) -> Traced<'c> {

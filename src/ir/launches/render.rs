@@ -18,7 +18,7 @@ const SUM: u8 = 9;
 const CHOICE: u8 = 1;
 
 pub(super) struct Renderer<'a, 'c> {
-    layout: &'a TargetData,
+    pub layout: &'a TargetData,
     names: FxHashMap<Value<'c>, String>,
 }
 
@@ -65,9 +65,7 @@ impl<'a, 'c> Renderer<'a, 'c> {
                 format!("{{{}}}", fields.join(", "))
             }
             _ => {
-                let is_float = kind.is_some_and(|kind| {
-                    matches!(kind.kind(), TypeKind::LLVMFloatTypeKind | TypeKind::LLVMDoubleTypeKind)
-                });
+                let is_float = kind.is_some_and(is_floating);
                 self.expression(term, is_float).map_or(UNKNOWN.into(), |(text, _)| text)
             }
         }
@@ -86,11 +84,18 @@ impl<'a, 'c> Renderer<'a, 'c> {
     /// With its level. `None` if any part of it is unknown.
     fn expression(&self, term: &Term<'c>, is_float: bool) -> Option<(String, u8)> {
         let named = || Some((self.names.get(&term.origin?)?.clone(), ATOM));
-        let list =
-            |parts: &[Term<'c>]| parts.iter().map(|part| self.at(part, CHOICE, false)).collect::<Option<Vec<_>>>();
+        let list = |parts: &[Term<'c>]| {
+            parts
+                .iter()
+                .map(|part| self.at(part, CHOICE, part.origin.is_some_and(|origin| is_floating(origin.type_of()))))
+                .collect::<Option<Vec<_>>>()
+        };
         let spelled = || {
             Some(match &*term.shape {
                 Shape::Constant(bits) => (number(*bits, term.bits, is_float), ATOM),
+                Shape::Slice(whole, 0) if let Some(narrow) = narrow_type(term.bits) => {
+                    (format!("({narrow}){}", self.at(whole, PREFIX, false)?), PREFIX)
+                }
                 Shape::Undefined | Shape::Unknown => return None,
                 Shape::Named(value) => (self.names.get(value)?.clone(), ATOM),
                 Shape::Address(object, 0) => (format!("&{}", self.object(*object)?), PREFIX),
@@ -161,6 +166,12 @@ impl<'a, 'c> Renderer<'a, 'c> {
         };
         let constant = parts.get(1).and_then(Term::constant);
         match (opcode, parts) {
+            (LLVMSExt, [inner]) if inner.bits == 1 => Some((format!("-{}", self.at(inner, ATOM, false)?), PREFIX)),
+            (LLVMZExt, [inner])
+                if let (Shape::Slice(whole, 0), Some(narrow)) = (&*inner.shape, narrow_type(inner.bits)) =>
+            {
+                Some((format!("(unsigned {narrow}){}", self.at(whole, PREFIX, false)?), PREFIX))
+            }
             (LLVMZExt | LLVMSExt | LLVMFPExt | LLVMFPTrunc, [inner]) => self.expression(inner, on_floats),
             (LLVMSIToFP | LLVMUIToFP, [inner]) => Some((
                 format!("({}){}", if bits == 64 { "double" } else { "float" }, self.at(inner, PREFIX, false)?),
@@ -199,6 +210,14 @@ impl<'a, 'c> Renderer<'a, 'c> {
             _ => None,
         }
     }
+}
+
+fn is_floating(kind: Type<'_>) -> bool {
+    matches!(kind.kind(), TypeKind::LLVMFloatTypeKind | TypeKind::LLVMDoubleTypeKind)
+}
+
+fn narrow_type(bits: u64) -> Option<&'static str> {
+    [(8, "char"), (16, "short")].into_iter().find(|&(width, _)| width == bits).map(|(_, name)| name)
 }
 
 fn number(value: u64, bits: u64, is_float: bool) -> String {

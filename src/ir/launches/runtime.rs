@@ -95,17 +95,40 @@ impl<'c> Registry<'c> {
     }
 }
 
-/// How many parameters a mangled name says that its function has.
-pub(super) fn parameter_count(symbol: &str) -> Option<usize> {
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Scalar {
+    /// `None` where it depends on the platform.
+    pub bits: Option<u32>,
+    pub is_unsigned: bool,
+    pub is_float: bool,
+}
+
+fn scalar(name: &str) -> Option<Scalar> {
+    let bits = match name.trim_start_matches("unsigned ").trim_start_matches("signed ") {
+        "bool" | "char" => Some(8),
+        "short" => Some(16),
+        "int" | "float" => Some(32),
+        "long long" | "double" => Some(64),
+        other if other == "long" || other.ends_with('*') => None,
+        _ => return None,
+    };
+    Some(Scalar { bits, is_unsigned: name.starts_with("unsigned "), is_float: matches!(name, "float" | "double") })
+}
+
+/// What a mangled name says of each parameter; `None` for one that may be a structure.
+pub(super) fn parameters(symbol: &str) -> Option<Vec<Option<Scalar>>> {
     let signature = demangle(symbol)?;
-    let (mut depth, mut commas, mut length) = (0, 0, 0);
-    for c in signature.strip_suffix(')')?.chars().rev() {
+    let list = signature.strip_suffix(')')?;
+    let (mut depth, mut end, mut found) = (0, list.len(), Vec::new());
+    for (at, c) in list.char_indices().rev() {
         depth += i32::from(matches!(c, ')' | '>')) - i32::from(matches!(c, '(' | '<'));
-        if depth < 0 {
-            return Some(commas + usize::from(length > 0));
+        if depth < 0 || (depth == 0 && c == ',') {
+            found.splice(..0, (at + 1 < end).then(|| scalar(list[at + 1..end].trim())));
+            end = at;
         }
-        commas += usize::from(c == ',' && depth == 0);
-        length += 1;
+        if depth < 0 {
+            return Some(found);
+        }
     }
     None
 }

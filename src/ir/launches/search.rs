@@ -146,12 +146,17 @@ fn follow<'c>(
         let block = visited[visited.len() - 1];
         let instructions = block.instructions();
         for &instruction in &instructions[start..] {
-            // Another configuration before the launch: the two nest, or this path does not launch at all.
-            if instruction.callee().and_then(role) == Some(Role::Configure) {
-                is_complete = false;
-                continue 'paths;
+            let is_nested = instruction.callee().and_then(role) == Some(Role::Configure);
+            path.outer.extend(path.configuration.take_if(|_| is_nested));
+            let outcome = execute(calls, &mut frame, &mut path, instruction);
+            if is_nested {
+                frame.values.insert(instruction, Term::number(0, frame.bits(instruction)));
             }
-            if let Some(Called::Launched(launch)) = execute(calls, &mut frame, &mut path, instruction) {
+            if let Some(Called::Launched(launch)) = outcome {
+                if let Some(outer) = path.outer.pop() {
+                    path.configuration = Some(outer);
+                    continue;
+                }
                 claimed.insert(instruction);
                 match found.iter_mut().find(|known| known.handle == launch.handle) {
                     Some(known) => known.merge(&launch),

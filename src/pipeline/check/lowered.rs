@@ -35,22 +35,20 @@ pub(in crate::pipeline) fn findings(session: &Session<'_>, lowering: Option<&Low
 
     let history = "the module was printed after code generation, whose IR passes change it in place";
     let advice = "`regroom compile` and `llc -start-before=amdgpu-isel` take it as it is; in a JIT, print or clone the module before emitting code";
-    findings.push(match lowering.waves.first() {
-        None => Finding::warning("lowered", format!("this IR is already lowered: {history}"), advice),
-        Some((function, _)) => {
-            let fate = "plain llc lowers them again and stops with \"Cannot select: intrinsic %llvm.amdgcn.if\"";
-            Finding::error("lowered", format!("`{function}` has already lowered branches: {history}; {fate}"), advice)
-                .about(function)
-        }
-    });
+    let fate = "plain llc lowers them again and stops with \"Cannot select: intrinsic %llvm.amdgcn.if\"";
+    findings.extend(lowering.waves.first().map(|(function, _)| {
+        Finding::error("lowered", format!("`{function}` has already lowered branches: {history}; {fate}"), advice)
+            .about(function)
+    }));
     if let Some(function) = &lowering.unlowered {
-        let message = format!("`{function}` has a branch that is not lowered, in a module that otherwise is");
+        let message =
+            format!("`{function}` has a branch or an access to LDS that is not lowered, in a module that otherwise is");
         findings.push(
             Finding::error("half-lowered", message, "link and optimise before code generation, and start from that IR")
                 .about(function),
         );
     }
-    if !lowering.waves.is_empty() && findings.iter().all(|finding| finding.code != "wave-size") {
+    if findings.iter().all(|finding| finding.code != "wave-size") {
         let info = ir::inspect(session.unread(), session.target)?.info;
         let misfit = lowering.waves.iter().find_map(|(name, wave)| {
             let function = info.function(name)?;

@@ -84,6 +84,17 @@ impl KernelFigures {
             demotion: None,
         }
     }
+
+    /// `limit` is for static and dynamic shared memory together.
+    fn check_fits(&self, limit: Option<u64>) -> Result<(), Error> {
+        let (Self { name, static_shared, .. }, dynamic) = (self, self.dynamic_shared.unwrap_or(0));
+        match limit.filter(|&limit| static_shared + u64::from(dynamic) > limit) {
+            Some(limit) => Err(Error::refused(format!(
+                "`{name}` needs {static_shared} static and {dynamic} dynamic bytes of shared memory, over the limit of {limit}"
+            ))),
+            None => Ok(()),
+        }
+    }
 }
 
 pub(crate) fn compile(
@@ -95,6 +106,7 @@ pub(crate) fn compile(
 ) -> Result<Compiled, Error> {
     with_taken(input, options, true, |taken| {
         let session = Session::new(&taken.input, &taken.options)?;
+        let limit = session.processor.and_then(|processor| processor.shared_limits().1);
         let mut compiled = match session.target {
             _ if request.emit == Emit::Ir => as_ir(&session, request)?,
             Target::Nvptx => nvptx::compile(session, request, passes, progress)?,
@@ -103,6 +115,7 @@ pub(crate) fn compile(
                 return Err(Error::refused("passes cannot run on AMDGPU, where llc cannot be resumed safely"));
             }
         };
+        compiled.kernels.iter().try_for_each(|kernel| kernel.check_fits(limit))?;
         compiled.warnings.splice(..0, taken.warnings.iter().cloned());
         compiled.renamed.extend(taken.renamed.clone());
         compiled.savings = savings(taken, None)?;

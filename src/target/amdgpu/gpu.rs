@@ -47,16 +47,23 @@ impl AmdGpu {
     }
 }
 
+/// To LLVM 19 or 22.
+fn is_known(number: &u32) -> bool {
+    let is_gcn = matches!(number, 0x600..=0x602 | 0x700..=0x705 | 0x801..=0x803 | 0x805 | 0x810);
+    let is_gfx9 = matches!(number, 0x900 | 0x902 | 0x904 | 0x906 | 0x908..=0x90a | 0x90c | 0x940..=0x942 | 0x950);
+    let is_rdna =
+        matches!(number, 0x1010..=0x1013 | 0x1030..=0x1036 | 0x1100..=0x1103 | 0x1150..=0x1153 | 0x1200 | 0x1201);
+    is_gcn || is_gfx9 || is_rdna || matches!(number, 0x1250 | 0x1251)
+}
+
 impl FromStr for AmdGpu {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
         let digits = text.to_ascii_lowercase().strip_prefix("gfx").map(String::from);
-        let number = digits
-            .and_then(|digits| u32::from_str_radix(&digits, 16).ok())
-            .filter(|number| (0x600..0x2000).contains(number));
+        let number = digits.and_then(|digits| u32::from_str_radix(&digits, 16).ok()).filter(is_known);
         let advice = "write it like gfx90a or gfx1100, and give features such as xnack to llc with -mattr";
-        number.map(Self).ok_or_else(|| Error::input(format!("`{text}` is not an AMD GPU; {advice}")))
+        number.map(Self).ok_or_else(|| Error::input(format!("`{text}` is not an AMD GPU that regroom knows; {advice}")))
     }
 }
 

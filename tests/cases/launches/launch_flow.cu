@@ -24,3 +24,19 @@ template <class T> static int wrapper(T *kernel, int threads, void **args) {
   return launchKernel((const void *)kernel, 1, threads, args, 0, 0);
 }
 void wrapped(int *p) { int v = 2; void *args[] = {&p, &v}; wrapper(fill, 96, args); }
+
+// No launch of block 32 alone: the helper launches in a loop.
+static void sweep(const void *kernel, void **args) {
+  for (int threads = 32; threads < pick(); threads *= 2) launchKernel(kernel, 1, threads, args, 0, 0);
+}
+void swept(int *p) { int v = 0; void *args[] = {&p, &v}; sweep((const void *)fill, args); }
+// Block 16, (p, ...), and inside it block 48, (0, 1).
+static int inner() { fill<<<1, 48>>>(0, 1); return pick(); }
+void nested(int *p) { fill<<<1, 16>>>(p, inner()); }
+// v2::typed<unsigned>, (3000000000): the kernel takes one field, and one argument.
+template __global__ void v2::typed(unsigned);
+void fields() {
+  struct { unsigned a, b; } pair = {3000000000u, 2};
+  void *args[] = {&pair.a, &pair.b};
+  launchKernel((const void *)v2::typed<unsigned>, 1, 1, args, 0, 0);
+}

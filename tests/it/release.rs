@@ -1,0 +1,87 @@
+//! What ships beside the code: the README's commands, the build examples, completions and the man page.
+
+use std::path::Path;
+
+use crate::common::*;
+
+/// With our own build first on the path.
+fn shell(line: &str, folder: &str) -> Run {
+    let ours = Path::new(REGROOM).parent().unwrap().display();
+    finish(command("bash", "-e").current_dir(folder), format!("PATH={ours}:$PATH\n{line}").as_bytes())
+}
+
+/// In a `console` block, each `$` line is run, and must print what follows it. A line of `…` stands for any lines.
+#[test]
+fn the_docs_show_real_output() {
+    let (scratch, mut commands) = (Scratch::new(), 0);
+    for folder in ["examples", "tests"] {
+        std::os::unix::fs::symlink(std::path::absolute(folder).unwrap(), scratch.path(folder)).unwrap();
+    }
+    for page in [vec!["README.md".to_owned()], files("docs", ".md")].concat() {
+        for block in read(&page).split("```console").skip(1).map(|rest| rest.split("```").next().unwrap()) {
+            for example in block.split("\n$ ").skip(1) {
+                let (line, shown) = example.split_once('\n').unwrap_or((example, ""));
+                let printed =
+                    shell(&format!("exec 2>&1; {}", line.replace("tools/regroom", "regroom")), &scratch.path(""));
+                assert!(
+                    printed.code == Some(0) || shown.contains("error") || shown.contains("over budget"),
+                    "{page}: {line}\n{}",
+                    printed.stdout
+                );
+                let pattern = regex::escape(&format!("{}\n", shown.trim_end())).replace("\n…\n", "\n(?s:.*)");
+                let pattern = regex::Regex::new(&format!(
+                    "\\A{}\\z",
+                    pattern.replacen("…\n", "(?s:.*)", usize::from(shown.starts_with('…')))
+                ))
+                .unwrap();
+                assert!(
+                    pattern.is_match(&format!("{}\n", printed.stdout.trim_end())),
+                    "{page}: {line}\n{}",
+                    printed.stdout
+                );
+                commands += 1;
+            }
+        }
+    }
+    assert!(commands >= 6);
+}
+
+#[test]
+fn the_make_and_cmake_examples_build() {
+    let example = std::path::absolute("examples/build").unwrap().display().to_string();
+    for build in [format!("make -f {example}/Makefile"), format!("cmake {example} && cmake --build .")] {
+        let scratch = Scratch::new();
+        shell(&build, &scratch.path("")).ok();
+        assert_eq!(PtxasReport::of(&read(scratch.path("main.ptx")), "polynomial").figure("registers"), 48);
+        assert!(read(scratch.path("main.ptx")).contains(".maxntid 128"));
+        assert!(shell("nm main.o", &scratch.path("")).ok().contains("__cudaRegisterFatBinary"));
+    }
+}
+
+#[test]
+fn completions_and_the_man_page_know_every_command() {
+    let completed = "source <(regroom completions bash); COMP_WORDS=(regroom analyze --ex); COMP_CWORD=2; _regroom regroom --ex analyze; echo $COMPREPLY";
+    assert_eq!(shell(completed, ".").ok(), "--explain\n");
+    assert!(["zsh", "fish"].iter().all(|shell| regroom(&format!("completions {shell}")).ok().contains("by-pass")));
+    let page = regroom("man").ok();
+    assert!(page.contains(".TH regroom 1"));
+    for words in ["REGROOM LAUNCHES", "REGROOM EXPERIMENT RUN", "max\\-regs", "EXIT STATUS"] {
+        assert!(page.contains(words), "{words}");
+    }
+}
+
+/// It builds regroom twice from nothing.
+#[test]
+#[ignore = "takes some minutes"]
+fn installs_from_the_package_and_from_git() {
+    let (scratch, root) = (Scratch::new(), env!("CARGO_MANIFEST_DIR"));
+    let steps = format!(
+        "export CARGO_TARGET_DIR=$PWD/target
+        cargo package --no-verify --allow-dirty --manifest-path {root}/Cargo.toml
+        tar xf target/package/regroom-*.crate
+        cargo install --locked --path regroom-* --root packaged
+        cargo install --locked --git file://{root} --root cloned
+        for root in packaged cloned; do $root/bin/regroom compile regroom-*/examples/polynomial.ll --block 128 --max-regs 48 -o -; done"
+    );
+    assert_eq!(shell(&steps, &scratch.path("")).ok().matches(".maxnreg 48").count(), 2);
+}

@@ -1,0 +1,166 @@
+#!/usr/bin/env python3
+"""regroom's speed, memory and scaling, each as a ratio within one run. Exits with 1 if a target is missed."""
+
+import argparse
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import synthetic
+
+LLC = ["llc-22", "-mcpu=sm_80"]
+STOP = "-stop-after=stack-frame-layout"
+MEGABYTE = 1e6
+
+Command = list[str | Path]
+
+
+@dataclass
+class Cost:
+    """The CPU time and the memory are the process's own, without its children's."""
+
+    wall: float
+    cpu: float
+    peak_bytes: int
+
+
+def high_water_mark(pid: int) -> int:
+    for line in Path(f"/proc/{pid}/status").read_text().splitlines():
+        if line.startswith("VmHWM:"):
+            return int(line.split()[1]) * 1024
+    return 0
+
+
+def measure(command: Command) -> Cost:
+    start, peak = time.perf_counter(), 0
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        # It is left a zombie until its own times have been read.
+        while not os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT | os.WNOHANG):
+            peak = max(peak, high_water_mark(process.pid))
+            time.sleep(0.002)
+        wall = time.perf_counter() - start
+        user, system = Path(f"/proc/{process.pid}/stat").read_text().rsplit(")", 1)[1].split()[11:13]
+    if process.returncode != 0:
+        sys.exit(f"failed: {' '.join(map(str, command))}")
+    return Cost(wall, (int(user) + int(system)) / os.sysconf("SC_CLK_TCK"), peak)
+
+
+def median_walls(commands: list[Command], rounds: int) -> list[float]:
+    """The commands take turns, so that a busy moment hits them alike."""
+
+    def wall(command: Command) -> float:
+        start = time.perf_counter()
+        subprocess.run(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=True)
+        return time.perf_counter() - start
+
+    table = [[wall(command) for command in commands] for _ in range(rounds)]
+    return [statistics.median(column) for column in zip(*table, strict=True)]
+
+
+@dataclass
+class Bench:
+    regroom: Path
+    corpus: Path
+    scratch: Path
+    missed: int = 0
+
+    def judge(self, line: str, is_met: bool) -> None:
+        self.missed += not is_met
+        print(line + ("" if is_met else "  MISSED"), flush=True)
+
+    def analyze(self, module: Path, ptxas: str | Path = "none") -> Command:
+        return [self.regroom, "analyze", module, "--mcpu", "sm_80", "--ptxas", ptxas]
+
+    def overhead(self) -> None:
+        print("analyze, as a multiple of llc -stop-after (at most 1.15); then with ptxas, and llc plus ptxas -v")
+        ptxas, ptx = self.corpus / "bin/ptxas", self.scratch / "out.ptx"
+        for module in sorted(path for path in self.corpus.glob("ir/*.ll") if path.stem != "lib_libclc"):
+            stop: Command = [*LLC, STOP, module, "-o", "-"]
+            first = median_walls([stop], 1)[0]
+            if first < 0.3:
+                continue
+            base, ours = median_walls([stop, self.analyze(module)], 7 if first < 1 else 3)
+            today: list[Command] = [[*LLC, module, "-o", ptx], [ptxas, "-arch=sm_80", "-c", "-v", ptx, "-o", os.devnull]]
+            both, plain, assembling = median_walls([self.analyze(module, ptxas), *today], 1)
+            ratios = f"{ours / base:5.2f} {both / base:6.2f} {(plain + assembling) / base:6.2f}"
+            self.judge(f"  {module.stem:26}{base:6.2f} s {ratios}", ours <= 1.15 * base)
+
+    def libclc(self) -> None:
+        module, mir = self.corpus / "ir/lib_libclc.ll", self.scratch / "libclc.mir"
+        base, ours = measure([*LLC, STOP, module, "-o", mir]), measure(self.analyze(module))
+        self.judge(f"lib_libclc: {ours.wall / base.wall:.2f} times llc's {base.wall:.0f} s", ours.wall <= 1.15 * base.wall)
+        self.memory_of(mir, ours)
+        self.throughput_of(mir)
+
+    def memory_of(self, mir: Path, cost: Cost) -> None:
+        size, peak = mir.stat().st_size / MEGABYTE, cost.peak_bytes / MEGABYTE
+        line = f"  memory: {peak:.0f} MB for {size:.0f} MB of MIR, {peak / (5 * size + 100):.2f} of the allowance"
+        self.judge(line, peak <= 5 * size + 100)
+
+    def throughput_of(self, mir: Path) -> None:
+        one, every = median_walls([["taskset", "-c", "0", *self.analyze(mir)], self.analyze(mir)], 5)
+        rate = mir.stat().st_size / MEGABYTE / one
+        self.judge(f"  {rate:.0f} MB/s on one core (at least 50); all cores are {one / every:.2f} times as fast", rate >= 50)
+
+    def throughput(self) -> None:
+        """The whole command, so the start of the process and the report count too."""
+        print("analyze on MIR: the functions of the corpus's kernels, ten times over")
+        modules = [path for path in sorted(self.corpus.glob("ir/*.ll")) if not path.stem.startswith("lib_")]
+        texts = [subprocess.check_output([*LLC, STOP, module, "-o", "-"], text=True) for module in modules]
+        mir = self.scratch / "kernels.mir"
+        mir.write_text("".join(text[text.index("---\nname:") :] for text in texts) * 10)
+        self.throughput_of(mir)
+        self.memory_of(mir, measure(self.analyze(mir)))
+
+    def wrapper(self) -> None:
+        arguments: Command = ["-mcpu=sm_80", Path(__file__).parents[2] / "examples/saxpy.ll", "-o", "-"]
+        plain, ours = median_walls([["llc-22", *arguments], [self.regroom, "llc", *arguments]], 60)
+        self.judge(f"regroom llc adds {(ours - plain) * 1000:.0f} ms (at most 30) to {plain * 1000:.0f} ms", ours - plain <= 0.03)
+
+    def scaling(self) -> None:
+        print("ten times the input, as a multiple of our own CPU time and memory (at most 13)")
+        shapes = {
+            "functions, 200 to 2,000": [(200, 250, 10), (2000, 250, 10)],
+            "instructions, to 500,000": [(1, 50_000, 3), (1, 500_000, 3)],
+            "blocks, to 20,000": [(1, 50_000, 2000), (1, 500_000, 20_000)],
+        }
+        goal = ["--mcpu", "sm_80", "--max-regs", "40", "--strategy", "demote", "--ptxas", "none", "-o", os.devnull]
+        jobs: dict[str, Callable[[Path], Command]] = {
+            "analysis": self.analyze,
+            "planning": lambda mir: [self.regroom, "compile", mir, *goal],
+        }
+        for job, command in jobs.items():
+            for shape, sizes in shapes.items():
+                costs = []
+                for size in sizes:
+                    mir = self.scratch / "synthetic.mir"
+                    mir.write_text(synthetic.module(*size, has_block=job == "planning"))
+                    runs = [measure(command(mir)) for _ in range(5 if job == "analysis" else 1)]
+                    costs.append((statistics.mean(run.cpu for run in runs), max(run.peak_bytes for run in runs)))
+                slower, larger = (large / small for small, large in zip(*costs, strict=True))
+                line = f"  {job}, {shape:26} time {slower:5.1f} ({costs[1][0]:.2f} s)  memory {larger:4.1f}"
+                self.judge(line, max(slower, larger) <= 13)
+
+
+def main() -> int:
+    parts = ["wrapper", "overhead", "throughput", "scaling", "libclc"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("corpus", type=Path, help="the folder that tools/corpus/build.sh filled")
+    parser.add_argument("--regroom", type=Path, required=True, help="a release build")
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts, help="libclc takes some seven minutes")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        bench = Bench(arguments.regroom.resolve(), arguments.corpus, Path(scratch))
+        for part in arguments.only:
+            getattr(bench, part)()
+    return int(bench.missed > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
