@@ -3,10 +3,11 @@
 //! Machine instructions refer to it by number (`%ir.15`, `!8`), and printing it again could renumber it. So it is
 //! edited in place, a line at a time, relying on the layout in which llc prints it.
 
+use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use regex::Regex;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::guard::{in_child, with_context};
 use super::load::{parse, rejection};
@@ -63,14 +64,46 @@ pub(crate) fn embedded_symbols(ir: &str, is_from_llc: bool) -> Result<ModuleInfo
 /// Writes the table's sizes and limits into the module.
 pub(crate) fn commit(ir: &str, table: &SharedTable, module: &ModuleInfo) -> Result<String, Error> {
     let mut lines: Vec<String> = ir.lines().map(String::from).collect();
-    for array in table.arrays.iter().filter(|array| array.state != State::AsDeclared) {
-        commit_array(&mut lines, array)?;
+    // Lines are only changed or added at the end until the last step, so these places hold.
+    let declares = |line: &str| is_definition(line) || line.trim_start().starts_with('@');
+    let declared = ir.lines().enumerate().filter(|(_, line)| declares(line));
+    let places: FxHashMap<_, usize> =
+        declared.filter_map(|(at, line)| Some((globals_in(line).into_iter().next()?.1, at))).collect();
+    let mut groups: BTreeMap<u32, String> = ir.lines().filter_map(attribute_group).collect();
+
+    let changed = || table.arrays.iter().filter(|array| array.state != State::AsDeclared);
+    let mut removed = FxHashSet::default();
+    for array in changed() {
+        let place = places.get(array.declared.name.as_str()).copied();
+        match (array.state, place) {
+            (State::Resized(bytes), Some(at)) => lines[at] = resized(&lines[at], array, bytes),
+            (State::Resized(bytes), None) => lines.push(resized("", array, bytes)),
+            _ => removed.extend(place),
+        }
     }
     for (kernel, limits) in &table.limits {
-        let info = module.function(kernel).filter(|info| info.kernel);
-        commit_limits(&mut lines, info.ok_or_else(|| Error::refused(format!("`{kernel}` is not a kernel")))?, *limits)?;
+        let info = module
+            .function(kernel)
+            .filter(|info| info.kernel)
+            .ok_or_else(|| Error::refused(format!("`{kernel}` is not a kernel")))?;
+        let at = *places.get(kernel.as_str()).ok_or_else(|| not_as_printed(kernel))?;
+        let group = commit_limits(&mut lines[at], &mut groups, info, *limits)?;
+        lines.extend(group);
     }
+    let lines: Vec<String> =
+        lines.into_iter().enumerate().filter(|(at, _)| !removed.contains(at)).map(|(_, line)| line).collect();
+    let mut cancelled = changed().filter(|array| array.state == State::Cancelled && !array.added);
+    cancelled.try_for_each(|array| check_unmentioned(&lines, &array.declared.name))?;
     Ok(lines.iter().flat_map(|line| [line, "\n"]).collect())
+}
+
+fn not_as_printed(function: &str) -> Error {
+    Error::input(format!("the embedded IR does not define `{function}` as llc prints it"))
+}
+
+fn attribute_group(line: &str) -> Option<(u32, String)> {
+    let (number, contents) = line.trim().strip_prefix("attributes #")?.split_once(" = {")?;
+    Some((number.parse().ok()?, contents.strip_suffix('}')?.to_owned()))
 }
 
 fn first_global_is(line: &str, name: &str) -> bool {
@@ -79,27 +112,20 @@ fn first_global_is(line: &str, name: &str) -> bool {
 
 pub(super) fn definition_line(lines: &[String], function: &str) -> Result<usize, Error> {
     let line = lines.iter().position(|line| is_definition(line) && first_global_is(line, function));
-    line.ok_or_else(|| Error::input(format!("the embedded IR does not define `{function}` as llc prints it")))
+    line.ok_or_else(|| not_as_printed(function))
 }
 
-fn commit_array(lines: &mut Vec<String>, array: &Array) -> Result<(), Error> {
-    let name = &array.declared.name;
-    let position = lines.iter().position(|line| line.trim_start().starts_with('@') && first_global_is(line, name));
-    let old = position.map(|line| lines.remove(line));
-    let State::Resized(bytes) = array.state else {
-        return if array.added { Ok(()) } else { check_unmentioned(lines, name) };
-    };
-    let old = old.as_deref().and_then(|line| Some(&line[globals_in(line).first()?.0.end..])).unwrap_or("");
+/// The line that defines `array` with that size, from the line that did before.
+fn resized(line: &str, array: &Array, bytes: u64) -> String {
+    let old = globals_in(line).first().map_or("", |(name, _)| &line[name.end..]);
     let linkage = match LINKAGE.captures(old.trim_start_matches([' ', '='])).and_then(|found| found.get(1)) {
         Some(linkage) => linkage.as_str(),
         None if array.declared.external => "internal",
         None => "",
     };
     let attachments = ATTACHMENTS.find(old).map_or("", |found| found.as_str());
-    let (name, align) = (spell(name), array.declared.align);
-    let new = format!("  @{name} = {linkage} addrspace(3) global [{bytes} x i8] undef, align {align}{attachments}");
-    lines.insert(position.unwrap_or(lines.len()), new);
-    Ok(())
+    let (name, align) = (spell(&array.declared.name), array.declared.align);
+    format!("  @{name} = {linkage} addrspace(3) global [{bytes} x i8] undef, align {align}{attachments}")
 }
 
 fn check_unmentioned(lines: &[String], name: &str) -> Result<(), Error> {
@@ -114,8 +140,13 @@ fn check_unmentioned(lines: &[String], name: &str) -> Result<(), Error> {
     Err(Error::refused(format!("cannot cancel `{name}`: {owner} still refers to it in the IR")))
 }
 
-/// The kernel gets an attribute group of its own, since others may share its present one.
-fn commit_limits(lines: &mut Vec<String>, kernel: &FunctionInfo, limits: KernelLimits) -> Result<(), Error> {
+/// The kernel gets an attribute group of its own, since others may share its present one. Returns the group's line.
+fn commit_limits(
+    definition: &mut String,
+    groups: &mut BTreeMap<u32, String>,
+    kernel: &FunctionInfo,
+    limits: KernelLimits,
+) -> Result<Option<String>, Error> {
     let bounds = kernel.bounds;
     let mut attributes = String::new();
     if let Some(block) =
@@ -130,30 +161,19 @@ fn commit_limits(lines: &mut Vec<String>, kernel: &FunctionInfo, limits: KernelL
         attributes += &format!(" \"nvvm.maxnreg\"=\"{registers}\"");
     }
     if attributes.is_empty() {
-        return Ok(());
+        return Ok(None);
     }
-
-    fn group(line: &str) -> Option<(u32, &str)> {
-        let (number, contents) = line.trim().strip_prefix("attributes #")?.split_once(" = {")?;
-        Some((number.parse().ok()?, contents.strip_suffix('}')?))
-    }
-    let fresh =
-        lines.iter().filter_map(|line| group(line)).map(|(number, _)| number.saturating_add(1)).max().unwrap_or(0);
-    let line = definition_line(lines, &kernel.name)?;
-    let reference = GROUP_REFERENCE.captures_iter(&lines[line]).find_map(|found| found.get(1));
-    let old_number = reference.and_then(|number| number.as_str().parse().ok());
-    let old = lines.iter().filter_map(|line| group(line)).find(|(number, _)| Some(*number) == old_number);
+    let fresh = groups.last_key_value().map_or(0, |(last, _)| last.saturating_add(1));
+    let reference = GROUP_REFERENCE.captures_iter(definition).find_map(|found| found.get(1));
+    let old = reference.and_then(|number| groups.get(&number.as_str().parse().ok()?));
     // Of two attributes with one key, the later counts.
-    let new_group = format!("  attributes #{fresh} = {{{}{attributes} }}", old.map_or("", |(_, contents)| contents));
+    let group = format!("  attributes #{fresh} = {{{}{attributes} }}", old.map_or("", String::as_str));
     match reference.map(|number| number.range()) {
-        Some(range) => lines[line].replace_range(range, &fresh.to_string()),
-        None => {
-            let at = attribute_position(&lines[line]);
-            lines[line].insert_str(at, &format!(" #{fresh}"));
-        }
+        Some(range) => definition.replace_range(range, &fresh.to_string()),
+        None => definition.insert_str(attribute_position(definition), &format!(" #{fresh}")),
     }
-    lines.push(new_group);
-    Ok(())
+    groups.insert(fresh, String::new());
+    Ok(Some(group))
 }
 
 /// Where attributes go on a `define` line: after the parameters and the words that must follow those directly.

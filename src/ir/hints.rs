@@ -49,9 +49,8 @@ impl Hints {
             strings_after(bytes, "\"target-features\"").collect(),
         );
         if hints.triple.as_ref().is_none_or(|triple| !triple.starts_with("nvptx")) {
-            let has = |mark: &str| outside_comments(bytes, mark).next().is_some();
-            hints.has_amdgpu_kernel = has(" amdgpu_kernel ");
-            hints.may_be_lowered = LOWERING_MARKS.into_iter().any(has);
+            hints.has_amdgpu_kernel = outside_comments(bytes, "amdgpu_kernel ").next().is_some();
+            hints.may_be_lowered = LOWERING_MARKS.iter().any(|mark| outside_comments(bytes, mark).next().is_some());
         }
         Ok(hints)
     }

@@ -3,10 +3,10 @@
 use super::guard::with_context;
 use super::load::{Unread, load, parse, save, target_machine};
 use super::rename::{self, Renamed, Renaming};
-use super::specialize::{Choice, specialize};
+use super::specialize::{Choice, Specialized, specialize};
 use super::{debug_names, link};
 use crate::Error;
-use crate::target::{BlockSize, LaunchBounds, Target};
+use crate::target::{LaunchBounds, Target};
 
 pub(crate) type Chooser<'a> = &'a dyn Fn(&str, LaunchBounds) -> Result<Choice, Error>;
 
@@ -21,7 +21,7 @@ pub(crate) struct Mends<'a> {
 pub(crate) struct Mended {
     pub bytes: Vec<u8>,
     pub renamed: Renamed,
-    pub specialized: Vec<(String, Option<BlockSize>)>,
+    pub specialized: Specialized,
 }
 
 pub(crate) fn mend(unread: Unread<'_>, target: Target, cpu: &str, mends: &Mends<'_>) -> Result<Mended, Error> {

@@ -31,5 +31,5 @@ pub(crate) use mend::{Mends, mend};
 pub(crate) use prepare::{Additions, Prepared, prepare};
 pub(crate) use rename::{Renamed, Renaming};
 pub(crate) use resize::{commit_before_codegen, shared_bytes_by_kernel};
-pub(crate) use specialize::Choice;
+pub(crate) use specialize::{Choice, Specialized};
 pub(crate) use witness::witness;

@@ -25,13 +25,15 @@ pub(crate) enum Choice {
     Exactly(BlockSize),
 }
 
-/// Returns the kernels that it specialised, each with its exact block if it has one.
+/// The kernels that were specialised, each with its exact block if it has one.
+pub(crate) type Specialized = Vec<(String, Option<BlockSize>)>;
+
 pub(super) fn specialize(
     module: &Module<'_>,
     target: Target,
     machine: &TargetMachine,
     choose: &dyn Fn(&str, LaunchBounds) -> Result<Choice, Error>,
-) -> Result<Vec<(String, Option<BlockSize>)>, Error> {
+) -> Result<Specialized, Error> {
     let (mut known, mut kernels) = (FxHashMap::default(), Vec::new());
     for kernel in module.get_functions().filter(|&function| is_kernel(function) && function.count_basic_blocks() > 0) {
         let (name, mut bounds) = (Value::of(kernel).name(), bounds(kernel));

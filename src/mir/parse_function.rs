@@ -43,6 +43,7 @@ pub(super) fn parse(document: &str) -> Result<Function, Fault> {
     if function.blocks.is_empty() {
         return Err(Fault::at(body_start, "the body has no block"));
     }
+    function.blocks.iter_mut().for_each(|block| block.instrs.shrink_to_fit());
     check_references(&function)?;
     function.reset_origins();
     Ok(function)
@@ -53,7 +54,7 @@ fn read_header(source: &str, function: &mut Function) -> Result<usize, Fault> {
     let (mut named, mut in_registers) = (false, false);
     for (offset, line) in lines(source).skip(1) {
         if line.starts_with([' ', '-']) {
-            if in_registers && line.trim_start().starts_with('-') {
+            if in_registers && line.trim_ascii_start().starts_with('-') {
                 read_register(line, function).map_err(|message| Fault::at(offset, message))?;
             }
             continue;
@@ -73,10 +74,10 @@ fn read_header(source: &str, function: &mut Function) -> Result<usize, Fault> {
 
 fn read_register(line: &str, function: &mut Function) -> Result<(), String> {
     let fields = || {
-        let (_, fields) = line.split_once('{')?;
-        let (number, rest) = split_number(fields.trim_start().strip_prefix("id:")?.trim_start())?;
-        let class = rest.strip_prefix(',')?.trim_start().strip_prefix("class:")?.split([',', '}']).next()?;
-        Some((number, class.trim()))
+        let fields = line.trim_ascii_start().strip_prefix('-')?.trim_ascii_start().strip_prefix('{')?;
+        let (number, rest) = split_number(fields.trim_ascii_start().strip_prefix("id:")?.trim_ascii_start())?;
+        let rest = rest.strip_prefix(',')?.trim_ascii_start().strip_prefix("class:")?;
+        Some((number, rest[..rest.bytes().position(|byte| matches!(byte, b',' | b'}'))?].trim_ascii()))
     };
     let (number, class) = fields().ok_or("expected `- { id: NUMBER, class: NAME }`")?;
     set_class(function, register_number(number)?, class)
@@ -101,8 +102,8 @@ fn read_body(source: &ArcStr, start: usize, function: &mut Function) -> Result<u
     // Text from here on belongs to nothing yet; blank lines and comments go to whatever comes next.
     let mut unclaimed = start;
     for (offset, line) in lines(&source[start..]) {
-        let (offset, code) = (start + offset, line.trim());
-        let (code_start, end) = (offset + line.len() - line.trim_start().len(), offset + line.len());
+        let (offset, code) = (start + offset, line.trim_ascii());
+        let (code_start, end) = (offset + line.len() - line.trim_ascii_start().len(), offset + line.len());
         if code.is_empty() || code.starts_with(';') || code == "}" {
             continue;
         }

@@ -33,7 +33,7 @@ fn register_flag(word: &str) -> Option<u8> {
 
 /// Parses the line of `source` that begins at byte `line_start`; what comes before is comments and blank lines.
 pub(super) fn parse(source: Text, line_start: usize) -> Result<Instr, Fault> {
-    let mut cursor = Cursor { text: source.trim_end(), at: line_start };
+    let mut cursor = Cursor { text: source.trim_ascii_end(), at: line_start };
     cursor.skip_spaces();
     let start = cursor.at;
     let mut operands = SmallVec::<[RawOperand; 16]>::new();
@@ -64,9 +64,12 @@ pub(super) fn parse(source: Text, line_start: usize) -> Result<Instr, Fault> {
         cursor.at = cursor.text.len();
     }
     if source[opcode.range()].starts_with("DBG_") {
+        if let Some(result) = operands.iter().find(|operand| operand.flags & flag::DEF != 0) {
+            return Err(Fault::at(result.span.start as usize, "a debug instruction cannot define a register"));
+        }
         operands.iter_mut().for_each(|operand| operand.flags |= flag::DEBUG);
     }
-    let code = span(start, source[..cursor.at].trim_end().len());
+    let code = span(start, source[..cursor.at].trim_ascii_end().len());
     Ok(Instr { code, opcode, memory, operands: operands.as_slice().into(), origin: None, source })
 }
 
@@ -146,7 +149,7 @@ impl<'a> Cursor<'a> {
         }
         let start = self.at;
         self.skip_operand()?;
-        let text = self.text[start..self.at].trim_end();
+        let text = self.text[start..self.at].trim_ascii_end();
         let kind = classify(text, &mut flags).map_err(|message| Fault::at(start, message))?;
         Ok(RawOperand { kind, flags, span: span(start, start + text.len()) })
     }
@@ -184,8 +187,11 @@ impl<'a> Cursor<'a> {
 
 /// Splits the decimal number at the start of `text` from what follows.
 pub(super) fn split_number(text: &str) -> Option<(u32, &str)> {
-    let (digits, rest) = text.split_at(text.bytes().take_while(u8::is_ascii_digit).count());
-    Some((digits.parse().ok()?, rest))
+    let (mut number, mut length) = (0_u32, 0);
+    for digit in text.bytes().take_while(u8::is_ascii_digit) {
+        (number, length) = (number.checked_mul(10)?.checked_add((digit - b'0').into())?, length + 1);
+    }
+    (length > 0).then(|| (number, &text[length..]))
 }
 
 pub(super) fn register_number(number: u32) -> Result<VReg, String> {
@@ -208,7 +214,7 @@ fn classify(text: &str, flags: &mut u8) -> Result<OperandKind, String> {
                 [] | [b':' | b'(', ..] => {}
                 _ => return Err(format!("expected `,` after `%{number}`")),
             }
-            if rest.split('(').next().is_some_and(|suffix| suffix.contains(' ')) {
+            if rest.bytes().take_while(|&byte| byte != b'(').any(|byte| byte == b' ') {
                 return Err(format!("expected `,` or `=` after `%{number}`"));
             }
             OperandKind::Virtual(register_number(number)?)
@@ -222,7 +228,7 @@ fn classify(text: &str, flags: &mut u8) -> Result<OperandKind, String> {
         [b'@', ..] => OperandKind::Global,
         [b'&', ..] => OperandKind::Symbol,
         [b'0'..=b'9', ..] | [b'-', b'0'..=b'9', ..] => {
-            let rest = text[1..].trim_start_matches(|c: char| c.is_ascii_digit()).trim_start();
+            let rest = text[1 + text[1..].bytes().take_while(u8::is_ascii_digit).count()..].trim_ascii_start();
             if !rest.is_empty() && !rest.starts_with("/*") {
                 return Err("expected `,` after the number".into());
             }

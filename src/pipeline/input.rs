@@ -34,12 +34,13 @@ impl Input {
         let file = std::fs::File::open(path).map_err(|error| Error::input(format!("cannot read {name}: {error}")))?;
         let size = file.metadata().map_or(0, |found| found.len());
         let bytes = read_limited(file, size, &name)?;
-        let is_as_stored =
-            is_bitcode(&bytes) || matches!(text::normalized(&bytes), Cow::Borrowed(all) if all.len() == bytes.len());
+        let (size, start) = (bytes.len(), bytes.as_ptr());
         // A pipe cannot be read a second time, and `/dev/stdin` is another file to llc.
         let path = Some(path).filter(|path| path.is_file() && !path.starts_with("/dev") && !path.starts_with("/proc"));
         let folder = path.and_then(Path::parent).map(Path::to_owned);
-        Ok(Self { folder, path: path.filter(|_| is_as_stored).map(Path::to_owned), ..Self::from_bytes(name, bytes) })
+        let input = Self::from_bytes(name, bytes);
+        let is_as_stored = (input.bytes.len(), input.bytes.as_ptr()) == (size, start);
+        Ok(Self { folder, path: path.filter(|_| is_as_stored).map(Path::to_owned), ..input })
     }
 
     pub(crate) fn from_reader(name: &str, reader: impl Read) -> Result<Self, Error> {
@@ -66,6 +67,12 @@ impl Input {
     /// What the same input has become.
     pub(super) fn with_bytes(&self, bytes: impl Into<Vec<u8>>) -> Self {
         Self { folder: self.folder.clone(), ..Self::from_bytes(&self.name, bytes) }
+    }
+
+    /// Of MIR, only the first document.
+    pub(super) fn ir(&self) -> &[u8] {
+        let end = self.is_mir.then(|| memchr::memmem::find(&self.bytes, b"\n...")).flatten();
+        &self.bytes[..end.unwrap_or(self.bytes.len())]
     }
 
     pub(super) fn unread<'a>(&'a self, triple: &'a str) -> Unread<'a> {

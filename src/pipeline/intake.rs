@@ -4,8 +4,8 @@ use super::check::{self, lowered};
 use super::session::Session;
 use super::{Input, Options, host, recognize};
 use crate::finding::Finding;
-use crate::ir::{self, Choice, Mends, Renamed, Renaming};
-use crate::target::{BlockSize, LaunchBounds, Target};
+use crate::ir::{self, Choice, Mends, Renamed, Renaming, Specialized};
+use crate::target::{LaunchBounds, Target};
 use crate::{Error, ErrorKind};
 
 #[derive(Clone)]
@@ -13,8 +13,8 @@ pub(super) struct Taken {
     pub input: Input,
     pub options: Options,
     pub renamed: Renamed,
-    /// The module as it would be without `--specialize`, and the kernels that were specialised with their blocks.
-    pub specialized: Option<(Input, Vec<(String, Option<BlockSize>)>)>,
+    /// The module as it would be without `--specialize`, and what was specialised.
+    pub specialized: Option<(Input, Specialized)>,
     pub warnings: Vec<String>,
 }
 
@@ -101,7 +101,7 @@ fn take(input: &Input, options: &Options, will_emit: bool) -> Result<Taken, Erro
     Ok(taken)
 }
 
-fn mend(session: &Session<'_>, taken: &mut Taken, mends: Mends<'_>) -> Result<Vec<(String, Option<BlockSize>)>, Error> {
+fn mend(session: &Session<'_>, taken: &mut Taken, mends: Mends<'_>) -> Result<Specialized, Error> {
     let cpu = session.processor.map(|processor| processor.to_string()).unwrap_or_default();
     let mends = Mends { as_bitcode: ir::is_bitcode(&taken.input.bytes), ..mends };
     let mended = ir::mend(taken.input.unread(&session.triple), session.target, &cpu, &mends)?;

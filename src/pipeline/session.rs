@@ -55,7 +55,7 @@ impl<'a> Session<'a> {
                 "llc cannot be given -{flag}: regroom chooses where it stops and writes"
             )));
         }
-        let hints = Hints::read(&input.bytes, &input.name)?;
+        let hints = Hints::read(input.ir(), &input.name)?;
         let mut flags = options.llc_flags.clone();
         let asked = asked_processor(options)?;
         let (triple, target) =
@@ -161,11 +161,11 @@ fn choose_triple(
     if let Some(triple) = given.filter(|triple| !triple.starts_with("unknown")) {
         return Ok((triple.into(), Target::of_triple(triple).ok_or_else(|| recognize::wrong_triple(triple))?));
     }
+    // MIR without its IR shows its target in the fields or the registers of its first function.
+    let start = &input.bytes[..input.bytes.len().min(1 << 20)];
     let has_amd_registers = || {
         input.is_mir
-            && ["$exec", "$vgpr", "$sgpr"]
-                .iter()
-                .any(|name| memchr::memmem::find(&input.bytes, name.as_bytes()).is_some())
+            && ["$exec", "$vgpr", "$sgpr"].iter().any(|name| memchr::memmem::find(start, name.as_bytes()).is_some())
     };
     let named = hints.cpus.iter().find_map(|cpu| cpu.parse().ok()).or(asked).map(Processor::target);
     let target =

@@ -25,8 +25,10 @@ impl Layout {
 
         let place = |array: &Array| {
             let mut users = (0..calls.nodes.len()).filter(|&f| calls.nodes[f].globals.contains(&array.declared.name));
+            if array.added {
+                return (3, 0);
+            }
             match (users.next(), users.next()) {
-                _ if array.added => (3, 0),
                 _ if array.declared.visible && !array.declared.external => (0, 0),
                 (Some(only), None) => (1, usize::from(only != kernel) * (only + 1)),
                 _ => (2, 0),

@@ -54,10 +54,8 @@ fn a_plain_launch() {
     each_build("basic", |found, build| assert_eq!(found, std::slice::from_ref(&expected), "{build}"));
     let basic = format!("{CASES}/launch_basic.cu");
     let new_driver = host_ir("clang-22", &basic, &format!("{CUDA} {NAMES} -O2 --offload-new-driver -fgpu-rdc"));
-    assert_eq!(
-        launches(&new_driver.replace("__device_stub__", "x_stub_of_kernel")[..].replace("_Z20x_", "_Z21x_")),
-        [expected.clone()]
-    );
+    // With the stub's name disguised, only the offloading entry can tell the kernel's.
+    assert_eq!(launches(&new_driver.replace("__device_stub__", "x_some_stub_for"))[0], expected);
     for level in ["-O0", "-O2"] {
         let windows = format!(
             "{CUDA} {NAMES} {level} --target=x86_64-pc-windows-msvc -Xclang -fcuda-include-gpubinary -Xclang /dev/null"

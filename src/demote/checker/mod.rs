@@ -23,7 +23,8 @@ use std::collections::BTreeSet;
 use rustc_hash::FxHashMap;
 
 use self::address::Row;
-use crate::mir::{Function, Instr};
+use crate::mir::{Function, Instr, VReg};
+use crate::target::nvptx;
 
 /// What a launch guarantees.
 pub(super) struct Slab<'a> {
@@ -77,4 +78,28 @@ pub(super) fn check(functions: &[Versions<'_>], slab: &Slab<'_>) -> Result<(), F
         written_by.insert(original.name(), rows);
     }
     Ok(())
+}
+
+/// The registers that an instruction goes on using after it has been issued.
+fn asynchronous_registers(function: &Function) -> rustc_hash::FxHashSet<VReg> {
+    let instrs = function.instrs().map(|(_, instr)| instr).filter(|instr| nvptx::is_asynchronous(instr));
+    instrs.flat_map(|instr| instr.defs().chain(instr.uses())).collect()
+}
+
+/// Follows a block, to tell where nothing may be put: inside a call sequence, or after a branch.
+#[derive(Default)]
+struct Sequence {
+    open_calls: i32,
+    has_branched: bool,
+}
+
+impl Sequence {
+    fn pass(&mut self, instr: &Instr) {
+        self.open_calls += i32::from(instr.opcode() == "Callseq_Start") - i32::from(instr.opcode() == "Callseq_End");
+        self.has_branched |= nvptx::is_terminator(instr);
+    }
+
+    fn is_open(&self) -> bool {
+        self.open_calls > 0 || self.has_branched
+    }
 }

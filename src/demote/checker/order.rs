@@ -1,8 +1,8 @@
 //! Proves that a reordering changes no value and no side effect.
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
-use super::at;
+use super::{Sequence, asynchronous_registers, at};
 use crate::mir::{Block, Function, Instr, VReg};
 use crate::target::nvptx;
 
@@ -18,22 +18,20 @@ struct Meaning<'a> {
 impl<'a> Meaning<'a> {
     fn of(block: &'a Block, may_move: impl Fn(&Instr) -> bool) -> Self {
         let mut meaning = Self::default();
-        let (mut open_calls, mut branched) = (0, false);
+        let mut sequence = Sequence::default();
         for instr in block.instrs() {
             let writers = instr.uses().map(|input| meaning.last_writers.get(&input).copied().flatten()).collect();
             meaning.instrs.insert(instr.origin(), (instr, writers));
             meaning.last_writers.extend(instr.defs().map(|result| (result, instr.origin())));
-            meaning.fixed.extend((open_calls > 0 || branched || !may_move(instr)).then_some(instr));
-            open_calls += i32::from(instr.opcode() == "Callseq_Start") - i32::from(instr.opcode() == "Callseq_End");
-            branched |= nvptx::is_terminator(instr);
+            meaning.fixed.extend((sequence.is_open() || !may_move(instr)).then_some(instr));
+            sequence.pass(instr);
         }
         meaning
     }
 }
 
 pub(super) fn check(original: &Function, reordered: &Function, in_kernel: bool) -> Result<(), String> {
-    let asynchronous = original.instrs().map(|(_, instr)| instr).filter(|instr| nvptx::is_asynchronous(instr));
-    let owned: FxHashSet<VReg> = asynchronous.flat_map(|instr| instr.defs().chain(instr.uses())).collect();
+    let owned = asynchronous_registers(original);
     let may_move = |instr: &Instr| {
         nvptx::is_movable(instr, in_kernel) && !instr.defs().chain(instr.uses()).any(|r| owned.contains(&r))
     };

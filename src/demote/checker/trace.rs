@@ -6,7 +6,7 @@ use index_vec::IndexVec;
 use rustc_hash::FxHashSet;
 
 use super::address::{Prologue, Row};
-use super::{Slab, at};
+use super::{Sequence, Slab, asynchronous_registers, at};
 use crate::analysis::Cfg;
 use crate::mir::{BlockId, Function, Instr, OperandKind, VReg};
 use crate::target::{Target, nvptx};
@@ -74,13 +74,12 @@ pub(super) fn build<'a>(
         return Err(at(instr, "cannot be reasoned about: it is a PHI or names the slab"));
     }
     let is_pure = |instr: &Instr| nvptx::recompute_cost(instr, in_kernel).is_some();
-    let asynchronous = originals().filter(|instr| nvptx::is_asynchronous(instr));
     let mut decoder = Decoder {
         rewritten,
         slab,
         first_new_register: original.register_bound(),
         repeatable: originals().filter(|instr| is_pure(instr)).map(Instr::text).collect(),
-        owned: asynchronous.flat_map(|instr| instr.defs().chain(instr.uses())).collect(),
+        owned: asynchronous_registers(original),
         prologue: Prologue::default(),
         rows: BTreeSet::new(),
     };
@@ -93,7 +92,7 @@ pub(super) fn build<'a>(
         while id.index() == 0 && actual.next_if(|instr| decoder.opens(instr)).is_some() {}
 
         let kept: FxHashSet<Option<u32>> = block.instrs().iter().map(Instr::origin).collect();
-        let (mut actions, mut open_calls, mut branched) = (Vec::new(), 0, false);
+        let (mut actions, mut sequence) = (Vec::new(), Sequence::default());
         loop {
             // What was dropped takes effect, in the original's terms, as early as its order allows.
             while let Some(instr) = expected.next_if(|instr| !kept.contains(&instr.origin())) {
@@ -101,7 +100,7 @@ pub(super) fn build<'a>(
             }
             let Some(instr) = actual.next() else { break };
             if instr.origin().is_none() {
-                if open_calls > 0 || branched {
+                if sequence.is_open() {
                     return Err(at(instr, "stands inside a call sequence or after a branch"));
                 }
                 actions.push((instr, decoder.decode(instr)?));
@@ -111,8 +110,7 @@ pub(super) fn build<'a>(
                 .next()
                 .filter(|next| next.text() == instr.text())
                 .ok_or_else(|| at(instr, "is changed or out of order"))?;
-            open_calls += i32::from(instr.opcode() == "Callseq_Start") - i32::from(instr.opcode() == "Callseq_End");
-            branched |= nvptx::is_terminator(instr);
+            sequence.pass(instr);
             actions.push((instr, Action::Kept));
         }
         if let Some(instr) = expected.next() {

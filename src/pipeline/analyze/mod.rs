@@ -95,6 +95,8 @@ pub(super) fn analyze_as(session: &Session<'_>, wanted: Wanted, assembly: Option
     if wanted.by_pass {
         by_pass::add(session, &chosen, &mut analyzed)?;
     }
+    // Freeing it takes a tenth of the whole time, and the command is about to end anyway.
+    rayon::spawn(move || drop(machine));
     Ok(analyzed)
 }
 

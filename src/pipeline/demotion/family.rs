@@ -49,16 +49,25 @@ impl Family {
         family
     }
 
+    pub fn functions<'a>(&self, machine: &'a Machine) -> Vec<&'a Function> {
+        self.members.iter().map(|&member| &machine.module.functions[member]).collect()
+    }
+
     /// The kernel's physical registers, for when ptxas cannot be asked.
     pub fn estimate_registers(&self, machine: &Machine) -> Result<u32, Error> {
-        let members: Vec<&Function> = self.members.iter().map(|&member| &machine.module.functions[member]).collect();
+        let members = self.functions(machine);
         let cap = members.last().and_then(|kernel| machine.info.function(kernel.name())?.bounds.registers);
         Ok(demote::estimate_registers(&members)?.min(cap.unwrap_or(u32::MAX)))
     }
 
     /// Puts the rewritten members into the module.
-    pub fn adopt(&self, machine: &mut Machine, rewritten: Vec<Option<Function>>, threads: u32) -> Result<(), Error> {
-        let calls = &machine.calls();
+    pub fn adopt(
+        &self,
+        machine: &mut Machine,
+        calls: &CallGraph,
+        rewritten: Vec<Option<Function>>,
+        threads: u32,
+    ) -> Result<(), Error> {
         let mut affected = BTreeSet::new();
         for (&member, function) in self.members.iter().zip(&rewritten) {
             if function.is_some() || !calls.nodes[member].callees.is_disjoint(&affected) {

@@ -16,8 +16,10 @@ pub(super) use self::trial::PRAGMA_VERSION;
 use super::machine::Machine;
 use super::resume::Resumer;
 use super::session::Session;
+use crate::analysis::CallGraph;
 use crate::demote::Summary;
 use crate::shared::{Layout, SharedId, SharedTable};
+use crate::symbols::FunctionInfo;
 use crate::target::gpu::Gpu;
 use crate::target::occupancy::MOST_REGISTERS;
 use crate::toolchain::{Ptxas, Resources, Traffic};
@@ -118,11 +120,16 @@ impl Demoter<'_> {
             return Err(Error::refused(format!("`{}` cannot be demoted: it has no name in the IR", kernel.name)));
         }
         machine.module.functions.iter_mut().for_each(crate::mir::Function::reset_origins);
-        let mut outcomes = BTreeMap::new();
+        let trades_registers = self.assembly.contains("setmaxnreg");
+        let (mut outcomes, mut calls) = (BTreeMap::new(), machine.calls());
         for index in 0..machine.module.functions.len() {
-            if let Some((name, &slab)) = slabs.get_key_value(machine.module.functions[index].name()) {
-                outcomes.insert(name.clone(), self.kernel(machine, table, index, slab)?);
+            let Some((name, &slab)) = slabs.get_key_value(machine.module.functions[index].name()) else { continue };
+            let outcome = self.kernel(machine, table, &calls, (index, slab), trades_registers)?;
+            // Otherwise only functions that no other kernel reaches have changed.
+            if outcome.copied_callees {
+                calls = machine.calls();
             }
+            outcomes.insert(name.clone(), outcome);
         }
         Ok(outcomes)
     }
@@ -131,14 +138,14 @@ impl Demoter<'_> {
         &self,
         machine: &mut Machine,
         table: &mut SharedTable,
-        index: usize,
-        slab: SharedId,
+        calls: &CallGraph,
+        (index, slab): (usize, SharedId),
+        may_trade_registers: bool,
     ) -> Result<Outcome, Error> {
         let name = machine.module.functions[index].name().to_owned();
         let kernel = machine.info.function(&name).cloned().unwrap_or_default();
-        let calls = machine.calls();
-        let family = Family::of(machine, &calls, index);
-        let layout = Layout::new(table, &calls, index);
+        let family = Family::of(machine, calls, index);
+        let layout = Layout::new(table, calls, index);
         let aim = Aim::untouched(self.gpu, &kernel, &layout, kernel.dynamic_shared, self.goal)?;
         let (resumer, ptxas, reachable) = (self.resumer, self.ptxas.as_ref(), calls.reachable(index));
         let mut bench = Bench {
@@ -173,19 +180,9 @@ impl Demoter<'_> {
 
         let names: Vec<&str> =
             bench.reachable.iter().map(|&function| machine.module.functions[function].name()).collect();
-        let trades_registers = ptx::has_instruction(self.assembly, &names, "setmaxnreg");
+        let trades_registers = may_trade_registers && ptx::has_instruction(self.assembly, &names, "setmaxnreg");
         let static_shared = untouched.map_or(layout.static_bytes, |figures| figures.resources.static_shared);
-        let towards = |strategy, registers| {
-            aim.towards(strategy, registers, static_shared, trades_registers)
-                .map_err(|error| error.within(format!("`{name}`")))
-        };
-        let (mut strategy, mut decision) = (self.strategy, towards(self.strategy, registers_before)?);
-        // An estimate that meets the goal narrowly proves nothing. A cap makes sure, and costs nothing if it was right.
-        if untouched.is_none() && self.goal != Goal::Auto && matches!(decision, Decision::LeaveAlone(_)) {
-            strategy = Strategy::Cap;
-            decision =
-                towards(strategy, (registers_before * 3 / 2).min(kernel.bounds.registers.unwrap_or(MOST_REGISTERS)))?;
-        }
+        let (strategy, decision) = self.decide(aim, &outcome, &kernel, static_shared, trades_registers)?;
         match decision {
             Decision::LeaveAlone(reason) => {
                 outcome.notes.push(reason);
@@ -224,10 +221,32 @@ impl Demoter<'_> {
         outcome.notes.extend(bench.aim.opt_in_note(static_shared, after));
         let threads = bench.aim.block.map_or(0, |block| block.threads());
         let functions_before = machine.module.functions.len();
-        family.adopt(machine, trial.functions, threads)?;
+        family.adopt(machine, calls, trial.functions, threads)?;
         outcome.copied_callees = machine.module.functions.len() > functions_before;
         *table = trial.table;
         Ok(outcome)
+    }
+
+    fn decide(
+        &self,
+        aim: Aim,
+        outcome: &Outcome,
+        kernel: &FunctionInfo,
+        static_shared: u64,
+        trades_registers: bool,
+    ) -> Result<(Strategy, Decision), Error> {
+        let towards = |strategy, registers| {
+            let decision = aim.towards(strategy, registers, static_shared, trades_registers);
+            decision.map(|decision| (strategy, decision)).map_err(|error| error.within(format!("`{}`", kernel.name)))
+        };
+        match towards(self.strategy, outcome.registers_before)? {
+            // An estimate that meets the goal narrowly proves nothing. A cap makes sure, and costs nothing if it was right.
+            (_, Decision::LeaveAlone(_)) if outcome.untouched.is_none() && self.goal != Goal::Auto => towards(
+                Strategy::Cap,
+                (outcome.registers_before * 3 / 2).min(kernel.bounds.registers.unwrap_or(MOST_REGISTERS)),
+            ),
+            decided => Ok(decided),
+        }
     }
 
     /// Candidates are built without the copies of callees, so a module that has any is assembled once more.

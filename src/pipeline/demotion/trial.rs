@@ -54,7 +54,7 @@ pub(super) struct Bench<'a> {
 
 impl Bench<'_> {
     pub fn members(&self) -> Vec<&Function> {
-        self.family.members.iter().map(|&member| &self.machine.module.functions[member]).collect()
+        self.family.functions(self.machine)
     }
 
     pub fn plan(&self, policy: Policy, table: &mut SharedTable) -> Result<Demoted, Error> {

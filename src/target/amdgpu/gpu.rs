@@ -154,8 +154,8 @@ impl ComputeUnit {
         let by_sgprs = match usage.sgprs {
             _ if !self.counts_sgprs => u32::MAX,
             ..=80 => 10,
-            ..=88 => 9,
-            ..=100 => 8,
+            81..=88 => 9,
+            89..=100 => 8,
             _ => 7,
         };
         [
