@@ -93,7 +93,7 @@ impl Graph {
             }
             node.reads.iter().for_each(|&value| graph.values[value].users.push(index));
             node.predecessors.extend((!node.movable).then(|| last_fixed.replace(index)).flatten());
-            node.predecessors.extend((0..index).filter(|_| step.ends_block));
+            node.predecessors.extend(0..if step.ends_block { index } else { 0 });
             node.predecessors.sort_unstable();
             node.predecessors.dedup();
             node.predecessors.iter().for_each(|&earlier| graph.nodes[earlier].successors.push(index));

@@ -271,7 +271,7 @@ impl Instr {
         let last = inputs.take_while(|operand| !is_trailer(operand)).last();
         let (end, comma) = last.map_or((self.opcode.end, ""), |last| (last.raw.span.end, ","));
         let (head, tail) = self.text().split_at((end - self.code.start) as usize);
-        let gap = if last.is_none() && !tail.is_empty() && !tail.starts_with(" ::") { "," } else { "" };
+        let gap = if last.is_none() && !tail.is_empty() && !tail.trim_start().starts_with("::") { "," } else { "" };
         let labels = format!("pre-instr-symbol <mcsymbol {before}>, post-instr-symbol <mcsymbol {after}>");
         Self::build(&format!("{head}{comma} {labels}{gap}{tail}"))
     }

@@ -13,8 +13,8 @@ mod token;
 pub(crate) use compare::{DebugRepair, first_difference};
 pub(crate) use marks::{marked, marks};
 pub(crate) use outline::{
-    declared_shared_bytes, defined_functions, has_directive, has_instruction, is_debug_build, kernels,
-    restore_image_parameter, target, with_version_at_least,
+    declared_shared_bytes, defined_functions, has_instruction, is_debug_build, kernels, restore_image_parameter,
+    target, with_directive, with_version_at_least,
 };
 pub(crate) use program::Program;
 pub(crate) use signature::Parameter;

@@ -39,10 +39,11 @@ pub(crate) fn defined_functions(ptx: &str) -> Vec<&str> {
     headers(ptx).into_iter().map(|(name, _)| name).collect()
 }
 
-/// Whether `function` carries one of `directives`, such as `.maxntid`.
-pub(crate) fn has_directive(ptx: &str, function: &str, directives: &[&str]) -> bool {
-    let mut headers = headers(ptx).into_iter();
-    headers.any(|(name, header)| name == function && header.iter().any(|token| directives.contains(&token.text)))
+/// The functions that carry one of `directives`, such as `.maxntid`.
+pub(crate) fn with_directive<'a>(ptx: &'a str, directives: &[&str]) -> std::collections::BTreeSet<&'a str> {
+    let carriers =
+        headers(ptx).into_iter().filter(|(_, header)| header.iter().any(|token| directives.contains(&token.text)));
+    carriers.map(|(name, _)| name).collect()
 }
 
 /// Whether the body of one of `functions` has an instruction whose name starts with `opcode`.

@@ -33,16 +33,26 @@ pub fn compare_pressure(module: &str, gpu: &str, stop: &str) -> (usize, usize) {
     let mir = run("llc-22", &format!("-mcpu={gpu} -stop-after={stop} {module} -o -")).ok();
     let parsed = Module::parse(&mir).unwrap();
     assert!(parsed.to_string() == mir);
-    // llc cannot read its own wave32 MIR back as it is.
+    // llc cannot read its own MIR back as it is, with wave32 or with fences.
     let readable = mir.replace("failedISel:      false", "failedISel:      true");
     let readable = Regex::new(r"(implicit[-a-z ]*\$vcc)_lo").unwrap().replace_all(&readable, "$1");
+    let readable = Regex::new(r", mmra !\d+").unwrap().replace_all(&readable, "");
     let printed = pipe("llc-22", &format!("-x mir -mcpu={gpu} -run-pass=amdgpu-print-rp -filetype=null"), &readable);
     assert_eq!(printed.code, Some(0), "{module} {gpu}: {}", printed.stderr);
     let row = Regex::new(r"^    (\d+) +(\d+) *(.*)$").unwrap();
-    let rows: Vec<_> = printed.stderr.lines().filter_map(|line| row.captures(line)).collect();
-    let mut theirs = rows.windows(3).filter(|rows| !rows[1][3].is_empty() && !rows[1][3].starts_with("DBG_"));
     let (mut compared, mut summed, mut differing) = (0, 0, Vec::new());
     for function in parsed.functions() {
+        // It goes through the functions in an order of its own.
+        let listing = printed
+            .stderr
+            .split(&format!("\nname: {}\n", function.name()))
+            .nth(1)
+            .unwrap()
+            .split("\n...")
+            .next()
+            .unwrap();
+        let rows: Vec<_> = listing.lines().filter_map(|line| row.captures(line)).collect();
+        let mut theirs = rows.windows(3).filter(|rows| !rows[1][3].is_empty() && !rows[1][3].starts_with("DBG_"));
         let analysis = Analysis::new(function, Target::Amdgpu).unwrap();
         for (at, instr) in function.instrs().filter(|(_, instr)| !instr.is_debug()) {
             let ([before, row, after], live) = (theirs.next().unwrap().as_array().unwrap(), analysis.pressure(at));
@@ -61,8 +71,8 @@ pub fn compare_pressure(module: &str, gpu: &str, stop: &str) -> (usize, usize) {
             }
             compared += 1;
         }
+        assert!(theirs.next().is_none());
     }
-    assert!(theirs.next().is_none());
     assert!(differing.is_empty(), "{} differ: {:#?}", differing.len(), &differing[..differing.len().min(5)]);
     (compared, summed)
 }

@@ -122,13 +122,24 @@ fn libclc_assembles_once_it_is_mended() {
 #[test]
 #[ignore = "needs REGROOM_CORPUS"]
 fn launches_under_nvidias_own_headers() {
-    let folder = corpus();
-    let flags = format!("-x cuda --cuda-host-only --cuda-path={folder}/cuda12 -std=c++17 -w -S -emit-llvm -o -");
+    let source = "#include <cuda_runtime.h>\n__global__ void k(int *p, float by) {}
+        void run(int n) {
+          int *p; float by = 2; cudaMalloc(&p, n); k<<<(n + 63) / 64, 64, 8>>>(p, by);
+          void *args[] = {&p, &by}; cudaLaunchKernel(k, 1, 128, args);
+        }";
+    let flags = format!(
+        "-x cuda --cuda-host-only --cuda-path={}/cuda12 -fno-discard-value-names -w -S -emit-llvm - -o -",
+        corpus()
+    );
     for level in ["-O0", "-O2"] {
-        let ir = run("clang-22", &format!("{flags} {level} -DPART=1 tools/corpus/sources/cub.cu")).ok();
+        let ir = pipe("clang-22", &format!("{flags} {level}"), source).ok();
         let report = pipe(REGROOM, "launches - --format json", &ir).json();
-        let named = array(&report["launches"]).iter().filter(|launch| launch["kernel"].is_string()).count();
-        println!("CUB at {level}: {} launches, {named} of a known kernel", array(&report["launches"]).len());
-        assert!(!array(&report["launches"]).is_empty());
+        let brief = |launch: &serde_json::Value| {
+            format!("{} {} {}", launch["kernel"], launch["block"][0], launch["arguments"][0]["value"])
+        };
+        assert_eq!(
+            array(&report["launches"]).iter().map(brief).collect::<Vec<_>>(),
+            [r#""_Z1kPif" 64 "p""#, r#""_Z1kPif" 128 "p""#]
+        );
     }
 }

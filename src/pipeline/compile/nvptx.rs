@@ -227,8 +227,9 @@ fn run_passes(
 /// Older llc ignores the attributes in which bounds are written, and a missing bound would let a launch corrupt memory.
 fn check_bounds_printed(session: &Session<'_>, table: &SharedTable, text: &str) -> Result<(), Error> {
     let bounded = table.limits.iter().filter(|(_, limits)| limits.block.is_some());
+    let printed = ptx::with_directive(text, &[".maxntid", ".reqntid"]);
     for (kernel, _) in bounded {
-        if !ptx::has_directive(text, kernel, &[".maxntid", ".reqntid"]) || session.llc()?.major < nvptx::BUILDER_LLVM {
+        if !printed.contains(kernel.as_str()) || session.llc()?.major < nvptx::BUILDER_LLVM {
             let (version, needed) = (&session.llc()?.version, nvptx::BUILDER_LLVM);
             return Err(Error::tool(format!(
                 "llc {version} does not print the launch bound that `{kernel}` needs; use llc {needed}"
