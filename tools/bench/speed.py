@@ -86,7 +86,10 @@ class Bench:
             if first < 0.3:
                 continue
             base, ours = median_walls([stop, self.analyze(module)], 7 if first < 1 else 3)
-            today: list[Command] = [[*LLC, module, "-o", ptx], [ptxas, "-arch=sm_80", "-c", "-v", ptx, "-o", os.devnull]]
+            today: list[Command] = [
+                [*LLC, module, "-o", ptx],
+                [ptxas, "-arch=sm_80", "-c", "-v", ptx, "-o", os.devnull],
+            ]
             both, plain, assembling = median_walls([self.analyze(module, ptxas), *today], 1)
             ratios = f"{ours / base:5.2f} {both / base:6.2f} {(plain + assembling) / base:6.2f}"
             self.judge(f"  {module.stem:26}{base:6.2f} s {ratios}", ours <= 1.15 * base)
@@ -94,7 +97,9 @@ class Bench:
     def libclc(self) -> None:
         module, mir = self.corpus / "ir/lib_libclc.ll", self.scratch / "libclc.mir"
         base, ours = measure([*LLC, STOP, module, "-o", mir]), measure(self.analyze(module))
-        self.judge(f"lib_libclc: {ours.wall / base.wall:.2f} times llc's {base.wall:.0f} s", ours.wall <= 1.15 * base.wall)
+        self.judge(
+            f"lib_libclc: {ours.wall / base.wall:.2f} times llc's {base.wall:.0f} s", ours.wall <= 1.15 * base.wall
+        )
         self.memory_of(mir, ours)
         self.throughput_of(mir)
 
@@ -106,7 +111,9 @@ class Bench:
     def throughput_of(self, mir: Path) -> None:
         one, every = median_walls([["taskset", "-c", "0", *self.analyze(mir)], self.analyze(mir)], 5)
         rate = mir.stat().st_size / MEGABYTE / one
-        self.judge(f"  {rate:.0f} MB/s on one core (at least 50); all cores are {one / every:.2f} times as fast", rate >= 50)
+        self.judge(
+            f"  {rate:.0f} MB/s on one core (at least 50); all cores are {one / every:.2f} times as fast", rate >= 50
+        )
 
     def throughput(self) -> None:
         """The whole command, so the start of the process and the report count too."""
@@ -121,7 +128,10 @@ class Bench:
     def wrapper(self) -> None:
         arguments: Command = ["-mcpu=sm_80", Path(__file__).parents[2] / "examples/saxpy.ll", "-o", "-"]
         plain, ours = median_walls([["llc-22", *arguments], [self.regroom, "llc", *arguments]], 60)
-        self.judge(f"regroom llc adds {(ours - plain) * 1000:.0f} ms (at most 30) to {plain * 1000:.0f} ms", ours - plain <= 0.03)
+        self.judge(
+            f"regroom llc adds {(ours - plain) * 1000:.0f} ms (at most 30) to {plain * 1000:.0f} ms",
+            ours - plain <= 0.03,
+        )
 
     def scaling(self) -> None:
         print("ten times the input, as a multiple of our own CPU time and memory (at most 13)")
