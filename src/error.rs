@@ -12,26 +12,36 @@ pub enum ErrorKind {
     Tool,
 }
 
+/// What the pipeline can act on, without reading the message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Cause {
+    /// llc rejected its input, or crashed on it.
+    Llc,
+    /// The machine verifier did, which llc runs on all MIR that it reads.
+    Verifier,
+}
+
 /// A failure, with a message that names its cause.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    pub(crate) cause: Option<Cause>,
 }
 
 impl Error {
     /// An error of kind [`ErrorKind::Refused`], for a pass that cannot do its work on a function.
     pub fn refused(message: impl Into<String>) -> Self {
-        Self { kind: ErrorKind::Refused, message: message.into() }
+        Self { kind: ErrorKind::Refused, message: message.into(), cause: None }
     }
 
     pub(crate) fn input(message: impl Into<String>) -> Self {
-        Self { kind: ErrorKind::Input, message: message.into() }
+        Self { kind: ErrorKind::Input, message: message.into(), cause: None }
     }
 
     pub(crate) fn tool(message: impl Into<String>) -> Self {
-        Self { kind: ErrorKind::Tool, message: message.into() }
+        Self { kind: ErrorKind::Tool, message: message.into(), cause: None }
     }
 
     /// Whose fault it is.
@@ -39,8 +49,12 @@ impl Error {
         self.kind
     }
 
+    pub(crate) fn caused_by(self, cause: Option<Cause>) -> Self {
+        Self { cause, ..self }
+    }
+
     /// Says where it happened, ahead of the cause.
     pub(crate) fn within(self, place: impl std::fmt::Display) -> Self {
-        Self { kind: self.kind, message: format!("{place}: {}", self.message) }
+        Self { message: format!("{place}: {}", self.message), ..self }
     }
 }

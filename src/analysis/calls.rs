@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use crate::mir::{Function, OperandKind};
@@ -12,6 +13,7 @@ use crate::target::Target;
 #[derive(Clone, Debug)]
 pub(crate) struct CallGraph {
     pub nodes: Vec<Node>,
+    by_global: FxHashMap<String, Vec<usize>>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -27,7 +29,8 @@ pub(crate) struct Node {
 impl CallGraph {
     pub fn new(functions: &[Function], module: &ModuleInfo, target: Target) -> Self {
         let index: FxHashMap<&str, usize> = functions.iter().map(Function::name).zip(0..).collect();
-        let mut nodes: Vec<Node> = functions.iter().map(|function| scan(function, &index, module, target)).collect();
+        let mut nodes: Vec<Node> =
+            functions.par_iter().map(|function| scan(function, &index, module, target)).collect();
         let taken: Vec<usize> =
             nodes.iter().flat_map(|node| &node.globals).filter_map(|name| index.get(name.as_str()).copied()).collect();
         taken.into_iter().for_each(|function| nodes[function].address_taken = true);
@@ -37,7 +40,16 @@ impl CallGraph {
             // The address of a kernel is for launching it, never for calling it.
             node.address_taken &= !info.is_some_and(|info| info.kernel);
         }
-        Self { nodes }
+        let mut by_global = FxHashMap::<String, Vec<usize>>::default();
+        for (function, node) in nodes.iter().enumerate() {
+            node.globals.iter().for_each(|global| by_global.entry(global.clone()).or_default().push(function));
+        }
+        Self { nodes, by_global }
+    }
+
+    /// The functions that have `global` among their own [`Node::globals`].
+    pub fn naming(&self, global: &str) -> &[usize] {
+        self.by_global.get(global).map_or(&[], Vec::as_slice)
     }
 
     /// `root` and every function that may run beneath it, through pointers too.

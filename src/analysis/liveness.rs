@@ -6,11 +6,12 @@
 use fixedbitset::FixedBitSet;
 use index_vec::{IndexVec, index_vec};
 
-use super::Cfg;
+use super::{Cfg, beyond_limit};
+use crate::Error;
 use crate::mir::{BlockId, Function, Instr, VReg};
 
 /// 5,000 registers that are live through each of 20,000 blocks, which takes a gigabyte.
-pub(super) const MOST_ENTRIES: usize = 100_000_000;
+const MOST_ENTRIES: usize = 100_000_000;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Liveness {
@@ -28,8 +29,8 @@ enum Role {
 
 impl Liveness {
     /// A register is not followed back into a block at whose end it cannot hold a value.
-    /// `None` if the sets come to more than [`MOST_ENTRIES`].
-    pub fn new(function: &Function, cfg: &Cfg, may_hold_value: impl Fn(BlockId, VReg) -> bool) -> Option<Self> {
+    pub fn new(function: &Function, cfg: &Cfg, may_hold_value: impl Fn(BlockId, VReg) -> bool) -> Result<Self, Error> {
+        let too_many = || beyond_limit(function, format!("its blocks' live sets have over {MOST_ENTRIES} entries"));
         let empty: IndexVec<BlockId, Vec<VReg>> = index_vec![Vec::new(); function.blocks().len()];
         let (mut live_in, mut live_out) = (empty.clone(), empty);
         let mut defines: IndexVec<BlockId, Option<VReg>> = index_vec![None; live_in.len()];
@@ -49,12 +50,12 @@ impl Liveness {
                     && add(&mut live_out[block], register)
                     && defines[block] != Some(register);
                 if passes_through && add(&mut live_in[block], register) {
-                    entries = Some(entries + 1).filter(|&entries| entries <= MOST_ENTRIES)?;
+                    entries = Some(entries + 1).filter(|&entries| entries <= MOST_ENTRIES).ok_or_else(too_many)?;
                     ends.extend(&cfg.predecessors[block]);
                 }
             }
         }
-        Some(Self { live_in, live_out })
+        Ok(Self { live_in, live_out })
     }
 }
 

@@ -64,7 +64,10 @@ impl Analysis {
     /// The function with no register wider than what lives and dies as one, and the analysis of that.
     pub(crate) fn by_parts(function: &Function, target: Target) -> Result<(Cow<'_, Function>, Self), Error> {
         if !target.has_subregisters() {
-            return Ok((Cow::Borrowed(function), Self::ignoring(function, target, &FixedBitSet::new())?));
+            return Ok((
+                Cow::Borrowed(function),
+                Self::of(function, Cfg::new(function, target), classes(function, target)?, None)?,
+            ));
         }
         classes(function, target)?;
         let cfg = Cfg::new(function, target);
@@ -73,11 +76,20 @@ impl Analysis {
         Ok((Cow::Owned(split.function), Self { parts: split.parts, ..analysis }))
     }
 
-    /// The registers in `weightless` get no class, and add nothing to the pressure.
-    pub(crate) fn ignoring(function: &Function, target: Target, weightless: &FixedBitSet) -> Result<Self, Error> {
-        let mut classes = classes(function, target)?;
-        weightless.ones().for_each(|register| classes[VReg::new(register)] = None);
-        Self::of(function, Cfg::new(function, target), classes, None)
+    /// The registers in `weightless` lose their class, and no longer add to the pressure.
+    pub(crate) fn ignoring(mut self, function: &Function, weightless: &FixedBitSet) -> Self {
+        weightless.ones().for_each(|register| self.classes[VReg::new(register)] = None);
+        self.after_reordering(function)
+    }
+
+    /// For the same function with instructions moved within their blocks, which leaves the live sets as they are.
+    pub(crate) fn after_reordering(self, function: &Function) -> Self {
+        Self { pressure: pressure::measure(function, &self.liveness, &self.classes, |_| None), ..self }
+    }
+
+    /// For a function with the same blocks and registers, whose live sets are `liveness`.
+    pub(crate) fn after_editing(self, function: &Function, liveness: Liveness) -> Self {
+        Self { liveness, ..self }.after_reordering(function)
     }
 
     fn of(
@@ -86,13 +98,10 @@ impl Analysis {
         classes: IndexVec<VReg, Option<RegClass>>,
         split: Option<&Split>,
     ) -> Result<Self, Error> {
-        let beyond = |limit: String| Error::input(format!("`{}` is beyond the limit: {limit}", function.name()));
-        let loops =
-            Loops::new(&cfg).ok_or_else(|| beyond(format!("its loops nest more than {} deep", loops::DEEPEST_NEST)))?;
+        let too_deep = || beyond_limit(function, format!("its loops nest more than {} deep", loops::DEEPEST_NEST));
+        let loops = Loops::new(&cfg).ok_or_else(too_deep)?;
         let liveness =
-            Liveness::new(function, &cfg, |block, part| split.is_none_or(|split| split.may_hold_value(block, part)));
-        let liveness = liveness
-            .ok_or_else(|| beyond(format!("its blocks' live sets have over {} entries", liveness::MOST_ENTRIES)))?;
+            Liveness::new(function, &cfg, |block, part| split.is_none_or(|split| split.may_hold_value(block, part)))?;
         let pressure = pressure::measure(function, &liveness, &classes, |part| split?.parts[part].partner);
         Ok(Self { cfg, loops, liveness, classes, pressure, parts: IndexVec::new() })
     }
@@ -165,6 +174,10 @@ impl Analysis {
             pressures.iter().enumerate().map(move |(index, &pressure)| (InstrId { block, index }, pressure))
         })
     }
+}
+
+fn beyond_limit(function: &Function, limit: String) -> Error {
+    Error::input(format!("`{}` is beyond the limit: {limit}", function.name()))
 }
 
 fn classes(function: &Function, target: Target) -> Result<IndexVec<VReg, Option<RegClass>>, Error> {

@@ -37,6 +37,13 @@ pub fn main() -> ExitCode {
     })
 }
 
+/// For a failure that cannot be returned. Nothing of the run is left behind.
+pub fn exit_for_missing_tool(message: &str) -> ! {
+    output::diagnose(&format!("regroom: {message}"));
+    let _nothing_new = interrupt::clean_up();
+    std::process::exit(TOOL_FAILED.into())
+}
+
 fn run(arguments: Vec<OsString>) -> Result<ExitCode> {
     // llc's arguments never go through clap, which would take `--help` and `--` for its own.
     let program = arguments.first().and_then(|program| Path::new(program).file_stem());

@@ -1,5 +1,7 @@
 //! A function as the planner sees it: steps that nothing may come between.
 
+use std::sync::OnceLock;
+
 use fixedbitset::FixedBitSet;
 use index_vec::IndexVec;
 use rustc_hash::FxHashMap;
@@ -35,14 +37,14 @@ pub(super) struct Code<'a> {
     pub function: &'a Function,
     pub analysis: &'a Analysis,
     pub steps: IndexVec<BlockId, Vec<Step>>,
-    asynchronous: FixedBitSet,
-    fusable: FixedBitSet,
+    asynchronous: OnceLock<FixedBitSet>,
+    fusable: OnceLock<FixedBitSet>,
 }
 
 impl<'a> Code<'a> {
     pub fn new(function: &'a Function, analysis: &'a Analysis, callee_peaks: &FxHashMap<String, u32>) -> Self {
         let steps = function.blocks().map(|(id, _)| steps(function, id, callee_peaks)).collect();
-        Self { function, analysis, steps, asynchronous: asynchronous(function), fusable: fusable(function) }
+        Self { function, analysis, steps, asynchronous: OnceLock::new(), fusable: OnceLock::new() }
     }
 
     /// 0 for a predicate, and for a value that costs no register.
@@ -56,11 +58,11 @@ impl<'a> Code<'a> {
 
     /// Whether the register must be neither stored, loaded nor recomputed.
     pub fn is_pinned(&self, register: VReg) -> bool {
-        self.is_asynchronous(register) || self.fusable.contains(register.index())
+        self.is_asynchronous(register) || self.fusable.get_or_init(|| fusable(self.function)).contains(register.index())
     }
 
     pub fn is_asynchronous(&self, register: VReg) -> bool {
-        self.asynchronous.contains(register.index())
+        self.asynchronous.get_or_init(|| asynchronous(self.function)).contains(register.index())
     }
 
     pub fn frequency(&self, block: BlockId) -> u64 {
@@ -107,7 +109,7 @@ fn steps(function: &Function, block: BlockId, callee_peaks: &FxHashMap<String, u
 }
 
 /// Registers that flow from the first list into the second.
-type Link = (Vec<usize>, Vec<usize>);
+type Link = (SmallVec<[usize; 2]>, SmallVec<[usize; 2]>);
 
 fn link(instr: &Instr) -> Link {
     (instr.uses().map(VReg::index).collect(), instr.defs().map(VReg::index).collect())
@@ -130,12 +132,10 @@ fn spread(seeds: impl Iterator<Item = VReg>, links: &[Link]) -> FixedBitSet {
 /// Registers of asynchronous instructions, with all that ptxas will coalesce with them.
 fn asynchronous(function: &Function) -> FixedBitSet {
     let instrs = || function.instrs().map(|(_, instr)| instr);
-    let copies = instrs().filter(|instr| nvptx::is_copy(instr)).map(link);
+    let seeds: Vec<&Instr> = instrs().filter(|instr| nvptx::is_asynchronous(instr)).collect();
+    let copies = instrs().filter(|instr| !seeds.is_empty() && nvptx::is_copy(instr)).map(link);
     let both_ways: Vec<Link> = copies.flat_map(|(from, to)| [(from.clone(), to.clone()), (to, from)]).collect();
-    spread(
-        instrs().filter(|instr| nvptx::is_asynchronous(instr)).flat_map(|instr| instr.defs().chain(instr.uses())),
-        &both_ways,
-    )
+    spread(seeds.iter().flat_map(|instr| instr.defs().chain(instr.uses())), &both_ways)
 }
 
 /// The registers between a product and a sum that ptxas may fuse. A store in between would change the rounding.

@@ -28,11 +28,11 @@ mod stores;
 mod tests;
 mod uniform;
 
-use fixedbitset::FixedBitSet;
 use rustc_hash::FxHashMap;
 
 use self::code::Code;
 pub(crate) use self::cost::{Profile, WORTHWHILE_GAIN};
+use self::recompute::Recomputed;
 use self::slots::{Assignment, Rows};
 use self::stores::Accesses;
 use crate::Error;
@@ -112,13 +112,18 @@ struct Eased {
 }
 
 impl Eased {
-    fn new(original: &Function, uniform: &FixedBitSet, policy: Policy, is_kernel: bool) -> Result<Self, Error> {
-        let analyse = |function: &Function| Analysis::ignoring(function, Target::Nvptx, uniform);
-        let mut analysis = analyse(original)?;
+    fn new(original: &Function, mut analysis: Analysis, policy: Policy, is_kernel: bool) -> Result<Self, Error> {
         let reordered = reorder::apply(original, &analysis, policy.units, is_kernel);
-        analysis = reordered.as_ref().map_or(Ok(analysis), analyse)?;
-        let recomputed = recompute::apply(reordered.as_ref().unwrap_or(original), &analysis, policy, is_kernel)?;
-        analysis = recomputed.as_ref().map_or(Ok(analysis), |(function, _)| analyse(function))?;
+        if let Some(function) = &reordered {
+            analysis = analysis.after_reordering(function);
+        }
+        let mut recomputed = None;
+        if let Some(Recomputed { function, liveness, values }) =
+            recompute::apply(reordered.as_ref().unwrap_or(original), &analysis, policy, is_kernel)?
+        {
+            analysis = analysis.after_editing(&function, liveness);
+            recomputed = Some((function, values));
+        }
         Ok(Self { reordered, recomputed, analysis })
     }
 
@@ -134,20 +139,25 @@ struct Planned<'a> {
     accesses: Accesses,
 }
 
-fn ease(functions: &[&Function], policy: Policy) -> Result<Vec<Eased>, Error> {
-    let uniform = uniform::find(functions);
-    (0..functions.len())
-        .map(|index| Eased::new(functions[index], &uniform[index], policy, index + 1 == functions.len()))
-        .collect()
+fn analyse(functions: &[&Function]) -> Result<Vec<Analysis>, Error> {
+    functions.iter().map(|function| Analysis::new(function, Target::Nvptx)).collect()
 }
 
-/// Plans, rewrites and checks. It sizes the slab in `table`.
-pub(crate) fn demote(job: &Job<'_>, policy: Policy, table: &mut SharedTable) -> Result<Demoted, Error> {
-    let eased = ease(&job.functions, policy)?;
+fn ease(functions: &[&Function], analyses: Vec<Analysis>, policy: Policy) -> Result<Vec<Eased>, Error> {
+    let uniform = uniform::find(functions);
+    let ease_one = |(index, analysis): (usize, Analysis)| {
+        let function = functions[index];
+        Eased::new(function, analysis.ignoring(function, &uniform[index]), policy, index + 1 == functions.len())
+    };
+    analyses.into_iter().enumerate().map(ease_one).collect()
+}
+
+/// Plans, rewrites and checks. Whoever adopts the result gives the slab its [`Summary::slab_bytes`].
+pub(crate) fn demote(job: &Job<'_>, policy: Policy, table: &SharedTable) -> Result<Demoted, Error> {
+    let eased = ease(&job.functions, analyse(&job.functions)?, policy)?;
     let planned = plan(job, &eased, policy);
     let (rows, assignments) = assign_rows(job, &planned);
     let slab_bytes = rows.slab_bytes(job.threads).next_multiple_of(job.granule);
-    table.resize(job.slab, slab_bytes);
 
     let recomputed = eased.iter().filter_map(|eased| eased.recomputed.as_ref()).map(|(_, count)| count).sum();
     let peak = combined_peak(planned.iter().map(|plan| (plan.function, plan.analysis)));
@@ -177,9 +187,9 @@ pub(crate) fn demote(job: &Job<'_>, policy: Policy, table: &mut SharedTable) -> 
 
 /// A guess at ptxas's count. It reorders and recomputes too, so this is the peak after that, plus its overhead.
 pub(crate) fn estimate_registers(functions: &[&Function]) -> Result<u32, Error> {
-    let analyses =
-        functions.iter().map(|function| Analysis::new(function, Target::Nvptx)).collect::<Result<Vec<_>, _>>()?;
-    let eased = ease(functions, Policy::new(combined_peak(functions.iter().copied().zip(&analyses)) / 2, 1))?;
+    let analyses = analyse(functions)?;
+    let half = combined_peak(functions.iter().copied().zip(&analyses)) / 2;
+    let eased = ease(functions, analyses, Policy::new(half, 1))?;
     let peak = combined_peak(
         eased.iter().zip(functions).map(|(eased, original)| (eased.latest().unwrap_or(original), &eased.analysis)),
     );

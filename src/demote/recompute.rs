@@ -12,10 +12,10 @@ use rustc_hash::FxHashMap;
 use super::Policy;
 use super::code::Code;
 use crate::Error;
-use crate::analysis::{Analysis, LiveSet};
-use crate::mir::{BlockId, Function, Instr, InstrId, VReg};
+use crate::analysis::{Analysis, LiveSet, Liveness};
+use crate::mir::{BlockId, Function, InstrId, VReg};
 use crate::pass::FunctionEditor;
-use crate::target::{RegClass, Target, nvptx};
+use crate::target::{RegClass, nvptx};
 
 /// Liveness is compared at no more than this many points, which keeps the choice linear in the function's size.
 const MOST_POINTS: usize = 512;
@@ -23,22 +23,30 @@ const MOST_POINTS: usize = 512;
 const REUSE_WITHIN: usize = 12;
 const LONGEST_RECIPE: usize = 12;
 
-/// The new function and how many values it recomputes; `None` if there are none.
+pub(super) struct Recomputed {
+    pub function: Function,
+    pub liveness: Liveness,
+    pub values: usize,
+}
+
+/// `None` if no value is recomputed.
 pub(super) fn apply(
     function: &Function,
     analysis: &Analysis,
     policy: Policy,
     in_kernel: bool,
-) -> Result<Option<(Function, usize)>, Error> {
+) -> Result<Option<Recomputed>, Error> {
     let code = Code::new(function, analysis, &FxHashMap::default());
     let recipes = Chooser::new(&code, policy, in_kernel).choose();
     let Some(mut edited) = insert_copies(&code, &recipes)? else { return Ok(None) };
     let mut touched = FixedBitSet::with_capacity(function.register_bound());
     touched.extend(recipes.values().flatten().flat_map(|&at| function.instr(at).defs()).map(VReg::index));
-    while let Some(smaller) = drop_dead(&edited, &touched)? {
-        edited = smaller;
+    loop {
+        let liveness = Liveness::new(&edited, &analysis.cfg, |_, _| true)?;
+        if !drop_dead(&mut edited, &liveness, &touched) {
+            return Ok(Some(Recomputed { function: edited, liveness, values: recipes.len() }));
+        }
     }
-    Ok(Some((edited, recipes.len())))
 }
 
 /// The instructions to run, in order.
@@ -78,7 +86,9 @@ impl<'a> Chooser<'a> {
     fn choose(mut self) -> FxHashMap<VReg, Recipe> {
         let blocks = self.code.analysis.cfg.order.iter();
         let defined = blocks.flat_map(|&block| &self.code.steps[block]).flat_map(|step| step.defs.iter().copied());
-        let candidates: Vec<VReg> = defined.filter(|register| self.crowded.contains_key(register)).collect();
+        let can_run_again = |register: &VReg| matches!(self.definitions[*register], Some((_, Some(_))));
+        let candidates: Vec<VReg> =
+            defined.filter(can_run_again).filter(|register| self.crowded.contains_key(register)).collect();
         // A leaf that dozens of addresses share is worth keeping live for them, though for no single one.
         let mut sharers: FxHashMap<VReg, u32> = FxHashMap::default();
         for &register in &candidates {
@@ -166,7 +176,7 @@ fn crowded_points(code: &Code<'_>, policy: Policy) -> FxHashMap<VReg, FixedBitSe
     let all: Vec<InstrId> = code.analysis.cfg.order.iter().flat_map(starts).filter(is_crowded).collect();
     let sample: Vec<InstrId> = all.iter().copied().step_by(all.len().div_ceil(MOST_POINTS).max(1)).collect();
 
-    let mut crowded: FxHashMap<VReg, FixedBitSet> = FxHashMap::default();
+    let mut crowded: IndexVec<VReg, Option<FixedBitSet>> = index_vec![None; code.function.register_bound()];
     let mut live = LiveSet::new(code.function);
     let mut number = 0;
     for points in sample.chunk_by(|a, b| a.block == b.block) {
@@ -176,13 +186,14 @@ fn crowded_points(code: &Code<'_>, policy: Policy) -> FxHashMap<VReg, FixedBitSe
         for point in points.iter().rev() {
             instrs[point.index..walked].iter().rev().for_each(|instr| live.step_back(instr));
             walked = point.index;
-            for register in live.iter().filter(|&register| !instrs[point.index].uses().any(|used| used == register)) {
-                crowded.entry(register).or_insert_with(|| FixedBitSet::with_capacity(sample.len())).insert(number);
+            let used: Vec<VReg> = instrs[point.index].uses().collect();
+            for register in live.iter().filter(|register| !used.contains(register)) {
+                crowded[register].get_or_insert_with(|| FixedBitSet::with_capacity(sample.len())).insert(number);
             }
             number += 1;
         }
     }
-    crowded
+    crowded.into_iter_enumerated().filter_map(|(register, points)| Some((register, points?))).collect()
 }
 
 fn insert_copies(code: &Code<'_>, recipes: &FxHashMap<VReg, Recipe>) -> Result<Option<Function>, Error> {
@@ -208,30 +219,31 @@ fn insert_copies(code: &Code<'_>, recipes: &FxHashMap<VReg, Recipe>) -> Result<O
     Ok(editor.finish())
 }
 
-/// Drops the instructions of recipes whose results nobody reads any more. `None` if there are none.
-fn drop_dead(function: &Function, touched: &FixedBitSet) -> Result<Option<Function>, Error> {
-    let analysis = Analysis::new(function, Target::Nvptx)?;
-    let mut editor = FunctionEditor::new(function, &analysis);
+/// Drops the instructions of recipes whose results nobody reads any more, and returns whether there were any.
+fn drop_dead(function: &mut Function, liveness: &Liveness, touched: &FixedBitSet) -> bool {
     let mut live = LiveSet::new(function);
     let mut dropped = FixedBitSet::with_capacity(function.register_bound());
-    for (block, contents) in function.blocks() {
-        live.reset(analysis.live_out(block));
-        for (index, instr) in contents.instrs().iter().enumerate().rev() {
-            let is_dead = |register: VReg| touched.contains(register.index()) && !live.contains(register);
-            if instr.defs().next().is_some() && instr.defs().all(is_dead) {
-                editor.replace(InstrId { block, index }, None);
-                dropped.extend(instr.defs().map(VReg::index));
+    for (block, contents) in function.blocks.iter_mut_enumerated() {
+        live.reset(&liveness.live_out[block]);
+        contents.instrs.reverse();
+        contents.instrs.retain(|instr| {
+            let is_unread = |register: VReg| touched.contains(register.index()) && !live.contains(register);
+            let is_dead = instr.defs().next().is_some() && instr.defs().all(is_unread);
+            if is_dead {
+                dropped.extend(instr.defs().map(VReg::index))
             } else {
-                live.step_back(instr);
+                live.step_back(instr)
             }
-        }
+            !is_dead
+        });
+        contents.instrs.reverse();
     }
     // A debugger must say "optimised out" rather than show a register that has not been written yet.
     let is_stale = |register: Option<VReg>| register.is_some_and(|register| dropped.contains(register.index()));
-    let describes_stale =
-        |instr: &Instr| instr.is_debug() && instr.operands().any(|operand| is_stale(operand.register()));
-    for (at, instr) in function.instrs().filter(|(_, instr)| describes_stale(instr)) {
-        editor.replace(at, Some(instr.with_operands(|operand| is_stale(operand.register()).then(|| "$noreg".into()))));
+    for instr in function.blocks.iter_mut().flat_map(|block| &mut block.instrs).filter(|instr| instr.is_debug()) {
+        if instr.operands().any(|operand| is_stale(operand.register())) {
+            *instr = instr.with_operands(|operand| is_stale(operand.register()).then(|| "$noreg".into()));
+        }
     }
-    Ok(editor.finish())
+    !dropped.is_clear()
 }

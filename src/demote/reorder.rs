@@ -8,11 +8,13 @@
 
 use std::collections::BTreeSet;
 
+use rayon::prelude::*;
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use super::code::Code;
 use crate::analysis::Analysis;
-use crate::mir::{BlockId, Function, InstrId, VReg};
+use crate::mir::{BlockId, Function, Instr, InstrId, VReg};
 use crate::pass::FunctionEditor;
 use crate::target::nvptx;
 
@@ -22,40 +24,38 @@ const WINDOWS: [usize; 3] = [1, 24, 160];
 /// `None` if no block gains.
 pub(super) fn apply(function: &Function, analysis: &Analysis, units: u32, in_kernel: bool) -> Option<Function> {
     let code = Code::new(function, analysis, &FxHashMap::default());
+    let is_crowded = |block: &&BlockId| code.steps[**block].iter().any(|step| code.units_at(**block, step) > units);
+    // A debug instruction describes the registers at its place, which a new order would falsify.
+    let may_move = |block: &&BlockId| !function.block(**block).instrs().iter().any(Instr::is_debug);
+    let blocks = analysis.cfg.order.par_iter().filter(is_crowded).filter(may_move);
+    let orders: Vec<_> = blocks.map(|&block| (block, Graph::new(&code, block, in_kernel).best_order(units))).collect();
+
     let mut editor = FunctionEditor::new(function, analysis);
-    for &block in &analysis.cfg.order {
-        let (steps, instrs) = (&code.steps[block], function.block(block).instrs());
-        // A debug instruction describes the registers at its place, which a new order would falsify.
-        if steps.iter().all(|step| code.units_at(block, step) <= units) || instrs.iter().any(|instr| instr.is_debug()) {
-            continue;
-        }
-        let graph = Graph::new(&code, block, in_kernel);
-        let given: Vec<usize> = (0..steps.len()).collect();
-        let lazy = graph.sink(&given);
-        let schedules = WINDOWS.map(|window| graph.sink(&graph.list_schedule(&lazy, window)));
-        let best = [&given, &lazy].into_iter().chain(&schedules).min_by_key(|order| graph.excess(order, units));
-        let sources = best.into_iter().flatten().flat_map(|&step| steps[step].instrs.clone());
+    for (block, order) in orders {
+        let sources = order.into_iter().flat_map(|step| code.steps[block][step].instrs.clone());
         for (index, source) in sources.enumerate().filter(|(index, source)| index != source) {
-            editor.replace(InstrId { block, index }, Some(instrs[source].clone()));
+            editor.replace(InstrId { block, index }, Some(function.block(block).instrs()[source].clone()));
         }
     }
     editor.finish()
 }
 
+type Indices = SmallVec<[usize; 4]>;
+
 /// One definition's result, or a register's value on entry.
 #[derive(Default)]
 struct Value {
     units: u32,
-    users: Vec<usize>,
+    users: Indices,
     live_out: bool,
 }
 
 #[derive(Default)]
 struct Node {
-    reads: Vec<usize>,
-    writes: Vec<usize>,
-    successors: Vec<usize>,
-    predecessors: Vec<usize>,
+    reads: Indices,
+    writes: Indices,
+    successors: Indices,
+    predecessors: Indices,
     movable: bool,
 }
 
@@ -103,6 +103,14 @@ impl Graph {
             graph.values[*value].live_out = true;
         }
         graph
+    }
+
+    fn best_order(&self, units: u32) -> Vec<usize> {
+        let given: Vec<usize> = (0..self.nodes.len()).collect();
+        let lazy = self.sink(&given);
+        let schedules: Vec<_> =
+            WINDOWS.par_iter().map(|&window| self.sink(&self.list_schedule(&lazy, window))).collect();
+        [given, lazy].into_iter().chain(schedules).min_by_key(|order| self.excess(order, units)).unwrap_or_default()
     }
 
     fn add_value(&mut self, code: &Code<'_>, register: VReg) -> usize {
@@ -156,8 +164,9 @@ impl Graph {
         let growths = self.growths(order);
         let stays = |&(at, &node): &(usize, &usize)| !self.nodes[node].movable || growths[at] < 0;
         let anchors = order.iter().enumerate().filter(stays).map(|(_, node)| node);
+        let mut path = Vec::new();
         for &anchor in anchors.chain(order) {
-            let mut path = vec![(anchor, false)];
+            path.push((anchor, false));
             while let Some((node, inputs_done)) = path.pop() {
                 if inputs_done {
                     sunk.push(node);

@@ -23,7 +23,9 @@ pub(super) struct Checked<'a> {
     pub options: Options,
     pub entry: String,
     pub arguments: Vec<job::Argument>,
-    pub buffers: Files,
+    pub buffers: Vec<job::Buffer>,
+    /// The buffers that have no recipe.
+    pub files: Files,
     pub launches: Vec<Launch>,
 }
 
@@ -64,16 +66,17 @@ pub(super) fn check<'a>(
     };
     let arguments = arguments::encode(manifest, kernel, &program.parameters(entry).unwrap_or_default())?;
 
-    let mut buffers = Files::new();
+    let (mut buffers, mut files) = (Vec::new(), Files::new());
     for (index, (name, buffer)) in kernel.buffers.iter().enumerate() {
         if !arguments.iter().flat_map(|argument| &argument.pointers).any(|&(_, used)| used == index) {
             return Err(manifest.mistake(buffer, format!("no argument is the buffer `{name}`")));
         }
-        let contents = buffer
+        let (described, contents) = buffer
             .get_ref()
-            .contents(name, manifest)
+            .describe(name, manifest)
             .map_err(|why| manifest.mistake(buffer, format!("buffer `{name}`: {why}")))?;
-        buffers.insert(format!("{index}.in"), contents);
+        buffers.push(described);
+        files.extend(contents.map(|contents| (job::input_file(index), contents)));
     }
     if !kernel.buffers.values().any(|buffer| buffer.get_ref().output) {
         return Err(manifest.mistake(listed, "no buffer has `output = true`, so there would be nothing to compare"));
@@ -86,6 +89,7 @@ pub(super) fn check<'a>(
         entry: entry.to_owned(),
         arguments,
         buffers,
+        files,
         launches: launches(manifest, listed)?,
     })
 }

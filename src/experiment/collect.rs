@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
-use super::buffers::is_poison;
+use super::compare::difference;
 use super::job::{self, Ending, JobResult, RESULT_FILE};
-use super::plan::{PLAN_FILE, Plan, Run};
+use super::plan::{Output, PLAN_FILE, Plan, Run};
 use super::{RunnerKind, Variant};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,7 +18,7 @@ pub(crate) enum Status {
     /// Its outputs are right, but ptxas spills in it, and the simulator would not charge for that.
     Unfair,
     NotRun,
-    /// The untouched kernel has no outputs to compare with.
+    /// The untouched kernel has no outputs to compare with, or a tolerance needs files that are not here.
     Unchecked,
     Differs,
     Failed(Ending),
@@ -46,6 +46,7 @@ pub(crate) struct Row {
     pub status: Status,
     pub metrics: BTreeMap<String, f64>,
     pub speedup: Option<f64>,
+    outputs: BTreeMap<usize, job::Output>,
 }
 
 impl Row {
@@ -86,14 +87,15 @@ pub(crate) fn collect(out: &Path) -> Result<Results> {
     for run in runs {
         let file = run.job.as_ref().map(|job| out.join("jobs").join(job).join(RESULT_FILE));
         let result: Option<JobResult> = file.filter(|file| file.exists()).map(|file| job::read(&file)).transpose()?;
-        let mut row = Row { status: Status::Ok, metrics: BTreeMap::new(), speedup: None, run };
+        let mut row =
+            Row { status: Status::Ok, metrics: BTreeMap::new(), speedup: None, outputs: BTreeMap::new(), run };
         if let Some(reason) = row.run.refusal.clone() {
             row.status = Status::Refused;
             row.run.notes.push(reason);
         } else if let Some(result) = result {
             devices.extend(Some(result.device).filter(|device| !device.is_empty()));
             row.run.notes.extend(Some(result.message).filter(|message| !message.is_empty()));
-            row.metrics = result.metrics;
+            (row.metrics, row.outputs) = (result.metrics, result.outputs);
             let is_reference = |other: &&Row| {
                 other.run.variant == Variant::Untouched
                     && (&other.run.kernel, &other.run.block, &other.run.config)
@@ -115,17 +117,12 @@ pub(crate) fn collect(out: &Path) -> Result<Results> {
 }
 
 fn judge(row: &mut Row, reference: Option<&Row>, runner: RunnerKind, out: &Path) -> Result<Status> {
-    let read = |run: &Run, index: usize| {
-        let path = out.join("jobs").join(run.job.as_deref().unwrap_or("")).join(format!("{index}.out"));
-        std::fs::read(&path).map_err(|error| anyhow::anyhow!("cannot read {}: {error}", path.display()))
-    };
     if row.run.variant == Variant::Untouched {
         // Two runs that both write nothing would agree.
-        for output in &row.run.outputs.clone() {
-            if is_poison(&read(&row.run, output.index)?) {
-                row.run.notes.push(format!("nothing was written to `{}`", output.name));
-                return Ok(Status::Unchecked);
-            }
+        let is_written = |output: &&Output| row.outputs.get(&output.index).is_some_and(|found| found.written);
+        if let Some(output) = row.run.outputs.iter().find(|output| !is_written(output)) {
+            row.run.notes.push(format!("nothing was written to `{}`", output.name));
+            return Ok(Status::Unchecked);
         }
         row.speedup = row.time().map(|_| 1.0);
         return Ok(Status::Ok);
@@ -134,10 +131,9 @@ fn judge(row: &mut Row, reference: Option<&Row>, runner: RunnerKind, out: &Path)
         return Ok(Status::Unchecked);
     };
     for output in &row.run.outputs.clone() {
-        let (expected, found) = (read(&reference.run, output.index)?, read(&row.run, output.index)?);
-        if let Some(difference) = output.element.difference(&expected, &found, row.run.tolerance) {
-            row.run.notes.push(format!("`{}` {difference}", output.name));
-            return Ok(Status::Differs);
+        if let Some((status, reason)) = mismatch(row, reference, output, out)? {
+            row.run.notes.push(format!("`{}` {reason}", output.name));
+            return Ok(status);
         }
     }
     let spills = |row: &Row| row.run.figures.and_then(|figures| figures.spill_bytes).unwrap_or(0);
@@ -153,6 +149,31 @@ fn judge(row: &mut Row, reference: Option<&Row>, runner: RunnerKind, out: &Path)
     }
     row.speedup = reference.time().zip(row.time()).map(|(before, after)| before / after);
     Ok(Status::Ok)
+}
+
+/// The digests settle it where they are equal. The files are needed only for a tolerance, and to say where two differ.
+fn mismatch(row: &Row, reference: &Row, output: &Output, out: &Path) -> Result<Option<(Status, String)>> {
+    let digest = |row: &Row| row.outputs.get(&output.index).map(|found| found.sha256.clone());
+    if digest(row) == digest(reference) {
+        return Ok(None);
+    }
+    let file = job::output_file(output.index);
+    let read = |row: &Row| {
+        let path = out.join("jobs").join(row.run.job.as_deref().unwrap_or("")).join(&file);
+        let bytes = path.exists().then(|| std::fs::read(&path)).transpose();
+        let bytes = bytes.with_context(|| format!("cannot read {}", path.display()))?;
+        anyhow::Ok(bytes.filter(|bytes| Some(job::sha256(bytes)) == digest(row)))
+    };
+    Ok(match (read(reference)?.zip(read(row)?), row.run.tolerance) {
+        (Some((expected, found)), tolerance) => {
+            difference(output.element, &expected, &found, tolerance).map(|reason| (Status::Differs, reason))
+        }
+        (None, None) => Some((Status::Differs, format!("differs; the jobs' {file} files would show where"))),
+        (None, Some(_)) => Some((
+            Status::Unchecked,
+            format!("is not the same bit for bit, and the tolerance needs the jobs' {file} files"),
+        )),
+    })
 }
 
 fn means(rows: &[Row]) -> Vec<Mean> {

@@ -6,6 +6,7 @@ mod arguments;
 mod buffers;
 mod check;
 mod collect;
+mod compare;
 mod execute;
 mod job;
 mod manifest;

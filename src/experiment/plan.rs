@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::buffers::Element;
+use super::job::Element;
 use super::manifest::Tolerance;
 
 pub(super) const PLAN_FILE: &str = "plan.json";
@@ -27,13 +27,15 @@ pub(crate) enum Variant {
     Local,
     Cap,
     Pragma,
+    /// What `compile` picks by default, among our plans, the cap and the pragma.
+    Best,
 }
 
 impl Variant {
-    pub const ALL: [Self; 5] = [Self::Untouched, Self::Shared, Self::Local, Self::Cap, Self::Pragma];
+    pub const ALL: [Self; 6] = [Self::Untouched, Self::Shared, Self::Local, Self::Cap, Self::Pragma, Self::Best];
 
     pub fn name(self) -> &'static str {
-        ["untouched", "shared", "local", "cap", "pragma"][self as usize]
+        ["untouched", "shared", "local", "cap", "pragma", "best"][self as usize]
     }
 }
 

@@ -140,7 +140,7 @@ impl Preparer<'_> {
                 block: launch.block.to_string(),
                 config: simulator.map_or("", Simulator::label).to_owned(),
                 figures: build.code.as_ref().ok().map(|code| code.figures),
-                job: job.map(|own| self.write_job([own, config, &checked.buffers])).transpose()?,
+                job: job.map(|own| self.write_job([own, config, &checked.files])).transpose()?,
                 refusal: files.err(),
                 notes: build.notes.clone(),
                 outputs: outputs.clone(),
@@ -177,10 +177,9 @@ impl Preparer<'_> {
             files.extend(code.cubin.clone().map(|cubin| (CUBIN_FILE.into(), cubin)));
             Runner::Cuda { warm_up: timing.warm_up, repeats: timing.repeats.get() }
         };
-        let outputs = checked.kernel.buffers.values().map(|buffer| buffer.get_ref().output).collect();
-        let (kernel, arguments) = (checked.entry.clone(), checked.arguments.clone());
+        let (kernel, arguments, buffers) = (checked.entry.clone(), checked.arguments.clone(), checked.buffers.clone());
         let job =
-            Job { schema: SCHEMA, runner, kernel, grid, block: block.dimensions(), dynamic_shared, arguments, outputs };
+            Job { schema: SCHEMA, runner, kernel, grid, block: block.dimensions(), dynamic_shared, arguments, buffers };
         files.insert(JOB_FILE.into(), serde_json::to_vec(&job).map_err(|error| error.to_string())?);
         Ok(files)
     }

@@ -3,7 +3,7 @@
 use super::manifest::Sweep;
 use super::plan::Figures;
 use super::{RunnerKind, Variant};
-use crate::pipeline::{self, Compiled, Goal, Input, Options, Request, Strategy};
+use crate::pipeline::{self, Compiled, Goal, Input, Options, Outcome, Request, Strategy};
 use crate::ptx::Program;
 use crate::target::gpu::Gpu;
 use crate::target::occupancy::{Footprint, Multiprocessor, Occupancy};
@@ -95,41 +95,51 @@ impl Builder<'_> {
         goal: Result<Goal, String>,
         untouched: &Code,
     ) -> Result<Vec<Build>, Error> {
-        let attempt = |goal, strategy| match self.compile(Some(goal), strategy) {
-            Err(error) if error.kind() == ErrorKind::Refused => Ok(Err(error.to_string())),
-            outcome => outcome.map(Ok),
-        };
-        let shared = goal.clone().map_or_else(|reason| Ok(Err(reason)), |goal| attempt(goal, Strategy::Demote))?;
-        let outcome = shared
-            .as_ref()
-            .ok()
-            .and_then(|compiled| compiled.kernels.iter().find_map(|kernel| kernel.demotion.as_ref()));
-        let left_alone = outcome.is_some_and(|outcome| outcome.chosen().is_none());
-        // The others aim where the demotion did, so that under `auto` too they differ only in the means.
-        let cap = outcome.and_then(|outcome| outcome.aim).map(|(cap, _)| cap);
-        let code = |compiled: &Compiled| {
-            self.measure(compiled.text.clone(), || Ok(cap.unwrap_or(0)), self.static_shared(compiled))
-        };
+        let needs_plan = variants.iter().any(|&variant| variant != Variant::Best);
+        let demoted = if needs_plan { self.attempt(goal.clone(), Strategy::Demote)? } else { Err(String::new()) };
         let build = |&variant: &Variant| {
-            let code = match (variant, &shared, cap) {
+            let own = (variant == Variant::Best).then(|| self.attempt(goal.clone(), Strategy::Best)).transpose()?;
+            let compiled = own.as_ref().unwrap_or(&demoted);
+            let outcome = compiled.as_ref().ok().and_then(outcome_of);
+            let left_alone = outcome.is_some_and(|outcome| outcome.chosen().is_none());
+            let code = match compiled {
                 _ if left_alone => Ok(untouched.clone()),
-                (_, Err(reason), _) => Err(reason.clone()),
-                (Variant::Local, Ok(compiled), _) => self.in_local_memory(compiled, code(compiled)?, untouched)?,
-                (Variant::Pragma, ..) if self.ptxas.is_none() => Err("the pragma needs ptxas".into()),
-                (Variant::Cap | Variant::Pragma, _, Some(cap)) => {
-                    let strategy = if variant == Variant::Cap { Strategy::Cap } else { Strategy::Pragma };
-                    attempt(Goal::MaxRegisters(cap), strategy)?
-                        .map_or_else(|reason| Ok(Err(reason)), |compiled| code(&compiled))?
-                }
-                (_, Ok(compiled), _) => code(compiled)?,
+                Ok(compiled) => self.code(variant, compiled, untouched)?,
+                Err(reason) => Err(reason.clone()),
             };
-            let notes =
-                outcome.filter(|_| left_alone || variant == Variant::Shared).map(|outcome| outcome.notes.clone());
-            let notes =
-                left_alone.then(|| "left alone".to_owned()).into_iter().chain(notes.into_iter().flatten()).collect();
+            let explains = left_alone || matches!(variant, Variant::Shared | Variant::Best);
+            let notes = outcome.filter(|_| explains).into_iter().flat_map(|outcome| outcome.notes.clone());
+            let notes = left_alone.then(|| "left alone".to_owned()).into_iter().chain(notes).collect();
             Ok(Build { variant, goal: label.to_owned(), code, notes })
         };
         variants.iter().map(build).collect()
+    }
+
+    /// The inner error says why the goal is out of reach.
+    fn attempt(&self, goal: Result<Goal, String>, strategy: Strategy) -> Result<Result<Compiled, String>, Error> {
+        match goal.map(|goal| self.compile(Some(goal), strategy)) {
+            Err(reason) => Ok(Err(reason)),
+            Ok(Err(error)) if error.kind() == ErrorKind::Refused => Ok(Err(error.to_string())),
+            Ok(compiled) => compiled.map(Ok),
+        }
+    }
+
+    /// The others aim where `demoted` did, so that under `auto` too they differ only in the means.
+    fn code(&self, variant: Variant, demoted: &Compiled, untouched: &Code) -> Result<Result<Code, String>, Error> {
+        let cap = outcome_of(demoted).and_then(|outcome| outcome.aim).map_or(0, |(cap, _)| cap);
+        let measure =
+            |compiled: &Compiled| self.measure(compiled.text.clone(), || Ok(cap), self.static_shared(compiled));
+        let capped = |strategy| {
+            self.attempt(Ok(Goal::MaxRegisters(cap)), strategy)?
+                .map_or_else(|reason| Ok(Err(reason)), |found| measure(&found))
+        };
+        match variant {
+            Variant::Local => self.in_local_memory(demoted, measure(demoted)?, untouched),
+            Variant::Pragma if self.ptxas.is_none() => Ok(Err("the pragma needs ptxas".into())),
+            Variant::Pragma => capped(Strategy::Pragma),
+            Variant::Cap => capped(Strategy::Cap),
+            Variant::Untouched | Variant::Shared | Variant::Best => measure(demoted),
+        }
     }
 
     fn in_local_memory(
@@ -194,4 +204,8 @@ impl Builder<'_> {
         let shared = static_shared + u64::from(self.options.dynamic_shared.unwrap_or(0));
         self.sm.occupancy(Footprint { threads: self.threads, registers, shared })
     }
+}
+
+fn outcome_of(compiled: &Compiled) -> Option<&Outcome> {
+    compiled.kernels.iter().find_map(|kernel| kernel.demotion.as_ref())
 }

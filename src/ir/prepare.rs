@@ -12,7 +12,6 @@ use crate::symbols::{ModuleInfo, SharedVariable};
 const PLACEHOLDER_BYTES: u32 = 1 << 20;
 
 /// What codegen must know about the sizes to come.
-#[derive(Default)]
 pub(crate) struct Additions {
     /// Arrays to declare.
     pub arrays: Vec<SharedVariable>,
@@ -20,16 +19,9 @@ pub(crate) struct Additions {
     pub unsized_arrays: Vec<String>,
 }
 
-impl Additions {
-    pub fn is_empty(&self) -> bool {
-        self.arrays.is_empty() && self.unsized_arrays.is_empty()
-    }
-}
-
 pub(crate) struct Prepared {
-    /// In the format of the input.
-    pub ir: Vec<u8>,
-    pub additions: Additions,
+    /// In the format of the input; `None` if there was nothing to add.
+    pub ir: Option<Vec<u8>>,
     pub renamed: Renamed,
 }
 
@@ -50,6 +42,7 @@ pub(crate) fn prepare(
         for global in additions.unsized_arrays.iter().filter_map(|name| module.get_global(name)) {
             resize(context, &module, global, PLACEHOLDER_BYTES);
         }
-        Ok(Prepared { ir: save(&module, is_bitcode(unread.bytes)), additions, renamed })
+        let is_changed = !additions.arrays.is_empty() || !additions.unsized_arrays.is_empty();
+        Ok(Prepared { ir: is_changed.then(|| save(&module, is_bitcode(unread.bytes))), renamed })
     })
 }

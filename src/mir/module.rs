@@ -1,6 +1,7 @@
 //! A MIR file: the embedded IR module, then one document per function.
 
 use std::fmt;
+use std::ops::Range;
 
 use rayon::prelude::*;
 
@@ -25,6 +26,12 @@ impl Module {
         Self::parse_documents(text).map_err(|fault| ParseError::new(text, fault))
     }
 
+    /// The embedded IR of a text that is yet to be parsed.
+    pub(crate) fn ir_of(text: &str) -> &str {
+        let first = memchr::memmem::find(text.as_bytes(), b"\n---").map_or(text.len(), |newline| newline + 1);
+        &text[ir_range(text, if text.starts_with("---") { 0 } else { first })]
+    }
+
     fn parse_documents(text: &str) -> Result<Self, Fault> {
         let mut starts = document_starts(text);
         let first = starts.first().copied().unwrap_or(text.len());
@@ -34,11 +41,9 @@ impl Module {
         }
         starts.push(text.len());
 
-        let has_ir = text[first + 3..].trim_start_matches(' ').starts_with('|');
+        let has_ir = opens_ir(&text[first..]);
         let preamble = &text[..starts[usize::from(has_ir)]];
-        let ir_start = lines(&preamble[first..]).next().map_or(first, |(_, line)| first + line.len());
-        let ir_lines = lines(&preamble[ir_start..]).take_while(|(_, line)| line.starts_with([' ', '\r', '\n']));
-        let ir_end = ir_start + ir_lines.map(|(_, line)| line.len()).sum::<usize>();
+        let Range { start: ir_start, end: ir_end } = ir_range(text, first);
 
         let documents = starts[usize::from(has_ir)..].par_windows(2);
         let functions: Vec<_> = documents
@@ -73,6 +78,18 @@ impl Module {
     pub(crate) fn set_ir(&mut self, ir: String) {
         self.ir = ir.into();
     }
+}
+
+fn opens_ir(document: &str) -> bool {
+    document.strip_prefix("---").is_some_and(|rest| rest.trim_start_matches(' ').starts_with('|'))
+}
+
+/// The indented lines of the document that starts at `first`; empty if that is a function.
+fn ir_range(text: &str, first: usize) -> Range<usize> {
+    let mut lines = lines(&text[first..]).map(|(_, line)| line);
+    let Some(opening) = lines.next().filter(|line| opens_ir(line)) else { return first..first };
+    let start = first + opening.len();
+    start..start + lines.take_while(|line| line.starts_with([' ', '\r', '\n'])).map(str::len).sum::<usize>()
 }
 
 pub(super) fn document_starts(text: &str) -> Vec<usize> {

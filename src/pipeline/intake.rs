@@ -29,7 +29,7 @@ pub(super) fn with_taken<T>(
     let taken = take(input, options, will_emit).map_err(hinted)?;
     job(&taken).map_err(|error| {
         let Ok(session) = Session::new(&taken.input, &taken.options) else { return hinted(error) };
-        let is_llcs = error.to_string().starts_with("llc") && !error.to_string().contains("timed out") && !input.is_mir;
+        let is_llcs = error.cause.is_some() && !input.is_mir;
         match is_llcs.then(|| check::findings(&session, false)) {
             Some(Ok(findings)) if findings.iter().any(stops_llc) => {
                 refusal(&input.name, findings.iter().filter(|f| stops_llc(f)))

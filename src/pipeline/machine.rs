@@ -7,7 +7,7 @@ use super::session::Session;
 use super::side_by_side;
 use crate::analysis::CallGraph;
 use crate::mir::{self, unnamed};
-use crate::symbols::ModuleInfo;
+use crate::symbols::{FunctionInfo, ModuleInfo};
 use crate::target::{Target, nvptx};
 use crate::toolchain::Source;
 use crate::{Error, ir, ptx};
@@ -28,6 +28,12 @@ impl Machine {
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.module.functions.iter().map(mir::Function::name)
+    }
+
+    /// Each with its index in the module.
+    pub fn kernels(&self) -> impl Iterator<Item = (usize, &FunctionInfo)> {
+        let functions = self.names().enumerate().filter_map(|(index, name)| Some((index, self.info.function(name)?)));
+        functions.filter(|(_, function)| function.kernel)
     }
 
     /// An instruction that passes before the session's stop would have removed.
@@ -57,42 +63,42 @@ impl Session<'_> {
     /// `straight` is llc's assembly for the same IR, where that is already at hand.
     pub fn machine(&self, source: Source<'_>, straight: Option<&str>) -> Result<Machine, Error> {
         let name = &self.input.name;
-        let (text, warnings, origin) = if source.is_mir {
-            let text =
-                str::from_utf8(source.bytes).map_err(|error| Error::input(format!("{name} is not text: {error}")))?;
-            // llc cannot read MIR whose last line is left open.
-            (
-                if text.ends_with('\n') { Cow::Borrowed(text) } else { format!("{text}\n").into() },
-                String::new(),
-                name.clone(),
-            )
-        } else {
-            let run = || self.unchecked_llc()?.run(source, None, Some(&self.stop));
-            let (checked, output) = side_by_side(|| self.llc().map(drop), run);
-            let output = checked.and(output)?;
-            (output.text.into(), output.warnings, format!("llc's MIR for {name}"))
+        let (text, warnings) = self.mir_text(source)?;
+        let origin = if source.is_mir { name.clone() } else { format!("llc's MIR for {name}") };
+        let read = |text: &str| {
+            let symbols = || ir::embedded_symbols(mir::Module::ir_of(text), !source.is_mir);
+            let (module, info) = side_by_side(|| mir::Module::parse(text), symbols);
+            let blame = if source.is_mir { Error::input } else { Error::tool };
+            module.map(|module| (module, info)).map_err(|error| blame(format!("{origin}:{error}")))
         };
-        let parse = |text: &str| {
-            mir::Module::parse(text).map_err(|error| match source.is_mir {
-                true => Error::input(format!("{origin}:{error}")),
-                false => Error::tool(format!("{origin}:{error}")),
-            })
-        };
-        let mut module = parse(&text)?;
+        let (mut module, mut info) = read(&text)?;
         if module.functions.iter().any(|function| function.name().is_empty()) {
-            module = parse(&unnamed::name_all(&text, &self.unnamed_functions(&module, source, straight)?))?;
+            (module, info) = read(&unnamed::name_all(&text, &self.unnamed_functions(&module, source, straight)?))?;
         }
         drop(text);
         if source.is_mir && module.functions.is_empty() && module.ir().is_empty() {
             return Err(Error::input(format!("{name} starts as MIR does, but has no IR and no function")));
         }
 
-        let mut info = ir::embedded_symbols(module.ir(), !source.is_mir).map_err(|error| error.within(&origin))?;
+        let mut info = info.map_err(|error| error.within(&origin))?;
         if !module.ir().is_empty() {
             check_complete(&module, &info).map_err(|error| error.within(&origin))?;
         }
         self.assign_launches(&mut info)?;
         Ok(Machine { module, info, warnings, target: self.target })
+    }
+
+    /// With llc's warnings.
+    fn mir_text<'s>(&self, source: Source<'s>) -> Result<(Cow<'s, str>, String), Error> {
+        if source.is_mir {
+            let not_text = |error| Error::input(format!("{} is not text: {error}", self.input.name));
+            let text = str::from_utf8(source.bytes).map_err(not_text)?;
+            // llc cannot read MIR whose last line is left open.
+            return Ok((if text.ends_with('\n') { text.into() } else { format!("{text}\n").into() }, String::new()));
+        }
+        let meanwhile = || self.llc().map(|_| ir::warm_up());
+        let (checked, output) = side_by_side(meanwhile, || self.unchecked_llc()?.run(source, None, Some(&self.stop)));
+        checked.and(output).map(|output| (output.text.into(), output.warnings))
     }
 
     /// llc numbers unnamed globals in the order in which it meets them while printing, so only its assembly can tell.

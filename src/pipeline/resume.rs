@@ -14,6 +14,7 @@
 use super::Input;
 use super::machine::Machine;
 use super::session::Session;
+use crate::error::Cause;
 use crate::ptx::{self, DebugRepair};
 use crate::target::nvptx::{self, LAST_PASS};
 use crate::toolchain::{Llc, Source};
@@ -102,7 +103,7 @@ fn read_back<T>(
     let (module, user_name) = (&mut machine.module, session.input.is_mir.then_some(session.input.name.as_str()));
     module.functions.iter_mut().for_each(mir::Function::quote_block_names);
     match run(module, user_name) {
-        Err(error) if Llc::is_verifier_failure(&error) => {
+        Err(error) if error.cause == Some(Cause::Verifier) => {
             // The verifier passes over a function whose instruction selection is marked as failed.
             module.functions.iter_mut().for_each(|function| function.set_field("failedISel", "true"));
             run(module, user_name)

@@ -1,6 +1,8 @@
 //! The table itself.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+
+use rustc_hash::FxHashMap;
 
 use crate::symbols::{ModuleInfo, SharedVariable};
 use crate::target::BlockSize;
@@ -50,24 +52,51 @@ pub(crate) struct KernelLimits {
 /// The sizes of a module's shared arrays, while passes still change them.
 ///
 /// Only the last word on each array counts. It is checked, and written to the module, after the last pass.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct SharedTable {
     pub(crate) arrays: Vec<Array>,
     pub(crate) limits: BTreeMap<String, KernelLimits>,
+    by_name: FxHashMap<String, SharedId>,
+    /// Those that were declared as dynamic, and may still be.
+    dynamic: Vec<SharedId>,
 }
 
 impl SharedTable {
     /// The arrays of passes come first, in the order in which their ids were given out. They start cancelled.
     pub(crate) fn new(added: &[SharedVariable], module: &ModuleInfo) -> Self {
-        let ours = added.iter().map(|array| Array { declared: array.clone(), added: true, state: State::Cancelled });
-        let theirs = module.shared.iter().filter(|array| added.iter().all(|other| other.name != array.name));
-        let theirs = theirs.map(|array| Array { declared: array.clone(), added: false, state: State::AsDeclared });
-        Self { arrays: ours.chain(theirs).collect(), ..Self::default() }
+        let mut table =
+            Self { arrays: Vec::new(), limits: BTreeMap::new(), by_name: FxHashMap::default(), dynamic: Vec::new() };
+        added
+            .iter()
+            .for_each(|array| table.add(Array { declared: array.clone(), added: true, state: State::Cancelled }));
+        for array in &module.shared {
+            if table.find(&array.name).is_none_or(|id| !table.arrays[id.0].added) {
+                table.add(Array { declared: array.clone(), added: false, state: State::AsDeclared });
+            }
+        }
+        table
+    }
+
+    fn add(&mut self, array: Array) {
+        let id = SharedId(self.arrays.len());
+        self.by_name.entry(array.declared.name.clone()).or_insert(id);
+        self.dynamic.extend(array.is_dynamic().then_some(id));
+        self.arrays.push(array);
     }
 
     /// The array of that name, whether the module or a pass declared it.
     pub fn find(&self, name: &str) -> Option<SharedId> {
-        self.arrays.iter().position(|array| array.declared.name == name).map(SharedId)
+        self.by_name.get(name).copied()
+    }
+
+    /// Those among `names`, in the table's order.
+    pub(crate) fn named<'a>(&self, names: impl IntoIterator<Item = &'a String>) -> Vec<(SharedId, &Array)> {
+        let ids: BTreeSet<SharedId> = names.into_iter().filter_map(|name| self.find(name)).collect();
+        ids.into_iter().map(|id| (id, &self.arrays[id.0])).collect()
+    }
+
+    pub(crate) fn dynamic_arrays(&self) -> impl Iterator<Item = &Array> {
+        self.dynamic.iter().map(|id| &self.arrays[id.0]).filter(|array| array.is_dynamic())
     }
 
     /// The array's symbol.

@@ -17,7 +17,7 @@ pub(crate) fn verify(
     static_limit: u64,
 ) -> Result<(), Error> {
     for (index, function) in functions.iter().enumerate() {
-        for array in table.arrays.iter().filter(|array| calls.nodes[index].globals.contains(&array.declared.name)) {
+        for (_, array) in table.named(&calls.nodes[index].globals) {
             check_use(array, function)?;
         }
         if module.function(function.name()).is_some_and(|info| info.kernel) {

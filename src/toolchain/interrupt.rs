@@ -51,6 +51,18 @@ pub(super) fn kill_group(leader: u32) {
     unsafe { libc::killpg(leader as libc::pid_t, libc::SIGKILL) };
 }
 
+/// Before the process ends. No more can be made while the guard is held.
+pub(crate) fn clean_up() -> MutexGuard<'static, Vec<Leftover>> {
+    let leftovers = hold();
+    for leftover in leftovers.iter().rev() {
+        match leftover {
+            Leftover::ProcessGroup(leader) => kill_group(*leader),
+            Leftover::Path(path) => _ = std::fs::remove_file(path).or_else(|_| std::fs::remove_dir_all(path)),
+        }
+    }
+    leftovers
+}
+
 /// For the command alone: a library must leave its host's signals as they are.
 pub(crate) fn clean_up_on_signals() -> std::io::Result<()> {
     let is_heeded = |&signal: &i32| {
@@ -65,13 +77,7 @@ pub(crate) fn clean_up_on_signals() -> std::io::Result<()> {
     std::thread::Builder::new().spawn(move || {
         // With a handler for it, a file that grows too large is a failed write, as on a full disk.
         let Some(signal) = signals.forever().find(|&signal| signal != SIGXFSZ) else { return };
-        let leftovers = hold();
-        for leftover in leftovers.iter().rev() {
-            match leftover {
-                Leftover::ProcessGroup(leader) => kill_group(*leader),
-                Leftover::Path(path) => _ = std::fs::remove_file(path).or_else(|_| std::fs::remove_dir_all(path)),
-            }
-        }
+        let _nothing_new = clean_up();
         let _ = signal_hook::low_level::emulate_default_handler(signal);
     })?;
     Ok(())

@@ -12,6 +12,7 @@ use regex::Regex;
 use super::find;
 use super::process::{self, Finished};
 use crate::Error;
+use crate::error::Cause;
 
 /// A versioned name comes before the bare one, which is often too old.
 const NAMES: [&str; 6] = ["llc-22", "/usr/lib/llvm-22/bin/llc", "llc-21", "llc-20", "llc-19", "llc"];
@@ -135,33 +136,31 @@ impl Llc {
             }
             return Ok(finished);
         }
+        let is_verifiers = source.is_mir && finished.stderr.contains(VERIFIER_COMPLAINT);
+        let cause = finished.status.map(|_| if is_verifiers { Cause::Verifier } else { Cause::Llc });
+        Err(self.failure(&finished, source, command).caused_by(cause))
+    }
 
-        let cause = self.cause(&finished, source.user_name);
-        if finished.status.is_some_and(|status| status.code() == Some(1)) && source.user_name.is_some() {
-            let name = source.user_name.unwrap_or_default();
-            return Err(Error::input(if cause.contains(name) {
-                cause
-            } else {
-                cause.replacen(": ", &format!(": {name}: "), 1)
-            }));
+    /// Whose fault it is, and how to reproduce it.
+    fn failure(&self, finished: &Finished, source: Source<'_>, command: impl Fn(&Path) -> Command) -> Error {
+        let message = self.complaint(finished, source.user_name);
+        if let Some(name) = source.user_name.filter(|_| finished.status.is_some_and(|status| status.code() == Some(1)))
+        {
+            let is_named = message.contains(name);
+            return Error::input(if is_named { message } else { message.replacen(": ", &format!(": {name}: "), 1) });
         }
         if finished.stderr.contains(VERIFIER_COMPLAINT) && source.is_mir {
-            return Err(Error::tool(cause));
+            return Error::tool(message);
         }
         let is_own_fault = ["LLVM ERROR", "Stack dump"].iter().any(|mark| finished.stderr.contains(mark));
         // llc checks little of the MIR that it reads, and crashes on the rest.
         if let Some(name) = source.user_name.filter(|_| is_own_fault && source.is_mir) {
-            return Err(Error::input(format!("{name} is not MIR that llc can resume: {cause}")));
+            return Error::input(format!("{name} is not MIR that llc can resume: {message}"));
         }
         // An llc that was killed or ran out of time says nothing about its input, which is then not worth a file.
         let file = source.path.map(Path::to_owned).or_else(|| is_own_fault.then(|| keep(source))?);
         let reproduce = file.map(|file| format!("\nto reproduce: {}", process::shell_line(&command(&file))));
-        Err(Error::tool(cause + &reproduce.unwrap_or_default()))
-    }
-
-    /// Whether `error` came from the machine verifier, which llc runs on all MIR that it reads.
-    pub fn is_verifier_failure(error: &Error) -> bool {
-        error.to_string().contains(VERIFIER_COMPLAINT)
+        Error::tool(message + &reproduce.unwrap_or_default())
     }
 
     /// The machine passes that run under these flags, in order. Some occur more than once.
@@ -173,7 +172,7 @@ impl Llc {
         let finished =
             process::run(self.command().args(["-print-after-all", "-o", "-"]), empty.as_bytes(), self.timeout)?;
         if !finished.succeeded() {
-            return Err(Error::tool(self.cause(&finished, None)));
+            return Err(Error::tool(self.complaint(&finished, None)));
         }
         let passes = DUMP.captures_iter(&finished.stderr).map(|found| found[1].to_owned());
         // Other passes pull the first four in, so they are dumped where llc cannot stop; llc 19 cannot name the fifth.
@@ -194,7 +193,7 @@ impl Llc {
     }
 
     /// What went wrong, without the stack dump.
-    fn cause(&self, finished: &Finished, input_name: Option<&str>) -> String {
+    fn complaint(&self, finished: &Finished, input_name: Option<&str>) -> String {
         const MOST_LINES: usize = 6;
         const MOST_COLUMNS: usize = 300;
         let Some(status) = finished.status else {

@@ -58,9 +58,9 @@ fn the_suite_with_the_static_runner() {
     let text = regroom(&format!("experiment run tools/bench/suite.toml --runner static --out {out}")).ok();
     assert!(text.contains("Register counts: ptxas 13."));
     let (runs, csv) = (runs(&out), read(format!("{out}/results.csv")));
-    assert!(csv.starts_with("kernel,variant,") && csv.lines().count() == runs.len() + 1 && runs.len() == 10 * 5);
+    assert!(csv.starts_with("kernel,variant,") && csv.lines().count() == runs.len() + 1 && runs.len() == 10 * 6);
     assert!(runs.iter().all(|run| run["speedup"].is_null()));
-    assert!(runs.chunks(5).any(|kernel| kernel[1]["blocks_per_sm"].as_u64() > kernel[0]["blocks_per_sm"].as_u64()));
+    assert!(runs.chunks(6).any(|kernel| kernel[1]["blocks_per_sm"].as_u64() > kernel[0]["blocks_per_sm"].as_u64()));
 }
 
 #[test]
@@ -96,7 +96,8 @@ fn prepare_launch_and_report_are_separate() {
     assert!(early.code == Some(1) && early.stdout.contains("not-run"));
     finish(command(LAUNCHER, &moved).env("LD_LIBRARY_PATH", lab.scratch.path("")), b"").ok();
     assert!(regroom(&format!("experiment report {moved}")).ok().contains("5000.0 ±1000.0"));
-    assert!(!run("ldd", LAUNCHER).ok().contains("LLVM") && run("ldd", REGROOM).ok().contains("LLVM"));
+    assert!(!run("ldd", LAUNCHER).ok().contains("LLVM") && !run("nm", LAUNCHER).ok().contains("LLVMContextCreate"));
+    assert!(run("nm", REGROOM).ok().contains("LLVMContextCreate"));
 }
 
 #[test]
@@ -107,6 +108,31 @@ fn a_variant_that_differs_gets_no_speed_up() {
     assert!(lab.row("shared")["speedup"].is_null() && lab.row("cap")["status"] == "ok");
     lab.edit("block = 64", "block = 64\ntolerance = { relative = 1e-5 }");
     lab.run("--runner cuda", NO_FAULT).ok();
+}
+
+#[test]
+fn buffers_need_not_travel() {
+    let lab = Lab::new();
+    lab.run("--runner cuda", ("MOCK_FAULT", "rounding"));
+    for job in files(format!("{}/jobs", lab.out), "") {
+        assert!(!std::path::Path::new(&job).join("0.in").exists());
+        std::fs::remove_file(format!("{job}/1.out")).unwrap();
+    }
+    assert!(lab.run("--runner cuda", NO_FAULT).stdout.contains("`out` differs; the jobs' 1.out files"));
+    assert!(lab.row("shared")["status"] == "differs" && lab.row("cap")["status"] == "ok");
+    lab.edit("block = 64", "block = 64\ntolerance = { relative = 1e-5 }");
+    assert_eq!(lab.run("--runner cuda", NO_FAULT).code, Some(1));
+    assert!(lab.row("shared")["status"] == "unchecked" && lab.row("cap")["status"] == "ok");
+}
+
+/// Stored jobs hold recipes, so a recipe must give the same bytes in every release.
+#[test]
+fn a_stored_job_gives_the_buffers_that_it_was_prepared_with() {
+    let (scratch, job) = (Scratch::new(), read(format!("{CASES}/stored/job.json")));
+    scratch.write("job.json", &job);
+    run(LAUNCHER, &format!("--inputs {}", scratch.path(""))).ok();
+    scratch.write("job.json", job.replacen("\"seed\":7", "\"seed\":8", 1));
+    run(LAUNCHER, &format!("--inputs {}", scratch.path(""))).fails(3, &["not those that the job was prepared with"]);
 }
 
 #[test]
@@ -171,9 +197,12 @@ fn every_kind_of_buffer() {
         let job = || {
             serde_json::from_str::<Value>(&read(format!("{}/plan.json", lab.out))).unwrap()["runs"][0]["job"].clone()
         };
-        (run.code == Some(0))
-            .then(|| std::fs::read(format!("{}/jobs/{}/0.in", lab.out, job().as_str().unwrap())).unwrap())
-            .ok_or(run.stderr)
+        let input = || {
+            let folder = format!("{}/jobs/{}", lab.out, job().as_str().unwrap());
+            finish(command(LAUNCHER, "--inputs").arg(&folder), b"").ok();
+            std::fs::read(format!("{folder}/0.in")).unwrap()
+        };
+        (run.code == Some(0)).then(input).ok_or(run.stderr)
     };
     assert_eq!(contents("type = 'i16', count = 3, fill = 'ramp', min = -1").unwrap(), [255, 255, 0, 0, 1, 0]);
     assert_eq!(contents("type = 'u32', count = 1, fill = 'zeros'").unwrap(), [0; 4]);
@@ -227,5 +256,5 @@ fn the_manuals_example() {
     let scratch = Scratch::new();
     let manifest = scratch.write("example.toml", example.replace("../examples", &format!("{CASES}/../../../examples")));
     regroom(&format!("experiment run {manifest} --runner static --ptxas none --out {}", scratch.path("out"))).ok();
-    assert_eq!(runs(&scratch.path("out")).len(), 2 * (1 + 2 * 4));
+    assert_eq!(runs(&scratch.path("out")).len(), 2 * (1 + 2 * 5));
 }

@@ -33,3 +33,4 @@ module hashcat_blake2b hashcat m00600_a3-optimized 16 600
 module lib_libdevice library "$LIBDEVICE"
 module lib_openmp openmp
 module lib_libclc libclc
+cp "$SOURCES/../h100.toml" .

@@ -72,6 +72,7 @@ darktable() { opencl -Dnative_exp=exp -I deb/usr/share/darktable/kernels "deb/us
 sasmodels() {
   python3 "$SOURCES/sas.py" "$PWD/py" "$1" "$2" >stage/model.cl
   opencl -DUSE_SINCOS stage/model.cl
+  python3 "$SOURCES/sas_inputs.py" "$PWD/py" "$1" "$2" "${out%.ll}"
 }
 
 # clblast MARKER[,MARKER] FLAG...

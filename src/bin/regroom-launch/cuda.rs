@@ -13,13 +13,13 @@ type Handle = *mut c_void;
 const ATTRIBUTE_REGISTERS: c_int = 4;
 const ATTRIBUTE_MAX_DYNAMIC_SHARED: c_int = 8;
 
-pub fn launch(job: &Job, warm_up: u32, repeats: u32) -> Result<Measured> {
+pub fn launch(job: &Job, buffers: &mut [Vec<u8>], warm_up: u32, repeats: u32) -> Result<Measured> {
     ensure!(repeats > 0, "a job needs at least one timed launch");
     let library = device::open("libcuda.so.1".as_ref())?;
     // The binary is what ptxas's figures describe. The driver's own compiler may allocate otherwise.
     let mut image = std::fs::read(CUBIN_FILE).or_else(|_| std::fs::read(PTX_FILE))?;
     image.push(0);
-    let (name, mut buffers) = (CString::new(&*job.kernel)?, device::read_inputs(job)?);
+    let name = CString::new(&*job.kernel)?;
     let [mut context, mut module, mut function, mut start, mut stop]: [Handle; 5] = [null_mut(); 5];
     let (mut gpu, mut gpu_name, mut registers, mut blocks, mut times) = (0, [0_u8; 256], 0, 0, Vec::new());
     let (threads, dynamic) = (job.block.iter().product::<u32>() as c_int, job.dynamic_shared);
@@ -43,15 +43,19 @@ pub fn launch(job: &Job, warm_up: u32, repeats: u32) -> Result<Measured> {
         for event in [&mut start, &mut stop] {
             call!(library, "cuEventCreate", event => *mut Handle, 0 => c_uint)?;
         }
-        let mut addresses = vec![0_u64; buffers.len()];
-        for (address, buffer) in addresses.iter_mut().zip(&buffers) {
-            call!(library, "cuMemAlloc_v2", address => *mut u64, buffer.len() => usize)?;
+        let (mut addresses, mut originals) = (vec![0_u64; buffers.len()], vec![0_u64; buffers.len()]);
+        for ((address, original), buffer) in addresses.iter_mut().zip(&mut originals).zip(&*buffers) {
+            let no_room = |error: anyhow::Error| Unavailable(format!("the GPU must hold each buffer twice: {error}"));
+            call!(library, "cuMemAlloc_v2", address => *mut u64, buffer.len() => usize).map_err(no_room)?;
+            call!(library, "cuMemAlloc_v2", original => *mut u64, buffer.len() => usize).map_err(no_room)?;
+            call!(library, "cuMemcpyHtoD_v2", *original => u64, buffer.as_ptr() => *const u8, buffer.len() => usize)?;
         }
 
         for run in 0..u64::from(warm_up) + u64::from(repeats) {
-            // A kernel may work in place, so every launch starts from the same data.
-            for (&address, buffer) in addresses.iter().zip(&buffers) {
-                call!(library, "cuMemcpyHtoD_v2", address => u64, buffer.as_ptr() => *const u8, buffer.len() => usize)?;
+            // A kernel may work in place, so every launch starts from the same data. The copies also keep the GPU busy
+            // while the launch is queued, so that the host's delay stays out of the time.
+            for ((&address, &original), buffer) in addresses.iter().zip(&originals).zip(&*buffers) {
+                call!(library, "cuMemcpyDtoD_v2", address => u64, original => u64, buffer.len() => usize)?;
             }
             let mut milliseconds = 0_f32;
             call!(library, "cuEventRecord", start => Handle, null_mut() => Handle)?;
@@ -61,9 +65,8 @@ pub fn launch(job: &Job, warm_up: u32, repeats: u32) -> Result<Measured> {
             call!(library, "cuEventElapsedTime", &mut milliseconds => *mut f32, start => Handle, stop => Handle)?;
             times.extend((run >= warm_up.into()).then_some(f64::from(milliseconds) * 1000.0));
         }
-        for (index, buffer) in buffers.iter_mut().enumerate().filter(|(index, _)| job.outputs[*index]) {
+        for (index, buffer) in buffers.iter_mut().enumerate().filter(|(index, _)| job.buffers[*index].output) {
             call!(library, "cuMemcpyDtoH_v2", buffer.as_mut_ptr() => *mut u8, addresses[index] => u64, buffer.len() => usize)?;
-            device::write_output(index, buffer)?;
         }
     }
 
@@ -81,5 +84,6 @@ pub fn launch(job: &Job, warm_up: u32, repeats: u32) -> Result<Measured> {
         ("blocks_per_sm", blocks.into()),
     ];
     let device = CStr::from_bytes_until_nul(&gpu_name)?.to_string_lossy().into_owned();
-    Ok(Measured { device, metrics: metrics.into_iter().map(|(name, value)| (name.to_owned(), value)).collect() })
+    let metrics = metrics.into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
+    Ok(Measured { device, metrics, ..Measured::default() })
 }

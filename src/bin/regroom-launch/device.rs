@@ -1,12 +1,12 @@
-//! What a GPU and the simulator have in common: a C library, buffers and arguments.
+//! What a GPU and the simulator have in common: a C library, and arguments.
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, c_uint, c_void};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use crate::job::Job;
+use crate::job::{Job, Output};
 
 /// The machine lacks what the job needs.
 #[derive(Debug, thiserror::Error)]
@@ -17,6 +17,7 @@ pub struct Unavailable(pub String);
 pub struct Measured {
     pub device: String,
     pub metrics: BTreeMap<String, f64>,
+    pub outputs: BTreeMap<usize, Output>,
 }
 
 /// Never unloaded: the process ends with the job.
@@ -40,15 +41,6 @@ macro_rules! call {
     }};
 }
 pub(crate) use call;
-
-pub fn read_inputs(job: &Job) -> Result<Vec<Vec<u8>>> {
-    (0..job.outputs.len()).map(|index| std::fs::read(format!("{index}.in")).context("cannot read a buffer")).collect()
-}
-
-pub fn write_output(index: usize, contents: &[u8]) -> Result<()> {
-    std::fs::write(format!("{index}.out"), contents)
-        .map_err(|error| Unavailable(format!("cannot write a buffer: {error}")).into())
-}
 
 /// # Safety
 /// `function` must be a kernel of `library` whose parameters are the job's arguments.

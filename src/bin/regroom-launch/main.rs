@@ -2,9 +2,10 @@
 //!
 //! Each job runs in a child process of its own, so a crash or a hang takes down that job alone.
 
+mod buffers;
 mod cuda;
 mod device;
-#[path = "../../experiment/job.rs"]
+#[path = "../../experiment/job/mod.rs"]
 mod job;
 mod simulator;
 mod simulator_log;
@@ -35,6 +36,9 @@ struct Cli {
     /// The limit for each job
     #[arg(long, value_name = "SECONDS", default_value_t = 3600.0)]
     timeout: f64,
+    /// Run nothing, but write each buffer as it is before the launch, as N.in
+    #[arg(long)]
+    inputs: bool,
     /// Be the child: launch in this process
     #[arg(long, hide = true)]
     child: bool,
@@ -53,6 +57,10 @@ fn main() -> ExitCode {
 
 fn run(cli: &Cli) -> Result<ExitCode> {
     let folders = cli.folders.iter().map(|folder| job_folders(folder)).collect::<Result<Vec<_>>>()?.concat();
+    if cli.inputs {
+        folders.iter().try_for_each(|folder| buffers::write_inputs(&job::read(&folder.join(JOB_FILE))?, folder))?;
+        return Ok(ExitCode::SUCCESS);
+    }
     let pool = rayon::ThreadPoolBuilder::new().num_threads(cli.jobs.get().into()).build()?;
     let run_one = |folder: &PathBuf| {
         let result = supervise::run(folder, cli.timeout)?;

@@ -50,11 +50,17 @@ fn write_ptxas(job: &Job, registers: u32, shared_bytes: u64) -> Result<()> {
 }
 
 /// The figures are in its log.
-pub fn launch(job: &Job, functional: bool, registers: u32, shared_bytes: u64) -> Result<Measured> {
+pub fn launch(
+    job: &Job,
+    buffers: &mut [Vec<u8>],
+    functional: bool,
+    registers: u32,
+    shared_bytes: u64,
+) -> Result<Measured> {
     let path = find_library()?;
     write_ptxas(job, registers, shared_bytes)?;
     let (name, file) = (CString::new(&*job.kernel)?, CString::new(PTX_FILE)?);
-    let (name, file, mut buffers) = (name.as_ptr(), file.as_ptr(), device::read_inputs(job)?);
+    let (name, file) = (name.as_ptr(), file.as_ptr());
     // The simulator appends the file's name to this variable, in place.
     let mut variable = b"PTX_JIT_PATH=.".to_vec();
     variable.resize(256, 0);
@@ -78,15 +84,14 @@ pub fn launch(job: &Job, functional: bool, registers: u32, shared_bytes: u64) ->
         library.get::<Register>("__cudaRegisterFunction")?(1, name, name, name, -1, 0, 0, 0, 0);
 
         let mut addresses = vec![0_u64; buffers.len()];
-        for (address, buffer) in addresses.iter_mut().zip(&buffers) {
+        for (address, buffer) in addresses.iter_mut().zip(&*buffers) {
             call!(library, "cudaMalloc", address => *mut u64, buffer.len() => usize)?;
             call!(library, "cudaMemcpy", *address => u64, buffer.as_ptr() => *const u8, buffer.len() => usize, HOST_TO_DEVICE => c_int)?;
         }
         device::launch(library, name.cast(), job, &addresses)?;
         call!(library, "cudaDeviceSynchronize")?;
-        for (index, buffer) in buffers.iter_mut().enumerate().filter(|(index, _)| job.outputs[*index]) {
+        for (index, buffer) in buffers.iter_mut().enumerate().filter(|(index, _)| job.buffers[*index].output) {
             call!(library, "cudaMemcpy", buffer.as_mut_ptr() => *mut u8, addresses[index] => u64, buffer.len() => usize, DEVICE_TO_HOST => c_int)?;
-            device::write_output(index, buffer)?;
         }
     }
     Ok(Measured::default())

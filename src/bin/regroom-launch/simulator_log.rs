@@ -27,6 +27,7 @@ pub fn measured(log: &str) -> Measured {
     };
     let version = log.lines().find(|line| line.contains("GPGPU-Sim Simulator Version")).unwrap_or("");
     Measured {
+        outputs: Default::default(),
         device: version.trim_matches([' ', '*', '\t']).to_owned(),
         metrics: FIGURES.iter().filter_map(figure).collect(),
     }

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail};
 
 use crate::device::{Measured, Unavailable};
 use crate::job::{self, Ending, JOB_FILE, Job, JobResult, RESULT_FILE, Runner, SCHEMA};
-use crate::{cuda, simulator, simulator_log};
+use crate::{buffers, cuda, simulator, simulator_log};
 
 const LOG_FILE: &str = "log.txt";
 /// The child's last line, with its measurements. The simulator also exits 0 after a failure, so the code proves nothing.
@@ -18,15 +18,21 @@ const FINISHED: &str = "regroom-launch finished: ";
 const FAILED: &str = "regroom-launch failed: ";
 const UNAVAILABLE: &str = "regroom-launch cannot run here: ";
 
+fn launch() -> Result<Measured> {
+    let job: Job = job::read(Path::new(JOB_FILE))?;
+    let mut contents = buffers::inputs(&job, Path::new(""))?;
+    let measured = match job.runner {
+        Runner::GpgpuSim { functional, registers, shared_bytes } => {
+            simulator::launch(&job, &mut contents, functional, registers, shared_bytes)?
+        }
+        Runner::Cuda { warm_up, repeats } => cuda::launch(&job, &mut contents, warm_up, repeats)?,
+    };
+    Ok(Measured { outputs: buffers::write_outputs(&job, &contents)?, ..measured })
+}
+
 /// Runs the job in the current folder.
 pub fn be_child() -> ! {
-    let outcome = job::read(Path::new(JOB_FILE)).and_then(|job: Job| match job.runner {
-        Runner::GpgpuSim { functional, registers, shared_bytes } => {
-            simulator::launch(&job, functional, registers, shared_bytes)
-        }
-        Runner::Cuda { warm_up, repeats } => cuda::launch(&job, warm_up, repeats),
-    });
-    match outcome.and_then(|measured| Ok(serde_json::to_string(&measured)?)) {
+    match launch().and_then(|measured| Ok(serde_json::to_string(&measured)?)) {
         Ok(measured) => println!("\n{FINISHED}{measured}"),
         Err(error) => println!("\n{}{error:#}", if error.is::<Unavailable>() { UNAVAILABLE } else { FAILED }),
     }
@@ -47,7 +53,7 @@ pub fn run(folder: &Path, timeout_seconds: f64) -> Result<JobResult> {
     let log = String::from_utf8_lossy(&std::fs::read(folder.join(LOG_FILE))?).into_owned();
     let after = |mark: &str| log.lines().find_map(|line| line.strip_prefix(mark));
     if let Some(reason) = after(UNAVAILABLE) {
-        bail!("{reason}");
+        bail!("{}: {reason}", folder.display());
     }
     if let Some(signal @ (libc::SIGINT | libc::SIGTERM | libc::SIGKILL | libc::SIGHUP)) =
         status.and_then(|status| status.signal())
@@ -59,7 +65,7 @@ pub fn run(folder: &Path, timeout_seconds: f64) -> Result<JobResult> {
     let mut failure = None;
     if let Runner::GpgpuSim { functional, .. } = job.runner {
         failure = simulator_log::failure(&log, functional, measured.is_some());
-        measured = measured.map(|_| simulator_log::measured(&log));
+        measured = measured.map(|Measured { outputs, .. }| Measured { outputs, ..simulator_log::measured(&log) });
     }
     let (ending, message) = match (failure, status, &measured) {
         (Some(failure), ..) => failure,
@@ -70,8 +76,8 @@ pub fn run(folder: &Path, timeout_seconds: f64) -> Result<JobResult> {
             (Ending::Abort, format!("{last_words} ({status})"))
         }
     };
-    let Measured { device, metrics } = measured.filter(|_| ending == Ending::Finished).unwrap_or_default();
-    let result = JobResult { schema: SCHEMA, ending, message, device, metrics, timeout_seconds };
+    let Measured { device, metrics, outputs } = measured.filter(|_| ending == Ending::Finished).unwrap_or_default();
+    let result = JobResult { schema: SCHEMA, ending, message, device, metrics, outputs, timeout_seconds };
     job::write(&folder.join(RESULT_FILE), &serde_json::to_vec_pretty(&result)?)?;
     Ok(result)
 }

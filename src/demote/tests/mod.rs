@@ -31,7 +31,7 @@ impl Case {
         let slab = declarations.shared_array("slab");
         let (functions, budget_bytes) = (originals.iter().collect(), rows * ROW as u64);
         let job = Job { functions, slab, threads: THREADS, one_dimensional: false, budget_bytes, granule: 16 };
-        let demoted = demote(&job, policy, &mut SharedTable::new(&declarations.arrays, &module));
+        let demoted = demote(&job, policy, &SharedTable::new(&declarations.arrays, &module));
         let demoted = demoted.unwrap_or_else(|error| panic!("{error}\n{policy:?}\n{}", originals.last().unwrap()));
         assert!(demoted.summary.slab_bytes <= budget_bytes);
         Self { originals, policy, demoted }
@@ -62,7 +62,8 @@ impl Case {
     }
 
     fn check(&self, rewritten: &[Function]) -> Result<(), String> {
-        let eased = ease(&self.originals.iter().collect::<Vec<_>>(), self.policy).unwrap();
+        let originals: Vec<_> = self.originals.iter().collect();
+        let eased = ease(&originals, super::analyse(&originals).unwrap(), self.policy).unwrap();
         let versions = self.originals.iter().zip(&eased).zip(rewritten).map(|((original, eased), rewritten)| {
             Versions { original, reordered: eased.reordered.as_ref().unwrap_or(original), rewritten }
         });

@@ -67,6 +67,14 @@ pub(super) fn analyze_as(session: &Session<'_>, wanted: Wanted, assembly: Option
     let (calls, selection) =
         (machine.calls(), if wanted.may_select_none { selection.unwrap_or_default() } else { selection? });
     let llvm = llvm_version(session, &machine)?;
+    let assembled = match (assembled, session.target) {
+        (None, Target::Nvptx) => nvidia::assemble(session, Some(&machine), assembly)?,
+        (assembled, _) => assembled.unwrap_or(Ok(Default::default())),
+    };
+    let (estimates, functions) = rayon::join(
+        || nvidia::estimates(session, &machine, &calls, &selection, &assembled),
+        || measure(session, &machine, &calls, &selection, llvm),
+    );
     let mut analyzed = Analyzed {
         input: input.name.clone(),
         target: session.target,
@@ -74,16 +82,13 @@ pub(super) fn analyze_as(session: &Session<'_>, wanted: Wanted, assembly: Option
         stop: session.stop.clone(),
         is_final: session.stops_at_last_pass() && machine.too_early_for(session).is_none(),
         is_selection: options.function.is_some(),
-        functions: measure(session, &machine, &calls, &selection, llvm)?,
+        functions: functions?,
         sources: Sources::default(),
         savings: Vec::new(),
         warnings: machine.warnings.lines().map(String::from).chain(diagnosis(session, &machine)).collect(),
     };
     match session.target {
-        Target::Nvptx => {
-            let assembled = assembled.map_or_else(|| nvidia::assemble(session, Some(&machine), assembly), Ok)?;
-            nvidia::add_figures(session, &machine, &calls, assembled, &mut analyzed)?;
-        }
+        Target::Nvptx => nvidia::add_figures(session, &machine, &calls, assembled, &estimates?, &mut analyzed),
         Target::Amdgpu => amd::add_figures(session, &machine, &allocations, &mut analyzed),
     }
 

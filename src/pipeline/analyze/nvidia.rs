@@ -12,12 +12,13 @@ use crate::pipeline::machine::Machine;
 use crate::pipeline::resume::Resumer;
 use crate::pipeline::session::Session;
 use crate::shared::{Layout, SharedTable};
+use crate::symbols::FunctionInfo;
 use crate::target::occupancy::{Footprint, MOST_REGISTERS, Multiprocessor};
 use crate::toolchain::{Ptxas, Resources};
 use crate::{Error, ptx};
 
 /// By kernel. The counts stand without ptxas, so the reason for its failure is no error.
-type Assembled = Result<BTreeMap<String, Resources>, String>;
+pub(super) type Assembled = Result<BTreeMap<String, Resources>, String>;
 
 /// MIR has to be resumed, for which it needs to have been parsed.
 pub(super) fn assemble(
@@ -47,13 +48,37 @@ pub(super) fn assemble(
     Ok(run().unwrap_or_else(|error: Error| Err(error.to_string())))
 }
 
+/// By index, for the selected kernels that have an occupancy but no word from ptxas.
+pub(super) fn estimates(
+    session: &Session<'_>,
+    machine: &Machine,
+    calls: &CallGraph,
+    selection: &[usize],
+    assembled: &Assembled,
+) -> Result<BTreeMap<usize, u32>, Error> {
+    let Some(sm) = session.gpu().and_then(Multiprocessor::of) else { return Ok(BTreeMap::new()) };
+    let is_needed = |(index, kernel): &(usize, &FunctionInfo)| {
+        let is_known = assembled.as_ref().is_ok_and(|kernels| kernels.contains_key(&kernel.name));
+        kernel.block.is_some() && !is_known && selection.binary_search(index).is_ok()
+    };
+    let estimate = |(index, kernel): (usize, &FunctionInfo)| {
+        // ptxas keeps to as few registers as `.minnctapersm` needs.
+        let bounds = kernel.bounds.printed_block().zip(kernel.bounds.fewest_blocks);
+        let cap = bounds.and_then(|(block, blocks)| sm.registers_for(block.threads(), blocks));
+        Ok((index, Family::of(machine, calls, index).estimate_registers(machine)?.min(cap.unwrap_or(u32::MAX))))
+    };
+    let kernels: Vec<_> = machine.kernels().filter(is_needed).collect();
+    kernels.into_par_iter().with_max_len(1).map(estimate).collect::<Vec<_>>().into_iter().collect()
+}
+
 pub(super) fn add_figures(
     session: &Session<'_>,
     machine: &Machine,
     calls: &CallGraph,
     assembled: Assembled,
+    estimates: &BTreeMap<usize, u32>,
     analyzed: &mut Analyzed,
-) -> Result<(), Error> {
+) {
     let has_kernels = analyzed.functions.iter().any(|function| function.kernel);
     let reason = assembled.as_ref().err().filter(|_| has_kernels);
     analyzed.warnings.extend(reason.map(|reason| format!("warning: no figures from ptxas: {reason}")));
@@ -67,13 +92,8 @@ pub(super) fn add_figures(
         kernel.omits_dynamic_shared = kernel.dynamic_shared.is_none() && layout.uses_dynamic;
         kernel.ptxas = assembled.get(&kernel.name).copied();
 
-        let Some((sm, block)) = session.gpu().and_then(Multiprocessor::of).zip(kernel.block) else { return Ok(()) };
-        let estimate = || Family::of(machine, calls, kernel.index).estimate_registers(machine);
-        // ptxas keeps to as few registers as `.minnctapersm` needs.
-        let cap =
-            kernel.bounds.and_then(|bounds| sm.registers_for(bounds.printed_block()?.threads(), bounds.fewest_blocks?));
-        let registers =
-            kernel.physical_registers().map_or_else(|| estimate().map(|count| count.min(cap.unwrap_or(count))), Ok)?;
+        let Some((sm, block)) = session.gpu().and_then(Multiprocessor::of).zip(kernel.block) else { return };
+        let Some(registers) = kernel.physical_registers().or(estimates.get(&kernel.index).copied()) else { return };
         let shared = kernel.ptxas.map_or(layout.static_bytes, |found| found.static_shared);
         let shared = shared.saturating_add(kernel.dynamic_shared.unwrap_or(0).into());
         let at = |registers| sm.occupancy(Footprint { threads: block.threads(), registers, shared });
@@ -87,8 +107,6 @@ pub(super) fn add_figures(
             next_step: now.next_step.map(|(resident, most)| NextStep { resident, used: registers, most }),
             curve: (1..=MOST_REGISTERS).map(|registers| at(registers).blocks).collect(),
         });
-        Ok(())
     };
-    let outcomes: Vec<_> = analyzed.functions.par_iter_mut().filter(|function| function.kernel).map(add).collect();
-    outcomes.into_iter().collect()
+    analyzed.functions.par_iter_mut().filter(|function| function.kernel).for_each(add);
 }

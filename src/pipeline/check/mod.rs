@@ -138,13 +138,8 @@ fn shared_memory(session: &Session<'_>, info: &ModuleInfo, may_ask_llc: bool) ->
     let kernels: Vec<(String, u64)> = match machine {
         Some(Ok(machine)) => {
             let (calls, table) = (machine.calls(), SharedTable::new(&[], &machine.info));
-            let is_kernel = |(_, function): &(usize, &crate::mir::Function)| {
-                machine.info.function(function.name()).is_some_and(|info| info.kernel)
-            };
-            let kernels = machine.module.functions.iter().enumerate().filter(is_kernel);
-            kernels
-                .map(|(index, kernel)| (kernel.name().to_owned(), Layout::new(&table, &calls, index).static_bytes))
-                .collect()
+            let bytes = |index| Layout::new(&table, &calls, index).static_bytes;
+            machine.kernels().map(|(index, kernel)| (kernel.name.clone(), bytes(index))).collect()
         }
         _ => ir::shared_bytes_by_kernel(session.unread())?,
     };

@@ -199,10 +199,10 @@ impl Demoter<'_> {
         let Searched { mut trials, winner, remark } = search::search(&mut bench, strategy, untouched, &progress)?;
         outcome.tried = trials.iter().map(|trial| trial.tried.clone()).collect();
         outcome.notes.extend(remark);
-        let (winner, trial) = match winner {
+        let (winner, aim, trial) = match winner {
             Ok((winner, aim)) => {
                 outcome.aim = Some((aim.registers, aim.blocks));
-                (winner, trials.swap_remove(winner))
+                (winner, aim, trials.swap_remove(winner))
             }
             Err(reason) if self.goal == Goal::Auto => {
                 outcome.notes.push(reason);
@@ -211,7 +211,7 @@ impl Demoter<'_> {
             Err(reason) => return Err(Error::refused(format!("`{name}`: {reason}"))),
         };
         outcome.winner = Some(winner);
-        let slab_bytes = trial.tried.summary.map_or(0, |summary| summary.slab_bytes);
+        let slab_bytes = trial.tried.slab_bytes();
         let after = trial
             .tried
             .measured
@@ -223,7 +223,7 @@ impl Demoter<'_> {
         let functions_before = machine.module.functions.len();
         family.adopt(machine, calls, trial.functions, threads)?;
         outcome.copied_callees = machine.module.functions.len() > functions_before;
-        *table = trial.table;
+        trial::record(table, &name, aim, slab, slab_bytes);
         Ok(outcome)
     }
 

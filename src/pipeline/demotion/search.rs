@@ -213,7 +213,7 @@ impl<'a> Search<'a> {
         let (local, shared) = self.added_traffic(trial).unwrap_or_default();
         let by_pragma = if self.trials[trial].tried.candidate.pragma { shared } else { 0 };
         let after = Profile::of(&rewritten)?.with_spills(local, by_pragma);
-        let slab = self.trials[trial].tried.summary.map_or(0, |summary| summary.slab_bytes);
+        let slab = self.trials[trial].tried.slab_bytes();
         let static_shared =
             self.figures(trial).map_or(aim.static_before + slab, |figures| figures.resources.static_shared);
         let cycles = |profile: Profile, blocks: Option<u32>, static_shared| {

@@ -34,7 +34,19 @@ pub(super) struct Trial {
     pub tried: Tried,
     /// As in [`Family::members`].
     pub functions: Vec<Option<Function>>,
-    pub table: SharedTable,
+}
+
+impl Tried {
+    pub(super) fn slab_bytes(&self) -> u64 {
+        self.summary.map_or(0, |summary| summary.slab_bytes)
+    }
+}
+
+/// Writes down what a build for `aim` assumes.
+pub(super) fn record(table: &mut SharedTable, kernel: &str, aim: Aim, slab: SharedId, slab_bytes: u64) {
+    table.limit_registers(kernel, aim.registers);
+    aim.block.into_iter().for_each(|block| table.limit_block(kernel, block));
+    table.resize(slab, slab_bytes);
 }
 
 /// All that the candidates for one kernel have in common.
@@ -57,7 +69,7 @@ impl Bench<'_> {
         self.family.functions(self.machine)
     }
 
-    pub fn plan(&self, policy: Policy, table: &mut SharedTable) -> Result<Demoted, Error> {
+    fn plan(&self, policy: Policy) -> Result<Demoted, Error> {
         let job = Job {
             functions: self.members(),
             slab: self.slab,
@@ -66,21 +78,23 @@ impl Bench<'_> {
             budget_bytes: self.aim.slab_budget,
             granule: self.aim.slab_granule,
         };
-        demote::demote(&job, policy, table)
+        demote::demote(&job, policy, self.table)
     }
 
     pub fn run(&self, candidate: Candidate) -> Result<Trial, Error> {
-        let mut table = self.table.clone();
-        table.limit_registers(&self.kernel.name, self.aim.registers);
-        self.aim.block.into_iter().for_each(|block| table.limit_block(&self.kernel.name, block));
-        let demoted = candidate.plan.map(|policy| self.plan(policy, &mut table)).transpose()?;
+        let demoted = candidate.plan.map(|policy| self.plan(policy)).transpose()?;
         let summary = demoted.as_ref().map(|demoted| demoted.summary);
         let mut functions = demoted.map_or_else(|| vec![None; self.family.members.len()], |demoted| demoted.functions);
         if let (true, Some(kernel), Some(original)) = (candidate.pragma, functions.last_mut(), self.members().pop()) {
             *kernel = with_pragma(kernel.as_ref().unwrap_or(original))?;
         }
-        let measured = self.ptxas.map(|ptxas| self.measure(ptxas, &functions, &table, candidate.pragma)).transpose()?;
-        Ok(Trial { tried: Tried { candidate, summary, measured }, functions, table })
+        let mut tried = Tried { candidate, summary, measured: None };
+        if let Some(ptxas) = self.ptxas {
+            let mut table = self.table.clone();
+            record(&mut table, &self.kernel.name, self.aim, self.slab, tried.slab_bytes());
+            tried.measured = Some(self.measure(ptxas, &functions, &table, candidate.pragma)?);
+        }
+        Ok(Trial { tried, functions })
     }
 
     pub fn accepts_cap(&self, registers: u32) -> bool {

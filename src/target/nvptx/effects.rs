@@ -27,7 +27,12 @@ const CHEAP: &[&str] = &[
 ];
 
 fn is_one_of(instr: &Instr, prefixes: &[&str]) -> bool {
-    prefixes.iter().any(|prefix| instr.opcode().starts_with(prefix))
+    let opcode = instr.opcode().as_bytes();
+    // The first byte settles most, without a call to compare the rest.
+    prefixes
+        .iter()
+        .map(|prefix| prefix.as_bytes())
+        .any(|prefix| opcode.first() == prefix.first() && opcode.starts_with(prefix))
 }
 
 /// How many machine instructions it takes to run `instr` again, if its results depend on its registers alone.
@@ -97,10 +102,9 @@ pub(crate) fn fusing(instr: &Instr) -> Fusing {
     static OPERATION: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"\b(?:(mul|add|sub)(?:\.ftz|\.sat)*\.b?f\d|(neg|abs|mov)\.)").expect("valid pattern")
     });
-    let code = asm_code(instr).unwrap_or_default();
-    let has = |names: &[&str]| {
-        OPERATION.find_iter(&code).any(|found| names.iter().any(|name| found.as_str().starts_with(name)))
-    };
+    let code = asm_code(instr);
+    let operations: Vec<_> = code.iter().flat_map(|code| OPERATION.find_iter(code)).collect();
+    let has = |names: &[&str]| operations.iter().any(|found| names.iter().any(|name| found.as_str().starts_with(name)));
     Fusing {
         multiplies: is_one_of(instr, &["FMULf", "FMULbf"]) || has(&["mul"]),
         adds: is_one_of(instr, &["FADDf", "FSUBf", "FADDbf", "FSUBbf"]) || has(&["add", "sub"]),

@@ -17,6 +17,7 @@ int cuFuncGetAttribute(int *value) { return *value = 42, 0; }
 int cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks) { return *blocks = 3, 0; }
 int cuMemAlloc_v2(void **address, size_t bytes) { return !(*address = malloc(bytes)); }
 int cuMemcpyHtoD_v2(void *to, void *from, size_t bytes) { return !memcpy(to, from, bytes); }
+int cuMemcpyDtoD_v2(void *to, void *from, size_t bytes) { return !memcpy(to, from, bytes); }
 int cuMemcpyDtoH_v2(void *to, void *from, size_t bytes) { return !memcpy(to, from, bytes); }
 int cuEventElapsedTime(float *milliseconds) { return *milliseconds = launches, 0; }
 

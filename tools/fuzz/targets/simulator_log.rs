@@ -3,7 +3,7 @@
 
 #[path = "../../../src/bin/regroom-launch/device.rs"]
 mod device;
-#[path = "../../../src/experiment/job.rs"]
+#[path = "../../../src/experiment/job/mod.rs"]
 mod job;
 #[path = "../../../src/bin/regroom-launch/simulator_log.rs"]
 mod simulator_log;

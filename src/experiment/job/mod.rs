@@ -1,6 +1,8 @@
 //! A job folder: all that one launch needs, and what came of it.
 //!
-//! `regroom-launch` compiles this file too, so it depends on nothing else of the library, and so not on LLVM.
+//! `regroom-launch` compiles this module too, so it depends on nothing else of the library, and so not on LLVM.
+
+mod recipe;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -8,6 +10,9 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+pub use self::recipe::*;
 
 pub const SCHEMA: u32 = 1;
 pub const JOB_FILE: &str = "job.json";
@@ -24,8 +29,37 @@ pub struct Job {
     pub block: [u32; 3],
     pub dynamic_shared: u32,
     pub arguments: Vec<Argument>,
-    /// For each buffer, whether it is read back. Buffer `i` starts as the file `i.in` and ends as `i.out`.
-    pub outputs: Vec<bool>,
+    pub buffers: Vec<Buffer>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Buffer {
+    /// Whether it is read back, into its [`output_file`].
+    pub output: bool,
+    /// Without one, it starts as its [`input_file`].
+    pub recipe: Option<Recipe>,
+    /// Of its contents before the launch.
+    pub sha256: String,
+}
+
+/// Enough to compare two runs bit for bit, so the file itself may stay where the job ran.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Output {
+    pub sha256: String,
+    /// Whether the launch changed it.
+    pub written: bool,
+}
+
+pub fn input_file(buffer: usize) -> String {
+    format!("{buffer}.in")
+}
+
+pub fn output_file(buffer: usize) -> String {
+    format!("{buffer}.out")
+}
+
+pub fn sha256(bytes: &[u8]) -> String {
+    hex::encode(Sha256::digest(bytes))
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -68,6 +102,8 @@ pub struct JobResult {
     /// The simulator's version or the GPU's name.
     pub device: String,
     pub metrics: BTreeMap<String, f64>,
+    /// By the buffer's index.
+    pub outputs: BTreeMap<usize, Output>,
     /// The limit that it ran under. A job that timed out is run again under a longer one.
     pub timeout_seconds: f64,
 }
