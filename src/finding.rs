@@ -20,6 +20,8 @@ pub(crate) struct Finding {
     pub is_fixable: bool,
     /// Without a mend, no kernel of the module can be relied on, even if llc succeeds.
     pub spoils_kernel: bool,
+    /// It is enough to explain a failure of llc.
+    pub stops_llc: bool,
 }
 
 impl Finding {
@@ -34,6 +36,7 @@ impl Finding {
             advice,
             is_fixable: false,
             spoils_kernel: false,
+            stops_llc: false,
         }
     }
 
@@ -43,6 +46,10 @@ impl Finding {
 
     pub fn about(self, symbol: impl Into<String>) -> Self {
         Self { symbol: Some(symbol.into()), ..self }
+    }
+
+    pub fn stopping_llc(self) -> Self {
+        Self { stops_llc: true, ..self }
     }
 
     pub fn is_error(&self) -> bool {

@@ -6,7 +6,8 @@ use wildmatch::WildMatch;
 use crate::target::{BlockSize, LaunchBounds};
 
 /// A read-only view of the module that is being compiled.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
+#[cfg_attr(test, derive(Default))]
 pub struct ModuleInfo {
     pub(crate) functions: Vec<FunctionInfo>,
     pub(crate) shared: Vec<SharedVariable>,
@@ -23,10 +24,11 @@ impl ModuleInfo {
         Self { functions, shared, names, undefined: Vec::new(), function_by_name }
     }
 
-    pub(crate) fn add_function(&mut self, function: FunctionInfo) {
-        self.names.insert(function.name.clone());
-        self.function_by_name.insert(function.name.clone(), self.functions.len());
-        self.functions.push(function);
+    pub(crate) fn add_copy(&mut self, original: &str, copy: &str) {
+        let Some(original) = self.function(original).cloned() else { return };
+        self.names.insert(copy.to_owned());
+        self.function_by_name.insert(copy.to_owned(), self.functions.len());
+        self.functions.push(FunctionInfo { name: copy.to_owned(), ..original });
     }
 
     /// The kernels, in the order of the module.
@@ -41,7 +43,7 @@ impl ModuleInfo {
 }
 
 /// A function that the module defines.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct FunctionInfo {
     pub(crate) name: String,
     pub(crate) kernel: bool,

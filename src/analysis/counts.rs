@@ -6,7 +6,7 @@ use fixedbitset::FixedBitSet;
 
 use super::Analysis;
 use crate::mir::{Function, VReg};
-use crate::target::{RegClass, Target, nvptx};
+use crate::target::{RegClass, Target};
 
 /// Classes without a register are left out, as they are in the assembly.
 #[derive(Clone, Debug, Default)]
@@ -40,21 +40,21 @@ fn numbered(function: &Function, target: Target, llvm: u32) -> FixedBitSet {
     let mut numbered = FixedBitSet::with_capacity(function.register_bound());
     if target.declares_unused_registers(llvm) {
         numbered.insert_range(..);
-    } else if target == Target::Nvptx {
+    } else if target.declares_registers() {
         let operands = function.instrs().flat_map(|(_, instr)| instr.operands());
         numbered.extend(operands.filter_map(|operand| operand.register()).map(VReg::index));
     }
     numbered
 }
 
-/// The name that each register has in PTX, by its index.
-pub(crate) fn assembly_names(function: &Function, analysis: &Analysis, llvm: u32) -> Vec<String> {
+/// The name that each register has in the assembly, by its index.
+pub(crate) fn assembly_names(function: &Function, analysis: &Analysis, target: Target, llvm: u32) -> Vec<String> {
     let mut names = vec![String::new(); function.register_bound()];
     let mut counts = BTreeMap::new();
-    for register in numbered(function, Target::Nvptx, llvm).ones() {
+    for register in numbered(function, target, llvm).ones() {
         let Some(class) = analysis.class(VReg::new(register)) else { continue };
         let number = counts.entry(class).and_modify(|count| *count += 1).or_insert(1);
-        names[register] = format!("{}{number}", nvptx::register_prefix(class));
+        names[register] = format!("{}{number}", target.register_prefix(class));
     }
     names
 }

@@ -11,6 +11,8 @@ use rustc_hash::FxHashMap;
 use super::Cfg;
 use crate::mir::BlockId;
 
+/// How often a loop is taken to run, for want of a profile.
+pub(crate) const TRIPS: u64 = 8;
 /// Each level is searched anew, so the cost is the depth times the size.
 pub(super) const DEEPEST_NEST: u32 = 256;
 

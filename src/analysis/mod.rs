@@ -20,7 +20,7 @@ pub(crate) use cfg::Cfg;
 pub(crate) use counts::{Counts, assembly_names};
 pub(crate) use depth::{CallSites, Depth, depths};
 pub(crate) use liveness::{LiveSet, Liveness};
-pub(crate) use loops::Loops;
+pub(crate) use loops::{Loops, TRIPS};
 pub use pressure::Pressure;
 
 use self::parts::{Part, Split, Whole};

@@ -34,7 +34,7 @@ pub(super) enum Command {
     /// Find what would make llc abort or ptxas reject the result, and mend it
     Check(super::check::Check),
     /// List the kernel launches in a host module
-    Launches(super::check::Launches),
+    Launches(super::launches::Launches),
     /// Stand in for llc; regroom's own options are spelled --regroom-OPTION
     Llc {
         /// llc's own arguments

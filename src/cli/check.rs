@@ -1,4 +1,4 @@
-//! `regroom check` and `regroom launches`.
+//! `regroom check`.
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -16,16 +16,6 @@ enum CheckFormat {
     #[default]
     Text,
     Json,
-}
-
-#[derive(Clone, Copy, Default, ValueEnum)]
-enum LaunchesFormat {
-    #[default]
-    Text,
-    Json,
-    /// The draft of an experiment's manifest
-    #[value(alias = "toml")]
-    Manifest,
 }
 
 #[derive(Args)]
@@ -52,16 +42,6 @@ pub(super) struct Check {
     linking: Linking,
     #[command(flatten)]
     tools: Tools,
-}
-
-#[derive(Args)]
-pub(super) struct Launches {
-    /// The host's LLVM IR as text or bitcode; `-` is standard input
-    #[arg(value_name = "HOST-IR")]
-    input: PathBuf,
-    /// How to print them
-    #[arg(long, value_enum, default_value_t)]
-    format: LaunchesFormat,
 }
 
 impl Check {
@@ -98,16 +78,5 @@ impl Check {
             output::print(text)?
         }
         Ok(if checked.has_errors() { ExitCode::from(FINDING) } else { ExitCode::SUCCESS })
-    }
-}
-
-impl Launches {
-    pub fn run(self) -> Result<()> {
-        let sites = pipeline::launches(&read(&self.input)?)?;
-        output::print(match self.format {
-            LaunchesFormat::Text => output::coloured_for("-".as_ref(), report::launches_text(&sites)),
-            LaunchesFormat::Json => report::launches_json(&sites),
-            LaunchesFormat::Manifest => report::manifest_draft(&sites),
-        })
     }
 }

@@ -6,6 +6,7 @@ mod check;
 mod compile;
 mod doctor;
 mod experiment;
+mod launches;
 mod manual;
 mod output;
 mod wrapper;

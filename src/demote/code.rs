@@ -7,12 +7,9 @@ use index_vec::IndexVec;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use crate::analysis::Analysis;
+use crate::analysis::{Analysis, TRIPS};
 use crate::mir::{BlockId, Function, Instr, InstrId, VReg};
 use crate::target::{RegClass, nvptx};
-
-/// How often a loop is taken to run, for want of a profile.
-const TRIPS: u64 = 8;
 
 /// One instruction, a call sequence, or a block's branches.
 pub(super) struct Step {

@@ -40,7 +40,7 @@ use crate::analysis::Analysis;
 use crate::mir::Function;
 use crate::shared::{SharedId, SharedTable};
 use crate::target::Target;
-use crate::target::occupancy::MOST_REGISTERS;
+use crate::target::nvptx::occupancy::MOST_REGISTERS;
 
 /// Registers that ptxas needs beyond the live values: the stack pointer, two that it reserves, and temporaries.
 pub(crate) const PTXAS_OVERHEAD: u32 = 6;

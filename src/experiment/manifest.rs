@@ -11,7 +11,7 @@ use toml::Spanned;
 use super::Variant;
 use super::buffers::Buffer;
 use crate::Error;
-use crate::target::gpu::Gpu;
+use crate::target::nvptx::gpu::Gpu;
 
 const VERSION: u32 = 1;
 const MOST_RUNS: usize = 10_000;

@@ -15,7 +15,7 @@ mod prepare;
 mod simulator_config;
 mod variants;
 
-pub(crate) use collect::{Results, Row, collect};
+pub(crate) use collect::{Results, Row, Status, collect};
 pub(crate) use execute::{Execution, Executor, execute};
 pub(crate) use plan::{Plan, RunnerKind, Variant};
 pub(crate) use prepare::prepare;

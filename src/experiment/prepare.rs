@@ -16,7 +16,7 @@ use super::{RunnerKind, simulator_config};
 use crate::Error;
 use crate::pipeline::Options;
 use crate::ptx::{self, Program};
-use crate::target::occupancy::{Multiprocessor, REGISTER_STEP};
+use crate::target::nvptx::occupancy::{Multiprocessor, REGISTER_STEP};
 use crate::toolchain::{Llc, Ptxas};
 
 struct Preparer<'a> {

@@ -5,8 +5,8 @@ use super::plan::Figures;
 use super::{RunnerKind, Variant};
 use crate::pipeline::{self, Compiled, Goal, Input, Options, Outcome, Request, Strategy};
 use crate::ptx::Program;
-use crate::target::gpu::Gpu;
-use crate::target::occupancy::{Footprint, Multiprocessor, Occupancy};
+use crate::target::nvptx::gpu::Gpu;
+use crate::target::nvptx::occupancy::{Footprint, Multiprocessor, Occupancy};
 use crate::toolchain::Ptxas;
 use crate::{Error, ErrorKind};
 

@@ -5,11 +5,10 @@ use std::ops::Range;
 use fixedbitset::FixedBitSet;
 
 use super::{Group, Held, Listing, Step, Value};
+use crate::analysis::TRIPS;
 use crate::mir::Function;
 use crate::target::{IndexRole, Target};
 
-/// A loop is taken to run this many times.
-const TRIPS: u64 = 8;
 /// Registers are allocated in steps of about this many.
 const NEAR_PEAK: u32 = 8;
 

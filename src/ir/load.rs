@@ -9,8 +9,10 @@ use inkwell::module::Module;
 use inkwell::passes::PassBuilderOptions;
 use inkwell::targets::{InitializationConfig, Target, TargetData, TargetMachine, TargetMachineOptions, TargetTriple};
 use inkwell::values::FunctionValue;
+use llvm_sys::transforms::pass_builder as passes;
 
 use super::guard::in_child;
+use super::value::Value;
 use crate::Error;
 
 const MOST_LINES: usize = 4;
@@ -95,6 +97,18 @@ pub(super) fn target_machine(triple: &str, cpu: &str) -> Result<TargetMachine, E
 pub(super) fn run_passes(module: &Module<'_>, passes: &str, machine: &TargetMachine) -> Result<(), Error> {
     let outcome = module.run_passes(passes, machine, PassBuilderOptions::create());
     outcome.map_err(|message| Error::tool(format!("LLVM cannot run `{passes}`: {message}")))
+}
+
+/// inkwell runs passes on whole modules only, and the other functions are to stay as they are.
+pub(super) fn run_on(function: Value<'_>, pipeline: &std::ffi::CStr, machine: &TargetMachine) -> Result<(), Error> {
+    // SAFETY: `function` is a live definition; the options and the error, if there is one, are each freed once.
+    let failed = unsafe {
+        let options = passes::LLVMCreatePassBuilderOptions();
+        let error = passes::LLVMRunPassesOnFunction(function.raw(), pipeline.as_ptr(), machine.as_mut_ptr(), options);
+        passes::LLVMDisposePassBuilderOptions(options);
+        (!error.is_null()).then(|| llvm_sys::error::LLVMConsumeError(error))
+    };
+    failed.map_or(Ok(()), |()| Err(Error::tool(format!("LLVM cannot run `{}`", pipeline.to_string_lossy()))))
 }
 
 pub(super) fn layout_of(module: &Module<'_>) -> TargetData {

@@ -4,11 +4,10 @@ use inkwell::attributes::AttributeLoc;
 use inkwell::module::Module;
 use inkwell::targets::TargetMachine;
 use inkwell::values::FunctionValue;
-use llvm_sys::transforms::pass_builder as passes;
 use rustc_hash::FxHashMap;
 
 use super::amdgpu;
-use super::load::set_attribute;
+use super::load::{run_on, set_attribute};
 use super::read_symbols::{bounds, is_kernel};
 use super::value::{Value, definitions};
 use crate::Error;
@@ -122,16 +121,4 @@ fn fold_special_registers(function: Value<'_>, exact: Option<BlockSize>, most: O
         has_changed = true;
     }
     has_changed
-}
-
-/// inkwell runs passes on whole modules only, and the other functions are to stay as they are.
-pub(super) fn run_on(function: Value<'_>, pipeline: &std::ffi::CStr, machine: &TargetMachine) -> Result<(), Error> {
-    // SAFETY: `function` is a live definition; the options and the error, if there is one, are each freed once.
-    let failed = unsafe {
-        let options = passes::LLVMCreatePassBuilderOptions();
-        let error = passes::LLVMRunPassesOnFunction(function.raw(), pipeline.as_ptr(), machine.as_mut_ptr(), options);
-        passes::LLVMDisposePassBuilderOptions(options);
-        (!error.is_null()).then(|| llvm_sys::error::LLVMConsumeError(error))
-    };
-    failed.map_or(Ok(()), |()| Err(Error::tool(format!("LLVM cannot run `{}`", pipeline.to_string_lossy()))))
 }

@@ -26,6 +26,7 @@ macro_rules! index_type {
             }
         }
 
+        #[doc(hidden)]
         impl index_vec::Idx for $name {
             fn from_usize(index: usize) -> Self {
                 Self::new(index)

@@ -3,9 +3,9 @@
 //! A pass edits one function at a time and records the shared memory that it needs in the side table. It sees the
 //! module only as a shared reference, so this does not compile:
 //!
-//! ```compile_fail
-//! fn change(module: &regroom::pass::ModuleInfo) {
-//!     *module = regroom::pass::ModuleInfo::default();
+//! ```compile_fail,E0594
+//! fn change(module: &regroom::pass::ModuleInfo, other: regroom::pass::ModuleInfo) {
+//!     *module = other;
 //! }
 //! ```
 

@@ -1,6 +1,6 @@
 //! From the user's module to the one that llc gets: linked, specialised and renamed as asked.
 
-use super::check::{self, lowered};
+use super::check::{self, amdgpu};
 use super::session::Session;
 use super::{Input, Options, host, recognize};
 use crate::finding::Finding;
@@ -31,8 +31,8 @@ pub(super) fn with_taken<T>(
         let Ok(session) = Session::new(&taken.input, &taken.options) else { return hinted(error) };
         let is_llcs = error.cause.is_some() && !input.is_mir;
         match is_llcs.then(|| check::findings(&session, false)) {
-            Some(Ok(findings)) if findings.iter().any(stops_llc) => {
-                refusal(&input.name, findings.iter().filter(|f| stops_llc(f)))
+            Some(Ok(findings)) if findings.iter().any(|finding| finding.stops_llc) => {
+                refusal(&input.name, findings.iter().filter(|finding| finding.stops_llc))
             }
             // A module that LLVM cannot even read is the user's to mend, however llc died of it.
             Some(Err(unreadable)) if error.kind() == ErrorKind::Tool && unreadable.kind() == ErrorKind::Input => {
@@ -41,10 +41,6 @@ pub(super) fn with_taken<T>(
             _ => recognize::with_version_hint(error, input, session.llc().ok().map(|llc| llc.major)),
         }
     })
-}
-
-fn stops_llc(finding: &Finding) -> bool {
-    finding.is_error() && (finding.message.ends_with("llc aborts") || matches!(finding.code, "ptx-version" | "shared"))
 }
 
 fn refusal<'a>(name: &str, findings: impl Iterator<Item = &'a Finding>) -> Error {
@@ -161,7 +157,7 @@ fn take_amdgpu(session: &Session<'_>, taken: &mut Taken) -> Result<(), Error> {
         return Err(Error::input(format!("{name} names no GPU; give one, such as --mcpu gfx90a")));
     }
     let lowering = session.hints.may_be_lowered.then(|| ir::lowered(session.unread())).transpose()?.flatten();
-    let findings = lowered::findings(session, lowering.as_ref())?;
+    let findings = amdgpu::findings(session, lowering.as_ref())?;
     let is_fatal = |finding: &&Finding| matches!(finding.code, "wave-size" | "half-lowered");
     if findings.iter().any(|finding| is_fatal(&finding)) {
         return Err(refusal(name, findings.iter().filter(is_fatal)));

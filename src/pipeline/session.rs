@@ -6,7 +6,7 @@ use super::{Input, Options, recognize};
 use crate::Error;
 use crate::ir::{Hints, Unread};
 use crate::target::amdgpu::{self, AmdGpu};
-use crate::target::gpu::Gpu;
+use crate::target::nvptx::gpu::Gpu;
 use crate::target::{Processor, Target, nvptx};
 use crate::toolchain::Llc;
 

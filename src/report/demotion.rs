@@ -83,7 +83,7 @@ fn figures_json(Figures { resources, traffic, blocks }: Figures) -> Value {
         "static_shared": resources.static_shared,
         "local_traffic": traffic.local,
         "shared_traffic": traffic.shared,
-    "other_traffic": traffic.other,
+        "other_traffic": traffic.other,
     })
 }
 
@@ -92,7 +92,7 @@ pub(super) fn demotion_json(outcome: &Outcome) -> Value {
         let plan = tried.candidate.plan.zip(tried.summary).map(|(policy, summary)| {
             json!({
                 "units": policy.units,
-            "recompute_limit": policy.recompute,
+                "recompute_limit": policy.recompute,
                 "slab_bytes": summary.slab_bytes,
                 "values": summary.values,
                 "recomputed": summary.recomputed,

@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use super::{SCHEMA, columns, pretty, printable};
-use crate::experiment::{Results, Row, RunnerKind};
+use crate::experiment::{Results, Row, RunnerKind, Status};
 
 /// Every run has every column, so that results of different runners can be stacked.
 const METRICS: [&str; 12] = [
@@ -180,7 +180,8 @@ pub(super) fn means_table(results: &Results) -> (Vec<String>, Vec<Vec<String>>, 
 pub(crate) fn results_text(results: &Results) -> String {
     let tables = [overview(results), means_table(results)].into_iter().filter(|(_, rows, _)| !rows.is_empty());
     let mut text: String = tables.map(|(header, rows, words)| columns(header, rows, words) + "\n").collect();
-    for row in results.rows.iter().filter(|row| row.is_failure()) {
+    // The table says all that there is to say of one that has not run.
+    for row in results.rows.iter().filter(|row| row.is_failure() && row.status != Status::NotRun) {
         let line = format!(
             "{} ({} {}): {} {}",
             row.run.kernel,

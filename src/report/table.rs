@@ -7,7 +7,7 @@ use super::demotion::demotion_json;
 use super::{SCHEMA, pretty};
 use crate::pipeline::Compiled;
 use crate::shared::{Array, State};
-use crate::target::gpu::SHARED_WITHOUT_OPT_IN;
+use crate::target::nvptx::gpu::SHARED_WITHOUT_OPT_IN;
 
 fn global(array: &Array) -> Option<Value> {
     let state = match array.state {

@@ -5,7 +5,8 @@ use std::str::FromStr;
 
 use crate::Error;
 
-const MAX_THREADS: u64 = 1024;
+/// In a block, on both targets.
+pub(crate) const MOST_THREADS: u32 = 1024;
 const MAX_DEPTH: u32 = 64;
 
 /// The shape of a thread block. It parses from `X`, `X,Y` or `X,Y,Z`.
@@ -17,8 +18,8 @@ impl BlockSize {
     pub fn new(x: u32, y: u32, z: u32) -> Result<Self, Error> {
         match u64::from(x).saturating_mul(y.into()).saturating_mul(z.into()) {
             _ if z > MAX_DEPTH => Err(Error::input(format!("a block is at most {MAX_DEPTH} deep in z, not {z}"))),
-            1..=MAX_THREADS => Ok(Self([x, y, z])),
-            threads => Err(Error::input(format!("a block has 1 to {MAX_THREADS} threads, not {threads}"))),
+            threads if (1..=MOST_THREADS.into()).contains(&threads) => Ok(Self([x, y, z])),
+            threads => Err(Error::input(format!("a block has 1 to {MOST_THREADS} threads, not {threads}"))),
         }
     }
 

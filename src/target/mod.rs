@@ -2,15 +2,13 @@
 
 pub(crate) mod amdgpu;
 mod class;
-pub(crate) mod gpu;
 mod launch;
 pub(crate) mod nvptx;
-pub(crate) mod occupancy;
 mod processor;
 
 pub use class::RegClass;
 pub use launch::BlockSize;
-pub(crate) use launch::LaunchBounds;
+pub(crate) use launch::{LaunchBounds, MOST_THREADS};
 pub(crate) use processor::Processor;
 
 use crate::mir::{Instr, Operand, OperandKind, VReg};
@@ -126,6 +124,19 @@ impl Target {
             Self::Nvptx => nvptx::index_role(instr),
             Self::Amdgpu if amdgpu::widens_index(instr) => IndexRole::Widens,
             Self::Amdgpu => IndexRole::Other,
+        }
+    }
+
+    /// Whether the assembly has virtual registers.
+    pub(crate) fn declares_registers(self) -> bool {
+        self == Self::Nvptx
+    }
+
+    /// What the assembly puts before the number of a virtual register.
+    pub(crate) fn register_prefix(self, class: RegClass) -> &'static str {
+        match self {
+            Self::Nvptx => nvptx::register_prefix(class),
+            Self::Amdgpu => "%",
         }
     }
 

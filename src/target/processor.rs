@@ -5,8 +5,8 @@ use std::str::FromStr;
 
 use super::Target;
 use super::amdgpu::AmdGpu;
-use super::gpu::Gpu;
-use super::occupancy::Multiprocessor;
+use super::nvptx::gpu::Gpu;
+use super::nvptx::occupancy::Multiprocessor;
 use crate::Error;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

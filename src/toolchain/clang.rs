@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::{find, process};
 use crate::Error;
-use crate::target::gpu::Gpu;
+use crate::target::nvptx::gpu::Gpu;
 
 /// The IR, and the PTX version that llc must be given for it.
 ///

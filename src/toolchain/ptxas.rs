@@ -13,7 +13,7 @@ use super::cubin::{self, Traffic};
 use super::interrupt::{Leftover, track};
 use super::{find, process};
 use crate::Error;
-use crate::target::gpu::Gpu;
+use crate::target::nvptx::gpu::Gpu;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Ptxas {

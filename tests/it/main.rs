@@ -1,6 +1,7 @@
 //! Tests of the command and of the public API. `tools/test` installs what they need.
 
 mod amdgpu;
+mod architecture;
 mod check;
 mod common;
 mod corpus;
@@ -18,6 +19,7 @@ mod oracles;
 mod page;
 mod pass_api;
 mod properties;
+mod public_api;
 mod random_kernels;
 mod release;
 mod resume;

@@ -51,16 +51,19 @@ def measure(command: Command) -> Cost:
     return Cost(wall, (int(user) + int(system)) / os.sysconf("SC_CLK_TCK"), peak)
 
 
-def median_walls(commands: list[Command], rounds: int) -> list[float]:
-    """The commands take turns, so that a busy moment hits them alike."""
+def walls(commands: list[Command], rounds: int) -> list[list[float]]:
+    """A row for each round. The commands take turns, so that a busy moment hits them alike."""
 
     def wall(command: Command) -> float:
         start = time.perf_counter()
         subprocess.run(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=True)
         return time.perf_counter() - start
 
-    table = [[wall(command) for command in commands] for _ in range(rounds)]
-    return [statistics.median(column) for column in zip(*table, strict=True)]
+    return [[wall(command) for command in commands] for _ in range(rounds)]
+
+
+def median_walls(commands: list[Command], rounds: int) -> list[float]:
+    return [statistics.median(column) for column in zip(*walls(commands, rounds), strict=True)]
 
 
 @dataclass
@@ -82,17 +85,17 @@ class Bench:
         ptxas, ptx = self.corpus / "bin/ptxas", self.scratch / "out.ptx"
         for module in sorted(path for path in self.corpus.glob("ir/*.ll") if path.stem != "lib_libclc"):
             stop: Command = [*LLC, STOP, module, "-o", "-"]
-            first = median_walls([stop], 1)[0]
-            if first < 0.3:
+            base = median_walls([stop], 5)[0]
+            if base < 0.3:
                 continue
-            base, ours = median_walls([stop, self.analyze(module)], 7 if first < 1 else 3)
+            ours = statistics.median(ours / llc for llc, ours in walls([stop, self.analyze(module)], 21))
             today: list[Command] = [
                 [*LLC, module, "-o", ptx],
                 [ptxas, "-arch=sm_80", "-c", "-v", ptx, "-o", os.devnull],
             ]
-            both, plain, assembling = median_walls([self.analyze(module, ptxas), *today], 1)
-            ratios = f"{ours / base:5.2f} {both / base:6.2f} {(plain + assembling) / base:6.2f}"
-            self.judge(f"  {module.stem:26}{base:6.2f} s {ratios}", ours <= 1.15 * base)
+            llc, both, plain, assembling = median_walls([stop, self.analyze(module, ptxas), *today], 3)
+            ratios = f"{ours:5.2f} {both / llc:6.2f} {(plain + assembling) / llc:6.2f}"
+            self.judge(f"  {module.stem:26}{base:6.2f} s {ratios}", ours <= 1.15)
 
     def libclc(self) -> None:
         module, mir = self.corpus / "ir/lib_libclc.ll", self.scratch / "libclc.mir"

@@ -51,7 +51,8 @@ pub(super) fn findings(module: &Module<'_>, target: Target) -> Vec<Finding> {
         };
         findings.push(
             Finding::error("intrinsic", format!("`{caller}` calls `{name}`, which {why}; llc aborts"), advice)
-                .about(caller),
+                .about(caller)
+                .stopping_llc(),
         );
     }
     findings

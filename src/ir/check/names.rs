@@ -43,7 +43,12 @@ pub(super) fn findings(module: &Module<'_>, findings: &mut Vec<Finding>) -> bool
         };
         let spoils_kernel = !symbol.is_local() && (kind == "kernel" || matches!(fault, Fault::Hidden(_)));
         let finding = Finding::error("name", format!("the {kind} `{name}` {why}"), advice).about(name);
-        findings.push(Finding { is_fixable: true, spoils_kernel, ..finding });
+        findings.push(Finding {
+            is_fixable: true,
+            spoils_kernel,
+            stops_llc: fault == Fault::Flaw(Flaw::Character),
+            ..finding
+        });
     }
     has_local_fault
 }

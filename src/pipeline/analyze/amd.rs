@@ -7,9 +7,8 @@ use crate::Error;
 use crate::pipeline::machine::Machine;
 use crate::pipeline::session::Session;
 use crate::symbols::FunctionInfo;
+use crate::target::MOST_THREADS;
 use crate::target::amdgpu::{self, Allocation, AmdGpu, ComputeUnit, Usage};
-
-const LARGEST_GROUP: u32 = 1024;
 
 /// MIR has none: llc cannot be resumed safely on this target.
 pub(super) fn allocate(session: &Session<'_>) -> Result<BTreeMap<String, Allocation>, Error> {
@@ -56,7 +55,7 @@ fn residency(
         vector_registers: gpu.vector_registers(allocation.vgprs?, allocation.agprs?),
         sgprs: allocation.sgprs?,
         lds: allocation.lds?,
-        threads: (bounds.fewest_threads.unwrap_or(1), bounds.maximum.map_or(LARGEST_GROUP, |block| block.threads())),
+        threads: (bounds.fewest_threads.unwrap_or(1), bounds.maximum.map_or(MOST_THREADS, |block| block.threads())),
         most_waves: bounds.most_waves,
     };
     allocation.occupancy.get_or_insert(unit.count(compiled));

@@ -49,7 +49,7 @@ pub(super) fn add(
     let detail = |&index: &usize| {
         let (function, analysis) = Analysis::by_parts(&machine.module.functions[index], session.target)?;
         let printed = printed.as_ref().and_then(|printed| printed.get(&index).cloned());
-        let names = printed.is_some().then(|| assembly_names(&function, &analysis, llvm));
+        let names = printed.is_some().then(|| assembly_names(&function, &analysis, session.target, llvm));
         let name =
             |register: VReg| names.as_ref().map_or_else(|| analysis.name(register), |n| n[register.index()].clone());
         let mut listing =

@@ -13,7 +13,7 @@ use crate::pipeline::resume::Resumer;
 use crate::pipeline::session::Session;
 use crate::shared::{Layout, SharedTable};
 use crate::symbols::FunctionInfo;
-use crate::target::occupancy::{Footprint, MOST_REGISTERS, Multiprocessor};
+use crate::target::nvptx::occupancy::{Footprint, MOST_REGISTERS, Multiprocessor};
 use crate::toolchain::{Ptxas, Resources};
 use crate::{Error, ptx};
 

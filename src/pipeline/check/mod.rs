@@ -1,6 +1,6 @@
 //! The stages of `regroom check`.
 
-pub(super) mod lowered;
+pub(super) mod amdgpu;
 
 use super::session::Session;
 use super::{Input, Options, recognize};
@@ -9,7 +9,7 @@ use crate::finding::Finding;
 use crate::ir::{self, Inspected, Mends, Renamed, Renaming};
 use crate::shared::{Layout, SharedTable};
 use crate::symbols::ModuleInfo;
-use crate::target::gpu::SHARED_WITHOUT_OPT_IN;
+use crate::target::nvptx::gpu::SHARED_WITHOUT_OPT_IN;
 use crate::target::{Target, nvptx};
 
 pub(crate) struct Checked {
@@ -68,7 +68,7 @@ pub(super) fn findings(session: &Session<'_>, may_ask_llc: bool) -> Result<Vec<F
         Target::Nvptx => findings.extend(ptx_version(session)),
         Target::Amdgpu => {
             let lowering = session.hints.may_be_lowered.then(|| ir::lowered(session.unread())).transpose()?;
-            findings.extend(lowered::findings(session, lowering.flatten().as_ref())?);
+            findings.extend(amdgpu::findings(session, lowering.flatten().as_ref())?);
         }
     }
     findings.extend(shared_memory(session, &info, may_ask_llc)?);
@@ -99,6 +99,7 @@ fn ptx_version(session: &Session<'_>) -> Option<Finding> {
     match session.features().filter_map(nvptx::ptx_version).max() {
         Some(given) => (given < oldest).then(|| {
             Finding::error("ptx-version", lacks(given), format!("give llc -mattr=+ptx{oldest}, or no version at all"))
+                .stopping_llc()
         }),
         None => {
             let named = session.hints.features.iter().filter_map(|feature| nvptx::ptx_version(feature)).max();
@@ -145,7 +146,11 @@ fn shared_memory(session: &Session<'_>, info: &ModuleInfo, may_ask_llc: bool) ->
     };
     let advice = "shrink an array in the source or with `compile --shared`, or make it dynamic";
     let finding = |(kernel, bytes): (String, u64)| {
-        Some(Finding::error("shared", format!("`{kernel}` needs {}", excess(bytes)?), advice).about(kernel))
+        Some(
+            Finding::error("shared", format!("`{kernel}` needs {}", excess(bytes)?), advice)
+                .about(kernel)
+                .stopping_llc(),
+        )
     };
     Ok(kernels.into_iter().filter(|(kernel, _)| session.selects(kernel)).filter_map(finding).collect())
 }

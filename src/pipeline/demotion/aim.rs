@@ -5,8 +5,8 @@ use crate::Error;
 use crate::shared::Layout;
 use crate::symbols::FunctionInfo;
 use crate::target::BlockSize;
-use crate::target::gpu::{Gpu, SHARED_WITHOUT_OPT_IN};
-use crate::target::occupancy::{FEWEST_REGISTERS, Footprint, MOST_REGISTERS, Multiprocessor, Occupancy};
+use crate::target::nvptx::gpu::{Gpu, SHARED_WITHOUT_OPT_IN};
+use crate::target::nvptx::occupancy::{FEWEST_REGISTERS, Footprint, MOST_REGISTERS, Multiprocessor, Occupancy};
 use crate::toolchain::{Resources, Traffic};
 
 /// Dynamic shared memory starts where the static ends, and swizzled tiles rely on this alignment without declaring it.

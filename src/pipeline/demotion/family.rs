@@ -9,7 +9,6 @@ use crate::analysis::CallGraph;
 use crate::mir::quoting::spell;
 use crate::mir::{self, Function, OperandKind};
 use crate::pipeline::machine::Machine;
-use crate::symbols::FunctionInfo;
 use crate::target::nvptx;
 use crate::{Error, demote, ir};
 
@@ -149,7 +148,6 @@ fn add_copy(machine: &mut Machine, mut function: Function, copy: &str) -> Result
         mir::Module::parse(&text).map_err(|error| Error::refused(format!("cannot copy `{original}`: {error}")))?;
     machine.module.set_ir(ir);
     machine.module.functions.extend(parsed.functions);
-    let info = machine.info.function(&original).cloned().unwrap_or_default();
-    machine.info.add_function(FunctionInfo { name: copy.to_owned(), ..info });
+    machine.info.add_copy(&original, copy);
     Ok(())
 }

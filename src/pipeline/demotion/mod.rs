@@ -20,8 +20,8 @@ use crate::analysis::CallGraph;
 use crate::demote::Summary;
 use crate::shared::{Layout, SharedId, SharedTable};
 use crate::symbols::FunctionInfo;
-use crate::target::gpu::Gpu;
-use crate::target::occupancy::MOST_REGISTERS;
+use crate::target::nvptx::gpu::Gpu;
+use crate::target::nvptx::occupancy::MOST_REGISTERS;
 use crate::toolchain::{Ptxas, Resources, Traffic};
 use crate::{Error, ptx};
 
@@ -84,6 +84,13 @@ impl Outcome {
 /// Told the kernel's name, the builds finished for it, and the most that there will be.
 pub(crate) type Progress<'a> = &'a (dyn Fn(&str, usize, usize) + Sync);
 
+struct Kernel {
+    /// In the module.
+    index: usize,
+    info: FunctionInfo,
+    slab: SharedId,
+}
+
 pub(super) struct Demoter<'a> {
     pub session: &'a Session<'a>,
     pub resumer: &'a Resumer<'a>,
@@ -122,14 +129,16 @@ impl Demoter<'_> {
         machine.module.functions.iter_mut().for_each(crate::mir::Function::reset_origins);
         let trades_registers = self.assembly.contains("setmaxnreg");
         let (mut outcomes, mut calls) = (BTreeMap::new(), machine.calls());
-        for index in 0..machine.module.functions.len() {
-            let Some((name, &slab)) = slabs.get_key_value(machine.module.functions[index].name()) else { continue };
-            let outcome = self.kernel(machine, table, &calls, (index, slab), trades_registers)?;
+        let kernels = machine
+            .kernels()
+            .filter_map(|(index, info)| Some(Kernel { index, slab: *slabs.get(&info.name)?, info: info.clone() }));
+        for kernel in kernels.collect::<Vec<_>>() {
+            let outcome = self.kernel(machine, table, &calls, &kernel, trades_registers)?;
             // Otherwise only functions that no other kernel reaches have changed.
             if outcome.copied_callees {
                 calls = machine.calls();
             }
-            outcomes.insert(name.clone(), outcome);
+            outcomes.insert(kernel.info.name, outcome);
         }
         Ok(outcomes)
     }
@@ -139,21 +148,20 @@ impl Demoter<'_> {
         machine: &mut Machine,
         table: &mut SharedTable,
         calls: &CallGraph,
-        (index, slab): (usize, SharedId),
+        &Kernel { index, info: ref kernel, slab }: &Kernel,
         may_trade_registers: bool,
     ) -> Result<Outcome, Error> {
-        let name = machine.module.functions[index].name().to_owned();
-        let kernel = machine.info.function(&name).cloned().unwrap_or_default();
+        let name = kernel.name.clone();
         let family = Family::of(machine, calls, index);
         let layout = Layout::new(table, calls, index);
-        let aim = Aim::untouched(self.gpu, &kernel, &layout, kernel.dynamic_shared, self.goal)?;
+        let aim = Aim::untouched(self.gpu, kernel, &layout, kernel.dynamic_shared, self.goal)?;
         let (resumer, ptxas, reachable) = (self.resumer, self.ptxas.as_ref(), calls.reachable(index));
         let mut bench = Bench {
             machine,
             table,
             resumer,
             ptxas,
-            kernel: &kernel,
+            kernel,
             family: &family,
             reachable,
             slab,
@@ -182,7 +190,7 @@ impl Demoter<'_> {
             bench.reachable.iter().map(|&function| machine.module.functions[function].name()).collect();
         let trades_registers = may_trade_registers && ptx::has_instruction(self.assembly, &names, "setmaxnreg");
         let static_shared = untouched.map_or(layout.static_bytes, |figures| figures.resources.static_shared);
-        let (strategy, decision) = self.decide(aim, &outcome, &kernel, static_shared, trades_registers)?;
+        let (strategy, decision) = self.decide(aim, &outcome, kernel, static_shared, trades_registers)?;
         match decision {
             Decision::LeaveAlone(reason) => {
                 outcome.notes.push(reason);

@@ -64,7 +64,7 @@ function drawPressure(canvas, detail, picked, most, other) {
   const depths = columns(steps, span, (step) => step.depth);
   for (let level = 1; level <= Math.min(6, Math.max(...depths)); level++) {
     ink("faint", 0.14);
-    outline(depths, (depth) => (depth >= level ? 0 : bottom));
+    outline(depths, (depth) => (depth >= level ? top : bottom));
     pen.fill();
   }
   const y = axis(chart, most, top, bottom);

@@ -26,7 +26,7 @@ const CHEAP: &[&str] = &[
     "INT_PTX_SREG_LANEMASK_", "SREG_LANEID",
 ];
 
-fn is_one_of(instr: &Instr, prefixes: &[&str]) -> bool {
+pub(super) fn is_one_of(instr: &Instr, prefixes: &[&str]) -> bool {
     let opcode = instr.opcode().as_bytes();
     // The first byte settles most, without a call to compare the rest.
     prefixes

@@ -3,9 +3,11 @@
 //! An opcode that is not named here is taken to have side effects and to print all its registers.
 
 mod effects;
+pub(crate) mod gpu;
 mod groups;
 mod inline_asm;
 mod memory;
+pub(crate) mod occupancy;
 mod work;
 
 pub(crate) use effects::{fusing, is_asynchronous, is_copy, is_movable, recompute_cost, varies_by_thread};
@@ -13,6 +15,7 @@ pub(crate) use groups::{Group, groups};
 pub(crate) use memory::{Address, accessed_address, address_copy, other_addresses};
 pub(crate) use work::{Work, work};
 
+use self::effects::is_one_of;
 use super::{IndexRole, RegClass};
 use crate::mir::{Instr, Operand, OperandKind, VReg};
 
@@ -83,8 +86,7 @@ pub(crate) fn callee(instr: &Instr) -> Option<Operand<'_>> {
 
 /// The parameter that a texture or surface instruction names directly, instead of loading a handle from it.
 pub(crate) fn image_parameters(instr: &Instr) -> impl Iterator<Item = Operand<'_>> {
-    let is_image =
-        ["TEX_", "TLD4_", "SULD_", "SUST_", "TXQ_", "SUQ_"].iter().any(|kind| instr.opcode().starts_with(kind));
+    let is_image = is_one_of(instr, &["TEX_", "TLD4_", "SULD_", "SUST_", "TXQ_", "SUQ_"]);
     instr.operands().filter(move |operand| is_image && operand.kind() == OperandKind::Symbol)
 }
 
@@ -93,16 +95,14 @@ pub(crate) fn index_role(instr: &Instr) -> IndexRole {
     #[rustfmt::skip]
     const CARRYING: [&str; 10] =
         ["ADD64", "SUB64", "MULT64", "MAD_LO_S64", "MAD_WIDE_S32", "MAD_WIDE_U32", "SHL64", "OR_b64", "MOV_B64_i", "MOV_B64_r"];
-    let is_one_of = |opcodes: &[&str]| opcodes.iter().any(|opcode| instr.opcode().starts_with(opcode));
     match instr.operands().any(|operand| operand.kind() == OperandKind::Physical) {
-        false if is_one_of(&WIDENING) => IndexRole::Widens,
-        false if is_one_of(&CARRYING) => IndexRole::Carries,
+        false if is_one_of(instr, &WIDENING) => IndexRole::Widens,
+        false if is_one_of(instr, &CARRYING) => IndexRole::Carries,
         _ => IndexRole::Other,
     }
 }
 
-/// What the assembly puts before the number of a register.
-pub(crate) fn register_prefix(class: RegClass) -> &'static str {
+pub(super) fn register_prefix(class: RegClass) -> &'static str {
     match class {
         RegClass::Pred => "%p",
         RegClass::B16 => "%rs",

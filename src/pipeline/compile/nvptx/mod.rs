@@ -16,8 +16,8 @@ use crate::pipeline::resume::{self, Resumer};
 use crate::pipeline::session::Session;
 use crate::shared::{self, Layout, SharedTable};
 use crate::symbols::FunctionInfo;
-use crate::target::gpu::Gpu;
 use crate::target::nvptx;
+use crate::target::nvptx::gpu::Gpu;
 use crate::toolchain::{Ptxas, Source};
 use crate::{Error, ir, ptx};
 

@@ -1,0 +1,40 @@
+//! `regroom launches`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::{Args, ValueEnum};
+
+use super::{output, read};
+use crate::{pipeline, report};
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+enum LaunchesFormat {
+    #[default]
+    Text,
+    Json,
+    /// The draft of an experiment's manifest
+    #[value(alias = "toml")]
+    Manifest,
+}
+
+#[derive(Args)]
+pub(super) struct Launches {
+    /// The host's LLVM IR as text or bitcode; `-` is standard input
+    #[arg(value_name = "HOST-IR")]
+    input: PathBuf,
+    /// How to print them
+    #[arg(long, value_enum, default_value_t)]
+    format: LaunchesFormat,
+}
+
+impl Launches {
+    pub fn run(self) -> Result<()> {
+        let sites = pipeline::launches(&read(&self.input)?)?;
+        output::print(match self.format {
+            LaunchesFormat::Text => output::coloured_for("-".as_ref(), report::launches_text(&sites)),
+            LaunchesFormat::Json => report::launches_json(&sites),
+            LaunchesFormat::Manifest => report::manifest_draft(&sites),
+        })
+    }
+}
