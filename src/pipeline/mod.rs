@@ -82,6 +82,10 @@ pub(crate) fn machine_ir(input: &Input, options: &Options) -> Result<mir::Module
 
 /// For jobs that mostly wait for a tool, and so should not take a thread from the pool that computes.
 fn side_by_side<A: Send, B>(one: impl FnOnce() -> A + Send, other: impl FnOnce() -> B) -> (A, B) {
+    // If every thread of the pool slept on a helper that needs the pool, none would ever wake.
+    if rayon::current_thread_index().is_some() {
+        return (one(), other());
+    }
     std::thread::scope(|scope| {
         let (one, other) = (scope.spawn(one), other());
         (one.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), other)

@@ -134,6 +134,19 @@ fn an_interrupt_or_a_timeout_leaves_nothing_behind() {
     }
 }
 
+/// Kernels are built on the pool, and parsing a module of several functions needs the pool too.
+#[test]
+fn an_experiment_does_not_starve_a_pool_of_one_thread() {
+    let scratch = Scratch::new();
+    let kernel = |name| format!("define ptx_kernel void @{name}(ptr %x) {{\n  ret void\n}}\n");
+    let output = "args = [{ buffer = 'x' }]\nbuffers.x = { type = 'u8', count = 1, output = true }";
+    let entry = |name| format!("[[kernel]]\nname = '{name}'\nsource = 'm.ll'\ngrid = 1\nblock = 32\n{output}\n");
+    scratch.write("m.ll", ["a", "b"].map(kernel).concat());
+    let manifest = scratch.write("m.toml", format!("version = 1\ngpu = 'sm_80'\n{}", ["a", "b"].map(entry).concat()));
+    let job = format!("300 {REGROOM} experiment run {manifest} --runner static --out {}", scratch.path("out"));
+    finish(command("timeout", &job).env("RAYON_NUM_THREADS", "1"), b"").ok();
+}
+
 #[test]
 fn output_is_the_same_for_any_number_of_threads_and_runs_share_a_folder() {
     let scratch = Scratch::new();
