@@ -36,6 +36,8 @@ pub(super) fn refuse_other_kinds(input: &Input, wants_host: bool) -> Result<(), 
             ("compressed", "unpack it first".into())
         }
         [0x03, 0x02, 0x23, 0x07, ..] => ("SPIR-V", "compile its source for nvptx64 or amdgcn instead".into()),
+        // Damaged IR can hold any of the words below, and the reader says where the damage is.
+        _ if has("\ndefine ") && !bytes.contains(&0) => return Ok(()),
         _ if has(".version") && has(".target") => {
             ("PTX", format!("regroom starts one step earlier: make IR with {emit}, or ask `ptxas -v` about this file"))
         }

@@ -71,6 +71,7 @@ class Bench:
     regroom: Path
     corpus: Path
     scratch: Path
+    least_seconds: float
     missed: int = 0
 
     def judge(self, line: str, is_met: bool) -> None:
@@ -86,12 +87,14 @@ class Bench:
         for module in sorted(path for path in self.corpus.glob("ir/*.ll") if path.stem != "lib_libclc"):
             stop: Command = [*LLC, STOP, module, "-o", "-"]
             base = median_walls([stop], 5)[0]
-            if base < 0.3:
+            if base < self.least_seconds:
                 continue
             ours = statistics.median(ours / llc for llc, ours in walls([stop, self.analyze(module)], 21))
+            # A library has no kernel, so ptxas would drop all of it unless it is asked for an object.
+            kind = ["-c"] if module.stem.startswith("lib_") else []
             today: list[Command] = [
                 [*LLC, module, "-o", ptx],
-                [ptxas, "-arch=sm_80", "-c", "-v", ptx, "-o", os.devnull],
+                [ptxas, "-arch=sm_80", *kind, "-v", ptx, "-o", os.devnull],
             ]
             llc, both, plain, assembling = median_walls([stop, self.analyze(module, ptxas), *today], 3)
             ratios = f"{ours:5.2f} {both / llc:6.2f} {(plain + assembling) / llc:6.2f}"
@@ -154,8 +157,9 @@ class Bench:
                 for size in sizes:
                     mir = self.scratch / "synthetic.mir"
                     mir.write_text(synthetic.module(*size, has_block=job == "planning"))
-                    runs = [measure(command(mir)) for _ in range(5 if job == "analysis" else 1)]
-                    costs.append((statistics.mean(run.cpu for run in runs), max(run.peak_bytes for run in runs)))
+                    # The median, because a virtual machine charges the first run for pages that it has yet to back.
+                    runs = [measure(command(mir)) for _ in range(5)]
+                    costs.append((statistics.median(run.cpu for run in runs), max(run.peak_bytes for run in runs)))
                 slower, larger = (large / small for small, large in zip(*costs, strict=True))
                 line = f"  {job}, {shape:26} time {slower:5.1f} ({costs[1][0]:.2f} s)  memory {larger:4.1f}"
                 self.judge(line, max(slower, larger) <= 13)
@@ -167,9 +171,10 @@ def main() -> int:
     parser.add_argument("corpus", type=Path, help="the folder that tools/corpus/build.sh filled")
     parser.add_argument("--regroom", type=Path, required=True, help="a release build")
     parser.add_argument("--only", nargs="+", choices=parts, default=parts, help="libclc takes some seven minutes")
+    parser.add_argument("--least", type=float, default=0.3, help="skip modules that take llc fewer seconds")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        bench = Bench(arguments.regroom.resolve(), arguments.corpus, Path(scratch))
+        bench = Bench(arguments.regroom.resolve(), arguments.corpus, Path(scratch), arguments.least)
         for part in arguments.only:
             getattr(bench, part)()
     return int(bench.missed > 0)
