@@ -59,6 +59,7 @@ pub(super) fn load<'c>(context: &'c Context, unread: Unread<'_>) -> Result<Modul
     let Unread { bytes, name, triple } = unread;
     let has_layout =
         is_bitcode(bytes) || triple.is_empty() || memchr::memmem::find(bytes, b"target datalayout").is_some();
+    let written = bytes;
     let bytes: Cow<'_, [u8]> = if has_layout {
         bytes.into()
     } else {
@@ -70,9 +71,12 @@ pub(super) fn load<'c>(context: &'c Context, unread: Unread<'_>) -> Result<Modul
         let outcome = parse(context, &bytes, name)?.verify();
         outcome.map(|()| String::new()).map_err(|fault| format!("the IR is not valid: {}", fault.to_string_lossy()))
     };
-    in_child(bytes.len(), verified)
-        .and_then(|_| parse(context, &bytes, name))
-        .map_err(|message| rejection(name, &message))
+    in_child(bytes.len(), verified).and_then(|_| parse(context, &bytes, name)).map_err(|message| {
+        // The added layout shares the first line, so a complaint about that line comes from the text as written.
+        let shows_layout = !has_layout && message.starts_with(&format!("{name}:1:"));
+        let reread = || in_child(written.len(), || parse(context, written, name).map(|_| String::new())).err();
+        rejection(name, &shows_layout.then(reread).flatten().unwrap_or(message))
+    })
 }
 
 pub(super) fn save(module: &Module<'_>, as_bitcode: bool) -> Vec<u8> {

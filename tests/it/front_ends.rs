@@ -75,7 +75,7 @@ fn other_files_are_told_what_they_are() {
     let newer = "define float @f() { ret float f0x3DB43958 }";
     let labelled = "define void @f() { unheard_of }\n!0 = !{!\"clang version 24.0.0\"}";
     let cases: [(&str, &[&str]); 7] = [
-        ("oops\ndefine ptx_kernel void @k() { ret void }", &["<stdin>:1:1", "expected top-level entity"]),
+        ("oops\ndefine ptx_kernel void @k() { ret void }", &["<stdin>:1:1:", "expected top-level entity"]),
         (&ptx, &["is PTX", "-emit-llvm"]),
         (&read("examples/polynomial.cu"), &["is CUDA or HIP source", "--cuda-device-only"]),
         ("__kernel void k() {}", &["is OpenCL source"]),
