@@ -14,7 +14,7 @@ from pathlib import Path
 
 import synthetic
 
-LLC = ["llc-22", "-mcpu=sm_80"]
+LLC = ["llc-22", "-march=nvptx64", "-mcpu=sm_80"]
 STOP = "-stop-after=stack-frame-layout"
 MEGABYTE = 1e6
 

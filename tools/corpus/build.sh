@@ -1,7 +1,7 @@
 #!/bin/bash
 # usage: build.sh DIR
-# Builds 22 real NVPTX modules into DIR/ir, nine of them for AMDGPU too into DIR/amdgpu,
-# and puts ptxas and nvdisasm into DIR/bin (about 2 minutes).
+# Builds 22 real NVPTX modules into DIR/ir, nine of them for AMDGPU too into DIR/amdgpu, and puts ptxas and nvdisasm
+# into DIR/bin (about 3 minutes). Triton's and CUDA's are their front ends' own output; DIR/as_is has that of the others.
 # Needs clang-22, llvm-22, pip, unzip and current apt lists. Keep DIR outside the project: the code is other people's.
 set -euo pipefail
 # shellcheck source=tools/corpus/lib.sh
@@ -13,7 +13,7 @@ for kernel in layernorm_bwd rmsnorm_bwd attn_qk mm_int8int2; do module "triton_$
 module cub_radixsort cuda -DPART=1 "$SOURCES/cub.cu"
 module cub_scan_select cuda -DPART=2 "$SOURCES/cub.cu"
 module cub_mergesort cuda -DPART=3 "$SOURCES/cub.cu"
-for FOLDER in amdgpu ir; do
+for FOLDER in amdgpu as_is ir; do
   module sas_parallelepiped_f32 sasmodels core_shell_parallelepiped float32
   module sas_cylinder_f32 sasmodels cylinder float32
   module sas_fcc_paracrystal_f64 sasmodels fcc_paracrystal float64
@@ -27,9 +27,12 @@ for FOLDER in amdgpu ir; do
   module darktable_rcd darktable demosaic_rcd
   module darktable_gaussian darktable gaussian
 done
-module hashcat_sha512 hashcat m01700_a3-optimized 16 1700
-module hashcat_sha3_256 hashcat m17400_a3-optimized 50 17400
-module hashcat_blake2b hashcat m00600_a3-optimized 16 600
+for FOLDER in as_is ir; do
+  module hashcat_sha512 hashcat m01700_a3-optimized 16 1700
+  module hashcat_sha3_256 hashcat m17400_a3-optimized 50 17400
+  module hashcat_blake2b hashcat m00600_a3-optimized 16 600
+done
+cp "$LIBDEVICE" "$OPENMP" as_is/
 module lib_libdevice library "$LIBDEVICE"
 module lib_openmp openmp
 module lib_libclc libclc

@@ -4,6 +4,7 @@
 SOURCES=$(cd "$(dirname "${BASH_SOURCE[0]}")/sources" && pwd)
 LIBDEVICE=cuda12/nvvm/libdevice/libdevice.10.bc
 LIBCLC=deb/usr/lib/clc/nvptx64--nvidiacl.bc
+OPENMP=deb/usr/lib/llvm-19/lib/libomptarget-nvptx-sm_80.bc
 AMD_LIBCLC=deb/usr/lib/clc/amdgcn-amd-amdhsa.bc
 
 unpack_packages() {
@@ -36,17 +37,21 @@ cuda() {
     -std=c++17 -O3 -w -S -emit-llvm "$@" -o "$out"
 }
 
-# Keeps the kernels that match $KEEP and take no image (libclc has no image functions for NVPTX).
+# In as_is/, a module is clang's own output. Elsewhere it is optimised whole, as an OpenCL driver would, and keeps the
+# kernels that match $KEEP and take no image (libclc has no image functions for NVPTX).
 opencl() {
   if [[ $out == amdgpu/* ]]; then
     amdgpu_opencl "$@"
     return
   fi
-  clang-22 -x cl -cl-std=CL1.2 -D__OPENCL_VERSION__=120 -Dasm=__asm__ -fgnu89-inline \
-    -target nvptx64-nvidia-nvcl -march=sm_80 -Xclang -target-feature -Xclang +ptx78 \
-    -O3 -Xclang -disable-llvm-passes -w -S -emit-llvm \
-    -Xclang -mlink-builtin-bitcode -Xclang $LIBCLC -Xclang -mlink-builtin-bitcode -Xclang $LIBDEVICE \
-    "$@" -o stage/cl.ll
+  local clang=(clang-22 -x cl -cl-std=CL1.2 -D__OPENCL_VERSION__=120 -Dasm=__asm__ -fgnu89-inline
+    -target nvptx64-nvidia-nvcl -march=sm_80 -Xclang -target-feature -Xclang +ptx78 -O3 -w -S -emit-llvm
+    -Xclang -mlink-builtin-bitcode -Xclang "$LIBCLC" -Xclang -mlink-builtin-bitcode -Xclang "$LIBDEVICE")
+  if [[ $out == as_is/* ]]; then
+    "${clang[@]}" "$@" -o "$out"
+    return
+  fi
+  "${clang[@]}" -Xclang -disable-llvm-passes "$@" -o stage/cl.ll
   local kernels
   kernels=$(grep -E '^define.* ptx_kernel ' stage/cl.ll | while read -r line; do
     types=$(grep -oP 'kernel_arg_type \K!\d+' <<<"$line")
@@ -93,15 +98,12 @@ hashcat() {
     -DDGST_ELEM="$2" -DKERN_TYPE="$3" -DATTACK_EXEC=11 -DATTACK_KERN=3 -D_unroll "$dir/$1.cl"
 }
 
-# Triton writes no target triple: stage/triton_NAME.ll is its raw output, ir/ gets one with the triple.
-triton() {
-  [[ -s stage/triton_$1.ll ]] || python3 "$SOURCES/triton_liger.py" "$PWD/py" "$PWD/stage" "$PWD/stage" >/dev/null
-  opt-22 -S -mtriple=nvptx64-nvidia-cuda "stage/triton_$1.ll" -o "$out"
-}
+# Triton's IR stays as it is written, with line tables and no triple. Its own cubin lies beside it.
+triton() { python3 "$SOURCES/triton_liger.py" "$PWD/py" "$PWD/${out%/*}" "$PWD/stage" "$1"; }
 
 library() { opt-22 -S -mtriple=nvptx64-nvidia-cuda -mcpu=sm_80 -O3 "$1" -o "$out"; }
 
-openmp() { opt-22 -S deb/usr/lib/llvm-19/lib/libomptarget-nvptx-sm_80.bc -o "$out"; }
+openmp() { opt-22 -S "$OPENMP" -o "$out"; }
 
 # native_* and half_* use intrinsics that llc cannot lower. The hidden `.str` globals stay: they are illegal PTX names.
 libclc() {

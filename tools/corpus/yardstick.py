@@ -84,10 +84,16 @@ def by_regroom(regroom: Path, module: Path, target: Target, tools: Path, strateg
     ).stdout  # fmt: skip
 
 
+def plain_ptx(module: Path) -> str:
+    """Triton's IR names no target, and Triton takes `debug` off the `.target` line before it assembles."""
+    ptx = run("llc-22", "-O3", "-march=nvptx64", "-mcpu=sm_80", module, "-o", "-").stdout
+    return re.sub(r"(?m)^(\.target .*), debug$", r"\1", ptx, count=1)
+
+
 def plain_build_seconds(module: Path, target: Target, tools: Path) -> float:
     with tempfile.TemporaryDirectory() as scratch:
         start = time.perf_counter()
-        run("llc-22", "-O3", "-mcpu=sm_80", module, "-o", Path(scratch, "k.ptx"))
+        Path(scratch, "k.ptx").write_text(plain_ptx(module))
         run(tools / "ptxas", "-arch=sm_80", "-e", target.kernel, Path(scratch, "k.ptx"), "-o", Path(scratch, "k.cubin"))
         return time.perf_counter() - start
 
@@ -108,8 +114,7 @@ def main() -> int:
             row["module"], int(row["block"]), int(row["dynamic_shared"]), int(row["max_regs"]), row["kernel"]
         )
         module = args.corpus / "ir" / f"{target.module}.ll"
-        ptx = run("llc-22", "-O3", "-mcpu=sm_80", module, "-o", "-").stdout
-        ptx = re.sub(r"\.version \S+", ".version 8.8", ptx, count=1)
+        ptx = re.sub(r"\.version \S+", ".version 8.8", plain_ptx(module), count=1)
         free = assemble(ptx, target, tools)
         builds = {"cap": assemble(capped(ptx, target), target, tools)}
         try:

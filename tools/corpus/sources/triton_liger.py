@@ -1,6 +1,6 @@
-"""Compiles four Liger kernels to LLVM IR with Triton, with no GPU and no torch.
+"""Compiles a Liger kernel to LLVM IR and a cubin with Triton's defaults, with no GPU and no torch.
 
-usage: triton_liger.py SITE OUTDIR WORKDIR
+usage: triton_liger.py SITE OUTDIR WORKDIR KERNEL
 """
 
 import ast
@@ -14,7 +14,6 @@ from types import ModuleType
 SITE, OUT, WORK = map(Path, sys.argv[1:4])
 sys.path[:0] = [str(SITE), str(WORK)]
 os.environ["TRITON_CACHE_DIR"] = str(WORK / "tcache")
-os.environ["TRITON_DISABLE_LINE_INFO"] = "1"
 triton = importlib.import_module("triton")
 
 
@@ -60,6 +59,7 @@ def build(kernel: Kernel) -> None:
     target = triton.backends.compiler.GPUTarget("cuda", 80, 32)
     compiled = triton.compile(source, target=target, options={"num_warps": kernel.warps})
     (OUT / f"triton_{kernel.name}.ll").write_text(compiled.asm["llir"])
+    (OUT / f"triton_{kernel.name}.cubin").write_bytes(compiled.asm["cubin"])
 
 
 # fmt: off
@@ -81,5 +81,4 @@ KERNELS = [
 ]
 # fmt: on
 
-for each in KERNELS:
-    build(each)
+build(next(kernel for kernel in KERNELS if kernel.name == sys.argv[4]))
