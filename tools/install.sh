@@ -50,6 +50,16 @@ need_nvidia_tools() {
   need_wheels nvidia-cuda-nvcc==13.5.37 nvidia-cuda-nvdisasm==13.5.76 nvidia-cuda-runtime==13.5.76 nvidia-nvvm==13.5.37
 }
 
+# Whether regroom would find a ptxas by itself, or has been told which to use.
+has_ptxas() {
+  local toolkit
+  [[ -n ${REGROOM_PTXAS:-} ]] || command -v ptxas >/dev/null && return
+  for toolkit in "${CUDA_HOME:-}" "${CUDA_PATH:-}" /usr/local/cuda; do
+    [[ -n $toolkit && -x $toolkit/bin/ptxas ]] && return
+  done
+  return 1
+}
+
 need_python_linters() {
   [[ -x $LINTERS/bin/ruff && -d $LINTERS/mypy ]] || pip_install "$LINTERS" ruff==0.17.8 mypy==2.5.0
 }
