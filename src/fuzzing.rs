@@ -43,7 +43,7 @@ pub fn mir(text: &str) {
 
 /// Everything that reads assembly.
 pub fn assembly(text: &str) {
-    assert_eq!(ptx::first_difference(text, text, &[]), None);
+    assert_eq!(ptx::first_difference(text, text), None);
     let _ =
         (ptx::defined_functions(text), ptx::declared_shared_bytes(text), ptx::marked(text), amdgpu::allocations(text));
     let _ = (
@@ -51,6 +51,7 @@ pub fn assembly(text: &str) {
         ptx::restore_image_parameter(text, "a"),
         ptx::has_instruction(text, &["k"], "ld"),
     );
+    let _ = (ptx::instructions(text), ptx::without_debug_target(text.to_owned()));
     let program = ptx::Program::parse(text);
     let _ = program.to_string();
     for kernel in program.kernels().take(2) {

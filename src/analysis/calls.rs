@@ -3,17 +3,21 @@
 use std::collections::BTreeSet;
 
 use rayon::prelude::*;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::mir::{Function, OperandKind};
+use crate::ptx::SharedArray;
 use crate::symbols::ModuleInfo;
-use crate::target::Target;
+use crate::target::nvptx::occupancy::Claims;
+use crate::target::{Target, nvptx};
 
 /// Functions go by their index in the module.
 #[derive(Clone, Debug)]
 pub(crate) struct CallGraph {
     pub nodes: Vec<Node>,
     by_global: FxHashMap<String, Vec<usize>>,
+    /// The shared arrays that `module asm` declares.
+    pub assembly_arrays: Vec<SharedArray>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -24,13 +28,31 @@ pub(crate) struct Node {
     pub address_taken: bool,
     /// The globals among its operands, and the module's names that appear in its inline assembly.
     pub globals: BTreeSet<String>,
+    /// It names a function that `module asm` defines, which may use any array that is declared there.
+    pub enters_assembly: bool,
+    /// It is a kernel whose launch passes it an address in shared memory.
+    pub has_shared_parameter: bool,
+    /// This and the next are found on NVPTX alone.
+    pub shared: nvptx::SharedUse,
+    pub claims: Claims,
 }
 
 impl CallGraph {
     pub fn new(functions: &[Function], module: &ModuleInfo, target: Target) -> Self {
         let index: FxHashMap<&str, usize> = functions.iter().map(Function::name).zip(0..).collect();
-        let mut nodes: Vec<Node> =
-            functions.par_iter().map(|function| scan(function, &index, module, target)).collect();
+        let mut variables: FxHashSet<&str> = module.shared.iter().map(|array| array.name.as_str()).collect();
+        variables.extend(module.assembly.arrays.iter().map(|array| array.name.as_str()));
+        let moves_matrices = module.undefined.iter().any(|name| name.contains("matrix.sync"));
+        let node = |function: &Function| {
+            let mut node = scan(function, &index, module, target);
+            if target == Target::Nvptx {
+                let context = nvptx::SharedContext { is_variable: &|name| variables.contains(name), moves_matrices };
+                node.shared = nvptx::shared_use(function, &context);
+                node.claims = nvptx::claims(function);
+            }
+            node
+        };
+        let mut nodes: Vec<Node> = functions.par_iter().map(node).collect();
         let taken: Vec<usize> =
             nodes.iter().flat_map(|node| &node.globals).filter_map(|name| index.get(name.as_str()).copied()).collect();
         taken.into_iter().for_each(|function| nodes[function].address_taken = true);
@@ -39,12 +61,19 @@ impl CallGraph {
             node.address_taken |= info.is_some_and(|info| info.address_taken);
             // The address of a kernel is for launching it, never for calling it.
             node.address_taken &= !info.is_some_and(|info| info.kernel);
+            node.has_shared_parameter = info.is_some_and(|info| info.kernel && info.has_shared_parameter);
         }
         let mut by_global = FxHashMap::<String, Vec<usize>>::default();
         for (function, node) in nodes.iter().enumerate() {
             node.globals.iter().for_each(|global| by_global.entry(global.clone()).or_default().push(function));
         }
-        Self { nodes, by_global }
+        Self { nodes, by_global, assembly_arrays: module.assembly.arrays.clone() }
+    }
+
+    /// What a block of `kernel` takes, for all the functions that it may run.
+    pub fn claims(&self, kernel: usize) -> Claims {
+        let claims = self.reachable(kernel).into_iter().map(|function| self.nodes[function].claims);
+        claims.fold(Claims::default(), Claims::and)
     }
 
     /// The functions that have `global` among their own [`Node::globals`].
@@ -83,7 +112,10 @@ fn scan(function: &Function, index: &FxHashMap<&str, usize>, module: &ModuleInfo
             match callee.name() {
                 Some(name) if index.contains_key(&*name) => drop(node.callees.insert(index[&*name])),
                 Some(name) if target.is_system_call(&name) => {}
-                _ => node.calls_unknown = true,
+                name => {
+                    node.calls_unknown = true;
+                    node.enters_assembly |= module.assembly.functions.iter().any(|own| Some(&**own) == name.as_deref());
+                }
             }
             continue;
         }
@@ -94,5 +126,6 @@ fn scan(function: &Function, index: &FxHashMap<&str, usize>, module: &ModuleInfo
             node.globals.extend(words.map(|word| word.replace("$$", "$")).filter(|word| module.names.contains(word)));
         }
     }
+    node.enters_assembly |= module.assembly.functions.iter().any(|function| node.globals.contains(function));
     node
 }

@@ -83,7 +83,7 @@ impl Analyze {
         if is_page && self.by_pass {
             bail!("--by-pass is printed as text or JSON, not as a page");
         }
-        output::check_distinct(&self.input, &[&self.output])?;
+        output::check_distinct(&self.input, self.settings.files(), &[&self.output])?;
         let sections = Sections { explain: self.explain, annotate: self.annotate, by_pass: self.by_pass };
         let wanted =
             Wanted { detail: self.explain || self.annotate || is_page, by_pass: self.by_pass, ..Wanted::default() };

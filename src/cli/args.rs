@@ -1,7 +1,7 @@
 //! The flags.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
@@ -145,6 +145,9 @@ pub(super) struct Tools {
     /// The ptxas to ask, or `none` [default: $REGROOM_PTXAS, then PATH, then the CUDA toolkit's]
     #[arg(long, value_name = "PATH")]
     pub ptxas: Option<PathBuf>,
+    /// The flags that your build gives ptxas, such as '-c -O2', so that the figures are those of that build
+    #[arg(long, value_name = "FLAGS", allow_hyphen_values = true, value_parser = words)]
+    ptxas_flags: Vec<Words>,
     /// Stop any one run of a tool after this long [default: no limit]
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     pub timeout: Option<Duration>,
@@ -173,6 +176,14 @@ pub(super) struct Rewrite {
     pub table: Option<PathBuf>,
 }
 
+/// Several arguments in one, split as a shell would.
+#[derive(Clone)]
+struct Words(Vec<String>);
+
+fn words(text: &str) -> Result<Words, &'static str> {
+    shlex::split(text).map(Words).ok_or("a quote is not closed")
+}
+
 pub(super) fn seconds(text: &str) -> Result<Duration, &'static str> {
     let seconds = text.trim_end_matches('s').parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     seconds.filter(|limit| !limit.is_zero()).ok_or("expected a number of seconds above 0")
@@ -180,7 +191,14 @@ pub(super) fn seconds(text: &str) -> Result<Duration, &'static str> {
 
 impl From<&Tools> for Options {
     fn from(tools: &Tools) -> Self {
-        Self { llc: tools.llc.clone(), ptxas: tools.ptxas.clone(), timeout: tools.timeout, ..Self::default() }
+        let ptxas_flags = tools.ptxas_flags.iter().flat_map(|words| words.0.clone()).collect();
+        Self {
+            llc: tools.llc.clone(),
+            ptxas: tools.ptxas.clone(),
+            ptxas_flags,
+            timeout: tools.timeout,
+            ..Self::default()
+        }
     }
 }
 
@@ -205,12 +223,21 @@ impl Machine {
 }
 
 impl Linking {
+    pub fn files(&self) -> impl Iterator<Item = &Path> {
+        self.link.iter().map(PathBuf::as_path)
+    }
+
     pub fn read(&self) -> Result<Vec<Input>, Error> {
         self.link.iter().map(Input::read).collect()
     }
 }
 
 impl Intake {
+    /// The files that it reads.
+    pub fn files(&self) -> impl Iterator<Item = &Path> {
+        self.linking.files().chain(self.host.as_deref())
+    }
+
     pub fn applied_to(&self, options: Options) -> Result<Options, Error> {
         let (host, libraries) = (self.host.as_ref().map(Input::read).transpose()?, self.linking.read()?);
         Ok(Options { host, libraries, specialize: self.specialize, fix: self.fix, ..options })
@@ -218,6 +245,11 @@ impl Intake {
 }
 
 impl Settings {
+    /// The files that they read.
+    pub fn files(&self) -> impl Iterator<Item = &Path> {
+        self.intake.files()
+    }
+
     pub fn options(&self) -> Result<Options, Error> {
         let options = Options { stop_after: self.stop_after.clone(), ..options(&self.launch, &self.tools) };
         self.intake.applied_to(self.machine.applied_to(options))

@@ -58,19 +58,26 @@ impl Compile {
             Emit::Ir => pipeline::Emit::Ir,
         };
         let request = Request { emit, compare: self.format == Format::Html, ..self.rewrite.request() };
-        compile(&self.input, &self.output, self.rewrite.table.as_deref(), &self.settings.options()?, &request)
+        let (table, also_read) = (self.rewrite.table.as_deref(), self.settings.files().collect());
+        compile(
+            Files { input: &self.input, also_read, output: &self.output, table },
+            &self.settings.options()?,
+            &request,
+        )
     }
 }
 
-pub(super) fn compile(
-    input: &Path,
-    output: &Path,
-    table: Option<&Path>,
-    options: &Options,
-    request: &Request,
-) -> Result<()> {
+pub(super) struct Files<'a> {
+    pub input: &'a Path,
+    pub also_read: Vec<&'a Path>,
+    pub output: &'a Path,
+    pub table: Option<&'a Path>,
+}
+
+pub(super) fn compile(files: Files<'_>, options: &Options, request: &Request) -> Result<()> {
+    let Files { input, also_read, output, table } = files;
     let page = request.compare.then_some(Path::new("-"));
-    output::check_distinct(input, &[Some(output), table, page].into_iter().flatten().collect::<Vec<_>>())?;
+    output::check_distinct(input, also_read, &[Some(output), table, page].into_iter().flatten().collect::<Vec<_>>())?;
     let input = read(input)?;
     let bar = output::progress_bar("builds")?;
     let progress = |kernel: &str, done, most| {

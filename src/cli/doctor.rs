@@ -6,8 +6,9 @@ use anyhow::Result;
 
 use super::args::Tools;
 use super::{TOOL_FAILED, output};
+use crate::pipeline::Options;
 use crate::target::nvptx::BUILDER_LLVM;
-use crate::toolchain::{Llc, Ptxas};
+use crate::toolchain::Llc;
 
 pub(super) fn run(tools: &Tools) -> Result<ExitCode> {
     let llc = Llc::unchecked(tools.llc.as_deref(), &[], tools.timeout).and_then(Llc::checked);
@@ -18,7 +19,7 @@ pub(super) fn run(tools: &Tools) -> Result<ExitCode> {
         }
         Err(error) => format!("unusable: {error}"),
     };
-    let ptxas = Ptxas::find(tools.ptxas.as_deref(), tools.timeout);
+    let ptxas = Options::from(tools).find_ptxas();
     let ptxas = ptxas.and_then(|found| found.map(|ptxas| Ok((ptxas.version()?, ptxas))).transpose());
     let ptxas_line = match &ptxas {
         Ok(Some((version, ptxas))) => format!("{version} at {}", ptxas.path.display()),

@@ -9,6 +9,7 @@ mod experiment;
 mod launches;
 mod manual;
 mod output;
+mod response_files;
 mod wrapper;
 
 use std::ffi::OsString;

@@ -51,15 +51,37 @@ fn is_special(path: &Path) -> bool {
         || path.metadata().is_ok_and(|found| !found.is_file())
 }
 
-/// Through symbolic links, so that a link stays one.
-fn resolved(path: &Path) -> PathBuf {
-    path.canonicalize().or_else(|_| std::path::absolute(path)).unwrap_or_else(|_| path.to_owned())
+/// The file that writing to `path` would write. It follows symbolic links, even to a file that is not there yet.
+fn resolved(path: &Path) -> io::Result<PathBuf> {
+    /// Linux gives up after as many.
+    const MOST_LINKS: usize = 40;
+    let mut path = std::path::absolute(path)?;
+    for _ in 0..MOST_LINKS {
+        let (Some(folder), Some(name)) = (path.parent(), path.file_name()) else { return Ok(path) };
+        let folder = folder.canonicalize()?;
+        match folder.join(name).read_link() {
+            Ok(target) => path = folder.join(target),
+            Err(_) => return Ok(folder.join(name)),
+        }
+    }
+    Err(io::Error::from_raw_os_error(libc::ELOOP))
 }
 
-pub(super) fn check_distinct(input: &Path, destinations: &[&Path]) -> Result<()> {
+/// Refuses to write over the input, over another file that is read, or over another output.
+pub(super) fn check_distinct<'a>(
+    input: &Path,
+    also_read: impl IntoIterator<Item = &'a Path>,
+    destinations: &[&Path],
+) -> Result<()> {
+    // A path that leads nowhere gets its error when it is read or written.
+    let resolved = |path: &Path| resolved(path).unwrap_or_else(|_| path.to_owned());
+    let also_read: Vec<PathBuf> = also_read.into_iter().map(resolved).collect();
     for (index, &path) in destinations.iter().enumerate().filter(|(_, path)| **path != "/dev/null") {
         if !is_special(path) && resolved(path) == resolved(input) {
             bail!("{} is the input; name another file to write", path.display());
+        }
+        if !is_special(path) && also_read.contains(&resolved(path)) {
+            bail!("{} is one of the inputs; name another file to write", path.display());
         }
         if destinations[..index].iter().any(|earlier| resolved(earlier) == resolved(path)) {
             bail!("two outputs would both go to {}", path.display());
@@ -72,14 +94,17 @@ pub(super) fn check_distinct(input: &Path, destinations: &[&Path]) -> Result<()>
 pub(super) fn write_all<'a>(files: impl IntoIterator<Item = (&'a Path, &'a [u8])>) -> Result<()> {
     let cannot_write = |path: &Path| format!("cannot write {}", path.display());
     let (special, regular): (Vec<_>, Vec<_>) = files.into_iter().partition(|(path, _)| is_special(path));
-    let staged = regular.iter().map(|&(path, text)| stage(&resolved(path), text).with_context(|| cannot_write(path)));
-    let staged = staged.collect::<Result<Vec<_>>>()?;
+    let mut staged = Vec::new();
+    for (path, text) in regular {
+        let place = resolved(path).with_context(|| cannot_write(path))?;
+        staged.push((stage(&place, text).with_context(|| cannot_write(path))?, place, path));
+    }
     for (path, text) in special {
         if path == "-" { print(text)? } else { std::fs::write(path, text).with_context(|| cannot_write(path))? }
     }
     let _all_or_none = interrupt::hold();
-    for (file, (path, _)) in staged.iter().zip(regular) {
-        std::fs::rename(file.inner.path(), resolved(path)).with_context(|| cannot_write(path))?;
+    for (file, place, path) in &staged {
+        std::fs::rename(file.inner.path(), place).with_context(|| cannot_write(path))?;
     }
     Ok(())
 }

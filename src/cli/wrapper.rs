@@ -1,14 +1,16 @@
 //! `regroom llc`: llc's own command line, plus `--regroom-OPTION`.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitCode};
+use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
 use clap::{CommandFactory, FromArgMatches, Parser};
 
 use super::args::{self, Intake, Launch, Rewrite, Tools};
+use super::compile::{Files, compile};
+use super::response_files;
 use crate::Error;
 use crate::pipeline::{Emit, Options, Request};
 use crate::toolchain::{Llc, interrupt};
@@ -62,7 +64,8 @@ fn option(argument: &OsString) -> Option<(&str, Option<&str>)> {
 pub(super) fn run(arguments: &[OsString]) -> Result<ExitCode> {
     let command = own_command();
     let (mut own, mut theirs) = (vec![OsString::from("regroom llc")], Vec::new());
-    let mut remaining = expand_response_files(arguments).into_iter();
+    let expanded = response_files::expand(arguments)?;
+    let mut remaining = expanded.arguments.into_iter();
     while let Some(argument) = remaining.next() {
         let Some((name, value)) = option(&argument).filter(|(name, _)| name.starts_with(PREFIX)) else {
             theirs.push(argument);
@@ -79,27 +82,23 @@ pub(super) fn run(arguments: &[OsString]) -> Result<ExitCode> {
     let only_asks = theirs.iter().filter_map(option).any(|(name, _)| name == "version" || name.starts_with("help"));
     let options = own.intake.applied_to(args::options(&own.launch, &own.tools))?;
     if (own.rewrite.request().is_empty() && !options.mends()) || only_asks {
-        let llc = Llc::locate(own.tools.llc.as_deref())?;
-        let error = Command::new(&llc).args(if had_own { &theirs[..] } else { arguments }).exec();
-        return Err(Error::tool(format!("cannot run `{}`: {error}", llc.display())).into());
+        // Response files keep a long command line within the system's limit, but a pipe cannot be read twice.
+        let is_repeatable = !had_own && expanded.files.iter().all(|file| file.is_file());
+        let mut llc = Llc::bare_command(own.tools.llc.as_deref())?;
+        let error = llc.args(if is_repeatable { arguments } else { &theirs[..] }).exec();
+        return Err(Error::tool(format!("cannot run `{}`: {error}", llc.get_program().display())).into());
     }
     interrupt::clean_up_on_signals()?;
     let (input, output, emit, llc_flags) = split_files(&theirs)?;
     let (options, request) =
         (Options { llc_flags, exact_flags: true, ..options }, Request { emit, ..own.rewrite.request() });
-    super::compile::compile(&input, &output, own.rewrite.table.as_deref(), &options, &request)?;
+    let also_read = own.intake.files().chain(expanded.files.iter().map(PathBuf::as_path)).collect();
+    compile(
+        Files { input: &input, also_read, output: &output, table: own.rewrite.table.as_deref() },
+        &options,
+        &request,
+    )?;
     Ok(ExitCode::SUCCESS)
-}
-
-/// As llc does, an `@file` that cannot be read stays as it is.
-fn expand_response_files(arguments: &[OsString]) -> Vec<OsString> {
-    let contents =
-        |argument: &OsString| shlex::split(&std::fs::read_to_string(argument.to_str()?.strip_prefix('@')?).ok()?);
-    let expand = |argument: &OsString| match contents(argument) {
-        Some(words) => words.into_iter().map(OsString::from).collect(),
-        None => vec![argument.clone()],
-    };
-    arguments.iter().flat_map(expand).collect()
 }
 
 /// The input, the output and its kind, and the other flags.
@@ -147,13 +146,17 @@ fn split_files(arguments: &[OsString]) -> Result<(PathBuf, PathBuf, Emit, Vec<St
 }
 
 fn argument_is_value(argument: &OsString) -> bool {
-    !Path::new(argument).extension().is_some_and(|extension| ["ll", "bc", "mir"].iter().any(|kind| extension == *kind))
+    !Path::new(argument).extension().is_some_and(is_module_extension)
+}
+
+fn is_module_extension(extension: &OsStr) -> bool {
+    ["ll", "bc", "mir"].iter().any(|kind| extension == *kind)
 }
 
 fn default_output(input: &Path, extension: &str) -> PathBuf {
     if input == "-" {
         input.to_owned()
-    } else if input.extension().is_some_and(|extension| extension == "ll" || extension == "bc") {
+    } else if input.extension().is_some_and(is_module_extension) {
         input.with_extension(extension)
     } else {
         let mut name = input.as_os_str().to_owned();

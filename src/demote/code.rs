@@ -7,8 +7,9 @@ use index_vec::IndexVec;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use super::pinned;
 use crate::analysis::{Analysis, TRIPS};
-use crate::mir::{BlockId, Function, Instr, InstrId, VReg};
+use crate::mir::{BlockId, Function, InstrId, VReg};
 use crate::target::{RegClass, nvptx};
 
 /// One instruction, a call sequence, or a block's branches.
@@ -35,13 +36,13 @@ pub(super) struct Code<'a> {
     pub analysis: &'a Analysis,
     pub steps: IndexVec<BlockId, Vec<Step>>,
     asynchronous: OnceLock<FixedBitSet>,
-    fusable: OnceLock<FixedBitSet>,
+    folded: OnceLock<FixedBitSet>,
 }
 
 impl<'a> Code<'a> {
     pub fn new(function: &'a Function, analysis: &'a Analysis, callee_peaks: &FxHashMap<String, u32>) -> Self {
         let steps = function.blocks().map(|(id, _)| steps(function, id, callee_peaks)).collect();
-        Self { function, analysis, steps, asynchronous: OnceLock::new(), fusable: OnceLock::new() }
+        Self { function, analysis, steps, asynchronous: OnceLock::new(), folded: OnceLock::new() }
     }
 
     /// 0 for a predicate, and for a value that costs no register.
@@ -55,11 +56,12 @@ impl<'a> Code<'a> {
 
     /// Whether the register must be neither stored, loaded nor recomputed.
     pub fn is_pinned(&self, register: VReg) -> bool {
-        self.is_asynchronous(register) || self.fusable.get_or_init(|| fusable(self.function)).contains(register.index())
+        self.is_asynchronous(register)
+            || self.folded.get_or_init(|| pinned::folded(self.function)).contains(register.index())
     }
 
     pub fn is_asynchronous(&self, register: VReg) -> bool {
-        self.asynchronous.get_or_init(|| asynchronous(self.function)).contains(register.index())
+        self.asynchronous.get_or_init(|| pinned::asynchronous(self.function)).contains(register.index())
     }
 
     pub fn frequency(&self, block: BlockId) -> u64 {
@@ -103,44 +105,4 @@ fn steps(function: &Function, block: BlockId, callee_peaks: &FxHashMap<String, u
         Step { instrs: group.range, uses, defs, ends_block: group.ends_block, defines_nothing, callee }
     };
     nvptx::groups(instrs).filter(|group| !instrs[group.range.start].is_debug()).map(step).collect()
-}
-
-/// Registers that flow from the first list into the second.
-type Link = (SmallVec<[usize; 2]>, SmallVec<[usize; 2]>);
-
-fn link(instr: &Instr) -> Link {
-    (instr.uses().map(VReg::index).collect(), instr.defs().map(VReg::index).collect())
-}
-
-/// `seeds` and all that they reach over `links`.
-fn spread(seeds: impl Iterator<Item = VReg>, links: &[Link]) -> FixedBitSet {
-    let mut reached: FixedBitSet = seeds.map(VReg::index).collect();
-    let mut known = 0;
-    while std::mem::replace(&mut known, reached.count_ones(..)) != known {
-        for (from, to) in links.iter().chain(links.iter().rev()) {
-            if from.iter().any(|&register| reached.contains(register)) {
-                reached.extend(to.iter().copied());
-            }
-        }
-    }
-    reached
-}
-
-/// Registers of asynchronous instructions, with all that ptxas will coalesce with them.
-fn asynchronous(function: &Function) -> FixedBitSet {
-    let instrs = || function.instrs().map(|(_, instr)| instr);
-    let seeds: Vec<&Instr> = instrs().filter(|instr| nvptx::is_asynchronous(instr)).collect();
-    let copies = instrs().filter(|instr| !seeds.is_empty() && nvptx::is_copy(instr)).map(link);
-    let both_ways: Vec<Link> = copies.flat_map(|(from, to)| [(from.clone(), to.clone()), (to, from)]).collect();
-    spread(seeds.iter().flat_map(|instr| instr.defs().chain(instr.uses())), &both_ways)
-}
-
-/// The registers between a product and a sum that ptxas may fuse. A store in between would change the rounding.
-fn fusable(function: &Function) -> FixedBitSet {
-    let roles: Vec<_> = function.instrs().map(|(_, instr)| (instr, nvptx::fusing(instr))).collect();
-    let forward: Vec<Link> = roles.iter().filter(|(_, role)| role.passes_on).map(|(instr, _)| link(instr)).collect();
-    let backward: Vec<Link> = forward.iter().cloned().map(|(from, to)| (to, from)).collect();
-    let products =
-        spread(roles.iter().filter(|(_, role)| role.multiplies).flat_map(|(instr, _)| instr.defs()), &forward);
-    &products & &spread(roles.iter().filter(|(_, role)| role.adds).flat_map(|(instr, _)| instr.uses()), &backward)
 }

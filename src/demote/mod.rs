@@ -19,6 +19,7 @@ mod checker;
 mod code;
 mod cost;
 mod next_use;
+mod pinned;
 mod recompute;
 mod reorder;
 mod rewrite;

@@ -15,6 +15,8 @@ pub(crate) enum Status {
     Ok,
     /// It could not be built, or the runner is known to get it wrong.
     Refused,
+    /// llc or ptxas failed on it.
+    BuildFailed,
     /// Its outputs are right, but ptxas spills in it, and the simulator would not charge for that.
     Unfair,
     NotRun,
@@ -29,6 +31,7 @@ impl Status {
         match self {
             Self::Ok | Self::Failed(Ending::Finished) => "ok",
             Self::Refused => "refused",
+            Self::BuildFailed => "build-failed",
             Self::Unfair => "unfair",
             Self::NotRun => "not-run",
             Self::Unchecked => "unchecked",
@@ -90,7 +93,7 @@ pub(crate) fn collect(out: &Path) -> Result<Results> {
         let mut row =
             Row { status: Status::Ok, metrics: BTreeMap::new(), speedup: None, outputs: BTreeMap::new(), run };
         if let Some(reason) = row.run.refusal.clone() {
-            row.status = Status::Refused;
+            row.status = if row.run.build_failed { Status::BuildFailed } else { Status::Refused };
             row.run.notes.push(reason);
         } else if let Some(result) = result {
             devices.extend(Some(result.device).filter(|device| !device.is_empty()));

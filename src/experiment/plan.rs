@@ -71,6 +71,9 @@ pub(crate) struct Run {
     pub job: Option<String>,
     /// Why it cannot be built or run.
     pub refusal: Option<String>,
+    /// Whether that is because llc or ptxas failed.
+    #[serde(default)]
+    pub build_failed: bool,
     pub notes: Vec<String>,
     pub(super) outputs: Vec<Output>,
     pub(super) tolerance: Option<Tolerance>,

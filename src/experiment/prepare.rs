@@ -39,8 +39,10 @@ pub(crate) fn prepare(
 ) -> Result<Plan> {
     let manifest = &Manifest::read(path)?;
     let runner = runner.unwrap_or_else(|| default_runner(manifest));
-    let ptxas = Ptxas::find(tools.ptxas.as_deref(), tools.timeout)?;
-    let ptxas_version = ptxas.as_ref().map(Ptxas::version).transpose()?;
+    let ptxas = tools.find_ptxas()?;
+    // The flags are part of what made a binary, so they go wherever the version goes.
+    let describe = |ptxas: &Ptxas| Ok::<_, Error>([vec![ptxas.version()?], ptxas.flags.clone()].concat().join(" "));
+    let ptxas_version = ptxas.as_ref().map(describe).transpose()?;
     let preparer = Preparer { ptxas_version, manifest, runner, configs: configs(manifest, runner)?, ptxas, out };
     let checked: Vec<Result<_, Error>> =
         manifest.contents.kernels.par_iter().map(|kernel| check(manifest, kernel, tools)).collect();
@@ -142,6 +144,7 @@ impl Preparer<'_> {
                 figures: build.code.as_ref().ok().map(|code| code.figures),
                 job: job.map(|own| self.write_job([own, config, &checked.files])).transpose()?,
                 refusal: files.err(),
+                build_failed: build.has_failed,
                 notes: build.notes.clone(),
                 outputs: outputs.clone(),
                 tolerance: kernel.tolerance,

@@ -3,11 +3,11 @@
 use super::manifest::Sweep;
 use super::plan::Figures;
 use super::{RunnerKind, Variant};
-use crate::pipeline::{self, Compiled, Goal, Input, Options, Outcome, Request, Strategy};
-use crate::ptx::Program;
+use crate::pipeline::{self, Compiled, DEBUG_BUILD, Goal, Input, Options, Outcome, Request, Strategy};
+use crate::ptx::{self, Program};
 use crate::target::nvptx::gpu::Gpu;
-use crate::target::nvptx::occupancy::{Footprint, Multiprocessor, Occupancy};
-use crate::toolchain::Ptxas;
+use crate::target::nvptx::occupancy::{Claims, Footprint, Multiprocessor, Occupancy};
+use crate::toolchain::{Linkage, Measured, Ptxas};
 use crate::{Error, ErrorKind};
 
 #[derive(Clone)]
@@ -15,6 +15,9 @@ pub(super) struct Code {
     pub ptx: String,
     pub cubin: Option<Vec<u8>>,
     pub figures: Figures,
+    pub claims: Claims,
+    /// What ptxas had to say.
+    pub notes: Vec<String>,
 }
 
 pub(super) struct Build {
@@ -22,7 +25,19 @@ pub(super) struct Build {
     pub goal: String,
     /// The error says why it cannot be built.
     pub code: Result<Code, String>,
+    /// Whether that is a failure of a tool, and not a goal that is out of reach.
+    pub has_failed: bool,
     pub notes: Vec<String>,
+}
+
+impl Build {
+    /// A tool that fails on one build must not end the sweep. Any other error does.
+    fn failed(variant: Variant, goal: &str, error: Error) -> Result<Self, Error> {
+        if error.kind() != ErrorKind::Tool {
+            return Err(error);
+        }
+        Ok(Self { variant, goal: goal.to_owned(), code: Err(error.to_string()), has_failed: true, notes: Vec::new() })
+    }
 }
 
 pub(super) struct Builder<'a> {
@@ -39,16 +54,10 @@ pub(super) struct Builder<'a> {
 
 impl Builder<'_> {
     pub fn build(&self, sweep: &Sweep) -> Result<Vec<Build>, Error> {
-        let plain = self.compile(None, Strategy::Best)?;
-        let estimate = || {
-            Ok(pipeline::analyze(self.input, &self.options, Default::default())?
-                .functions
-                .iter()
-                .find_map(|function| function.residency.as_ref())
-                .map_or(0, |found| found.registers))
+        let untouched = match self.untouched() {
+            Ok(code) => code,
+            Err(error) => return Ok(vec![Build::failed(Variant::Untouched, "", error)?]),
         };
-        let untouched = self.measure(plain.text.clone(), estimate, self.static_shared(&plain))?;
-        let untouched = untouched.map_err(|reason| Error::tool(format!("ptxas rejects it: {reason}")))?;
 
         // The simulator runs PTX, where ptxas's own spills do not exist, so a cap or the pragma would be a free win.
         let possible = |variant: &Variant| {
@@ -62,18 +71,29 @@ impl Builder<'_> {
             variant: Variant::Untouched,
             goal: String::new(),
             code: Ok(untouched.clone()),
-            notes: Vec::new(),
+            has_failed: false,
+            notes: untouched.notes.clone(),
         }];
-        for (label, goal) in self.goals(sweep, untouched.figures) {
+        for (label, goal) in self.goals(sweep, &untouched) {
             builds.extend(self.variants(&variants, &label, goal, &untouched)?);
         }
         Ok(builds)
     }
 
-    fn goals(&self, sweep: &Sweep, untouched: Figures) -> Vec<(String, Result<Goal, String>)> {
+    fn untouched(&self) -> Result<Code, Error> {
+        let estimate = || {
+            let analyzed = pipeline::analyze(self.input, &self.options, Default::default())?;
+            Ok(analyzed.functions.iter().find_map(|function| function.estimated_registers).unwrap_or(0))
+        };
+        let plain = self.compile(None, Strategy::Best)?;
+        let code = self.measure(self.unmeasured(&plain), estimate)?;
+        code.map_err(|reason| Error::tool(format!("ptxas rejects it: {reason}")))
+    }
+
+    fn goals(&self, sweep: &Sweep, untouched: &Code) -> Vec<(String, Result<Goal, String>)> {
         let step = |count: u8| {
-            let cap = (0..count).try_fold(untouched.registers, |registers, _| {
-                Some(self.occupancy(registers, untouched.static_shared).next_step?.1)
+            let cap = (0..count).try_fold(untouched.figures.registers, |registers, _| {
+                Some(self.occupancy(registers, untouched.figures.static_shared, untouched.claims).next_step?.1)
             });
             cap.map(Goal::MaxRegisters).ok_or_else(|| "fewer registers give no such occupancy step".to_owned())
         };
@@ -96,10 +116,13 @@ impl Builder<'_> {
         untouched: &Code,
     ) -> Result<Vec<Build>, Error> {
         let needs_plan = variants.iter().any(|&variant| variant != Variant::Best);
-        let demoted = if needs_plan { self.attempt(goal.clone(), Strategy::Demote)? } else { Err(String::new()) };
-        let build = |&variant: &Variant| {
+        let demoted = if needs_plan { self.attempt(goal.clone(), Strategy::Demote) } else { Ok(Err(String::new())) };
+        let build = |variant: Variant| {
             let own = (variant == Variant::Best).then(|| self.attempt(goal.clone(), Strategy::Best)).transpose()?;
-            let compiled = own.as_ref().unwrap_or(&demoted);
+            let compiled = match &own {
+                Some(own) => own,
+                None => demoted.as_ref().map_err(Error::clone)?,
+            };
             let outcome = compiled.as_ref().ok().and_then(outcome_of);
             let left_alone = outcome.is_some_and(|outcome| outcome.chosen().is_none());
             let code = match compiled {
@@ -108,11 +131,15 @@ impl Builder<'_> {
                 Err(reason) => Err(reason.clone()),
             };
             let explains = left_alone || matches!(variant, Variant::Shared | Variant::Best);
-            let notes = outcome.filter(|_| explains).into_iter().flat_map(|outcome| outcome.notes.clone());
-            let notes = left_alone.then(|| "left alone".to_owned()).into_iter().chain(notes).collect();
-            Ok(Build { variant, goal: label.to_owned(), code, notes })
+            let mut notes = Vec::from_iter(left_alone.then(|| "left alone".to_owned()));
+            match (outcome, &code) {
+                (Some(outcome), _) if explains => notes.extend(outcome.notes.iter().cloned()),
+                (_, Ok(code)) => notes.extend(code.notes.iter().cloned()),
+                _ => {}
+            }
+            Ok(Build { variant, goal: label.to_owned(), code, has_failed: false, notes })
         };
-        variants.iter().map(build).collect()
+        variants.iter().map(|&variant| build(variant).or_else(|error| Build::failed(variant, label, error))).collect()
     }
 
     /// The inner error says why the goal is out of reach.
@@ -127,8 +154,7 @@ impl Builder<'_> {
     /// The others aim where `demoted` did, so that under `auto` too they differ only in the means.
     fn code(&self, variant: Variant, demoted: &Compiled, untouched: &Code) -> Result<Result<Code, String>, Error> {
         let cap = outcome_of(demoted).and_then(|outcome| outcome.aim).map_or(0, |(cap, _)| cap);
-        let measure =
-            |compiled: &Compiled| self.measure(compiled.text.clone(), || Ok(cap), self.static_shared(compiled));
+        let measure = |compiled: &Compiled| self.measure(self.unmeasured(compiled), || Ok(cap));
         let capped = |strategy| {
             self.attempt(Ok(Goal::MaxRegisters(cap)), strategy)?
                 .map_or_else(|reason| Ok(Err(reason)), |found| measure(&found))
@@ -155,13 +181,11 @@ impl Builder<'_> {
         let mut program = Program::parse(&compiled.text);
         let simulated = self.runner == RunnerKind::GpgpuSim;
         program.move_slab_to_local(&slab.declared.name, slab.bytes(), self.threads, !simulated);
-        let (ptx, static_shared) = (program.to_string(), untouched.figures.static_shared);
-        if simulated {
-            // It runs the slots as written, so it gets the registers that the same plan needed with shared ones.
-            let figures = self.figures(shared.figures.registers, static_shared, shared.figures.spill_bytes);
-            return Ok(Ok(Code { ptx, cubin: None, figures }));
-        }
-        self.measure(ptx, || Ok(shared.figures.registers), static_shared)
+        let Figures { registers, spill_bytes, .. } = shared.figures;
+        let figures = self.figures(registers, untouched.figures.static_shared, spill_bytes, shared.claims);
+        let code = Code { ptx: program.to_string(), cubin: None, figures, ..shared.clone() };
+        // The simulator runs the slots as written, so it gets the registers that the same plan needed with shared ones.
+        if simulated { Ok(Ok(code)) } else { self.measure(code, || Ok(registers)) }
     }
 
     fn compile(&self, goal: Option<Goal>, strategy: Strategy) -> Result<Compiled, Error> {
@@ -174,35 +198,56 @@ impl Builder<'_> {
         )
     }
 
-    fn static_shared(&self, compiled: &Compiled) -> u64 {
-        compiled.kernels.iter().find(|kernel| kernel.name == self.entry).map_or(0, |kernel| kernel.static_shared)
+    /// The code with all that is known of it without ptxas, which leaves out its registers.
+    fn unmeasured(&self, compiled: &Compiled) -> Code {
+        let kernel = compiled.kernels.iter().find(|kernel| kernel.name == self.entry);
+        let (static_shared, claims) = kernel.map(|kernel| (kernel.static_shared, kernel.claims)).unwrap_or_default();
+        let mut ptx = compiled.text.clone();
+        // The untouched kernel must be as optimised as the variants that it is compared with.
+        if compiled.is_debug_by_lines {
+            ptx = ptx::without_debug_target(ptx);
+        }
+        Code { ptx, cubin: None, figures: self.figures(0, static_shared, None, claims), claims, notes: Vec::new() }
     }
 
-    /// `estimate` and `static_shared` stand in where there is no ptxas.
-    fn measure(
-        &self,
-        ptx: String,
-        estimate: impl Fn() -> Result<u32, Error>,
-        static_shared: u64,
-    ) -> Result<Result<Code, String>, Error> {
+    /// `estimate` stands in for the registers where there is no ptxas.
+    fn measure(&self, code: Code, estimate: impl Fn() -> Result<u32, Error>) -> Result<Result<Code, String>, Error> {
         let Some(ptxas) = self.ptxas else {
-            return Ok(Ok(Code { ptx, cubin: None, figures: self.figures(estimate()?, static_shared, None) }));
+            let figures = self.figures(estimate()?, code.figures.static_shared, None, code.claims);
+            return Ok(Ok(Code { figures, ..code }));
         };
-        Ok(ptxas.binary(&ptx, self.gpu, self.entry)?.map(|(found, cubin)| {
-            let figures =
-                self.figures(found.registers, found.static_shared, Some(found.spill_stores + found.spill_loads));
-            Code { ptx, cubin: Some(cubin), figures }
-        }))
+        let assembled = match ptxas.assemble(&code.ptx, self.gpu, Some(self.entry))? {
+            Ok(assembled) => assembled,
+            Err(reason) => return Ok(Err(reason)),
+        };
+        if assembled.is_relocatable() {
+            return Err(Error::input("an experiment needs binaries that can be loaded, so ptxas cannot be given -c"));
+        }
+        let kernels = ptx::kernels(&code.ptx);
+        let mut callees = ptx::defined_functions(&code.ptx);
+        callees.retain(|function| !kernels.contains(function));
+        let linkage = Linkage { callees, static_shared: code.figures.static_shared };
+        let Measured { resources, warnings, .. } =
+            assembled.kernel(self.entry, &linkage).ok_or_else(|| ptxas.unreadable())?;
+
+        let mut notes: Vec<String> = warnings.iter().map(|warning| format!("ptxas warns: {warning}")).collect();
+        if assembled.is_debug {
+            notes.push(DEBUG_BUILD.into());
+        }
+        let (claims, spills) =
+            (code.claims.with_barriers(resources.barriers), resources.spill_stores + resources.spill_loads);
+        let figures = self.figures(resources.registers, resources.static_shared, Some(spills), claims);
+        Ok(Ok(Code { ptx: code.ptx, cubin: Some(assembled.binary), figures, claims, notes }))
     }
 
-    fn figures(&self, registers: u32, static_shared: u64, spill_bytes: Option<u32>) -> Figures {
-        let Occupancy { blocks, warps, .. } = self.occupancy(registers, static_shared);
+    fn figures(&self, registers: u32, static_shared: u64, spill_bytes: Option<u32>, claims: Claims) -> Figures {
+        let Occupancy { blocks, warps, .. } = self.occupancy(registers, static_shared, claims);
         Figures { registers, static_shared, spill_bytes, blocks_per_sm: blocks, warps_per_sm: warps }
     }
 
-    fn occupancy(&self, registers: u32, static_shared: u64) -> Occupancy {
+    fn occupancy(&self, registers: u32, static_shared: u64, claims: Claims) -> Occupancy {
         let shared = static_shared + u64::from(self.options.dynamic_shared.unwrap_or(0));
-        self.sm.occupancy(Footprint { threads: self.threads, registers, shared })
+        self.sm.occupancy(Footprint { threads: self.threads, registers, shared, claims })
     }
 }
 

@@ -14,8 +14,8 @@ use super::load::{parse, rejection};
 use super::read_symbols;
 use crate::Error;
 use crate::mir::quoting::{globals_in, spell};
-use crate::shared::{Array, KernelLimits, SharedTable, State};
-use crate::symbols::{FunctionInfo, ModuleInfo};
+use crate::shared::{KernelLimits, SharedTable, State};
+use crate::symbols::{FunctionInfo, ModuleInfo, SharedVariable};
 
 static GROUP_REFERENCE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r#""[^"]*"| #(\d+)"#).expect("valid pattern"));
 static ATTACHMENTS: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(, ![\w.]+ !\d+)*$").expect("valid pattern"));
@@ -76,8 +76,8 @@ pub(crate) fn commit(ir: &str, table: &SharedTable, module: &ModuleInfo) -> Resu
     for array in changed() {
         let place = places.get(array.declared.name.as_str()).copied();
         match (array.state, place) {
-            (State::Resized(bytes), Some(at)) => lines[at] = resized(&lines[at], array, bytes),
-            (State::Resized(bytes), None) => lines.push(resized("", array, bytes)),
+            (State::Resized(bytes), Some(at)) => lines[at] = resized(&lines[at], &array.declared, bytes),
+            (State::Resized(bytes), None) => lines.push(resized("", &array.declared, bytes)),
             _ => removed.extend(place),
         }
     }
@@ -95,6 +95,33 @@ pub(crate) fn commit(ir: &str, table: &SharedTable, module: &ModuleInfo) -> Resu
     let mut cancelled = changed().filter(|array| array.state == State::Cancelled && !array.added);
     cancelled.try_for_each(|array| check_unmentioned(&lines, &array.declared.name))?;
     Ok(lines.iter().flat_map(|line| [line, "\n"]).collect())
+}
+
+/// The module with each of `arrays` defined as it says.
+pub(crate) fn with_sizes(ir: &str, arrays: &[SharedVariable]) -> String {
+    let mut text = String::new();
+    for line in ir.lines() {
+        let is_variable = line.trim_start().starts_with('@');
+        match arrays.iter().find(|array| is_variable && first_global_is(line, &array.name)) {
+            Some(array) => text += &resized(line, array, array.bytes),
+            None => text += line,
+        }
+        text.push('\n');
+    }
+    text
+}
+
+/// The module with its line tables reduced to directives, for which llc does not mark the PTX as a debug build.
+pub(crate) fn without_debug_sections(ir: &str) -> String {
+    let mut text = String::new();
+    for line in ir.split_inclusive('\n') {
+        if line.trim_start().starts_with('!') && line.contains(" = distinct !DICompileUnit(") {
+            text += &line.replace("emissionKind: LineTablesOnly", "emissionKind: DebugDirectivesOnly");
+        } else {
+            text += line;
+        }
+    }
+    text
 }
 
 fn not_as_printed(function: &str) -> Error {
@@ -116,15 +143,15 @@ pub(super) fn definition_line(lines: &[String], function: &str) -> Result<usize,
 }
 
 /// The line that defines `array` with that size, from the line that did before.
-fn resized(line: &str, array: &Array, bytes: u64) -> String {
+fn resized(line: &str, array: &SharedVariable, bytes: u64) -> String {
     let old = globals_in(line).first().map_or("", |(name, _)| &line[name.end..]);
     let linkage = match LINKAGE.captures(old.trim_start_matches([' ', '='])).and_then(|found| found.get(1)) {
         Some(linkage) => linkage.as_str(),
-        None if array.declared.external => "internal",
+        None if array.external => "internal",
         None => "",
     };
     let attachments = ATTACHMENTS.find(old).map_or("", |found| found.as_str());
-    let (name, align) = (spell(&array.declared.name), array.declared.align);
+    let (name, align) = (spell(&array.name), array.align);
     format!("  @{name} = {linkage} addrspace(3) global [{bytes} x i8] undef, align {align}{attachments}")
 }
 

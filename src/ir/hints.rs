@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::guard::{in_child, with_context};
 use super::load::{attribute, is_bitcode, parse, rejection};
 use super::read_symbols::AMDGPU_KERNEL;
+use super::value::Value;
 use crate::Error;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -19,6 +20,8 @@ pub(crate) struct Hints {
     pub has_amdgpu_kernel: bool,
     /// It names the intrinsics that AMDGPU's code generator makes of branches.
     pub may_be_lowered: bool,
+    /// It describes its variables for a debugger, and not only its lines.
+    pub has_full_debug_info: bool,
 }
 
 const LOWERING_MARKS: [&str; 3] = ["llvm.amdgcn.if", "llvm.amdgcn.loop", "llvm.amdgcn.end.cf"];
@@ -48,6 +51,7 @@ impl Hints {
             strings_after(bytes, "\"target-cpu\"").collect(),
             strings_after(bytes, "\"target-features\"").collect(),
         );
+        hints.has_full_debug_info = asks_for_full_debug_info(bytes);
         if hints.triple.as_ref().is_none_or(|triple| !triple.starts_with("nvptx")) {
             hints.has_amdgpu_kernel = outside_comments(bytes, "amdgpu_kernel ").next().is_some();
             hints.may_be_lowered = LOWERING_MARKS.iter().any(|mark| outside_comments(bytes, mark).next().is_some());
@@ -63,8 +67,16 @@ impl Hints {
             module.get_functions().any(|function| function.get_call_conventions() == AMDGPU_KERNEL);
         let mut names = module.get_functions().map(|function| function.get_name().to_string_lossy().into_owned());
         hints.may_be_lowered = names.any(|name| LOWERING_MARKS.iter().any(|mark| name.starts_with(mark)));
+        let mut units = module.get_global_metadata("llvm.dbg.cu").into_iter().map(Value::of);
+        hints.has_full_debug_info = units.any(|unit| asks_for_full_debug_info(unit.printed().as_bytes()));
         hints
     }
+}
+
+fn asks_for_full_debug_info(text: &[u8]) -> bool {
+    const FIELD: &str = "emissionKind:";
+    let mut kinds = memmem::find_iter(text, FIELD).map(|at| text[at + FIELD.len()..].trim_ascii_start());
+    kinds.any(|kind| kind.starts_with(b"FullDebug") || kind.starts_with(b"1"))
 }
 
 /// What follows each `mark` that no `;` precedes on its line.

@@ -4,7 +4,7 @@ use super::guard::with_context;
 use super::load::{Unread, load, parse, save, target_machine};
 use super::rename::{self, Renamed, Renaming};
 use super::specialize::{Choice, Specialized, specialize};
-use super::{debug_names, link};
+use super::{annotations, debug_names, empty_arrays, link};
 use crate::Error;
 use crate::target::{LaunchBounds, Target};
 
@@ -16,6 +16,8 @@ pub(crate) struct Mends<'a> {
     pub specialize: Option<Chooser<'a>>,
     pub renaming: Renaming,
     pub as_bitcode: bool,
+    /// Whether the llc that will read the result is older than LLVM's library.
+    pub for_older_llc: bool,
 }
 
 pub(crate) struct Mended {
@@ -37,6 +39,13 @@ pub(crate) fn mend(unread: Unread<'_>, target: Target, cpu: &str, mends: &Mends<
         let specialized =
             mends.specialize.map_or(Ok(Vec::new()), |choose| specialize(&module, target, &machine, choose))?;
         let renames = mends.renaming != Renaming::None && target == Target::Nvptx;
+        // An array that becomes external is no longer renamed by llc, so this comes before the renaming.
+        if target == Target::Nvptx && mends.renaming == Renaming::All {
+            empty_arrays::make_external(&module);
+        }
+        if target == Target::Nvptx && mends.for_older_llc {
+            annotations::annotate_bounds(&module)?;
+        }
         let renamed = if renames { rename::legalize(&module, mends.renaming) } else { Renamed::new() };
         module.verify().map_err(|fault| Error::refused(format!("the mended module is not valid: {fault}")))?;
         if !renames || !debug_names::has_debug_info(&module) {

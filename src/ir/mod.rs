@@ -1,11 +1,14 @@
 //! LLVM IR: all use of LLVM's own library, and the edits to the module that is embedded in MIR.
 
+mod accesses;
 mod amdgpu;
+mod annotations;
 mod check;
 mod clone;
 mod debug_info;
 mod debug_names;
 mod embedded;
+mod empty_arrays;
 mod guard;
 mod hints;
 pub mod launches;
@@ -21,10 +24,11 @@ mod specialize;
 mod value;
 mod witness;
 
+pub(crate) use accesses::accesses;
 pub(crate) use check::{Inspected, inspect, is_suspect, locate, unlinked_library};
 pub(crate) use clone::clone_function;
 pub(crate) use debug_info::{DebugInfo, Frame, Location};
-pub(crate) use embedded::{commit, embedded_symbols};
+pub(crate) use embedded::{commit, embedded_symbols, with_sizes, without_debug_sections};
 pub(crate) use hints::Hints;
 pub(crate) use load::{Unread, is_bitcode, library_version, warm_up};
 pub(crate) use lowered::{Lowered, lowered};

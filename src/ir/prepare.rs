@@ -1,26 +1,26 @@
 //! The changes to an NVPTX module before codegen.
 
+use super::embedded::with_sizes;
 use super::guard::with_context;
 use super::load::{Unread, is_bitcode, load, save};
 use super::read_symbols::{self, shared_space};
 use super::rename::{self, Renamed};
-use super::resize::resize;
 use crate::Error;
 use crate::symbols::{ModuleInfo, SharedVariable};
 
 /// More than any GPU has.
-const PLACEHOLDER_BYTES: u32 = 1 << 20;
+const PLACEHOLDER_BYTES: u64 = 1 << 20;
 
 /// What codegen must know about the sizes to come.
 pub(crate) struct Additions {
     /// Arrays to declare.
     pub arrays: Vec<SharedVariable>,
     /// The user's arrays whose size is not final.
-    pub unsized_arrays: Vec<String>,
+    pub unsized_arrays: Vec<SharedVariable>,
 }
 
 pub(crate) struct Prepared {
-    /// In the format of the input; `None` if there was nothing to add.
+    /// `None` if there was nothing to add.
     pub ir: Option<Vec<u8>>,
     pub renamed: Renamed,
 }
@@ -38,11 +38,15 @@ pub(crate) fn prepare(
             let global = module.add_global(context.i8_type().array_type(0), Some(shared_space()), &array.name);
             global.set_alignment(array.align as u32);
         }
-        // LLVM assumes that an access wider than a global cannot touch it, which is wrong for one that grows afterwards.
-        for global in additions.unsized_arrays.iter().filter_map(|name| module.get_global(name)) {
-            resize(context, &module, global, PLACEHOLDER_BYTES);
+        if additions.unsized_arrays.is_empty() {
+            let ir = (!additions.arrays.is_empty()).then(|| save(&module, is_bitcode(unread.bytes)));
+            return Ok(Prepared { ir, renamed });
         }
-        let is_changed = !additions.arrays.is_empty() || !additions.unsized_arrays.is_empty();
-        Ok(Prepared { ir: is_changed.then(|| save(&module, is_bitcode(unread.bytes))), renamed })
+        // LLVM assumes that an access wider than a global cannot touch it, which is wrong for one that grows afterwards.
+        // The size is changed in the text, because a new global would come last and so move the array in memory.
+        let placeholder = |array| SharedVariable { bytes: PLACEHOLDER_BYTES, ..array };
+        let placeholders: Vec<SharedVariable> = additions.unsized_arrays.into_iter().map(placeholder).collect();
+        let text = with_sizes(&module.print_to_string().to_string_lossy(), &placeholders);
+        Ok(Prepared { ir: Some(text.into_bytes()), renamed })
     })
 }

@@ -6,8 +6,9 @@ use inkwell::targets::TargetData;
 use inkwell::values::{FunctionValue, GlobalValue};
 
 use super::load::{attribute, layout_of};
-use super::value::{Type, Value, symbols};
+use super::value::{Type, Value, module_assembly, symbols};
 use crate::finding::Finding;
+use crate::ptx;
 use crate::symbols::{FunctionInfo, ModuleInfo, SharedVariable};
 use crate::target::{BlockSize, LaunchBounds, SHARED_ADDRESS_SPACE};
 
@@ -39,6 +40,13 @@ pub(super) fn read(module: &Module<'_>) -> ModuleInfo {
         ModuleInfo::new(functions.filter(|function| !function.name.is_empty()).collect(), shared.collect(), names);
     info.undefined =
         module.get_functions().map(Value::of).filter(|function| function.is_declaration()).map(Value::name).collect();
+    let assembly = module_assembly(module);
+    info.assembly.functions = ptx::defined_functions(&assembly).into_iter().map(String::from).collect();
+    info.assembly.arrays = ptx::shared_arrays(&assembly);
+    // An array that the IR declares as well is the IR's.
+    info.assembly.arrays.retain(|array| !info.names.contains(&array.name));
+    info.names.extend(info.assembly.arrays.iter().map(|array| array.name.clone()));
+    info.names.extend(info.assembly.functions.iter().cloned());
     info
 }
 
@@ -97,6 +105,7 @@ pub(super) fn bound_findings(module: &Module<'_>) -> Vec<Finding> {
 
 fn function_info(function: FunctionValue<'_>) -> FunctionInfo {
     let (symbol, bounds) = (Value::of(function), bounds(function));
+    let is_shared_pointer = |value: &Value<'_>| value.type_of().address_space() == Some(SHARED_ADDRESS_SPACE);
     FunctionInfo {
         name: symbol.name(),
         kernel: is_kernel(function),
@@ -104,6 +113,7 @@ fn function_info(function: FunctionValue<'_>) -> FunctionInfo {
         replaceable: symbol.is_replaceable(),
         // Only the embedded module is asked, whose text tells.
         address_taken: false,
+        has_shared_parameter: symbol.parameters().iter().any(is_shared_pointer),
         block: bounds.block(),
         dynamic_shared: None,
         cpu: attribute(function, "target-cpu"),

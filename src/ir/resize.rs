@@ -4,17 +4,17 @@ use std::collections::BTreeMap;
 
 use inkwell::context::Context;
 use inkwell::module::{Linkage, Module};
-use inkwell::targets::TargetData;
 use inkwell::values::{AsValueRef, GlobalValue};
 use llvm_sys::core as llvm;
 use rustc_hash::FxHashSet;
 
+use super::accesses::furthest_access;
 use super::guard::with_context;
 use super::load::{Unread, is_bitcode, layout_of, load, save, set_attribute};
 use super::read_symbols::{self, bounds, is_kernel, shared_space};
-use super::value::{Opcode, Value, definitions};
+use super::value::{Value, definitions};
 use crate::Error;
-use crate::shared::{SharedTable, State};
+use crate::shared::{SharedTable, State, check_within};
 use crate::symbols::ModuleInfo;
 
 /// The kernels that may use each shared array, by the array's name.
@@ -80,16 +80,10 @@ pub(crate) fn commit_before_codegen(
                 State::AsDeclared => {}
                 State::Cancelled => cancel(global)?,
                 State::Resized(bytes) => {
-                    let reach = constant_reach(Value::of(global), &layout_of(&module));
-                    let bytes = u32::try_from(bytes).ok().filter(|_| reach <= bytes);
-                    let too_small = || {
-                        Error::refused(format!(
-                            "cannot resize `{name}` to {} bytes: the code accesses its byte {}",
-                            array.bytes(),
-                            reach.saturating_sub(1)
-                        ))
-                    };
-                    resize(context, &module, global, bytes.ok_or_else(too_small)?);
+                    check_within(name, bytes, furthest_access(Value::of(global), &layout_of(&module)).as_ref())?;
+                    let too_large =
+                        |_| Error::refused(format!("cannot make `{name}` {bytes} bytes: no GPU has that much"));
+                    resize(context, &module, global, u32::try_from(bytes).map_err(too_large)?);
                 }
             }
         }
@@ -118,30 +112,8 @@ fn cancel(global: GlobalValue<'_>) -> Result<(), Error> {
     Ok(())
 }
 
-/// The end of the furthest load or store at a constant offset.
-fn constant_reach(array: Value<'_>, layout: &TargetData) -> u64 {
-    let (mut reach, mut pending, mut seen) = (0, vec![(array, 0_i64)], FxHashSet::default());
-    while let Some((address, offset)) = pending.pop() {
-        for user in address.users().into_iter().filter(|&user| seen.insert((user, address))) {
-            let accessed = match (user.opcode(), &user.operands()[..]) {
-                (Some(Opcode::LLVMLoad), _) => user,
-                (Some(Opcode::LLVMStore), &[value, to]) if to == address => value,
-                (Some(Opcode::LLVMAddrSpaceCast | Opcode::LLVMGetElementPtr), _) => {
-                    pending.extend(
-                        user.constant_offset(layout).and_then(|further| Some((user, offset.checked_add(further)?))),
-                    );
-                    continue;
-                }
-                _ => continue,
-            };
-            reach = reach.max(u64::try_from(offset).unwrap_or(0) + accessed.type_of().bits(layout).div_ceil(8));
-        }
-    }
-    reach
-}
-
 /// A global's type cannot change, so another takes its name and its uses. It is defined, even if the old one was not.
-pub(super) fn resize<'c>(context: &'c Context, module: &Module<'c>, old: GlobalValue<'c>, bytes: u32) {
+fn resize<'c>(context: &'c Context, module: &Module<'c>, old: GlobalValue<'c>, bytes: u32) {
     let (name, bytes) = (Value::of(old).name(), context.i8_type().array_type(bytes));
     let new = module.add_global(bytes, Some(shared_space()), "");
     new.set_initializer(&bytes.get_undef());

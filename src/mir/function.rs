@@ -1,9 +1,10 @@
 //! A machine function and its blocks.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::sync::LazyLock;
 
-use index_vec::IndexVec;
+use index_vec::{IndexVec, index_vec};
 use regex::Regex;
 
 use super::quoting::{is_name_byte, quote};
@@ -153,6 +154,28 @@ impl Function {
         self.classes.len()
     }
 
+    /// For each register that only one instruction writes, that instruction.
+    pub(crate) fn sole_definitions(&self) -> IndexVec<VReg, Option<&Instr>> {
+        let mut definitions = index_vec![None; self.register_bound()];
+        let mut is_written = vec![false; self.register_bound()];
+        for (_, instr) in self.instrs() {
+            for register in instr.defs() {
+                definitions[register] = if is_written[register.index()] { None } else { Some(instr) };
+                is_written[register.index()] = true;
+            }
+        }
+        definitions
+    }
+
+    /// Removes the marks `killed` and `dead`. An edit can make them false, and llc's verifier rejects a false one.
+    pub(crate) fn clear_last_use_marks(&mut self) {
+        for instr in self.blocks.iter_mut().flat_map(|block| &mut block.instrs) {
+            if instr.text().contains("killed ") || instr.text().contains("dead ") {
+                *instr = instr.without_last_use_marks();
+            }
+        }
+    }
+
     /// The parser has checked every block number in the function.
     pub(crate) fn block_numbered(&self, number: u32) -> BlockId {
         self.block_by_number[&number]
@@ -197,6 +220,19 @@ impl Function {
             let attributes = label.get(3).map(|list| format!(", {}", list.as_str())).unwrap_or_default();
             let quoted = format!("{} (%ir-block.{}{attributes}):", &label[1], quote(&label[2]));
             block.head = block.head.replacen(&label[0], &quoted, 1).into();
+        }
+    }
+
+    /// Where variables share a stack slot, llc prints their debug nodes in one string, but reads only one back.
+    ///
+    /// This keeps the first variable of each slot.
+    pub(crate) fn keep_one_variable_per_slot(&mut self) {
+        static NODES: LazyLock<Regex> = LazyLock::new(|| {
+            let field = "debug-info-(?:variable|expression|location): +'";
+            Regex::new(&format!(r"({field}!(?:[0-9]+|\w+\([^)']*\)))![^']*")).expect("valid pattern")
+        });
+        if let Cow::Owned(header) = NODES.replace_all(&self.header, "$1") {
+            self.header = header.into();
         }
     }
 

@@ -276,6 +276,20 @@ impl Instr {
         Self::build(&format!("{head}{comma} {labels}{gap}{tail}"))
     }
 
+    pub(super) fn without_last_use_marks(&self) -> Self {
+        let mut code = String::new();
+        let mut copied = self.code.start as usize;
+        for operand in self.operands() {
+            // The marks stand in front of their operand.
+            let span = operand.raw.span.range();
+            code += &self.source[copied..span.start].replace("killed ", "").replace("dead ", "");
+            code += &self.source[span.clone()];
+            copied = span.end;
+        }
+        code += &self.source[copied..self.code.end as usize];
+        Self { origin: self.origin, ..Self::build(&code) }
+    }
+
     /// A copy that counts as inserted.
     pub(crate) fn duplicate(&self) -> Self {
         Self::build(self.text())

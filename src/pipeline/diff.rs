@@ -5,9 +5,10 @@ use std::cmp::Reverse;
 use rustc_hash::FxHashMap;
 
 use super::analyze::analyze_as;
+use super::compile::Rewritten;
 use super::intake::Taken;
 use super::session::Session;
-use super::{Analyzed, Compiled, Emit, FunctionFigures, Input, Options, Wanted, analyze};
+use super::{Analyzed, Compiled, FunctionFigures, Input, Options, Wanted, analyze};
 use crate::Error;
 use crate::explain::{LineChange, line_changes};
 use crate::symbols::terse_name;
@@ -39,15 +40,16 @@ pub(crate) fn diff(old: &Input, new: &Input, options: &Options) -> Result<Builds
     }
 }
 
-pub(super) fn before_and_after(taken: &Taken, compiled: &Compiled, emit: Emit) -> Result<Builds, Error> {
+pub(super) fn before_and_after(taken: &Taken, compiled: &Compiled) -> Result<Builds, Error> {
     let wanted = Wanted { detail: true, ..Wanted::default() };
     let before = taken.specialized.as_ref().map_or(&taken.input, |(unspecialized, _)| unspecialized);
     let old = analyze_as(&Session::new(before, &taken.options)?, wanted, None)?;
-    let (bytes, stop) = compiled.rewritten.clone().unwrap_or_default();
-    let (after, options) = (taken.input.with_bytes(bytes), Options { stop_after: Some(stop), ..taken.options.clone() });
+    let Rewritten { module, stop, ptx } = compiled.rewritten.clone().unwrap_or_default();
+    let (after, options) =
+        (taken.input.with_bytes(module), Options { stop_after: Some(stop), ..taken.options.clone() });
     let mut session = Session::new(&after, &options)?;
     session.ancestor = after.is_mir.then_some(&taken.input);
-    let new = analyze_as(&session, wanted, (emit == Emit::Assembly).then_some(&compiled.text))?;
+    let new = analyze_as(&session, wanted, ptx.as_deref())?;
     Ok(Builds { old, new })
 }
 

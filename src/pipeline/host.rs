@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Input, recognize};
+use super::{Input, failure, recognize};
 use crate::Error;
 use crate::ir::launches::{self, Described, Site};
 use crate::ir::{Hints, Renamed};
@@ -18,7 +18,7 @@ pub(crate) fn launches(host: &Input) -> Result<Vec<Site>, Error> {
         }
         launches::sites(host.unread(""))
     };
-    find().map_err(|error| recognize::with_version_hint(error, host, None))
+    find().map_err(|error| failure::with_version_hint(error, host, None))
 }
 
 /// All the launches of one kernel. An error says which launch leaves the figure open.

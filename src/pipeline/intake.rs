@@ -1,12 +1,14 @@
 //! From the user's module to the one that llc gets: linked, specialised and renamed as asked.
 
-use super::check::{self, amdgpu};
+use super::check::amdgpu;
+use super::failure::{self, refusal};
 use super::session::Session;
-use super::{Input, Options, host, recognize};
+use super::{Input, Options, Request, host};
+use crate::Error;
 use crate::finding::Finding;
 use crate::ir::{self, Choice, Mends, Renamed, Renaming, Specialized};
-use crate::target::{LaunchBounds, Target};
-use crate::{Error, ErrorKind};
+use crate::symbols::is_symbol;
+use crate::target::{LaunchBounds, Target, nvptx};
 
 #[derive(Clone)]
 pub(super) struct Taken {
@@ -19,35 +21,16 @@ pub(super) struct Taken {
 }
 
 /// Takes the input in, and runs `job` on it. Where llc then fails, the cause is looked for in the module.
+///
+/// `request` is there if the job emits code.
 pub(super) fn with_taken<T>(
     input: &Input,
     options: &Options,
-    will_emit: bool,
+    request: Option<&Request>,
     job: impl FnOnce(&Taken) -> Result<T, Error>,
 ) -> Result<T, Error> {
-    let hinted = |error| recognize::with_version_hint(error, input, None);
-    let taken = take(input, options, will_emit).map_err(hinted)?;
-    job(&taken).map_err(|error| {
-        let Ok(session) = Session::new(&taken.input, &taken.options) else { return hinted(error) };
-        let is_llcs = error.cause.is_some() && !input.is_mir;
-        match is_llcs.then(|| check::findings(&session, false)) {
-            Some(Ok(findings)) if findings.iter().any(|finding| finding.stops_llc) => {
-                refusal(&input.name, findings.iter().filter(|finding| finding.stops_llc))
-            }
-            // A module that LLVM cannot even read is the user's to mend, however llc died of it.
-            Some(Err(unreadable)) if error.kind() == ErrorKind::Tool && unreadable.kind() == ErrorKind::Input => {
-                hinted(unreadable)
-            }
-            _ => recognize::with_version_hint(error, input, session.llc().ok().map(|llc| llc.major)),
-        }
-    })
-}
-
-fn refusal<'a>(name: &str, findings: impl Iterator<Item = &'a Finding>) -> Error {
-    const MOST_SHOWN: usize = 10;
-    let shown: Vec<String> = findings.map(|finding| finding.shown(name)).collect();
-    let more = if shown.len() > MOST_SHOWN { "\n… and more; `regroom check` lists them all" } else { "" };
-    Error::refused(shown[..shown.len().min(MOST_SHOWN)].join("\n") + more)
+    let taken = take(input, options, request).map_err(|error| failure::with_version_hint(error, input, None))?;
+    job(&taken).map_err(|error| failure::explained(error, input, &taken.input, &taken.options))
 }
 
 /// Each as a warning: the job goes on.
@@ -63,7 +46,7 @@ pub(super) fn warnings<'a>(name: &str, findings: impl IntoIterator<Item = &'a Fi
     lines
 }
 
-fn take(input: &Input, options: &Options, will_emit: bool) -> Result<Taken, Error> {
+fn take(input: &Input, options: &Options, request: Option<&Request>) -> Result<Taken, Error> {
     let session = Session::new(input, options)?;
     let mut taken = Taken {
         input: input.clone(),
@@ -87,8 +70,10 @@ fn take(input: &Input, options: &Options, will_emit: bool) -> Result<Taken, Erro
         let libraries = options.libraries.iter().map(|library| library.unread(&session.triple)).collect();
         mend(&session, &mut taken, Mends { libraries, renaming, ..Mends::default() })?;
     }
-    if will_emit && !input.is_mir {
-        vet(&mut taken)?;
+    if let Some(request) = request
+        && !input.is_mir
+    {
+        vet(&mut taken, request)?;
     }
     taken.options.launched = host::by_kernel(&sites, &taken.renamed);
     if options.specialize {
@@ -99,7 +84,8 @@ fn take(input: &Input, options: &Options, will_emit: bool) -> Result<Taken, Erro
 
 fn mend(session: &Session<'_>, taken: &mut Taken, mends: Mends<'_>) -> Result<Specialized, Error> {
     let cpu = session.processor.map(|processor| processor.to_string()).unwrap_or_default();
-    let mends = Mends { as_bitcode: ir::is_bitcode(&taken.input.bytes), ..mends };
+    let for_older_llc = session.llc().is_ok_and(|llc| llc.major < nvptx::BUILDER_LLVM);
+    let mends = Mends { as_bitcode: ir::is_bitcode(&taken.input.bytes), for_older_llc, ..mends };
     let mended = ir::mend(taken.input.unread(&session.triple), session.target, &cpu, &mends)?;
     taken.input = taken.input.with_bytes(mended.bytes);
     taken.renamed.extend(mended.renamed);
@@ -107,11 +93,17 @@ fn mend(session: &Session<'_>, taken: &mut Taken, mends: Mends<'_>) -> Result<Sp
 }
 
 /// llc exits with 0 on some modules that can never be loaded, or that compute the wrong thing.
-fn vet(taken: &mut Taken) -> Result<(), Error> {
+fn vet(taken: &mut Taken, request: &Request) -> Result<(), Error> {
     let (input, options) = (taken.input.clone(), taken.options.clone());
     let session = Session::new(&input, &options)?;
     // If the module cannot be read, llc says why, and it may be a newer one that can.
     let Ok(mut inspected) = ir::inspect(session.unread(), session.target) else { return Ok(()) };
+    // An empty array is no fault if it is about to get a size.
+    let sized: Vec<_> = request.sizes.iter().filter_map(|size| size.resolve(&inspected.info).ok()).collect();
+    inspected.findings.retain(|finding| {
+        let is_sized = |name: &str| sized.iter().any(|array| is_symbol(&array.name, name));
+        finding.code != "empty-array" || !finding.symbol.as_deref().is_some_and(is_sized)
+    });
     ir::locate(&mut inspected.findings, &input.bytes);
     if inspected.findings.iter().any(|finding| finding.spoils_kernel) {
         return Err(refusal(&input.name, inspected.findings.iter().filter(|finding| finding.is_error())));

@@ -53,6 +53,11 @@ impl Machine {
         })
     }
 
+    /// The names of `kernel` and of all that may run beneath it.
+    pub fn reachable_names(&self, calls: &CallGraph, kernel: usize) -> Vec<&str> {
+        calls.reachable(kernel).into_iter().map(|function| self.module.functions[function].name()).collect()
+    }
+
     pub fn has_old_classes(&self) -> bool {
         let mut names = self.module.functions.iter().flat_map(|function| &function.class_names);
         self.target == Target::Nvptx && names.any(|name| nvptx::is_old_class_name(name))
@@ -63,7 +68,7 @@ impl Session<'_> {
     /// `straight` is llc's assembly for the same IR, where that is already at hand.
     pub fn machine(&self, source: Source<'_>, straight: Option<&str>) -> Result<Machine, Error> {
         let name = &self.input.name;
-        let (text, warnings) = self.mir_text(source)?;
+        let (text, mut warnings) = self.mir_text(source)?;
         let origin = if source.is_mir { name.clone() } else { format!("llc's MIR for {name}") };
         let read = |text: &str| {
             let symbols = || ir::embedded_symbols(mir::Module::ir_of(text), !source.is_mir);
@@ -84,8 +89,20 @@ impl Session<'_> {
         if !module.ir().is_empty() {
             check_complete(&module, &info).map_err(|error| error.within(&origin))?;
         }
+        if let Some(intrinsic) = called_intrinsic(&module, self.target) {
+            warnings += &(self.unknown_intrinsic(&intrinsic) + "\n");
+        }
         self.assign_launches(&mut info)?;
         Ok(Machine { module, info, warnings, target: self.target })
+    }
+
+    /// The warning for an intrinsic that llc has taken for a function of another module.
+    pub fn unknown_intrinsic(&self, intrinsic: &str) -> String {
+        format!(
+            "warning: {} is newer than the llc that compiles it, which does not know `{intrinsic}` and calls it as a \
+             function; the result cannot be assembled, so use a newer llc or an older front end",
+            self.input.name
+        )
     }
 
     /// With llc's warnings.
@@ -116,6 +133,13 @@ impl Session<'_> {
         let pairs = module.functions.iter().zip(ptx::defined_functions(&assembly));
         Ok(pairs.filter(|(function, _)| function.name().is_empty()).map(|(_, name)| name.to_owned()).collect())
     }
+}
+
+/// llc selects instructions for every intrinsic that it knows, so one that is still called is unknown to it.
+fn called_intrinsic(module: &mir::Module, target: Target) -> Option<String> {
+    let instrs = module.functions.iter().flat_map(mir::Function::instrs);
+    let mut callees = instrs.filter_map(|(_, instr)| target.callee(instr)?.name());
+    callees.find(|name| name.starts_with("llvm.")).map(Cow::into_owned)
 }
 
 /// llc would print an empty body for a function that has IR but no MIR.

@@ -12,6 +12,7 @@ mod check;
 mod compile;
 mod demotion;
 mod diff;
+mod failure;
 mod host;
 mod input;
 mod intake;
@@ -35,13 +36,19 @@ pub(crate) use host::launches;
 pub use input::Input;
 
 use crate::target::{BlockSize, Processor};
+use crate::toolchain::Ptxas;
 use crate::{Error, mir};
+
+/// What is said wherever a figure comes from a build for debugging.
+pub(crate) const DEBUG_BUILD: &str =
+    "ptxas's figures are those of a debug build, which is not optimised; line tables alone do not make one";
 
 /// What every job needs to know.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Options {
     pub llc: Option<PathBuf>,
     pub ptxas: Option<PathBuf>,
+    pub ptxas_flags: Vec<String>,
     pub gpu: Option<Processor>,
     pub llc_flags: Vec<String>,
     /// Give llc `llc_flags` and nothing else, as a stand-in for it must.
@@ -68,6 +75,10 @@ impl Options {
         self.fix || self.specialize || !self.libraries.is_empty()
     }
 
+    pub fn find_ptxas(&self) -> Result<Option<Ptxas>, Error> {
+        Ptxas::find(self.ptxas.as_deref(), &self.ptxas_flags, self.timeout)
+    }
+
     /// Whether there is anything to hold against the module's kernels.
     fn describes_launches(&self) -> bool {
         self.function.is_some() || self.block.is_some() || self.dynamic_shared.is_some() || self.host.is_some()
@@ -75,7 +86,7 @@ impl Options {
 }
 
 pub(crate) fn machine_ir(input: &Input, options: &Options) -> Result<mir::Module, Error> {
-    intake::with_taken(input, options, false, |taken| {
+    intake::with_taken(input, options, None, |taken| {
         Ok(session::Session::new(&taken.input, &taken.options)?.machine(taken.input.source(), None)?.module)
     })
 }

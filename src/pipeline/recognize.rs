@@ -6,8 +6,8 @@ use memchr::memmem;
 use regex::bytes::Regex;
 
 use super::Input;
-use crate::ir::{is_bitcode, library_version};
-use crate::{Error, ErrorKind};
+use crate::Error;
+use crate::ir::is_bitcode;
 
 const EMIT_DEVICE_IR: &str = "`clang --cuda-device-only -S -emit-llvm -O2`";
 
@@ -77,28 +77,4 @@ pub(super) fn wrong_triple(triple: &str) -> Error {
         ),
     };
     Error::input(format!("the target is `{triple}`: {what}"))
-}
-
-/// Adds to a reader's complaint that the IR is newer than the reader, if there is any sign of that.
-pub(super) fn with_version_hint(error: Error, input: &Input, llc: Option<u32>) -> Error {
-    static PRODUCER: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"(?:clang version |LLVM version |Producer: 'LLVM)(\d+)").expect("valid pattern"));
-    static NEW_FLOAT: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"[ ,]f0x[0-9A-F]{4}").expect("valid pattern"));
-    let message = error.to_string();
-    let is_readers = message.contains('^')
-        || ["Producer:", "Unknown attribute", "Invalid"].iter().any(|mark| message.contains(mark));
-    if error.kind() != ErrorKind::Input || !is_readers {
-        return error;
-    }
-    let reader = llc.unwrap_or(library_version().0);
-    let version = |text: &[u8]| str::from_utf8(&PRODUCER.captures(text)?[1]).ok()?.parse::<u32>().ok();
-    let producer =
-        match version(message.as_bytes()).or_else(|| version(&input.bytes)).filter(|&version| version > reader) {
-            Some(version) => format!("LLVM {version}"),
-            None if NEW_FLOAT.is_match(&input.bytes) => "an LLVM after 22 (it writes floats as `f0x...`)".into(),
-            None => return error,
-        };
-    Error::input(format!(
-        "{message}\nThis IR is from {producer}, newer than the LLVM {reader} that reads it. Make it with a front end that uses LLVM {reader} or older."
-    ))
 }

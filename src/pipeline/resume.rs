@@ -6,10 +6,14 @@
 //! |---|---|
 //! | The MIR reader verifies, and rejects instructions that llc itself selects and prints | Switch the verifier off |
 //! | Block names that need quotes are printed without | Quote them |
+//! | The variables that share a stack slot are printed as one | Keep the first |
 //! | Which parameters are image handles | Read that from the instructions that name them |
 //! | Details of debug information | Take them from the straight run |
 //!
 //! Any other difference from the straight run is refused.
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
 
 use super::Input;
 use super::machine::Machine;
@@ -23,8 +27,7 @@ use crate::{Error, mir};
 const DEBUG_INFO_DROPPED: &str = "ignoring invalid debug info";
 
 pub(super) struct Resumer<'a> {
-    llc: &'a Llc,
-    stop: &'a str,
+    session: &'a Session<'a>,
     debug: Option<DebugRepair>,
     /// The unedited module, resumed.
     pub baseline: String,
@@ -37,12 +40,12 @@ impl<'a> Resumer<'a> {
         let (llc, stop) = (session.llc()?, session.stop.as_str());
         let (baseline, warnings) =
             read_back(session, unedited, |module, user_name| assembly(llc, stop, module, user_name))?;
-        Ok(Self { llc, stop, debug: None, baseline, warnings })
+        Ok(Self { session, debug: None, baseline, warnings })
     }
 
-    /// Compares with the straight run of the same IR. `added` names the arrays that only the resumed module declares.
-    pub fn check(&mut self, straight: &str, added: &[&str]) -> Result<(), Error> {
-        if let Some([expected, found]) = ptx::first_difference(straight, &self.baseline, added) {
+    /// Compares with the straight run of the same IR.
+    pub fn check(&mut self, straight: &str) -> Result<(), Error> {
+        if let Some([expected, found]) = ptx::first_difference(straight, &self.baseline) {
             return Err(Error::refused(format!(
                 "llc prints other code when it resumes this module, even unedited, so it cannot be rewritten safely\n  \
                  straight run: {expected}\n  resumed:      {found}"
@@ -54,7 +57,7 @@ impl<'a> Resumer<'a> {
 
     /// The assembly of an edited module, and the warnings that the unedited one did not get.
     pub fn ptx(&self, module: &mir::Module) -> Result<(String, Vec<String>), Error> {
-        let (text, warnings) = assembly(self.llc, self.stop, module, None)?;
+        let (text, warnings) = assembly(self.session.llc()?, &self.session.stop, module, None)?;
         if warnings.contains(DEBUG_INFO_DROPPED) && !self.warnings.contains(DEBUG_INFO_DROPPED) {
             return Err(Error::refused(format!(
                 "the rewrite would lose the debug information: {}",
@@ -67,7 +70,19 @@ impl<'a> Resumer<'a> {
         if mended == Some(None) {
             warnings.push("warning: resuming llc changed this module's debug sections; the code is unaffected".into());
         }
-        Ok((mended.flatten().unwrap_or(text), warnings))
+        Ok((self.session.optimizable(mended.flatten().unwrap_or(text)), warnings))
+    }
+
+    /// Refuses MIR that a stock llc would resume to other code, and warns of what else it would lose.
+    pub fn check_without_regroom(&self, module: &mir::Module) -> Result<Option<String>, Error> {
+        if let Some(parameter) = image_parameters(module).first() {
+            return Err(Error::refused(format!(
+                "MIR cannot say that `{parameter}` is a texture or a surface, so llc would resume it as a pointer and \
+                 change the kernel's ABI; emit PTX instead"
+            )));
+        }
+        let warning = "warning: llc prints other debug sections when it resumes this MIR; the code is unaffected";
+        Ok(self.debug.as_ref().map(|_| warning.to_owned()))
     }
 }
 
@@ -101,7 +116,10 @@ fn read_back<T>(
 ) -> Result<T, Error> {
     check_resumable(session, machine)?;
     let (module, user_name) = (&mut machine.module, session.input.is_mir.then_some(session.input.name.as_str()));
-    module.functions.iter_mut().for_each(mir::Function::quote_block_names);
+    for function in &mut module.functions {
+        function.quote_block_names();
+        function.keep_one_variable_per_slot();
+    }
     match run(module, user_name) {
         Err(error) if error.cause == Some(Cause::Verifier) => {
             // The verifier passes over a function whose instruction selection is marked as failed.
@@ -133,8 +151,14 @@ fn check_resumable(session: &Session<'_>, machine: &Machine) -> Result<(), Error
 fn assembly(llc: &Llc, stop: &str, module: &mir::Module, user_name: Option<&str>) -> Result<(String, String), Error> {
     let text = module.to_string();
     let output = llc.run(Source { bytes: text.as_bytes(), is_mir: true, path: None, user_name }, Some(stop), None)?;
+    let mut assembly = output.text;
+    for name in image_parameters(module) {
+        assembly = ptx::restore_image_parameter(&assembly, &name);
+    }
+    Ok((assembly, output.warnings))
+}
+
+fn image_parameters(module: &mir::Module) -> BTreeSet<Cow<'_, str>> {
     let instrs = module.functions.iter().flat_map(|function| function.instrs());
-    let images: std::collections::BTreeSet<_> =
-        instrs.flat_map(|(_, instr)| nvptx::image_parameters(instr)).filter_map(|symbol| symbol.name()).collect();
-    Ok((images.iter().fold(output.text, |text, name| ptx::restore_image_parameter(&text, name)), output.warnings))
+    instrs.flat_map(|(_, instr)| nvptx::image_parameters(instr)).filter_map(|symbol| symbol.name()).collect()
 }

@@ -35,7 +35,11 @@ impl Session<'_> {
     /// Gives each kernel its block and its dynamic shared memory.
     pub fn assign_launches(&self, info: &mut ModuleInfo) -> Result<(), Error> {
         let is_launched = |kernel: &FunctionInfo| self.options.launched.contains_key(&kernel.name);
-        if let Some(host) = self.options.host.as_ref().filter(|_| !info.kernels().any(is_launched)) {
+        // A build gives every file the same flags, and some of its files have no kernel.
+        if let Some(host) = &self.options.host
+            && info.kernels().next().is_some()
+            && !info.kernels().any(is_launched)
+        {
             return Err(Error::input(format!("{} launches none of the kernels of {}", host.name, self.input.name)));
         }
         info.functions.iter_mut().filter(|function| function.kernel).try_for_each(|kernel| self.assign(kernel))

@@ -3,12 +3,12 @@
 use std::sync::OnceLock;
 
 use super::{Input, Options, recognize};
-use crate::Error;
 use crate::ir::{Hints, Unread};
 use crate::target::amdgpu::{self, AmdGpu};
 use crate::target::nvptx::gpu::Gpu;
 use crate::target::{Processor, Target, nvptx};
 use crate::toolchain::Llc;
+use crate::{Error, ptx};
 
 /// These would take the stop, or the output, out of regroom's hands.
 const RESERVED_FLAGS: [&str; 8] =
@@ -114,6 +114,16 @@ impl<'a> Session<'a> {
 
     pub fn llc(&self) -> Result<&Llc, Error> {
         self.llc.get_or_init(|| self.unchecked_llc()?.checked()).as_ref().map_err(Error::clone)
+    }
+
+    /// Whether llc has marked `assembly` as a debug build only because the module has line tables.
+    pub fn is_debug_by_lines(&self, assembly: &str) -> bool {
+        !self.hints.has_full_debug_info && ptx::is_debug_build(assembly)
+    }
+
+    /// `assembly` as ptxas is to get it. Front ends that write line tables, as Triton does, take that mark off too.
+    pub fn optimizable(&self, assembly: String) -> String {
+        if self.hints.has_full_debug_info { assembly } else { ptx::without_debug_target(assembly) }
     }
 
     pub fn stops_at_last_pass(&self) -> bool {

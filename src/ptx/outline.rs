@@ -1,14 +1,35 @@
 //! A module's declarations, read without parsing its instructions.
 
-use super::{Token, tokens};
+use std::ops::Range;
+
+use super::{Token, shared_arrays, tokens};
 
 /// The name on the `.target` line.
 pub(crate) fn target(ptx: &str) -> Option<&str> {
     tokens(ptx).skip_while(|token| token.text != ".target").nth(1).map(|token| token.text)
 }
 
+/// Where `, debug` stands on the `.target` line. It makes ptxas build for debugging.
+fn debug_option(ptx: &str) -> Option<Range<usize>> {
+    let mut options = tokens(ptx).skip_while(|token| token.text != ".target").skip(2);
+    loop {
+        let comma = options.next().filter(|token| token.text == ",")?;
+        let option = options.next()?;
+        if option.text == "debug" {
+            return Some(comma.offset..option.offset + option.text.len());
+        }
+    }
+}
+
 pub(crate) fn is_debug_build(ptx: &str) -> bool {
-    tokens(ptx).skip_while(|token| token.text != ".target").take(6).any(|token| token.text == "debug")
+    debug_option(ptx).is_some()
+}
+
+pub(crate) fn without_debug_target(mut ptx: String) -> String {
+    if let Some(option) = debug_option(&ptx) {
+        ptx.replace_range(option, "");
+    }
+    ptx
 }
 
 /// Each defined function's name, with the tokens from there to its opening brace.
@@ -33,6 +54,12 @@ pub(crate) fn kernels(ptx: &str) -> Vec<&str> {
     std::iter::from_fn(|| all.find(|token| token.text == ".entry").and_then(|_| all.next()))
         .map(|name| name.text)
         .collect()
+}
+
+/// An intrinsic of LLVM's that is declared as an external function, which llc does with those that it does not know.
+pub(crate) fn called_intrinsic(ptx: &str) -> Option<&str> {
+    let declarations = ptx.lines().filter(|line| line.starts_with(".extern .func"));
+    declarations.flat_map(tokens).map(|token| token.text).find(|word| word.starts_with("llvm."))
 }
 
 pub(crate) fn defined_functions(ptx: &str) -> Vec<&str> {
@@ -73,12 +100,9 @@ pub(crate) fn with_version_at_least(ptx: &str, (major, minor): (u32, u32)) -> St
 
 /// At least the static shared memory of any one kernel: all arrays of the module, each with the most padding.
 pub(crate) fn declared_shared_bytes(ptx: &str) -> u64 {
-    const WIDEST_SCALAR: u64 = 16;
     let mut total = 0_u64;
-    let mut tokens = tokens(ptx);
-    while tokens.any(|token| token.text == ".shared") {
-        let numbers = tokens.by_ref().take_while(|token| token.text != ";").filter_map(|token| token.text.parse().ok());
-        total = numbers.fold(total.saturating_add(WIDEST_SCALAR), u64::saturating_add);
+    for array in shared_arrays(ptx) {
+        total = total.saturating_add(array.bytes).saturating_add(array.align.max(16));
     }
     total
 }

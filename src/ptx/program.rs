@@ -64,6 +64,20 @@ impl Program {
     }
 }
 
+/// The instructions in a piece of inline assembly, whose braces need not match.
+pub(crate) fn instructions(text: &str) -> Vec<Instruction> {
+    let mut parser = Parser { text, tokens: tokens(text).peekable() };
+    let mut found = Vec::new();
+    while parser.tokens.peek().is_some() {
+        for statement in parser.body() {
+            if let Statement::Instruction(instruction) = statement {
+                found.push(instruction);
+            }
+        }
+    }
+    found
+}
+
 impl<'a, I: Iterator<Item = Token<'a>>> Parser<'a, I> {
     fn rest_of_line(&mut self, first: Token<'_>) -> Vec<String> {
         let end = self.text[first.offset..].find('\n').map_or(self.text.len(), |length| first.offset + length);
@@ -175,11 +189,12 @@ impl fmt::Display for Program {
 
 /// The name in a function's header or a variable's declaration.
 pub(crate) fn declared_name(words: &[String]) -> Option<&str> {
-    let is_function = words.iter().position(|word| word == ".func");
-    let returns = is_function.filter(|&at| words.get(at + 1).is_some_and(|word| word == "("));
-    let start = returns.and_then(|_| words.iter().position(|word| word == ")")).unwrap_or(0);
-    words[start..]
-        .iter()
-        .map(String::as_str)
-        .find(|word| word.starts_with(|c: char| c.is_alphabetic() || "_$%".contains(c)))
+    name_among(&words.iter().map(String::as_str).collect::<Vec<_>>())
+}
+
+pub(super) fn name_among<'a>(words: &[&'a str]) -> Option<&'a str> {
+    // A function's name follows the list of its return values, if it has one.
+    let has_results = words.windows(2).any(|pair| pair == [".func", "("]);
+    let start = if has_results { words.iter().position(|&word| word == ")").unwrap_or(0) } else { 0 };
+    words[start..].iter().copied().find(|word| word.starts_with(|c: char| c.is_alphabetic() || "_$%".contains(c)))
 }

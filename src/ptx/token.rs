@@ -29,6 +29,18 @@ fn string_length(text: &[u8]) -> usize {
     (length + 1).min(text.len())
 }
 
+/// The value of an integer constant, which PTX writes as C does.
+pub(crate) fn integer(word: &str) -> Option<u64> {
+    let digits = word.strip_suffix('U').unwrap_or(word);
+    let (radix, start) = match digits.as_bytes() {
+        [b'0', b'x' | b'X', ..] => (16, 2),
+        [b'0', b'b' | b'B', ..] => (2, 2),
+        [b'0', ..] => (8, 0),
+        _ => (10, 0),
+    };
+    u64::from_str_radix(&digits[start..], radix).ok()
+}
+
 pub(crate) fn tokens(text: &str) -> impl Iterator<Item = Token<'_>> + Clone {
     let mut at = 0;
     std::iter::from_fn(move || {

@@ -6,17 +6,22 @@ use super::{columns, display_name};
 use crate::pipeline::{Analyzed, FunctionFigures};
 use crate::target::RegClass;
 
-pub(super) const HEADER: [&str; 10] =
-    ["kind", "live VGPRs", "live AGPRs", "live SGPRs", "VGPRs", "AGPRs", "SGPRs", "LDS", "scratch", "waves/SIMD"];
+#[rustfmt::skip]
+pub(super) const HEADER: [&str; 12] = [
+    "kind", "live VGPRs", "live AGPRs", "live SGPRs", "VGPRs", "AGPRs", "SGPRs", "VGPR spills", "SGPR spills", "LDS",
+    "scratch", "waves/SIMD",
+];
 
 /// The name, and then one for each column of [`HEADER`].
 pub(super) fn cells(function: &FunctionFigures) -> Vec<String> {
     let given = function.allocation.unwrap_or_default();
-    let waves = function.residency.as_ref().map(|found| found.resident).or(given.occupancy);
-    let live = RegClass::FILES.map(|class| Some(function.highest.count(class)));
-    let figures = live.into_iter().chain([given.vgprs, given.agprs, given.sgprs, given.lds, given.scratch, waves]);
-    let words = [display_name(&function.name), if function.kernel { "kernel" } else { "device" }.into()];
-    words.into_iter().chain(figures.map(|figure| figure.map_or("-".into(), |figure| figure.to_string()))).collect()
+    let cell = |figure: Option<u32>| figure.map_or("-".into(), |figure| figure.to_string());
+    let mut cells = vec![display_name(&function.name), if function.kernel { "kernel" } else { "device" }.into()];
+    cells.extend(RegClass::FILES.map(|class| function.highest.count(class).to_string()));
+    cells.extend([given.vgprs, given.agprs, given.sgprs, given.vgpr_spills, given.sgpr_spills, given.lds].map(cell));
+    cells.push(cell(given.scratch) + if given.has_dynamic_stack == Some(true) { "+" } else { "" });
+    cells.push(cell(function.residency.as_ref().map(|found| found.resident).or(given.occupancy)));
+    cells
 }
 
 pub(super) fn limiter_unit(limiter: &str) -> &'static str {
@@ -75,6 +80,9 @@ pub(super) fn add_json(function: &FunctionFigures, json: &mut Value) {
         "lds": given.lds,
         "scratch": given.scratch,
         "occupancy": given.occupancy,
+        "vgpr_spills": given.vgpr_spills,
+        "sgpr_spills": given.sgpr_spills,
+        "dynamic_stack": given.has_dynamic_stack,
     })));
     json["occupancy"] = json!(function.residency.as_ref().map(|found| json!({
         "registers": found.registers,

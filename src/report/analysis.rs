@@ -7,6 +7,7 @@ use super::explain::explanation_text;
 use super::listing::listing_text;
 use super::{Sections, amd, columns, display_name, full_name};
 use crate::pipeline::{Analyzed, Breach, FunctionFigures, Saving};
+use crate::target::nvptx::occupancy::Multiprocessor;
 use crate::target::{RegClass, Target};
 
 /// A library has thousands.
@@ -23,7 +24,7 @@ pub(crate) fn analysis_text(analyzed: &Analyzed, sections: Sections) -> String {
         text += &format!("… and {hidden} device functions with lower peaks; --function '*' lists them all.\n");
     }
     text += &if is_amd {
-        amd::legend(analyzed)
+        amd::legend(analyzed) + &caveats(analyzed).into_iter().map(|caveat| caveat + "\n").collect::<String>()
     } else {
         virtual_legend(analyzed, &shown) + &physical_text(analyzed, &shown)
     };
@@ -96,8 +97,8 @@ pub(super) fn summary_cells(analyzed: &Analyzed, function: &FunctionFigures) -> 
         return amd::cells(function);
     }
     let residency = function.residency.as_ref();
-    let about = if residency.is_some_and(|found| found.is_estimate) { "~" } else { "" };
-    let registers = function.physical_registers().or(residency.map(|found| found.registers));
+    let about = if function.estimated_registers.is_some() { "~" } else { "" };
+    let registers = function.physical_registers().or(function.estimated_registers);
     let cells = [
         Some(display_name(&function.name)),
         Some(if function.kernel { "kernel" } else { "device" }.into()),
@@ -160,8 +161,10 @@ fn virtual_legend(analyzed: &Analyzed, shown: &[&FunctionFigures]) -> String {
 
 /// What is known of each kernel on the GPU itself.
 fn physical_text(analyzed: &Analyzed, shown: &[&FunctionFigures]) -> String {
-    let kernels = || shown.iter().copied().filter(|function| function.ptxas.is_some() || function.residency.is_some());
-    let Some(gpu) = analyzed.gpu.as_ref().filter(|_| kernels().next().is_some()) else { return String::new() };
+    let kernels: Vec<&FunctionFigures> = shown.iter().copied().filter(|function| function.kernel).collect();
+    if kernels.is_empty() {
+        return String::new();
+    }
     let row = |kernel: &FunctionFigures| {
         let cell = |value: Option<String>| value.unwrap_or_else(|| "-".into());
         let residency = kernel.residency.as_ref();
@@ -170,7 +173,7 @@ fn physical_text(analyzed: &Analyzed, shown: &[&FunctionFigures]) -> String {
                 .next_step
                 .map(|step| format!("{} at {} registers (-{})", step.resident, step.most, step.used - step.most))
         });
-        let estimate = || residency.map(|found| format!("~{}", found.registers));
+        let estimate = || kernel.estimated_registers.map(|registers| format!("~{registers}"));
         vec![
             display_name(&kernel.name),
             cell(kernel.ptxas.map(|ptxas| ptxas.registers.to_string()).or_else(estimate)),
@@ -182,18 +185,44 @@ fn physical_text(analyzed: &Analyzed, shown: &[&FunctionFigures]) -> String {
             cell(next_step),
         ]
     };
-    let header =
-        [&format!("on {gpu}"), "registers", "spills", "stack", "threads", "blocks/SM", "limited by", "next step"];
-    let mut text = format!("\n{}\n", columns(header.map(String::from).into(), kernels().map(row).collect(), 1));
-    text += match kernels().all(|kernel| kernel.ptxas.is_some()) {
+    let title = analyzed.gpu.as_ref().map_or("no GPU".into(), |gpu| format!("on {gpu}"));
+    let header = [&title, "registers", "spills", "stack", "threads", "blocks/SM", "limited by", "next step"];
+    let table = columns(header.map(String::from).into(), kernels.iter().copied().map(row).collect(), 1);
+    let mut text = format!("\n{table}\n");
+    text += match kernels.iter().all(|kernel| kernel.ptxas.is_some()) {
         true => "Physical registers, and spills and stack in bytes, are ptxas's.\n",
         false => "Registers marked ~ are estimates, and so is the occupancy that follows; ptxas gives the real ones.\n",
     };
-    if kernels().any(|kernel| kernel.block.is_none()) {
-        text += "Occupancy needs a block size: give --block.\n";
+    text.extend(caveats(analyzed).into_iter().map(|caveat| caveat + "\n"));
+    text
+}
+
+/// What is missing from the kernels' figures, or what they must not be mistaken for.
+pub(super) fn caveats(analyzed: &Analyzed) -> Vec<String> {
+    let kernels = || analyzed.functions.iter().filter(|function| function.kernel);
+    let mut lines = Vec::new();
+    if analyzed.is_debug_build {
+        lines.push("These are the figures of a debug build, which ptxas does not optimise.".to_owned());
+    }
+    if analyzed.target == Target::Nvptx && kernels().next().is_some() {
+        match &analyzed.gpu {
+            None => lines.push("ptxas and occupancy need a GPU: give --mcpu.".into()),
+            Some(gpu) if gpu.parse().ok().and_then(Multiprocessor::of).is_none() => {
+                lines.push(format!("Occupancy is known for the GPUs from sm_70 to sm_121, and not for {gpu}."));
+            }
+            Some(_) => {}
+        }
+        if kernels().any(|kernel| kernel.block.is_none()) {
+            lines.push("Occupancy needs a block size: give --block.".into());
+        }
     }
     if kernels().any(|kernel| kernel.omits_dynamic_shared && kernel.residency.is_some()) {
-        text += "Dynamic shared memory is used but counted as 0 bytes: give --dynamic-shared.\n";
+        lines.push("Dynamic shared memory is used but counted as 0 bytes: give --dynamic-shared.".into());
     }
-    text
+    if kernels().any(|kernel| kernel.allocation.is_some_and(|given| given.has_dynamic_stack == Some(true))) {
+        lines.push(
+            "Scratch marked + is a dynamic stack: recursion, unknown callees or variable arrays need more.".into(),
+        );
+    }
+    lines
 }

@@ -28,6 +28,7 @@ pub(crate) fn analysis_json(analyzed: &Analyzed, sections: Sections, breaches: O
         "gpu": analyzed.gpu,
         "stop_after": analyzed.stop,
         "final": analyzed.is_final,
+        "debug_build": analyzed.is_debug_build,
         "functions": analyzed.functions.iter().map(function).collect::<Vec<_>>(),
     });
     if !analyzed.savings.is_empty() {
@@ -104,7 +105,10 @@ fn add_nvidia_json(function: &FunctionFigures, json: &mut Value) {
         "stack_frame": ptxas.stack_frame,
         "spill_stores": ptxas.spill_stores,
         "spill_loads": ptxas.spill_loads,
+        "barriers": ptxas.barriers,
+        "warnings": function.ptxas_warnings,
     })));
+    json["estimated_registers"] = function.estimated_registers.into();
     json["occupancy"] = json!(function.residency.as_ref().map(|found| json!({
         "registers": found.registers,
         "estimated": found.is_estimate,

@@ -1,11 +1,13 @@
 //! What was tried on each kernel, and what won.
 
+use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use serde_json::{Value, json};
 
 use super::{columns, display_name};
 use crate::pipeline::{Figures, Outcome, Tried};
+use crate::toolchain::{Measured, performance_code};
 
 fn label(tried: &Tried) -> String {
     match (tried.candidate.plan, tried.candidate.pragma) {
@@ -18,14 +20,27 @@ fn label(tried: &Tried) -> String {
     }
 }
 
-fn figures_row(mark: &str, name: String, measured: Result<Figures, &str>) -> Vec<String> {
-    let mut row = vec![mark.to_owned(), name];
-    if let Ok(Figures { resources, traffic, blocks }) = measured {
-        let blocks = blocks.map_or("-".into(), |blocks| blocks.to_string());
-        row.extend([resources.registers.to_string(), blocks, resources.static_shared.to_string()]);
-        row.extend([traffic.local, traffic.shared, traffic.other].map(|bytes| bytes.to_string()));
-    }
+fn figures_row(mark: &str, name: String, Figures { measured, blocks, .. }: &Figures) -> Vec<String> {
+    let Measured { resources, traffic, .. } = measured;
+    let blocks = blocks.map_or("-".into(), |blocks| blocks.to_string());
+    let mut row =
+        vec![mark.to_owned(), name, resources.registers.to_string(), blocks, resources.static_shared.to_string()];
+    row.extend([traffic.local, traffic.shared, traffic.other].map(|bytes| bytes.to_string()));
     row
+}
+
+/// A line for each kind of warning that counted against a build. The winner's are among the notes.
+fn losers_warnings(outcome: &Outcome, untouched: &Figures) -> Vec<String> {
+    let mut kinds = BTreeMap::new();
+    for (_, tried) in outcome.tried.iter().enumerate().filter(|(index, _)| outcome.winner != Some(*index)) {
+        let Some(figures) = tried.figures() else { continue };
+        for warning in figures.measured.added_warnings(&untouched.measured) {
+            let (_, builds) = kinds.entry(performance_code(warning)).or_insert((warning, Vec::new()));
+            builds.push(format!("`{}`", label(tried)));
+            builds.dedup();
+        }
+    }
+    kinds.into_values().map(|(warning, builds)| format!("ptxas warns of {}: {warning}", builds.join(", "))).collect()
 }
 
 pub(crate) fn demotion_text(outcome: &Outcome) -> String {
@@ -41,21 +56,20 @@ pub(crate) fn demotion_text(outcome: &Outcome) -> String {
     text.push('\n');
 
     let mut details = Vec::new();
-    if let Some(untouched) = outcome.untouched.filter(|_| !outcome.tried.is_empty()) {
-        let mut rows = vec![figures_row("", "untouched".into(), Ok(untouched))];
+    if let Some(untouched) = outcome.untouched.as_ref().filter(|_| !outcome.tried.is_empty()) {
+        let mut rows = vec![figures_row("", "untouched".into(), untouched)];
         for (index, tried) in outcome.tried.iter().enumerate() {
             match &tried.measured {
-                Some(Ok(figures)) => rows.push(figures_row(
-                    if outcome.winner == Some(index) { "*" } else { "" },
-                    label(tried),
-                    Ok(*figures),
-                )),
+                Some(Ok(figures)) => {
+                    rows.push(figures_row(if outcome.winner == Some(index) { "*" } else { "" }, label(tried), figures))
+                }
                 Some(Err(reason)) => details.push(format!("ptxas refused `{}`: {reason}", label(tried))),
                 None => {}
             }
         }
         let header = ["", "build", "registers", "blocks", "shared bytes", "traffic: local", "shared", "other"];
         text += &columns(header.map(String::from).into(), rows, 2);
+        details.extend(losers_warnings(outcome, untouched));
     }
     details.push(match outcome.chosen() {
         None => "left alone".into(),
@@ -76,7 +90,8 @@ pub(crate) fn demotion_text(outcome: &Outcome) -> String {
     text
 }
 
-fn figures_json(Figures { resources, traffic, blocks }: Figures) -> Value {
+fn figures_json(Figures { measured, blocks, is_debug }: &Figures) -> Value {
+    let Measured { resources, traffic, warnings } = measured;
     json!({
         "registers": resources.registers,
         "blocks_per_sm": blocks,
@@ -84,6 +99,8 @@ fn figures_json(Figures { resources, traffic, blocks }: Figures) -> Value {
         "local_traffic": traffic.local,
         "shared_traffic": traffic.shared,
         "other_traffic": traffic.other,
+        "warnings": warnings,
+        "debug_build": is_debug,
     })
 }
 
@@ -101,12 +118,11 @@ pub(super) fn demotion_json(outcome: &Outcome) -> Value {
                 "left_to_ptxas": summary.overflow,
             })
         });
-        let (ptxas, refused) =
-            tried.measured.clone().map_or((None, None), |result| (result.clone().ok(), result.err()));
+        let (ptxas, refused) = (tried.figures(), tried.measured.as_ref().and_then(|result| result.as_ref().err()));
         json!({"plan": plan, "pragma": tried.candidate.pragma, "ptxas": ptxas.map(figures_json), "refused": refused})
     };
     json!({
-        "untouched": outcome.untouched.map(figures_json),
+        "untouched": outcome.untouched.as_ref().map(figures_json),
         "estimated_registers": outcome.untouched.is_none().then_some(outcome.registers_before),
         "tried": outcome.tried.iter().map(tried).collect::<Vec<_>>(),
         "chosen": outcome.chosen().map(tried),

@@ -1,42 +1,127 @@
 //! Where a kernel's shared arrays lie.
 
-use super::{Array, SharedId, SharedTable};
+use std::collections::BTreeSet;
+
+use super::{Array, SharedId, SharedTable, State};
 use crate::analysis::CallGraph;
+use crate::ptx::SharedArray;
+use crate::target::nvptx::Source;
+
+/// ptxas aligns dynamic shared memory to at least this.
+const DYNAMIC_ALIGNMENT: u64 = 16;
 
 /// The shared memory of one kernel, its callees' included.
 #[derive(Clone, Debug)]
 pub(crate) struct Layout {
-    /// The static arrays with their offsets, in order.
-    pub arrays: Vec<(SharedId, u64)>,
+    /// The static arrays, in order.
+    pub arrays: Vec<Placed>,
     /// With padding, up to where dynamic shared memory starts.
     pub static_bytes: u64,
     pub uses_dynamic: bool,
+    /// It has addresses that come from no variable, so it relies on where everything lies today.
+    pub has_fixed_addresses: bool,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Placed {
+    pub name: String,
+    pub offset: u64,
+    pub bytes: u64,
+}
+
+/// The order in which ptxas lays arrays out.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Scope {
+    Visible,
+    /// Those that are declared inside the kernel.
+    Kernel,
+    /// Those that are declared inside the function of this index.
+    Callee(usize),
+    ModuleAssembly,
+    Module,
+    /// Those of passes, which are declared last.
+    Added,
 }
 
 impl Layout {
-    /// Follows ptxas: visible arrays first, then those that llc prints inside a function, then the module's own.
     pub fn new(table: &SharedTable, calls: &CallGraph, kernel: usize) -> Self {
-        let used = table.named(calls.reachable(kernel).iter().flat_map(|&function| &calls.nodes[function].globals));
-        let place = |array: &Array| match *calls.naming(&array.declared.name) {
-            _ if array.added => (3, 0),
-            _ if array.declared.visible && !array.declared.external => (0, 0),
-            [only] => (1, usize::from(only != kernel) * (only + 1)),
-            _ => (2, 0),
-        };
-        let mut order: Vec<_> = used.iter().copied().filter(|(_, array)| array.bytes() > 0).collect();
-        order.sort_by_key(|(_, array)| place(array));
+        Self::with(table, calls, kernel, None)
+    }
 
+    /// The layout as it will be once the kernel also uses `slab`.
+    pub fn with(table: &SharedTable, calls: &CallGraph, kernel: usize, slab: Option<SharedId>) -> Self {
+        let functions = calls.reachable(kernel);
+        let arrays = used_arrays(table, calls, kernel, &functions, slab);
+        let is_dynamic = |array: &SharedArray| array.is_external && array.bytes == 0;
         let aligned = |offset: u64, align: u64| offset.checked_next_multiple_of(align).unwrap_or(u64::MAX);
-        let mut end = 0;
-        let mut placed = Vec::new();
-        for (id, array) in order {
-            let offset = aligned(end, array.declared.align);
-            placed.push((id, offset));
-            end = offset.saturating_add(array.bytes());
+
+        let (mut placed, mut end) = (Vec::new(), 0);
+        for (_, array) in arrays.iter().filter(|(_, array)| !is_dynamic(array)) {
+            // llc declares an empty array as one byte.
+            let (offset, bytes) = (aligned(end, array.align), array.bytes.max(1));
+            placed.push(Placed { name: array.name.clone(), offset, bytes });
+            end = offset.saturating_add(bytes);
         }
         // ptxas makes room for aligning every dynamic array of the module, used by this kernel or not.
-        let dynamic = table.dynamic_arrays().map(|array| array.declared.align.max(16));
-        let static_bytes = aligned(end, dynamic.max().unwrap_or(1));
-        Self { arrays: placed, static_bytes, uses_dynamic: used.iter().any(|(_, array)| array.is_dynamic()) }
+        let in_assembly = calls.assembly_arrays.iter().filter(|array| is_dynamic(array)).map(|array| array.align);
+        let dynamic_align = table.dynamic_arrays().map(|array| array.declared.align).chain(in_assembly).max();
+        let static_bytes = aligned(end, dynamic_align.map_or(1, |align| align.max(DYNAMIC_ALIGNMENT)));
+
+        let has_fixed_addresses = has_fixed_addresses(calls, kernel, &functions);
+        let names_dynamic = arrays.iter().any(|(_, array)| is_dynamic(array));
+        let uses_dynamic = names_dynamic || calls.nodes[kernel].has_shared_parameter || has_fixed_addresses;
+        Self { arrays: placed, static_bytes, uses_dynamic, has_fixed_addresses }
+    }
+}
+
+/// The arrays that `functions` use, in ptxas's order.
+fn used_arrays(
+    table: &SharedTable,
+    calls: &CallGraph,
+    kernel: usize,
+    functions: &BTreeSet<usize>,
+    slab: Option<SharedId>,
+) -> Vec<(Scope, SharedArray)> {
+    let inside = |function: usize| if function == kernel { Scope::Kernel } else { Scope::Callee(function) };
+    // llc declares a local array inside its function, if only one uses it.
+    let scope = |array: &Array| match *calls.naming(&array.declared.name) {
+        _ if array.added => Scope::Added,
+        _ if array.declared.visible && !array.declared.external => Scope::Visible,
+        [only] => inside(only),
+        _ => Scope::Module,
+    };
+    let nodes = || functions.iter().map(|&function| &calls.nodes[function]);
+    let mut arrays = Vec::new();
+    let slab = slab.map(|id| &table.arrays[id.0].declared.name);
+    for (_, array) in table.named(nodes().flat_map(|node| &node.globals).chain(slab)) {
+        if array.state != State::Cancelled {
+            let (name, align) = (array.declared.name.clone(), array.declared.align);
+            arrays.push((
+                scope(array),
+                SharedArray { name, bytes: array.bytes(), align, is_external: array.is_dynamic() },
+            ));
+        }
+    }
+    for &function in functions {
+        arrays.extend(calls.nodes[function].shared.arrays.iter().map(|array| (inside(function), array.clone())));
+    }
+    for array in &calls.assembly_arrays {
+        if nodes().any(|node| node.enters_assembly || node.globals.contains(&array.name)) {
+            arrays.push((Scope::ModuleAssembly, array.clone()));
+        }
+    }
+    arrays.sort_by_key(|(scope, _)| *scope);
+    arrays
+}
+
+fn has_fixed_addresses(calls: &CallGraph, kernel: usize, functions: &BTreeSet<usize>) -> bool {
+    let nodes = || functions.iter().map(|&function| &calls.nodes[function]);
+    match nodes().filter_map(|node| node.shared.weakest_address).min() {
+        Some(Source::Numbers) => true,
+        // A loaded value is taken for a variable's address, if there is any way for one to have got there.
+        Some(Source::Memory) => {
+            !calls.nodes[kernel].has_shared_parameter && !nodes().any(|node| node.shared.passes_address)
+        }
+        Some(Source::Variable) | None => false,
     }
 }

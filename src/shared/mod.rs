@@ -5,8 +5,8 @@ mod request;
 mod table;
 mod verify;
 
-pub(crate) use layout::Layout;
+pub(crate) use layout::{Layout, Placed};
 pub(crate) use request::{Size, SizeRequest, parse_bytes};
 pub(crate) use table::{Array, KernelLimits, State};
 pub use table::{SharedId, SharedTable};
-pub(crate) use verify::verify;
+pub(crate) use verify::{Access, check_within, verify};

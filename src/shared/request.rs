@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use super::{SharedId, SharedTable};
 use crate::Error;
-use crate::symbols::{FunctionInfo, ModuleInfo, SharedVariable, demangle, is_symbol};
+use crate::symbols::{FunctionInfo, ModuleInfo, SharedVariable, has_source_name, is_symbol};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct SizeRequest {
@@ -76,14 +76,10 @@ impl SizeRequest {
         if let Some(exact) = module.shared.iter().find(|array| is_symbol(&array.name, &self.name)) {
             return Ok(exact);
         }
-        let has_source_name = |array: &&SharedVariable| {
-            let scoped = demangle(&array.name).unwrap_or_else(|| array.name.replace("_$_", "::"));
-            scoped == self.name || scoped.ends_with(&format!("::{}", self.name))
-        };
         let list =
             |arrays: &[&SharedVariable]| arrays.iter().map(|array| array.name.as_str()).collect::<Vec<_>>().join(", ");
         let name = &self.name;
-        match module.shared.iter().filter(has_source_name).collect::<Vec<_>>()[..] {
+        match module.shared.iter().filter(|array| has_source_name(&array.name, name)).collect::<Vec<_>>()[..] {
             [only] => Ok(only),
             [] if module.shared.is_empty() => {
                 Err(Error::input(format!("cannot size `{name}`: the module has no shared array")))

@@ -1,13 +1,20 @@
 //! Refuses sizes that the code contradicts or the GPU cannot hold.
 
-use index_vec::{IndexVec, index_vec};
+use std::ops::Range;
 
 use super::{Array, Layout, SharedTable, State};
 use crate::Error;
 use crate::analysis::CallGraph;
-use crate::mir::{Function, Instr, VReg};
+use crate::mir::{Function, Operand, VReg};
 use crate::symbols::ModuleInfo;
-use crate::target::nvptx::{Address, accessed_address, address_copy, other_addresses};
+use crate::target::nvptx::{self, AsmBase, Extent};
+
+/// An access to an array at a constant offset.
+#[derive(Clone, Debug)]
+pub(crate) struct Access {
+    pub function: String,
+    pub bytes: Range<i128>,
+}
 
 pub(crate) fn verify(
     table: &SharedTable,
@@ -21,7 +28,9 @@ pub(crate) fn verify(
             check_use(array, function)?;
         }
         if module.function(function.name()).is_some_and(|info| info.kernel) {
-            check_limit(table, function.name(), &Layout::new(table, calls, index), static_limit)?;
+            let layout = Layout::new(table, calls, index);
+            check_limit(function.name(), &layout, static_limit)?;
+            check_unmoved(table, function.name(), &layout)?;
         }
     }
     Ok(())
@@ -35,22 +44,28 @@ fn check_use(array: &Array, user: &Function) -> Result<(), Error> {
             Err(Error::refused(format!("`{function}` uses `{name}`, which a pass has cancelled or never given a size")))
         }
         State::Cancelled => Err(Error::refused(format!("cannot cancel `{name}`: `{function}` still uses it"))),
-        State::Resized(bytes) => match furthest_access(user, name) {
-            Some((start, end)) if end > i128::from(bytes) => Err(Error::refused(format!(
-                "cannot make `{name}` {bytes} bytes: `{function}` accesses bytes {start} to {}, so it needs at least {end}",
-                end - 1
-            ))),
-            _ => Ok(()),
-        },
+        State::Resized(bytes) => check_within(name, bytes, furthest_access(user, name).as_ref()),
     }
 }
 
-fn check_limit(table: &SharedTable, kernel: &str, layout: &Layout, limit: u64) -> Result<(), Error> {
+/// Refuses a size of `bytes` for `array` if its furthest access ends beyond that.
+pub(crate) fn check_within(array: &str, bytes: u64, furthest: Option<&Access>) -> Result<(), Error> {
+    match furthest {
+        Some(Access { function, bytes: Range { start, end } }) if *end > i128::from(bytes) => {
+            Err(Error::refused(format!(
+                "cannot make `{array}` {bytes} bytes: `{function}` accesses bytes {start} to {}, so it needs at least {end}",
+                end - 1
+            )))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn check_limit(kernel: &str, layout: &Layout, limit: u64) -> Result<(), Error> {
     if layout.static_bytes <= limit {
         return Ok(());
     }
-    let parts: Vec<_> =
-        layout.arrays.iter().map(|&(id, _)| format!("{} {}", table.name(id), table.bytes(id))).collect();
+    let parts: Vec<_> = layout.arrays.iter().map(|array| format!("{} {}", array.name, array.bytes)).collect();
     Err(Error::refused(format!(
         "`{kernel}` needs {} bytes of static shared memory, over the GPU's limit of {limit} ({})",
         layout.static_bytes,
@@ -58,30 +73,63 @@ fn check_limit(table: &SharedTable, kernel: &str, layout: &Layout, limit: u64) -
     )))
 }
 
-/// The byte range of the access to `array` that ends last, among those at a constant offset.
-fn furthest_access(function: &Function, array: &str) -> Option<(i128, i128)> {
-    let mut definitions: IndexVec<VReg, Vec<&Instr>> = index_vec![Vec::new(); function.register_bound()];
-    for (_, instr) in function.instrs() {
-        instr.defs().for_each(|register| definitions[register].push(instr));
+/// Refuses a new array or a new size in a kernel that relies on where its shared memory lies.
+fn check_unmoved(table: &SharedTable, kernel: &str, layout: &Layout) -> Result<(), Error> {
+    if !layout.has_fixed_addresses {
+        return Ok(());
     }
-    let offset_in_array = |address: Address<'_>| {
+    for (_, array) in table.named(layout.arrays.iter().map(|placed| &placed.name)) {
+        if array.bytes() != array.declared.bytes {
+            return Err(Error::refused(format!(
+                "cannot size `{}`: `{kernel}` has shared addresses that come from no variable, and its data would move",
+                array.declared.name
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// The access to `array` that ends last, among those at a constant offset.
+fn furthest_access(function: &Function, array: &str) -> Option<Access> {
+    let definitions = function.sole_definitions();
+    let offset_of_global = |global: Operand<'_>| (global.name()? == array).then(|| i128::from(global.symbol_offset()));
+    let offset_in = |mut register: VReg| {
         // The bound only keeps a cycle of copies, which has no value, from going on for ever.
         const LONGEST_CHAIN: usize = 64;
-        let (mut base, mut offset) = (address.base, i128::from(address.offset));
+        let mut offset = 0;
         for _ in 0..LONGEST_CHAIN {
-            let Some(register) = base.register() else {
-                return (base.name()? == array).then(|| offset + i128::from(base.symbol_offset()));
-            };
-            let [definition] = definitions[register][..] else { return None };
-            let source = address_copy(definition)?;
-            (base, offset) = (source.base, offset + i128::from(source.offset));
+            let source = nvptx::address_copy(definitions[register]?)?;
+            offset += i128::from(source.offset);
+            let Some(earlier) = source.base.register() else { return Some(offset + offset_of_global(source.base)?) };
+            register = earlier;
         }
         None
     };
-    let accesses = function
-        .instrs()
-        .flat_map(|(_, instr)| other_addresses(instr).map(|address| (address, 1)).chain(accessed_address(instr)));
-    let ranges =
-        accesses.filter_map(|(address, bytes)| offset_in_array(address).map(|at| (at, at + i128::from(bytes))));
-    ranges.max_by_key(|&(_, end)| end)
+
+    // Each access has the offset of its base if that is in the array, a further offset, and its bytes.
+    let mut accesses = Vec::new();
+    for (_, instr) in function.instrs() {
+        let others = nvptx::other_addresses(instr).map(|address| (address, 1));
+        for (address, bytes) in others.chain(nvptx::accessed_address(instr)) {
+            let base = address.base.register().map_or_else(|| offset_of_global(address.base), offset_in);
+            accesses.push((base, address.offset, bytes));
+        }
+        for address in nvptx::asm_accesses(instr).into_iter().flat_map(|access| access.addresses) {
+            let base = match address.base {
+                AsmBase::Register(register) => offset_in(register),
+                AsmBase::Name(name) if name == array => Some(0),
+                _ => None,
+            };
+            let bytes = match address.extent {
+                Extent::Bytes(bytes) => bytes,
+                Extent::In(register) => definitions[register].and_then(nvptx::constant).unwrap_or(1),
+            };
+            accesses.push((base, address.offset, bytes));
+        }
+    }
+    let ranges = accesses.into_iter().filter_map(|(base, offset, bytes)| {
+        let start = base? + i128::from(offset);
+        Some(start..start + i128::from(bytes))
+    });
+    Some(Access { function: function.name().to_owned(), bytes: ranges.max_by_key(|range| range.end)? })
 }

@@ -1,10 +1,13 @@
-//! Counts the memory accesses in ptxas's output.
+//! Reads each function's registers and memory accesses from ptxas's output.
 //!
 //! `ptxas -v` cannot tell what a rewrite costs: its spill figures leave out the accesses that it moved to shared memory,
 //! and can be negative. nvdisasm takes longer than ptxas itself. From sm_70 on, an instruction is 128 bits with its
 //! opcode at the bottom, so the few that matter are easy to find. A test holds this against nvdisasm.
 
-use object::{Object, ObjectSection};
+use std::collections::BTreeMap;
+use std::ops::AddAssign;
+
+use object::{Object, ObjectKind, ObjectSection, ObjectSymbol, SymbolIndex};
 
 /// Bytes that one thread moves if each instruction runs once.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -15,6 +18,16 @@ pub(crate) struct Traffic {
     pub other: u32,
 }
 
+impl AddAssign for Traffic {
+    fn add_assign(&mut self, more: Self) {
+        self.local += more.local;
+        self.shared += more.shared;
+        self.other += more.other;
+    }
+}
+
+const LOAD_GLOBAL_256: u128 = 0x17e;
+const STORE_GLOBAL_256: u128 = 0x17f;
 const LOAD_GENERIC: u128 = 0x180;
 const LOAD_GLOBAL: u128 = 0x181;
 const STORE_GENERIC: u128 = 0x185;
@@ -24,29 +37,74 @@ const LOAD_SHARED: u128 = 0x184;
 const STORE_LOCAL: u128 = 0x187;
 const STORE_SHARED: u128 = 0x188;
 
-/// Over the functions that `counts` accepts by name.
-pub(super) fn traffic(cubin: &[u8], counts: impl Fn(&str) -> bool) -> Option<Traffic> {
-    let file = object::File::parse(cubin).ok()?;
-    let mut traffic = Traffic::default();
-    for section in file
-        .sections()
-        .filter(|section| section.name().is_ok_and(|name| name.strip_prefix(".text.").is_some_and(&counts)))
-    {
-        for &word in section.data().ok()?.as_chunks().0 {
-            let instruction = u128::from_le_bytes(word);
-            // Accesses below 32 bits still take a whole register.
-            let bytes = match (instruction >> 73) & 7 {
-                5 => 8,
-                6 => 16,
-                _ => 4,
-            };
-            match instruction & 0x1ff {
-                LOAD_LOCAL | STORE_LOCAL => traffic.local += bytes,
-                LOAD_SHARED | STORE_SHARED => traffic.shared += bytes,
-                LOAD_GENERIC | LOAD_GLOBAL | STORE_GENERIC | STORE_GLOBAL => traffic.other += bytes,
-                _ => {}
+pub(super) struct Cubin {
+    /// It is yet to be linked, as `ptxas -c` leaves it.
+    pub is_relocatable: bool,
+    /// The functions that have code of their own. ptxas puts the others into the code of each kernel that calls them.
+    pub functions: BTreeMap<String, Code>,
+}
+
+#[derive(Default)]
+pub(super) struct Code {
+    pub traffic: Traffic,
+    pub registers: u32,
+}
+
+impl Cubin {
+    pub fn read(bytes: &[u8]) -> Option<Self> {
+        let file = object::File::parse(bytes).ok()?;
+        let mut functions = BTreeMap::new();
+        for section in file.sections() {
+            if let Some(name) = section.name().ok()?.strip_prefix(".text.") {
+                functions.insert(name.to_owned(), Code { traffic: traffic(section.data().ok()?), registers: 0 });
             }
         }
+        let attributes = file.section_by_name(".nv.info").and_then(|section| section.data().ok());
+        for (symbol, registers) in register_counts(attributes.unwrap_or_default()) {
+            let name = file.symbol_by_index(symbol).ok()?.name().ok()?;
+            if let Some(code) = functions.get_mut(name) {
+                code.registers = registers;
+            }
+        }
+        Some(Self { is_relocatable: file.kind() == ObjectKind::Relocatable, functions })
     }
-    Some(traffic)
+}
+
+fn traffic(code: &[u8]) -> Traffic {
+    let mut traffic = Traffic::default();
+    for &word in code.as_chunks().0 {
+        let instruction = u128::from_le_bytes(word);
+        // Accesses below 32 bits still take a whole register.
+        let bytes = match (instruction >> 73) & 7 {
+            5 => 8,
+            6 => 16,
+            _ => 4,
+        };
+        match instruction & 0x1ff {
+            LOAD_LOCAL | STORE_LOCAL => traffic.local += bytes,
+            LOAD_SHARED | STORE_SHARED => traffic.shared += bytes,
+            LOAD_GENERIC | LOAD_GLOBAL | STORE_GENERIC | STORE_GLOBAL => traffic.other += bytes,
+            LOAD_GLOBAL_256 | STORE_GLOBAL_256 => traffic.other += 32,
+            _ => {}
+        }
+    }
+    traffic
+}
+
+/// The entries that nvdisasm calls `EIATTR_REGCOUNT`.
+///
+/// An entry is a format, an attribute and 16 bits, which in one format are the length of the data that follows.
+fn register_counts(mut entries: &[u8]) -> Vec<(SymbolIndex, u32)> {
+    const WITH_DATA: u8 = 4;
+    const REGISTER_COUNT: u8 = 0x2f;
+    let mut counts = Vec::new();
+    while let Some((&[format, attribute, low, high], rest)) = entries.split_first_chunk() {
+        let length = if format == WITH_DATA { u16::from_le_bytes([low, high]).into() } else { 0 };
+        let Some((data, later)) = rest.split_at_checked(length) else { break };
+        if let (REGISTER_COUNT, &[symbol, registers]) = (attribute, data.as_chunks().0) {
+            counts.push((SymbolIndex(u32::from_le_bytes(symbol) as usize), u32::from_le_bytes(registers)));
+        }
+        entries = later;
+    }
+    counts
 }

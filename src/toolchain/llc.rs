@@ -48,7 +48,12 @@ pub(crate) struct Llc {
 }
 
 impl Llc {
-    pub fn locate(given: Option<&Path>) -> Result<PathBuf, Error> {
+    /// A command for llc, with no arguments yet.
+    pub fn bare_command(given: Option<&Path>) -> Result<Command, Error> {
+        Ok(find::guarded_command(&Self::locate(given)?))
+    }
+
+    fn locate(given: Option<&Path>) -> Result<PathBuf, Error> {
         let found = find::named("llc", given, "REGROOM_LLC")?.or_else(|| find::first_of(NAMES));
         found.ok_or_else(|| Error::tool("no llc was found; install LLVM 22, or name one with --llc or REGROOM_LLC"))
     }
@@ -70,10 +75,14 @@ impl Llc {
         static VERSION: LazyLock<Regex> =
             LazyLock::new(|| Regex::new(r"LLVM version (([0-9]+)[!-~]*)").expect("valid pattern"));
         let path = &self.path;
-        let banner = process::run(Command::new(path).arg("--version"), b"", self.timeout)?;
+        let banner = process::run(find::guarded_command(path).arg("--version"), b"", self.timeout)?;
         let shown = path.display();
         if banner.status.is_none() {
             return Err(Error::tool(format!("`{shown} --version` timed out")));
+        }
+        // What was named may be a script that runs regroom, which then says why it found no llc.
+        if let Some(reason) = banner.stderr.strip_prefix("regroom: ") {
+            return Err(Error::tool(reason.trim_end()));
         }
         let banner = String::from_utf8_lossy(&banner.stdout);
         let (version, major) = VERSION
@@ -109,6 +118,12 @@ impl Llc {
         Ok(self.run_with(source, &flags)?.warnings)
     }
 
+    /// Whether it compiles `source` when `flags` follow its own, and so override them.
+    pub fn compiles_with(&self, source: Source<'_>, flags: &[String]) -> bool {
+        let finished = process::run(self.command().args(flags).args(["-o", "/dev/null"]), source.bytes, self.timeout);
+        finished.is_ok_and(|finished| finished.succeeded() && !finished.stderr.contains(UNKNOWN_PROCESSOR))
+    }
+
     pub fn object(&self, source: Source<'_>) -> Result<Vec<u8>, Error> {
         Ok(self.finish(source, &["-filetype=obj".into()])?.stdout)
     }
@@ -131,7 +146,7 @@ impl Llc {
         let stdin = if source.path.is_some() { &[] } else { source.bytes };
         let finished = process::run(&mut command(source.path.unwrap_or(Path::new("-"))), stdin, self.timeout)?;
         if finished.succeeded() {
-            if let Some(line) = finished.stderr.lines().find(|line| line.contains("is not a recognized processor")) {
+            if let Some(line) = finished.stderr.lines().find(|line| line.contains(UNKNOWN_PROCESSOR)) {
                 return Err(Error::input(format!("llc: {}", line.split(" (").next().unwrap_or(line))));
             }
             return Ok(finished);
@@ -186,7 +201,7 @@ impl Llc {
     }
 
     fn command(&self) -> Command {
-        let mut command = Command::new(&self.path);
+        let mut command = find::guarded_command(&self.path);
         // Symbolising a stack dump that nobody will see takes seconds.
         command.args(&self.flags).env("LLVM_DISABLE_SYMBOLIZATION", "1");
         command
@@ -204,10 +219,14 @@ impl Llc {
         let message =
             finished.stderr.lines().take_while(|line| !line.starts_with("PLEASE submit") && *line != "Stack dump:");
         let mut lines: Vec<&str> = message.filter(|line| !line.trim().is_empty()).collect();
-        // Warnings, or the whole function that the verifier rejects, come first.
+        // Warnings, or the whole function that the machine verifier rejects, come first.
         let first =
             lines.iter().position(|line| [VERIFIER_COMPLAINT, "error", "ERROR"].iter().any(|mark| line.contains(mark)));
-        lines.drain(..first.unwrap_or(0));
+        let earlier: Vec<&str> = lines.drain(..first.unwrap_or(0)).collect();
+        // The IR's verifier gives its reasons first, and only then does llc say that it has failed.
+        if lines.first().is_some_and(|line| line.contains("cannot be verified") || line.contains("Broken ")) {
+            lines.splice(1..1, earlier.into_iter().filter(|line| !line.contains("warning:")));
+        }
         lines.truncate(MOST_LINES);
         lines.extend(finished.stderr.lines().filter_map(|line| Some(&line[line.find("Running pass")?..])).next_back());
         let tidy = |line: &&str| {
@@ -223,6 +242,7 @@ impl Llc {
     }
 }
 
+const UNKNOWN_PROCESSOR: &str = "is not a recognized processor";
 const VERIFIER_COMPLAINT: &str = "Bad machine code";
 
 /// Saves what llc failed on, so that the failure can be reproduced.

@@ -1,5 +1,6 @@
 //! Finding and running llc and ptxas, and turning their failures into causes.
 
+mod assembled;
 mod clang;
 mod cubin;
 mod find;
@@ -8,8 +9,8 @@ mod llc;
 mod process;
 mod ptxas;
 
+pub(crate) use assembled::{Assembled, Linkage, Measured, Resources, performance_code};
 pub(crate) use clang::cuda_to_ir;
-pub(crate) use cubin::Traffic;
 pub(crate) use llc::{Llc, SELECTION_PASS, Source};
 pub(crate) use process::run;
-pub(crate) use ptxas::{Ptxas, Resources};
+pub(crate) use ptxas::Ptxas;

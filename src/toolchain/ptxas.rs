@@ -1,34 +1,26 @@
 //! The ptxas driver.
 
-use std::collections::BTreeMap;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::LazyLock;
 use std::time::Duration;
 
-use regex::Regex;
-
-use super::cubin::{self, Traffic};
+use super::assembled::{self, Assembled};
 use super::interrupt::{Leftover, track};
 use super::{find, process};
-use crate::Error;
 use crate::target::nvptx::gpu::Gpu;
+use crate::{Error, ptx};
+
+/// These would take the input, the output or the GPU out of regroom's hands.
+const RESERVED_FLAGS: [&str; 8] =
+    ["-o", "--output-file", "-e", "--entry", "-arch", "--gpu-name", "-ias", "--input-as-string"];
 
 #[derive(Clone, Debug)]
 pub(crate) struct Ptxas {
     pub path: PathBuf,
+    /// The user's, which are given to every run.
+    pub flags: Vec<String>,
     timeout: Option<Duration>,
-}
-
-/// What `ptxas -v` says of one kernel, its callees included.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Resources {
-    pub registers: u32,
-    pub static_shared: u64,
-    pub stack_frame: u32,
-    pub spill_stores: u32,
-    pub spill_loads: u32,
 }
 
 /// The inner error is ptxas's reason for rejecting its input.
@@ -36,8 +28,14 @@ type Verdict<T> = Result<Result<T, String>, Error>;
 
 impl Ptxas {
     /// `None` if there is none, or if it is named as `none`.
-    pub fn find(given: Option<&Path>, timeout: Option<Duration>) -> Result<Option<Self>, Error> {
+    pub fn find(given: Option<&Path>, flags: &[String], timeout: Option<Duration>) -> Result<Option<Self>, Error> {
         const VARIABLE: &str = "REGROOM_PTXAS";
+        let mut names = flags.iter().map(|flag| flag.split('=').next().unwrap_or(flag));
+        if let Some(flag) = names.find(|name| RESERVED_FLAGS.contains(name)) {
+            return Err(Error::input(format!(
+                "ptxas cannot be given {flag}: regroom chooses its files and kernels, and --mcpu its GPU"
+            )));
+        }
         if given
             .map(|path| path.as_os_str().to_owned())
             .or_else(|| std::env::var_os(VARIABLE))
@@ -49,7 +47,7 @@ impl Ptxas {
             ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(std::env::var_os).chain(["/usr/local/cuda".into()]);
         let usual = std::iter::once("ptxas".into()).chain(toolkits.map(|root| Path::new(&root).join("bin/ptxas")));
         let path = find::named("ptxas", given, VARIABLE)?.or_else(|| find::first_of(usual));
-        Ok(path.map(|path| Self { path, timeout }))
+        Ok(path.map(|path| Self { path, flags: flags.to_vec(), timeout }))
     }
 
     pub fn version(&self) -> Result<String, Error> {
@@ -62,31 +60,8 @@ impl Ptxas {
         })
     }
 
-    pub fn assemble(&self, ptx: &str, gpu: Gpu, kernel: &str) -> Verdict<(Resources, Traffic)> {
-        self.and_read(self.run(ptx, gpu, &["-e", kernel])?, |(log, cubin)| {
-            let mut kernels = read_kernels(&log);
-            Some((kernels.remove(kernel)?, cubin::traffic(&cubin, |function| !kernels.contains_key(function))?))
-        })
-    }
-
-    pub fn binary(&self, ptx: &str, gpu: Gpu, kernel: &str) -> Verdict<(Resources, Vec<u8>)> {
-        self.and_read(self.run(ptx, gpu, &["-e", kernel])?, |(log, cubin)| {
-            Some((read_kernels(&log).remove(kernel)?, cubin))
-        })
-    }
-
-    fn and_read<A, B>(&self, accepted: Result<A, String>, read: impl Fn(A) -> Option<B>) -> Verdict<B> {
-        accepted.map_or_else(|reason| Ok(Err(reason)), |output| read(output).map(Ok).ok_or_else(|| self.unreadable()))
-    }
-
-    /// Every kernel of the module by name, or `only` one.
-    pub fn assemble_all(&self, ptx: &str, gpu: Gpu, only: Option<&str>) -> Verdict<BTreeMap<String, Resources>> {
-        let flags = only.map_or(vec![], |kernel| vec!["-e", kernel]);
-        Ok(self.run(ptx, gpu, &flags)?.map(|(log, _)| read_kernels(&log)))
-    }
-
-    /// Its report and its binary.
-    fn run(&self, ptx: &str, gpu: Gpu, flags: &[&str]) -> Verdict<(String, Vec<u8>)> {
+    /// Assembles every kernel of the module, or `only` one.
+    pub fn assemble(&self, ptx: &str, gpu: Gpu, only: Option<&str>) -> Verdict<Assembled> {
         let no_scratch =
             |error: std::io::Error| Error::tool(format!("cannot use a temporary folder for ptxas: {error}"));
         let make = || tempfile::Builder::new().prefix("regroom-").tempdir();
@@ -95,7 +70,11 @@ impl Ptxas {
         let (source, binary) = (folder.path().join("kernel.ptx"), folder.path().join("kernel.cubin"));
         std::fs::write(&source, ptx).map_err(no_scratch)?;
         let mut command = Command::new(&self.path);
-        command.args([&format!("-arch={gpu}"), "-v"]).args(flags).arg(&source).arg("-o").arg(&binary);
+        command.args([&format!("-arch={gpu}"), "-v"]).args(&self.flags);
+        if let Some(kernel) = only {
+            command.args(["-e", kernel]);
+        }
+        command.arg(&source).arg("-o").arg(&binary);
         let finished = process::run(&mut command, b"", self.timeout)?;
         let Some(status) = finished.status else {
             let seconds = self.timeout.unwrap_or_default().as_secs_f64();
@@ -105,41 +84,15 @@ impl Ptxas {
             return Err(Error::tool(format!("ptxas was stopped from outside, by signal {signal}")));
         }
         if !status.success() {
-            let complaint = finished.stderr.lines().find(|line| line.contains("error") || line.contains("fatal"));
-            let reason =
-                complaint.map(|line| line.split_once(" : ").map_or(line, |(_, reason)| reason).trim().to_owned());
-            return Ok(Err(reason.unwrap_or_else(|| format!("ptxas ended with {status}"))));
+            return Ok(Err(assembled::rejection(&finished.stderr).unwrap_or(format!("ptxas ended with {status}"))));
         }
-        Ok(Ok((finished.stderr, std::fs::read(&binary).map_err(|_| self.unreadable())?)))
+        let is_debug =
+            ptx::is_debug_build(ptx) || self.flags.iter().any(|flag| flag == "-g" || flag == "--device-debug");
+        let binary = std::fs::read(&binary).map_err(|_| self.unreadable())?;
+        Assembled::new(&finished.stderr, binary, is_debug).map(Ok).ok_or_else(|| self.unreadable())
     }
 
-    fn unreadable(&self) -> Error {
+    pub fn unreadable(&self) -> Error {
         Error::tool(format!("`{}` did not answer as ptxas does", self.path.display()))
     }
-}
-
-/// With full debug information, ptxas compiles every kernel even when it is asked for one.
-fn read_kernels(log: &str) -> BTreeMap<String, Resources> {
-    let kernel = |report: &str| Some((report.split('\'').next()?.to_owned(), read_report(report)?));
-    log.split("Compiling entry function '").skip(1).filter_map(kernel).collect()
-}
-
-fn read_report(log: &str) -> Option<Resources> {
-    static FIGURE: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"(-?\d+) (?:bytes )?(registers|smem|stack frame|cumulative stack|spill stores|spill loads)")
-            .expect("valid pattern")
-    });
-    let figures = |name: &'static str| {
-        let lines = log.lines().filter(|line| !line.contains("warning"));
-        let found = lines.flat_map(|line| FIGURE.captures_iter(line)).filter(move |found| &found[2] == name);
-        // Under the spilling pragma ptxas can report a negative number of bytes.
-        found.map(|found| found[1].parse::<u32>().unwrap_or(0))
-    };
-    Some(Resources {
-        registers: figures("registers").next()?,
-        static_shared: figures("smem").next().unwrap_or(0).into(),
-        stack_frame: figures("stack frame").chain(figures("cumulative stack")).max().unwrap_or(0),
-        spill_stores: figures("spill stores").sum(),
-        spill_loads: figures("spill loads").sum(),
-    })
 }

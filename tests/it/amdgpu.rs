@@ -90,6 +90,8 @@ pub fn check_resources(module: &str, gpu: &str) -> usize {
         ("[bytes/lane]", "scratch"),
         ("[waves/SIMD]", "occupancy"),
         ("[bytes/block]", "lds"),
+        ("VGPRs Spill", "vgpr_spills"),
+        ("SGPRs Spill", "sgpr_spills"),
     ];
     let check = |remark: &str| {
         let name = remark.lines().next().unwrap();
@@ -228,7 +230,7 @@ fn lds_goes_through_the_side_table() {
         define amdgpu_kernel void @last() { store i32 0, ptr addrspace(3) getelementptr (i32, ptr addrspace(3) @fixed, i32 8)\n ret void }";
     let table = pipe(REGROOM, "compile - --mcpu gfx908 --shared spare=cancel -o /dev/null --table -", &spare).json();
     assert_eq!(table["globals"][0]["state"], "cancelled");
-    pipe(REGROOM, "compile - --mcpu gfx908 --shared fixed=32 -o -", &spare).fails(1, &["its byte 35"]);
+    pipe(REGROOM, "compile - --mcpu gfx908 --shared fixed=32 -o -", &spare).fails(1, &["bytes 32 to 35"]);
 
     let [ours, theirs] = ["ours.o", "theirs.o"].map(|name| scratch.path(name));
     regroom(&format!("llc -mcpu=gfx90a -filetype=obj {module} -o {ours} --regroom-shared pool=4096")).ok();
@@ -334,4 +336,25 @@ fn explain_by_pass_diff_budgets_and_the_page() {
     assert!(regroom(&format!("diff {fewer} {module}")).ok().contains("VGPRs"));
     let page = crate::page::visit(&held("--format html").ok());
     assert!(page["loaded"]["groups"].as_str().unwrap().contains("mixed.cl:26"), "{page}");
+}
+
+#[test]
+fn spills_a_dynamic_stack_and_dynamic_lds_are_reported() {
+    let ir = "target triple = \"amdgcn-amd-amdhsa\"
+        define amdgpu_kernel void @tight(ptr addrspace(1) %p, i32 %n) \"amdgpu-num-vgpr\"=\"16\" {
+          %array = alloca i32, i32 %n, addrspace(5)
+          store volatile i32 1, ptr addrspace(5) %array
+          %t = call i32 @llvm.amdgcn.workitem.id.x()
+          %at = getelementptr <32 x float>, ptr addrspace(1) %p, i32 %t
+          %v = load volatile <32 x float>, ptr addrspace(1) %at
+          store volatile <32 x float> %v, ptr addrspace(1) %at
+          ret void }
+        define amdgpu_kernel void @local(ptr addrspace(3) %p) { store i32 1, ptr addrspace(3) %p\n ret void }";
+    let scratch = Scratch::new();
+    assert_eq!(check_resources(&scratch.write("m.ll", ir), "gfx90a"), 2);
+    let tight = analysed(ir, "--mcpu gfx90a")["resources"].take();
+    assert!(tight["vgpr_spills"].as_u64() > Some(0) && tight["dynamic_stack"] == true, "{tight}");
+    let text = |function: &str| pipe(REGROOM, &format!("analyze - --mcpu gfx90a --function {function}"), ir).ok();
+    assert!(text("tight").contains("dynamic stack") && !text("tight").contains("--dynamic-shared"));
+    assert!(!text("local").contains("dynamic stack") && text("local").contains("--dynamic-shared"));
 }

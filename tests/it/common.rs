@@ -133,7 +133,7 @@ pub struct PtxasReport(pub String);
 impl PtxasReport {
     #[track_caller]
     pub fn of(ptx: &str, kernel: &str) -> Self {
-        let target = ptx.split(".target ").nth(1).unwrap().split([',', '\n']).next().unwrap();
+        let target = target_of(ptx);
         let scratch = Scratch::new();
         let run =
             run("ptxas", &format!("-arch={target} -v -e '{kernel}' {} -o /dev/null", scratch.write("k.ptx", ptx)));
@@ -148,4 +148,61 @@ impl PtxasReport {
         let pattern = regex::Regex::new(&format!(r"(-?\d+) {label}")).unwrap();
         pattern.captures_iter(&self.0).map(|found| found[1].parse::<i64>().unwrap()).sum()
     }
+}
+
+/// What `regroom compile` made of a module.
+pub struct Built {
+    pub ptx: String,
+    pub log: String,
+    pub table: Value,
+}
+
+impl Built {
+    #[track_caller]
+    pub fn new(ir: &str, flags: &str) -> Self {
+        let scratch = Scratch::new();
+        let run = pipe(REGROOM, &format!("compile - -o - --table {} {flags}", scratch.path("t.json")), ir);
+        Self {
+            log: run.stderr.clone(),
+            ptx: run.ok(),
+            table: serde_json::from_str(&read(scratch.path("t.json"))).unwrap(),
+        }
+    }
+
+    pub fn kernel(&self, name: &str) -> &Value {
+        self.table["kernels"].as_array().unwrap().iter().find(|kernel| kernel["name"] == name).unwrap()
+    }
+
+    /// Also that the table tells the host the truth.
+    #[track_caller]
+    pub fn fits(&self, kernel: &str, registers: i64) -> PtxasReport {
+        let report = PtxasReport::of(&self.ptx, kernel);
+        assert!(
+            report.figure("registers") <= registers && report.figure("bytes spill") == 0,
+            "{}{}",
+            self.log,
+            report.0
+        );
+        assert_eq!(self.kernel(kernel)["static_shared"], report.figure("bytes smem"));
+        report
+    }
+}
+
+/// ptxas's binary as nvdisasm prints it, for the GPU that the PTX names.
+#[track_caller]
+pub fn disassembled(ptx: &str, flags: &str) -> String {
+    let scratch = Scratch::new();
+    let (source, binary) = (scratch.write("k.ptx", ptx), scratch.path("k.cubin"));
+    run("ptxas", &format!("-arch={} {flags} {source} -o {binary}", target_of(ptx))).ok();
+    run("nvdisasm", &binary).ok()
+}
+
+fn target_of(ptx: &str) -> &str {
+    ptx.split(".target ").nth(1).unwrap().split([',', '\n']).next().unwrap()
+}
+
+/// The JSON of the first function that `analyze` reports.
+#[track_caller]
+pub fn analysed(ir: &str, flags: &str) -> Value {
+    pipe(REGROOM, &format!("analyze - --format json {flags}"), ir).json()["functions"][0].take()
 }

@@ -3,6 +3,9 @@
 use crate::common::*;
 use crate::oracles::*;
 
+/// Triton's IR names neither a target nor a GPU.
+const TARGET: &str = "-march=nvptx64 -mcpu=sm_80";
+
 fn corpus() -> String {
     std::env::var("REGROOM_CORPUS").expect("REGROOM_CORPUS names the folder that tools/corpus/build.sh filled")
 }
@@ -16,7 +19,7 @@ fn modules() -> Vec<String> {
 fn counts() {
     for level in ["-O0", "-O3"] {
         let functions: usize =
-            modules().iter().map(|module| check_counts("llc-22", module, &format!("-mcpu=sm_80 {level}"))).sum();
+            modules().iter().map(|module| check_counts("llc-22", module, &format!("{TARGET} {level}"))).sum();
         println!("{level}: the counts of {functions} functions equal llc's");
     }
 }
@@ -26,7 +29,7 @@ fn counts() {
 fn round_trip_and_liveness() {
     for stop in STOPS {
         let check = |module: &String| {
-            let mir = run("llc-22", &format!("-O3 -mcpu=sm_80 -stop-after={stop} {module} -o -")).ok();
+            let mir = run("llc-22", &format!("-O3 {TARGET} -stop-after={stop} {module} -o -")).ok();
             check_round_trip(&mir);
             check_liveness("llc-22", &mir)
         };
@@ -40,14 +43,14 @@ fn round_trip_and_liveness() {
 #[test]
 #[ignore = "needs REGROOM_CORPUS"]
 fn untouched() {
-    modules().iter().for_each(|module| check_untouched(module, "-mcpu=sm_80 -O3"));
+    modules().iter().for_each(|module| check_untouched(module, &format!("{TARGET} -O3")));
 }
 
 #[test]
 #[ignore = "needs REGROOM_CORPUS"]
 fn static_shared() {
     let with_kernels = modules().into_iter().filter(|module| !module.contains("/lib_"));
-    let kernels: usize = with_kernels.map(|module| check_static_shared(&module, "-mcpu=sm_80")).sum();
+    let kernels: usize = with_kernels.map(|module| check_static_shared(&module, TARGET)).sum();
     println!("the static shared memory of {kernels} kernels equals ptxas's");
 }
 
@@ -102,7 +105,7 @@ fn amdgpu_pressure_and_resources() {
 fn listings_and_pages() {
     for module in modules() {
         if !module.contains("/lib_") {
-            crate::explain::check_listing(&module, "-mcpu=sm_80");
+            crate::explain::check_listing(&module, TARGET);
         }
         let page = regroom(&format!("analyze {module} --mcpu sm_80 --ptxas none --format html")).ok();
         println!("{module}: a page of {} bytes", page.len());
@@ -142,4 +145,44 @@ fn launches_under_nvidias_own_headers() {
             [r#""_Z1kPif" 64 "p""#, r#""_Z1kPif" 128 "p""#]
         );
     }
+}
+
+#[test]
+#[ignore = "needs REGROOM_CORPUS"]
+fn tritons_ir_has_the_registers_of_tritons_own_binary() {
+    let folder = corpus() + "/ir";
+    for cubin in files(&folder, ".cubin") {
+        let theirs = run("nvdisasm", &cubin).ok();
+        let theirs: f64 = theirs.split("SHI_REGISTERS=").nth(1).unwrap().split('"').next().unwrap().parse().unwrap();
+        let ours = analysed(&read(cubin.replace(".cubin", ".ll")), "--mcpu sm_80")["ptxas"]["registers"].take();
+        println!("{cubin}: {ours} registers, and {theirs} in Triton's own");
+        assert!((ours.as_f64().unwrap() / theirs - 1.0).abs() <= 0.12);
+    }
+    let layer_norm = read(folder + "/triton_layernorm_bwd.ll");
+    assert!(layer_norm.contains("LineTablesOnly"));
+    Built::new(&layer_norm, "--mcpu sm_80 --dynamic-shared 32 --max-regs 80").fits("_layer_norm_backward_kernel", 80);
+}
+
+#[test]
+#[ignore = "needs REGROOM_CORPUS"]
+fn other_front_ends_output_as_it_comes() {
+    let folder = corpus() + "/as_is";
+    let (mut functions, mut rewritten) = (0, 0);
+    for module in [files(&folder, ".ll"), files(&folder, ".bc")].concat() {
+        functions += check_counts("llc-22", &module, TARGET);
+        check_untouched(&module, TARGET);
+        let report = regroom(&format!("analyze {module} --mcpu sm_80 --ptxas none --format json")).json();
+        let kernels = array(&report["functions"]).iter().filter(|function| function["kernel"] == true);
+        let Some(worst) = kernels.max_by_key(|kernel| kernel["estimated_registers"].as_u64()) else { continue };
+        let block = if worst["threads"].is_null() { "--block 128" } else { "" };
+        let goal = format!("--function {} {block} --dynamic-shared 0 --max-regs 24 --ptxas none", worst["name"]);
+        assert!(
+            regroom(&format!("compile {module} --mcpu sm_80 {goal} -o -")).ok().contains(".maxnreg 24"),
+            "{module}"
+        );
+        rewritten += 1;
+    }
+    println!(
+        "the counts of {functions} functions equal llc's, and a kernel of each of {rewritten} modules is rewritten"
+    );
 }

@@ -3,50 +3,12 @@
 use std::sync::LazyLock;
 
 use regex::Regex;
-use serde_json::Value;
 
 use crate::common::*;
 
 const POLYNOMIAL: &str = "examples/polynomial.ll";
 const SOURCE: &str = "tests/cases/demote/kernels.cu";
 static KERNELS: LazyLock<String> = LazyLock::new(|| cuda_to_ir(SOURCE, "-O2"));
-
-struct Built {
-    ptx: String,
-    log: String,
-    table: Value,
-}
-
-impl Built {
-    #[track_caller]
-    fn new(ir: &str, flags: &str) -> Self {
-        let scratch = Scratch::new();
-        let run = pipe(REGROOM, &format!("compile - -o - --table {} {flags}", scratch.path("t.json")), ir);
-        Self {
-            log: run.stderr.clone(),
-            ptx: run.ok(),
-            table: serde_json::from_str(&read(scratch.path("t.json"))).unwrap(),
-        }
-    }
-
-    fn kernel(&self, name: &str) -> &Value {
-        self.table["kernels"].as_array().unwrap().iter().find(|kernel| kernel["name"] == name).unwrap()
-    }
-
-    /// Also that the table tells the host the truth.
-    #[track_caller]
-    fn fits(&self, kernel: &str, registers: i64) -> PtxasReport {
-        let report = PtxasReport::of(&self.ptx, kernel);
-        assert!(
-            report.figure("registers") <= registers && report.figure("bytes spill") == 0,
-            "{}{}",
-            self.log,
-            report.0
-        );
-        assert_eq!(self.kernel(kernel)["static_shared"], report.figure("bytes smem"));
-        report
-    }
-}
 
 /// The text of the function whose name starts with `name`, without comments and labels.
 fn body(ptx: &str, name: &str) -> String {
@@ -265,17 +227,7 @@ fn traffic_is_counted_as_nvdisasm_shows_it() {
                 &KERNELS,
                 &format!("--mcpu {gpu} --function beside_static --block 512 --max-regs 32 --strategy {strategy}"),
             );
-            let scratch = Scratch::new();
-            run(
-                "ptxas",
-                &format!(
-                    "-arch={gpu} -e beside_static {} -o {}",
-                    scratch.write("k.ptx", &built.ptx),
-                    scratch.path("k.cubin")
-                ),
-            )
-            .ok();
-            let sass = run("nvdisasm", &format!("-c {}", scratch.path("k.cubin"))).ok();
+            let sass = disassembled(&built.ptx, "-e beside_static");
             let bytes = |opcodes: &str| {
                 let accesses = Regex::new(&format!(r"\b(?:{opcodes})(\.\S+)? ")).unwrap();
                 let width = |found: regex::Match<'_>| {
@@ -301,13 +253,8 @@ fn traffic_is_counted_as_nvdisasm_shows_it() {
 #[test]
 fn fused_multiply_adds_stay_fused() {
     let fused = |flags: &str| {
-        let (scratch, built) = (Scratch::new(), Built::new(&KERNELS, &format!("--function halves --block 64 {flags}")));
-        run(
-            "ptxas",
-            &format!("-arch=sm_80 -e halves {} -o {}", scratch.write("k.ptx", &built.ptx), scratch.path("k.cubin")),
-        )
-        .ok();
-        let sass = run("nvdisasm", &format!("-c {}", scratch.path("k.cubin"))).ok();
+        let sass =
+            disassembled(&Built::new(&KERNELS, &format!("--function halves --block 64 {flags}")).ptx, "-e halves");
         (sass.matches("HFMA2").count(), sass.matches("HMUL2").count())
     };
     assert_eq!(fused("--max-regs 32 --strategy demote").1, 0);
@@ -337,4 +284,66 @@ fn a_debug_build_gets_its_own_kernels_figures() {
     let (ours, theirs) =
         (&built.kernel("beside_static")["demotion"]["untouched"], PtxasReport::of(&built.ptx, "beside_static"));
     assert_eq!([&ours["registers"], &ours["static_shared"]], [theirs.figure("registers"), 8000]);
+}
+
+#[test]
+fn whatever_ptxas_folds_stays_folded() {
+    let source = read("tests/cases/rewrite/fast_divide.cu");
+    let (quotient, sum) = ("__nvvm_div_approx_f(a[k * 4096 + i], b[k * 4096 + i])", "q[k] + y");
+    let in_assembly = r#"({ float d; asm("div.full.f32 %0, %1, %2;" : "=f"(d) : "f"(x), "f"(b[k * 4096 + i])); d; })"#;
+    let constant = r#"({ float d; asm volatile("div.full.f32 %0, 1.0, %1;" : "=f"(d) : "f"(3.f + k)); d; })"#;
+    let flipped = "__builtin_bit_cast(float, __builtin_bit_cast(unsigned, q[k]) ^ 0x80000000) + y";
+    for (producer, consumer) in [
+        (quotient, sum),
+        (quotient, flipped),
+        (quotient, "__nvvm_mul_rn_f(q[k], 0.5f)"),
+        (in_assembly, sum),
+        ("__nvvm_rcp_approx_ftz_f(a[k * 4096 + i])", "__nvvm_div_approx_ftz_f(y, q[k])"),
+        ("__nvvm_ex2_approx_ftz_f(a[k * 4096 + i])", "__nvvm_rcp_approx_ftz_f(q[k])"),
+        (constant, "__nvvm_div_approx_ftz_f(y, q[k])"),
+    ] {
+        let scratch = Scratch::new();
+        let ir = cuda_to_ir(&scratch.write("k.cu", source.replace(quotient, producer).replace(sum, consumer)), "-O3");
+        let folded = |goal: &str| {
+            let sass = disassembled(&Built::new(&ir, &format!("--block 128 {goal}")).ptx, "");
+            ["FFMA", "MUFU", "FMUL.D2"].map(|opcode| sass.matches(opcode).count())
+        };
+        let untouched = folded("");
+        for strategy in ["--strategy demote", "--ptxas none"] {
+            assert_eq!(folded(&format!("--max-regs 32 {strategy}")), untouched, "{producer}; {consumer}");
+        }
+    }
+}
+
+#[test]
+fn unoptimised_code_is_demoted_too() {
+    let built = Built::new(&read(POLYNOMIAL), "-O 0 --block 128 --max-regs 48 --strategy demote");
+    assert!(built.ptx.contains("ld.volatile.shared"));
+    built.fits("polynomial", 48);
+    let built = Built::new(&KERNELS, "-O 0 --function calls --block 64 --max-regs 56 --strategy demote");
+    assert!(PtxasReport::of(&built.ptx, "calls").figure("registers") <= 56);
+}
+
+#[test]
+fn auto_gives_a_kernel_that_does_not_fit_just_what_it_needs() {
+    let scratch = Scratch::new();
+    let source = read("examples/polynomial.cu").replace("TERMS = 48", "TERMS = 56").replace("TERMS 48", "TERMS 56");
+    let built = Built::new(&cuda_to_ir(&scratch.write("k.cu", source), "-O2"), "--auto --block 1024");
+    let kernel = built.kernel("polynomial");
+    assert_eq!(kernel["demotion"]["untouched"]["blocks_per_sm"], 0);
+    assert_eq!(kernel["max_registers"], 64);
+    assert!(built.log.contains("too many registers to be launched") && !built.log.contains("inf"), "{}", built.log);
+}
+
+#[test]
+fn a_kernel_that_calls_libdevice_is_demoted() {
+    let scratch = Scratch::new();
+    let source = read("tests/cases/rewrite/dynamic_from_zero.cu")
+        .replace("*tile = from[i];", "")
+        .replace("*tile + r", "__nv_expf(__nv_sqrtf(from[i] + r))");
+    let declarations = "extern \"C\" __attribute__((device)) float __nv_sqrtf(float), __nv_expf(float);\n";
+    let ir = cuda_to_ir(&scratch.write("k.cu", declarations.to_owned() + &source), "-O3");
+    let libdevice = nvidia().join("nvvm/libdevice/libdevice.10.bc");
+    let built = Built::new(&ir, &format!("--link {} --block 128 --max-regs 40 --strategy demote", libdevice.display()));
+    assert!(built.fits("from_zero", 40).figure("bytes smem") > 0);
 }

@@ -115,3 +115,38 @@ fn bitcode_is_told_by_its_content() {
         );
     }
 }
+
+#[test]
+fn no_output_replaces_any_input() {
+    let scratch = Scratch::new();
+    let contents = "define void @f() { ret void }";
+    let (kept, link) = (scratch.write("kept.ll", contents), scratch.path("link.ll"));
+    std::os::unix::fs::symlink("kept.ll", &link).unwrap();
+    let flags = scratch.write("flags", "-O1");
+    for arguments in [
+        format!("compile {SAXPY} --link {kept} -o {kept}"),
+        format!("compile {SAXPY} --host {kept} -o {link}"),
+        format!("compile {SAXPY} --link {link} -o - --table {kept}"),
+        format!("analyze {SAXPY} --host {kept} -o {kept}"),
+        format!("check {SAXPY} --link {kept} --fix -o {kept}"),
+        format!("llc {SAXPY} --regroom-link={kept} -o {kept}"),
+        format!("llc {SAXPY} @{flags} --regroom-table={flags} -o -"),
+    ] {
+        regroom(&arguments).fails(2, &["one of the inputs"]);
+    }
+    assert_eq!([read(kept), read(flags)], [contents, "-O1"]);
+}
+
+#[test]
+fn a_dangling_link_is_written_through() {
+    let scratch = Scratch::new();
+    let link = |name: &str, target: &str| std::os::unix::fs::symlink(target, scratch.path(name)).unwrap();
+    link("first", "second");
+    link("second", "real.ptx");
+    link("circle", "circle");
+    let (first, real) = (scratch.path("first"), scratch.path("real.ptx"));
+    regroom(&format!("compile {SAXPY} -o {first} --table {real}")).fails(2, &["two outputs"]);
+    regroom(&format!("compile {SAXPY} -o {first}")).ok();
+    assert!(read(real).contains(".entry") && std::path::Path::new(&first).is_symlink());
+    regroom(&format!("compile {SAXPY} -o {}", scratch.path("circle"))).fails(2, &["cannot write"]);
+}

@@ -258,3 +258,26 @@ fn the_manuals_example() {
     regroom(&format!("experiment run {manifest} --runner static --ptxas none --out {}", scratch.path("out"))).ok();
     assert_eq!(runs(&scratch.path("out")).len(), 2 * (1 + 2 * 5));
 }
+
+#[test]
+fn a_build_that_fails_is_a_row_and_the_sweep_goes_on() {
+    let lab = Lab::new();
+    let body = "input=$(mktemp); trap 'rm $input' EXIT; [ \"$1\" = --version ] || cat > $input\n\
+        grep -q enable_smem_spilling $input && exit 134\nllc-22 \"$@\" < $input";
+    let llc = lab.scratch.script("llc", body);
+    assert_eq!(lab.run(&format!("--runner static --llc {llc}"), NO_FAULT).code, Some(1));
+    assert_eq!(lab.row("pragma")["status"], "build-failed");
+    assert!(["untouched", "shared", "cap"].iter().all(|variant| lab.row(variant)["status"] == "ok"));
+}
+
+#[test]
+fn line_tables_and_unoptimised_llc_leave_a_sweep_whole() {
+    let figures = |flags: &str| {
+        let lab = Lab::new();
+        lab.edit("threads = 256", &format!("threads = 256\n{flags}"));
+        lab.run("--runner static", NO_FAULT).ok();
+        runs(&lab.out).iter().map(|run| format!("{} {}", run["status"], run["registers"])).collect::<Vec<_>>()
+    };
+    assert_eq!(figures("clang_flags = ['-Xclang', '-debug-info-kind=line-tables-only']"), figures(""));
+    assert!(figures("llc_flags = ['-O0']").iter().all(|row| row.starts_with("\"ok\"")));
+}

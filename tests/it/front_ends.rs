@@ -148,3 +148,67 @@ fn opencl_and_rust_kernels() {
         assert!(report["gpu"] == "sm_80" && report["functions"][0]["ptxas"]["registers"].is_number(), "{report}");
     }
 }
+
+#[test]
+fn source_names_may_leave_out_abi_tags_and_parameters() {
+    let case = "tests/cases/accepted/source_names.ll";
+    let ptx = regroom(&format!("compile {case} --function poly --shared poly::tile=512 -o -")).ok();
+    assert!(ptx.contains("4tile[512]"));
+}
+
+#[test]
+fn the_flags_that_a_module_needs_are_named() {
+    let module = |call: &str| format!("define ptx_kernel void @k(ptr addrspace(3) %p) {{ {call}\n ret void }}");
+    for (call, given, needed) in [
+        ("call void @llvm.nvvm.cp.async.commit.group()", "", "--mcpu sm_80"),
+        ("call void @llvm.nvvm.wgmma.fence.sync.aligned()", "--mcpu sm_90", "--mcpu sm_90a"),
+        ("call void @llvm.nvvm.fence.proxy.tensormap_generic.release.gpu()", "--mcpu sm_90", "-- -mattr=+ptx83"),
+    ] {
+        for job in ["analyze -", "compile - -o -"] {
+            pipe(REGROOM, &format!("{job} {given}"), &module(call)).fails(2, &[needed]);
+            let kept = if needed.contains("--mcpu") { "" } else { given };
+            pipe(REGROOM, &format!("{job} {kept} {needed}"), &module(call)).ok();
+        }
+    }
+    // Only ptxas reads inline assembly.
+    for (code, given, needed) in [
+        ("wgmma.fence.sync.aligned;", "--mcpu sm_90", "--mcpu sm_90a"),
+        ("cp.async.commit_group;", "--mcpu sm_75", "--mcpu sm_80"),
+        ("fence.proxy.tensormap::generic.release.gpu;", "--mcpu sm_90", "-mattr=+ptx83"),
+    ] {
+        let ir = module(&format!("call void asm sideeffect \"{code}\", \"\"()"));
+        let warning = pipe(REGROOM, &format!("analyze - {given}"), &ir).stderr;
+        assert!(warning.contains(needed), "{warning}");
+    }
+}
+
+#[test]
+fn ir_that_is_too_new_is_told_so_whatever_the_token() {
+    let parameters: String = (0..40).map(|index| format!("i32 %number{index}, ")).collect();
+    let attributed = format!("define ptx_kernel void @k({parameters}ptr captures(none) %p) {{ ret void }}");
+    pipe(REGROOM, "analyze - --llc llc-19", &attributed).fails(2, &["newer than the LLVM 19", "Use llc 22"]);
+    let future = format!("; ModuleID = 'm'\n{}", attributed.replace("captures(none)", "unheard_of"));
+    for job in ["analyze -", "check -"] {
+        pipe(REGROOM, job, &future).fails(2, &["newer than the LLVM 22"]);
+    }
+
+    // llc takes an intrinsic that it does not know for a function of another module.
+    let calling = |name: &str| {
+        format!("declare void @{name}(i32)\ndefine ptx_kernel void @k() {{ call void @{name}(i32 0)\n ret void }}")
+    };
+    for job in ["analyze -", "compile - -o -"] {
+        for (llc, intrinsic) in [("llc-19", "llvm.nvvm.barrier.cta.sync.all"), ("llc-22", "llvm.nvvm.unheard.of")] {
+            let warning = pipe(REGROOM, &format!("{job} --llc {llc}"), &calling(intrinsic)).stderr;
+            assert!(warning.contains("is newer than the llc") && warning.contains(intrinsic), "{warning}");
+        }
+    }
+    assert_eq!(pipe(REGROOM, "check -", &calling("llvm.nvvm.unheard.of")).code, Some(1));
+}
+
+#[test]
+fn the_verifiers_reason_is_kept() {
+    let ir = "define i32 @f() { %a = add i32 %b, 1\n %b = add i32 %a, 1\n ret i32 %b }";
+    for job in ["analyze -", "compile - -o -", "check -", "analyze - --llc llc-19"] {
+        pipe(REGROOM, job, ir).fails(2, &["does not dominate all uses"]);
+    }
+}

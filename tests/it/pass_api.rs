@@ -116,3 +116,24 @@ fn a_passs_mistakes_are_refused() {
     });
     assert!(wrong_class.unwrap_err().to_string().contains("is b64 where b32 is needed"));
 }
+
+#[test]
+fn a_pass_may_grow_one_of_the_modules_own_arrays() {
+    let case = read("tests/cases/rewrite/grow_memset.ll");
+    let compiler = Compiler::new().mcpu("sm_80").unwrap().llc_flag("-O3");
+    let with_size = |bytes: Option<u64>| {
+        let mut pass = Closure(None, |editor: &mut FunctionEditor<'_>, table: &mut SharedTable, own| {
+            let small = table.find("small").unwrap();
+            assert_eq!(table.bytes(small), 32);
+            table.resize(own, 2048);
+            if let Some(bytes) = bytes {
+                table.resize(small, bytes);
+            }
+            touch(editor, table, own)
+        });
+        compiler.compile(&Input::from_bytes("test", &*case), &mut [&mut pass]).unwrap().ptx().to_owned()
+    };
+    let grown = with_size(Some(256));
+    assert!(grown.contains("small[256]") && grown.contains("ld.shared"), "{grown}");
+    assert!(with_size(None).contains("small[32]"));
+}

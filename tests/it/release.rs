@@ -59,6 +59,18 @@ fn the_make_and_cmake_examples_build() {
 }
 
 #[test]
+fn the_makefile_builds_a_file_without_kernels() {
+    let scratch = Scratch::new();
+    scratch.write("plain.cu", "int twice(int x) { return 2 * x; }");
+    let makefile = std::path::absolute("examples/build/Makefile").unwrap();
+    assert!(
+        shell(&format!("make -f {} plain.o && nm plain.o", makefile.display()), &scratch.path(""))
+            .ok()
+            .contains("twice")
+    );
+}
+
+#[test]
 fn completions_and_the_man_page_know_every_command() {
     let completed = "source <(regroom completions bash); COMP_WORDS=(regroom analyze --ex); COMP_CWORD=2; _regroom regroom --ex analyze; echo $COMPREPLY";
     assert_eq!(shell(completed, ".").ok(), "--explain\n");

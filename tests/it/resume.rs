@@ -59,11 +59,35 @@ fn from_mir_that_llc_made_and_from_our_own() {
     for case in files("tests/cases/resume", ".ll") {
         let expected = normalised(&run("llc-22", &format!("-mcpu=sm_80 {case} -o -")).ok());
         let theirs = run("llc-22", &format!("-mcpu=sm_80 {case} -stop-after={} -o -", STOPS[2])).ok();
-        let ours = regroom(&format!("compile {case} --mcpu sm_80 --emit mir -o -")).ok();
-        for mir in [theirs, ours] {
-            assert_eq!(normalised(&pipe(REGROOM, "compile - --mcpu sm_80 -o -", &mir).ok()), expected, "{case}");
+        assert_eq!(normalised(&pipe(REGROOM, "compile - --mcpu sm_80 -o -", &theirs).ok()), expected, "{case}");
+        let ours = regroom(&format!("compile {case} --mcpu sm_80 --emit mir -o -"));
+        if case.ends_with("surface_param.ll") {
+            ours.fails(1, &["`peek_param_0`", "ABI"]);
+            continue;
+        }
+        let ours = ours.ok();
+        let by_llc = pipe("llc-22", &format!("-mcpu=sm_80 -x mir -start-after={}", STOPS[2]), &ours).ok();
+        for ptx in [by_llc, pipe(REGROOM, "compile - --mcpu sm_80 -o -", &ours).ok()] {
+            assert_eq!(normalised(&ptx), expected, "{case}");
         }
     }
+}
+
+#[test]
+fn variables_that_share_a_stack_slot() {
+    let flags = "-O3 -g --cuda-noopt-device-debug -Xclang -fexperimental-assignment-tracking=disabled";
+    let ir = cuda_to_ir("tests/cases/accepted/merged_stack_slots.cu", flags);
+    assert!(pipe("llc-22", &format!("-stop-after={}", STOPS[2]), &ir).ok().contains("()!DIExpression()"));
+    check_resumes(&ir, "-mcpu=sm_80 -mattr=+ptx87", "");
+    assert!(pipe(REGROOM, "compile - -o - --shared tile=1024", &ir).ok().contains("tile[1024]"));
+}
+
+#[test]
+fn a_private_global_that_only_dead_code_used() {
+    let case = read("tests/cases/accepted/unused_private_global.ll");
+    assert!(pipe("llc-22", "-mcpu=sm_80", &case).ok().contains("_$_str"));
+    let built = Built::new(&case, "--mcpu sm_80 --shared tile=512");
+    assert_eq!(PtxasReport::of(&built.ptx, "reflect").figure("bytes smem"), 512);
 }
 
 #[test]

@@ -107,3 +107,23 @@ fn amdgpu_kernel_attributes() {
     assert_eq!([range(&ir, "fixed", "%count"), range(&ir, "fixed", "%rem")], ["!{i32 1, i32 101}", "!{i16 0, i16 64}"]);
     assert_eq!(stores(&format!("{BOUNDS}/attr_amdgpu_v4.ll"), "--mcpu gfx908", "clamped").0, ["64"]);
 }
+
+#[test]
+fn an_older_llc_prints_the_bounds_of_a_module_that_was_rewritten() {
+    let case = "tests/cases/rewrite/specialize_old_llc.ll";
+    assert!(
+        regroom(&format!("compile {case} --specialize --block 128 --llc llc-19 -o -")).ok().contains(".reqntid 128")
+    );
+    let annotated = "define void @k() { ret void }\n!nvvm.annotations = !{!0}\n\
+        !0 = !{ptr @k, !\"kernel\", i32 1, !\"maxntidx\", i32 256, !\"maxnreg\", i32 40, !\"minctasm\", i32 3}";
+    let expected = pipe("llc-19", "-mtriple=nvptx64-nvidia-cuda -mcpu=sm_80", annotated).ok();
+    for change in ["--fix", "--specialize", "--fix --specialize"] {
+        assert_eq!(
+            pipe(REGROOM, &format!("compile - -o - --mcpu sm_80 --llc llc-19 {change}"), annotated).ok(),
+            expected
+        );
+    }
+    let scratch = Scratch::new();
+    let forgetful = scratch.script("llc", "llc-22 \"$@\" | grep -v '^.reqntid'");
+    regroom(&format!("compile {case} --specialize --block 128 --llc {forgetful} -o -")).fails(3, &["`.reqntid`"]);
+}

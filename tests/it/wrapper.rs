@@ -62,3 +62,61 @@ fn llvm_is_loaded_only_when_it_is_needed() {
     finish(command(REGROOM, "check examples/saxpy.ll").env("LD_LIBRARY_PATH", scratch.path("")), b"")
         .fails(3, &["cannot load LLVM 22's library"]);
 }
+
+#[test]
+fn response_files_are_read_as_llc_reads_them() {
+    let scratch = Scratch::new();
+    scratch.write("k.ll", read(ARRAYS));
+    scratch.write("inner", "-mcpu=sm_86");
+    std::fs::create_dir(scratch.path("sub")).unwrap();
+    scratch.write("sub/inner", "-mcpu=sm_75");
+    let mut accepted = 0;
+    for (contents, output) in [
+        (b"-mcpu=sm_80\r\n-o\r\ncrlf.s\r\n".to_vec(), "crlf.s"),
+        ("\u{feff}-mcpu=sm_80 -o marked.s".into(), "marked.s"),
+        (crate::front_ends::utf16("-mcpu=sm_80 -o wide.s"), "wide.s"),
+        (b"@inner -o nested.s".to_vec(), "nested.s"),
+        (b"-o #hash.s -mcpu=sm_80".to_vec(), "#hash.s"),
+        (br#"-o 'it\'s "a"'\ name.s "" -mcpu=sm_80"#.to_vec(), "it's \"a\" name.s"),
+        (b"-mcpu=sm_80 -o \"unclosed.s".to_vec(), "unclosed.s"),
+        (b"# a comment\n-o comment.s".to_vec(), "comment.s"),
+    ] {
+        scratch.write("sub/flags", contents);
+        let written = |program: &str, arguments: &str| {
+            let run =
+                finish(command(program, &format!("{arguments} @sub/flags k.ll")).current_dir(scratch.path("")), b"");
+            let text = std::fs::read_to_string(scratch.path(output)).ok();
+            assert_eq!(std::fs::remove_file(scratch.path(output)).is_ok(), run.code == Some(0), "{output}: {run:?}");
+            text
+        };
+        let theirs = written("llc-22", "");
+        assert_eq!(written(REGROOM, "llc --regroom-table=/dev/null"), theirs, "{output}");
+        accepted += u32::from(theirs.is_some());
+    }
+    assert_eq!(accepted, 7);
+    let looped = scratch.write("looped", format!("@{}", scratch.path("looped")));
+    regroom(&format!("llc @{looped}")).fails(2, &["includes itself"]);
+}
+
+#[test]
+fn the_output_of_mir_is_named_as_llc_names_it() {
+    let scratch = Scratch::new();
+    let mir = scratch.write("m.mir", run("llc-22", &format!("{ARRAYS} -stop-after={} -o -", STOPS[2])).ok());
+    run("llc-22", &format!("{mir} -start-after={}", STOPS[2])).ok();
+    std::fs::remove_file(scratch.path("m.s")).unwrap();
+    regroom(&format!("llc {mir} --regroom-shared tile=512")).ok();
+    assert!(read(scratch.path("m.s")).contains("tile[512]"));
+}
+
+#[test]
+fn an_llc_that_leads_back_to_regroom_is_passed_over() {
+    let scratch = Scratch::new();
+    let script = scratch.script("llc-22", &format!("exec {REGROOM} llc \"$@\""));
+    let path = format!("{}:{}", scratch.path(""), std::env::var("PATH").unwrap());
+    let limited = |arguments: &str| command("timeout", &format!("60 {REGROOM} {arguments}"));
+    for own in ["", "--regroom-shared tile=512"] {
+        let arguments = format!("llc {ARRAYS} -o - {own}");
+        assert_eq!(finish(limited(&arguments).env("PATH", &path), b"").ok(), regroom(&arguments).ok());
+        finish(limited(&arguments).env("REGROOM_LLC", &script), b"").fails(3, &["leads back to regroom"]);
+    }
+}

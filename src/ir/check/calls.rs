@@ -34,6 +34,15 @@ pub(super) fn findings(module: &Module<'_>, target: Target) -> Vec<Finding> {
     let mut findings = Vec::from_iter(unlinked_library(called.iter().map(|(_, name)| name.as_str())));
     for (function, name) in &called {
         let Some(family) = name.strip_prefix("llvm.").and_then(|rest| rest.split('.').next()) else { continue };
+        if function.as_function().is_some_and(|function| function.get_intrinsic_id() == 0) {
+            let message =
+                format!("`{name}` is no intrinsic that LLVM 22 knows, so it becomes a call that nothing defines");
+            findings.push(
+                Finding::error("intrinsic", message, "make the IR with a front end that uses LLVM 22 or older")
+                    .about(name),
+            );
+            continue;
+        }
         let is_foreign =
             matches!((family, target), ("x86" | "aarch64", _) | ("amdgcn", Target::Nvptx) | ("nvvm", Target::Amdgpu));
         let needs_library =

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 pub(crate) use self::calls::unlinked_library;
 use super::guard::with_context;
 use super::load::{Unread, is_bitcode, load};
-use super::{debug_names, read_symbols};
+use super::{debug_names, empty_arrays, read_symbols};
 use crate::Error;
 use crate::finding::Finding;
 use crate::mir::quoting::globals_in;
@@ -30,6 +30,7 @@ pub(crate) fn inspect(unread: Unread<'_>, target: Target) -> Result<Inspected, E
         findings.extend(read_symbols::bound_findings(&module));
         let mut has_local_fault = false;
         if target == Target::Nvptx {
+            findings.extend(empty_arrays::findings(&module));
             has_local_fault = names::findings(&module, &mut findings);
             if debug_names::has_debug_info(&module) {
                 findings.extend(debug_names::findings(&module.print_to_string().to_string_lossy()));

@@ -49,6 +49,13 @@ pub(super) fn symbols<'c>(module: &Module<'c>) -> Vec<Value<'c>> {
     module.get_globals().map(Value::of).chain(module.get_functions().map(Value::of)).chain(aliases).collect()
 }
 
+/// The text of its `module asm` lines.
+pub(super) fn module_assembly(module: &Module<'_>) -> String {
+    let mut length = 0;
+    let start = ffi!(LLVMGetModuleInlineAsm(module.as_mut_ptr(), &mut length));
+    String::from_utf8_lossy(ffi!(bytes(start, length))).into_owned()
+}
+
 pub(super) fn definitions<'c>(module: &Module<'c>) -> impl Iterator<Item = Value<'c>> {
     module.get_functions().map(Value::of).filter(|function| !function.is_declaration())
 }
@@ -141,7 +148,7 @@ impl<'c> Value<'c> {
     }
 
     pub fn leave_comdat(self) {
-        if self.is_function() {
+        if !ffi!(LLVMIsAGlobalObject(self.0)).is_null() {
             ffi!(llvm_sys::comdat::LLVMSetComdat(self.0, std::ptr::null_mut()));
         }
     }

@@ -38,6 +38,7 @@ pub(super) fn add_figures(
             allocation.vgprs.zip(allocation.agprs).map(|(vgprs, agprs)| gpu.vector_registers(vgprs, agprs));
         if function.kernel {
             (function.static_shared, function.dynamic_shared) = (allocation.lds.map(u64::from), info.dynamic_shared);
+            function.omits_dynamic_shared = allocation.uses_dynamic_lds && info.dynamic_shared.is_none();
             function.residency = residency(gpu, &features, info, allocation, session.block_of(&info.name).is_some());
         }
     }

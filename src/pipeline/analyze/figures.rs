@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use super::{AfterPass, Detail, Saving, Sources};
 use crate::analysis::{Counts, Depth, Pressure};
+use crate::shared::Placed;
 use crate::target::amdgpu::Allocation;
 use crate::target::{BlockSize, LaunchBounds, Target};
 use crate::toolchain::Resources;
@@ -15,6 +16,8 @@ pub(crate) struct Analyzed {
     pub stop: String,
     /// Whether no later pass can change the counts.
     pub is_final: bool,
+    /// Whether ptxas's figures are those of a build for debugging.
+    pub is_debug_build: bool,
     /// Whether the user chose the functions.
     pub is_selection: bool,
     /// In the order of the module.
@@ -56,11 +59,14 @@ pub(crate) struct FunctionFigures {
     pub bounds: Option<LaunchBounds>,
     /// For a kernel: its static shared memory, its callees' included.
     pub static_shared: Option<u64>,
-    pub arrays: Vec<SharedArray>,
+    pub arrays: Vec<Placed>,
     pub dynamic_shared: Option<u32>,
     /// It uses dynamic shared memory, and the user did not say how much.
     pub omits_dynamic_shared: bool,
     pub ptxas: Option<Resources>,
+    pub ptxas_warnings: Vec<String>,
+    /// A kernel has this where ptxas gave no figures.
+    pub estimated_registers: Option<u32>,
     pub allocation: Option<Allocation>,
     /// What the allocation takes of the vector file.
     pub vector_registers: Option<u32>,
@@ -75,12 +81,6 @@ impl FunctionFigures {
     pub fn physical_registers(&self) -> Option<u32> {
         self.ptxas.map(|ptxas| ptxas.registers).or(self.vector_registers)
     }
-}
-
-pub(crate) struct SharedArray {
-    pub name: String,
-    pub offset: u64,
-    pub bytes: u64,
 }
 
 /// A kernel's occupancy.

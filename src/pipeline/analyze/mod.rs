@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 
 pub(crate) use self::by_pass::AfterPass;
 pub(crate) use self::detail::Detail;
-pub(crate) use self::figures::{Analyzed, FunctionFigures, NextStep, Residency, SharedArray};
+pub(crate) use self::figures::{Analyzed, FunctionFigures, NextStep, Residency};
 pub(crate) use self::savings::Saving;
 pub(super) use self::savings::savings;
 pub(crate) use self::sources::Sources;
@@ -40,7 +40,7 @@ pub(crate) struct Wanted {
 }
 
 pub(crate) fn analyze(input: &Input, options: &Options, wanted: Wanted) -> Result<Analyzed, Error> {
-    intake::with_taken(input, options, false, |taken| {
+    intake::with_taken(input, options, None, |taken| {
         let mut analyzed = analyze_as(&Session::new(&taken.input, &taken.options)?, wanted, None)?;
         analyzed.warnings.splice(..0, taken.warnings.iter().cloned());
         analyzed.savings = savings(taken, Some(&analyzed))?;
@@ -81,6 +81,7 @@ pub(super) fn analyze_as(session: &Session<'_>, wanted: Wanted, assembly: Option
         gpu: session.processor.map(|gpu| gpu.to_string()),
         stop: session.stop.clone(),
         is_final: session.stops_at_last_pass() && machine.too_early_for(session).is_none(),
+        is_debug_build: false,
         is_selection: options.function.is_some(),
         functions: functions?,
         sources: Sources::default(),

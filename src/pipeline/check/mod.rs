@@ -3,7 +3,7 @@
 pub(super) mod amdgpu;
 
 use super::session::Session;
-use super::{Input, Options, recognize};
+use super::{Input, Options, failure};
 use crate::Error;
 use crate::finding::Finding;
 use crate::ir::{self, Inspected, Mends, Renamed, Renaming};
@@ -46,7 +46,7 @@ pub(crate) fn check(input: &Input, options: &Options, as_bitcode: Option<bool>) 
                 session.unread(),
                 session.target,
                 &cpu,
-                &Mends { libraries, renaming, as_bitcode, specialize: None },
+                &Mends { libraries, renaming, as_bitcode, ..Mends::default() },
             )
         };
         let linked = (!options.libraries.is_empty()).then(|| mend(Renaming::None, true)).transpose()?;
@@ -57,7 +57,7 @@ pub(crate) fn check(input: &Input, options: &Options, as_bitcode: Option<bool>) 
         let mended = mend(if options.fix { Renaming::All } else { Renaming::AsLlc }, as_bitcode || !options.fix)?;
         Ok(Checked { findings, renamed: mended.renamed, mended: options.fix.then_some(mended.bytes) })
     };
-    run().map_err(|error| recognize::with_version_hint(error, input, None))
+    run().map_err(|error| failure::with_version_hint(error, input, None))
 }
 
 /// Errors first. llc is asked only if `may_ask_llc`, and only about shared memory that might not fit.

@@ -1,6 +1,6 @@
 //! Compiling for AMDGPU. Resuming llc is unsafe there, so the side table is committed to the IR, which is compiled whole.
 
-use super::{Compiled, Emit, KernelFigures, Request, apply_sizes};
+use super::{Compiled, Emit, KernelFigures, Request, Rewritten, apply_sizes};
 use crate::pipeline::session::Session;
 use crate::shared::SharedTable;
 use crate::target::amdgpu;
@@ -39,7 +39,8 @@ pub(super) fn compile(session: &Session<'_>, request: &Request) -> Result<Compil
     let mut compiled =
         Compiled { warnings: output.warnings.lines().map(String::from).collect(), ..Compiled::default() };
     compiled.object = (request.emit == Emit::Object).then(|| llc.object(source)).transpose()?;
-    compiled.rewritten = request.compare.then(|| (source.bytes.to_vec(), session.stop.clone()));
+    compiled.rewritten =
+        request.compare.then(|| Rewritten { module: source.bytes.to_vec(), stop: session.stop.clone(), ptx: None });
     if let Some((_, table, info)) = &committed {
         let allocations = amdgpu::allocations(&output.text);
         let figures = |kernel| Some(KernelFigures::new(kernel, table, allocations.get(kernel.name())?.lds?.into()));

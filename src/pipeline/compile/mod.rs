@@ -5,15 +5,19 @@ mod nvptx;
 
 use super::analyze::{Saving, savings};
 use super::demotion::{Goal, Outcome, Progress, Strategy};
-use super::intake::with_taken;
+use super::intake::{Taken, with_taken};
 use super::session::Session;
 use super::{Builds, Input, Options, diff};
-use crate::Error;
 use crate::ir::Renamed;
 use crate::pass::MachinePass;
 use crate::shared::{Array, SharedTable, SizeRequest};
-use crate::symbols::{FunctionInfo, ModuleInfo};
+use crate::symbols::{FunctionInfo, ModuleInfo, is_symbol};
+use crate::target::nvptx::occupancy::Claims;
 use crate::target::{BlockSize, Target};
+use crate::{Error, ptx};
+
+const DEBUG_BY_LINES: &str = "warning: nothing was rewritten, so this is llc's own PTX, whose `.target` line says `debug` \
+    because of the line tables; take that off, as Triton does, or ptxas makes an unoptimised debug build";
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Request {
@@ -55,8 +59,19 @@ pub(crate) struct Compiled {
     pub savings: Vec<Saving>,
     pub warnings: Vec<String>,
     pub comparison: Option<Builds>,
-    /// If the request was to compare: what the input has become, and the pass that this stopped after.
-    pub(super) rewritten: Option<(Vec<u8>, String)>,
+    /// Whether `text` is llc's own, and marked as a debug build only because the module has line tables.
+    pub is_debug_by_lines: bool,
+    /// It is there if the request was to compare.
+    pub(super) rewritten: Option<Rewritten>,
+}
+
+/// What the input has become.
+#[derive(Clone, Default)]
+pub(super) struct Rewritten {
+    /// IR, or MIR that stopped after `stop`.
+    pub module: Vec<u8>,
+    pub stop: String,
+    pub ptx: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -68,6 +83,7 @@ pub(crate) struct KernelFigures {
     pub max_threads: Option<u32>,
     pub max_registers: Option<u32>,
     pub dynamic_shared: Option<u32>,
+    pub claims: Claims,
     pub demotion: Option<Outcome>,
 }
 
@@ -81,6 +97,7 @@ impl KernelFigures {
             max_threads: [limits.block, kernel.bounds.block()].into_iter().flatten().map(|block| block.threads()).min(),
             max_registers: [limits.registers, kernel.bounds.registers].into_iter().flatten().min(),
             dynamic_shared: kernel.dynamic_shared,
+            claims: Claims::default(),
             demotion: None,
         }
     }
@@ -104,10 +121,11 @@ pub(crate) fn compile(
     passes: &mut [&mut dyn MachinePass],
     progress: Progress<'_>,
 ) -> Result<Compiled, Error> {
-    with_taken(input, options, true, |taken| {
+    with_taken(input, options, Some(request), |taken| {
         let session = Session::new(&taken.input, &taken.options)?;
         let limit = session.processor.and_then(|processor| processor.shared_limits().1);
-        let mut compiled = match session.target {
+        let target = session.target;
+        let mut compiled = match target {
             _ if request.emit == Emit::Ir => as_ir(&session, request)?,
             Target::Nvptx => nvptx::compile(session, request, passes, progress)?,
             Target::Amdgpu if passes.is_empty() => amdgpu::compile(&session, request)?,
@@ -116,13 +134,32 @@ pub(crate) fn compile(
             }
         };
         compiled.kernels.iter().try_for_each(|kernel| kernel.check_fits(limit))?;
+        if target == Target::Nvptx && request.emit == Emit::Assembly {
+            check_blocks_required(taken, &compiled.text)?;
+        }
+        if compiled.is_debug_by_lines {
+            compiled.warnings.push(DEBUG_BY_LINES.into());
+        }
         compiled.warnings.splice(..0, taken.warnings.iter().cloned());
         compiled.renamed.extend(taken.renamed.clone());
         compiled.savings = savings(taken, None)?;
-        compiled.comparison =
-            request.compare.then(|| diff::before_and_after(taken, &compiled, request.emit)).transpose()?;
+        compiled.comparison = request.compare.then(|| diff::before_and_after(taken, &compiled)).transpose()?;
         Ok(compiled)
     })
+}
+
+/// A specialised kernel computes the wrong thing in any other block, so its PTX must forbid those.
+fn check_blocks_required(taken: &Taken, assembly: &str) -> Result<(), Error> {
+    let Some((_, kernels)) = &taken.specialized else { return Ok(()) };
+    let bound = ptx::with_directive(assembly, &[".reqntid"]);
+    for (kernel, block) in kernels {
+        if block.is_some() && !bound.iter().any(|printed| is_symbol(printed, kernel)) {
+            return Err(Error::tool(format!(
+                "llc did not print the `.reqntid` that `{kernel}` now relies on; use llc 22"
+            )));
+        }
+    }
+    Ok(())
 }
 
 fn as_ir(session: &Session<'_>, request: &Request) -> Result<Compiled, Error> {

@@ -6,12 +6,14 @@ use crate::shared::Layout;
 use crate::symbols::FunctionInfo;
 use crate::target::BlockSize;
 use crate::target::nvptx::gpu::{Gpu, SHARED_WITHOUT_OPT_IN};
-use crate::target::nvptx::occupancy::{FEWEST_REGISTERS, Footprint, MOST_REGISTERS, Multiprocessor, Occupancy};
-use crate::toolchain::{Resources, Traffic};
+use crate::target::nvptx::occupancy::{Claims, FEWEST_REGISTERS, Footprint, MOST_REGISTERS, Multiprocessor, Occupancy};
 
 /// Dynamic shared memory starts where the static ends, and swizzled tiles rely on this alignment without declaring it.
 const DYNAMIC_ALIGNMENT: u64 = 1024;
 const SLAB_ALIGNMENT: u64 = 16;
+
+pub(super) const FIXED_ADDRESSES: &str =
+    "it has shared addresses that come from no variable, so new static shared memory would lie on top of its data";
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Aim {
@@ -26,8 +28,11 @@ pub(super) struct Aim {
     pub static_before: u64,
     pub slab_budget: u64,
     pub slab_granule: u64,
+    /// Whether neither a slab nor the pragma may add shared memory.
+    pub has_fixed_addresses: bool,
     dynamic_shared: u64,
     dynamic_is_known: bool,
+    claims: Claims,
 }
 
 pub(super) enum Decision {
@@ -40,13 +45,13 @@ impl Aim {
         gpu: Gpu,
         kernel: &FunctionInfo,
         layout: &Layout,
-        dynamic_shared: Option<u32>,
+        claims: Claims,
         goal: Goal,
     ) -> Result<Self, Error> {
         let unknown = || Error::input(format!("demotion knows the GPUs from sm_70 to sm_121, not {gpu}; give --mcpu"));
         let sm = Multiprocessor::of(gpu).ok_or_else(unknown)?;
-        let dynamic_is_known = dynamic_shared.is_some() || !layout.uses_dynamic;
-        let (dynamic_shared, block) = (dynamic_shared.unwrap_or(0).into(), kernel.block);
+        let dynamic_is_known = kernel.dynamic_shared.is_some() || !layout.uses_dynamic;
+        let (dynamic_shared, block) = (kernel.dynamic_shared.unwrap_or(0).into(), kernel.block);
         let slab_granule = if layout.uses_dynamic { DYNAMIC_ALIGNMENT } else { SLAB_ALIGNMENT };
         Ok(Self {
             gpu,
@@ -59,27 +64,30 @@ impl Aim {
             static_before: 0,
             slab_budget: 0,
             slab_granule,
+            has_fixed_addresses: layout.has_fixed_addresses,
             dynamic_shared,
             dynamic_is_known,
+            claims,
         })
     }
 
+    /// ptxas also counts the barriers of code that regroom does not read, such as that of `module asm`.
+    pub fn with_barriers(self, barriers: u32) -> Self {
+        Self { claims: self.claims.with_barriers(barriers), ..self }
+    }
+
+    /// `None` if the launch is not known.
     pub fn occupancy(&self, registers: u32, static_shared: u64) -> Option<Occupancy> {
-        let shared = static_shared + self.dynamic_shared;
-        Some(self.sm.occupancy(Footprint { threads: self.block?.threads(), registers, shared }))
+        if !self.dynamic_is_known {
+            return None;
+        }
+        let (threads, shared) = (self.block?.threads(), static_shared + self.dynamic_shared);
+        Some(self.sm.occupancy(Footprint { threads, registers, shared, claims: self.claims }))
     }
 
     /// How much of the SM's shared memory `blocks` take, from 0 to 1.
     pub fn shared_share(&self, blocks: u32, static_shared: u64) -> f64 {
         (u64::from(blocks) * (static_shared + self.dynamic_shared)) as f64 / self.sm.shared_for(1) as f64
-    }
-
-    pub fn figures(&self, (resources, traffic): (Resources, Traffic)) -> Figures {
-        Figures {
-            resources,
-            traffic,
-            blocks: self.occupancy(resources.registers, resources.static_shared).map(|found| found.blocks),
-        }
     }
 
     /// `registers` and `static_shared` are the untouched kernel's.
@@ -126,6 +134,9 @@ impl Aim {
                 }
             },
         };
+        if self.has_fixed_addresses && strategy == Strategy::Pragma {
+            return Err(Error::refused(format!("the pragma cannot be used: {FIXED_ADDRESSES}")));
+        }
         if trades_registers {
             let reason = "it uses `setmaxnreg`, whose counts assume the registers that it is launched with; a lower cap could hang it";
             return if self.goal == Goal::Auto {
@@ -146,8 +157,8 @@ impl Aim {
             .shared_for(blocks.unwrap_or(1))
             .saturating_sub(self.dynamic_shared)
             .min(self.gpu.static_shared_limit());
-        let slab_budget = most_static.saturating_sub(self.static_before.next_multiple_of(SLAB_ALIGNMENT));
-        Self { registers, blocks, slab_budget, ..self }
+        let room = most_static.saturating_sub(self.static_before.next_multiple_of(SLAB_ALIGNMENT));
+        Self { registers, blocks, slab_budget: if self.has_fixed_addresses { 0 } else { room }, ..self }
     }
 
     pub fn next_step(self) -> Option<Self> {
@@ -165,10 +176,11 @@ impl Aim {
     }
 
     /// Whether a build meets the aim, and leaves the start of dynamic shared memory as aligned as it was.
-    pub fn is_met_by(&self, figures: Figures, untouched: Figures) -> bool {
-        let moved = figures.resources.static_shared.abs_diff(untouched.resources.static_shared);
+    pub fn is_met_by(&self, figures: &Figures, untouched: &Figures) -> bool {
+        let (after, before) = (figures.measured.resources, untouched.measured.resources);
+        let moved = after.static_shared.abs_diff(before.static_shared);
         let keeps_alignment = self.slab_granule != DYNAMIC_ALIGNMENT || moved.is_multiple_of(DYNAMIC_ALIGNMENT);
-        figures.resources.registers <= self.registers && figures.blocks >= self.blocks && keeps_alignment
+        after.registers <= self.registers && figures.blocks >= self.blocks && keeps_alignment
     }
 
     pub fn opt_in_note(&self, static_before: u64, static_after: u64) -> Option<String> {

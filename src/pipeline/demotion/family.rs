@@ -129,7 +129,7 @@ fn add_copy(machine: &mut Machine, mut function: Function, copy: &str) -> Result
     // llc numbers functions as it reads their MIR, and a stack frame's symbol has that number in it.
     let number = machine.module.functions.len();
     for instr in function.blocks.iter_mut().flat_map(|block| &mut block.instrs) {
-        let names_frame = instr.opcode().starts_with("MOV_DEPOT_ADDR");
+        let names_frame = nvptx::sets_up_frame(instr);
         *instr = instr.with_operands(|operand| match operand.kind() {
             OperandKind::Immediate if names_frame => Some(number.to_string()),
             OperandKind::Symbol => {

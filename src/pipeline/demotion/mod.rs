@@ -7,12 +7,13 @@ mod trial;
 
 use std::collections::BTreeMap;
 
-use self::aim::{Aim, Decision};
+use self::aim::{Aim, Decision, FIXED_ADDRESSES};
 pub(super) use self::family::Family;
 use self::search::Searched;
 use self::trial::Bench;
 pub(crate) use self::trial::Candidate;
 pub(super) use self::trial::PRAGMA_VERSION;
+use super::DEBUG_BUILD;
 use super::machine::Machine;
 use super::resume::Resumer;
 use super::session::Session;
@@ -22,7 +23,7 @@ use crate::shared::{Layout, SharedId, SharedTable};
 use crate::symbols::FunctionInfo;
 use crate::target::nvptx::gpu::Gpu;
 use crate::target::nvptx::occupancy::MOST_REGISTERS;
-use crate::toolchain::{Ptxas, Resources, Traffic};
+use crate::toolchain::{Measured, Ptxas};
 use crate::{Error, ptx};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,12 +44,12 @@ pub(crate) enum Strategy {
 }
 
 /// ptxas's word on one build.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Figures {
-    pub resources: Resources,
-    pub traffic: Traffic,
-    /// `None` if the block size is not known.
+    pub measured: Measured,
+    /// `None` if the block size or the dynamic shared memory is not known.
     pub blocks: Option<u32>,
+    pub is_debug: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -57,6 +58,12 @@ pub(crate) struct Tried {
     pub summary: Option<Summary>,
     /// `None` without ptxas. The error is its reason for rejecting the candidate.
     pub measured: Option<Result<Figures, String>>,
+}
+
+impl Tried {
+    pub fn figures(&self) -> Option<&Figures> {
+        self.measured.as_ref()?.as_ref().ok()
+    }
 }
 
 /// What was done to one kernel, and why.
@@ -79,6 +86,11 @@ impl Outcome {
     pub fn chosen(&self) -> Option<&Tried> {
         self.tried.get(self.winner?)
     }
+
+    /// ptxas's word on the kernel as it is emitted.
+    pub fn final_figures(&self) -> Option<&Figures> {
+        self.chosen().map_or(self.untouched.as_ref(), Tried::figures)
+    }
 }
 
 /// Told the kernel's name, the builds finished for it, and the most that there will be.
@@ -99,7 +111,7 @@ pub(super) struct Demoter<'a> {
     pub goal: Goal,
     pub strategy: Strategy,
     /// The module's assembly before any pass.
-    pub assembly: &'a str,
+    pub assembly: String,
     /// Whether passes and sizes have left `assembly` up to date.
     pub assembly_is_current: bool,
     pub progress: Progress<'a>,
@@ -126,14 +138,18 @@ impl Demoter<'_> {
         {
             return Err(Error::refused(format!("`{}` cannot be demoted: it has no name in the IR", kernel.name)));
         }
-        machine.module.functions.iter_mut().for_each(crate::mir::Function::reset_origins);
+        for function in &mut machine.module.functions {
+            function.clear_last_use_marks();
+            function.reset_origins();
+        }
         let trades_registers = self.assembly.contains("setmaxnreg");
         let (mut outcomes, mut calls) = (BTreeMap::new(), machine.calls());
         let kernels = machine
             .kernels()
             .filter_map(|(index, info)| Some(Kernel { index, slab: *slabs.get(&info.name)?, info: info.clone() }));
         for kernel in kernels.collect::<Vec<_>>() {
-            let outcome = self.kernel(machine, table, &calls, &kernel, trades_registers)?;
+            let mut outcome = self.kernel(machine, table, &calls, &kernel, trades_registers)?;
+            outcome.notes.extend(self.notes_on_build(&outcome));
             // Otherwise only functions that no other kernel reaches have changed.
             if outcome.copied_callees {
                 calls = machine.calls();
@@ -141,6 +157,21 @@ impl Demoter<'_> {
             outcomes.insert(kernel.info.name, outcome);
         }
         Ok(outcomes)
+    }
+
+    /// What the user should know of the build that is emitted.
+    fn notes_on_build(&self, outcome: &Outcome) -> Vec<String> {
+        let Some(figures) = outcome.final_figures() else { return Vec::new() };
+        let mut notes: Vec<String> =
+            figures.measured.warnings.iter().map(|text| format!("ptxas warns: {text}")).collect();
+        if figures.is_debug {
+            notes.push(DEBUG_BUILD.into());
+        }
+        if outcome.chosen().is_some_and(|chosen| chosen.candidate.pragma) && self.session.options.ptxas_flags.is_empty()
+        {
+            notes.push("ptxas rejects the pragma under some flags, such as -c; --ptxas-flags gives it yours".into());
+        }
+        notes
     }
 
     fn kernel(
@@ -154,7 +185,7 @@ impl Demoter<'_> {
         let name = kernel.name.clone();
         let family = Family::of(machine, calls, index);
         let layout = Layout::new(table, calls, index);
-        let aim = Aim::untouched(self.gpu, kernel, &layout, kernel.dynamic_shared, self.goal)?;
+        let aim = Aim::untouched(self.gpu, kernel, &layout, calls.claims(index), self.goal)?;
         let (resumer, ptxas, reachable) = (self.resumer, self.ptxas.as_ref(), calls.reachable(index));
         let mut bench = Bench {
             machine,
@@ -163,6 +194,8 @@ impl Demoter<'_> {
             ptxas,
             kernel,
             family: &family,
+            calls,
+            index,
             reachable,
             slab,
             aim,
@@ -171,14 +204,15 @@ impl Demoter<'_> {
 
         (self.progress)(&name, 0, search::MOST_BUILDS);
         let untouched = ptxas.map(|ptxas| self.untouched(&bench, ptxas)).transpose()?;
-        let registers_before = match untouched {
-            Some(figures) => figures.resources.registers,
+        let resources = untouched.as_ref().map(|figures| figures.measured.resources);
+        let registers_before = match resources {
+            Some(resources) => resources.registers,
             None => family.estimate_registers(machine)?,
         };
         let mut outcome = Outcome {
             kernel: name.clone(),
             registers_before,
-            untouched,
+            untouched: untouched.clone(),
             aim: None,
             tried: Vec::new(),
             winner: None,
@@ -186,10 +220,10 @@ impl Demoter<'_> {
             copied_callees: false,
         };
 
-        let names: Vec<&str> =
-            bench.reachable.iter().map(|&function| machine.module.functions[function].name()).collect();
-        let trades_registers = may_trade_registers && ptx::has_instruction(self.assembly, &names, "setmaxnreg");
-        let static_shared = untouched.map_or(layout.static_bytes, |figures| figures.resources.static_shared);
+        let names = machine.reachable_names(calls, index);
+        let trades_registers = may_trade_registers && ptx::has_instruction(&self.assembly, &names, "setmaxnreg");
+        let static_shared = resources.map_or(layout.static_bytes, |resources| resources.static_shared);
+        let aim = aim.with_barriers(resources.map_or(0, |resources| resources.barriers));
         let (strategy, decision) = self.decide(aim, &outcome, kernel, static_shared, trades_registers)?;
         match decision {
             Decision::LeaveAlone(reason) => {
@@ -199,12 +233,16 @@ impl Demoter<'_> {
             Decision::Reach(aim) => bench.aim = aim,
         }
         outcome.aim = Some((bench.aim.registers, bench.aim.blocks));
+        if layout.has_fixed_addresses {
+            outcome.notes.push(format!("no shared memory is added: {FIXED_ADDRESSES}"));
+        }
         outcome
             .notes
             .extend(family.left_alone.iter().map(|(callee, reason)| format!("`{callee}` is left alone: {reason}")));
 
         let progress = |done| (self.progress)(&name, done, search::MOST_BUILDS);
-        let Searched { mut trials, winner, remark } = search::search(&mut bench, strategy, untouched, &progress)?;
+        let Searched { mut trials, winner, remark } =
+            search::search(&mut bench, strategy, untouched.as_ref(), &progress)?;
         outcome.tried = trials.iter().map(|trial| trial.tried.clone()).collect();
         outcome.notes.extend(remark);
         let (winner, aim, trial) = match winner {
@@ -222,10 +260,8 @@ impl Demoter<'_> {
         let slab_bytes = trial.tried.slab_bytes();
         let after = trial
             .tried
-            .measured
-            .clone()
-            .and_then(Result::ok)
-            .map_or(static_shared + slab_bytes, |figures| figures.resources.static_shared);
+            .figures()
+            .map_or(static_shared + slab_bytes, |figures| figures.measured.resources.static_shared);
         outcome.notes.extend(bench.aim.opt_in_note(static_shared, after));
         let threads = bench.aim.block.map_or(0, |block| block.threads());
         let functions_before = machine.module.functions.len();
@@ -264,16 +300,15 @@ impl Demoter<'_> {
             let rejected = |reason| {
                 Error::refused(format!("ptxas rejects `{}` with its copied callees: {reason}", outcome.kernel))
             };
-            ptxas.assemble(assembly, self.gpu, &outcome.kernel)?.map_err(rejected)?;
+            ptxas.assemble(assembly, self.gpu, Some(&outcome.kernel))?.map_err(rejected)?;
         }
         Ok(())
     }
 
     fn untouched(&self, bench: &Bench<'_>, ptxas: &Ptxas) -> Result<Figures, Error> {
         let name = &bench.kernel.name;
-        // In a debug build ptxas keeps functions that the kernel cannot reach, and the candidates have those emptied.
-        let figures = match self.assembly_is_current && !ptx::is_debug_build(self.assembly) {
-            true => ptxas.assemble(self.assembly, self.gpu, name)?.map(|assembled| bench.aim.figures(assembled)),
+        let figures = match self.assembly_is_current {
+            true => bench.assemble(ptxas, &self.assembly, bench.table)?,
             false => bench.measure(ptxas, &[], bench.table, false)?,
         };
         figures.map_err(|reason| {

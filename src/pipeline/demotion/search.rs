@@ -31,26 +31,31 @@ pub(super) struct Searched {
 pub(super) fn search(
     bench: &mut Bench<'_>,
     strategy: Strategy,
-    untouched: Option<Figures>,
+    untouched: Option<&Figures>,
     progress: &dyn Fn(usize),
 ) -> Result<Searched, Error> {
     let (mut trials, mut reached, mut gain) = (Vec::new(), None, 1.0);
     loop {
         let (built, aim) = (trials.len(), bench.aim);
         let step = Search::run(bench, strategy, untouched, MOST_BUILDS - built, &|done| progress(built + done))?;
-        let winner = step.winner();
-        let predicted = winner
-            .as_ref()
-            .ok()
-            .filter(|_| aim.goal == Goal::Auto)
-            .map(|&winner| step.predicted_gain(winner))
-            .transpose()?;
+        let mut winner = step.winner();
+        let (mut predicted, mut remark) = (None, None);
+        if let (Goal::Auto, &Ok(best)) = (aim.goal, &winner) {
+            if aim.blocks_before == Some(0) {
+                // A kernel that cannot be launched has no speed to compare with. The first step lets it run.
+                remark = Some("it had too many registers to be launched with this block".to_owned());
+            } else if let Some(warning) = step.added_warning(best) {
+                winner = Err(format!("every build at {} registers is slowed down: {warning}", aim.registers));
+            } else {
+                predicted = Some(step.predicted_gain(best)?);
+            }
+        }
         trials.extend(step.trials);
         let prediction = |gain: f64, blocks: Option<u32>| {
             format!("the cost model predicts {gain:.3} times the speed at {} blocks per SM", blocks.unwrap_or(0))
         };
         let failure = match (winner, predicted) {
-            (Ok(winner), None) => return Ok(Searched { trials, winner: Ok((winner, aim)), remark: None }),
+            (Ok(winner), None) => return Ok(Searched { trials, winner: Ok((winner, aim)), remark }),
             (Ok(winner), Some(predicted)) if predicted >= gain * demote::WORTHWHILE_GAIN => {
                 (reached, gain) = (Some((built + winner, aim)), predicted);
                 if let Some(next) = aim.next_step().filter(|_| trials.len() < MOST_BUILDS) {
@@ -74,7 +79,7 @@ pub(super) fn search(
 struct Search<'a> {
     bench: &'a Bench<'a>,
     strategy: Strategy,
-    untouched: Option<Figures>,
+    untouched: Option<&'a Figures>,
     trials: Vec<Trial>,
 }
 
@@ -82,7 +87,7 @@ impl<'a> Search<'a> {
     fn run(
         bench: &'a Bench<'a>,
         strategy: Strategy,
-        untouched: Option<Figures>,
+        untouched: Option<&'a Figures>,
         most_builds: usize,
         progress: &dyn Fn(usize),
     ) -> Result<Self, Error> {
@@ -111,12 +116,18 @@ impl<'a> Search<'a> {
             (Strategy::Cap, _) => return vec![plain_cap],
             (Strategy::Pragma, _) => return vec![pragma],
             (_, None) => return vec![plan(cap - PTXAS_OVERHEAD, Policy::CHEAP)],
+            (Strategy::Best, _) if self.trials.is_empty() && self.bench.aim.has_fixed_addresses => {
+                return vec![plain_cap];
+            }
             (Strategy::Best, _) if self.trials.is_empty() => return vec![plain_cap, pragma],
             _ => {}
         }
         // `--auto` saves its builds for the next step instead of trimming the shared traffic of this one.
         let is_enough = |(local, shared)| local == 0 && (shared == 0 || self.bench.aim.goal == Goal::Auto);
-        if self.best(|_| true).and_then(|best| self.added_traffic(best)).is_some_and(is_enough) {
+        if let Some(best) = self.best(|_| true)
+            && self.added_traffic(best).is_some_and(is_enough)
+            && self.added_warning(best).is_none()
+        {
             return Vec::new();
         }
         let mut candidates = vec![plan(cap - 2, Policy::FREE), plan(cap - 2, Policy::CHEAP)];
@@ -137,7 +148,7 @@ impl<'a> Search<'a> {
             .zip(self.untouched)
             .filter(|_| is_idle && local > 0)
         {
-            let shed = (untouched.resources.registers - cap).min(peak / 2);
+            let shed = (untouched.measured.resources.registers - cap).min(peak / 2);
             candidates.extend([shed / 2, shed].map(|shed| plan((peak - shed).max(PTXAS_OVERHEAD), policy.recompute)));
         }
         // The pragma has room for a few values only, so it gains most beside a plan that takes just the coldest.
@@ -150,7 +161,9 @@ impl<'a> Search<'a> {
                 [4, 3].map(|strides| Candidate { pragma: true, ..plan(cap + strides * STRIDE as u32, Policy::FREE) }),
             );
         }
-        let direction = if local > 0 { -1 } else { 1 };
+        // ptxas serialises `wgmma` when it is short of registers, so that counts as a spill does.
+        let is_short = local > 0 || self.added_warning(best).is_some();
+        let direction = if is_short { -1 } else { 1 };
         let at = |step: i32, recompute| plan(policy.units.saturating_add_signed(step).max(PTXAS_OVERHEAD), recompute);
         let other = if policy.recompute == Policy::FREE { Policy::CHEAP } else { Policy::FREE };
         candidates.extend([STRIDE, 2 * STRIDE, STRIDE / 2].map(|step| at(direction * step, policy.recompute)));
@@ -158,13 +171,17 @@ impl<'a> Search<'a> {
         candidates.extend(
             [at(direction * 3 * STRIDE, policy.recompute), at(-direction * STRIDE, policy.recompute)]
                 .into_iter()
-                .filter(|_| local > 0),
+                .filter(|_| is_short),
         );
         candidates
     }
 
-    fn figures(&self, trial: usize) -> Option<Figures> {
-        self.trials[trial].tried.measured.clone()?.ok()
+    fn figures(&self, trial: usize) -> Option<&Figures> {
+        self.trials[trial].tried.figures()
+    }
+
+    fn added_warning(&self, trial: usize) -> Option<&str> {
+        self.figures(trial)?.measured.added_warnings(&self.untouched?.measured).first().copied()
     }
 
     /// Local and shared bytes beyond the untouched build's, if the trial meets the aim.
@@ -172,27 +189,30 @@ impl<'a> Search<'a> {
     /// Other added accesses count as local: a slab's stores can make ptxas load a value again instead of spilling it.
     fn added_traffic(&self, trial: usize) -> Option<(u32, u32)> {
         let (figures, untouched) = (self.figures(trial)?, self.untouched?);
-        let (after, before) = (figures.traffic, untouched.traffic);
+        let (after, before) = (figures.measured.traffic, untouched.measured.traffic);
         let local = after.local.saturating_sub(before.local) + after.other.saturating_sub(before.other);
         let added = (local, after.shared.saturating_sub(before.shared));
         self.bench.aim.is_met_by(figures, untouched).then_some(added)
     }
 
-    /// On a tie, the earlier and simpler one.
+    /// One that adds a warning loses to any that does not. On a tie, the earlier and simpler one wins.
     fn best(&self, considered: impl Fn(Candidate) -> bool) -> Option<usize> {
         let trials = (0..self.trials.len()).filter(|&trial| considered(self.trials[trial].tried.candidate));
         let costs = trials.filter_map(|trial| {
-            self.added_traffic(trial).map(|(local, shared)| (LOCAL_TO_SHARED_COST * local + shared, trial))
+            let (local, shared) = self.added_traffic(trial)?;
+            Some((self.added_warning(trial).is_some(), LOCAL_TO_SHARED_COST * local + shared, trial))
         });
-        costs.min().map(|(_, trial)| trial)
+        costs.min().map(|(.., trial)| trial)
     }
 
     /// The error says why there is none.
     fn winner(&self) -> Result<usize, String> {
         // Whatever the sum, nothing may leave more in local memory than NVIDIA's better way does.
-        let floor = self.untouched.map_or(0, |untouched| untouched.traffic.local);
+        let floor = self.untouched.map_or(0, |untouched| untouched.measured.traffic.local);
         let local = |trial: usize| {
-            self.added_traffic(trial).and(self.figures(trial)).map(|figures| figures.traffic.local.max(floor))
+            self.added_traffic(trial)
+                .and(self.figures(trial))
+                .map(|figures| (self.added_warning(trial).is_some(), figures.measured.traffic.local.max(floor)))
         };
         let all = || 0..self.trials.len();
         let most_local =
@@ -215,7 +235,7 @@ impl<'a> Search<'a> {
         let after = Profile::of(&rewritten)?.with_spills(local, by_pragma);
         let slab = self.trials[trial].tried.slab_bytes();
         let static_shared =
-            self.figures(trial).map_or(aim.static_before + slab, |figures| figures.resources.static_shared);
+            self.figures(trial).map_or(aim.static_before + slab, |figures| figures.measured.resources.static_shared);
         let cycles = |profile: Profile, blocks: Option<u32>, static_shared| {
             let (blocks, threads) = (blocks.unwrap_or(0), aim.block.map_or(0, |block| block.threads()));
             profile.cycles_per_warp(blocks * threads.div_ceil(32), aim.shared_share(blocks, static_shared))
@@ -227,12 +247,15 @@ impl<'a> Search<'a> {
     fn shortfall(&self) -> String {
         let cap = self.bench.aim.registers;
         let measured = || self.trials.iter().filter_map(|trial| trial.tried.measured.as_ref());
-        match measured().filter_map(|outcome| outcome.as_ref().ok()).min_by_key(|figures| figures.resources.registers) {
-            Some(Figures { resources, blocks, .. }) => {
+        match measured()
+            .filter_map(|outcome| outcome.as_ref().ok())
+            .min_by_key(|figures| figures.measured.resources.registers)
+        {
+            Some(Figures { measured, blocks, .. }) => {
                 let blocks = blocks.map(|blocks| format!(" and {blocks} blocks per SM")).unwrap_or_default();
                 format!(
                     "no build reaches {cap} registers without losing blocks; the nearest has {} registers{blocks}",
-                    resources.registers
+                    measured.resources.registers
                 )
             }
             None => {
@@ -246,7 +269,7 @@ impl<'a> Search<'a> {
 
     /// One instruction can need more registers than the cap, and then no spilling helps.
     fn nearest_cap(&self) -> Option<u32> {
-        let caps: Vec<u32> = (self.bench.aim.registers..=self.untouched?.resources.registers).collect();
+        let caps: Vec<u32> = (self.bench.aim.registers..=self.untouched?.measured.resources.registers).collect();
         let first = caps.partition_point(|&cap| !self.bench.accepts_cap(cap));
         caps.get(first).copied().filter(|_| first > 0)
     }

@@ -7,16 +7,16 @@ use rustc_hash::FxHashMap;
 
 use super::family::Family;
 use super::{Aim, Figures, Tried};
-use crate::analysis::Analysis;
+use crate::analysis::{Analysis, CallGraph};
 use crate::demote::{self, Demoted, Job, Policy};
 use crate::mir::{BlockId, Function};
 use crate::pass::FunctionEditor;
 use crate::pipeline::machine::Machine;
 use crate::pipeline::resume::Resumer;
-use crate::shared::{SharedId, SharedTable};
+use crate::shared::{Layout, SharedId, SharedTable};
 use crate::symbols::FunctionInfo;
 use crate::target::Target;
-use crate::toolchain::Ptxas;
+use crate::toolchain::{Linkage, Ptxas, Resources};
 use crate::{Error, ir, ptx};
 
 /// The first PTX version that knows the pragma.
@@ -57,6 +57,9 @@ pub(super) struct Bench<'a> {
     pub ptxas: Option<&'a Ptxas>,
     pub kernel: &'a FunctionInfo,
     pub family: &'a Family,
+    pub calls: &'a CallGraph,
+    /// The kernel's index in the module.
+    pub index: usize,
     pub reachable: BTreeSet<usize>,
     pub slab: SharedId,
     pub aim: Aim,
@@ -130,10 +133,31 @@ impl Bench<'_> {
         }
         let (text, _) = self.resumer.ptx(&module)?;
         let text = if pragma { ptx::with_version_at_least(&text, PRAGMA_VERSION) } else { text };
-        let verdict =
-            ptxas.assemble(&text, self.aim.gpu, &self.kernel.name)?.map(|assembled| self.aim.figures(assembled));
+        let verdict = self.assemble(ptxas, &text, table)?;
         known().insert(key, verdict.clone());
         Ok(verdict)
+    }
+
+    /// `table` has the sizes that `assembly` was made with.
+    pub fn assemble(
+        &self,
+        ptxas: &Ptxas,
+        assembly: &str,
+        table: &SharedTable,
+    ) -> Result<Result<Figures, String>, Error> {
+        let assembled = match ptxas.assemble(assembly, self.aim.gpu, Some(&self.kernel.name))? {
+            Ok(assembled) => assembled,
+            Err(reason) => return Ok(Err(reason)),
+        };
+        let linkage = Linkage {
+            callees: self.machine.reachable_names(self.calls, self.index),
+            // The call graph is from before the rewrite, so it does not know that the kernel uses its slab.
+            static_shared: Layout::with(table, self.calls, self.index, Some(self.slab)).static_bytes,
+        };
+        let measured = assembled.kernel(&self.kernel.name, &linkage).ok_or_else(|| ptxas.unreadable())?;
+        let Resources { registers, static_shared, barriers, .. } = measured.resources;
+        let occupancy = self.aim.with_barriers(barriers).occupancy(registers, static_shared);
+        Ok(Ok(Figures { measured, blocks: occupancy.map(|found| found.blocks), is_debug: assembled.is_debug }))
     }
 }
 

@@ -31,7 +31,7 @@ pub(super) fn page_data(builds: &[(&str, &Analyzed)]) -> String {
         };
         let functions: Value = analyzed.ranked().take(MOST_FUNCTIONS).enumerate().map(function).collect();
         let header = analysis::summary_header(analyzed);
-        json!({"name": name, "gpu": analyzed.gpu, "stop": analyzed.stop, "all": analyzed.functions.len(), "header": header, "functions": functions})
+        json!({"name": name, "gpu": analyzed.gpu, "stop": analyzed.stop, "all": analyzed.functions.len(), "header": header, "caveats": analysis::caveats(analyzed), "functions": functions})
     };
     Value::from_iter(builds.iter().map(build)).to_string()
 }

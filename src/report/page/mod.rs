@@ -30,6 +30,7 @@ pub(crate) fn analysis_page(builds: &[(&str, &Analyzed)]) -> String {
                 header { h1 { (title) } span #subtitle {} nav #builds {} }
                 noscript { "This page draws with JavaScript. `regroom analyze --explain` prints the same as text." }
                 div #functions .scroll { table {} }
+                div #caveats .faint {}
                 h2 #name {}
                 ul #advice {}
                 div #detail {

@@ -37,6 +37,7 @@ function showBuild(next) {
   const shown = build.functions.length < build.all ? `the ${build.functions.length} worst of ` : "";
   const count = `${shown}${build.all} function${build.all === 1 ? "" : "s"}`;
   byId("subtitle").textContent = [build.gpu, count, "after " + build.stop].filter(Boolean).join(" · ");
+  byId("caveats").replaceChildren(...build.caveats.map((caveat) => element("div", "", caveat)));
   byId("builds").replaceChildren(...builds.filter(() => builds.length > 1).map((each) => {
     const button = clickable(element("button", "", each.name), () => showBuild(each));
     button.setAttribute("aria-pressed", each === build);

@@ -13,6 +13,12 @@ pub(crate) struct Allocation {
     pub lds: Option<u32>,
     pub scratch: Option<u32>,
     pub occupancy: Option<u32>,
+    /// The registers that a kernel spills, without those of its callees.
+    pub vgpr_spills: Option<u32>,
+    pub sgpr_spills: Option<u32>,
+    /// Whether recursion, an unknown callee or an array of variable size needs more than `scratch`.
+    pub has_dynamic_stack: Option<bool>,
+    pub uses_dynamic_lds: bool,
 }
 
 /// A call chain is never this long, and `.set` could be cyclic.
@@ -64,6 +70,9 @@ pub(crate) fn allocations(assembly: &str) -> BTreeMap<String, Allocation> {
         });
     let mut symbols = Symbols { definitions: definitions.collect(), known: FxHashMap::default() };
     let (code, metadata) = assembly.split_once("\t.amdgpu_metadata").unwrap_or((assembly, ""));
+    // The metadata is printed last, when the special registers that callees use are known.
+    let entries = metadata.split("\n  - ").filter_map(|entry| Some((metadata_field(entry, "name")?, entry)));
+    let kernels: FxHashMap<&str, &str> = entries.collect();
     let mut found = BTreeMap::new();
     for function in code.split("; -- Begin function ").skip(1) {
         let (name, rest) = function.split_once('\n').unwrap_or_default();
@@ -74,22 +83,29 @@ pub(crate) fn allocations(assembly: &str) -> BTreeMap<String, Allocation> {
             })?;
             symbols.evaluate(value.split(" bytes/").next()?, 0)
         };
+        let kernel = kernels.get(name).copied().unwrap_or_default();
+        let count = |key: &str| metadata_field(kernel, key)?.parse().ok();
         let allocation = Allocation {
             vgprs: figure(&["NumVgprs"]),
-            sgprs: figure(&["TotalNumSgprs", "NumSgprs"]).or_else(|| kernel_sgprs(metadata, name)),
+            sgprs: figure(&["TotalNumSgprs", "NumSgprs"]).or_else(|| count("sgpr_count")),
             agprs: if comments.contains("; NumAgprs:") { figure(&["NumAgprs"]) } else { Some(0) },
             lds: figure(&["LDSByteSize"]),
             scratch: figure(&["ScratchSize"]),
             occupancy: figure(&["Occupancy"]),
+            vgpr_spills: count("vgpr_spill_count"),
+            sgpr_spills: count("sgpr_spill_count"),
+            has_dynamic_stack: metadata_field(kernel, "uses_dynamic_stack").map(|value| value == "true"),
+            uses_dynamic_lds: [" dynamic_shared_pointer", " hidden_dynamic_lds_size"]
+                .iter()
+                .any(|kind| kernel.contains(kind)),
         };
         found.insert(name.to_owned(), allocation);
     }
     found
 }
 
-/// The metadata is printed last, when the special registers that callees use are known.
-fn kernel_sgprs(metadata: &str, kernel: &str) -> Option<u32> {
-    let mut fields = metadata.lines().filter_map(|line| line.strip_prefix("    .")?.split_once(':'));
-    fields.find(|&(key, value)| key == "name" && value.trim().trim_matches('\'') == kernel)?;
-    fields.find(|&(key, _)| key == "sgpr_count")?.1.trim().parse().ok()
+/// A field of one kernel's entry in the metadata. The fields of its arguments are indented further.
+fn metadata_field<'a>(entry: &'a str, key: &str) -> Option<&'a str> {
+    let value = entry.lines().find_map(|line| line.strip_prefix("    .")?.strip_prefix(key)?.strip_prefix(':'))?;
+    Some(value.trim().trim_matches('\''))
 }

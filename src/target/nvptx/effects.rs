@@ -1,9 +1,5 @@
 //! Which instructions can be run again, and which registers must be left alone.
 
-use std::sync::LazyLock;
-
-use regex::Regex;
-
 use super::inline_asm::asm_code;
 use crate::mir::{Instr, OperandKind};
 
@@ -81,35 +77,16 @@ pub(crate) fn is_copy(instr: &Instr) -> bool {
     is_one_of(instr, FREE) || is_one_of(instr, &["V2I16toI32", "I32toV2I16", "COPY"])
 }
 
+/// Whether its result is a number that it names, or its inputs moved or repacked.
+pub(crate) fn moves_constants(instr: &Instr) -> bool {
+    let names_symbol = instr.operands().any(|operand| operand.name().is_some());
+    is_copy(instr) && !names_symbol && !is_one_of(instr, &["INT_PTX_SREG_", "cvta_"])
+}
+
 /// PTX instructions that go on using their registers until a later wait.
 const ASYNCHRONOUS: [&str; 3] = ["wgmma.mma_async", "tcgen05.ld", "tcgen05.st"];
 
 pub(crate) fn is_asynchronous(instr: &Instr) -> bool {
     is_one_of(instr, &["TCGEN05_LD", "TCGEN05_ST"])
         || asm_code(instr).is_some_and(|code| ASYNCHRONOUS.iter().any(|name| code.contains(name)))
-}
-
-/// How an instruction takes part in ptxas's fusing of products into sums, which it may do where no rounding mode is given.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Fusing {
-    pub multiplies: bool,
-    pub adds: bool,
-    /// ptxas sees through it.
-    pub passes_on: bool,
-}
-
-pub(crate) fn fusing(instr: &Instr) -> Fusing {
-    static OPERATION: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"\b(?:(mul|add|sub)(?:\.ftz|\.sat)*\.b?f\d|(neg|abs|mov)\.)").expect("valid pattern")
-    });
-    let code = asm_code(instr);
-    let operations: Vec<_> = code.iter().flat_map(|code| OPERATION.find_iter(code)).collect();
-    let has = |names: &[&str]| operations.iter().any(|found| names.iter().any(|name| found.as_str().starts_with(name)));
-    Fusing {
-        multiplies: is_one_of(instr, &["FMULf", "FMULbf"]) || has(&["mul"]),
-        adds: is_one_of(instr, &["FADDf", "FSUBf", "FADDbf", "FSUBbf"]) || has(&["add", "sub"]),
-        passes_on: is_copy(instr)
-            || is_one_of(instr, &["FNEG", "BFNEG", "NEG_F", "NEG_BF", "FABS", "ABS_F", "ABS_BF"])
-            || has(&["neg", "abs", "mov"]),
-    }
 }

@@ -60,3 +60,19 @@ pub(crate) fn address_copy(instr: &Instr) -> Option<Address<'_>> {
         _ => None,
     }
 }
+
+pub(crate) fn sets_up_frame(instr: &Instr) -> bool {
+    instr.opcode().starts_with("MOV_DEPOT_ADDR")
+}
+
+/// Whether it loads or stores at a local or a generic address.
+pub(crate) fn may_access_frame(instr: &Instr) -> bool {
+    let memory = instr.memory_operands();
+    !memory.is_empty() && (memory.contains("addrspace 5") || !memory.contains("addrspace"))
+}
+
+/// The number that `instr` moves into its result, if that is all it does.
+pub(crate) fn constant(instr: &Instr) -> Option<u64> {
+    let moves = ["MOV_B", "IMOV"].iter().any(|kind| instr.opcode().starts_with(kind));
+    if moves { u64::try_from(instr.operand(1)?.immediate()?).ok() } else { None }
+}

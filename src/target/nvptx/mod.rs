@@ -2,17 +2,27 @@
 //!
 //! An opcode that is not named here is taken to have side effects and to print all its registers.
 
+mod asm_memory;
+mod claims;
 mod effects;
 pub(crate) mod gpu;
 mod groups;
 mod inline_asm;
 mod memory;
 pub(crate) mod occupancy;
+mod rounding;
+mod shared_use;
+#[cfg(test)]
+mod tests;
 mod work;
 
-pub(crate) use effects::{fusing, is_asynchronous, is_copy, is_movable, recompute_cost, varies_by_thread};
+pub(crate) use asm_memory::{AsmBase, Extent, asm_accesses};
+pub(crate) use claims::claims;
+pub(crate) use effects::{is_asynchronous, is_copy, is_movable, moves_constants, recompute_cost, varies_by_thread};
 pub(crate) use groups::{Group, groups};
-pub(crate) use memory::{Address, accessed_address, address_copy, other_addresses};
+pub(crate) use memory::{accessed_address, address_copy, constant, may_access_frame, other_addresses, sets_up_frame};
+pub(crate) use rounding::{Fold, Rounding, rounding};
+pub(crate) use shared_use::{SharedContext, SharedUse, Source, shared_use};
 pub(crate) use work::{Work, work};
 
 use self::effects::is_one_of;
@@ -35,6 +45,14 @@ pub(crate) const WIDEST_ACCESS_BYTES: u64 = 32;
 
 /// That llc 22 writes. Versions are numbered as in `+ptx87`.
 pub(crate) const NEWEST_PTX: u32 = 90;
+
+/// Every version of PTX from the first that knows sm_70, with the first llc that writes it.
+#[rustfmt::skip]
+pub(crate) const PTX_VERSIONS: [(u32, u32); 25] = [
+    (60, 19), (61, 19), (62, 19), (63, 19), (64, 19), (65, 19), (70, 19), (71, 19), (72, 19), (73, 19), (74, 19),
+    (75, 19), (76, 19), (77, 19), (78, 19), (80, 19), (81, 19), (82, 19), (83, 19), (84, 19), (85, 19), (86, 20),
+    (87, 20), (88, 21), (NEWEST_PTX, 22),
+];
 
 pub(crate) fn ptx_version(feature: &str) -> Option<u32> {
     feature.strip_prefix("+ptx")?.parse().ok()

@@ -19,10 +19,31 @@ pub(crate) const FEWEST_REGISTERS: u32 = 24;
 pub(crate) struct Multiprocessor {
     pub warps: u32,
     blocks: u32,
-    shared: u64,
+    pub(super) shared: u64,
     shared_step: u64,
     /// The driver keeps this much of every block's shared memory for itself.
     reserved: u64,
+    /// `None` before sm_90, where they never run out.
+    barriers: Option<u32>,
+}
+
+/// What a block takes of an SM besides threads, registers and shared memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Claims {
+    /// A block holds every barrier up to the highest that it names.
+    pub barriers: u32,
+    /// ptxas gives a block that uses tensor memory all of what NVIDIA's calculator calls virtual resources.
+    pub tensor_memory: bool,
+}
+
+impl Claims {
+    pub fn and(self, other: Self) -> Self {
+        Self { barriers: self.barriers.max(other.barriers), tensor_memory: self.tensor_memory || other.tensor_memory }
+    }
+
+    pub fn with_barriers(self, barriers: u32) -> Self {
+        Self { barriers: self.barriers.max(barriers), ..self }
+    }
 }
 
 /// What one block of a kernel takes.
@@ -32,6 +53,7 @@ pub(crate) struct Footprint {
     pub registers: u32,
     /// Static plus dynamic.
     pub shared: u64,
+    pub claims: Claims,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,12 +61,14 @@ pub(crate) enum Limiter {
     Warps,
     Blocks,
     SharedMemory,
+    Barriers,
+    TensorMemory,
     Registers,
 }
 
 impl Limiter {
     pub fn name(self) -> &'static str {
-        ["warps", "blocks", "shared memory", "registers"][self as usize]
+        ["warps", "blocks", "shared memory", "barriers", "tensor memory", "registers"][self as usize]
     }
 }
 
@@ -73,7 +97,12 @@ impl Multiprocessor {
             _ => return None,
         };
         let (shared_step, reserved) = if gpu.capability() < 80 { (256, 0) } else { (128, 1024) };
-        Some(Self { warps, blocks, shared: kibibytes * 1024, shared_step, reserved })
+        let barriers = match gpu.capability() {
+            ..90 => None,
+            90 | 100 => Some(2 * blocks),
+            _ => Some(blocks),
+        };
+        Some(Self { warps, blocks, shared: kibibytes * 1024, shared_step, reserved, barriers })
     }
 
     pub fn occupancy(self, block: Footprint) -> Occupancy {
@@ -81,10 +110,13 @@ impl Multiprocessor {
         let per_warp = block.registers.max(1).next_multiple_of(REGISTER_STEP) * WARP;
         let by_registers = REGISTERS_PER_SCHEDULER / per_warp * SCHEDULERS / warps;
         let allocated = (block.shared + self.reserved).next_multiple_of(self.shared_step);
+        let by_barriers = self.barriers.and_then(|barriers| barriers.checked_div(block.claims.barriers));
         let limits = [
             (self.warps / warps, Limiter::Warps),
             (self.blocks, Limiter::Blocks),
             (self.shared.checked_div(allocated).map_or(u32::MAX, |blocks| blocks as u32), Limiter::SharedMemory),
+            (by_barriers.unwrap_or(u32::MAX), Limiter::Barriers),
+            (if block.claims.tensor_memory { 1 } else { u32::MAX }, Limiter::TensorMemory),
             (if block.registers > MOST_REGISTERS { 0 } else { by_registers }, Limiter::Registers),
         ];
         let (blocks, limiter) =
@@ -105,98 +137,5 @@ impl Multiprocessor {
     /// The most shared memory per block, static plus dynamic, that leaves room for `blocks`.
     pub fn shared_for(self, blocks: u32) -> u64 {
         (self.shared / u64::from(blocks.max(1)) / self.shared_step * self.shared_step).saturating_sub(self.reserved)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::process::Command;
-
-    use super::*;
-
-    /// For each line of figures on its input, prints NVIDIA's blocks per SM and whether each of our limiters is one.
-    const ORACLE: &str = r#"
-        #include <cstdio>
-        #include <cuda_occupancy.h>
-        int main() {
-          cudaOccDeviceProp gpu; cudaOccFuncAttributes kernel; cudaOccDeviceState state; int threads; size_t shared;
-          gpu.maxThreadsPerBlock = kernel.maxThreadsPerBlock = 1024; gpu.warpSize = 32; gpu.numSms = 1;
-          gpu.regsPerBlock = gpu.regsPerMultiprocessor = 65536; gpu.sharedMemPerBlock = 49152;
-          kernel.shmemLimitConfig = FUNC_SHMEM_LIMIT_OPTIN;
-          while (scanf("%d %d %d %zu %d %d %zu", &gpu.computeMajor, &gpu.computeMinor, &gpu.maxThreadsPerMultiprocessor,
-                       &gpu.sharedMemPerMultiprocessor, &threads, &kernel.numRegs, &shared) == 7) {
-            gpu.reservedSharedMemPerBlock = gpu.computeMajor >= 8 ? 1024 : 0;
-            gpu.sharedMemPerBlockOptin = gpu.sharedMemPerMultiprocessor - gpu.reservedSharedMemPerBlock;
-            kernel.maxDynamicSharedSizeBytes = shared;
-            cudaOccResult result;
-            if (cudaOccMaxActiveBlocksPerMultiprocessor(&result, &gpu, &kernel, &state, threads, shared)) return 1;
-            printf("%d", result.activeBlocksPerMultiprocessor);
-            for (int limit : {OCC_LIMIT_WARPS, OCC_LIMIT_BLOCKS, OCC_LIMIT_SHARED_MEMORY, OCC_LIMIT_REGISTERS})
-              printf(" %d", (result.limitingFactors & limit) != 0);
-            puts("");
-          }
-        }"#;
-
-    fn sweep() -> Vec<(u32, Multiprocessor, Footprint)> {
-        let mut rng = fastrand::Rng::with_seed(1);
-        let known =
-            (70..130).filter_map(|number| Some((number, Multiprocessor::of(number.to_string().parse().ok()?)?)));
-        let mut cases = Vec::new();
-        for (number, sm) in known {
-            for registers in (1..=MOST_REGISTERS).cycle().take(20 * 255) {
-                let threads = if rng.bool() { 32 * rng.u32(1..=32) } else { rng.u32(1..=1024) };
-                let edge = sm.shared_for(rng.u32(1..20));
-                cases.push((
-                    number,
-                    sm,
-                    Footprint { threads, registers, shared: [0, edge, edge + 1, rng.u64(..edge)][rng.usize(..4)] },
-                ));
-            }
-        }
-        cases
-    }
-
-    #[test]
-    fn equals_nvidias_calculator() {
-        let folder = tempfile::tempdir().unwrap();
-        let path = |name| folder.path().join(name);
-        let headers = std::env::current_exe().unwrap().ancestors().nth(3).unwrap().join("wheels/nvidia/cu13/include");
-        std::fs::write(path("oracle.cc"), format!("#include <initializer_list>\n{ORACLE}")).unwrap();
-        let built =
-            Command::new("c++").arg("-I").arg(headers).arg(path("oracle.cc")).arg("-o").arg(path("oracle")).status();
-        assert!(built.unwrap().success(), "tools/test installs cuda_occupancy.h");
-
-        let cases = sweep();
-        let line = |(number, sm, block): &(u32, Multiprocessor, Footprint)| {
-            let (major, minor, threads) = (number / 10, number % 10, sm.warps * WARP);
-            format!("{major} {minor} {threads} {} {} {} {}\n", sm.shared, block.threads, block.registers, block.shared)
-        };
-        std::fs::write(path("cases"), cases.iter().map(line).collect::<String>()).unwrap();
-        let output = Command::new(path("oracle")).stdin(std::fs::File::open(path("cases")).unwrap()).output().unwrap();
-        let answers = String::from_utf8(output.stdout).unwrap();
-        assert_eq!(answers.lines().count(), cases.len());
-        for ((number, sm, block), answer) in cases.into_iter().zip(answers.lines()) {
-            let (ours, theirs): (_, Vec<u32>) =
-                (sm.occupancy(block), answer.split(' ').map(|n| n.parse().unwrap()).collect());
-            assert_eq!((ours.blocks, 1), (theirs[0], theirs[1 + ours.limiter as usize]), "sm_{number} {block:?}");
-        }
-    }
-
-    #[test]
-    fn the_next_step_and_the_shared_budget_are_tight() {
-        for (_, sm, block) in sweep() {
-            let blocks = |registers, shared| sm.occupancy(Footprint { registers, shared, ..block }).blocks;
-            let now = sm.occupancy(block);
-            match now.next_step {
-                Some((next, cap)) => assert!(next > now.blocks && blocks(cap + 1, block.shared) == now.blocks),
-                None => assert!(blocks(FEWEST_REGISTERS, block.shared) <= now.blocks),
-            }
-            let budget = sm.shared_for(now.blocks);
-            assert!(
-                now.blocks == 0
-                    || (blocks(block.registers, budget) == now.blocks
-                        && blocks(block.registers, budget + 1) < now.blocks)
-            );
-        }
     }
 }

@@ -6,6 +6,7 @@ use crate::Error;
 use crate::ir::{self, Additions, Renamed};
 use crate::pass::{Declarations, MachinePass};
 use crate::pipeline::Request;
+use crate::pipeline::machine::Machine;
 use crate::pipeline::session::Session;
 use crate::shared::SharedId;
 use crate::symbols::{ModuleInfo, SharedVariable};
@@ -17,6 +18,8 @@ pub(super) struct Declared {
     pub arrays: Vec<SharedVariable>,
     /// By the kernel's name.
     pub slabs: BTreeMap<String, SharedId>,
+    /// The user's arrays whose sizes llc does not get to see, as they were declared.
+    pub hidden: Vec<SharedVariable>,
     /// What llc will rename.
     pub renamed: Renamed,
 }
@@ -33,7 +36,7 @@ impl Declared {
         let demoted = info.kernels().filter(|kernel| request.goal.is_some() && session.selects(&kernel.name));
         let slabs =
             demoted.map(|kernel| (kernel.name.clone(), declarations.shared_array(&format!("slab_{}", kernel.name))));
-        Self { slabs: slabs.collect(), arrays: declarations.arrays, renamed: Renamed::new() }
+        Self { slabs: slabs.collect(), arrays: declarations.arrays, ..Self::default() }
     }
 
     /// With the IR that llc is to compile instead of the input, if that differs.
@@ -42,21 +45,45 @@ impl Declared {
         request: &Request,
         passes: &mut [&mut dyn MachinePass],
     ) -> Result<(Self, Option<Vec<u8>>), Error> {
+        // A pass may grow any array, but LLVM uses a size only if some access is wider than that.
+        let mut widest = 0;
+        if !passes.is_empty() {
+            widest = ir::accesses(session.unread())?.widest.max(nvptx::WIDEST_ACCESS_BYTES);
+        }
         let mut declared = Self::default();
         let prepared = ir::prepare(session.unread(), |mut info| {
             session.assign_launches(&mut info)?;
-            let mut unsized_arrays = Vec::new();
+            let mut resized = Vec::new();
             for size in &request.sizes {
                 let array = size.resolve(&info)?;
-                if size.size.is_some() && !array.external && array.bytes < nvptx::WIDEST_ACCESS_BYTES {
-                    unsized_arrays.push(array.name.clone());
+                if size.size.is_some() {
+                    resized.push(&array.name);
                 }
             }
             declared = Self::new(session, request, passes, &info);
-            Ok(Additions { arrays: declared.arrays.clone(), unsized_arrays })
+            let may_grow = |array: &&SharedVariable| resized.contains(&&array.name) || array.bytes < widest;
+            declared.hidden = info.shared.iter().filter(|array| !array.external).filter(may_grow).cloned().collect();
+            Ok(Additions { arrays: declared.arrays.clone(), unsized_arrays: declared.hidden.clone() })
         })?;
+        declared.renamed = prepared.renamed;
         // An older llc could not read what LLVM's library writes.
-        let is_readable = session.llc()?.major >= nvptx::BUILDER_LLVM;
-        Ok((Self { renamed: prepared.renamed, ..declared }, prepared.ir.filter(|_| is_readable)))
+        if session.llc()?.major < nvptx::BUILDER_LLVM {
+            declared.hidden.clear();
+            return Ok((declared, None));
+        }
+        Ok((declared, prepared.ir))
+    }
+
+    /// Gives the hidden arrays their declared sizes back, now that codegen is done with them.
+    pub fn reveal(&self, machine: &mut Machine) {
+        if self.hidden.is_empty() {
+            return;
+        }
+        machine.module.set_ir(ir::with_sizes(machine.module.ir(), &self.hidden));
+        for array in &mut machine.info.shared {
+            if let Some(declared) = self.hidden.iter().find(|hidden| hidden.name == array.name) {
+                array.bytes = declared.bytes;
+            }
+        }
     }
 }

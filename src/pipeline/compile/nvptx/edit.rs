@@ -8,18 +8,9 @@ use crate::pass::{FunctionEditor, MachinePass};
 use crate::pipeline::compile::apply_sizes;
 use crate::pipeline::machine::Machine;
 use crate::shared::{SharedTable, SizeRequest};
-use crate::symbols::SharedVariable;
 use crate::target::Target;
 
 pub(super) fn size_arrays(sizes: &[SizeRequest], machine: &Machine, table: &mut SharedTable) -> Result<(), Error> {
-    for size in sizes.iter().filter(|size| size.size.is_some()) {
-        if let SharedVariable { name, external: false, bytes: 0, .. } = size.resolve(&machine.info)? {
-            let advice = "declare it `external`, or give IR and llc 22";
-            return Err(Error::refused(format!(
-                "`{name}` was compiled as an empty array, so it cannot grow; {advice}"
-            )));
-        }
-    }
     let calls = LazyCell::new(|| machine.calls());
     let users = |array: &str| {
         let uses_it =
@@ -44,6 +35,7 @@ pub(super) fn run_passes(
             outcome.map_err(|error| error.within(format!("pass `{}` on `{}`", pass.name(), function.name())))?;
             if let Some(edited) = editor.finish() {
                 *function = edited;
+                function.clear_last_use_marks();
                 changed = true;
             }
         }

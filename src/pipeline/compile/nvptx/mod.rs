@@ -2,11 +2,12 @@
 
 mod declare;
 mod edit;
+mod sizes;
 
 use std::collections::BTreeMap;
 
 use self::declare::Declared;
-use super::{Compiled, Emit, KernelFigures, Request};
+use super::{Compiled, Emit, KernelFigures, Request, Rewritten};
 use crate::analysis::CallGraph;
 use crate::pass::MachinePass;
 use crate::pipeline::Input;
@@ -18,7 +19,7 @@ use crate::shared::{self, Layout, SharedTable};
 use crate::symbols::FunctionInfo;
 use crate::target::nvptx;
 use crate::target::nvptx::gpu::Gpu;
-use crate::toolchain::{Ptxas, Source};
+use crate::toolchain::Source;
 use crate::{Error, ir, ptx};
 
 pub(super) fn compile(
@@ -36,11 +37,16 @@ pub(super) fn compile(
     let advanced = request.goal.map(|_| resume::advance_to_last_pass(&mut session)).transpose()?.flatten();
 
     let straight = (!input.is_mir).then(|| session.llc()?.run(input.source(), None, None)).transpose()?;
-    let warnings = straight.iter().flat_map(|output| output.warnings.lines()).map(String::from).collect();
+    let mut warnings = Vec::new();
+    if let Some(output) = &straight {
+        warnings.extend(output.warnings.lines().map(String::from));
+        warnings.extend(ptx::called_intrinsic(&output.text).map(|intrinsic| session.unknown_intrinsic(intrinsic)));
+    }
     let asks_nothing = !edits_code && request.is_empty() && !session.options.describes_launches();
     let straight = match straight.map(|output| output.text) {
         Some(text) if asks_nothing && surely_fits(&text)? => {
-            return Ok(Compiled { text, warnings, ..Compiled::default() });
+            let is_debug_by_lines = session.is_debug_by_lines(&text);
+            return Ok(Compiled { text, warnings, is_debug_by_lines, ..Compiled::default() });
         }
         other => other,
     };
@@ -81,13 +87,11 @@ impl<'a> Stopped<'a> {
         let declared = early.unwrap_or_else(|| Declared::new(session, request, passes, &machine.info));
 
         let mut resumer = Resumer::new(session, &mut machine)?;
-        let added: Vec<&str> = declared.arrays.iter().map(|array| array.name.as_str()).collect();
         let trusted = straight.as_ref().map_or(Ok(()), |straight| {
             // Preparing the IR can by itself change the code a little, so a straight run of that IR has the last word.
-            resumer
-                .check(straight, &added)
-                .or_else(|_| resumer.check(&session.llc()?.run(source, None, None)?.text, &added))
+            resumer.check(straight).or_else(|_| resumer.check(&session.llc()?.run(source, None, None)?.text))
         });
+        declared.reveal(&mut machine);
         Ok(Self { session, machine, declared, resumer, trusted, straight })
     }
 
@@ -99,57 +103,77 @@ impl<'a> Stopped<'a> {
     ) -> Result<Compiled, Error> {
         let Self { session, mut machine, declared, resumer, trusted, straight } = self;
         let untouched = straight.as_deref().unwrap_or(&resumer.baseline);
-        let (gpu, options) = (gpu_of(untouched)?, session.options);
+        let gpu = gpu_of(untouched)?;
         let mut table = SharedTable::new(&declared.arrays, &machine.info);
         edit::size_arrays(&request.sizes, &machine, &mut table)?;
         let edited = edit::run_passes(passes, &mut machine, &mut table)?;
+        sizes::check(session, &machine, &table, &declared.hidden)?;
 
-        let demoter = |goal| {
-            let ptxas = Ptxas::find(options.ptxas.as_deref(), options.timeout)?;
-            let (strategy, assembly_is_current) = (request.strategy, !edited && !table.changes_module());
-            Ok(Demoter {
+        let (mut demoter, mut outcomes) = (None, BTreeMap::new());
+        if let Some(goal) = request.goal {
+            let demoter = demoter.insert(Demoter {
                 session,
                 resumer: &resumer,
-                ptxas,
+                ptxas: session.options.find_ptxas()?,
                 gpu,
                 goal,
-                strategy,
-                assembly: untouched,
-                assembly_is_current,
+                strategy: request.strategy,
+                assembly: session.optimizable(untouched.to_owned()),
+                assembly_is_current: !edited && !table.changes_module(),
                 progress,
-            })
-        };
-        let demoter = request.goal.map(demoter).transpose()?;
-        let demote = |demoter: &Demoter<'_>| demoter.run(&mut machine, &mut table, &declared.slabs);
-        let outcomes = demoter.as_ref().map(demote).transpose()?.unwrap_or_default();
+            });
+            outcomes = demoter.run(&mut machine, &mut table, &declared.slabs)?;
+        }
 
         let calls = machine.calls();
         shared::verify(&table, &machine.info, &machine.module.functions, &calls, gpu.static_shared_limit())?;
         machine.module.set_ir(ir::commit(machine.module.ir(), &table, &machine.info)?);
-        let mut warnings: Vec<String> =
-            resumer.warnings.lines().filter(|_| straight.is_none()).map(String::from).collect();
-        let text = if request.emit == Emit::Mir {
-            trusted.map(|()| machine.module.to_string())?
-        } else if edited || table.changes_module() {
-            let (text, new_warnings) = trusted.and_then(|()| resumer.ptx(&machine.module))?;
+        let mut warnings = Vec::new();
+        if straight.is_none() {
+            warnings.extend(resumer.warnings.lines().map(String::from));
+        }
+        let is_rewritten = edited || table.changes_module();
+        if is_rewritten || request.emit == Emit::Mir {
+            trusted?;
+        }
+
+        let mut assembly = untouched.to_owned();
+        if is_rewritten {
+            let new_warnings;
+            (assembly, new_warnings) = resumer.ptx(&machine.module)?;
             warnings.extend(new_warnings);
-            check_bounds_printed(session, &table, &text)?;
-            let uses_pragma = outcomes.values().filter_map(Outcome::chosen).any(|chosen| chosen.candidate.pragma);
-            let text = if uses_pragma { ptx::with_version_at_least(&text, PRAGMA_VERSION) } else { text };
-            demoter.iter().try_for_each(|demoter| demoter.confirm(&text, &outcomes))?;
-            text
-        } else {
-            untouched.to_owned()
-        };
-        Ok(Compiled {
-            text,
-            warnings,
-            rewritten: request.compare.then(|| (machine.module.to_string().into(), session.stop.clone())),
+            check_bounds_printed(session, &table, &assembly)?;
+            if outcomes.values().filter_map(Outcome::chosen).any(|chosen| chosen.candidate.pragma) {
+                let raised = ptx::with_version_at_least(&assembly, PRAGMA_VERSION);
+                if request.emit == Emit::Mir && raised != assembly {
+                    warnings.push("warning: this MIR has NVIDIA's pragma, so resume it with -mattr=+ptx87".into());
+                }
+                assembly = raised;
+            }
+            if let Some(demoter) = &demoter {
+                demoter.confirm(&assembly, &outcomes)?;
+            }
+        }
+
+        let mut compiled = Compiled {
+            is_debug_by_lines: session.is_debug_by_lines(&assembly),
             kernels: kernel_figures(&machine, &calls, &table, outcomes),
             arrays: table.arrays,
             renamed: declared.renamed,
             ..Compiled::default()
-        })
+        };
+        if request.compare {
+            let module = machine.module.to_string().into();
+            compiled.rewritten = Some(Rewritten { module, stop: session.stop.clone(), ptx: Some(assembly.clone()) });
+        }
+        if request.emit != Emit::Mir {
+            return Ok(Compiled { text: assembly, warnings, ..compiled });
+        }
+        warnings.extend(resumer.check_without_regroom(&machine.module)?);
+        if is_rewritten && !session.hints.has_full_debug_info {
+            machine.module.set_ir(ir::without_debug_sections(machine.module.ir()));
+        }
+        Ok(Compiled { text: machine.module.to_string(), warnings, ..compiled })
     }
 }
 
@@ -161,11 +185,12 @@ fn kernel_figures(
 ) -> Vec<KernelFigures> {
     let figures = |(index, kernel): (usize, &FunctionInfo)| {
         let demotion = outcomes.remove(&kernel.name);
-        let measured = demotion.as_ref().and_then(|outcome| outcome.chosen()?.measured.clone()?.ok());
         // Under the pragma, ptxas adds shared memory of its own.
-        let static_shared = measured
-            .map_or_else(|| Layout::new(table, calls, index).static_bytes, |figures| figures.resources.static_shared);
-        KernelFigures { demotion, ..KernelFigures::new(kernel, table, static_shared) }
+        let static_shared = match demotion.as_ref().and_then(Outcome::final_figures) {
+            Some(figures) => figures.measured.resources.static_shared,
+            None => Layout::new(table, calls, index).static_bytes,
+        };
+        KernelFigures { demotion, claims: calls.claims(index), ..KernelFigures::new(kernel, table, static_shared) }
     };
     machine.kernels().map(figures).collect()
 }

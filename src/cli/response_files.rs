@@ -1,0 +1,61 @@
+//! `@FILE` on a command line, read as llc reads it.
+//!
+//! That is not as a shell would: `#` starts no comment, and a backslash escapes inside single quotes too.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+
+use crate::text;
+
+#[derive(Default)]
+pub(super) struct Expanded {
+    pub arguments: Vec<OsString>,
+    /// Every file that was read.
+    pub files: Vec<PathBuf>,
+}
+
+pub(super) fn expand(arguments: &[OsString]) -> Result<Expanded> {
+    let mut expanded = Expanded::default();
+    expand_into(&mut expanded, arguments.to_vec(), &mut Vec::new())?;
+    Ok(expanded)
+}
+
+/// `open` has the files that `arguments` are nested in. A nested name is relative to the working folder, as any is.
+fn expand_into(expanded: &mut Expanded, arguments: Vec<OsString>, open: &mut Vec<PathBuf>) -> Result<()> {
+    for argument in arguments {
+        let path = argument.as_bytes().strip_prefix(b"@").map(|name| Path::new(OsStr::from_bytes(name)));
+        // An `@FILE` that cannot be read stays as it is.
+        let Some((path, Ok(contents))) = path.map(|path| (path, std::fs::read(path))) else {
+            expanded.arguments.push(argument);
+            continue;
+        };
+        let identity = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+        if open.contains(&identity) {
+            bail!("the response file {} includes itself", path.display());
+        }
+        expanded.files.push(path.to_owned());
+        open.push(identity);
+        expand_into(expanded, words(&text::normalized(&contents)), open)?;
+        open.pop();
+    }
+    Ok(())
+}
+
+fn words(text: &[u8]) -> Vec<OsString> {
+    let (mut words, mut word, mut quote) = (Vec::new(), Vec::new(), None);
+    let mut bytes = text.iter().copied();
+    while let Some(byte) = bytes.next() {
+        match (byte, quote) {
+            (b'\\', _) => word.push(bytes.next().unwrap_or(byte)),
+            (b'"' | b'\'', None) => quote = Some(byte),
+            (_, Some(opening)) if byte == opening => quote = None,
+            (b' ' | b'\t' | b'\r' | b'\n', None) => words.push(std::mem::take(&mut word)),
+            _ => word.push(byte),
+        }
+    }
+    words.push(word);
+    words.into_iter().filter(|word| !word.is_empty()).map(OsString::from_vec).collect()
+}
