@@ -26,10 +26,10 @@ pub(crate) struct Node {
     /// It calls through a pointer or an alias, or calls code of another module, which may call back.
     pub calls_unknown: bool,
     pub address_taken: bool,
-    /// The globals among its operands, and the module's names that appear in its inline assembly.
+    /// The globals among its operands, and the module's names in its inline assembly or the `module asm` that it calls.
     pub globals: BTreeSet<String>,
-    /// It names a function that `module asm` defines, which may use any array that is declared there.
-    pub enters_assembly: bool,
+    /// The functions that it calls by name, and that the machine IR does not define.
+    undefined_callees: BTreeSet<String>,
     /// It is a kernel whose launch passes it an address in shared memory.
     pub has_shared_parameter: bool,
     /// This and the next are found on NVPTX alone.
@@ -49,6 +49,7 @@ impl CallGraph {
                 let context = nvptx::SharedContext { is_variable: &|name| variables.contains(name), moves_matrices };
                 node.shared = nvptx::shared_use(function, &context);
                 node.claims = nvptx::claims(function);
+                add_module_assembly(&mut node, module, &variables);
             }
             node
         };
@@ -114,7 +115,7 @@ fn scan(function: &Function, index: &FxHashMap<&str, usize>, module: &ModuleInfo
                 Some(name) if target.is_system_call(&name) => {}
                 name => {
                     node.calls_unknown = true;
-                    node.enters_assembly |= module.assembly.functions.iter().any(|own| Some(&**own) == name.as_deref());
+                    node.undefined_callees.extend(name.map(String::from));
                 }
             }
             continue;
@@ -126,6 +127,16 @@ fn scan(function: &Function, index: &FxHashMap<&str, usize>, module: &ModuleInfo
             node.globals.extend(words.map(|word| word.replace("$$", "$")).filter(|word| module.names.contains(word)));
         }
     }
-    node.enters_assembly |= module.assembly.functions.iter().any(|function| node.globals.contains(function));
     node
+}
+
+/// Charges a function with what the functions of `module asm` that it calls or names will use.
+fn add_module_assembly(node: &mut Node, module: &ModuleInfo, variables: &FxHashSet<&str>) {
+    let is_named = |name: &str| node.undefined_callees.contains(name) || node.globals.contains(name);
+    for function in module.assembly.reached(is_named) {
+        node.globals.extend(function.words.iter().filter(|word| module.names.contains(*word)).cloned());
+        if function.accesses_shared && !function.words.iter().any(|word| variables.contains(word.as_str())) {
+            node.shared.add_address(nvptx::Source::Memory);
+        }
+    }
 }

@@ -212,6 +212,11 @@ pub(super) fn options(launch: &Launch, tools: &Tools) -> Options {
 }
 
 impl Machine {
+    /// The response files among llc's flags.
+    pub fn files(&self) -> impl Iterator<Item = &Path> {
+        self.llc_flags.iter().filter_map(|flag| flag.strip_prefix('@')).map(Path::new)
+    }
+
     pub fn applied_to(&self, options: Options) -> Options {
         let level = self.level.map(|level| format!("-O{level}"));
         Options {
@@ -247,7 +252,7 @@ impl Intake {
 impl Settings {
     /// The files that they read.
     pub fn files(&self) -> impl Iterator<Item = &Path> {
-        self.intake.files()
+        self.intake.files().chain(self.machine.files())
     }
 
     pub fn options(&self) -> Result<Options, Error> {

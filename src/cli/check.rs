@@ -47,7 +47,7 @@ pub(super) struct Check {
 impl Check {
     pub fn run(self) -> Result<ExitCode> {
         let destinations: Vec<&Path> = self.output.iter().chain(&self.table).map(PathBuf::as_path).collect();
-        output::check_distinct(&self.input, self.linking.files(), &destinations)?;
+        output::check_distinct(&self.input, self.linking.files().chain(self.machine.files()), &destinations)?;
         let options = Options {
             fix: self.fix,
             libraries: self.linking.read()?,

@@ -55,6 +55,10 @@ fn is_special(path: &Path) -> bool {
 fn resolved(path: &Path) -> io::Result<PathBuf> {
     /// Linux gives up after as many.
     const MOST_LINKS: usize = 40;
+    // Rust's paths forget that they end like a folder's.
+    if path.to_string_lossy().ends_with('/') || path.to_string_lossy().ends_with("/.") {
+        return Err(io::ErrorKind::NotADirectory.into());
+    }
     let mut path = std::path::absolute(path)?;
     for _ in 0..MOST_LINKS {
         let (Some(folder), Some(name)) = (path.parent(), path.file_name()) else { return Ok(path) };
@@ -75,6 +79,7 @@ pub(super) fn check_distinct<'a>(
 ) -> Result<()> {
     // A path that leads nowhere gets its error when it is read or written.
     let resolved = |path: &Path| resolved(path).unwrap_or_else(|_| path.to_owned());
+    let input = if input == "-" { Path::new("/dev/stdin") } else { input };
     let also_read: Vec<PathBuf> = also_read.into_iter().map(resolved).collect();
     for (index, &path) in destinations.iter().enumerate().filter(|(_, path)| **path != "/dev/null") {
         if !is_special(path) && resolved(path) == resolved(input) {

@@ -111,10 +111,12 @@ fn constants(function: &Function) -> (FixedBitSet, FixedBitSet) {
             continue;
         }
         let is_arithmetic = nvptx::rounding(instr, true).is_arithmetic;
-        if !is_arithmetic && !nvptx::moves_constants(instr) {
+        let follows =
+            instr.memory_operands().is_empty() && instr.uses().any(|input| worked_out.contains(input.index()));
+        let is_worked_out = is_arithmetic || follows;
+        if !is_worked_out && !nvptx::moves_constants(instr) {
             continue;
         }
-        let is_worked_out = is_arithmetic || instr.uses().any(|input| worked_out.contains(input.index()));
         for result in instr.defs().filter(|result| definitions[result.index()] == 1) {
             known.insert(result.index());
             worked_out.set(result.index(), is_worked_out);

@@ -234,8 +234,7 @@ impl Builder<'_> {
         if assembled.is_debug {
             notes.push(DEBUG_BUILD.into());
         }
-        let (claims, spills) =
-            (code.claims.with_barriers(resources.barriers), resources.spill_stores + resources.spill_loads);
+        let (claims, spills) = (resources.claims(code.claims), resources.spill_stores + resources.spill_loads);
         let figures = self.figures(resources.registers, resources.static_shared, Some(spills), claims);
         Ok(Ok(Code { ptx: code.ptx, cubin: Some(assembled.binary), figures, claims, notes }))
     }

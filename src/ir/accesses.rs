@@ -45,7 +45,7 @@ pub(crate) fn accesses(unread: Unread<'_>) -> Result<Accesses, Error> {
     })
 }
 
-fn is_shared(pointer: Value<'_>) -> bool {
+pub(super) fn is_shared(pointer: Value<'_>) -> bool {
     pointer.type_of().address_space() == Some(SHARED_ADDRESS_SPACE)
 }
 
@@ -110,7 +110,8 @@ fn intrinsic_bytes(name: &str, arguments: &[Value<'_>], position: usize) -> Opti
         {
             Some(MBARRIER_BYTES)
         }
-        ["nvvm", "cp", "async", "bulk", "tensor", ..] | ["nvvm", "wmma", ..] => Some(1),
+        ["nvvm", "cp", "async", "bulk", "tensor", ..] => Some(1),
+        ["nvvm", "wmma", ..] => matrix_bytes(&parts, arguments).or(Some(1)),
         ["nvvm", "cp", "async", "bulk", ..] | ["nvvm", "st", "bulk", ..] => length().or(Some(1)),
         ["nvvm", "ldmatrix" | "stmatrix", ..] => Some(MATRIX_ROW_BYTES),
         ["nvvm", "atomic", ..] | ["nvvm", "tcgen05", "alloc", ..] => Some(4),
@@ -118,6 +119,22 @@ fn intrinsic_bytes(name: &str, arguments: &[Value<'_>], position: usize) -> Opti
         ["amdgcn", "ds", ..] => Some(4),
         _ => None,
     }
+}
+
+/// From the first element of a `wmma` matrix to its last. A name ends like `m16n8k32.load.a.row.stride.f16.p3`.
+fn matrix_bytes(name: &[&str], arguments: &[Value<'_>]) -> Option<u64> {
+    let [_, _, shape, _, matrix, order, .., element, _] = *name else { return None };
+    let sizes: Vec<u64> = shape.split(['m', 'n', 'k']).filter_map(|size| size.parse().ok()).collect();
+    let (rows, columns) = match (matrix, &sizes[..]) {
+        ("a", &[m, _, k]) => (m, k),
+        ("b", &[_, n, k]) => (k, n),
+        (_, &[m, n, _]) => (m, n),
+        _ => return None,
+    };
+    let (lines, length) = if order == "row" { (rows, columns) } else { (columns, rows) };
+    let stride = if name.contains(&"stride") { arguments.last()?.constant_bits().unwrap_or(0) } else { length };
+    let bits: u64 = element.trim_start_matches(char::is_alphabetic).parse().ok()?;
+    Some(lines.checked_sub(1)?.checked_mul(stride)?.checked_add(length)?.checked_mul(bits)?.div_ceil(8))
 }
 
 /// The access to `array` that ends last, among those at a constant offset.

@@ -15,7 +15,9 @@ fn empty_arrays<'c>(module: &Module<'c>) -> Vec<GlobalValue<'c>> {
     let is_empty_array = |global: &GlobalValue<'_>| {
         let (is_shared, contents) =
             (global.as_pointer_value().get_type().get_address_space() == shared_space(), global.get_value_type());
-        is_shared && contents.is_array_type() && Type::of(contents).bytes(&layout) == 0
+        // Such an array may be wrapped in a structure, but a structure without fields holds none.
+        let holds_array = contents.is_array_type() || Type::of(contents).field_count() > 0;
+        is_shared && holds_array && Type::of(contents).bytes(&layout) == 0
     };
     let is_used = |global: &GlobalValue<'_>| !Value::of(*global).instruction_users().is_empty();
     module

@@ -40,13 +40,11 @@ pub(super) fn read(module: &Module<'_>) -> ModuleInfo {
         ModuleInfo::new(functions.filter(|function| !function.name.is_empty()).collect(), shared.collect(), names);
     info.undefined =
         module.get_functions().map(Value::of).filter(|function| function.is_declaration()).map(Value::name).collect();
-    let assembly = module_assembly(module);
-    info.assembly.functions = ptx::defined_functions(&assembly).into_iter().map(String::from).collect();
-    info.assembly.arrays = ptx::shared_arrays(&assembly);
+    info.assembly = ptx::ModuleAssembly::read(&module_assembly(module));
     // An array that the IR declares as well is the IR's.
     info.assembly.arrays.retain(|array| !info.names.contains(&array.name));
     info.names.extend(info.assembly.arrays.iter().map(|array| array.name.clone()));
-    info.names.extend(info.assembly.functions.iter().cloned());
+    info.names.extend(info.assembly.functions.iter().map(|function| function.name.clone()));
     info
 }
 

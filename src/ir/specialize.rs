@@ -6,10 +6,11 @@ use inkwell::targets::TargetMachine;
 use inkwell::values::FunctionValue;
 use rustc_hash::FxHashMap;
 
+use super::accesses::is_shared;
 use super::amdgpu;
 use super::load::{run_on, set_attribute};
 use super::read_symbols::{bounds, is_kernel};
-use super::value::{Value, definitions};
+use super::value::{Linkage, Value, definitions};
 use crate::Error;
 use crate::target::{BlockSize, LaunchBounds, Target};
 
@@ -51,6 +52,12 @@ pub(super) fn specialize(
     spread_to_callees(module, &mut known);
     let functions: Vec<_> =
         definitions(module).filter_map(|function| Some((function, *known.get(&function)?))).collect();
+    // An array may get a new size later, and LLVM relies on the size of none that the linker could replace.
+    let arrays = module.get_globals().map(Value::of).filter(|global| is_shared(*global) && !global.is_declaration());
+    let linkages: Vec<_> = arrays.filter_map(|array| Some((array, array.linkage()?))).collect();
+    for &(array, _) in &linkages {
+        array.set_linkage(Linkage::LLVMWeakAnyLinkage);
+    }
     for (function, (exact, most)) in functions {
         let has_changed = match target {
             Target::Nvptx => fold_special_registers(function, exact, most),
@@ -59,6 +66,9 @@ pub(super) fn specialize(
         if has_changed {
             run_on(function, CLEAN_UP, machine)?;
         }
+    }
+    for (array, linkage) in linkages {
+        array.set_linkage(linkage);
     }
     Ok(kernels)
 }

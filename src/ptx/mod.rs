@@ -3,6 +3,7 @@
 mod compare;
 mod local_slab;
 mod marks;
+mod module_assembly;
 pub(crate) mod names;
 mod outline;
 mod program;
@@ -13,6 +14,7 @@ mod token;
 
 pub(crate) use compare::{DebugRepair, first_difference};
 pub(crate) use marks::{marked, marks};
+pub(crate) use module_assembly::ModuleAssembly;
 pub(crate) use outline::{
     called_intrinsic, declared_shared_bytes, defined_functions, has_instruction, is_debug_build, kernels,
     restore_image_parameter, target, with_directive, with_version_at_least, without_debug_target,

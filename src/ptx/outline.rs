@@ -73,17 +73,25 @@ pub(crate) fn with_directive<'a>(ptx: &'a str, directives: &[&str]) -> std::coll
     carriers.map(|(name, _)| name).collect()
 }
 
+/// Each defined function's name, and where its body lies, with the braces.
+pub(super) fn bodies(ptx: &str) -> Vec<(&str, Range<usize>)> {
+    let mut found = Vec::new();
+    for (name, header) in headers(ptx) {
+        let (start, mut depth) = (header.last().map_or(0, |brace| brace.offset), 0);
+        let closing = tokens(&ptx[start..]).find(|token| {
+            depth += i32::from(token.text == "{") - i32::from(token.text == "}");
+            depth <= 0
+        });
+        found.push((name, start..closing.map_or(ptx.len(), |brace| start + brace.offset + brace.text.len())));
+    }
+    found
+}
+
 /// Whether the body of one of `functions` has an instruction whose name starts with `opcode`.
 pub(crate) fn has_instruction(ptx: &str, functions: &[&str], opcode: &str) -> bool {
-    let in_body = |(_, header): &(&str, Vec<Token<'_>>)| {
-        let mut depth = 0;
-        let body = tokens(&ptx[header.last().map_or(0, |brace| brace.offset)..]).take_while(|token| {
-            depth += i32::from(token.text == "{") - i32::from(token.text == "}");
-            depth > 0
-        });
-        body.map(|token| token.text).any(|word| word.strip_prefix(opcode).is_some_and(|rest| rest.starts_with('.')))
-    };
-    ptx.contains(opcode) && headers(ptx).iter().filter(|(name, _)| functions.contains(name)).any(in_body)
+    let is_wanted = |token: Token<'_>| token.text.strip_prefix(opcode).is_some_and(|rest| rest.starts_with('.'));
+    let has_it = |(name, body): (&str, Range<usize>)| functions.contains(&name) && tokens(&ptx[body]).any(is_wanted);
+    ptx.contains(opcode) && bodies(ptx).into_iter().any(has_it)
 }
 
 pub(crate) fn with_version_at_least(ptx: &str, (major, minor): (u32, u32)) -> String {

@@ -135,8 +135,11 @@ impl<'a, I: Iterator<Item = Token<'a>>> Parser<'a, I> {
         words.extend(self.until_semicolon());
         let guard_length = if first == "@" { 2 + usize::from(words.get(1)? == "!") } else { 0 };
         let (guard, rest) = words.split_at_checked(guard_length)?;
+        // A space may stand before each qualifier.
+        let qualifiers = rest.iter().skip(1).take_while(|word| word.starts_with('.')).count();
+        let (opcode, rest) = rest.split_at_checked(1 + qualifiers)?;
         let (mut operands, mut depth) = (Vec::<String>::new(), 0);
-        for (index, word) in rest.get(1..)?.iter().enumerate() {
+        for (index, word) in rest.iter().enumerate() {
             depth += i32::from(matches!(&**word, "{" | "[" | "(")) - i32::from(matches!(&**word, "}" | "]" | ")"));
             match operands.last_mut() {
                 _ if index == 0 => operands.push(word.clone()),
@@ -145,7 +148,7 @@ impl<'a, I: Iterator<Item = Token<'a>>> Parser<'a, I> {
             }
         }
         let guard = if guard.is_empty() { String::new() } else { guard.concat() + " " };
-        Some(Statement::Instruction(Instruction { guard, opcode: rest[0].clone(), operands }))
+        Some(Statement::Instruction(Instruction { guard, opcode: opcode.concat(), operands }))
     }
 }
 

@@ -16,16 +16,22 @@ pub(crate) struct SharedArray {
 pub(crate) fn shared_arrays(ptx: &str) -> Vec<SharedArray> {
     let mut arrays = Vec::new();
     let mut words = tokens(ptx).map(|token| token.text);
-    let mut previous = "";
+    let (mut previous, mut in_instruction) = (";", false);
     while let Some(word) = words.next() {
-        // In `.param .u64 .ptr .shared`, the word only says what a parameter points to.
-        if word.starts_with('.') && qualifiers(word).any(|part| part == "shared") && previous != ".ptr" {
+        if matches!(previous, ";" | "{" | "}" | ":") {
+            in_instruction = !word.starts_with('.');
+        }
+        // In `ld .shared` and in `.param .u64 .ptr .shared`, the word only says where an address points.
+        let may_declare = word.starts_with('.') && !in_instruction && previous != ".ptr";
+        if may_declare && qualifiers(word).any(|part| part == "shared") {
             let is_external = previous == ".extern" || qualifiers(word).any(|part| part == "extern");
             let mut declaration = vec![word];
             declaration.extend(words.by_ref().take_while(|&word| word != ";"));
             read_declaration(&declaration, is_external, &mut arrays);
+            previous = ";";
+        } else {
+            previous = word;
         }
-        previous = word;
     }
     arrays
 }

@@ -106,7 +106,7 @@ fn used_arrays(
         arrays.extend(calls.nodes[function].shared.arrays.iter().map(|array| (inside(function), array.clone())));
     }
     for array in &calls.assembly_arrays {
-        if nodes().any(|node| node.enters_assembly || node.globals.contains(&array.name)) {
+        if nodes().any(|node| node.globals.contains(&array.name)) {
             arrays.push((Scope::ModuleAssembly, array.clone()));
         }
     }
@@ -122,6 +122,6 @@ fn has_fixed_addresses(calls: &CallGraph, kernel: usize, functions: &BTreeSet<us
         Some(Source::Memory) => {
             !calls.nodes[kernel].has_shared_parameter && !nodes().any(|node| node.shared.passes_address)
         }
-        Some(Source::Variable) | None => false,
+        Some(Source::Undefined | Source::Variable) | None => false,
     }
 }

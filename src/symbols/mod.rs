@@ -5,7 +5,7 @@ mod names;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 pub(crate) use self::names::{demangle, has_source_name, is_named, is_symbol, terse_name};
-use crate::ptx::SharedArray;
+use crate::ptx::ModuleAssembly;
 use crate::target::{BlockSize, LaunchBounds};
 
 /// A read-only view of the module that is being compiled.
@@ -20,13 +20,6 @@ pub struct ModuleInfo {
     pub(crate) undefined: Vec<String>,
     pub(crate) assembly: ModuleAssembly,
     function_by_name: FxHashMap<String, usize>,
-}
-
-/// What the PTX in `module asm` declares.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct ModuleAssembly {
-    pub arrays: Vec<SharedArray>,
-    pub functions: Vec<String>,
 }
 
 impl ModuleInfo {

@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::cubin::{Cubin, Traffic};
+use crate::target::nvptx::occupancy::Claims;
 
 /// What ptxas gave one kernel, its callees included.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -17,6 +18,16 @@ pub(crate) struct Resources {
     pub stack_frame: u32,
     pub spill_stores: u32,
     pub spill_loads: u32,
+    /// Whether it has callees that only the linker will add, whose barriers are not among `barriers`.
+    pub awaits_callees: bool,
+}
+
+impl Resources {
+    /// Corrects what was read from the code: ptxas works out more barrier numbers, and it reads `module asm` too.
+    pub fn claims(&self, read: Claims) -> Claims {
+        let is_complete = self.barriers > 0 && !self.awaits_callees;
+        Claims { barriers: if is_complete { self.barriers } else { self.barriers.max(read.barriers) }, ..read }
+    }
 }
 
 /// ptxas's word on one kernel.
@@ -105,6 +116,7 @@ impl Assembled {
             let Some(code) = self.cubin.functions.get(callee) else { continue };
             let own = self.functions.get(callee).copied().unwrap_or_default();
             traffic += code.traffic;
+            resources.awaits_callees = self.is_relocatable();
             resources.registers = resources.registers.max(code.registers);
             resources.stack_frame = resources.stack_frame.max(own.stack_frame);
             resources.spill_stores += own.spill_stores;

@@ -293,8 +293,13 @@ fn whatever_ptxas_folds_stays_folded() {
     let in_assembly = r#"({ float d; asm("div.full.f32 %0, %1, %2;" : "=f"(d) : "f"(x), "f"(b[k * 4096 + i])); d; })"#;
     let constant = r#"({ float d; asm volatile("div.full.f32 %0, 1.0, %1;" : "=f"(d) : "f"(3.f + k)); d; })"#;
     let flipped = "__builtin_bit_cast(float, __builtin_bit_cast(unsigned, q[k]) ^ 0x80000000) + y";
+    let selected = r#"({ float d; asm("{ .reg .pred p; setp.eq.u32 p, 0, 0; selp.f32 %0, %1, 0.0, p; }"
+        : "=f"(d) : "f"(q[k])); d; }) + y"#;
+    let counted = r#"({ int n; asm volatile("add.u32 %0, WARP_SZ, %1;" : "=r"(n) : "r"(k)); (float)(n + 1); })"#;
     for (producer, consumer) in [
         (quotient, sum),
+        (quotient, selected),
+        (counted, "__nvvm_sin_approx_f(q[k])"),
         (quotient, flipped),
         (quotient, "__nvvm_mul_rn_f(q[k], 0.5f)"),
         (in_assembly, sum),

@@ -131,9 +131,13 @@ fn no_output_replaces_any_input() {
         format!("check {SAXPY} --link {kept} --fix -o {kept}"),
         format!("llc {SAXPY} --regroom-link={kept} -o {kept}"),
         format!("llc {SAXPY} @{flags} --regroom-table={flags} -o -"),
+        format!("compile {SAXPY} -o {flags} -- @{flags}"),
     ] {
         regroom(&arguments).fails(2, &["one of the inputs"]);
     }
+    regroom(&format!("compile {SAXPY} -o {kept}/")).fails(2, &["cannot write"]);
+    let redirected = scratch.script("redirected", &format!("exec {REGROOM} compile - -o {kept} < {kept}"));
+    run(&redirected, "").fails(2, &["is the input"]);
     assert_eq!([read(kept), read(flags)], [contents, "-O1"]);
 }
 

@@ -38,6 +38,10 @@ fn line_tables_change_no_figure_and_no_plan() {
     let resumed = pipe("llc-22", &format!("-mcpu=sm_80 -x mir -start-after={}", STOPS[2]), &emitted).ok();
     assert!(resumed.contains(".target sm_80\n") && resumed.contains(".loc\t"));
 
+    for flags in ["--fix", "--specialize --block 128"] {
+        let mended = pipe(REGROOM, &format!("compile - -o - {flags}"), &WITH_LINES);
+        assert!(mended.stdout.contains(".target sm_80\n") && !mended.stderr.contains("debug"), "{}", mended.stderr);
+    }
     for flags in ["", "--max-regs 128"] {
         let untouched = pipe(REGROOM, &format!("compile - -o - {flags}"), &WITH_LINES);
         assert!(
@@ -74,6 +78,11 @@ fn barriers_limit_occupancy_from_hopper_on() {
         pipe(REGROOM, &format!("compile - -o - --mcpu sm_90 --block 64 --blocks-per-sm 5 --ptxas {ptxas}"), &case)
             .fails(1, &["the nearest is 4, limited by barriers"]);
     }
+    // Only ptxas can tell which barrier this is.
+    let computed = r#"define ptx_kernel void @k() {
+        call void asm sideeffect "{ .reg .u32 which; mov.u32 which, 2; bar.sync which; }", ""()
+        ret void }"#;
+    assert_eq!(analysed(computed, "--mcpu sm_90 --block 32")["occupancy"]["blocks_per_sm"], 64 / 3);
 }
 
 #[test]

@@ -19,8 +19,18 @@ fn kernel_with(preamble: &str, tile: &str, flags: &str) -> String {
 fn nothing_is_put_under_addresses_that_count_from_zero() {
     let in_assembly = r#"float own, *tile = &own; asm volatile("st.shared.f32 [%0+4], 1.0;" :: "r"(t * 4));"#;
     let callee = "__attribute__((device, noinline)) void put(int t) { *SHARED(t * 4) = 1; }";
+    let maybe_set = "int found;\n#pragma nounroll\nfor (int at = 0; at < rounds; at++) if (from[at] == t) found = at;";
+    let made_generic = r#"volatile float *tile; asm("cvta.shared.u64 %0, %1;" : "=l"(tile) : "l"(t * 4ul));"#;
+    let calls_module = r#"float own, *tile = &own;
+        asm volatile("{ .param .b32 at; st.param.b32 [at], %0; call put, (at); }" :: "r"(t * 4));"#;
+    let in_module = ".func put(.param .b32 at) { .reg .b32 x; ld.param.b32 x, [at]; st.shared.b32 [x], 1; ret; }";
     for ir in [
         kernel_with("", TILE, "-O3"),
+        kernel_with("", &format!("{maybe_set} auto tile = SHARED(found * 4);"), "-O3"),
+        kernel_with("", &format!("{maybe_set} to[-1] = found; auto tile = SHARED(((int *)from)[t]);"), "-O3"),
+        kernel_with("", made_generic, "-O3"),
+        kernel_with("", &TILE.replace("space(3)", "space(7)"), "-O3 --no-offload-arch=sm_80 --offload-arch=sm_90"),
+        kernel_with("", calls_module, "-O3") + &format!("\nmodule asm \"{in_module}\"\n"),
         kernel_with("", "auto tile = SHARED(((int *)from)[t]);", "-O3"),
         kernel_with("", "auto tile = SHARED(rounds + t * 4);", "-O3"),
         kernel_with("", in_assembly, "-O3"),
@@ -103,6 +113,11 @@ fn arrays_that_assembly_declares_are_counted_as_ptxas_counts_them() {
 
     let ir = r#"module asm ".shared .align 8 .f64 outer[10], unused[7];"
         module asm ".func helper() { st.volatile.shared.u8 [unused], 1; ret; }"
+        module asm ".func inner() { .shared .b8 own[4000]; st.volatile.shared.u8 [own], 1; ret; }"
+        module asm ".func called() { call inner, (); ret; }"
+        module asm ".func idle() { .shared .b8 own[48000]; st.volatile.shared.u8 [own], 1; ret; }"
+        define ptx_kernel void @calls() { call void asm sideeffect "call called, ();", ""()
+          ret void }
         define ptx_kernel void @shapes() {
           call void asm sideeffect "{ .shared.align 16 .v2 .f32 a[0x10][3], b; st.volatile.shared.u8 [a], 1; }", ""()
           call void asm sideeffect "{ .shared .b16 a[$0]; st.volatile.shared.u8 [a], 1; }", "n"(i32 24)
@@ -110,11 +125,25 @@ fn arrays_that_assembly_declares_are_counted_as_ptxas_counts_them() {
           ret void }
         define ptx_kernel void @from_module() { call void asm sideeffect "st.volatile.shared.u8 [outer], 1;", ""()
           ret void }
-        define ptx_kernel void @neither() { ret void }"#;
+        define ptx_kernel void @neither(i32 %at) {
+          call i32 asm sideeffect "ld.volatile .shared .u32 $0, [$1];", "=r,r"(i32 %at)
+          ret void }"#;
     let scratch = Scratch::new();
     let module = scratch.write("m.ll", ir);
-    assert_eq!(crate::oracles::check_static_shared(&module, "-mtriple=nvptx64 -mcpu=sm_80"), 3);
+    assert_eq!(crate::oracles::check_static_shared(&module, "-mtriple=nvptx64 -mcpu=sm_80"), 4);
     assert_eq!(crate::oracles::check_static_shared("tests/cases/figures/empty_internal_array.ll", "-mcpu=sm_80"), 1);
+}
+
+#[test]
+fn an_absurd_array_fits_nowhere() {
+    let ir = r#"define ptx_kernel void @k() {
+        call void asm sideeffect "{ .shared .b8 all[18446744073709551615]; st.shared.u8 [all], 1; }", ""()
+        ret void }"#;
+    let flags = "--mcpu sm_90 --block 32 --dynamic-shared 16 --ptxas none";
+    assert_eq!(analysed(ir, flags)["occupancy"]["blocks_per_sm"], 0);
+    for goal in ["", "--blocks-per-sm 4", "--max-regs 24", "--auto"] {
+        pipe(REGROOM, &format!("compile - -o - {flags} {goal}"), ir).fails(1, &["shared memory"]);
+    }
 }
 
 #[test]
@@ -125,6 +154,12 @@ fn an_array_that_grows_is_compiled_as_one_of_its_new_size() {
     let ours = pipe(REGROOM, "compile - -o - -O 3 --mcpu sm_80 --shared small=256", &case).ok();
     assert!(ours.contains("ld.shared") && !as_declared("[32 x i8]").contains("ld.shared"));
     assert_eq!(code(ours), code(as_declared("[256 x i8]")));
+
+    // Specialising optimises the kernel, which must not go by the old size either.
+    let sum = "%n = call i32 @llvm.nvvm.read.ptx.sreg.ntid.x()\n %s = add i32 %r, %n\n store i32 %s,";
+    let (reads_block, flags) = (case.replace("store i32 %r,", sum), "--shared small=256 --block 32 --specialize");
+    let ours = pipe(REGROOM, &format!("compile - -o - --mcpu sm_80 {flags}"), &reads_block).ok();
+    assert!(ours.contains("ld.shared") && ours.contains(", 32;") && !ours.contains(".weak"), "{ours}");
 
     // Here llc has seen the old size already.
     let mir = pipe("llc-22", &format!("-O3 -mcpu=sm_80 -stop-after={}", STOPS[2]), &case).ok();
@@ -154,7 +189,16 @@ fn an_array_cannot_shrink_under_any_kind_of_access() {
         ("atomicrmw add AT, i64 1 monotonic".into(), 8),
         ("call void asm sideeffect \"st.shared.b64 $0, 0;\", \"*m\"(ptr addrspace(3) elementtype(i64) %at)".into(), 8),
         (assembly("st.shared.v4.b32 [$0 + 0x10], {$2, $2, $2, $2};"), 32),
-        (assembly("st.shared.b16 [tile+1030], 1;"), 8),
+        (assembly("st.shared .b16 [tile+1030], 1;"), 8),
+        (
+            r#"%generic = addrspacecast AT to ptr
+            %short = call i32 asm "{ .reg .u64 t; cvta.to.shared.u64 t, $1; cvt.u32.u64 $0, t; }", "=r,l"(ptr %generic)
+            call void asm sideeffect "st.shared.b64 [$0], 0;", "r"(i32 %short)"#
+                .into(),
+            8,
+        ),
+        ("call {i32, i32} @llvm.nvvm.wmma.m16n16k16.load.a.row.stride.s8.p3(AT, i32 32)".into(), 15 * 32 + 16),
+        ("call i32 @llvm.nvvm.wmma.m8n8k32.load.b.col.s4.p3(AT)".into(), 8 * 32 / 2),
         (assembly("cp.async.cg.shared.global [ $0 + 0 ], [ $1 + 0 ], 0x10, $2;"), 16),
         (assembly("cp.async.bulk.global.shared::cta.bulk_group [$1], [$0], $2;"), 48),
     ] {
@@ -180,6 +224,8 @@ fn an_empty_array_that_is_not_external_is_found_and_mended() {
     let case = "tests/cases/figures/empty_internal_array.ll";
     let checked = regroom(&format!("check {case} --format json"));
     assert!(checked.code == Some(1) && checked.stdout.contains("\"code\": \"empty-array\""), "{checked:?}");
+    let wrapped = read(case).replace("global [0 x float]", "global { [0 x float] }");
+    assert!(wrapped != read(case) && pipe(REGROOM, "check -", &wrapped).stdout.contains("overlaps its neighbours"));
     let mended = regroom(&format!("check {case} --fix -o -")).ok();
     pipe(REGROOM, "check -", &mended).ok();
     assert!(crate::check::assembled(&mended).unwrap().contains(".extern .shared .align 16 .b8 rest[];"));

@@ -127,7 +127,7 @@ fn add_shared_memory(kernel: &mut FunctionFigures, layout: Layout) {
 fn residency(sm: Multiprocessor, kernel: &FunctionFigures, claims: Claims) -> Option<Residency> {
     let (threads, registers) = (kernel.block?.threads(), kernel.physical_registers().or(kernel.estimated_registers)?);
     let shared = kernel.static_shared?.saturating_add(kernel.dynamic_shared.unwrap_or(0).into());
-    let claims = claims.with_barriers(kernel.ptxas.map_or(0, |found| found.barriers));
+    let claims = kernel.ptxas.map_or(claims, |found| found.claims(claims));
     let at = |registers| sm.occupancy(Footprint { threads, registers, shared, claims });
     let now = at(registers);
     Some(Residency {

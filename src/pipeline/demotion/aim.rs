@@ -7,6 +7,7 @@ use crate::symbols::FunctionInfo;
 use crate::target::BlockSize;
 use crate::target::nvptx::gpu::{Gpu, SHARED_WITHOUT_OPT_IN};
 use crate::target::nvptx::occupancy::{Claims, FEWEST_REGISTERS, Footprint, MOST_REGISTERS, Multiprocessor, Occupancy};
+use crate::toolchain::Resources;
 
 /// Dynamic shared memory starts where the static ends, and swizzled tiles rely on this alignment without declaring it.
 const DYNAMIC_ALIGNMENT: u64 = 1024;
@@ -71,9 +72,8 @@ impl Aim {
         })
     }
 
-    /// ptxas also counts the barriers of code that regroom does not read, such as that of `module asm`.
-    pub fn with_barriers(self, barriers: u32) -> Self {
-        Self { claims: self.claims.with_barriers(barriers), ..self }
+    pub fn measured(self, resources: Resources) -> Self {
+        Self { claims: resources.claims(self.claims), ..self }
     }
 
     /// `None` if the launch is not known.
@@ -81,7 +81,7 @@ impl Aim {
         if !self.dynamic_is_known {
             return None;
         }
-        let (threads, shared) = (self.block?.threads(), static_shared + self.dynamic_shared);
+        let (threads, shared) = (self.block?.threads(), static_shared.saturating_add(self.dynamic_shared));
         Some(self.sm.occupancy(Footprint { threads, registers, shared, claims: self.claims }))
     }
 

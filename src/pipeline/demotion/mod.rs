@@ -223,7 +223,7 @@ impl Demoter<'_> {
         let names = machine.reachable_names(calls, index);
         let trades_registers = may_trade_registers && ptx::has_instruction(&self.assembly, &names, "setmaxnreg");
         let static_shared = resources.map_or(layout.static_bytes, |resources| resources.static_shared);
-        let aim = aim.with_barriers(resources.map_or(0, |resources| resources.barriers));
+        let aim = resources.map_or(aim, |resources| aim.measured(resources));
         let (strategy, decision) = self.decide(aim, &outcome, kernel, static_shared, trades_registers)?;
         match decision {
             Decision::LeaveAlone(reason) => {

@@ -155,8 +155,8 @@ impl Bench<'_> {
             static_shared: Layout::with(table, self.calls, self.index, Some(self.slab)).static_bytes,
         };
         let measured = assembled.kernel(&self.kernel.name, &linkage).ok_or_else(|| ptxas.unreadable())?;
-        let Resources { registers, static_shared, barriers, .. } = measured.resources;
-        let occupancy = self.aim.with_barriers(barriers).occupancy(registers, static_shared);
+        let Resources { registers, static_shared, .. } = measured.resources;
+        let occupancy = self.aim.measured(measured.resources).occupancy(registers, static_shared);
         Ok(Ok(Figures { measured, blocks: occupancy.map(|found| found.blocks), is_debug: assembled.is_debug }))
     }
 }

@@ -1,7 +1,7 @@
 //! The memory that inline assembly accesses.
 
 use super::inline_asm::{asm_ptx, asm_register};
-use crate::mir::{Instr, VReg};
+use crate::mir::{Instr, Operand, VReg};
 use crate::ptx;
 
 /// One PTX instruction that has addresses.
@@ -48,6 +48,29 @@ pub(crate) fn asm_accesses(instr: &Instr) -> Vec<AsmAccess> {
         }
     }
     accesses
+}
+
+/// The shared addresses that it turns into generic ones.
+pub(super) fn asm_made_generic(instr: &Instr) -> Vec<AsmBase> {
+    let Some(code) = asm_ptx(instr).filter(|code| code.contains("cvta")) else { return Vec::new() };
+    let conversions = ptx::instructions(&code).into_iter().filter(|found| found.opcode.starts_with("cvta.shared"));
+    conversions.filter_map(|conversion| Some(address(instr, conversion.operands.get(1)?).0)).collect()
+}
+
+/// Its one input, if all that it does is to move and convert that, as libraries do to get a 32-bit shared address.
+pub(super) fn asm_converted(instr: &Instr) -> Option<Operand<'_>> {
+    let instructions = ptx::instructions(&asm_ptx(instr)?);
+    let mut inputs = instr.operands().filter(|operand| !operand.is_def() && operand.register().is_some());
+    let (Some(input), None) = (inputs.next(), inputs.next()) else { return None };
+    let mut value = input.register()?.to_string();
+    for ptx::Instruction { opcode, operands, guard } in instructions {
+        let converts = ["mov.", "cvta.", "cvt.u32.u64", "cvt.u64.u32"].iter().any(|kind| opcode.starts_with(kind));
+        match &operands[..] {
+            [result, source] if converts && guard.is_empty() && *source == value => value.clone_from(result),
+            _ => return None,
+        }
+    }
+    instr.defs().eq(asm_register(instr, &value)).then_some(input)
 }
 
 /// Reads a sum such as `%7+16` or `tile+-4`.

@@ -1,5 +1,6 @@
 //! The addresses in loads, stores and atomics.
 
+use super::asm_memory::asm_converted;
 use crate::mir::{Instr, Operand, OperandKind};
 
 /// A register or a global, plus a constant.
@@ -45,6 +46,9 @@ fn access_bytes(memory_operands: &str) -> Option<u64> {
 
 /// What `instr` defines, if that is another address moved, converted or plus a constant.
 pub(crate) fn address_copy(instr: &Instr) -> Option<Address<'_>> {
+    if let Some(base) = asm_converted(instr) {
+        return Some(Address { base, offset: 0 });
+    }
     let base = instr.operand(1).filter(is_base)?;
     match instr.opcode() {
         "ADD64ri" | "ADD32ri" | "ADDi64ri" | "ADDi32ri" => {

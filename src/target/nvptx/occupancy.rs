@@ -40,10 +40,6 @@ impl Claims {
     pub fn and(self, other: Self) -> Self {
         Self { barriers: self.barriers.max(other.barriers), tensor_memory: self.tensor_memory || other.tensor_memory }
     }
-
-    pub fn with_barriers(self, barriers: u32) -> Self {
-        Self { barriers: self.barriers.max(barriers), ..self }
-    }
 }
 
 /// What one block of a kernel takes.
@@ -109,7 +105,7 @@ impl Multiprocessor {
         let warps = block.threads.div_ceil(WARP);
         let per_warp = block.registers.max(1).next_multiple_of(REGISTER_STEP) * WARP;
         let by_registers = REGISTERS_PER_SCHEDULER / per_warp * SCHEDULERS / warps;
-        let allocated = (block.shared + self.reserved).next_multiple_of(self.shared_step);
+        let allocated = (block.shared.min(self.shared + 1) + self.reserved).next_multiple_of(self.shared_step);
         let by_barriers = self.barriers.and_then(|barriers| barriers.checked_div(block.claims.barriers));
         let limits = [
             (self.warps / warps, Limiter::Warps),

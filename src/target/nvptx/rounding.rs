@@ -55,6 +55,9 @@ const MNEMONICS: &[(&[&str], &str)] = &[
     (&["CVT_f", "CVT_bf"], "cvt.f32.s32"),
     (&["XOR_b16ri", "XOR_b32ri", "XOR_b64ri"], "xor.b32"),
     (&["PRMT_", "I32toI16", "CVT_u16_u32"], "prmt.b32"),
+    (&["SELP_"], "selp.b32"),
+    // With these, llc packs two floats into 64 bits and takes them out again.
+    (&["CVT_u64_u32", "CVT_u32_u64", "OR_b64rr", "SHL64_ri", "SRL64_ri"], "mov.b64"),
 ];
 
 /// `has_constant_input` says whether one of its registers holds a constant.
@@ -75,7 +78,8 @@ pub(crate) fn rounding(instr: &Instr, has_constant_input: bool) -> Rounding {
 /// Inline assembly plays the parts of all its instructions at once.
 pub(super) fn of_assembly(code: &str, has_constant_input: bool) -> Rounding {
     let instructions = ptx::instructions(code);
-    let mut all = Rounding { is_arithmetic: !instructions.is_empty(), ..Rounding::default() };
+    let is_arithmetic = !instructions.is_empty() && !instructions.iter().any(reads_run_time_value);
+    let mut all = Rounding { is_arithmetic, ..Rounding::default() };
     for instruction in &instructions {
         let is_number = |operand: &String| operand.starts_with(|c: char| c.is_ascii_digit() || c == '-');
         let one = of_instruction(&instruction.opcode, has_constant_input || instruction.operands.iter().any(is_number));
@@ -84,10 +88,14 @@ pub(super) fn of_assembly(code: &str, has_constant_input: bool) -> Rounding {
         all.reciprocal.yields |= one.reciprocal.yields;
         all.reciprocal.absorbs |= one.reciprocal.absorbs;
         all.passes_on |= one.passes_on;
-        let moves_number = instruction.opcode.starts_with("mov.") && instruction.operands.last().is_some_and(is_number);
-        all.is_arithmetic &= one.is_arithmetic || moves_number;
     }
     all
+}
+
+/// Whether it reads memory, or a special register that differs between threads or moments.
+fn reads_run_time_value(instruction: &ptx::Instruction) -> bool {
+    const VARYING: [&str; 9] = ["[", "%tid", "%lane", "%warpid", "%smid", "%ctaid", "%cluster", "%clock", "%global"];
+    instruction.operands.iter().any(|operand| VARYING.iter().any(|start| operand.starts_with(start)))
 }
 
 fn of_instruction(opcode: &str, has_constant: bool) -> Rounding {
@@ -96,7 +104,8 @@ fn of_instruction(opcode: &str, has_constant: bool) -> Rounding {
     let qualifiers: Vec<&str> = parts.collect();
     let has = |names: &[&str]| qualifiers.iter().any(|qualifier| names.contains(qualifier));
     if !has(&["f16", "f16x2", "bf16", "bf16x2", "f32", "f32x2", "f64"]) {
-        return Rounding { passes_on: matches!(operation, "mov" | "xor" | "prmt" | "shfl"), ..Rounding::default() };
+        let keeps_bits = ["mov", "xor", "prmt", "shfl", "selp", "slct", "or", "shl", "shr", "cvt"].contains(&operation);
+        return Rounding { passes_on: keeps_bits, ..Rounding::default() };
     }
 
     // ptxas 12.9 fuses pairs of floats even where they name a rounding mode.
@@ -117,7 +126,8 @@ fn of_instruction(opcode: &str, has_constant: bool) -> Rounding {
         }
         "ex2" => role.reciprocal.yields = true,
         "neg" | "abs" => role.passes_on = true,
-        "mov" => role = Rounding { passes_on: true, ..Rounding::default() },
+        // ptxas may know which way a selection goes.
+        "mov" | "selp" | "slct" => role = Rounding { passes_on: true, ..Rounding::default() },
         "cvt" => role.passes_on = matches!(qualifiers[..], [.., to, from] if to == from),
         "fma" | "mad" | "sqrt" | "rsqrt" | "lg2" | "sin" | "cos" | "tanh" => {}
         _ => role.is_arithmetic = false,

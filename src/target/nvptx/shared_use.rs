@@ -5,7 +5,7 @@
 
 use index_vec::{IndexVec, index_vec};
 
-use super::asm_memory::{AsmBase, asm_accesses};
+use super::asm_memory::{AsmBase, asm_accesses, asm_made_generic};
 use super::effects::is_one_of;
 use super::inline_asm::asm_ptx;
 use super::memory::accessed_address;
@@ -15,6 +15,8 @@ use crate::ptx::{self, SharedArray};
 /// What a value is computed from. One that has several sources counts as the last of them in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Source {
+    /// Nothing but undefined values, so it is never used as an address.
+    Undefined,
     /// Constants and special registers alone.
     Numbers,
     /// A load, a parameter or a call. It can be a variable's address only if one was stored or passed.
@@ -31,6 +33,14 @@ pub(crate) struct SharedUse {
     pub weakest_address: Option<Source>,
     /// Whether it stores or passes the address of a shared variable.
     pub passes_address: bool,
+}
+
+impl SharedUse {
+    pub fn add_address(&mut self, source: Source) {
+        if source != Source::Undefined {
+            self.weakest_address = Some(self.weakest_address.map_or(source, |weakest| weakest.min(source)));
+        }
+    }
 }
 
 /// What the function's module says that matters here.
@@ -82,7 +92,10 @@ pub(crate) fn shared_use(function: &Function, module: &SharedContext<'_>) -> Sha
             passes_address |= values.into_iter().any(|value| sources.of_operand(value) == Source::Variable);
         }
     }
-    SharedUse { weakest_address: addresses.into_iter().min(), passes_address, ..found }
+    for source in addresses {
+        found.add_address(source);
+    }
+    SharedUse { passes_address, ..found }
 }
 
 /// Making a generic address of a shared one counts too, since it is made to be accessed.
@@ -101,7 +114,9 @@ fn is_shared_access(instr: &Instr, module: &SharedContext<'_>) -> bool {
         let last = numbers.iter().flatten().nth(1);
         return matches!(numbers[..], [None, Some(_), ..]) && last.is_some_and(|version| (65..200).contains(version));
     }
-    is_one_of(instr, &["cvta_shared"]) || instr.memory_operands().contains("addrspace 3")
+    // Address space 7 is the shared memory of the whole cluster, the block's own included.
+    let memory = instr.memory_operands();
+    is_one_of(instr, &["cvta_shared"]) || memory.contains("addrspace 3") || memory.contains("addrspace 7")
 }
 
 /// The source of each register, whichever of its definitions reaches a use.
@@ -112,14 +127,13 @@ struct Sources<'a> {
 
 impl<'a> Sources<'a> {
     fn new(function: &Function, is_variable: &'a dyn Fn(&str) -> bool) -> Self {
-        let mut sources = Self { registers: index_vec![Source::Numbers; function.register_bound()], is_variable };
+        let mut sources = Self { registers: index_vec![Source::Undefined; function.register_bound()], is_variable };
         let mut readers: IndexVec<VReg, Vec<&Instr>> = index_vec![Vec::new(); function.register_bound()];
         let mut pending = Vec::new();
         for (_, instr) in function.code() {
             let loads = !instr.memory_operands().is_empty();
             let own = if instr.opcode() == "IMPLICIT_DEF" {
-                // An address that is undefined is never used, so it proves nothing.
-                Source::Variable
+                Source::Undefined
             } else if loads {
                 Source::Memory
             } else {
@@ -148,7 +162,7 @@ impl<'a> Sources<'a> {
 
     fn of_operand(&self, operand: Operand<'_>) -> Source {
         match operand.kind() {
-            OperandKind::Virtual(_) if operand.is_undef() => Source::Variable,
+            OperandKind::Virtual(_) if operand.is_undef() => Source::Undefined,
             OperandKind::Virtual(register) => self.registers[register],
             OperandKind::Global => self.of_name(&operand.name().unwrap_or_default()),
             OperandKind::Symbol => Source::Memory,
@@ -174,7 +188,11 @@ impl<'a> Sources<'a> {
             // The assembly may have computed it from anything that it was given.
             _ => self.of_inputs(instr),
         };
-        let accesses = asm_accesses(instr).into_iter().filter(|access| access.is_shared);
-        accesses.filter_map(|access| access.addresses.iter().map(|address| of_base(&address.base)).max()).collect()
+        let mut sources = Vec::new();
+        for access in asm_accesses(instr).into_iter().filter(|access| access.is_shared) {
+            sources.extend(access.addresses.iter().map(|address| of_base(&address.base)).max());
+        }
+        sources.extend(asm_made_generic(instr).iter().map(of_base));
+        sources
     }
 }

@@ -45,6 +45,7 @@ pub(super) fn compile(
     let asks_nothing = !edits_code && request.is_empty() && !session.options.describes_launches();
     let straight = match straight.map(|output| output.text) {
         Some(text) if asks_nothing && surely_fits(&text)? => {
+            let text = if session.options.mends() { session.optimizable(text) } else { text };
             let is_debug_by_lines = session.is_debug_by_lines(&text);
             return Ok(Compiled { text, warnings, is_debug_by_lines, ..Compiled::default() });
         }
@@ -153,6 +154,8 @@ impl<'a> Stopped<'a> {
             if let Some(demoter) = &demoter {
                 demoter.confirm(&assembly, &outcomes)?;
             }
+        } else if session.options.mends() {
+            assembly = session.optimizable(assembly);
         }
 
         let mut compiled = Compiled {
@@ -170,7 +173,7 @@ impl<'a> Stopped<'a> {
             return Ok(Compiled { text: assembly, warnings, ..compiled });
         }
         warnings.extend(resumer.check_without_regroom(&machine.module)?);
-        if is_rewritten && !session.hints.has_full_debug_info {
+        if (is_rewritten || session.options.mends()) && !session.hints.has_full_debug_info {
             machine.module.set_ir(ir::without_debug_sections(machine.module.ir()));
         }
         Ok(Compiled { text: machine.module.to_string(), warnings, ..compiled })
