@@ -16,6 +16,7 @@
 pub mod analysis;
 #[doc(hidden)]
 pub mod cli;
+mod code;
 mod compiler;
 mod demote;
 mod error;
@@ -31,6 +32,7 @@ pub mod pass;
 mod pipeline;
 mod ptx;
 mod report;
+mod search;
 mod shared;
 mod symbols;
 mod target;

@@ -32,11 +32,6 @@ pub(crate) fn library_version() -> (u32, u32, u32) {
     inkwell::support::get_llvm_version()
 }
 
-/// The command loads LLVM's library on first use, which is best done while it waits for something else.
-pub(crate) fn warm_up() {
-    library_version();
-}
-
 pub(crate) fn is_bitcode(bytes: &[u8]) -> bool {
     bytes.starts_with(b"BC\xC0\xDE") || bytes.starts_with(b"\xDE\xC0\x17\x0B")
 }

@@ -30,7 +30,7 @@ pub(crate) use clone::clone_function;
 pub(crate) use debug_info::{DebugInfo, Frame, Location};
 pub(crate) use embedded::{commit, embedded_symbols, with_sizes, without_debug_sections};
 pub(crate) use hints::Hints;
-pub(crate) use load::{Unread, is_bitcode, library_version, warm_up};
+pub(crate) use load::{Unread, is_bitcode, library_version};
 pub(crate) use lowered::{Lowered, lowered};
 pub(crate) use mend::{Mends, mend};
 pub(crate) use prepare::{Additions, prepare};

@@ -113,7 +113,7 @@ impl Session<'_> {
             // llc cannot read MIR whose last line is left open.
             return Ok((if text.ends_with('\n') { text.into() } else { format!("{text}\n").into() }, String::new()));
         }
-        let meanwhile = || self.llc().map(|_| ir::warm_up());
+        let meanwhile = || self.llc().map(drop);
         let (checked, output) = side_by_side(meanwhile, || self.unchecked_llc()?.run(source, None, Some(&self.stop)));
         checked.and(output).map(|output| (output.text.into(), output.warnings))
     }

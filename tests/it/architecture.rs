@@ -41,7 +41,7 @@ fn imports_point_down_the_code_map() {
             seen += 1;
         }
     }
-    let outside = ["lib.rs", "main.rs", "deferred_llvm.rs", "fuzzing.rs", "bin"];
+    let outside = ["lib.rs", "main.rs", "fuzzing.rs", "bin"];
     let outside = outside.iter().flat_map(|name| sources(&Path::new("src").join(name))).count();
     assert_eq!(seen + outside, sources("src".as_ref()).len(), "the code map leaves a module out");
 }

@@ -45,25 +45,6 @@ fn mistakes() {
 }
 
 #[test]
-#[cfg_attr(not(deferred_llvm), ignore = "LLVM is linked in the usual way on this platform")]
-fn llvm_is_loaded_only_when_it_is_needed() {
-    let loads_llvm = |arguments: &str| {
-        let run = finish(command(REGROOM, arguments).env("LD_DEBUG", "files"), b"");
-        assert_eq!(run.code, Some(0), "{}", run.stderr);
-        run.stderr.lines().any(|line| line.contains("file=libLLVM") && line.contains(REGROOM))
-    };
-    assert!(!loads_llvm("llc examples/saxpy.ll -o -") && !loads_llvm("--help"));
-    assert!(loads_llvm("check examples/saxpy.ll"));
-
-    // Another library under LLVM's name.
-    let (scratch, library) = (Scratch::new(), option_env!("LLVM_LIBRARY").unwrap_or_default());
-    let impostor = scratch.path(library.rsplit('/').next().unwrap());
-    run("cc", &format!("-shared -x c /dev/null -o {impostor}")).ok();
-    finish(command(REGROOM, "check examples/saxpy.ll").env("LD_LIBRARY_PATH", scratch.path("")), b"")
-        .fails(3, &["cannot load LLVM 22's library"]);
-}
-
-#[test]
 fn response_files_are_read_as_llc_reads_them() {
     let scratch = Scratch::new();
     scratch.write("k.ll", read(ARRAYS));

@@ -1,0 +1,1 @@
+//! One model of a function, whatever language it was written in.

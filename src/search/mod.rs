@@ -1,0 +1,1 @@
+//! Which candidates to build for a kernel, and which of them wins.
