@@ -4,7 +4,9 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::{Function, ParseError, parse_function};
+use super::function::Function;
+use super::parse_error::ParseError;
+use super::parse_function;
 
 /// One function after one pass.
 pub(crate) struct Dump<'a> {
@@ -13,25 +15,35 @@ pub(crate) struct Dump<'a> {
     text: &'a str,
 }
 
+/// Returns the dumps of machine functions in llc's standard error.
 pub(crate) fn dumps(log: &str) -> impl Iterator<Item = Dump<'_>> {
-    log.split("# *** IR Dump After ").skip(1).filter_map(|entry| {
-        let (title, rest) = entry.split_once("***:\n# Machine code for function ")?;
-        let pass = title.trim_end().strip_suffix(')')?.rsplit_once('(')?.1;
-        let (header, text) = rest.split_once('\n')?;
-        Some(Dump { pass, function: header.rsplit_once(": ")?.0, text })
-    })
+    log.split("# *** IR Dump After ").skip(1).filter_map(Dump::from_entry)
 }
 
-impl Dump<'_> {
+impl<'a> Dump<'a> {
+    /// Reads an entry that starts with `TITLE (PASS) ***:` and `# Machine code for function NAME: PROPERTIES`.
+    fn from_entry(entry: &'a str) -> Option<Self> {
+        let (title, rest) = entry.split_once("***:\n# Machine code for function ")?;
+        let (_, pass) = title.trim_end().strip_suffix(')')?.rsplit_once('(')?;
+        let (header, text) = rest.split_once('\n')?;
+        let (function, _properties) = header.rsplit_once(": ")?;
+        Some(Self { pass, function, text })
+    }
+
     pub fn parse(&self) -> Result<Function, ParseError> {
-        let mut document = String::from("---\nname: dump\nbody: |\n");
+        let document = self.to_mir();
+        parse_function::parse(&document).map_err(|fault| ParseError::new(&document, fault))
+    }
+
+    fn to_mir(&self) -> String {
         let lines = self.text.lines().take_while(|line| !line.starts_with("# End machine code"));
-        let lines =
-            lines.map(|line| line.split_once('\t').filter(|(slot, _)| is_slot(slot)).map_or(line, |(_, rest)| rest));
-        for line in lines.skip_while(|line| !line.starts_with("bb.")) {
+        let body = lines.map(without_slot_index).skip_while(|line| !line.starts_with("bb."));
+
+        let mut document = String::from("---\nname: dump\nbody: |\n");
+        for line in body {
             let code = line.trim();
             if line.starts_with("bb.") {
-                // An empty list of successors is left out here, where MIR would take that for falling through.
+                // A dump leaves out an empty list of successors, which MIR would take for falling through.
                 document += &format!("  {code}\n    successors:\n");
             } else if code.starts_with("INLINEASM") {
                 document += &format!("    {}\n", with_descriptors(code));
@@ -39,19 +51,37 @@ impl Dump<'_> {
                 document += &format!("    {code}\n");
             }
         }
-        parse_function::parse(&document).map_err(|fault| ParseError::new(&document, fault))
+        document
     }
 }
 
-fn is_slot(text: &str) -> bool {
-    text.trim_end_matches('B').bytes().all(|byte| byte.is_ascii_digit())
+/// Removes the column of slot indexes, such as `48B`, that some passes print in front of each line.
+fn without_slot_index(line: &str) -> &str {
+    match line.split_once('\t') {
+        Some((slot, rest)) if slot.trim_end_matches('B').bytes().all(|byte| byte.is_ascii_digit()) => rest,
+        _ => line,
+    }
 }
 
-/// A dump spells out inline assembly's flags and operand groups, where MIR has numbers that count the operands.
+/// Rewrites inline assembly in MIR's form.
+///
+/// A dump spells out the flags and the operand groups, where MIR has a number that counts the operands of each group.
 fn with_descriptors(code: &str) -> String {
     static GROUP: LazyLock<Regex> = LazyLock::new(|| Regex::new(r", \$\d+:\[[^\]]*\]").expect("valid pattern"));
-    let text_end = code.match_indices('"').nth(1).map_or(code.find(" [").unwrap_or(code.len()), |(at, _)| at + 1);
-    let groups = GROUP.split(&code[text_end..]).skip(1);
-    let described = groups.map(|operands| format!(", {}{operands}", 8 * operands.matches(", ").count()));
-    format!("{}, 0{}", &code[..text_end], described.collect::<String>())
+    /// A descriptor holds the count above three bits for the kind of the group.
+    const COUNT_SHIFT: u32 = 3;
+
+    // The assembly's text is in quotes unless it is a plain word.
+    let text_end = match code.match_indices('"').nth(1) {
+        Some((closing_quote, _)) => closing_quote + 1,
+        None => code.find(" [").unwrap_or(code.len()),
+    };
+    let (opcode_and_text, groups) = code.split_at(text_end);
+
+    let mut rewritten = format!("{opcode_and_text}, 0");
+    for operands in GROUP.split(groups).skip(1) {
+        let descriptor = operands.matches(", ").count() << COUNT_SHIFT;
+        rewritten += &format!(", {descriptor}{operands}");
+    }
+    rewritten
 }

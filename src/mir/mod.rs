@@ -4,19 +4,23 @@
 //! this module has never seen pass through.
 
 pub(crate) mod dump;
+mod edit_instr;
 mod function;
+mod ids;
 mod instr;
+mod lines;
 mod module;
+mod operand;
 mod parse_error;
 mod parse_function;
 mod parse_instr;
 pub(crate) mod quoting;
 pub(crate) mod unnamed;
+mod workarounds;
 
-pub use function::{Block, BlockId, Function, InstrId, VReg};
-pub use instr::{Instr, Operand, OperandKind};
+pub use function::{Block, Function};
+pub use ids::{BlockId, InstrId, VReg};
+pub use instr::Instr;
 pub use module::Module;
+pub use operand::{Operand, OperandKind};
 pub use parse_error::ParseError;
-
-/// A slice of the source that is cheap to clone.
-type Text = arcstr::Substr;

@@ -3,20 +3,23 @@
 use std::fmt;
 use std::ops::Range;
 
+use arcstr::Substr;
 use rayon::prelude::*;
 
-use super::parse_error::Fault;
-use super::parse_function::{self, lines};
-use super::{Function, ParseError, Text};
+use super::function::Function;
+use super::lines::lines_from;
+use super::parse_error::{Fault, ParseError};
+use super::parse_function;
 
 /// A parsed MIR file. It displays as the text that it was parsed from.
 #[derive(Clone, Debug)]
 pub struct Module {
-    /// Comments, and the `--- |` that opens the IR.
-    opening: Text,
+    /// The comments at the top, and the `--- |` that opens the IR.
+    opening: Substr,
     /// The embedded IR, still indented.
-    ir: Text,
-    closing: Text,
+    ir: Substr,
+    /// The text between the IR and the first function.
+    closing: Substr,
     pub(crate) functions: Vec<Function>,
 }
 
@@ -26,47 +29,43 @@ impl Module {
         Self::parse_documents(text).map_err(|fault| ParseError::new(text, fault))
     }
 
-    /// The embedded IR of a text that is yet to be parsed.
+    /// Returns the embedded IR of a text that is yet to be parsed.
     pub(crate) fn ir_of(text: &str) -> &str {
-        let first = memchr::memmem::find(text.as_bytes(), b"\n---").map_or(text.len(), |newline| newline + 1);
-        &text[ir_range(text, if text.starts_with("---") { 0 } else { first })]
+        match document_starts(text).next() {
+            Some(first) => &text[ir_range(text, first)],
+            None => "",
+        }
     }
 
     fn parse_documents(text: &str) -> Result<Self, Fault> {
-        let mut starts = document_starts(text);
-        let first = starts.first().copied().unwrap_or(text.len());
-        let stray = lines(&text[..first]).find(|(_, line)| !line.trim().is_empty() && !line.starts_with('#'));
-        if stray.is_some() || starts.is_empty() {
-            return Err(Fault::at(stray.map_or(0, |(offset, _)| offset), "expected `---`, with which MIR starts"));
-        }
-        starts.push(text.len());
+        // Each document lies between two neighbours of this list.
+        let mut bounds: Vec<usize> = document_starts(text).collect();
+        check_start(text, bounds.first().copied())?;
+        bounds.push(text.len());
 
-        let has_ir = opens_ir(&text[first..]);
-        let preamble = &text[..starts[usize::from(has_ir)]];
-        let Range { start: ir_start, end: ir_end } = ir_range(text, first);
-
-        let documents = starts[usize::from(has_ir)..].par_windows(2);
-        let functions: Vec<_> = documents
-            .map(|range| parse_function::parse(&text[range[0]..range[1]]).map_err(|fault| fault.shifted(range[0])))
-            .collect();
-        let functions = functions.into_iter().collect::<Result<Vec<_>, _>>()?;
+        let ir = ir_range(text, bounds[0]);
+        let function_bounds = if opens_ir(&text[bounds[0]..]) { &bounds[1..] } else { &bounds[..] };
+        let module = Self {
+            opening: text[..ir.start].into(),
+            closing: text[ir.end..function_bounds[0]].into(),
+            ir: text[ir].into(),
+            functions: parse_functions(text, function_bounds)?,
+        };
 
         // llc closes every document, so an open one after a closed one means that the file was cut short.
-        let closed = |text: &str| text.lines().any(|line| line.starts_with("..."));
-        let last_is_open = functions.last().is_some_and(|last| !closed(&last.footer));
-        if last_is_open && closed(&preamble[ir_end..]) {
+        let last_is_open = module.functions.last().is_some_and(|last| !closes_document(&last.footer));
+        if last_is_open && closes_document(&module.closing) {
             return Err(Fault::at(text.trim_end().len(), "the file ends inside a function; was it cut short?"));
         }
-        let (opening, ir, closing) = (&preamble[..ir_start], &preamble[ir_start..ir_end], &preamble[ir_end..]);
-        Ok(Self { opening: opening.into(), ir: ir.into(), closing: closing.into(), functions })
+        Ok(module)
     }
 
-    /// Its functions, in the order of the module.
+    /// Returns its functions, in the order of the module.
     pub fn functions(&self) -> &[Function] {
         &self.functions
     }
 
-    /// The embedded IR with its indentation; empty if the file has none.
+    /// Returns the embedded IR with its indentation. It is empty if the file has none.
     pub(crate) fn ir(&self) -> &str {
         &self.ir
     }
@@ -80,26 +79,60 @@ impl Module {
     }
 }
 
+/// Returns the offset of each `---` that opens a document.
+fn document_starts(text: &str) -> impl Iterator<Item = usize> {
+    let on_first_line = text.starts_with("---").then_some(0);
+    let on_later_lines = memchr::memmem::find_iter(text.as_bytes(), b"\n---").map(|newline| newline + 1);
+    on_first_line.into_iter().chain(on_later_lines)
+}
+
+/// Checks that there is a document, and that only comments and blank lines come before it.
+fn check_start(text: &str, first_document: Option<usize>) -> Result<(), Fault> {
+    const EXPECTED: &str = "expected `---`, with which MIR starts";
+    for line in lines_from(&text[..first_document.unwrap_or(text.len())], 0) {
+        if !line.text.trim().is_empty() && !line.text.starts_with('#') {
+            return Err(Fault::at(line.offset, EXPECTED));
+        }
+    }
+    if first_document.is_none() {
+        return Err(Fault::at(0, EXPECTED));
+    }
+    Ok(())
+}
+
+/// Parses the documents between `bounds` in parallel.
+fn parse_functions(text: &str, bounds: &[usize]) -> Result<Vec<Function>, Fault> {
+    let parse = |start, end| parse_function::parse(&text[start..end]).map_err(|fault| fault.shifted(start));
+    // All results are gathered first, so that the fault reported is always the earliest.
+    let results: Vec<_> = bounds.par_windows(2).map(|pair| parse(pair[0], pair[1])).collect();
+    results.into_iter().collect()
+}
+
 fn opens_ir(document: &str) -> bool {
     document.strip_prefix("---").is_some_and(|rest| rest.trim_start_matches(' ').starts_with('|'))
 }
 
-/// The indented lines of the document that starts at `first`; empty if that is a function.
-fn ir_range(text: &str, first: usize) -> Range<usize> {
-    let mut lines = lines(&text[first..]).map(|(_, line)| line);
-    let Some(opening) = lines.next().filter(|line| opens_ir(line)) else { return first..first };
-    let start = first + opening.len();
-    start..start + lines.take_while(|line| line.starts_with([' ', '\r', '\n'])).map(str::len).sum::<usize>()
+fn closes_document(text: &str) -> bool {
+    text.lines().any(|line| line.starts_with("..."))
 }
 
-pub(super) fn document_starts(text: &str) -> Vec<usize> {
-    let later = memchr::memmem::find_iter(text.as_bytes(), b"\n---").map(|newline| newline + 1);
-    text.starts_with("---").then_some(0).into_iter().chain(later).collect()
+/// Returns the indented lines of the document that starts at `first`, or an empty range if that is a function.
+fn ir_range(text: &str, first: usize) -> Range<usize> {
+    let mut lines = lines_from(text, first);
+    let start = match lines.next() {
+        Some(opening) if opens_ir(opening.text) => opening.end(),
+        _ => return first..first,
+    };
+    let first_outside = lines.find(|line| !line.text.starts_with([' ', '\r', '\n']));
+    start..first_outside.map_or(text.len(), |line| line.offset)
 }
 
 impl fmt::Display for Module {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}{}{}", self.opening, self.ir, self.closing)?;
-        self.functions.iter().try_for_each(|function| function.fmt(f))
+        for function in &self.functions {
+            function.fmt(f)?;
+        }
+        Ok(())
     }
 }

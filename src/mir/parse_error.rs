@@ -1,4 +1,4 @@
-//! Where and why MIR could not be parsed.
+//! The error that says where and why MIR could not be parsed.
 
 /// A syntax error. It displays as `line:column: message` and the offending line.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -21,46 +21,51 @@ impl Fault {
         Self { offset, message: message.into() }
     }
 
-    /// The same fault, seen from text that starts `distance` bytes earlier.
+    /// Returns the same fault, seen from text that starts `distance` bytes earlier.
     pub fn shifted(self, distance: usize) -> Self {
         Self { offset: self.offset + distance, ..self }
     }
 }
 
 impl ParseError {
-    /// For any text that we parse, at a byte offset.
+    /// Returns an error at a byte offset of `source`, which need not be MIR.
     pub(crate) fn at(source: &str, offset: usize, message: &str) -> Self {
         Self::new(source, Fault::at(offset, message))
     }
 
     pub(super) fn new(source: &str, fault: Fault) -> Self {
-        const CONTEXT: usize = 60;
-        let mut offset = fault.offset.min(source.len());
-        while !source.is_char_boundary(offset) {
-            offset -= 1;
-        }
+        let offset = source.floor_char_boundary(fault.offset);
         let line_start = source[..offset].rfind('\n').map_or(0, |newline| newline + 1);
-        let column = source[line_start..offset].chars().count();
-        let skipped = column.saturating_sub(CONTEXT);
-        let text = source[line_start..].lines().next().unwrap_or("");
-        let shown: String =
-            text.chars().skip(skipped).take(2 * CONTEXT).map(|c| if c.is_control() { ' ' } else { c }).collect();
-        let excerpt = if shown.trim().is_empty() {
-            String::new()
-        } else {
-            format!("\n{shown}\n{}^", " ".repeat(column - skipped))
-        };
-        let line = memchr::memchr_iter(b'\n', &source.as_bytes()[..offset]).count() + 1;
-        Self { line, column: column + 1, message: fault.message, excerpt }
+        let lines_above = memchr::memchr_iter(b'\n', &source.as_bytes()[..offset]).count();
+        let characters_before = source[line_start..offset].chars().count();
+        let line = source[line_start..].lines().next().unwrap_or("");
+        Self {
+            line: lines_above + 1,
+            column: characters_before + 1,
+            message: fault.message,
+            excerpt: excerpt(line, characters_before),
+        }
     }
 
-    /// The line, counted from 1.
+    /// Returns the line, counted from 1.
     pub fn line(&self) -> usize {
         self.line
     }
 
-    /// The column in characters, counted from 1.
+    /// Returns the column in characters, counted from 1.
     pub fn column(&self) -> usize {
         self.column
     }
+}
+
+/// Returns the part of `line` around the character at `position`, with a caret under that character.
+fn excerpt(line: &str, position: usize) -> String {
+    const CONTEXT: usize = 60;
+    let skipped = position.saturating_sub(CONTEXT);
+    let nearby = line.chars().skip(skipped).take(2 * CONTEXT);
+    let shown: String = nearby.map(|c| if c.is_control() { ' ' } else { c }).collect();
+    if shown.trim().is_empty() {
+        return String::new();
+    }
+    format!("\n{shown}\n{}^", " ".repeat(position - skipped))
 }

@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 use std::fmt::Write;
+use std::ops::Range;
+use std::str::Chars;
 
 pub(super) fn is_name_byte(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'.' | b'$' | b'-')
@@ -12,10 +14,12 @@ pub(crate) fn split_name(text: &str) -> (Cow<'_, str>, &str) {
     if let Some((quoted, rest)) = text.strip_prefix('"').and_then(|inner| inner.split_once('"')) {
         return (unescape(quoted), rest);
     }
-    let (name, rest) = text.split_at(text.bytes().position(|byte| !is_name_byte(byte)).unwrap_or(text.len()));
+    let length = text.bytes().take_while(|&byte| is_name_byte(byte)).count();
+    let (name, rest) = text.split_at(length);
     (name.into(), rest)
 }
 
+/// Resolves LLVM's escapes: a backslash stands before two hexadecimal digits or before another backslash.
 fn unescape(text: &str) -> Cow<'_, str> {
     if !text.contains('\\') {
         return text.into();
@@ -39,7 +43,7 @@ fn unescape(text: &str) -> Cow<'_, str> {
     String::from_utf8_lossy(&bytes).into_owned().into()
 }
 
-/// `text` in LLVM's quotes.
+/// Returns `text` in LLVM's quotes.
 pub(crate) fn quote(text: &str) -> String {
     let mut quoted = String::from('"');
     for byte in text.bytes() {
@@ -52,17 +56,19 @@ pub(crate) fn quote(text: &str) -> String {
     quoted + "\""
 }
 
-/// A name as LLVM prints it after `@` or `&`.
+/// Returns a name as LLVM prints it after `@` or `&`.
 pub(crate) fn spell(name: &str) -> Cow<'_, str> {
-    let bare = name.bytes().all(|byte| is_name_byte(byte) && byte != b'$');
-    if bare && name.starts_with(|c: char| !c.is_ascii_digit()) { name.into() } else { quote(name).into() }
+    let has_plain_bytes = name.bytes().all(|byte| is_name_byte(byte) && byte != b'$');
+    let has_plain_start = name.starts_with(|c: char| !c.is_ascii_digit());
+    if has_plain_bytes && has_plain_start { name.into() } else { quote(name).into() }
 }
 
-/// Every `@name` of one line of IR or MIR that is outside strings and comments, with its byte range.
-pub(crate) fn globals_in(line: &str) -> Vec<(std::ops::Range<usize>, Cow<'_, str>)> {
+/// Returns every `@name` of one line of IR or MIR that is outside strings and comments, with its byte range.
+pub(crate) fn globals_in(line: &str) -> Vec<(Range<usize>, Cow<'_, str>)> {
     let mut found = Vec::new();
     let mut at = 0;
-    while let Some(start) = memchr::memchr3(b'@', b'"', b';', &line.as_bytes()[at..]).map(|step| at + step) {
+    while let Some(distance) = memchr::memchr3(b'@', b'"', b';', &line.as_bytes()[at..]) {
+        let start = at + distance;
         match line.as_bytes()[start] {
             b';' => break,
             b'"' => at = line[start + 1..].find('"').map_or(line.len(), |length| start + length + 2),
@@ -76,33 +82,34 @@ pub(crate) fn globals_in(line: &str) -> Vec<(std::ops::Range<usize>, Cow<'_, str
     found
 }
 
-/// The value of a one-line YAML scalar, or `None` if its quoting is broken.
+/// Returns the value of a one-line YAML scalar, or `None` if its quoting is broken.
 pub(super) fn yaml_scalar(text: &str) -> Option<String> {
     if let Some(inner) = text.strip_prefix('\'') {
         return Some(inner.strip_suffix('\'')?.replace("''", "'"));
     }
     let Some(inner) = text.strip_prefix('"') else { return Some(text.to_owned()) };
+
     let mut chars = inner.strip_suffix('"')?.chars();
     let mut value = String::new();
     while let Some(c) = chars.next() {
-        if c != '\\' {
-            value.push(c);
-            continue;
-        }
-        let escape = chars.next()?;
-        let mut code =
-            |digits| char::from_u32(u32::from_str_radix(&chars.by_ref().take(digits).collect::<String>(), 16).ok()?);
-        value.push(match escape {
-            'x' => code(2)?,
-            'u' => code(4)?,
-            'U' => code(8)?,
-            'n' => '\n',
-            'r' => '\r',
-            't' => '\t',
-            other => other,
-        });
+        value.push(if c == '\\' { yaml_escape(&mut chars)? } else { c });
     }
     Some(value)
+}
+
+/// Reads what follows a backslash in YAML's double quotes.
+fn yaml_escape(chars: &mut Chars<'_>) -> Option<char> {
+    let digit_count = match chars.next()? {
+        'x' => 2,
+        'u' => 4,
+        'U' => 8,
+        'n' => return Some('\n'),
+        'r' => return Some('\r'),
+        't' => return Some('\t'),
+        other => return Some(other),
+    };
+    let digits: String = chars.take(digit_count).collect();
+    char::from_u32(u32::from_str_radix(&digits, 16).ok()?)
 }
 
 #[cfg(test)]

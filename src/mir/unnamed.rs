@@ -14,41 +14,77 @@ static PARAMETER: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"&__unnamed_\d+
 ///
 /// Variables are named too: llc would otherwise count them from `__unnamed_1` again, and collide with a function.
 pub(crate) fn name_all(mir: &str, assembly_names: &[String]) -> String {
-    let numbered = |line: &str| -> Vec<(std::ops::Range<usize>, u32)> {
-        let ranges = globals_in(line).into_iter().map(|(range, _)| range);
-        ranges.filter_map(|range| Some((range.clone(), line[range.start + 1..range.end].parse().ok()?))).collect()
-    };
-    let taken: HashSet<&String> = assembly_names.iter().collect();
-    let mut spare = (1..).map(|count| format!("__unnamed_{count}")).filter(|name| !taken.contains(name));
-    let mut spare_name = || spare.next().unwrap_or_default();
+    let mut names = Names { taken: assembly_names.iter().collect(), by_number: HashMap::new(), last_count: 0 };
 
-    let mut names = HashMap::new();
-    let mut functions = Vec::new();
-    for line in mir.lines().filter(|line| line.starts_with("  define ")) {
-        let name_start = globals_in(line).first().map(|(range, _)| range.start);
-        if let Some((_, number)) = numbered(line).into_iter().find(|(range, _)| Some(range.start) == name_start) {
-            let name = assembly_names.get(functions.len()).cloned().unwrap_or_else(&mut spare_name);
-            names.insert(number, name.clone());
-            functions.push(name);
-        }
+    let mut function_names = Vec::new();
+    for (index, number) in mir.lines().filter_map(defined_number).enumerate() {
+        let name = assembly_names.get(index).cloned().unwrap_or_else(|| names.fresh());
+        names.by_number.insert(number, name.clone());
+        function_names.push(name);
     }
 
-    let mut functions = functions.iter();
-    let mut current = None;
+    // The documents of the functions come in the order of their definitions.
+    let mut function_names = function_names.iter();
+    let mut current_function = None;
     let mut named = String::with_capacity(mir.len());
     for line in mir.split_inclusive('\n') {
         let mut line = line.to_owned();
         if line.starts_with("name:") {
-            current = EMPTY_NAME.is_match(&line).then(|| functions.next()).flatten();
-            line = current.map_or(line, |name| format!("name:            {name}\n"));
+            current_function = if EMPTY_NAME.is_match(&line) { function_names.next() } else { None };
+            if let Some(name) = current_function {
+                line = format!("name:            {name}\n");
+            }
         }
-        for (range, number) in numbered(&line).into_iter().rev() {
-            line.replace_range(range.start + 1..range.end, names.entry(number).or_insert_with(&mut spare_name));
-        }
-        match current {
+
+        names.replace_numbers(&mut line);
+        match current_function {
             Some(name) => named += &PARAMETER.replace_all(&line, NoExpand(&format!("&{name}_param_"))),
             None => named += &line,
         }
     }
     named
+}
+
+/// Returns the `7` of a line of embedded IR such as `define void @7()`.
+fn defined_number(line: &str) -> Option<u32> {
+    if !line.starts_with("  define ") {
+        return None;
+    }
+    let (range, _) = globals_in(line).into_iter().next()?;
+    line[range.start + 1..range.end].parse().ok()
+}
+
+/// The names that numbered globals have been given so far.
+struct Names<'a> {
+    /// The names that are kept for functions.
+    taken: HashSet<&'a String>,
+    by_number: HashMap<u32, String>,
+    /// The count in the last name that was made up.
+    last_count: usize,
+}
+
+impl Names<'_> {
+    fn fresh(&mut self) -> String {
+        loop {
+            self.last_count += 1;
+            let name = format!("__unnamed_{}", self.last_count);
+            if !self.taken.contains(&name) {
+                return name;
+            }
+        }
+    }
+
+    /// Puts a name in place of the number in each `@7` of `line`.
+    fn replace_numbers(&mut self, line: &mut String) {
+        let spellings: Vec<_> = globals_in(line).into_iter().map(|(range, _)| range.start + 1..range.end).collect();
+        // Working from the right keeps the other ranges valid.
+        for spelling in spellings.into_iter().rev() {
+            let Ok(number) = line[spelling.clone()].parse() else { continue };
+            if !self.by_number.contains_key(&number) {
+                let name = self.fresh();
+                self.by_number.insert(number, name);
+            }
+            line.replace_range(spelling, &self.by_number[&number]);
+        }
+    }
 }
