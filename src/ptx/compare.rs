@@ -1,131 +1,130 @@
-//! Whether a resumed run printed the same program as a straight one.
+//! Tells whether a resumed run of llc printed the same program as a straight one.
+//!
+//! The two are compared token by token, so comments do not count. Two more differences are allowed:
+//!
+//! - Labels and unnamed globals may be renumbered, as long as that is done one to one.
+//! - A declaration that nothing refers to and no other module can see may be missing. llc prints some of those only
+//!   because of dead constants, which MIR does not carry, and the arrays of passes are unused until the passes run.
 
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use super::program::name_among;
-use super::{Token, tokens};
+use super::debug_sections::split_debug;
+use super::declaration::declared_name;
+use super::reader::{Kind, Statement, items};
+use super::token::{Span, Token, tokens};
 
-/// The code, and the debug sections that follow it.
-fn split_debug(ptx: &str) -> (&str, &str) {
-    ptx.split_at(ptx.find("\n\t.section\t.debug_").unwrap_or(ptx.len()))
-}
-
-/// The first lines of code that differ by more than comments and a consistent renumbering of labels.
-///
-/// A declaration that nothing refers to and no other module can see does not count. llc prints some of those only
-/// because of dead constants, which MIR does not carry, and the arrays of passes are unused until the passes run.
+/// Returns the first line of code on each side at which the programs differ.
 pub(crate) fn first_difference<'a>(left: &'a str, right: &'a str) -> Option<[&'a str; 2]> {
-    let sides = [left, right].map(|ptx| split_debug(ptx).0);
-    let [mut lefts, mut rights] = [left, right].map(|ptx| live_code(ptx).into_iter());
-    let (mut forward, mut backward) = (FxHashMap::default(), FxHashMap::default());
+    let mut left_tokens = live_tokens(left);
+    let mut right_tokens = live_tokens(right);
+    let mut renumbering = Renumbering::default();
     loop {
-        let pair = [lefts.next(), rights.next()];
-        let same = match pair.map(|token| token.map(|token| token.text)) {
-            [None, None] => return None,
-            [Some(a), Some(b)]
-                if ["$L__BB", "__unnamed_"].iter().any(|kind| a.starts_with(kind) && b.starts_with(kind)) =>
-            {
-                *forward.entry(a).or_insert(b) == b && *backward.entry(b).or_insert(a) == a
-            }
-            [a, b] => a == b,
-        };
-        if !same {
-            return Some([0, 1].map(|side| pair[side].map_or("the end", |token| line_at(sides[side], token.offset))));
+        match (left_tokens.next(), right_tokens.next()) {
+            (None, None) => return None,
+            (Some(a), Some(b)) if renumbering.matches(a.text, b.text) => {}
+            (a, b) => return Some([line_of(left, a), line_of(right, b)]),
         }
     }
 }
 
-/// The tokens of the code, without its unused declarations.
-fn live_code(ptx: &str) -> Vec<Token<'_>> {
-    let (code, debug) = split_debug(ptx);
-    let all: Vec<Token<'_>> = tokens(code).collect();
-    let mut declarations = hidden_declarations(&all);
-    let mut mentions: FxHashMap<&str, usize> = declarations.iter().map(|&(name, _)| (name, 0)).collect();
-    for token in all.iter().copied().chain(tokens(debug)) {
+/// A renumbering pairs each numbered name on the left with the one that stood opposite it first.
+#[derive(Default)]
+struct Renumbering<'a> {
+    left_to_right: FxHashMap<&'a str, &'a str>,
+    right_to_left: FxHashMap<&'a str, &'a str>,
+}
+
+impl<'a> Renumbering<'a> {
+    fn matches(&mut self, left: &'a str, right: &'a str) -> bool {
+        let both_start_with = |prefix: &str| left.starts_with(prefix) && right.starts_with(prefix);
+        if !both_start_with("$L__BB") && !both_start_with("__unnamed_") {
+            return left == right;
+        }
+        let expected_right = *self.left_to_right.entry(left).or_insert(right);
+        let expected_left = *self.right_to_left.entry(right).or_insert(left);
+        left == expected_left && right == expected_right
+    }
+}
+
+fn line_of<'a>(ptx: &'a str, token: Option<Token<'_>>) -> &'a str {
+    let Some(token) = token else { return "the end" };
+    let start = ptx[..token.offset].rfind('\n').map_or(0, |newline| newline + 1);
+    ptx[start..].lines().next().unwrap_or_default().trim()
+}
+
+/// Returns the tokens of the code, without its unused declarations.
+fn live_tokens(ptx: &str) -> impl Iterator<Item = Token<'_>> {
+    let (code, _) = split_debug(ptx);
+    let unused = unused_declarations(ptx, code);
+
+    // The ranges are in order and do not overlap, so only the next one to end can hold a token.
+    let mut next = 0;
+    tokens(code).filter(move |token| {
+        while unused.get(next).is_some_and(|range| range.end <= token.offset) {
+            next += 1;
+        }
+        !unused.get(next).is_some_and(|range| range.contains(&token.offset))
+    })
+}
+
+/// Returns the ranges of the private declarations in `code` that nothing in the whole of `ptx` uses, in order.
+fn unused_declarations(ptx: &str, code: &str) -> Vec<Range<usize>> {
+    let declarations: Vec<_> = items(code).filter_map(|item| PrivateDeclaration::of(item.head())).collect();
+    if declarations.is_empty() {
+        return Vec::new();
+    }
+
+    let mut mentions: FxHashMap<&str, usize> = declarations.iter().map(|declaration| (declaration.name, 0)).collect();
+    for token in tokens(ptx) {
         if let Some(count) = mentions.get_mut(token.text) {
             *count += 1;
         }
     }
-    // A variable's initialiser can only name earlier ones, so going backwards also finds those that only the dead use.
-    let mut is_dead = vec![false; all.len()];
-    while let Some((name, range)) = declarations.pop() {
-        if mentions[name] == 1 {
-            for token in &all[range.clone()] {
-                mentions.entry(token.text).and_modify(|count| *count -= 1);
-            }
-            is_dead[range].fill(true);
+
+    // An initialiser can only name earlier variables, so going backwards also finds those that only unused ones name.
+    let mut unused = Vec::new();
+    for declaration in declarations.into_iter().rev() {
+        if mentions[declaration.name] > 1 {
+            continue;
         }
-    }
-    all.into_iter().zip(is_dead).filter(|(_, is_dead)| !is_dead).map(|(token, _)| token).collect()
-}
-
-/// The declarations outside functions that export nothing, each with its name and the range of its tokens.
-fn hidden_declarations<'a>(all: &[Token<'a>]) -> Vec<(&'a str, Range<usize>)> {
-    let mut declarations = Vec::new();
-    let (mut depth, mut start, mut is_exported) = (0_usize, None, false);
-    for (index, token) in all.iter().enumerate() {
-        match token.text {
-            "{" => depth += 1,
-            "}" => {
-                depth = depth.saturating_sub(1);
-                // A function's body ends without a semicolon.
-                if depth == 0 && all.get(index + 1).is_none_or(|next| next.text != ";") {
-                    (start, is_exported) = (None, false);
-                }
+        for word in Span::whole(&code[declaration.range.clone()]).words() {
+            if let Some(count) = mentions.get_mut(word) {
+                *count = count.saturating_sub(1);
             }
-            _ if depth > 0 => {}
-            ".visible" | ".weak" | ".common" | ".entry" | ".func" if start.is_none() => is_exported = true,
-            ".extern" | ".global" | ".const" | ".shared" if start.is_none() && !is_exported => start = Some(index),
-            ";" => {
-                if let Some(start) = start.take() {
-                    let words: Vec<&str> = all[start..index].iter().map(|token| token.text).collect();
-                    declarations.extend(name_among(&words).map(|name| (name, start..index + 1)));
-                }
-                is_exported = false;
-            }
-            _ => {}
         }
+        unused.push(declaration.range);
     }
-    declarations
+    unused.reverse();
+    unused
 }
 
-fn line_at(text: &str, offset: usize) -> &str {
-    let start = text[..offset].rfind('\n').map_or(0, |newline| newline + 1);
-    text[start..].lines().next().unwrap_or("").trim()
+/// A private declaration stands outside all functions, and exports nothing.
+struct PrivateDeclaration<'a> {
+    name: &'a str,
+    range: Range<usize>,
 }
 
-/// What resuming does to a module's debug sections, so that it can be undone.
-pub(crate) struct DebugRepair {
-    straight: String,
-    resumed: String,
-}
-
-impl DebugRepair {
-    /// `None` if resuming leaves them as they are.
-    pub fn new(straight: &str, resumed: &str) -> Option<Self> {
-        let [straight, resumed] = [straight, resumed].map(|ptx| split_debug(ptx).1);
-        let same = tokens(straight).map(|token| token.text).eq(tokens(resumed).map(|token| token.text));
-        (!same).then(|| Self { straight: straight.into(), resumed: resumed.into() })
-    }
-
-    /// `None` if the edits changed the same lines as resuming did, or moved them.
-    pub fn apply(&self, edited: &str) -> Option<String> {
-        let (code, debug) = split_debug(edited);
-        if debug == self.resumed {
-            return Some(format!("{code}{}", self.straight));
-        }
-        let [straight, resumed, debug] =
-            [&self.straight, &self.resumed, debug].map(|text| text.split('\n').collect::<Vec<_>>());
-        if straight.len() != resumed.len() || resumed.len() != debug.len() {
+impl<'a> PrivateDeclaration<'a> {
+    fn of(statement: Statement<'a>) -> Option<Self> {
+        if statement.kind != Kind::Declaration {
             return None;
         }
-        let merge = |line: usize| match (straight[line], resumed[line], debug[line]) {
-            (straight, resumed, edited) if straight == resumed => Some(edited),
-            (straight, resumed, edited) => (resumed == edited).then_some(straight),
-        };
-        Some(code.to_owned() + &(0..debug.len()).map(merge).collect::<Option<Vec<_>>>()?.join("\n"))
+
+        // The first word that gives a linkage or a state space decides.
+        let mut rest = statement.content.tokens();
+        while let Some(token) = rest.next() {
+            match token.text {
+                ".visible" | ".weak" | ".common" | ".entry" | ".func" => return None,
+                ".extern" | ".global" | ".const" | ".shared" => {
+                    let name = declared_name(rest.map(|token| token.text))?;
+                    return Some(Self { name, range: token.offset..statement.range().end });
+                }
+                _ => {}
+            }
+        }
+        None
     }
 }
 
@@ -151,14 +150,5 @@ mod tests {
         assert!(!differs(".extern .func (.param .b32 r) f (.param .b32 a);"));
         assert!(differs(".global .b8 used[2] = {65, 0};"));
         assert!(differs(".visible .global .b8 exported;"));
-    }
-
-    #[test]
-    fn debug_sections_are_mended_around_the_edits() {
-        let ptx = |code: &str, bytes: &str| format!("{code}\n\t.section\t.debug_info\n{}", bytes.replace(' ', "\n"));
-        let repair = DebugRepair::new(&ptx("a", "1 6 3"), &ptx("a", "1 2 3")).unwrap();
-        assert_eq!(repair.apply(&ptx("b", "1 2 9")), Some(ptx("b", "1 6 9")));
-        assert_eq!(repair.apply(&ptx("b", "1 7 3")), None);
-        assert_eq!(repair.apply(&ptx("b", "0 1 2 3")), None);
     }
 }

@@ -1,25 +1,37 @@
-//! PTX as text.
+//! PTX as text: one reader, and the queries and edits that are built on it.
+//!
+//! `token` splits text into words, `reader` groups those into statements and items, and `instruction` takes an
+//! instruction apart. They borrow from the text and know where each piece lies, so an edit can leave every other byte
+//! alone. `program` is an owned copy for the rewrites that print a module afresh.
 
 mod compare;
+mod debug_sections;
+mod declaration;
+mod header;
+mod instruction;
 mod local_slab;
 mod marks;
 mod module_assembly;
 pub(crate) mod names;
 mod outline;
 mod program;
+mod reader;
 mod shared_arrays;
 mod signature;
 pub(crate) mod simulator;
 mod token;
 
-pub(crate) use compare::{DebugRepair, first_difference};
+pub(crate) use compare::first_difference;
+pub(crate) use debug_sections::DebugRepair;
+pub(crate) use declaration::element_bytes;
+pub(crate) use header::{is_debug_build, target, with_version_at_least, without_debug_target};
+pub(crate) use instruction::{Instruction, instructions};
 pub(crate) use marks::{marked, marks};
 pub(crate) use module_assembly::ModuleAssembly;
 pub(crate) use outline::{
-    called_intrinsic, declared_shared_bytes, defined_functions, has_instruction, is_debug_build, kernels,
-    restore_image_parameter, target, with_directive, with_version_at_least, without_debug_target,
+    called_intrinsic, defined_functions, has_instruction, kernels, restore_image_parameter, with_directive,
 };
-pub(crate) use program::{Instruction, Program, instructions};
-pub(crate) use shared_arrays::{SharedArray, element_bytes, shared_arrays};
+pub(crate) use program::Program;
+pub(crate) use shared_arrays::{SharedArray, declared_shared_bytes, shared_arrays};
 pub(crate) use signature::Parameter;
-pub(crate) use token::{Token, integer, tokens};
+pub(crate) use token::{integer, tokens};

@@ -1,6 +1,7 @@
-//! A kernel's parameters.
+//! Reads the types of a kernel's parameters from its header.
 
-use super::program::{Item, Program, declared_name};
+use super::declaration::is_kernel_keyword;
+use super::program::{Program, Words};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Parameter {
@@ -11,39 +12,57 @@ pub(crate) enum Parameter {
     Float {
         bytes: usize,
     },
-    /// A struct, an array or a vector.
+    /// An aggregate is a struct, an array or a vector.
     Aggregate {
         bytes: usize,
     },
 }
 
 impl Program {
-    /// `None` if there is no such kernel.
+    /// Returns the parameters of `kernel`, or `None` if there is no such kernel.
     pub fn parameters(&self, kernel: &str) -> Option<Vec<Parameter>> {
-        let header = self.kernel_headers().find(|header| declared_name(header) == Some(kernel))?;
-        Some(header.split(|word| word == ".param").skip(1).map(parameter).collect())
+        let header = self.kernel_headers().find(|header| header.name() == Some(kernel))?;
+        let words: Vec<&str> = header.iter().collect();
+        Some(words.split(|&word| word == ".param").skip(1).map(parameter).collect())
     }
 
     pub fn kernels(&self) -> impl Iterator<Item = &str> {
-        self.kernel_headers().filter_map(|header| declared_name(header))
+        self.kernel_headers().filter_map(Words::name)
     }
 
-    fn kernel_headers(&self) -> impl Iterator<Item = &Vec<String>> {
-        let headers =
-            self.0.iter().filter_map(|item| if let Item::Function { header, .. } = item { Some(header) } else { None });
-        headers.filter(|header| header.iter().any(|word| word == ".entry"))
+    fn kernel_headers(&self) -> impl Iterator<Item = &Words> {
+        self.functions().map(|function| &function.header).filter(|header| header.iter().any(is_kernel_keyword))
     }
 }
 
-fn parameter(words: &[String]) -> Parameter {
-    let sized = |word: &String| {
-        Some((word.get(1..2)?.to_owned(), word.strip_prefix('.')?.get(1..)?.parse::<usize>().ok()? / 8))
-    };
-    let (kind, bytes) = words.iter().find_map(sized).unwrap_or_default();
-    match words.iter().skip_while(|word| *word != "[").nth(1).and_then(|count| count.parse::<usize>().ok()) {
-        Some(count) => Parameter::Aggregate { bytes: bytes * count },
-        None if words.iter().any(|word| word == ".ptr") => Parameter::Pointer,
-        None if kind == "f" => Parameter::Float { bytes },
-        None => Parameter::Integer { bytes },
+/// Reads the words that follow one `.param`, such as `.align 8 .b8 name[24]`.
+fn parameter(words: &[&str]) -> Parameter {
+    let scalar = words.iter().find_map(|word| Scalar::parse(word)).unwrap_or_default();
+    let length = words.iter().skip_while(|&&word| word != "[").nth(1);
+
+    if let Some(length) = length
+        && let Ok(length) = length.parse::<usize>()
+    {
+        Parameter::Aggregate { bytes: scalar.bytes.saturating_mul(length) }
+    } else if words.contains(&".ptr") {
+        Parameter::Pointer
+    } else if scalar.is_float {
+        Parameter::Float { bytes: scalar.bytes }
+    } else {
+        Parameter::Integer { bytes: scalar.bytes }
+    }
+}
+
+/// A scalar type is a letter and a number of bits, as in `.u32`.
+#[derive(Default)]
+struct Scalar {
+    is_float: bool,
+    bytes: usize,
+}
+
+impl Scalar {
+    fn parse(word: &str) -> Option<Self> {
+        let (letter, bits) = word.strip_prefix('.')?.split_at_checked(1)?;
+        Some(Self { is_float: letter == "f", bytes: bits.parse::<usize>().ok()? / 8 })
     }
 }

@@ -1,22 +1,24 @@
-//! What GPGPU-Sim 4.2 computes wrongly, hangs on or cannot parse, with no known way around.
+//! GPGPU-Sim 4.2 computes some instructions wrongly, hangs on them or cannot parse them, with no known workaround.
 
-use super::Launch;
-use crate::ptx::program::{Instruction, Item, Program, Statement};
+use crate::ptx::instruction::Instruction;
+use crate::ptx::program::{Program, Statement};
 
-pub(super) fn check(program: &Program, launch: Launch<'_>) -> Result<(), String> {
-    let bodies =
-        program.0.iter().filter_map(|item| if let Item::Function { body, .. } = item { Some(body) } else { None });
-    for statement in bodies.flatten() {
-        if let Statement::Instruction(instruction) = statement
-            && let Some(fault) = fault(instruction, launch)
-        {
-            return Err(format!("GPGPU-Sim {fault}: `{instruction}`"));
+/// Refuses the first such instruction of `program`. `functional` tells in which mode the simulator will run.
+pub(super) fn check(program: &Program, functional: bool) -> Result<(), String> {
+    for function in program.functions() {
+        for statement in &function.body {
+            if let Statement::Instruction(instruction) = statement
+                && let Some(fault) = fault(instruction, functional)
+            {
+                return Err(format!("GPGPU-Sim {fault}: `{instruction}`"));
+            }
         }
     }
     Ok(())
 }
 
-fn fault(instruction: &Instruction, launch: Launch<'_>) -> Option<&'static str> {
+/// Says what the simulator does wrong with `instruction`, as the rest of a sentence.
+fn fault(instruction: &Instruction, functional: bool) -> Option<&'static str> {
     let parts: Vec<&str> = instruction.opcode.split('.').collect();
     let has = |part: &str| parts.contains(&part);
     let names = |register: &str| instruction.operands.iter().any(|operand| operand == register);
@@ -24,7 +26,7 @@ fn fault(instruction: &Instruction, launch: Launch<'_>) -> Option<&'static str> 
         ["call", ..] if instruction.operands.iter().any(|operand| operand.starts_with('%')) => "skips indirect calls",
         ["cvt", .., "s64" | "u64", "f32" | "f64"] => "converts floats to 64-bit integers wrongly",
         ["cvt", .., "u32", "f64"] => "converts doubles above 2^31 to unsigned wrongly",
-        ["shfl", ..] if launch.functional => "shuffles wrongly in functional mode",
+        ["shfl", ..] if functional => "shuffles wrongly in functional mode",
         ["mul" | "fma", .., "f16" | "f16x2"] => "multiplies halves wrongly",
         ["addc" | "subc" | "madc", ..] => "cannot run additions with carry",
         ["red", ..] => "cannot run `red`",

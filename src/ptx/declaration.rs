@@ -1,0 +1,64 @@
+//! Says what the words of a declaration or of a function's header mean.
+
+/// Returns the qualifiers in a word. PTX needs no space between them, so `.shared.b8` has two.
+pub(super) fn qualifiers(word: &str) -> impl Iterator<Item = &str> {
+    word.split('.').skip(1)
+}
+
+pub(super) fn is_kernel_keyword(word: &str) -> bool {
+    word.starts_with('.') && word.ends_with(".entry")
+}
+
+pub(super) fn is_function_keyword(word: &str) -> bool {
+    is_kernel_keyword(word) || (word.starts_with('.') && word.ends_with(".func"))
+}
+
+/// Returns the name in a function's header, or in the declaration of a function or a variable.
+pub(super) fn declared_name<'a>(words: impl Iterator<Item = &'a str> + Clone) -> Option<&'a str> {
+    let mut words = words.take_while(|&word| word != "=");
+
+    let mut after_keyword = words.clone();
+    if after_keyword.any(is_function_keyword) {
+        return function_name(after_keyword);
+    }
+    words.find(|word| word.starts_with(|c: char| c.is_alphabetic() || matches!(c, '_' | '$' | '%')))
+}
+
+/// A function's name follows its attributes and its list of return values, which are both in parentheses.
+fn function_name<'a>(after_keyword: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    let mut depth = 0_usize;
+    for word in after_keyword {
+        match word {
+            "(" => depth += 1,
+            ")" => depth = depth.saturating_sub(1),
+            ".attribute" => {}
+            name if depth == 0 => return Some(name),
+            _ => {}
+        }
+    }
+    None
+}
+
+/// Returns the bytes of one element, as the qualifiers of an instruction or a declaration give them.
+///
+/// For example, `v4` and `f32` make 16.
+pub(crate) fn element_bytes<'a>(qualifiers: impl Iterator<Item = &'a str>) -> u64 {
+    let mut lanes = 1;
+    let mut bits = 8;
+    for qualifier in qualifiers {
+        let size = qualifier.trim_start_matches(|c: char| c.is_ascii_alphabetic());
+        let kind = &qualifier[..qualifier.len() - size.len()];
+
+        // A type such as `f16x2` packs two values into one element.
+        let (digits, packed) = match size.strip_suffix("x2") {
+            Some(digits) => (digits, 2),
+            None => (size, 1),
+        };
+        match (kind, digits.parse::<u8>()) {
+            ("v", Ok(count)) => lanes = u64::from(count),
+            ("b" | "s" | "u" | "f" | "bf", Ok(width)) => bits = packed * u64::from(width),
+            _ => {}
+        }
+    }
+    lanes * bits / 8
+}
