@@ -1,19 +1,19 @@
-//! A user's `NAME=SIZE`.
+//! Reads a user's request for the size of a shared array, `NAME=SIZE`, and enters it in the side table.
 
 use std::str::FromStr;
 
-use super::{SharedId, SharedTable};
+use super::table::{SharedId, SharedTable};
 use crate::Error;
 use crate::symbols::{FunctionInfo, ModuleInfo, SharedVariable, has_source_name, is_symbol};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct SizeRequest {
     pub name: String,
-    /// `None` cancels the array.
+    /// The new size, or `None` to cancel the array.
     pub size: Option<Size>,
 }
 
-/// `fixed + per_thread * threads` bytes.
+/// A size of `fixed + per_thread * threads` bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Size {
     fixed: u32,
@@ -25,23 +25,31 @@ impl Size {
         u64::from(self.fixed) + u64::from(self.per_thread) * u64::from(threads)
     }
 
+    /// Reads a sum of products, such as `4*threads+2KiB`.
     pub fn parse(text: &str) -> Option<Self> {
         let mut size = Self { fixed: 0, per_thread: 0 };
         for term in text.split('+') {
-            let (threads, numbers): (Vec<_>, Vec<_>) = term.split('*').map(str::trim).partition(|&f| f == "threads");
-            let product =
-                numbers.iter().try_fold(1_u32, |product, factor| product.checked_mul(parse_bytes(factor)?))?;
-            let sum = match threads.len() {
-                0 => &mut size.fixed,
-                1 => &mut size.per_thread,
+            let mut product = 1_u32;
+            let mut thread_factors = 0;
+            for factor in term.split('*').map(str::trim) {
+                if factor == "threads" {
+                    thread_factors += 1;
+                } else {
+                    product = product.checked_mul(parse_bytes(factor)?)?;
+                }
+            }
+
+            match thread_factors {
+                0 => size.fixed = size.fixed.checked_add(product)?,
+                1 => size.per_thread = size.per_thread.checked_add(product)?,
                 _ => return None,
-            };
-            *sum = sum.checked_add(product)?;
+            }
         }
         Some(size)
     }
 }
 
+/// Reads a number of bytes, which may end in `K` or `KiB`.
 pub(crate) fn parse_bytes(text: &str) -> Option<u32> {
     match text.strip_suffix("KiB").or_else(|| text.strip_suffix('K')) {
         Some(kibibytes) => kibibytes.trim().parse::<u32>().ok()?.checked_mul(1024),
@@ -53,46 +61,50 @@ impl FromStr for SizeRequest {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        let forms = "write NAME=4096, NAME=16*threads, NAME=4*threads+64 or NAME=cancel";
-        let (name, size) =
-            text.rsplit_once('=').ok_or_else(|| Error::input(format!("`{text}` has no size; {forms}")))?;
+        const FORMS: &str = "write NAME=4096, NAME=16*threads, NAME=4*threads+64 or NAME=cancel";
+        let Some((name, size)) = text.rsplit_once('=') else {
+            return Err(Error::input(format!("`{text}` has no size; {FORMS}")));
+        };
         let name = name.trim().trim_start_matches('@').to_owned();
         if size.trim() == "cancel" {
             return Ok(Self { name, size: None });
         }
+
         match Size::parse(size) {
             Some(Size { fixed: 0, per_thread: 0 }) => {
                 Err(Error::input(format!("a size must be above 0; to remove the array, write {name}=cancel")))
             }
             Some(size) => Ok(Self { name, size: Some(size) }),
-            None => Err(Error::input(format!("`{size}` is not a size below 4 GiB; {forms}"))),
+            None => Err(Error::input(format!("`{size}` is not a size below 4 GiB; {FORMS}"))),
         }
     }
 }
 
 impl SizeRequest {
-    /// The array that it means: by its symbol, or else by its name in the source, if only one has that.
+    /// Finds the array that the request means: by its symbol, or else by its name in the source, if only one has that.
     pub fn resolve<'a>(&self, module: &'a ModuleInfo) -> Result<&'a SharedVariable, Error> {
-        if let Some(exact) = module.shared.iter().find(|array| is_symbol(&array.name, &self.name)) {
+        let name = &self.name;
+        if module.shared.is_empty() {
+            return Err(Error::input(format!("cannot size `{name}`: the module has no shared array")));
+        }
+        if let Some(exact) = module.shared.iter().find(|array| is_symbol(&array.name, name)) {
             return Ok(exact);
         }
-        let list =
-            |arrays: &[&SharedVariable]| arrays.iter().map(|array| array.name.as_str()).collect::<Vec<_>>().join(", ");
-        let name = &self.name;
-        match module.shared.iter().filter(|array| has_source_name(&array.name, name)).collect::<Vec<_>>()[..] {
+
+        let matching: Vec<_> = module.shared.iter().filter(|array| has_source_name(&array.name, name)).collect();
+        match matching[..] {
             [only] => Ok(only),
-            [] if module.shared.is_empty() => {
-                Err(Error::input(format!("cannot size `{name}`: the module has no shared array")))
-            }
             [] => {
-                let all: Vec<_> = module.shared.iter().collect();
-                Err(Error::input(format!("no shared array is named `{name}`; the module has {}", list(&all))))
+                let all = list_names(&module.shared);
+                Err(Error::input(format!("no shared array is named `{name}`; the module has {all}")))
             }
-            ref several => Err(Error::input(format!("`{name}` could mean any of {}", list(several)))),
+            _ => Err(Error::input(format!("`{name}` could mean any of {}", list_names(matching)))),
         }
     }
 
-    /// A size that depends on `threads` is made for the largest block of the kernels that use the array.
+    /// Enters the request in `table`. `users` returns the kernels that use the array.
+    ///
+    /// A size that depends on `threads` is made for the largest block of those kernels.
     pub fn apply<'a>(
         &self,
         id: SharedId,
@@ -103,26 +115,37 @@ impl SizeRequest {
             table.cancel(id);
             return Ok(());
         };
-        let name = table.name(id).to_owned();
-        let mut threads = 0;
-        if size.per_thread > 0 {
-            for kernel in users() {
-                let block = kernel.block.ok_or_else(|| {
-                    let kernel = &kernel.name;
-                    Error::input(format!(
-                        "`{name}` is sized by `threads`, but `{kernel}` has no launch bound; give --block, and no --function that leaves it out"
-                    ))
-                })?;
-                table.limit_block(&kernel.name, block);
-                threads = threads.max(block.threads());
-            }
-            if threads == 0 {
-                return Err(Error::input(format!("`{name}` is sized by `threads`, but no kernel uses it")));
-            }
-        }
+        let threads = if size.per_thread > 0 { limit_blocks(id, table, &users())? } else { 0 };
         table.resize(id, size.bytes(threads));
         Ok(())
     }
+}
+
+fn list_names<'a>(arrays: impl IntoIterator<Item = &'a SharedVariable>) -> String {
+    let names: Vec<&str> = arrays.into_iter().map(|array| array.name.as_str()).collect();
+    names.join(", ")
+}
+
+/// Holds each kernel that uses the array to its block, and returns the threads of the largest block.
+fn limit_blocks(id: SharedId, table: &mut SharedTable, users: &[&FunctionInfo]) -> Result<u32, Error> {
+    let array = table.name(id).to_owned();
+    let mut threads = 0;
+    for kernel in users {
+        let Some(block) = kernel.block else {
+            return Err(Error::input(format!(
+                "`{array}` is sized by `threads`, but `{}` has no launch bound; \
+                 give --block, and no --function that leaves it out",
+                kernel.name
+            )));
+        };
+        table.limit_block(&kernel.name, block);
+        threads = threads.max(block.threads());
+    }
+
+    if threads == 0 {
+        return Err(Error::input(format!("`{array}` is sized by `threads`, but no kernel uses it")));
+    }
+    Ok(threads)
 }
 
 #[cfg(test)]

@@ -14,20 +14,24 @@ use crate::target::{BlockSize, LaunchBounds};
 pub struct ModuleInfo {
     pub(crate) functions: Vec<FunctionInfo>,
     pub(crate) shared: Vec<SharedVariable>,
-    /// Of every function, variable and alias.
+    /// The names of every function, variable and alias.
     pub(crate) names: FxHashSet<String>,
-    /// The functions that it only declares.
+    /// The functions that the module only declares.
     pub(crate) undefined: Vec<String>,
+    /// The PTX in its `module asm`.
     pub(crate) assembly: ModuleAssembly,
+    /// The index of each function in `functions`.
     function_by_name: FxHashMap<String, usize>,
 }
 
 impl ModuleInfo {
     pub(crate) fn new(functions: Vec<FunctionInfo>, shared: Vec<SharedVariable>, names: FxHashSet<String>) -> Self {
-        let function_by_name = functions.iter().map(|function| function.name.clone()).zip(0..).collect();
+        let function_by_name =
+            functions.iter().enumerate().map(|(index, function)| (function.name.clone(), index)).collect();
         Self { functions, shared, names, undefined: Vec::new(), assembly: ModuleAssembly::default(), function_by_name }
     }
 
+    /// Records a function that is like `original` in all but its name.
     pub(crate) fn add_copy(&mut self, original: &str, copy: &str) {
         let Some(original) = self.function(original).cloned() else { return };
         self.names.insert(copy.to_owned());
@@ -35,12 +39,12 @@ impl ModuleInfo {
         self.functions.push(FunctionInfo { name: copy.to_owned(), ..original });
     }
 
-    /// The kernels, in the order of the module.
+    /// Returns the kernels, in the order of the module.
     pub fn kernels(&self) -> impl Iterator<Item = &FunctionInfo> {
         self.functions.iter().filter(|function| function.kernel)
     }
 
-    /// A function that the module defines.
+    /// Returns the function of that name, if the module defines one.
     pub fn function(&self, name: &str) -> Option<&FunctionInfo> {
         self.function_by_name.get(name).map(|&index| &self.functions[index])
     }
@@ -51,34 +55,34 @@ impl ModuleInfo {
 pub struct FunctionInfo {
     pub(crate) name: String,
     pub(crate) kernel: bool,
-    /// Another module can name it.
+    /// Whether another module can name the function.
     pub(crate) visible: bool,
-    /// The linker may put another definition in its place.
+    /// Whether the linker may put another definition in its place.
     pub(crate) replaceable: bool,
-    /// The IR names it other than to call it.
+    /// Whether the IR names the function other than to call it.
     pub(crate) address_taken: bool,
-    /// A kernel with such a parameter, as OpenCL's `local` ones are, gets it from its dynamic shared memory.
+    /// Whether a parameter points to dynamic shared memory, as a kernel's `local` ones do in OpenCL.
     pub(crate) has_shared_parameter: bool,
     pub(crate) bounds: LaunchBounds,
     pub(crate) block: Option<BlockSize>,
-    /// The most that it is launched with.
+    /// The most dynamic shared memory that it is launched with, in bytes.
     pub(crate) dynamic_shared: Option<u32>,
     pub(crate) cpu: Option<String>,
     pub(crate) features: String,
 }
 
 impl FunctionInfo {
-    /// Its name as the assembly spells it.
+    /// Returns its name as the assembly spells it.
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// Whether the host launches it.
+    /// Returns whether the host launches it.
     pub fn is_kernel(&self) -> bool {
         self.kernel
     }
 
-    /// The largest block to compile it for: the one that the user gave, or else its launch bound.
+    /// Returns the largest block to compile it for: the one that the user gave, or else its launch bound.
     pub fn block(&self) -> Option<BlockSize> {
         self.block
     }
@@ -90,7 +94,8 @@ pub(crate) struct SharedVariable {
     pub name: String,
     pub bytes: u64,
     pub align: u64,
-    /// It has no definition here. With no size either, the launch gives it one.
+    /// Whether the module leaves it undefined. If it has no size either, the launch gives it one.
     pub external: bool,
+    /// Whether another module can name the variable.
     pub visible: bool,
 }

@@ -1,32 +1,41 @@
-//! Symbols, and the names that users know them by.
+//! Matches symbols with the names by which users know them.
 
 use std::sync::LazyLock;
 
 use regex::Regex;
 use wildmatch::WildMatch;
 
-/// The source-level spelling of a C++ or Rust symbol.
+use crate::ptx;
+
+/// Returns the source-level spelling of a C++ or Rust symbol.
 pub(crate) fn demangle(name: &str) -> Option<String> {
     // Rust's old mangling is valid C++ mangling too, so it goes first, and only with its hash.
-    let is_rust = name.starts_with("_R") || (name.ends_with('E') && name.rfind("17h") == name.len().checked_sub(20));
-    if let Some(symbol) = rustc_demangle::try_demangle(name).ok().filter(|_| is_rust) {
+    let is_rust = name.starts_with("_R") || ends_in_rust_hash(name);
+    if is_rust && let Ok(symbol) = rustc_demangle::try_demangle(name) {
         return Some(format!("{symbol:#}"));
     }
-    name.starts_with("_Z").then(|| cpp_demangle::Symbol::new(name).ok()?.demangle().ok())?
-}
-
-/// The same without parameters and return type.
-pub(crate) fn terse_name(symbol: &str) -> Option<String> {
-    let options = cpp_demangle::DemangleOptions::new().no_params().no_return_type();
-    let full = demangle(symbol)?;
-    if full.contains('(') {
-        cpp_demangle::Symbol::new(symbol).ok()?.demangle_with_options(&options).ok()
-    } else {
-        Some(full)
+    if !name.starts_with("_Z") {
+        return None;
     }
+    cpp_demangle::Symbol::new(name).ok()?.demangle().ok()
 }
 
-/// `text` without each `open`, its `close`, and all between them.
+fn ends_in_rust_hash(name: &str) -> bool {
+    const SUFFIX_LENGTH: usize = "17h0123456789abcdefE".len();
+    name.ends_with('E') && name.rfind("17h") == name.len().checked_sub(SUFFIX_LENGTH)
+}
+
+/// Returns the source-level spelling of a symbol without its parameters and its return type.
+pub(crate) fn terse_name(symbol: &str) -> Option<String> {
+    let full = demangle(symbol)?;
+    if !full.contains('(') {
+        return Some(full);
+    }
+    let options = cpp_demangle::DemangleOptions::new().no_params().no_return_type();
+    cpp_demangle::Symbol::new(symbol).ok()?.demangle_with_options(&options).ok()
+}
+
+/// Returns `text` without each `open`, its `close`, and all between them.
 fn without_brackets(text: &str, open: char, close: char) -> String {
     let mut depth = 0_usize;
     let mut kept = String::new();
@@ -43,22 +52,57 @@ fn without_brackets(text: &str, open: char, close: char) -> String {
 }
 
 /// The ways to write a symbol's source name, from the fullest to the barest. Each still has all its scopes.
-fn spellings(symbol: &str) -> Vec<String> {
-    /// The source has neither ABI tags nor a name for an anonymous namespace.
-    static UNWRITTEN: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"\[abi:[^\]]*\]|\(anonymous namespace\)::").expect("valid pattern"));
-    static QUALIFIERS: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"(?: const| volatile| &&?)+(::|$)").expect("valid pattern"));
-    let Some(full) = demangle(symbol) else { return Vec::new() };
-    let terse = terse_name(symbol).unwrap_or_else(|| full.clone());
-    let [as_written, written_terse] = [&full, &terse].map(|name| UNWRITTEN.replace_all(name, "").into_owned());
-    // A variable's scope may be a function, which comes with its parameters.
-    let path = QUALIFIERS.replace_all(&without_brackets(&written_terse, '(', ')'), "$1").into_owned();
-    let bare = without_brackets(&path, '<', '>');
-    vec![full, terse, as_written, path, bare]
+#[derive(Debug)]
+struct Spellings {
+    /// The name as the demangler prints it.
+    full: String,
+    /// The full name without parameters and return type.
+    terse: String,
+    /// The full name without what the source never spells out.
+    as_written: String,
+    /// The scopes and the name as written, with their template arguments but no parameters.
+    path: String,
+    /// The path without template arguments.
+    bare: String,
 }
 
-/// Whether `wanted` is the symbol's name in the source.
+impl Spellings {
+    /// Returns `None` if the symbol is not mangled.
+    fn of(symbol: &str) -> Option<Self> {
+        /// The source has neither ABI tags nor a name for an anonymous namespace.
+        static UNWRITTEN: LazyLock<Regex> =
+            LazyLock::new(|| Regex::new(r"\[abi:[^\]]*\]|\(anonymous namespace\)::").expect("valid pattern"));
+        static QUALIFIERS: LazyLock<Regex> =
+            LazyLock::new(|| Regex::new(r"(?: const| volatile| &&?)+(::|$)").expect("valid pattern"));
+
+        let full = demangle(symbol)?;
+        let terse = terse_name(symbol).unwrap_or_else(|| full.clone());
+        let as_written = UNWRITTEN.replace_all(&full, "").into_owned();
+
+        // A variable's scope may be a function, which comes with its parameters even in the terse name.
+        let without_parameters = without_brackets(&UNWRITTEN.replace_all(&terse, ""), '(', ')');
+        let path = QUALIFIERS.replace_all(&without_parameters, "$1").into_owned();
+        let bare = without_brackets(&path, '<', '>');
+        Some(Self { full, terse, as_written, path, bare })
+    }
+
+    fn all(&self) -> [&str; 5] {
+        [&self.full, &self.terse, &self.as_written, &self.path, &self.bare]
+    }
+
+    fn fit(&self, pattern: &WildMatch) -> bool {
+        // The name up to its first template arguments, and the bare name, also count without their scopes.
+        let stem = self.terse.split('<').next().unwrap_or_default();
+        let shortened = [stem, without_scopes(stem), without_scopes(&self.bare)];
+        self.all().into_iter().chain(shortened).any(|name| pattern.matches(name))
+    }
+}
+
+fn without_scopes(name: &str) -> &str {
+    name.rsplit_once("::").map_or(name, |(_, last)| last)
+}
+
+/// Returns whether `wanted` is the symbol's name in the source.
 ///
 /// It may leave out outer scopes, ABI tags, and the parameters, and with those the template arguments too.
 pub(crate) fn has_source_name(symbol: &str, wanted: &str) -> bool {
@@ -68,10 +112,13 @@ pub(crate) fn has_source_name(symbol: &str, wanted: &str) -> bool {
         scopes.is_empty() || scopes.ends_with("::") || scopes.ends_with(' ')
     };
     // llc spells the dots of other languages' scopes as `_$_`.
-    fits(&symbol.replace("_$_", "::")) || spellings(symbol).iter().any(|name| fits(name))
+    if fits(&symbol.replace("_$_", "::")) {
+        return true;
+    }
+    Spellings::of(symbol).is_some_and(|spellings| spellings.all().into_iter().any(fits))
 }
 
-/// Whether `wanted` is the function's symbol or its source name, or a pattern with `*` and `?` that fits either.
+/// Returns whether `wanted` is the function's symbol or source name, or a pattern with `*` and `?` that fits either.
 pub(crate) fn is_named(symbol: &str, wanted: &str) -> bool {
     if is_symbol(symbol, wanted) || (demangle(symbol).is_some() && has_source_name(symbol, wanted)) {
         return true;
@@ -81,19 +128,12 @@ pub(crate) fn is_named(symbol: &str, wanted: &str) -> bool {
         return false;
     }
     let pattern = WildMatch::new(wanted);
-    let mut names = spellings(symbol);
-    // The name up to its first template arguments, and the barest name, also count without their scopes.
-    let stem = names.get(1).and_then(|terse| terse.split('<').next()).map(String::from);
-    for name in stem.into_iter().chain(names.last().cloned()) {
-        names.extend(name.rsplit("::").next().map(String::from));
-        names.push(name);
-    }
-    pattern.matches(symbol) || names.iter().any(|name| pattern.matches(name))
+    pattern.matches(symbol) || Spellings::of(symbol).is_some_and(|spellings| spellings.fit(&pattern))
 }
 
-/// Whether `name` is `symbol`, before or after llc has made it legal in PTX.
+/// Returns whether `name` is `symbol`, before or after llc has made it legal in PTX.
 pub(crate) fn is_symbol(symbol: &str, name: &str) -> bool {
-    symbol == name || symbol == crate::ptx::names::escaped(name.as_bytes())
+    symbol == name || symbol == ptx::names::escaped(name.as_bytes())
 }
 
 #[cfg(test)]
@@ -127,7 +167,7 @@ mod tests {
             ("outer_$_tile", &["tile", "outer::tile"]),
         ] {
             for name in names {
-                assert!(has_source_name(symbol, name), "{symbol} is {name}: {:?}", spellings(symbol));
+                assert!(has_source_name(symbol, name), "{symbol} is {name}: {:?}", Spellings::of(symbol));
             }
             assert!(!has_source_name(symbol, "ile") && !has_source_name(symbol, "other::tile"));
         }
