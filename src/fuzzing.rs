@@ -1,69 +1,80 @@
-//! What the fuzzers ask of our own parsers, beyond not panicking. The tests replay their findings through the same.
+//! The checks that the fuzzers make of regroom's own parsers, beyond that they do not panic.
+//!
+//! A test replays the inputs in `tests/cases/fuzzed` through the same checks.
 
 use crate::analysis::{Analysis, Counts};
 use crate::explain::{Explanation, Listing, Origin};
 use crate::ir::DebugInfo;
-use crate::mir::{Module, dump, unnamed};
+use crate::mir::{Function, Module, dump, unnamed};
+use crate::ptx::simulator;
 use crate::shared::SizeRequest;
 use crate::target::{BlockSize, Processor, Target, amdgpu};
 use crate::{pipeline, ptx};
 
-/// What parses prints as it was, and can be analysed and explained.
+/// Checks that MIR which parses prints as it was, and can be analysed and explained.
 pub fn mir(text: &str) {
-    dump::dumps(text).for_each(|dump| _ = dump.parse());
+    for dump in dump::dumps(text) {
+        let _ = dump.parse();
+    }
+
     let Ok(module) = Module::parse(text) else { return };
     assert_eq!(module.to_string(), text);
     let _ = Module::parse(&unnamed::name_all(text, &[]));
+
     let debug = DebugInfo::new(module.ir());
-    for (function, target) in
-        module.functions().iter().flat_map(|function| [(function, Target::Nvptx), (function, Target::Amdgpu)])
-    {
-        function.code().for_each(|(_, instr)| _ = instr.between_labels("a", "b"));
-        let Ok((function, analysis)) = Analysis::by_parts(function, target) else { continue };
-        Counts::new(&function, &analysis, target, 22);
-        let origin = |(_, instr)| Origin { location: debug.location(instr).map(Into::into), ir: None };
-        let origins = function.code().map(origin).collect();
-        let mut listing = Listing::new(
-            &function,
-            &analysis,
-            None,
-            origins,
-            |part| analysis.name(part),
-            |instr| debug.variable(instr),
-        );
-        listing.name_copies(&function, target);
-        if let Some(explanation) = Explanation::new(&function, &analysis, &listing, target) {
-            assert_eq!(
-                explanation.groups.iter().map(|group| group.units).sum::<u32>(),
-                listing.step(explanation.step).units
-            );
+    for function in module.functions() {
+        for (_, instr) in function.code() {
+            instr.between_labels("a", "b");
         }
+        explain(function, Target::Nvptx, &debug);
+        explain(function, Target::Amdgpu, &debug);
     }
 }
 
-/// Everything that reads assembly.
+/// Checks that the groups of an explanation add up to the pressure that it explains.
+fn explain(function: &Function, target: Target, debug: &DebugInfo) {
+    let Ok((function, analysis)) = Analysis::by_parts(function, target) else { return };
+    Counts::new(&function, &analysis, target, 22);
+
+    let origin = |(_, instr)| Origin { location: debug.location(instr).map(Into::into), ir: None };
+    let origins = function.code().map(origin).collect();
+    let mut listing =
+        Listing::new(&function, &analysis, None, origins, |part| analysis.name(part), |instr| debug.variable(instr));
+    listing.name_copies(&function, target);
+
+    if let Some(explanation) = Explanation::new(&function, &analysis, &listing, target) {
+        let explained: u32 = explanation.groups.iter().map(|group| group.units).sum();
+        assert_eq!(explained, listing.step(explanation.step).units);
+    }
+}
+
+/// Runs everything that reads assembly, and checks that a text does not differ from itself.
 pub fn assembly(text: &str) {
     assert_eq!(ptx::first_difference(text, text), None);
-    let _ =
-        (ptx::defined_functions(text), ptx::declared_shared_bytes(text), ptx::marked(text), amdgpu::allocations(text));
-    let _ = (
-        ptx::with_version_at_least(text, (8, 7)),
-        ptx::restore_image_parameter(text, "a"),
-        ptx::has_instruction(text, &["k"], "ld"),
-    );
-    let _ = (ptx::instructions(text), ptx::without_debug_target(text.to_owned()));
+
+    amdgpu::allocations(text);
+    ptx::called_intrinsic(text);
+    ptx::declared_shared_bytes(text);
+    ptx::defined_functions(text);
+    ptx::has_instruction(text, &["k"], "ld");
+    ptx::instructions(text);
+    ptx::kernels(text);
+    ptx::marked(text);
+    ptx::ModuleAssembly::read(text);
+    ptx::restore_image_parameter(text, "a");
+    ptx::with_version_at_least(text, (8, 7));
+    ptx::without_debug_target(text.to_owned());
+
     let program = ptx::Program::parse(text);
     let _ = program.to_string();
     for kernel in program.kernels().take(2) {
         program.parameters(kernel);
-        let _ = ptx::simulator::adapt(
-            program.clone(),
-            ptx::simulator::Launch { kernel, dynamic_shared: 16, functional: false },
-        );
+        let launch = simulator::Launch { kernel, dynamic_shared: 16, functional: false };
+        let _ = simulator::adapt(program.clone(), launch);
     }
 }
 
-/// Sizes, and the other small languages of the command line.
+/// Checks sizes, and the other small languages of the command line.
 pub fn size(text: &str) {
     if let Ok(SizeRequest { size: Some(size), .. }) = text.parse() {
         assert!(0 < size.bytes(1) && size.bytes(1) <= size.bytes(1024));
@@ -79,15 +90,70 @@ pub fn size(text: &str) {
 
 #[cfg(test)]
 mod tests {
-    #[test]
-    fn what_the_fuzzers_found() {
-        let mut count = 0;
-        for (folder, check) in [("mir", super::mir as fn(&str)), ("ptx", super::assembly), ("size", super::size)] {
-            for entry in std::fs::read_dir(format!("tests/cases/fuzzed/{folder}")).into_iter().flatten() {
-                check(&std::fs::read_to_string(entry.unwrap().path()).unwrap());
-                count += 1;
+    use std::fs;
+    use std::path::{Path, PathBuf};
+
+    use tempfile::TempDir;
+
+    type Check = fn(&str);
+
+    /// The name of each fuzz target's folder, and the check that the target runs.
+    const TARGETS: [(&str, Check); 3] = [("mir", super::mir), ("ptx", super::assembly), ("size", super::size)];
+
+    fn entries(folder: &Path) -> Vec<PathBuf> {
+        let listing = fs::read_dir(folder).unwrap_or_else(|error| panic!("cannot list {}: {error}", folder.display()));
+        listing.map(|entry| entry.unwrap().path()).collect()
+    }
+
+    /// Runs every case under `root`, and panics if a case would be passed over or a target has none.
+    fn replay(root: &Path) {
+        for folder in entries(root) {
+            let has_target = TARGETS.iter().any(|(name, _)| folder.ends_with(name));
+            assert!(has_target, "no target replays {}", folder.display());
+        }
+
+        for (name, check) in TARGETS {
+            let cases = entries(&root.join(name));
+            assert!(!cases.is_empty(), "the target `{name}` has no case");
+            for case in cases {
+                // The test harness shows this line only after a failure, where it names the case.
+                println!("replaying {}", case.display());
+                check(&fs::read_to_string(&case).unwrap());
             }
         }
-        assert!(count > 0);
+    }
+
+    #[test]
+    fn the_saved_cases_pass() {
+        replay(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cases/fuzzed"));
+    }
+
+    fn root_with_cases_in(folders: &[&str]) -> TempDir {
+        let root = TempDir::new().unwrap();
+        for folder in folders {
+            fs::create_dir(root.path().join(folder)).unwrap();
+            fs::write(root.path().join(folder).join("case"), "text").unwrap();
+        }
+        root
+    }
+
+    #[test]
+    #[should_panic(expected = "cannot list")]
+    fn a_missing_folder_fails() {
+        replay(root_with_cases_in(&["mir", "size"]).path());
+    }
+
+    #[test]
+    #[should_panic(expected = "the target `ptx` has no case")]
+    fn an_empty_folder_fails() {
+        let root = root_with_cases_in(&["mir", "size"]);
+        fs::create_dir(root.path().join("ptx")).unwrap();
+        replay(root.path());
+    }
+
+    #[test]
+    #[should_panic(expected = "no target replays")]
+    fn a_folder_without_a_target_fails() {
+        replay(root_with_cases_in(&["mir", "ptx", "size", "misspelt"]).path());
     }
 }

@@ -1,5 +1,9 @@
+//! Fuzzes the parser of MIR, and the analyses of what it accepts.
+
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    str::from_utf8(bytes).into_iter().for_each(regroom::fuzzing::mir);
+    if let Ok(text) = str::from_utf8(bytes) {
+        regroom::fuzzing::mir(text);
+    }
 });

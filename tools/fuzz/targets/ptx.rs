@@ -1,5 +1,9 @@
+//! Fuzzes everything that reads assembly.
+
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    str::from_utf8(bytes).into_iter().for_each(regroom::fuzzing::assembly);
+    if let Ok(text) = str::from_utf8(bytes) {
+        regroom::fuzzing::assembly(text);
+    }
 });

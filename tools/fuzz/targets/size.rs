@@ -1,5 +1,9 @@
+//! Fuzzes the small languages of the command line.
+
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    str::from_utf8(bytes).into_iter().for_each(regroom::fuzzing::size);
+    if let Ok(text) = str::from_utf8(bytes) {
+        regroom::fuzzing::size(text);
+    }
 });
