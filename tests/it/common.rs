@@ -1,16 +1,21 @@
-//! Running regroom and the tools that judge it.
+//! These helpers run regroom and the tools that judge it.
 
 use std::ffi::OsStr;
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
 
+use regex::Regex;
 use serde_json::Value;
 
 pub const REGROOM: &str = env!("CARGO_BIN_EXE_regroom");
+
+/// The fixtures stop llc after these passes: the first machine pass, the one that leaves SSA, and the last.
 pub const STOPS: [&str; 3] = ["finalize-isel", "phi-node-elimination", "stack-frame-layout"];
 
+/// A run holds what a program left behind. It has no exit code if a signal ended it.
 #[derive(Debug)]
 pub struct Run {
     pub code: Option<i32>,
@@ -19,6 +24,7 @@ pub struct Run {
 }
 
 impl Run {
+    /// Asserts that the program succeeded, and returns its standard output.
     #[track_caller]
     pub fn ok(self) -> String {
         assert_eq!(self.code, Some(0), "{}", self.stderr);
@@ -30,42 +36,62 @@ impl Run {
         serde_json::from_str(&self.ok()).unwrap()
     }
 
-    /// Also that nothing was printed as a result, and no stack dump.
+    /// Asserts that the program failed with `code` and a message that has all of `words`, and returns the message.
+    /// A clean failure prints no result and no stack dump.
     #[track_caller]
     pub fn fails(self, code: i32, words: &[&str]) -> String {
         assert_eq!(self.code, Some(code), "{}", self.stderr);
-        words.iter().for_each(|word| assert!(self.stderr.contains(word), "no `{word}` in: {}", self.stderr));
-        assert!(self.stdout.is_empty() && !self.stderr.contains("Stack dump") && !self.stderr.contains("panicked"));
+        for word in words {
+            assert!(self.stderr.contains(word), "no `{word}` in: {}", self.stderr);
+        }
+        assert_eq!(self.stdout, "");
+        assert!(!self.stderr.contains("Stack dump") && !self.stderr.contains("panicked"), "{}", self.stderr);
         self.stderr
     }
 }
 
+/// Runs `command` to its end, with `stdin` as its input.
 pub fn finish(command: &mut Command, stdin: &[u8]) -> Run {
     let child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
     let mut child = child.unwrap_or_else(|error| panic!("{command:?}: {error}; tools/test installs what tests need"));
+
+    // A second thread writes, because the child may fill its output before it has read all of its input.
     let mut pipe = child.stdin.take().unwrap();
     let output = std::thread::scope(|scope| {
         scope.spawn(move || pipe.write_all(stdin));
         child.wait_with_output().unwrap()
     });
-    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-    Run { code: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+    Run {
+        code: output.status.code(),
+        stdout: String::from_utf8_lossy(&output.stdout).into_owned(),
+        stderr: String::from_utf8_lossy(&output.stderr).into_owned(),
+    }
 }
 
-/// `arguments` is split as a shell would.
+/// Returns a command that ignores the developer's own choice of tools. `arguments` is split as a shell would split it.
 pub fn command(program: impl AsRef<OsStr>, arguments: &str) -> Command {
     let mut command = Command::new(program);
-    command.args(shlex::split(arguments).unwrap()).env_remove("REGROOM_LLC").env_remove("REGROOM_PTXAS");
-    // Where tools/test puts NVIDIA's tools, so that a plain `cargo test` finds them too.
-    let path = std::env::var_os("PATH").unwrap();
-    command.env(
-        "PATH",
-        std::env::join_paths([nvidia().join("bin")].into_iter().chain(std::env::split_paths(&path))).unwrap(),
-    );
+    command.args(shlex::split(arguments).unwrap()).env_remove("REGROOM_LLC");
+
+    if is_quick_run() {
+        command.env("REGROOM_PTXAS", "none");
+    } else {
+        // With NVIDIA's tools on the path, a plain `cargo test` finds them too.
+        let mut folders = vec![nvidia().join("bin")];
+        folders.extend(std::env::split_paths(&std::env::var_os("PATH").unwrap()));
+        command.env("PATH", std::env::join_paths(folders).unwrap()).env_remove("REGROOM_PTXAS");
+    }
     command
 }
 
+/// `tools/test --quick` hides NVIDIA's tools even where they are installed, so that its answer is the same everywhere.
+fn is_quick_run() -> bool {
+    std::env::var_os("REGROOM_QUICK").is_some()
+}
+
+/// Returns the folder into which `tools/test` installs NVIDIA's tools.
 pub fn nvidia() -> PathBuf {
+    assert!(!is_quick_run(), "a quick run has none of NVIDIA's files; list this test in tests/not-quick.txt");
     Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("wheels/nvidia/cu13")
 }
 
@@ -81,14 +107,17 @@ pub fn regroom(arguments: &str) -> Run {
     run(REGROOM, arguments)
 }
 
+/// Returns the sorted paths in `folder` that end in `extension`. There must be some, or a loop would test nothing.
 pub fn files(folder: impl AsRef<Path>, extension: &str) -> Vec<String> {
+    let folder = folder.as_ref();
     let paths = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path().display().to_string());
     let mut paths: Vec<String> = paths.filter(|path| path.ends_with(extension)).collect();
     paths.sort();
-    assert!(!paths.is_empty());
+    assert!(!paths.is_empty(), "{} has no {extension} file", folder.display());
     paths
 }
 
+#[track_caller]
 pub fn array(value: &Value) -> &[Value] {
     value.as_array().unwrap_or_else(|| panic!("not an array: {value}"))
 }
@@ -97,7 +126,31 @@ pub fn read(path: impl AsRef<Path>) -> String {
     std::fs::read_to_string(path).unwrap()
 }
 
-/// A folder that goes away with the test.
+pub fn read_json(path: impl AsRef<Path>) -> Value {
+    serde_json::from_str(&read(path)).unwrap()
+}
+
+/// Waits for up to a minute until `holds` returns true.
+#[track_caller]
+pub fn eventually(what: &str, holds: impl Fn() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < Duration::from_secs(60), "still not so: {what}");
+        std::thread::sleep(Duration::from_millis(50));
+    }
+}
+
+/// Returns what follows the first `start` in `text`, up to the next `end` if there is one.
+#[track_caller]
+pub fn between<'a>(text: &'a str, start: &str, end: &str) -> &'a str {
+    let Some((_, rest)) = text.split_once(start) else { panic!("no `{start}` in: {text}") };
+    match rest.split_once(end) {
+        Some((inside, _)) => inside,
+        None => rest,
+    }
+}
+
+/// A scratch folder goes away with the test.
 pub struct Scratch(tempfile::TempDir);
 
 impl Scratch {
@@ -109,13 +162,15 @@ impl Scratch {
         self.0.path().join(name).display().to_string()
     }
 
+    /// Writes a file, and returns its path.
     pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> String {
         std::fs::write(self.path(name), contents).unwrap();
         self.path(name)
     }
 
-    /// A shell script. A child writes it: a handle of ours could leak into another test's fork and make it "busy".
+    /// Writes a shell script, and returns its path.
     pub fn script(&self, name: &str, body: &str) -> String {
+        // A child writes it, because a handle of ours could leak into another test's fork and make the file "busy".
         pipe("tee", &self.path(name), &format!("#!/bin/sh\n{body}\n")).ok();
         std::fs::set_permissions(self.path(name), std::fs::Permissions::from_mode(0o755)).unwrap();
         self.path(name)
@@ -127,30 +182,30 @@ pub fn cuda_to_ir(source: &str, flags: &str) -> String {
     run("clang-22", &format!("{device} -I examples -S -emit-llvm {flags} {source} -o -")).ok()
 }
 
-/// What `ptxas -v` says about one kernel.
+/// A report holds what `ptxas -v` says about one kernel.
 pub struct PtxasReport(pub String);
 
 impl PtxasReport {
     #[track_caller]
     pub fn of(ptx: &str, kernel: &str) -> Self {
-        let target = target_of(ptx);
         let scratch = Scratch::new();
-        let run =
-            run("ptxas", &format!("-arch={target} -v -e '{kernel}' {} -o /dev/null", scratch.write("k.ptx", ptx)));
+        let source = scratch.write("k.ptx", ptx);
+        let run = run("ptxas", &format!("-arch={} -v -e '{kernel}' {source} -o /dev/null", target_of(ptx)));
         assert_eq!(run.code, Some(0), "{}", run.stderr);
-        // In a debug build it reports on every kernel.
+
+        // In a debug build, ptxas reports on every kernel in spite of `-e`.
         let mut reports = run.stderr.split("Compiling entry function '");
         Self(reports.find(|report| report.starts_with(&format!("{kernel}'"))).unwrap().to_owned())
     }
 
-    /// The sum of the numbers in front of `label`, such as `bytes smem`.
+    /// Returns the sum of the numbers in front of `label`, such as `bytes smem`.
     pub fn figure(&self, label: &str) -> i64 {
-        let pattern = regex::Regex::new(&format!(r"(-?\d+) {label}")).unwrap();
+        let pattern = Regex::new(&format!(r"(-?\d+) {label}")).unwrap();
         pattern.captures_iter(&self.0).map(|found| found[1].parse::<i64>().unwrap()).sum()
     }
 }
 
-/// What `regroom compile` made of a module.
+/// A build holds what `regroom compile` made of a module.
 pub struct Built {
     pub ptx: String,
     pub log: String,
@@ -161,48 +216,49 @@ impl Built {
     #[track_caller]
     pub fn new(ir: &str, flags: &str) -> Self {
         let scratch = Scratch::new();
-        let run = pipe(REGROOM, &format!("compile - -o - --table {} {flags}", scratch.path("t.json")), ir);
-        Self {
-            log: run.stderr.clone(),
-            ptx: run.ok(),
-            table: serde_json::from_str(&read(scratch.path("t.json"))).unwrap(),
-        }
+        let table = scratch.path("t.json");
+        let run = pipe(REGROOM, &format!("compile - -o - --table {table} {flags}"), ir);
+        Self { log: run.stderr.clone(), ptx: run.ok(), table: read_json(table) }
     }
 
+    /// Returns the table's entry for a kernel.
     pub fn kernel(&self, name: &str) -> &Value {
-        self.table["kernels"].as_array().unwrap().iter().find(|kernel| kernel["name"] == name).unwrap()
+        array(&self.table["kernels"]).iter().find(|kernel| kernel["name"] == name).unwrap()
     }
 
-    /// Also that the table tells the host the truth.
+    /// Asserts that ptxas fits the kernel into `registers` without spills, and that the table tells the host the
+    /// truth about its shared memory.
     #[track_caller]
     pub fn fits(&self, kernel: &str, registers: i64) -> PtxasReport {
         let report = PtxasReport::of(&self.ptx, kernel);
-        assert!(
-            report.figure("registers") <= registers && report.figure("bytes spill") == 0,
-            "{}{}",
-            self.log,
-            report.0
-        );
+        assert!(report.figure("registers") <= registers, "{}{}", self.log, report.0);
+        assert_eq!(report.figure("bytes spill"), 0, "{}{}", self.log, report.0);
         assert_eq!(self.kernel(kernel)["static_shared"], report.figure("bytes smem"));
         report
     }
 }
 
-/// ptxas's binary as nvdisasm prints it, for the GPU that the PTX names.
+/// Returns ptxas's binary as nvdisasm prints it, for the GPU that the PTX names.
 #[track_caller]
 pub fn disassembled(ptx: &str, flags: &str) -> String {
     let scratch = Scratch::new();
-    let (source, binary) = (scratch.write("k.ptx", ptx), scratch.path("k.cubin"));
+    let source = scratch.write("k.ptx", ptx);
+    let binary = scratch.path("k.cubin");
     run("ptxas", &format!("-arch={} {flags} {source} -o {binary}", target_of(ptx))).ok();
     run("nvdisasm", &binary).ok()
 }
 
 fn target_of(ptx: &str) -> &str {
-    ptx.split(".target ").nth(1).unwrap().split([',', '\n']).next().unwrap()
+    between(ptx, ".target ", "\n").split(',').next().unwrap()
 }
 
-/// The JSON of the first function that `analyze` reports.
+/// Returns the JSON of the first function that `analyze` reports.
 #[track_caller]
 pub fn analysed(ir: &str, flags: &str) -> Value {
     pipe(REGROOM, &format!("analyze - --format json {flags}"), ir).json()["functions"][0].take()
+}
+
+/// Returns the kernels among the functions of a report of `analyze`.
+pub fn kernels_in(report: &Value) -> impl Iterator<Item = &Value> {
+    array(&report["functions"]).iter().filter(|function| function["kernel"] == true)
 }

@@ -1,10 +1,16 @@
-//! The oracles on real modules: `REGROOM_CORPUS=DIR tools/test --ignored corpus --nocapture`.
+//! These tests run the oracles on real modules: `REGROOM_CORPUS=DIR tools/test --ignored corpus --nocapture`.
+
+use serde_json::Value;
 
 use crate::common::*;
 use crate::oracles::*;
+use crate::{amdgpu, check, explain, page};
 
 /// Triton's IR names neither a target nor a GPU.
 const TARGET: &str = "-march=nvptx64 -mcpu=sm_80";
+
+/// ptxas takes no lower cap on registers than this.
+const LOWEST_CAP: i64 = 24;
 
 fn corpus() -> String {
     std::env::var("REGROOM_CORPUS").expect("REGROOM_CORPUS names the folder that tools/corpus/build.sh filled")
@@ -12,6 +18,21 @@ fn corpus() -> String {
 
 fn modules() -> Vec<String> {
     files(corpus() + "/ir", ".ll")
+}
+
+/// A library has functions but no kernels.
+fn is_library(module: &str) -> bool {
+    module.contains("/lib_")
+}
+
+fn modules_with_kernels() -> Vec<String> {
+    modules().into_iter().filter(|module| !is_library(module)).collect()
+}
+
+/// Returns the flags that choose `kernel` and describe its launch, with a block only if it has no bound of its own.
+fn launch_flags(kernel: &Value) -> String {
+    let block = if kernel["threads"].is_null() { "--block 128" } else { "" };
+    format!("--mcpu sm_80 --function {} {block} --dynamic-shared 0", kernel["name"])
 }
 
 #[test]
@@ -28,76 +49,100 @@ fn counts() {
 #[ignore = "needs REGROOM_CORPUS"]
 fn round_trip_and_liveness() {
     for stop in STOPS {
-        let check = |module: &String| {
+        let mut instructions = 0;
+        for module in modules() {
             let mir = run("llc-22", &format!("-O3 {TARGET} -stop-after={stop} {module} -o -")).ok();
             check_round_trip(&mir);
-            check_liveness("llc-22", &mir)
-        };
-        println!(
-            "{stop}: same bytes, and LLVM's liveness at {} instructions",
-            modules().iter().map(check).sum::<usize>()
-        );
+            instructions += check_liveness("llc-22", &mir);
+        }
+        println!("{stop}: same bytes, and LLVM's liveness at {instructions} instructions");
     }
 }
 
 #[test]
 #[ignore = "needs REGROOM_CORPUS"]
 fn untouched() {
-    modules().iter().for_each(|module| check_untouched(module, &format!("{TARGET} -O3")));
+    for module in modules() {
+        check_untouched(&module, &format!("{TARGET} -O3"));
+    }
 }
 
 #[test]
 #[ignore = "needs REGROOM_CORPUS"]
 fn static_shared() {
-    let with_kernels = modules().into_iter().filter(|module| !module.contains("/lib_"));
-    let kernels: usize = with_kernels.map(|module| check_static_shared(&module, TARGET)).sum();
+    let kernels: usize = modules_with_kernels().iter().map(|module| check_static_shared(module, TARGET)).sum();
     println!("the static shared memory of {kernels} kernels equals ptxas's");
 }
 
 #[test]
 #[ignore = "needs REGROOM_CORPUS"]
 fn forced_to_three_quarters_of_the_peak() {
-    let (mut rewritten, mut refused) = (0, 0);
-    for module in modules().into_iter().filter(|module| !module.contains("/lib_")) {
+    let mut with_ptxas = Outcomes::default();
+    let mut without_ptxas = Outcomes::default();
+    for module in modules_with_kernels() {
         let report = regroom(&format!("analyze {module} --mcpu sm_80 --ptxas none --format json")).json();
-        for kernel in report["functions"].as_array().unwrap().iter().filter(|function| function["kernel"] == true) {
-            let (name, cap) =
-                (kernel["name"].as_str().unwrap(), (kernel["peak"]["units"].as_i64().unwrap() * 3 / 4).max(1));
-            let block = if kernel["threads"].is_null() { "--block 128" } else { "" };
-            for ptxas in ["ptxas", "none"] {
-                let flags = format!(
-                    "--mcpu sm_80 --function {name} {block} --dynamic-shared 0 --max-regs {cap} --strategy demote --ptxas {ptxas}"
-                );
-                let run = regroom(&format!("compile {module} {flags} -o -"));
-                if run.code == Some(0) {
-                    // A module that is left alone stays llc's own, and then its user does as the warning says.
-                    let is_warned = run.stderr.contains("nothing was rewritten");
-                    let ptx = if is_warned { run.stdout.replacen(", debug", "", 1) } else { run.stdout };
-                    let registers = PtxasReport::of(&ptx, name).figure("registers");
-                    assert!(registers <= cap, "{name}: {registers} registers, not {cap}");
-                    rewritten += 1;
-                } else {
-                    run.fails(1, &["the nearest is 24"]);
-                    refused += 1;
-                }
-            }
+        for kernel in kernels_in(&report) {
+            force_demotion(&module, kernel, "ptxas", &mut with_ptxas);
+            force_demotion(&module, kernel, "none", &mut without_ptxas);
         }
     }
-    println!(
-        "with and without ptxas: {rewritten} compiles reach the cap, and {refused} are refused for a cap below 24"
-    );
+
+    for (how, Outcomes { reached, demoted, refused }) in [("with", with_ptxas), ("without", without_ptxas)] {
+        println!("{how} ptxas: {reached} kernels reach the cap, {demoted} of them with values in shared memory");
+        println!("{how} ptxas: {refused} are refused for a cap below {LOWEST_CAP}");
+        assert!(demoted > 0, "no kernel was demoted {how} ptxas, so nothing was tested");
+    }
+}
+
+/// The outcomes of forced demotion are counted in kernels. The demoted ones are among those that reached the cap.
+#[derive(Default)]
+struct Outcomes {
+    reached: usize,
+    demoted: usize,
+    refused: usize,
+}
+
+/// Caps a kernel at three quarters of its peak. It must reach every cap that ptxas takes, and be refused any other.
+fn force_demotion(module: &str, kernel: &Value, ptxas: &str, outcomes: &mut Outcomes) {
+    let name = kernel["name"].as_str().unwrap();
+    let cap = (kernel["peak"]["units"].as_i64().unwrap() * 3 / 4).max(1);
+    let goal = format!("{} --max-regs {cap} --strategy demote --ptxas {ptxas}", launch_flags(kernel));
+    let run = regroom(&format!("compile {module} {goal} -o -"));
+
+    // A tiny kernel may already be within a cap that ptxas would not take.
+    if cap < LOWEST_CAP && run.code != Some(0) {
+        run.fails(1, &[&format!("the nearest is {LOWEST_CAP}")]);
+        outcomes.refused += 1;
+        return;
+    }
+
+    // A module that is left alone stays llc's own, and then its user does as the warning says.
+    let is_warned = run.stderr.contains("nothing was rewritten");
+    let mut ptx = run.ok();
+    if is_warned {
+        ptx = ptx.replacen(", debug", "", 1);
+    }
+
+    let registers = PtxasReport::of(&ptx, name).figure("registers");
+    assert!(registers <= cap, "{name}: {registers} registers, not {cap}");
+    outcomes.reached += 1;
+    if ptx.contains("__regroom_slab") && ptx.contains("ld.volatile.shared") {
+        outcomes.demoted += 1;
+    }
 }
 
 #[test]
 #[ignore = "needs REGROOM_CORPUS"]
 fn amdgpu_pressure_and_resources() {
-    let folder = corpus();
-    for gpu in crate::amdgpu::GPUS {
-        let (mut instructions, mut overcounted, mut functions) = (0, 0, 0);
-        for module in files(format!("{folder}/amdgpu"), ".ll") {
-            let (compared, summed) = crate::amdgpu::compare_pressure(&module, gpu, "machine-scheduler");
-            (instructions, overcounted) = (instructions + compared, overcounted + summed);
-            functions += crate::amdgpu::check_resources(&module, gpu);
+    for gpu in amdgpu::GPUS {
+        let mut instructions = 0;
+        let mut overcounted = 0;
+        let mut functions = 0;
+        for module in files(corpus() + "/amdgpu", ".ll") {
+            let comparison = amdgpu::compare_pressure(&module, gpu);
+            instructions += comparison.instructions;
+            overcounted += comparison.overcounted;
+            functions += amdgpu::check_resources(&module, gpu);
         }
         println!("{gpu}: {functions} functions, {instructions} instructions, {overcounted} overcounted by llc");
     }
@@ -107,22 +152,24 @@ fn amdgpu_pressure_and_resources() {
 #[ignore = "needs REGROOM_CORPUS"]
 fn listings_and_pages() {
     for module in modules() {
-        if !module.contains("/lib_") {
-            crate::explain::check_listing(&module, TARGET);
+        if !is_library(&module) {
+            explain::check_listing(&module, TARGET);
         }
         let page = regroom(&format!("analyze {module} --mcpu sm_80 --ptxas none --format html")).ok();
         println!("{module}: a page of {} bytes", page.len());
-        assert!(page.len() < 5_000_000 && crate::page::visit(&page)["last"]["live"].is_string());
+        assert!(page.len() < 5_000_000);
+        assert!(page::visit(&page)["last"]["live"].is_string());
     }
 }
 
 #[test]
 #[ignore = "needs REGROOM_CORPUS"]
 fn libclc_assembles_once_it_is_mended() {
-    let (scratch, module) = (Scratch::new(), corpus() + "/ir/lib_libclc.ll");
+    let scratch = Scratch::new();
+    let module = corpus() + "/ir/lib_libclc.ll";
     assert!(regroom(&format!("check {module}")).stdout.contains("`.str"));
     regroom(&format!("check {module} --fix -o {}", scratch.path("mended.ll"))).ok();
-    crate::check::assembled(&read(scratch.path("mended.ll"))).unwrap();
+    check::assembled(&read(scratch.path("mended.ll"))).unwrap();
 }
 
 #[test]
@@ -140,9 +187,8 @@ fn launches_under_nvidias_own_headers() {
     for level in ["-O0", "-O2"] {
         let ir = pipe("clang-22", &format!("{flags} {level}"), source).ok();
         let report = pipe(REGROOM, "launches - --format json", &ir).json();
-        let brief = |launch: &serde_json::Value| {
-            format!("{} {} {}", launch["kernel"], launch["block"][0], launch["arguments"][0]["value"])
-        };
+        let brief =
+            |launch: &Value| format!("{} {} {}", launch["kernel"], launch["block"][0], launch["arguments"][0]["value"]);
         assert_eq!(
             array(&report["launches"]).iter().map(brief).collect::<Vec<_>>(),
             [r#""_Z1kPif" 64 "p""#, r#""_Z1kPif" 128 "p""#]
@@ -155,12 +201,13 @@ fn launches_under_nvidias_own_headers() {
 fn tritons_ir_has_the_registers_of_tritons_own_binary() {
     let folder = corpus() + "/ir";
     for cubin in files(&folder, ".cubin") {
-        let theirs = run("nvdisasm", &cubin).ok();
-        let theirs: f64 = theirs.split("SHI_REGISTERS=").nth(1).unwrap().split('"').next().unwrap().parse().unwrap();
+        let listing = run("nvdisasm", &cubin).ok();
+        let theirs: f64 = between(&listing, "SHI_REGISTERS=", "\"").parse().unwrap();
         let ours = analysed(&read(cubin.replace(".cubin", ".ll")), "--mcpu sm_80")["ptxas"]["registers"].take();
         println!("{cubin}: {ours} registers, and {theirs} in Triton's own");
         assert!((ours.as_f64().unwrap() / theirs - 1.0).abs() <= 0.12);
     }
+
     let layer_norm = read(folder + "/triton_layernorm_bwd.ll");
     assert!(layer_norm.contains("LineTablesOnly"));
     Built::new(&layer_norm, "--mcpu sm_80 --dynamic-shared 32 --max-regs 80").fits("_layer_norm_backward_kernel", 80);
@@ -170,7 +217,8 @@ fn tritons_ir_has_the_registers_of_tritons_own_binary() {
 #[ignore = "needs REGROOM_CORPUS"]
 fn other_front_ends_output_as_it_comes() {
     let folder = corpus() + "/as_is";
-    let (mut functions, mut rewritten) = (0, 0);
+    let mut functions = 0;
+    let mut rewritten = 0;
     for module in [files(&folder, ".ll"), files(&folder, ".bc")].concat() {
         if run("llc-22", &format!("{TARGET} {module} -o /dev/null")).code != Some(0) {
             let reason = regroom(&format!("compile {module} --mcpu sm_80 -o -")).fails(1, &["llc aborts"]);
@@ -179,15 +227,12 @@ fn other_front_ends_output_as_it_comes() {
         }
         functions += check_counts("llc-22", &module, TARGET);
         check_untouched(&module, TARGET);
+
         let report = regroom(&format!("analyze {module} --mcpu sm_80 --ptxas none --format json")).json();
-        let kernels = array(&report["functions"]).iter().filter(|function| function["kernel"] == true);
-        let Some(worst) = kernels.max_by_key(|kernel| kernel["estimated_registers"].as_u64()) else { continue };
-        let block = if worst["threads"].is_null() { "--block 128" } else { "" };
-        let goal = format!("--function {} {block} --dynamic-shared 0 --max-regs 24 --ptxas none", worst["name"]);
-        assert!(
-            regroom(&format!("compile {module} --mcpu sm_80 {goal} -o -")).ok().contains(".maxnreg 24"),
-            "{module}"
-        );
+        let worst = kernels_in(&report).max_by_key(|kernel| kernel["estimated_registers"].as_u64());
+        let Some(worst) = worst else { continue };
+        let ptx = regroom(&format!("compile {module} {} --max-regs 24 --ptxas none -o -", launch_flags(worst))).ok();
+        assert!(ptx.contains(".maxnreg 24"), "{module}");
         rewritten += 1;
     }
     println!(

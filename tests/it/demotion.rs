@@ -1,5 +1,6 @@
-//! `--max-regs`, `--blocks-per-sm` and `--auto`, judged by ptxas.
+//! These tests run `--max-regs`, `--blocks-per-sm` and `--auto`, with ptxas as the judge.
 
+use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use regex::Regex;
@@ -10,14 +11,11 @@ const POLYNOMIAL: &str = "examples/polynomial.ll";
 const SOURCE: &str = "tests/cases/demote/kernels.cu";
 static KERNELS: LazyLock<String> = LazyLock::new(|| cuda_to_ir(SOURCE, "-O2"));
 
-/// The text of the function whose name starts with `name`, without comments and labels.
+/// Returns the text of the function whose name starts with `name`, without comments and labels.
 fn body(ptx: &str, name: &str) -> String {
-    let start = Regex::new(&format!(r"(?m)^[^/\n]*\.(entry|func) [^\n]*\b{name}\w*\(\n[^{{;]*\{{"))
-        .unwrap()
-        .find(ptx)
-        .unwrap()
-        .start();
-    let text = &ptx[start..start + ptx[start..].find("// -- End function").unwrap()];
+    let header = Regex::new(&format!(r"(?m)^[^/\n]*\.(entry|func) [^\n]*\b{name}\w*\(\n[^{{;]*\{{")).unwrap();
+    let start = header.find(ptx).unwrap().start();
+    let (text, _) = ptx[start..].split_once("// -- End function").unwrap();
     Regex::new(r"\s*//.*|\$L__BB\w+|__local_depot\d+").unwrap().replace_all(text, "").into_owned()
 }
 
@@ -38,6 +36,10 @@ fn without_ptxas_the_figures_are_called_estimates() {
     let built = Built::new(&read(POLYNOMIAL), "--max-regs 48 --block 128 --ptxas none");
     assert!(built.log.contains("an estimate") && built.kernel("polynomial")["demotion"]["untouched"].is_null());
     built.fits("polynomial", 48);
+}
+
+#[test]
+fn without_ptxas_a_narrow_miss_gets_a_cap_alone() {
     let narrowly = Built::new(&read(POLYNOMIAL), "--max-regs 72 --ptxas none").ptx;
     assert!(narrowly.contains(".maxnreg 72") && !narrowly.contains(".shared"));
 }
@@ -52,11 +54,14 @@ fn a_kernel_that_fits_is_left_as_llc_prints_it() {
 }
 
 #[test]
-fn the_block_comes_from_the_flag_or_the_bounds() {
+fn the_block_comes_from_the_flag() {
     regroom(&format!("compile {POLYNOMIAL} -o - --max-regs 48")).fails(2, &["give --block"]);
-    assert!(
-        Built::new(&read(POLYNOMIAL), "--max-regs 48 --block 8,4,3 --strategy demote").ptx.contains(".maxntid 8, 4, 3")
-    );
+    let built = Built::new(&read(POLYNOMIAL), "--max-regs 48 --block 8,4,3 --strategy demote");
+    assert!(built.ptx.contains(".maxntid 8, 4, 3") && built.ptx.contains("ld.volatile.shared"));
+}
+
+#[test]
+fn the_block_comes_from_the_bounds() {
     let built = Built::new(&KERNELS, "--function bounded --max-regs 48 --strategy demote");
     assert_eq!(built.fits("bounded", 48).figure("bytes smem") % (4 * 256), 0);
     pipe(REGROOM, "compile - -o - --function bounded --max-regs 48 --block 512", &KERNELS)
@@ -70,11 +75,8 @@ fn the_slab_never_costs_the_step() {
         Built::new(&KERNELS, "--mcpu sm_86 --function beside_static --blocks-per-sm 6 --block 256 --strategy demote");
     let report = PtxasReport::of(&built.ptx, "beside_static");
     assert!(report.figure("registers") <= 40 && report.figure("bytes smem") > 8000);
-    assert!(
-        6 * (report.figure("bytes smem") + 1024) <= 100 * 1024 && built.log.contains("the slab is full"),
-        "{}",
-        built.log
-    );
+    assert!(6 * (report.figure("bytes smem") + 1024) <= 100 * 1024, "{}", built.log);
+    assert!(built.log.contains("the slab is full"), "{}", built.log);
 }
 
 #[test]
@@ -110,17 +112,17 @@ fn the_host_is_told_to_opt_in() {
 fn callees_are_demoted_and_other_kernels_keep_theirs() {
     for debug in ["", "-gline-tables-only", "-g --cuda-noopt-device-debug"] {
         let ir = cuda_to_ir(SOURCE, &format!("-O2 {debug}"));
-        let (before, built) = (
-            Built::new(&ir, "").ptx,
-            Built::new(&ir, "--function calls --block 64 --max-regs 56 --strategy demote --ptxas none"),
-        );
+        let before = Built::new(&ir, "").ptx;
+        let built = Built::new(&ir, "--function calls --block 64 --max-regs 56 --strategy demote --ptxas none");
         assert!(!built.log.contains("warning"), "{}", built.log);
+
+        // The callee that another kernel shares is copied, and the kernel's own is demoted in place.
         let copy = body(&built.ptx, "_Z13shared_calleePKf5Range_regroom_64_calls");
-        assert!(
-            copy.contains("ld.volatile.shared") && body(&built.ptx, "_ZL10own_callee").contains("ld.volatile.shared")
-        );
+        assert!(copy.contains("ld.volatile.shared"));
+        assert!(body(&built.ptx, "_ZL10own_callee").contains("ld.volatile.shared"));
         assert_eq!(copy.contains(".loc\t"), !debug.is_empty());
         assert!(!built.ptx.contains("own_calleePKfi_regroom"));
+
         assert_eq!(PtxasReport::of(&built.ptx, "also_calls").figure("bytes smem"), 0);
         assert_eq!(built.kernel("calls")["static_shared"], PtxasReport::of(&built.ptx, "calls").figure("bytes smem"));
         if debug.is_empty() {
@@ -160,7 +162,7 @@ fn hopper() {
 
     let ptx = compile("--function tensor --max-regs 80 --strategy demote").ok();
     let code = body(&ptx, "tensor");
-    let accumulators = code.split("m64n64k16.f32.f16.f16 {").nth(1).unwrap().split('}').next().unwrap();
+    let accumulators = between(&code, "m64n64k16.f32.f16.f16 {", "}");
     let accesses: Vec<&str> = code.lines().filter(|line| line.contains(".volatile.shared")).collect();
     let is_touched =
         |register: &str| accesses.iter().any(|line| line.split([' ', '\t', ',', ';']).any(|word| word == register));
@@ -171,31 +173,39 @@ fn hopper() {
 #[test]
 fn lines_survive() {
     let ir = cuda_to_ir("examples/polynomial.cu", "-O2 -gline-tables-only");
-    let lines = |ptx: &str| {
-        Regex::new(r"\.loc\t1 \d+")
-            .unwrap()
-            .find_iter(ptx)
-            .map(|found| found.as_str().to_owned())
-            .collect::<std::collections::BTreeSet<_>>()
-    };
-    let (before, after) =
-        (lines(&Built::new(&ir, "").ptx), lines(&Built::new(&ir, "--max-regs 48 --block 128 --strategy demote").ptx));
+    let before = source_lines(&Built::new(&ir, "").ptx);
+    let after = source_lines(&Built::new(&ir, "--max-regs 48 --block 128 --strategy demote").ptx);
     assert!(before.len() > 5 && after.is_superset(&before));
 }
 
+fn source_lines(ptx: &str) -> BTreeSet<String> {
+    let directive = Regex::new(r"\.loc\t1 \d+").unwrap();
+    directive.find_iter(ptx).map(|found| found.as_str().to_owned()).collect()
+}
+
+const DEMOTE_TO_48: &str = "--mcpu sm_80 --max-regs 48 --block 128 --strategy demote";
+
 #[test]
-fn from_mir_and_through_the_wrapper() {
-    let flags = "--mcpu sm_80 --max-regs 48 --block 128 --strategy demote";
+fn from_mir_at_any_stop() {
     for stop in STOPS {
         let mir = run("llc-22", &format!("-mcpu=sm_80 {POLYNOMIAL} -stop-after={stop} -o -")).ok();
-        Built::new(&mir, &format!("{flags} --stop-after {stop}")).fits("polynomial", 48);
+        Built::new(&mir, &format!("{DEMOTE_TO_48} --stop-after {stop}")).fits("polynomial", 48);
     }
-    let expected = Built::new(&read(POLYNOMIAL), flags).ptx;
+}
+
+#[test]
+fn the_wrapper_and_emitted_mir_give_the_same_ptx() {
+    let expected = Built::new(&read(POLYNOMIAL), DEMOTE_TO_48).ptx;
     let own = "--regroom-max-regs=48 --regroom-block=128 --regroom-strategy demote";
     assert_eq!(regroom(&format!("llc -mcpu=sm_80 {own} {POLYNOMIAL} -o -")).ok(), expected);
-    let emitted = regroom(&format!("compile {POLYNOMIAL} {flags} --emit mir -o -")).ok();
+
+    let emitted = regroom(&format!("compile {POLYNOMIAL} {DEMOTE_TO_48} --emit mir -o -")).ok();
     assert_eq!(pipe("llc-22", &format!("-mcpu=sm_80 -x mir -start-after={}", STOPS[2]), &emitted).ok(), expected);
-    regroom(&format!("compile {POLYNOMIAL} {flags} --llc llc-19 -o -")).fails(3, &["needs llc 22"]);
+}
+
+#[test]
+fn llc_19_cannot_demote() {
+    regroom(&format!("compile {POLYNOMIAL} {DEMOTE_TO_48} --llc llc-19 -o -")).fails(3, &["needs llc 22"]);
 }
 
 #[test]
@@ -210,7 +220,8 @@ fn analyze_shows_the_occupancy() {
     let analyze = |flags: &str| {
         regroom(&format!("analyze {POLYNOMIAL} --block 256 --format json {flags}")).json()["functions"][0].clone()
     };
-    let (measured, estimated) = (analyze(""), analyze("--ptxas none"));
+    let measured = analyze("");
+    let estimated = analyze("--ptxas none");
     let registers = PtxasReport::of(&Built::new(&read(POLYNOMIAL), "").ptx, "polynomial").figure("registers");
     assert_eq!(measured["ptxas"]["registers"], registers);
     assert_eq!(measured["occupancy"]["blocks_per_sm"], 256 / ((registers + 7) / 8 * 8));
@@ -223,50 +234,50 @@ fn analyze_shows_the_occupancy() {
 fn traffic_is_counted_as_nvdisasm_shows_it() {
     for gpu in ["sm_75", "sm_80", "sm_89", "sm_90", "sm_100", "sm_120"] {
         for strategy in ["cap", "demote"] {
-            let built = Built::new(
-                &KERNELS,
-                &format!("--mcpu {gpu} --function beside_static --block 512 --max-regs 32 --strategy {strategy}"),
-            );
+            let flags =
+                format!("--mcpu {gpu} --function beside_static --block 512 --max-regs 32 --strategy {strategy}");
+            let built = Built::new(&KERNELS, &flags);
             let sass = disassembled(&built.ptx, "-e beside_static");
-            let bytes = |opcodes: &str| {
-                let accesses = Regex::new(&format!(r"\b(?:{opcodes})(\.\S+)? ")).unwrap();
-                let width = |found: regex::Match<'_>| {
-                    [(".128", 16), (".64", 8)]
-                        .iter()
-                        .find(|(mark, _)| found.as_str().contains(mark))
-                        .map_or(4, |width| width.1)
-                };
-                accesses.find_iter(&sass).map(width).sum::<u64>()
-            };
+            let local = bytes_moved(&sass, "STL|LDL");
+            let shared = bytes_moved(&sass, "STS|LDS");
+
             let ours = &built.kernel("beside_static")["demotion"]["chosen"]["ptxas"];
-            assert_eq!(
-                [&ours["local_traffic"], &ours["shared_traffic"]],
-                [bytes("STL|LDL"), bytes("STS|LDS")],
-                "{gpu}"
-            );
-            assert_eq!(ours["other_traffic"], bytes("LDG|STG|LD|ST"), "{gpu}");
-            assert!(bytes("STS|LDS") > 0 && (strategy != "cap" || bytes("STL|LDL") > 0));
+            assert_eq!(ours["local_traffic"], local, "{gpu}");
+            assert_eq!(ours["shared_traffic"], shared, "{gpu}");
+            assert_eq!(ours["other_traffic"], bytes_moved(&sass, "LDG|STG|LD|ST"), "{gpu}");
+            assert!(shared > 0);
+            if strategy == "cap" {
+                assert!(local > 0);
+            }
         }
     }
 }
 
+/// Adds up the widths of the instructions in `sass` whose opcodes match the pattern.
+fn bytes_moved(sass: &str, opcodes: &str) -> u64 {
+    let accesses = Regex::new(&format!(r"\b(?:{opcodes})(\.\S+)? ")).unwrap();
+    let width = |access: &str| match access {
+        _ if access.contains(".128") => 16,
+        _ if access.contains(".64") => 8,
+        _ => 4,
+    };
+    accesses.find_iter(sass).map(|found| width(found.as_str())).sum()
+}
+
 #[test]
 fn fused_multiply_adds_stay_fused() {
-    let fused = |flags: &str| {
-        let sass =
-            disassembled(&Built::new(&KERNELS, &format!("--function halves --block 64 {flags}")).ptx, "-e halves");
-        (sass.matches("HFMA2").count(), sass.matches("HMUL2").count())
+    let sass = |goal: &str| {
+        let built = Built::new(&KERNELS, &format!("--function halves --block 64 {goal}"));
+        disassembled(&built.ptx, "-e halves")
     };
-    assert_eq!(fused("--max-regs 32 --strategy demote").1, 0);
-    assert!(fused("").0 >= 40);
+    assert!(sass("").matches("HFMA2").count() >= 40);
+    assert!(!sass("--max-regs 32 --strategy demote").contains("HMUL2"));
 }
 
 #[test]
 fn a_weak_callee_is_not_bypassed() {
-    let weak = Regex::new(r"define (dso_local [^@]*@_Z13shared_callee)")
-        .unwrap()
-        .replace(&KERNELS, "define weak $1")
-        .into_owned();
+    let definition = Regex::new(r"define (dso_local [^@]*@_Z13shared_callee)").unwrap();
+    let weak = definition.replace(&KERNELS, "define weak $1");
     let built = Built::new(&weak, "--function calls --block 64 --max-regs 56 --strategy demote");
     assert!(built.log.contains("it is weak") && !built.ptx.contains("Range_regroom"), "{}", built.log);
 }
@@ -281,21 +292,24 @@ fn early_mir_with_a_byval_callee() {
 fn a_debug_build_gets_its_own_kernels_figures() {
     let ir = cuda_to_ir(SOURCE, "-O2 -g --cuda-noopt-device-debug");
     let built = Built::new(&ir, "--function beside_static --block 64 --max-regs 255");
-    let (ours, theirs) =
-        (&built.kernel("beside_static")["demotion"]["untouched"], PtxasReport::of(&built.ptx, "beside_static"));
-    assert_eq!([&ours["registers"], &ours["static_shared"]], [theirs.figure("registers"), 8000]);
+    let ours = &built.kernel("beside_static")["demotion"]["untouched"];
+    assert_eq!(ours["registers"], PtxasReport::of(&built.ptx, "beside_static").figure("registers"));
+    assert_eq!(ours["static_shared"], 8000);
 }
 
 #[test]
 fn whatever_ptxas_folds_stays_folded() {
     let source = read("tests/cases/rewrite/fast_divide.cu");
-    let (quotient, sum) = ("__nvvm_div_approx_f(a[k * 4096 + i], b[k * 4096 + i])", "q[k] + y");
+    // The case's own producer and consumer come first. Each round puts another pair in their place.
+    let quotient = "__nvvm_div_approx_f(a[k * 4096 + i], b[k * 4096 + i])";
+    let sum = "q[k] + y";
     let in_assembly = r#"({ float d; asm("div.full.f32 %0, %1, %2;" : "=f"(d) : "f"(x), "f"(b[k * 4096 + i])); d; })"#;
     let constant = r#"({ float d; asm volatile("div.full.f32 %0, 1.0, %1;" : "=f"(d) : "f"(3.f + k)); d; })"#;
     let flipped = "__builtin_bit_cast(float, __builtin_bit_cast(unsigned, q[k]) ^ 0x80000000) + y";
     let selected = r#"({ float d; asm("{ .reg .pred p; setp.eq.u32 p, 0, 0; selp.f32 %0, %1, 0.0, p; }"
         : "=f"(d) : "f"(q[k])); d; }) + y"#;
     let counted = r#"({ int n; asm volatile("add.u32 %0, WARP_SZ, %1;" : "=r"(n) : "r"(k)); (float)(n + 1); })"#;
+
     for (producer, consumer) in [
         (quotient, sum),
         (quotient, selected),

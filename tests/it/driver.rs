@@ -1,13 +1,13 @@
-//! Finding llc, stopping it, and what its failures become.
+//! These tests cover finding llc, stopping it, and what its failures become.
 
 use crate::common::*;
 use crate::oracles::check_untouched;
 
 const SAXPY: &str = "examples/saxpy.ll";
 
-/// An llc that tells its version truly and then does `misdeed`.
-fn broken_llc(scratch: &Scratch, misdeed: &str) -> String {
-    scratch.script("llc", &format!("[ \"$1\" = --version ] && exec llc-22 --version\n{misdeed}"))
+/// Returns an llc that tells its version truly, and runs the shell code `fault` when asked for anything else.
+fn broken_llc(scratch: &Scratch, fault: &str) -> String {
+    scratch.script("llc", &format!("[ \"$1\" = --version ] && exec llc-22 --version\n{fault}"))
 }
 
 #[test]
@@ -75,7 +75,8 @@ fn a_hang_is_cut_off() {
 #[test]
 fn a_failed_run_keeps_the_old_output() {
     let scratch = Scratch::new();
-    let (output, llc) = (scratch.write("out.ptx", "old"), broken_llc(&scratch, "echo partial; kill -9 $$"));
+    let output = scratch.write("out.ptx", "old");
+    let llc = broken_llc(&scratch, "echo partial; kill -9 $$");
     regroom(&format!("compile {SAXPY} -o {output} --llc {llc}")).fails(3, &["SIGKILL"]);
     regroom(&format!("compile {SAXPY} -o {output} --table /no/such/folder/t.json")).fails(2, &["cannot write"]);
     regroom(&format!("compile {output} -o {output}")).fails(2, &["is the input"]);
@@ -106,7 +107,8 @@ fn with_nothing_to_rewrite_the_bytes_are_llcs() {
 #[test]
 fn bitcode_is_told_by_its_content() {
     let scratch = Scratch::new();
-    let (source, bitcode) = ("tests/cases/shared/arrays.ll", scratch.path("module.mir"));
+    let source = "tests/cases/shared/arrays.ll";
+    let bitcode = scratch.path("module.mir");
     run("llvm-as-22", &format!("{source} -o {bitcode}")).ok();
     for job in ["analyze", "compile -o - --shared staging=64"] {
         assert_eq!(
@@ -120,9 +122,11 @@ fn bitcode_is_told_by_its_content() {
 fn no_output_replaces_any_input() {
     let scratch = Scratch::new();
     let contents = "define void @f() { ret void }";
-    let (kept, link) = (scratch.write("kept.ll", contents), scratch.path("link.ll"));
+    let kept = scratch.write("kept.ll", contents);
+    let link = scratch.path("link.ll");
     std::os::unix::fs::symlink("kept.ll", &link).unwrap();
     let flags = scratch.write("flags", "-O1");
+
     for arguments in [
         format!("compile {SAXPY} --link {kept} -o {kept}"),
         format!("compile {SAXPY} --host {kept} -o {link}"),
@@ -138,7 +142,9 @@ fn no_output_replaces_any_input() {
     regroom(&format!("compile {SAXPY} -o {kept}/")).fails(2, &["cannot write"]);
     let redirected = scratch.script("redirected", &format!("exec {REGROOM} compile - -o {kept} < {kept}"));
     run(&redirected, "").fails(2, &["is the input"]);
-    assert_eq!([read(kept), read(flags)], [contents, "-O1"]);
+
+    assert_eq!(read(kept), contents);
+    assert_eq!(read(flags), "-O1");
 }
 
 #[test]
@@ -148,7 +154,9 @@ fn a_dangling_link_is_written_through() {
     link("first", "second");
     link("second", "real.ptx");
     link("circle", "circle");
-    let (first, real) = (scratch.path("first"), scratch.path("real.ptx"));
+
+    let first = scratch.path("first");
+    let real = scratch.path("real.ptx");
     regroom(&format!("compile {SAXPY} -o {first} --table {real}")).fails(2, &["two outputs"]);
     regroom(&format!("compile {SAXPY} -o {first}")).ok();
     assert!(read(real).contains(".entry") && std::path::Path::new(&first).is_symlink());

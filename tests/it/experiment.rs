@@ -1,4 +1,4 @@
-//! The experiment driver, with the static runner and a mock of the GPU driver.
+//! These tests run the experiment driver, with the static runner and a mock of the GPU driver.
 
 use std::process::Command;
 
@@ -9,21 +9,22 @@ use crate::common::*;
 pub const LAUNCHER: &str = env!("CARGO_BIN_EXE_regroom-launch");
 const CASES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cases/experiment");
 
-/// A copy of `scale.toml` beside a mock driver.
-pub struct Lab {
+/// A mock experiment is a copy of `scale.toml` beside a mock of the GPU driver.
+pub struct MockExperiment {
     pub scratch: Scratch,
     pub out: String,
 }
 
-impl Lab {
+impl MockExperiment {
     pub fn new() -> Self {
         let scratch = Scratch::new();
         run("cc", &format!("-shared -fPIC -w {CASES}/mock_driver.c -o {}", scratch.path("libcuda.so.1"))).ok();
-        let lab = Self { out: scratch.path("out $HOME's"), scratch };
-        lab.edit("", "");
-        lab
+        let mock = Self { out: scratch.path("out $HOME's"), scratch };
+        mock.edit("", "");
+        mock
     }
 
+    /// Writes the manifest afresh with one replacement, which undoes any earlier edit.
     pub fn edit(&self, from: &str, to: &str) {
         let manifest = read(format!("{CASES}/scale.toml")).replace("\"scale.cu\"", &format!("\"{CASES}/scale.cu\""));
         assert!(manifest.contains(from));
@@ -36,8 +37,23 @@ impl Lab {
         command
     }
 
-    fn run(&self, flags: &str, variable: (&str, &str)) -> Run {
-        finish(self.command("run", flags).env(variable.0, variable.1), b"")
+    /// Runs the experiment. The mock driver takes its fault from an environment variable.
+    fn run(&self, flags: &str, (variable, value): (&str, &str)) -> Run {
+        finish(self.command("run", flags).env(variable, value), b"")
+    }
+
+    /// Describes the input buffer anew, and returns the bytes that a job gets for it, or else the refusal.
+    fn input_buffer(&self, description: &str) -> Result<Vec<u8>, String> {
+        self.edit("type = \"f32\", count = 256, fill = \"ramp\"", description);
+        let run = finish(&mut self.command("prepare", "--runner cuda --ptxas none"), b"");
+        if run.code != Some(0) {
+            return Err(run.stderr);
+        }
+
+        let plan = read_json(format!("{}/plan.json", self.out));
+        let folder = format!("{}/jobs/{}", self.out, plan["runs"][0]["job"].as_str().unwrap());
+        finish(command(LAUNCHER, "--inputs").arg(&folder), b"").ok();
+        Ok(std::fs::read(format!("{folder}/0.in")).unwrap())
     }
 
     pub fn row(&self, variant: &str) -> Value {
@@ -45,8 +61,9 @@ impl Lab {
     }
 }
 
+/// Returns the rows of the results in the folder `out`.
 pub fn runs(out: &str) -> Vec<Value> {
-    serde_json::from_str::<Value>(&read(format!("{out}/results.json"))).unwrap()["runs"].as_array().unwrap().clone()
+    array(&read_json(format!("{out}/results.json"))["runs"]).to_vec()
 }
 
 const NO_FAULT: (&str, &str) = ("MOCK_FAULT", "");
@@ -57,44 +74,49 @@ fn the_suite_with_the_static_runner() {
     let out = scratch.path("out");
     let text = regroom(&format!("experiment run tools/bench/suite.toml --runner static --out {out}")).ok();
     assert!(text.contains("Register counts: ptxas 13."));
-    let (runs, csv) = (runs(&out), read(format!("{out}/results.csv")));
-    assert!(csv.starts_with("kernel,variant,") && csv.lines().count() == runs.len() + 1 && runs.len() == 10 * 6);
+
+    let runs = runs(&out);
+    let csv = read(format!("{out}/results.csv"));
+    assert_eq!(runs.len(), 10 * 6);
+    assert!(csv.starts_with("kernel,variant,"));
+    assert_eq!(csv.lines().count(), runs.len() + 1);
     assert!(runs.iter().all(|run| run["speedup"].is_null()));
     assert!(runs.chunks(6).any(|kernel| kernel[1]["blocks_per_sm"].as_u64() > kernel[0]["blocks_per_sm"].as_u64()));
 }
 
 #[test]
 fn a_run_on_the_mock_gpu_resumes() {
-    let lab = Lab::new();
-    let first = lab.run("--runner cuda", NO_FAULT);
+    let mock = MockExperiment::new();
+    let first = mock.run("--runner cuda", NO_FAULT);
     assert!(first.stderr.contains("ran 5 jobs; 0 already"), "{}", first.stderr);
     first.ok();
+
     // Launches 3 to 7 are timed.
-    let shared = lab.row("shared");
-    assert_eq!(
-        [&shared["median_us"], &shared["interquartile_us"], &shared["min_us"], &shared["registers"]],
-        [5000, 2000, 3000, 48]
-    );
+    let shared = mock.row("shared");
+    assert_eq!(shared["median_us"], 5000);
+    assert_eq!(shared["interquartile_us"], 2000);
+    assert_eq!(shared["min_us"], 3000);
+    assert_eq!(shared["registers"], 48);
     assert_eq!(shared["speedup"], 1.0);
-    let job = format!("{}/jobs/{}", lab.out, shared["job"].as_str().unwrap());
+    let job = format!("{}/jobs/{}", mock.out, shared["job"].as_str().unwrap());
     assert_eq!(std::fs::read(format!("{job}/1.out")).unwrap()[4 * 9..4 * 10], 4.5_f32.to_le_bytes());
-    assert!(lab.row("local")["static_shared"] == 0 && shared["static_shared"].as_u64() > Some(0));
+    assert!(mock.row("local")["static_shared"] == 0 && shared["static_shared"].as_u64() > Some(0));
 
     std::fs::remove_file(format!("{job}/result.json")).unwrap();
-    assert!(lab.run("--runner cuda", NO_FAULT).stderr.contains("ran 1 jobs; 4 already"));
-    lab.edit("i32 = 2", "i32 = 3");
-    assert!(lab.run("--runner cuda", NO_FAULT).stderr.contains("ran 5 jobs; 0 already"));
+    assert!(mock.run("--runner cuda", NO_FAULT).stderr.contains("ran 1 jobs; 4 already"));
+    mock.edit("i32 = 2", "i32 = 3");
+    assert!(mock.run("--runner cuda", NO_FAULT).stderr.contains("ran 5 jobs; 0 already"));
 }
 
 #[test]
 fn prepare_launch_and_report_are_separate() {
-    let lab = Lab::new();
-    finish(&mut lab.command("prepare", "--runner cuda"), b"").ok();
-    let moved = lab.scratch.path("elsewhere");
-    std::fs::rename(&lab.out, &moved).unwrap();
+    let mock = MockExperiment::new();
+    finish(&mut mock.command("prepare", "--runner cuda"), b"").ok();
+    let moved = mock.scratch.path("elsewhere");
+    std::fs::rename(&mock.out, &moved).unwrap();
     let early = regroom(&format!("experiment report {moved}"));
     assert!(early.code == Some(1) && early.stdout.contains("not-run"));
-    finish(command(LAUNCHER, &moved).env("LD_LIBRARY_PATH", lab.scratch.path("")), b"").ok();
+    finish(command(LAUNCHER, &moved).env("LD_LIBRARY_PATH", mock.scratch.path("")), b"").ok();
     assert!(regroom(&format!("experiment report {moved}")).ok().contains("5000.0 ±1000.0"));
     assert!(!run("ldd", LAUNCHER).ok().contains("LLVM") && !run("nm", LAUNCHER).ok().contains("LLVMContextCreate"));
     assert!(run("nm", REGROOM).ok().contains("LLVMContextCreate"));
@@ -102,33 +124,34 @@ fn prepare_launch_and_report_are_separate() {
 
 #[test]
 fn a_variant_that_differs_gets_no_speed_up() {
-    let lab = Lab::new();
-    let run = lab.run("--runner cuda", ("MOCK_FAULT", "rounding"));
+    let mock = MockExperiment::new();
+    let run = mock.run("--runner cuda", ("MOCK_FAULT", "rounding"));
     assert!(run.code == Some(1) && run.stdout.contains("`out` differs in 1 elements; [5]"), "{}", run.stdout);
-    assert!(lab.row("shared")["speedup"].is_null() && lab.row("cap")["status"] == "ok");
-    lab.edit("block = 64", "block = 64\ntolerance = { relative = 1e-5 }");
-    lab.run("--runner cuda", NO_FAULT).ok();
+    assert!(mock.row("shared")["speedup"].is_null() && mock.row("cap")["status"] == "ok");
+    mock.edit("block = 64", "block = 64\ntolerance = { relative = 1e-5 }");
+    mock.run("--runner cuda", NO_FAULT).ok();
 }
 
 #[test]
 fn buffers_need_not_travel() {
-    let lab = Lab::new();
-    lab.run("--runner cuda", ("MOCK_FAULT", "rounding"));
-    for job in files(format!("{}/jobs", lab.out), "") {
+    let mock = MockExperiment::new();
+    mock.run("--runner cuda", ("MOCK_FAULT", "rounding"));
+    for job in files(format!("{}/jobs", mock.out), "") {
         assert!(!std::path::Path::new(&job).join("0.in").exists());
         std::fs::remove_file(format!("{job}/1.out")).unwrap();
     }
-    assert!(lab.run("--runner cuda", NO_FAULT).stdout.contains("`out` differs; the jobs' 1.out files"));
-    assert!(lab.row("shared")["status"] == "differs" && lab.row("cap")["status"] == "ok");
-    lab.edit("block = 64", "block = 64\ntolerance = { relative = 1e-5 }");
-    assert_eq!(lab.run("--runner cuda", NO_FAULT).code, Some(1));
-    assert!(lab.row("shared")["status"] == "unchecked" && lab.row("cap")["status"] == "ok");
+    assert!(mock.run("--runner cuda", NO_FAULT).stdout.contains("`out` differs; the jobs' 1.out files"));
+    assert!(mock.row("shared")["status"] == "differs" && mock.row("cap")["status"] == "ok");
+    mock.edit("block = 64", "block = 64\ntolerance = { relative = 1e-5 }");
+    assert_eq!(mock.run("--runner cuda", NO_FAULT).code, Some(1));
+    assert!(mock.row("shared")["status"] == "unchecked" && mock.row("cap")["status"] == "ok");
 }
 
 /// Stored jobs hold recipes, so a recipe must give the same bytes in every release.
 #[test]
 fn a_stored_job_gives_the_buffers_that_it_was_prepared_with() {
-    let (scratch, job) = (Scratch::new(), read(format!("{CASES}/stored/job.json")));
+    let scratch = Scratch::new();
+    let job = read(format!("{CASES}/stored/job.json"));
     scratch.write("job.json", &job);
     run(LAUNCHER, &format!("--inputs {}", scratch.path(""))).ok();
     scratch.write("job.json", job.replacen("\"seed\":7", "\"seed\":8", 1));
@@ -137,33 +160,33 @@ fn a_stored_job_gives_the_buffers_that_it_was_prepared_with() {
 
 #[test]
 fn outputs_that_nothing_wrote_do_not_agree() {
-    let lab = Lab::new();
-    assert!(lab.run("--runner cuda", ("MOCK_IDLE", "1")).stdout.contains("nothing was written to `out`"));
-    assert_eq!(lab.row("shared")["status"], "unchecked");
+    let mock = MockExperiment::new();
+    assert!(mock.run("--runner cuda", ("MOCK_IDLE", "1")).stdout.contains("nothing was written to `out`"));
+    assert_eq!(mock.row("shared")["status"], "unchecked");
 }
 
 #[test]
 fn a_crash_or_a_hang_takes_down_one_job() {
     for (fault, status) in [("crash", "abort"), ("hang", "time-out")] {
-        let lab = Lab::new();
-        assert_eq!(lab.run("--runner cuda --job-timeout 4", ("MOCK_FAULT", fault)).code, Some(1));
-        assert!(lab.row("shared")["status"] == status && lab.row("local")["status"] == "ok");
-        lab.run("--runner cuda --job-timeout 60", NO_FAULT);
-        assert_eq!(lab.row("shared")["status"] == "ok", fault == "hang");
+        let mock = MockExperiment::new();
+        assert_eq!(mock.run("--runner cuda --job-timeout 4", ("MOCK_FAULT", fault)).code, Some(1));
+        assert!(mock.row("shared")["status"] == status && mock.row("local")["status"] == "ok");
+        mock.run("--runner cuda --job-timeout 60", NO_FAULT);
+        assert_eq!(mock.row("shared")["status"] == "ok", fault == "hang");
     }
 }
 
 #[test]
 fn a_machine_without_the_device_records_nothing() {
-    let lab = Lab::new();
-    lab.run("--runner cuda", ("MOCK_NO_GPU", "1")).fails(3, &["no usable GPU"]);
-    assert!(lab.run("--runner cuda", NO_FAULT).stderr.contains("ran 5 jobs"));
-    lab.run("--runner gpgpu-sim", NO_FAULT).fails(2, &["no [[simulator]]"]);
+    let mock = MockExperiment::new();
+    mock.run("--runner cuda", ("MOCK_NO_GPU", "1")).fails(3, &["no usable GPU"]);
+    assert!(mock.run("--runner cuda", NO_FAULT).stderr.contains("ran 5 jobs"));
+    mock.run("--runner gpgpu-sim", NO_FAULT).fails(2, &["no [[simulator]]"]);
 }
 
 #[test]
 fn mistakes_point_at_their_line() {
-    let lab = Lab::new();
+    let mock = MockExperiment::new();
     for (from, to, expected) in [
         ("version = 1", "version = 2", "1:11: this regroom reads manifests of version 1"),
         ("sm_80", "gfx90a", "2:7: `gfx90a` is not an NVIDIA GPU"),
@@ -182,54 +205,51 @@ fn mistakes_point_at_their_line() {
         (", fill = \"ramp\"", "", "12:14: buffer `in`: an input needs a `fill` or a `file`"),
         ("output = true", "fill = \"zeros\"", "6:1: no buffer has `output = true`"),
     ] {
-        lab.edit(from, to);
-        lab.run("--runner cuda", NO_FAULT).fails(2, &[&format!("scale.toml:{expected}")]);
-        assert!(!std::path::Path::new(&lab.out).exists());
+        mock.edit(from, to);
+        mock.run("--runner cuda", NO_FAULT).fails(2, &[&format!("scale.toml:{expected}")]);
+        assert!(!std::path::Path::new(&mock.out).exists());
     }
 }
 
 #[test]
-fn every_kind_of_buffer() {
-    let lab = Lab::new();
-    let contents = |description: &str| {
-        lab.edit("type = \"f32\", count = 256, fill = \"ramp\"", description);
-        let run = finish(&mut lab.command("prepare", "--runner cuda --ptxas none"), b"");
-        let job = || {
-            serde_json::from_str::<Value>(&read(format!("{}/plan.json", lab.out))).unwrap()["runs"][0]["job"].clone()
-        };
-        let input = || {
-            let folder = format!("{}/jobs/{}", lab.out, job().as_str().unwrap());
-            finish(command(LAUNCHER, "--inputs").arg(&folder), b"").ok();
-            std::fs::read(format!("{folder}/0.in")).unwrap()
-        };
-        (run.code == Some(0)).then(input).ok_or(run.stderr)
-    };
-    assert_eq!(contents("type = 'i16', count = 3, fill = 'ramp', min = -1").unwrap(), [255, 255, 0, 0, 1, 0]);
-    assert_eq!(contents("type = 'u32', count = 1, fill = 'zeros'").unwrap(), [0; 4]);
-    let mut shuffled = contents("type = 'u8', count = 256, fill = 'permutation'").unwrap();
+fn every_kind_of_fill() {
+    let mock = MockExperiment::new();
+    assert_eq!(mock.input_buffer("type = 'i16', count = 3, fill = 'ramp', min = -1").unwrap(), [255, 255, 0, 0, 1, 0]);
+    assert!(mock.input_buffer("type = 'u8', count = 300, fill = 'ramp'").unwrap_err().contains("does not fit"));
+    assert_eq!(mock.input_buffer("type = 'u32', count = 1, fill = 'zeros'").unwrap(), [0; 4]);
+
+    let mut shuffled = mock.input_buffer("type = 'u8', count = 256, fill = 'permutation'").unwrap();
     assert!(!shuffled.is_sorted());
     shuffled.sort_unstable();
     assert_eq!(shuffled, (0..=255).collect::<Vec<u8>>());
-    let random =
-        |seed| contents(&format!("type = 'u8', count = 64, fill = 'random', min = 3, max = 5, seed = {seed}")).unwrap();
-    assert!(random(1) == random(1) && random(1) != random(2) && random(1).iter().all(|value| (3..=5).contains(value)));
-    assert!(contents("type = 'u8', count = 300, fill = 'ramp'").unwrap_err().contains("does not fit"));
 
+    let random = "type = 'u8', count = 64, fill = 'random', min = 3, max = 5";
+    let with_seed = |seed: u32| mock.input_buffer(&format!("{random}, seed = {seed}")).unwrap();
+    let first = with_seed(1);
+    assert_eq!(first, with_seed(1));
+    assert_ne!(first, with_seed(2));
+    assert!(first.iter().all(|value| (3..=5).contains(value)));
+}
+
+#[test]
+fn buffers_from_files() {
+    let mock = MockExperiment::new();
     let header = format!("{:<117}\n", "{'descr': '<u2', 'fortran_order': False, 'shape': (2,), }");
-    lab.scratch.write("two.npy", [b"\x93NUMPY\x01\x00\x76\x00", header.as_bytes(), &[1, 0, 2, 0]].concat());
-    lab.scratch.write("raw", [1, 2, 3]);
-    assert_eq!(contents("type = 'u16', file = 'two.npy'").unwrap(), [1, 0, 2, 0]);
-    assert!(contents("type = 'f32', file = 'two.npy'").unwrap_err().contains("dtype is '<u2'"));
-    assert_eq!(contents("type = 'u8', file = 'raw'").unwrap(), [1, 2, 3]);
-    assert!(contents("type = 'u16', file = 'raw'").unwrap_err().contains("3 bytes"));
+    mock.scratch.write("two.npy", [b"\x93NUMPY\x01\x00\x76\x00", header.as_bytes(), &[1, 0, 2, 0]].concat());
+    assert_eq!(mock.input_buffer("type = 'u16', file = 'two.npy'").unwrap(), [1, 0, 2, 0]);
+    assert!(mock.input_buffer("type = 'f32', file = 'two.npy'").unwrap_err().contains("dtype is '<u2'"));
+
+    mock.scratch.write("raw", [1, 2, 3]);
+    assert_eq!(mock.input_buffer("type = 'u8', file = 'raw'").unwrap(), [1, 2, 3]);
+    assert!(mock.input_buffer("type = 'u16', file = 'raw'").unwrap_err().contains("3 bytes"));
 }
 
 #[test]
 fn a_sweep_of_blocks_and_goals() {
-    let lab = Lab::new();
-    lab.edit("max_regs = [48]", "blocks = [64, 256], steps = [1], blocks_per_sm = [12], variants = ['shared']");
-    lab.run("--runner static", NO_FAULT).ok();
-    let summary: Vec<_> = runs(&lab.out)
+    let mock = MockExperiment::new();
+    mock.edit("max_regs = [48]", "blocks = [64, 256], steps = [1], blocks_per_sm = [12], variants = ['shared']");
+    mock.run("--runner static", NO_FAULT).ok();
+    let summary: Vec<_> = runs(&mock.out)
         .iter()
         .map(|run| format!("{} {} {}", run["block"], run["goal"], run["status"]).replace('"', ""))
         .collect();
@@ -241,18 +261,18 @@ fn a_sweep_of_blocks_and_goals() {
 
 #[test]
 fn names_stay_text() {
-    let lab = Lab::new();
-    lab.edit("name = \"scale\"", "entry = 'scale'\nname = '=cmd|\"x\",<script>alert(1)</script>'");
-    lab.run("--runner cuda", NO_FAULT).ok();
-    assert!(read(format!("{}/results.csv", lab.out)).contains("\n\"'=cmd|\"\"x\"\",<script>"));
-    let page = read(format!("{}/report.html", lab.out));
+    let mock = MockExperiment::new();
+    mock.edit("name = \"scale\"", "entry = 'scale'\nname = '=cmd|\"x\",<script>alert(1)</script>'");
+    mock.run("--runner cuda", NO_FAULT).ok();
+    assert!(read(format!("{}/results.csv", mock.out)).contains("\n\"'=cmd|\"\"x\"\",<script>"));
+    let page = read(format!("{}/report.html", mock.out));
     assert!(page.contains("&lt;script&gt;") && !page.contains("<script") && !page.contains("http"));
 }
 
 #[test]
 fn the_manuals_example() {
     let manual = read("docs/experiments.md");
-    let example = manual.split("```toml\n").nth(1).unwrap().split("```").next().unwrap();
+    let example = between(&manual, "```toml\n", "```");
     let scratch = Scratch::new();
     let manifest = scratch.write("example.toml", example.replace("../examples", &format!("{CASES}/../../../examples")));
     regroom(&format!("experiment run {manifest} --runner static --ptxas none --out {}", scratch.path("out"))).ok();
@@ -261,22 +281,24 @@ fn the_manuals_example() {
 
 #[test]
 fn a_build_that_fails_is_a_row_and_the_sweep_goes_on() {
-    let lab = Lab::new();
+    let mock = MockExperiment::new();
     let body = "input=$(mktemp); trap 'rm $input' EXIT; [ \"$1\" = --version ] || cat > $input\n\
         grep -q enable_smem_spilling $input && exit 134\nllc-22 \"$@\" < $input";
-    let llc = lab.scratch.script("llc", body);
-    assert_eq!(lab.run(&format!("--runner static --llc {llc}"), NO_FAULT).code, Some(1));
-    assert_eq!(lab.row("pragma")["status"], "build-failed");
-    assert!(["untouched", "shared", "cap"].iter().all(|variant| lab.row(variant)["status"] == "ok"));
+    let llc = mock.scratch.script("llc", body);
+    assert_eq!(mock.run(&format!("--runner static --llc {llc}"), NO_FAULT).code, Some(1));
+    assert_eq!(mock.row("pragma")["status"], "build-failed");
+    for variant in ["untouched", "shared", "cap"] {
+        assert_eq!(mock.row(variant)["status"], "ok");
+    }
 }
 
 #[test]
 fn line_tables_and_unoptimised_llc_leave_a_sweep_whole() {
     let figures = |flags: &str| {
-        let lab = Lab::new();
-        lab.edit("threads = 256", &format!("threads = 256\n{flags}"));
-        lab.run("--runner static", NO_FAULT).ok();
-        runs(&lab.out).iter().map(|run| format!("{} {}", run["status"], run["registers"])).collect::<Vec<_>>()
+        let mock = MockExperiment::new();
+        mock.edit("threads = 256", &format!("threads = 256\n{flags}"));
+        mock.run("--runner static", NO_FAULT).ok();
+        runs(&mock.out).iter().map(|run| format!("{} {}", run["status"], run["registers"])).collect::<Vec<_>>()
     };
     assert_eq!(figures("clang_flags = ['-Xclang', '-debug-info-kind=line-tables-only']"), figures(""));
     assert!(figures("llc_flags = ['-O0']").iter().all(|row| row.starts_with("\"ok\"")));

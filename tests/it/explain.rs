@@ -1,5 +1,8 @@
-//! `--explain`, `--annotate`, `--by-pass`, budgets and `diff`.
+//! These tests cover `--explain`, `--annotate`, `--by-pass`, budgets and `diff`.
 
+use std::sync::LazyLock;
+
+use regex::Regex;
 use serde_json::{Value, json};
 
 use crate::common::*;
@@ -14,20 +17,24 @@ fn analyze(ir: &str, flags: &str) -> Run {
 }
 
 fn first_function(ir: &str, flags: &str) -> Value {
-    analyze(ir, &format!("--format json {flags}")).json()["functions"][0].take()
+    analysed(ir, &format!("--ptxas none {flags}"))
+}
+
+/// Returns the values of all the `groups` of an explanation.
+fn values_in(groups: &[Value]) -> Vec<&Value> {
+    groups.iter().flat_map(|group| array(&group["values"])).collect()
 }
 
 #[test]
 fn the_line_behind_the_pressure_is_named_first() {
-    // The second is sunk by llc into the loop's preheader, and loses its line on the way.
+    // llc sinks the polynomial's loads into the loop's preheader, and they lose their line on the way.
     for (source, line, units) in [(HELD, 11, 24), ("examples/polynomial.cu", 10, 48)] {
         for flags in [FULL_DEBUG, LINES] {
             let ir = cuda_to_ir(source, flags);
             let group = &first_function(&ir, "--explain")["explain"]["groups"][0];
-            assert_eq!(
-                (&group["file"], &group["line"], &group["units"]),
-                (&json!(source), &json!(line), &json!(units))
-            );
+            assert_eq!(group["file"], source);
+            assert_eq!(group["line"], line);
+            assert_eq!(group["units"], units);
             assert_eq!(group["source"], read(source).lines().nth(line - 1).unwrap().trim());
             let text = analyze(&ir, "--explain").ok();
             assert!(text[text.find(source).unwrap()..].starts_with(&format!("{source}:{line}\n")), "{text}");
@@ -42,10 +49,12 @@ fn values_have_their_variables_next_uses_and_inlining() {
     let kept = array(&explain["groups"][0]["values"]);
     for (index, value) in kept.iter().enumerate() {
         assert_eq!(value["variable"], format!("kept[{index}]"));
-        assert_eq!((&value["bits"], &value["passes_through"]), (&json!(32), &json!(true)));
+        assert_eq!(value["bits"], 32);
+        assert_eq!(value["passes_through"], true);
         assert_eq!(value["next_use"]["line"], 15);
     }
-    let others: Vec<&Value> = array(&explain["groups"])[1..].iter().flat_map(|group| array(&group["values"])).collect();
+
+    let others = values_in(&array(&explain["groups"])[1..]);
     let named = |name: &str| others.iter().find(|value| value["variable"] == name).unwrap();
     assert_eq!(named("sum")["passes_through"], false);
     assert!(array(&explain["wide_indices"]).contains(&named("j")["register"]));
@@ -53,7 +62,8 @@ fn values_have_their_variables_next_uses_and_inlining() {
     assert!(array(&explain["to_demote"])[..24].iter().all(|name| name != &named("sum")["register"]));
 
     let inlined = &first_function(&cuda_to_ir(CALLS, LINES), "--explain --function inner")["explain"]["groups"][0];
-    assert_eq!((&inlined["line"], &inlined["function"]), (&json!(6), &json!("fill<16>")));
+    assert_eq!(inlined["line"], 6);
+    assert_eq!(inlined["function"], "fill<16>");
     assert_eq!(inlined["inlined_at"], json!([{"file": CALLS, "line": 12, "function": "inner"}]));
 }
 
@@ -61,8 +71,8 @@ fn values_have_their_variables_next_uses_and_inlining() {
 fn without_lines_values_go_by_their_ir() {
     let ir = read("examples/collatz.ll");
     let explain = &first_function(&ir, "--explain")["explain"];
-    let values = array(&explain["groups"]).iter().flat_map(|group| array(&group["values"]));
-    let named: Vec<&Value> = values.filter(|value| value["ir_name"].is_string()).collect();
+    let mut named = values_in(array(&explain["groups"]));
+    named.retain(|value| value["ir_name"].is_string());
     assert!(named.len() >= 2, "{explain}");
     for value in named {
         assert!(ir.contains(&format!("{} = ", value["ir_name"].as_str().unwrap())), "{value}");
@@ -70,49 +80,61 @@ fn without_lines_values_go_by_their_ir() {
     }
 }
 
-/// The listing is llc's PTX, the groups add up to the peak, and each value is where its name says.
+/// Checks that the listing is llc's PTX, that the groups add up to the peak, and that each value is where it says.
 pub fn check_listing(module: &str, flags: &str) {
     let report = regroom(&format!("analyze {module} --ptxas none --explain --annotate --format json -- {flags}"));
     assert!(!report.stderr.contains("warning: s"), "{module}: {}", report.stderr);
-    let squeezed = |text: &str| {
-        let code = text.lines().map(|line| line.split("//").next().unwrap().trim());
-        let code =
-            code.filter(|line| !line.starts_with(".loc") && !line.starts_with("$L__") && !line.contains("nounroll"));
-        regex::Regex::new(r"\s|\$L__BB\d+_\d+|__local_depot\d+")
-            .unwrap()
-            .replace_all(&code.collect::<String>(), "")
-            .into_owned()
-    };
-    let ptx = squeezed(&run("llc-22", &format!("{flags} {module} -o -")).ok());
-    for function in array(&report.json()["functions"]).iter().filter(|function| function["listing"].is_array()) {
-        let steps = array(&function["listing"]);
-        let listed: String = steps.iter().map(|step| squeezed(step["instruction"].as_str().unwrap())).collect();
+    let ptx = bare_code(&run("llc-22", &format!("{flags} {module} -o -")).ok());
+
+    for function in array(&report.json()["functions"]) {
+        let Some(steps) = function["listing"].as_array() else { continue };
+        let listed: String = steps.iter().map(|step| bare_code(step["instruction"].as_str().unwrap())).collect();
         assert!(ptx.contains(&listed), "{module}: {listed}");
-        assert_eq!(steps.iter().filter_map(|step| step["live"].as_u64()).max(), function["peak"]["units"].as_u64());
-        let values = array(&function["explain"]["groups"]).iter().flat_map(|group| array(&group["values"]));
-        assert_eq!(
-            values.clone().map(|value| value["units"].as_u64().unwrap()).sum::<u64>(),
-            function["peak"]["units"]
-        );
-        for (value, step) in values.flat_map(|value| [(value, &value["definition"]), (value, &value["next_use"])]) {
-            let words = step["instruction"].as_str().unwrap_or("").split(|c: char| !c.is_alphanumeric() && c != '%');
-            assert!(step.is_null() || words.into_iter().any(|word| value["register"] == word), "{module}: {value}");
+
+        let peak = function["peak"]["units"].as_u64().unwrap();
+        let values = values_in(array(&function["explain"]["groups"]));
+        assert_eq!(steps.iter().filter_map(|step| step["live"].as_u64()).max(), Some(peak));
+        assert_eq!(values.iter().map(|value| value["units"].as_u64().unwrap()).sum::<u64>(), peak);
+
+        for value in values {
+            for step in [&value["definition"], &value["next_use"]] {
+                if step.is_null() {
+                    continue;
+                }
+                let mut words = step["instruction"].as_str().unwrap().split(|c: char| !c.is_alphanumeric() && c != '%');
+                assert!(words.any(|word| value["register"] == word), "{module}: {value}");
+            }
         }
     }
 }
 
+/// Returns PTX without what a listing leaves out or numbers differently: comments, lines, labels and spacing.
+fn bare_code(ptx: &str) -> String {
+    static NOISE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\s|\$L__BB\d+_\d+|__local_depot\d+").unwrap());
+
+    let lines = ptx.lines().map(|line| line.split("//").next().unwrap().trim());
+    let is_listed = |line: &&str| !line.starts_with(".loc") && !line.starts_with("$L__") && !line.contains("nounroll");
+    let code: String = lines.filter(is_listed).collect();
+    NOISE.replace_all(&code, "").into_owned()
+}
+
 #[test]
 fn the_listing_is_llcs_ptx() {
-    let scratch = Scratch::new();
-    let built = [(HELD, FULL_DEBUG), (CALLS, "-O0 -g")]
-        .map(|(source, flags)| scratch.write(&flags[..3], cuda_to_ir(source, flags)));
-    for module in [files("examples", ".ll"), files("mir-fixtures/sources", ".ll"), built.into()].concat() {
+    for module in [files("examples", ".ll"), files("mir-fixtures/sources", ".ll")].concat() {
         check_listing(&module, "-mcpu=sm_80");
     }
     insta::assert_snapshot!(regroom("analyze examples/collatz.ll --ptxas none --annotate --explain").ok());
 }
 
-/// Each row is what stopping there gives. Returns the rows of the first function.
+#[test]
+fn the_listing_of_a_debug_build_is_llcs_ptx() {
+    let scratch = Scratch::new();
+    for (source, flags) in [(HELD, FULL_DEBUG), (CALLS, "-O0 -g")] {
+        check_listing(&scratch.write("m.ll", cuda_to_ir(source, flags)), "-mcpu=sm_80");
+    }
+}
+
+/// Checks that one row in `every` is what stopping at its pass gives. Returns the rows of the first function.
 pub fn check_by_pass(module: &str, flags: &str, every: usize) -> Value {
     let all = regroom(&format!("analyze {module} {flags} --ptxas none --by-pass --format json")).json();
     let rows = array(&all["functions"][0]["by_pass"]);
@@ -138,6 +160,10 @@ fn by_pass_equals_stopping_at_each_pass() {
     let raising: Vec<&Value> =
         array(&rows).iter().filter(|row| row["raises"] != json!([])).map(|row| &row["pass"]).collect();
     assert!(raising.contains(&&json!("phi-node-elimination")) && !raising.contains(&&json!("register-coalescer")));
+}
+
+#[test]
+fn by_pass_on_the_fixtures() {
     for module in files("mir-fixtures/sources", ".ll") {
         check_by_pass(&module, "--mcpu sm_80", 16);
     }
@@ -152,10 +178,9 @@ fn a_kernel_takes_in_its_callees_and_the_worst_comes_first() {
     let inner = peak("inner")["units"].as_u64().unwrap();
     // The pointer is live across the call too.
     assert_eq!(peak("space::outer<8>")["with_callees"], inner + 8 + 2);
-    assert_eq!(
-        (&peak("outer")["callees_complete"], &peak("recursive")["callees_complete"]),
-        (&json!(true), &json!(false))
-    );
+    assert_eq!(peak("outer")["callees_complete"], true);
+    assert_eq!(peak("recursive")["callees_complete"], false);
+
     let text = analyze(&ir, "").ok();
     let rows: Vec<&str> = text.lines().skip(1).take(5).map(|line| line.split('(').next().unwrap()).collect();
     assert_eq!(rows, ["void space::outer<8>", "void space::outer<2>", "recursive", "inner", "endless"]);
@@ -164,10 +189,19 @@ fn a_kernel_takes_in_its_callees_and_the_worst_comes_first() {
 #[test]
 fn functions_are_chosen_by_either_spelling_or_a_pattern() {
     let ir = cuda_to_ir(CALLS, "-O2");
-    let count =
-        |name: &str| array(&analyze(&ir, &format!("--format json --function '{name}'")).json()["functions"]).len();
-    let names = ["_Z5innerPf", "inner(float*)", "outer", "space::outer", "space::outer<2>", "*e?s*", "*"];
-    assert_eq!(names.map(count), [1, 1, 2, 2, 1, 1, 5]);
+    for (name, count) in [
+        ("_Z5innerPf", 1),
+        ("inner(float*)", 1),
+        ("outer", 2),
+        ("space::outer", 2),
+        ("space::outer<2>", 1),
+        ("*e?s*", 1),
+        ("*", 5),
+    ] {
+        let report = analyze(&ir, &format!("--format json --function '{name}'")).json();
+        assert_eq!(array(&report["functions"]).len(), count, "{name}");
+    }
+
     let rust = "define void @_ZN5crate6kernel17h0123456789abcdefE() { ret void }";
     assert!(analyze(rust, "--function crate::kernel").ok().contains("\ncrate::kernel "));
 }
@@ -193,32 +227,32 @@ fn a_diff_names_the_line_that_grew_even_if_it_moved() {
     let moved = scratch.write("held.cu", format!("\n\n{}", read(HELD)));
     let new = scratch.write("new.ll", cuda_to_ir(&moved, &format!("{LINES} -DWIDTH=64")));
     let diff = |flags: &str| regroom(&format!("diff {old} {new} --block 256 {flags}"));
+
     let held = &diff("--format json").json()["functions"][0];
     assert_eq!(array(&held["lines"]).len(), 1, "{held}");
     let line = &held["lines"][0];
-    assert_eq!((&line["line"], &line["old_units"], &line["new_units"]), (&json!(13), &json!(24), &json!(64)));
+    assert_eq!(line["line"], 13);
+    assert_eq!(line["old_units"], 24);
+    assert_eq!(line["new_units"], 64);
     assert!(held["new"]["occupancy"]["blocks_per_sm"].as_u64() < held["old"]["occupancy"]["blocks_per_sm"].as_u64());
+
     let relative = |text: String| text.replace(&scratch.path(""), "");
     insta::assert_snapshot!(relative(diff("").ok()));
     insta::assert_snapshot!(relative(diff("--format markdown").ok()));
     assert_eq!(diff("--budget peak=50").code, Some(1));
+
     assert_eq!(regroom(&format!("diff {old} {old}")).ok(), "1 function: 1 unchanged.\n");
     let other = regroom(&format!("diff {old} examples/saxpy.ll --format json")).json();
-    assert_eq!(
-        (&other["functions"][0]["status"], &other["functions"][1]["status"]),
-        (&json!("added"), &json!("removed"))
-    );
+    assert_eq!(other["functions"][0]["status"], "added");
+    assert_eq!(other["functions"][1]["status"], "removed");
 }
 
 #[test]
 fn colour_is_for_a_terminal_that_wants_it() {
     let line = format!("{REGROOM} analyze examples/saxpy.ll --explain");
     let on_terminal = |no_color: &str| {
-        finish(
-            command("script", &format!("-qec '{line}' /dev/null")).env("NO_COLOR", no_color).env("TERM", "xterm"),
-            b"",
-        )
-        .ok()
+        let mut script = command("script", &format!("-qec '{line}' /dev/null"));
+        finish(script.env("NO_COLOR", no_color).env("TERM", "xterm"), b"").ok()
     };
     assert!(on_terminal("").contains('\x1b'));
     assert!(!on_terminal("1").contains('\x1b'));

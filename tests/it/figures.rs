@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use regex::Regex;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::common::*;
 
@@ -11,7 +11,7 @@ const POLYNOMIAL: &str = "examples/polynomial.ll";
 const GOAL: &str = "--block 128 --max-regs 48";
 const KERNELS: &str = "tests/cases/demote/kernels.cu";
 
-/// The example with line tables, as Triton writes them.
+/// This is the example with line tables, as Triton writes them.
 static WITH_LINES: LazyLock<String> =
     LazyLock::new(|| read(POLYNOMIAL).replace("DebugDirectivesOnly", "LineTablesOnly"));
 
@@ -19,9 +19,12 @@ static WITH_LINES: LazyLock<String> =
 fn line_tables_change_no_figure_and_no_plan() {
     let scratch = Scratch::new();
     let without = pipe("opt-22", "-S -strip-debug", &WITH_LINES).ok();
-    let (llcs, bitcode) = (pipe("llc-22", "-mcpu=sm_80 -mattr=+ptx87", &WITH_LINES).ok(), scratch.path("m.bc"));
+    let llcs = pipe("llc-22", "-mcpu=sm_80 -mattr=+ptx87", &WITH_LINES).ok();
+    let bitcode = scratch.path("m.bc");
     pipe("llvm-as-22", &format!("-o {bitcode}"), &WITH_LINES).ok();
     let mir = pipe("llc-22", &format!("-mcpu=sm_80 -stop-after={}", STOPS[2]), &WITH_LINES).ok();
+
+    // llc's own PTX is a debug build to ptxas, and so has other figures.
     let expected = analysed(&without, "--block 128");
     assert_ne!(expected["ptxas"]["registers"], PtxasReport::of(&llcs, "polynomial").figure("registers"));
     for module in [scratch.write("m.ll", &*WITH_LINES), bitcode, scratch.write("m.mir", mir)] {
@@ -34,6 +37,10 @@ fn line_tables_change_no_figure_and_no_plan() {
     assert_eq!(built.table, Built::new(&without, GOAL).table);
     assert!(built.ptx.contains(".loc\t") && !built.log.contains("debug"), "{}", built.log);
     built.fits("polynomial", 48);
+}
+
+#[test]
+fn line_tables_make_a_debug_build_only_of_an_untouched_module() {
     let emitted = pipe(REGROOM, &format!("compile - -o - {GOAL} --strategy demote --emit mir"), &WITH_LINES).ok();
     let resumed = pipe("llc-22", &format!("-mcpu=sm_80 -x mir -start-after={}", STOPS[2]), &emitted).ok();
     assert!(resumed.contains(".target sm_80\n") && resumed.contains(".loc\t"));
@@ -42,6 +49,8 @@ fn line_tables_change_no_figure_and_no_plan() {
         let mended = pipe(REGROOM, &format!("compile - -o - {flags}"), &WITH_LINES);
         assert!(mended.stdout.contains(".target sm_80\n") && !mended.stderr.contains("debug"), "{}", mended.stderr);
     }
+
+    let llcs = pipe("llc-22", "-mcpu=sm_80 -mattr=+ptx87", &WITH_LINES).ok();
     for flags in ["", "--max-regs 128"] {
         let untouched = pipe(REGROOM, &format!("compile - -o - {flags}"), &WITH_LINES);
         assert!(
@@ -56,7 +65,8 @@ fn line_tables_change_no_figure_and_no_plan() {
 #[test]
 fn a_real_debug_build_is_called_one() {
     let scratch = Scratch::new();
-    let (full, bitcode) = (WITH_LINES.replace("LineTablesOnly", "FullDebug"), scratch.path("m.bc"));
+    let full = WITH_LINES.replace("LineTablesOnly", "FullDebug");
+    let bitcode = scratch.path("m.bc");
     pipe("llvm-as-22", &format!("-o {bitcode}"), &full).ok();
     for module in [scratch.write("m.ll", &full), bitcode, format!("{POLYNOMIAL} --ptxas-flags -g")] {
         assert_eq!(regroom(&format!("analyze {module} --format json")).json()["debug_build"], true);
@@ -73,11 +83,13 @@ fn barriers_limit_occupancy_from_hopper_on() {
     for ptxas in ["ptxas", "none"] {
         for (gpu, blocks, limiter) in [("sm_80", 32, "warps"), ("sm_90", 4, "barriers"), ("sm_120", 1, "barriers")] {
             let found = &analysed(&case, &format!("--mcpu {gpu} --block 64 --ptxas {ptxas}"))["occupancy"];
-            assert_eq!((&found["blocks_per_sm"], &found["limiter"]), (&json!(blocks), &json!(limiter)));
+            assert_eq!(found["blocks_per_sm"], blocks);
+            assert_eq!(found["limiter"], limiter);
         }
         pipe(REGROOM, &format!("compile - -o - --mcpu sm_90 --block 64 --blocks-per-sm 5 --ptxas {ptxas}"), &case)
             .fails(1, &["the nearest is 4, limited by barriers"]);
     }
+
     // Only ptxas can tell which barrier this is.
     let computed = r#"define ptx_kernel void @k() {
         call void asm sideeffect "{ .reg .u32 which; mov.u32 which, 2; bar.sync which; }", ""()
@@ -94,7 +106,8 @@ fn without_ptxas_barriers_are_counted_as_it_would() {
         ("llc-22", "call void asm sideeffect \"bar.sync $0, 32;\", \"r\"(i32 3)"),
         (
             "llc-22",
-            "call i32 asm sideeffect \"{ .reg .pred p; setp.eq.u32 p, $1, 0; barrier.red.popc.u32 $0, $2, p; }\", \"=r,r,n\"(i32 %n, i32 5)",
+            r#"call i32 asm sideeffect "{ .reg .pred p; setp.eq.u32 p, $1, 0; barrier.red.popc.u32 $0, $2, p; }",
+                "=r,r,n"(i32 %n, i32 5)"#,
         ),
         ("llc-22", "call void asm sideeffect \"bar.warp.sync 15;\", \"\"()"),
         ("llc-19", "call void @llvm.nvvm.barrier.n(i32 7)"),
@@ -126,7 +139,9 @@ fn tensor_memory_takes_the_virtual_resources_that_the_binary_asks_for() {
         let takes_all = all.is_match(&disassembled(&Built::new(&ir, "--mcpu sm_100a").ptx, ""));
         let found = &analysed(&ir, "--mcpu sm_100a --block 128")["occupancy"];
         assert_eq!(found["limiter"] == "tensor memory" && found["blocks_per_sm"] == 1, takes_all, "{call}");
-        limited += u32::from(takes_all);
+        if takes_all {
+            limited += 1;
+        }
     }
     assert_eq!(limited, 2);
 }
@@ -135,30 +150,35 @@ fn tensor_memory_takes_the_virtual_resources_that_the_binary_asks_for() {
 fn the_page_the_table_and_the_text_agree() {
     for strategy in ["best", "demote", "pragma", "cap", "pragma --emit mir"] {
         let scratch = Scratch::new();
-        let (output, table) = (scratch.path("out"), scratch.path("t.json"));
-        let run = regroom(&format!(
-            "compile {POLYNOMIAL} {GOAL} --strategy {strategy} --format html -o {output} --table {table}"
-        ));
-        let row: Vec<&str> =
-            run.stderr.lines().find(|line| line.starts_with('*')).unwrap().split_whitespace().collect();
-        let text: Vec<String> = row[row.len() - 6..][..3].iter().map(|cell| cell.to_string()).collect();
+        let table = scratch.path("t.json");
+        let outputs = format!("--format html -o {} --table {table}", scratch.path("out"));
+        let run = regroom(&format!("compile {POLYNOMIAL} {GOAL} --strategy {strategy} {outputs}"));
 
-        let kernel = serde_json::from_str::<Value>(&read(table)).unwrap()["kernels"][0].take();
+        // A star marks the chosen build in the text. The three figures start at the sixth column from its end.
+        let chosen_row = run.stderr.lines().find(|line| line.starts_with('*')).unwrap();
+        let cells: Vec<&str> = chosen_row.split_whitespace().collect();
+        let in_text = &cells[cells.len() - 6..][..3];
+
+        let kernel = &read_json(table)["kernels"][0];
         let chosen = &kernel["demotion"]["chosen"]["ptxas"];
-        assert_eq!(["registers", "blocks_per_sm", "static_shared"].map(|key| chosen[key].to_string()), text[..]);
+        assert_eq!(["registers", "blocks_per_sm", "static_shared"].map(|key| chosen[key].to_string()), in_text);
         assert_eq!(kernel["static_shared"], chosen["static_shared"]);
+        assert_eq!(kernel["static_shared"] == 0, strategy == "cap");
 
-        let data = run.stdout.split("type=\"application/json\">").nth(1).unwrap().split("</script>").next().unwrap();
-        let after = serde_json::from_str::<Value>(data).unwrap()[1].take();
-        let cell = |title: &str| {
-            let column = array(&after["header"]).iter().position(|found| found == title).unwrap();
-            after["functions"][0]["cells"][column + 1].as_str().unwrap().to_owned()
-        };
-        assert_eq!(["physical registers", "blocks per SM", "shared bytes"].map(cell), text[..], "{strategy}");
+        // The page holds the data of two builds: before and after.
+        let data = between(&run.stdout, "type=\"application/json\">", "</script>");
+        let after = &serde_json::from_str::<Value>(data).unwrap()[1];
+        let on_page = ["physical registers", "blocks per SM", "shared bytes"].map(|title| page_cell(after, title));
+        assert_eq!(on_page, in_text, "{strategy}");
         let drawn = array(&after["functions"][0]["shared"]["arrays"]).iter().map(|array| array[2].as_u64().unwrap());
         assert_eq!(kernel["static_shared"], drawn.sum::<u64>());
-        assert_eq!(kernel["static_shared"] == 0, strategy == "cap");
     }
+}
+
+/// Returns the first function's cell under `title`, from the page's data for one build.
+fn page_cell<'a>(build: &'a Value, title: &str) -> &'a str {
+    let column = array(&build["header"]).iter().position(|found| found == title).unwrap();
+    build["functions"][0]["cells"][column + 1].as_str().unwrap()
 }
 
 #[test]
@@ -190,6 +210,7 @@ fn ptxass_warnings_are_passed_on_and_a_build_that_adds_one_loses() {
     for kernel in array(&report.json()["functions"]) {
         assert_eq!(kernel["ptxas"]["warnings"].to_string().contains("serialized"), kernel["name"] == "pipelined");
     }
+
     let by_choice = Built::new(&hopper, "--auto --block 128 --function pipelined");
     assert!(by_choice.log.contains("is slowed down") && !by_choice.ptx.contains(".maxnreg"), "{}", by_choice.log);
 
@@ -219,24 +240,27 @@ fn the_users_own_flags_decide_what_ptxas_accepts() {
     .ok();
 }
 
+/// Returns the registers and the bytes of shared memory that nvlink gives a kernel.
+fn linked(ptx: &str, kernel: &str) -> [i64; 2] {
+    let scratch = Scratch::new();
+    let object = scratch.path("k.cubin");
+    run("ptxas", &format!("-arch=sm_80 -c {} -o {object}", scratch.write("k.ptx", ptx))).ok();
+    let nvlink = run("nvlink", &format!("-arch=sm_80 -v {object} -o {}", scratch.path("all.cubin")));
+    assert_eq!(nvlink.code, Some(0), "{}", nvlink.stderr);
+
+    let properties = between(&nvlink.stderr, &format!("Function properties for '{kernel}'"), "Function properties for");
+    let report = PtxasReport(properties.to_owned());
+    [report.figure("registers"), report.figure("bytes smem")]
+}
+
 #[test]
 fn relocatable_code_has_the_figures_that_the_linker_gives_it() {
-    let linked = |ptx: &str, kernel: &str| {
-        let scratch = Scratch::new();
-        run("ptxas", &format!("-arch=sm_80 -c {} -o {}", scratch.write("k.ptx", ptx), scratch.path("k.cubin"))).ok();
-        let run =
-            run("nvlink", &format!("-arch=sm_80 -v {} -o {}", scratch.path("k.cubin"), scratch.path("all.cubin")));
-        assert_eq!(run.code, Some(0), "{}", run.stderr);
-        let report =
-            run.stderr.split("Function properties for '").find(|report| report.starts_with(&format!("{kernel}'")));
-        let report = PtxasReport(report.unwrap().to_owned());
-        [report.figure("registers"), report.figure("bytes smem")]
-    };
     let ir = cuda_to_ir(KERNELS, "-O2");
     for kernel in ["calls", "beside_static"] {
         let ours = analysed(&ir, &format!("--function {kernel} --ptxas-flags -c"));
         assert_eq!([&ours["ptxas"]["registers"], &ours["static_shared"]], linked(&Built::new(&ir, "").ptx, kernel));
     }
+
     let built = Built::new(&read(POLYNOMIAL), &format!("{GOAL} --ptxas-flags -c"));
     let kernel = built.kernel("polynomial");
     let ours = [&kernel["demotion"]["chosen"]["ptxas"]["registers"], &kernel["static_shared"]];

@@ -1,106 +1,129 @@
-//! The parser and the analysis on `mir-fixtures/`.
+//! These tests run the parser and the analysis on `mir-fixtures/`.
 
 use std::fmt::Write;
 
 use regroom::Target;
 use regroom::analysis::Analysis;
-use regroom::mir::{Module, VReg};
+use regroom::mir::{Function, Module, VReg};
 
 use crate::common::*;
 use crate::oracles::*;
 
-const FLAGS: &str = "-mcpu=sm_80 -mattr=+ptx83";
+/// The fixtures were made with these flags.
+pub const FLAGS: &str = "-mcpu=sm_80 -mattr=+ptx83";
 
-/// Each instruction as the parser understood it, with its pressure.
-fn describe(module: &Module) -> String {
-    let list = |registers: &mut dyn Iterator<Item = VReg>| registers.map(|r| format!(" {r}")).collect::<String>();
-    let mut text = String::new();
-    for function in module.functions() {
-        let analysis = Analysis::new(function, Target::Nvptx).unwrap();
-        writeln!(text, "{}", function.name()).unwrap();
-        for (at, instr) in function.instrs() {
-            if at.index == 0 {
-                let successors: Vec<_> =
-                    analysis.successors(at.block).iter().map(|&s| function.block(s).number()).collect();
-                let (number, depth) = (function.block(at.block).number(), analysis.loop_depth(at.block));
-                let live = list(&mut analysis.live_in(at.block).iter().copied());
-                writeln!(text, "  bb.{number} depth {depth} to {successors:?} live{live}").unwrap();
-            }
-            let (units, mark) = (analysis.pressure(at).units(), if analysis.peak() == Some(at) { "*" } else { " " });
-            writeln!(
-                text,
-                "    {units:2}{mark}{} {}{}",
-                list(&mut instr.defs()),
-                instr.opcode(),
-                list(&mut instr.uses())
-            )
-            .unwrap();
+/// Returns each instruction as the parser understood it, with its pressure. A star marks the peak.
+fn describe(mir: &str) -> String {
+    Module::parse(mir).unwrap().functions().iter().map(describe_function).collect()
+}
+
+fn describe_function(function: &Function) -> String {
+    let analysis = Analysis::new(function, Target::Nvptx).unwrap();
+    let mut text = format!("{}\n", function.name());
+    for (at, instr) in function.instrs() {
+        if at.index == 0 {
+            let number = function.block(at.block).number();
+            let depth = analysis.loop_depth(at.block);
+            let successors: Vec<_> =
+                analysis.successors(at.block).iter().map(|&block| function.block(block).number()).collect();
+            let live = list(analysis.live_in(at.block).iter().copied());
+            writeln!(text, "  bb.{number} depth {depth} to {successors:?} live{live}").unwrap();
         }
+        let units = analysis.pressure(at).units();
+        let mark = if analysis.peak() == Some(at) { "*" } else { " " };
+        writeln!(text, "    {units:2}{mark}{} {}{}", list(instr.defs()), instr.opcode(), list(instr.uses())).unwrap();
     }
     text
 }
 
+fn list(registers: impl Iterator<Item = VReg>) -> String {
+    registers.map(|register| format!(" {register}")).collect()
+}
+
+/// Returns the modules on which the counts of every llc are checked.
+pub fn counted_sources() -> Vec<String> {
+    [files("mir-fixtures/sources", ".ll"), files("examples", ".ll"), files("tests/cases/resume", ".ll")].concat()
+}
+
+/// Returns the fixtures that end in `suffix` and that the llc of this major version made.
+fn fixtures_of(version: u32, suffix: &str) -> Vec<String> {
+    let mut paths = files("mir-fixtures", suffix);
+    paths.retain(|path| path.contains(&format!(".{version}.")));
+    assert!(!paths.is_empty());
+    paths
+}
+
 #[test]
 fn snapshots() {
-    // The stop between these two is left to the oracles.
-    for path in files("mir-fixtures", ".mir").iter().filter(|path| !path.contains(STOPS[1])) {
+    for path in &files("mir-fixtures", ".mir") {
+        // The middle stop is left to the oracles.
+        if path.contains(STOPS[1]) {
+            continue;
+        }
         let name = path.trim_start_matches("mir-fixtures/").trim_end_matches(".mir");
-        insta::assert_snapshot!(name, describe(&Module::parse(&read(path)).unwrap()), path);
+        insta::assert_snapshot!(name, describe(&read(path)), path);
     }
 }
 
 #[test]
 fn printing_gives_the_same_bytes() {
-    files("mir-fixtures", ".mir").iter().for_each(|path| check_round_trip(&read(path)));
-}
-
-#[test]
-fn liveness_is_llvms() {
     for path in files("mir-fixtures", ".mir") {
-        assert!(check_liveness(if path.contains(".19.") { "llc-19" } else { "llc-22" }, &read(path)) > 0);
+        check_round_trip(&read(path));
     }
 }
 
 #[test]
+fn liveness_is_llvms() {
+    for path in fixtures_of(22, ".mir") {
+        assert!(check_liveness("llc-22", &read(path)) > 0);
+    }
+}
+
+#[test]
+fn llc_19_agrees_on_its_fixtures() {
+    for path in fixtures_of(19, ".mir") {
+        assert!(check_liveness("llc-19", &read(path)) > 0);
+    }
+    check_mir_gives_the_figures_of_its_source(19);
+}
+
+#[test]
 fn counts_are_llcs() {
-    let sources = [("mir-fixtures/sources", ".ll"), ("examples", ".ll"), ("tests/cases/resume", ".ll")];
-    for source in sources.into_iter().flat_map(|(folder, extension)| files(folder, extension)) {
-        let llc_19_reads_it = run("llc-19", &format!("{FLAGS} {source} -o /dev/null")).code == Some(0);
-        assert!(
-            llc_19_reads_it || ["debug", "polynomial", "div_full"].iter().any(|name| source.contains(name)),
-            "{source}"
-        );
-        for llc in ["llc-22", "llc-19"].into_iter().take(1 + usize::from(llc_19_reads_it)) {
-            for level in ["-O0", "-O3"] {
-                assert!(check_counts(llc, &source, &format!("{FLAGS} {level}")) > 0);
-            }
+    for source in counted_sources() {
+        for level in ["-O0", "-O3"] {
+            assert!(check_counts("llc-22", &source, &format!("{FLAGS} {level}")) > 0);
         }
     }
 }
 
 #[test]
 fn mir_gives_the_figures_of_its_source() {
-    for path in files("mir-fixtures", ".stack-frame-layout.mir") {
-        let [name, version, ..] = path.trim_start_matches("mir-fixtures/").split('.').collect::<Vec<_>>()[..] else {
-            panic!()
-        };
-        let common = "--format json --ptxas none --mcpu sm_80";
-        let from_ir =
-            regroom(&format!("analyze mir-fixtures/sources/{name}.ll {common} --llc llc-{version} -- -mattr=+ptx83"));
-        assert_eq!(regroom(&format!("analyze {path} {common}")).json(), from_ir.json());
+    check_mir_gives_the_figures_of_its_source(22);
+}
+
+fn check_mir_gives_the_figures_of_its_source(version: u32) {
+    let flags = "--format json --ptxas none --mcpu sm_80";
+    for path in fixtures_of(version, ".stack-frame-layout.mir") {
+        let source = format!("mir-fixtures/sources/{}.ll", between(&path, "/", "."));
+        let from_ir = regroom(&format!("analyze {source} {flags} --llc llc-{version} -- -mattr=+ptx83"));
+        assert_eq!(regroom(&format!("analyze {path} {flags}")).json(), from_ir.json());
     }
 }
 
 #[test]
 fn every_pass_can_be_parsed() {
-    for llc in ["llc-22", "llc-19"] {
-        let source = "mir-fixtures/sources/calls.ll";
-        let listing = regroom(&format!("analyze {source} --llc {llc} --stop-after none")).fails(2, &["finalize-isel"]);
-        let stops: Vec<&str> = listing.lines().skip(1).map(str::trim).collect();
-        assert_eq!(stops.last(), Some(&STOPS[2]));
-        stops
-            .iter()
-            .for_each(|stop| check_round_trip(&run(llc, &format!("{FLAGS} {source} -stop-after={stop} -o -")).ok()));
+    check_every_pass_can_be_parsed("llc-22");
+}
+
+pub fn check_every_pass_can_be_parsed(llc: &str) {
+    let source = "mir-fixtures/sources/calls.ll";
+    // The refusal of an unknown pass lists the known ones.
+    let listing = regroom(&format!("analyze {source} --llc {llc} --stop-after none")).fails(2, &["finalize-isel"]);
+    let stops: Vec<&str> = listing.lines().skip(1).map(str::trim).collect();
+    assert_eq!(stops.last(), Some(&STOPS[2]));
+
+    for stop in stops {
+        check_round_trip(&run(llc, &format!("{FLAGS} {source} -stop-after={stop} -o -")).ok());
     }
 }
 
@@ -108,10 +131,7 @@ fn every_pass_can_be_parsed() {
 fn successors_that_llc_leaves_out_are_inferred() {
     for source in files("mir-fixtures/sources", ".ll") {
         let mir = |flag| run("llc-22", &format!("{FLAGS} {source} -O0 {flag} -stop-after={} -o -", STOPS[2])).ok();
-        assert_eq!(
-            describe(&Module::parse(&mir("-simplify-mir")).unwrap()),
-            describe(&Module::parse(&mir("")).unwrap())
-        );
+        assert_eq!(describe(&mir("-simplify-mir")), describe(&mir("")));
     }
 }
 
@@ -140,11 +160,10 @@ fn errors_name_the_file_line_and_column() {
 fn line_ends() {
     let mir = read("mir-fixtures/loops.22.stack-frame-layout.mir");
     let compile = |text: &str| pipe(REGROOM, "compile - -o - --mcpu sm_80", text).ok();
-    assert!(
-        [mir.trim_end(), &mir.replace('\n', "\r\n"), &mir.replace('\n', "\r")]
-            .into_iter()
-            .all(|text| compile(text) == compile(&mir))
-    );
+    let expected = compile(&mir);
+    for text in [mir.trim_end(), &mir.replace('\n', "\r\n"), &mir.replace('\n', "\r")] {
+        assert_eq!(compile(text), expected);
+    }
 }
 
 #[test]

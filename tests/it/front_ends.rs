@@ -1,9 +1,10 @@
-//! Files as they come.
+//! These tests give regroom files as they come: from any front end, in any encoding, and of the wrong kind.
 
 use crate::common::*;
 
 const SAXPY: &str = "examples/saxpy.ll";
 
+/// Returns the text as Windows would save it: in UTF-16, with a byte-order mark and CRLF line ends.
 pub fn utf16(text: &str) -> Vec<u8> {
     format!("\u{feff}{}", text.replace('\n', "\r\n")).encode_utf16().flat_map(u16::to_le_bytes).collect()
 }
@@ -23,8 +24,16 @@ fn encodings_paths_and_spellings_change_nothing() {
         assert_eq!(results(format!("\u{feff}{text}").as_bytes(), "80"), expected);
         assert_eq!(results(&utf16(&text), "sm_80"), expected);
     }
-    let manifest = "version = 1\ngpu = 'SM_80'\n[[kernel]]\nname = 'collatz'\nsource = 'größe 1.ll'\ngrid = 1\nblock = 32\n\
-        args = [{ buffer = 'x' }]\nbuffers.x = { type = 'i32', count = 32, output = true }\n";
+
+    let manifest = "version = 1
+        gpu = 'SM_80'
+        [[kernel]]
+        name = 'collatz'
+        source = 'größe 1.ll'
+        grid = 1
+        block = 32
+        args = [{ buffer = 'x' }]
+        buffers.x = { type = 'i32', count = 32, output = true }\n";
     scratch.write("größe 1.ll", utf16(&read("examples/collatz.ll")));
     let results = |bytes: &[u8]| {
         regroom(&format!("experiment run {} --out {}", scratch.write("m.toml", bytes), scratch.path("out"))).ok()
@@ -32,12 +41,22 @@ fn encodings_paths_and_spellings_change_nothing() {
     assert_eq!(results(&utf16(manifest)), results(manifest.as_bytes()));
 }
 
+/// Returns the peak of the first function in a module of any kind.
+fn peak(module: &[u8]) -> u64 {
+    let report = finish(&mut command(REGROOM, "analyze - --format json"), module).json();
+    report["functions"][0]["peak"]["units"].as_u64().unwrap()
+}
+
 #[test]
-fn triples_old_ir_and_bare_mir() {
-    let peak = |text: &[u8]| {
-        finish(&mut command(REGROOM, "analyze - --format json"), text).json()["functions"][0]["peak"]["units"].take()
-    };
-    let typed = "define ptx_kernel void @k(i32* %p) { %v = load i32, i32* %p\n %w = mul i32 %v, %v\n store i32 %w, i32* %p\n ret void }";
+fn triples_and_old_ir() {
+    let scratch = Scratch::new();
+    let bitcode = scratch.path("old");
+    let typed_pointers = "define ptx_kernel void @k(i32* %p) {
+          %v = load i32, i32* %p
+          %w = mul i32 %v, %v
+          store i32 %w, i32* %p
+          ret void
+        }";
     for (triple, units) in [
         ("", 3),
         ("nvptx64-nvidia-cuda", 3),
@@ -45,11 +64,15 @@ fn triples_old_ir_and_bare_mir() {
         ("nvptx-nvidia-cuda", 2),
         ("nvptx--nvidiacl", 2),
     ] {
-        let ir = format!("target triple = \"{triple}\"\n{typed}");
-        let scratch = Scratch::new();
-        pipe("llvm-as-14", &format!("-o {}", scratch.path("old")), &ir).ok();
-        assert_eq!([peak(ir.as_bytes()), peak(&std::fs::read(scratch.path("old")).unwrap())], [units; 2], "{triple}");
+        let ir = format!("target triple = \"{triple}\"\n{typed_pointers}");
+        assert_eq!(peak(ir.as_bytes()), units, "{triple}");
+        pipe("llvm-as-14", &format!("-o {bitcode}"), &ir).ok();
+        assert_eq!(peak(&std::fs::read(&bitcode).unwrap()), units, "{triple}");
     }
+}
+
+#[test]
+fn mir_without_its_ir() {
     let mir = read("mir-fixtures/loops.22.stack-frame-layout.mir");
     let bare = &mir[mir.find("---\nname:").unwrap()..];
     assert_eq!(peak(bare.as_bytes()), peak(mir.as_bytes()));
@@ -61,7 +84,8 @@ fn triples_old_ir_and_bare_mir() {
 fn the_gpu_comes_from_the_ir_with_a_version_that_fits() {
     let ir = |features: &str| {
         format!(
-            "; \"target-cpu\"=\"sm_90\"\ndefine void @f() \"target-cpu\"=\"sm_86\" \"target-features\"=\"{features}\" {{ ret void }}"
+            r#"; "target-cpu"="sm_90"
+            define void @f() "target-cpu"="sm_86" "target-features"="{features}" {{ ret void }}"#
         )
     };
     assert!(pipe(REGROOM, "compile - -o -", &ir("+ptx83")).ok().contains(".version 8.3\n.target sm_86"));
@@ -84,26 +108,31 @@ fn other_files_are_told_what_they_are() {
         (labelled, &["from LLVM 24"]),
     ];
     for job in ["analyze -", "compile - -o -", "check -"] {
-        cases.iter().for_each(|(text, words)| _ = pipe(REGROOM, job, text).fails(2, words));
+        for (text, words) in cases {
+            pipe(REGROOM, job, text).fails(2, words);
+        }
     }
     regroom(&format!("analyze {REGROOM}")).fails(2, &["is a compiled binary"]);
 }
 
 #[test]
 fn libdevice_is_asked_for_and_linked() {
-    let ir = "declare float @__nv_powf(float, float)\n\
-        define ptx_kernel void @k(ptr %p, float %x) { %y = call float @__nv_powf(float %x, float %x)\n store float %y, ptr %p\n ret void }";
+    let ir = "declare float @__nv_powf(float, float)
+        define ptx_kernel void @k(ptr %p, float %x) {
+          %y = call float @__nv_powf(float %x, float %x)
+          store float %y, ptr %p
+          ret void
+        }";
     for job in ["analyze -", "compile - -o -", "check -"] {
         let run = pipe(REGROOM, &format!("{job} --mcpu 80"), ir);
         assert!((run.stdout + &run.stderr).contains("--link libdevice.10.bc"), "{job}");
     }
+
     let link = format!("--mcpu 80 --link {}", nvidia().join("nvvm/libdevice/libdevice.10.bc").display());
     pipe(REGROOM, &format!("check - {link}"), ir).ok();
     let ptx = pipe(REGROOM, &format!("compile - -o - {link}"), ir).ok();
-    assert!(
-        !ptx.contains("call") && !ptx.contains(".func") && PtxasReport::of(&ptx, "k").figure("registers") > 0,
-        "{ptx}"
-    );
+    assert!(!ptx.contains("call") && !ptx.contains(".func"), "{ptx}");
+    assert!(PtxasReport::of(&ptx, "k").figure("registers") > 0);
     pipe(REGROOM, "analyze - --link tests/cases/amdgpu/cf_single_if.ll", ir).fails(2, &["is for `amdgcn"]);
 }
 
@@ -112,20 +141,23 @@ fn libraries_link_in_any_order_and_override_weak_definitions() {
     let scratch = Scratch::new();
     let hooks = scratch.write(
         "hooks.ll",
-        "@set = addrspace(1) externally_initialized constant i32 0\ndefine i32 @weak() { ret i32 222 }\n\
-        define i32 @needed() { %v = load i32, ptr addrspace(1) @set\n ret i32 %v }\ndefine void @unused() { ret void }",
+        "@set = addrspace(1) externally_initialized constant i32 0
+        define i32 @weak() { ret i32 222 }
+        define i32 @needed() { %v = load i32, ptr addrspace(1) @set\n ret i32 %v }
+        define void @unused() { ret void }",
     );
     let user =
         scratch.write("user.ll", "declare i32 @needed()\ndefine i32 @g() { %v = call i32 @needed()\n ret i32 %v }");
-    let ir = "define weak i32 @weak() { ret i32 111 }\ndeclare i32 @g()\ndefine i32 @f() { %v = call i32 @g()\n ret i32 %v }";
+    let ir = "define weak i32 @weak() { ret i32 111 }
+        declare i32 @g()
+        define i32 @f() { %v = call i32 @g()\n ret i32 %v }";
+
     for [first, second] in [[&hooks, &user], [&user, &hooks]] {
         let ptx = pipe(REGROOM, &format!("compile - -o - --link {first} --link {second}"), ir).ok();
-        assert!(
-            ptx.contains("222")
-                && ptx.contains(".visible .global")
-                && !["111", ".extern", "unused"].iter().any(|word| ptx.contains(word)),
-            "{ptx}"
-        );
+        assert!(ptx.contains("222") && ptx.contains(".visible .global"), "{ptx}");
+        for absent in ["111", ".extern", "unused"] {
+            assert!(!ptx.contains(absent), "{ptx}");
+        }
     }
 }
 
@@ -156,27 +188,34 @@ fn source_names_may_leave_out_abi_tags_and_parameters() {
     assert!(ptx.contains("4tile[512]"));
 }
 
+fn kernel_with(call: &str) -> String {
+    format!("define ptx_kernel void @k(ptr addrspace(3) %p) {{ {call}\n ret void }}")
+}
+
 #[test]
 fn the_flags_that_a_module_needs_are_named() {
-    let module = |call: &str| format!("define ptx_kernel void @k(ptr addrspace(3) %p) {{ {call}\n ret void }}");
     for (call, given, needed) in [
         ("call void @llvm.nvvm.cp.async.commit.group()", "", "--mcpu sm_80"),
         ("call void @llvm.nvvm.wgmma.fence.sync.aligned()", "--mcpu sm_90", "--mcpu sm_90a"),
         ("call void @llvm.nvvm.fence.proxy.tensormap_generic.release.gpu()", "--mcpu sm_90", "-- -mattr=+ptx83"),
     ] {
         for job in ["analyze -", "compile - -o -"] {
-            pipe(REGROOM, &format!("{job} {given}"), &module(call)).fails(2, &[needed]);
+            pipe(REGROOM, &format!("{job} {given}"), &kernel_with(call)).fails(2, &[needed]);
             let kept = if needed.contains("--mcpu") { "" } else { given };
-            pipe(REGROOM, &format!("{job} {kept} {needed}"), &module(call)).ok();
+            pipe(REGROOM, &format!("{job} {kept} {needed}"), &kernel_with(call)).ok();
         }
     }
-    // Only ptxas reads inline assembly.
+}
+
+/// Only ptxas reads inline assembly, so the advice comes from its refusal.
+#[test]
+fn the_flags_that_inline_assembly_needs_are_named() {
     for (code, given, needed) in [
         ("wgmma.fence.sync.aligned;", "--mcpu sm_90", "--mcpu sm_90a"),
         ("cp.async.commit_group;", "--mcpu sm_75", "--mcpu sm_80"),
         ("fence.proxy.tensormap::generic.release.gpu;", "--mcpu sm_90", "-mattr=+ptx83"),
     ] {
-        let ir = module(&format!("call void asm sideeffect \"{code}\", \"\"()"));
+        let ir = kernel_with(&format!("call void asm sideeffect \"{code}\", \"\"()"));
         let warning = pipe(REGROOM, &format!("analyze - {given}"), &ir).stderr;
         assert!(warning.contains(needed), "{warning}");
     }

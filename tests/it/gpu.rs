@@ -1,6 +1,6 @@
-//! On a real GPU. `tools/test` runs these where `REGROOM_GPU` names the machine's, such as `sm_90`.
+//! This test runs on a real GPU. `tools/test` runs it where `REGROOM_GPU` names the machine's, such as `sm_90`.
 //!
-//! The jobs stay under `target/tmp`, so they can also be launched on another machine between two runs of a test.
+//! The jobs stay under `target/tmp`, so they can also be launched on another machine between two runs of the test.
 
 use crate::common::*;
 use crate::experiment::runs;
@@ -10,10 +10,12 @@ use crate::random_kernels;
 #[test]
 #[ignore = "needs a GPU, and REGROOM_GPU"]
 fn random_kernels_with_calls_under_forced_demotion() {
-    let (scratch, gpu) = (Scratch::new(), std::env::var("REGROOM_GPU").unwrap());
+    let scratch = Scratch::new();
+    let gpu = std::env::var("REGROOM_GPU").unwrap();
     let head = "sweep = { max_regs = [32], variants = ['shared'] }\ntiming = { warm_up = 0, repeats = 1 }";
     let kernels = random_kernels::write(&scratch, |seed| seed as usize % 4);
     let manifest = scratch.write("gpu.toml", format!("version = 1\ngpu = '{gpu}'\n{head}\n{kernels}"));
+
     let out = concat!(env!("CARGO_TARGET_TMPDIR"), "/gpu");
     let run = regroom(&format!("experiment run {manifest} --runner cuda --ptxas none --out {out}"));
     assert!(run.code < Some(2), "{}", run.stderr);

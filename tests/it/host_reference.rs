@@ -1,4 +1,4 @@
-//! A kernel's source run on the host, so that two wrong runs on a device cannot agree unseen.
+//! This module runs a kernel's source on the host, so that two wrong runs on a device cannot agree unseen.
 
 use std::fmt::Write;
 
@@ -9,69 +9,109 @@ use crate::experiment::LAUNCHER;
 
 pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
-/// Runs each untouched job's source on the host, and returns the host's and the device's outputs.
-pub fn with_host_reference(
-    out: &str,
-    runs: &[Value],
-    source_of: impl Fn(&str) -> String,
-) -> Vec<(String, Vec<u8>, Vec<u8>)> {
-    let scratch = Scratch::new();
+/// An output holds one of a kernel's output buffers, as the host and the device each left it.
+pub struct Output {
+    pub kernel: String,
+    pub host: Vec<u8>,
+    pub device: Vec<u8>,
+}
+
+/// Runs each untouched job's source on the host, and returns the outputs. `source_of` gives a kernel's source file.
+pub fn with_host_reference(out: &str, runs: &[Value], source_of: impl Fn(&str) -> String) -> Vec<Output> {
     run(LAUNCHER, &format!("--inputs {out}")).ok();
-    // The kernels' own header defines CUDA's keywords for the device.
-    let mut program = format!(
-        "#define CUDA_LITE_H\n#include \"{ROOT}/tests/cases/experiment/host.h\"\n#include \"{ROOT}/tools/bench/kernels/kernel.h\"\n"
-    );
-    let (mut main, mut outputs) = (String::new(), Vec::new());
-    for (number, run) in runs.iter().filter(|run| run["variant"] == "untouched").enumerate() {
-        let (folder, name) = (format!("{out}/jobs/{}", run["job"].as_str().unwrap()), run["kernel"].as_str().unwrap());
-        let job: Value = serde_json::from_str(&read(format!("{folder}/job.json"))).unwrap();
-        let list = |value: &Value| value.to_string().replace('[', "{").replace(']', "}");
-        let source = read(source_of(name)).replace("extern __shared__ float dynamic_shared[];", "");
-        writeln!(
-            program,
-            "#undef KERNEL\n#define KERNEL void\nnamespace n{number} {{\n{}\n}}",
-            source.replace("extern \"C\"", "")
-        )
-        .unwrap();
-        writeln!(
-            main,
-            "{{ gridDim = {}; blockDim = {}; std::vector<Bytes> buffers; arguments.clear();",
-            list(&job["grid"]),
-            list(&job["block"])
-        )
-        .unwrap();
-        let buffers = job["buffers"].as_array().unwrap();
-        (0..buffers.len())
-            .for_each(|index| writeln!(main, "buffers.push_back(read_file(\"{folder}/{index}.in\"));").unwrap());
-        for argument in job["arguments"].as_array().unwrap() {
-            writeln!(
-                main,
-                "{{ unsigned char bytes[] = {}; arguments.emplace_back(bytes, bytes + sizeof bytes); }}",
-                list(&argument["bytes"])
-            )
-            .unwrap();
-            for pointer in argument["pointers"].as_array().unwrap() {
-                writeln!(main, "*(char **)&arguments.back()[{}] = buffers[{}].data();", pointer[0], pointer[1])
-                    .unwrap();
-            }
-        }
-        writeln!(main, "entry = [] {{ call(n{number}::{name}); }}; run_grid();").unwrap();
-        for index in (0..buffers.len()).filter(|&index| buffers[index]["output"] == true) {
-            writeln!(main, "write_file(\"{folder}/{index}.host\", buffers[{index}]);").unwrap();
-            outputs.push((name.to_owned(), format!("{folder}/{index}")));
-        }
-        main += "}\n";
-    }
-    let program = program
-        .lines()
-        .enumerate()
-        .filter(|(number, line)| *number < 3 || !line.starts_with("#include"))
-        .map(|(_, line)| format!("{line}\n"));
-    let source = scratch.write("host.cc", format!("{}int main() {{\n{main}}}", program.collect::<String>()));
+    let untouched = runs.iter().filter(|run| run["variant"] == "untouched");
+    let jobs: Vec<Job> = untouched.map(|run| Job::read(out, run)).collect();
+
+    let scratch = Scratch::new();
+    let source = scratch.write("host.cc", host_program(&jobs, source_of));
     run("clang++-22", &format!("-std=c++20 -w -ffp-contract=off {source} -o {}", scratch.path("host"))).ok();
     run(&scratch.path("host"), "").ok();
-    let bytes = |path: &str, extension| std::fs::read(format!("{path}.{extension}")).unwrap();
-    outputs.into_iter().map(|(name, path)| (name, bytes(&path, "host"), bytes(&path, "out"))).collect()
+
+    let mut outputs = Vec::new();
+    for job in &jobs {
+        for index in job.output_buffers() {
+            let bytes = |extension: &str| std::fs::read(format!("{}/{index}.{extension}", job.folder)).unwrap();
+            outputs.push(Output { kernel: job.kernel.clone(), host: bytes("host"), device: bytes("out") });
+        }
+    }
+    outputs
+}
+
+/// A job is one prepared launch, with the contents of its `job.json`.
+struct Job {
+    kernel: String,
+    folder: String,
+    launch: Value,
+}
+
+impl Job {
+    fn read(out: &str, run: &Value) -> Self {
+        let folder = format!("{out}/jobs/{}", run["job"].as_str().unwrap());
+        let launch = read_json(format!("{folder}/job.json"));
+        Self { kernel: run["kernel"].as_str().unwrap().to_owned(), folder, launch }
+    }
+
+    fn output_buffers(&self) -> impl Iterator<Item = usize> {
+        let buffers = array(&self.launch["buffers"]);
+        (0..buffers.len()).filter(|&index| buffers[index]["output"] == true)
+    }
+
+    /// Returns the C++ statements that read the inputs, run the kernel over its grid, and write the outputs.
+    fn host_launch(&self, namespace: &str) -> String {
+        let Self { kernel, folder, launch } = self;
+        let mut code = format!("gridDim = {};\nblockDim = {};\n", braced(&launch["grid"]), braced(&launch["block"]));
+
+        code += "std::vector<Bytes> buffers;\n";
+        for index in 0..array(&launch["buffers"]).len() {
+            writeln!(code, "buffers.push_back(read_file(\"{folder}/{index}.in\"));").unwrap();
+        }
+
+        code += "arguments.clear();\n";
+        for argument in array(&launch["arguments"]) {
+            writeln!(code, "{{ unsigned char bytes[] = {};", braced(&argument["bytes"])).unwrap();
+            code += "arguments.emplace_back(bytes, bytes + sizeof bytes); }\n";
+            for pointer in array(&argument["pointers"]) {
+                let [offset, buffer] = array(pointer) else { panic!("not a pair: {pointer}") };
+                writeln!(code, "*(char **)&arguments.back()[{offset}] = buffers[{buffer}].data();").unwrap();
+            }
+        }
+
+        writeln!(code, "entry = [] {{ call({namespace}::{kernel}); }};\nrun_grid();").unwrap();
+        for index in self.output_buffers() {
+            writeln!(code, "write_file(\"{folder}/{index}.host\", buffers[{index}]);").unwrap();
+        }
+        code
+    }
+}
+
+/// Returns one C++ program that has each job's kernel in a namespace of its own, and runs them all.
+fn host_program(jobs: &[Job], source_of: impl Fn(&str) -> String) -> String {
+    // The macro keeps out the kernels' own header, which defines CUDA's keywords for the device.
+    let mut program = format!(
+        "#define CUDA_LITE_H
+        #include \"{ROOT}/tests/cases/experiment/host.h\"
+        #include \"{ROOT}/tools/bench/kernels/kernel.h\"
+        #undef KERNEL
+        #define KERNEL void\n"
+    );
+    let mut main = String::new();
+    for (number, job) in jobs.iter().enumerate() {
+        let namespace = format!("n{number}");
+        writeln!(program, "namespace {namespace} {{\n{}}}", for_the_host(&read(source_of(&job.kernel)))).unwrap();
+        writeln!(main, "{{\n{}}}", job.host_launch(&namespace)).unwrap();
+    }
+    format!("{program}int main() {{\n{main}}}")
+}
+
+/// Returns a kernel's source without what cannot stand in a namespace of the host's program.
+fn for_the_host(source: &str) -> String {
+    let source = source.replace("extern __shared__ float dynamic_shared[];", "").replace("extern \"C\"", "");
+    source.lines().filter(|line| !line.starts_with("#include")).map(|line| format!("{line}\n")).collect()
+}
+
+/// Returns a JSON array as a C++ initialiser list.
+fn braced(list: &Value) -> String {
+    list.to_string().replace('[', "{").replace(']', "}")
 }
 
 #[track_caller]

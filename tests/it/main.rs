@@ -16,6 +16,7 @@ mod front_ends;
 mod gpu;
 mod host_reference;
 mod launches;
+mod older_llc;
 mod oracles;
 mod page;
 mod pass_api;

@@ -1,11 +1,11 @@
-//! The HTML page, in a real browser.
+//! These tests open the HTML page in a real browser.
 
 use serde_json::{Value, json};
 
 use crate::common::*;
 use crate::explain::{HELD, LINES};
 
-/// Clicks as a user would, on whatever is at a point of the chart, and writes down what the page then shows.
+/// This script clicks on the chart as a user would, and writes what the page then shows into the page's title.
 const USER: &str = r##"<script>
 const text = (selector) => document.querySelector(selector)?.textContent;
 const seen = () => ({ live: text("#live-title"), groups: text("#live"), code: text("#code .picked"), source: text("#source .picked") });
@@ -21,35 +21,55 @@ Object.assign(result, { otherBuild: seen(), errors, foreign: document.querySelec
 document.title = encodeURIComponent(JSON.stringify(result));
 </script>"##;
 
+/// This script goes before the page's own, and collects their errors.
+const LISTENER: &str =
+    "<script>const errors = []; addEventListener('error', (event) => errors.push(event.message));</script>";
+
+/// Opens the page and returns what `USER` saw. The page must raise no error, and must not turn text into markup.
 pub fn visit(page: &str) -> Value {
+    let dom = final_dom(&(page.replacen("<style>", &format!("{LISTENER}<style>"), 1) + USER));
+    let title = between(&dom, "<title>", "</title>");
+    let Ok(result) = serde_json::from_slice::<Value>(&percent_decoded(title)) else {
+        panic!("the page did not run: {title}");
+    };
+    assert_eq!(result["errors"], json!([]));
+    assert_eq!(result["foreign"], 0);
+    result
+}
+
+/// Returns the document after Chromium has run its scripts.
+fn final_dom(page: &str) -> String {
     let scratch = Scratch::new();
-    let listener =
-        "<script>const errors = []; addEventListener('error', (event) => errors.push(event.message));</script>";
-    let page = scratch.write("page.html", page.replacen("<style>", &format!("{listener}<style>"), 1) + USER);
-    let quiet = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync";
+    let path = scratch.write("page.html", page);
+    let quiet = "--disable-gpu --disable-quic --no-first-run --disable-background-networking \
+        --disable-component-update --disable-sync";
     // Chromium does not start as root with its sandbox.
     let sandbox = if run("id", "-u").ok().trim() == "0" { "--no-sandbox" } else { "" };
     let flags =
         format!("--headless {quiet} {sandbox} --user-data-dir={} --window-size=1400,1400", scratch.path("profile"));
-    let dom = run("chromium", &format!("{flags} --dump-dom file://{page}")).ok();
-    let title = dom.split("<title>").nth(1).unwrap().split("</title>").next().unwrap();
-    let mut pieces = title.split('%');
+    run("chromium", &format!("{flags} --dump-dom file://{path}")).ok()
+}
+
+/// Undoes JavaScript's `encodeURIComponent`.
+fn percent_decoded(text: &str) -> Vec<u8> {
+    let mut pieces = text.split('%');
     let mut bytes = pieces.next().unwrap().as_bytes().to_vec();
-    pieces.for_each(|piece| {
-        bytes.extend([u8::from_str_radix(&piece[..2], 16).unwrap()].iter().chain(&piece.as_bytes()[2..]))
-    });
-    let result: Value = serde_json::from_slice(&bytes).unwrap_or_else(|_| panic!("the page did not run: {title}"));
-    assert_eq!((&result["errors"], &result["foreign"]), (&json!([]), &json!(0)));
-    result
+    for piece in pieces {
+        let (digits, plain) = piece.split_at(2);
+        bytes.push(u8::from_str_radix(digits, 16).unwrap());
+        bytes.extend(plain.as_bytes());
+    }
+    bytes
 }
 
 #[test]
 fn a_click_shows_what_is_live_and_text_stays_text() {
     let name = "</script><img src=x>";
     let ir = cuda_to_ir(HELD, LINES).replace("@held(", &format!("@\"_Z{}{name}v\"(", name.len()));
-    let peak = pipe(REGROOM, "analyze - --format json", &ir).json()["functions"][0]["peak"]["units"].take();
+    let peak = analysed(&ir, "")["peak"]["units"].take();
     let page = pipe(REGROOM, "analyze - --block 128 --format html", &ir).ok();
     assert!(!page.contains("http:") && !page.contains("https:"));
+
     let result = visit(&page);
     let shown = |moment: &str, part: &str| result[moment][part].as_str().unwrap().to_owned();
     assert!(result["name"].as_str().unwrap().contains(name));

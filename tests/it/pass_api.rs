@@ -1,5 +1,6 @@
-//! Passes written against the public API.
+//! These tests write passes against the public API.
 
+use regroom::mir::BlockId;
 use regroom::pass::{Declarations, FunctionEditor, MachinePass, ModuleInfo, SharedId, SharedTable};
 use regroom::{Compiler, Error, ErrorKind, Input, RegClass};
 
@@ -9,8 +10,17 @@ use crate::common::*;
 #[path = "../../examples/block_counters.rs"]
 pub mod block_counters;
 
-/// A pass from a closure, with one array.
-struct Closure<F>(Option<SharedId>, F);
+/// This pass declares one array, and hands it to a closure that edits each function.
+struct Closure<F> {
+    array: Option<SharedId>,
+    edit: F,
+}
+
+impl<F> Closure<F> {
+    fn new(edit: F) -> Self {
+        Self { array: None, edit }
+    }
+}
 
 impl<F: FnMut(&mut FunctionEditor<'_>, &mut SharedTable, SharedId) -> Result<(), Error>> MachinePass for Closure<F> {
     fn name(&self) -> &str {
@@ -18,11 +28,11 @@ impl<F: FnMut(&mut FunctionEditor<'_>, &mut SharedTable, SharedId) -> Result<(),
     }
 
     fn declare(&mut self, _: &ModuleInfo, arrays: &mut Declarations<'_>) {
-        self.0 = Some(arrays.shared_array("my array"));
+        self.array = Some(arrays.shared_array("my array"));
     }
 
     fn run(&mut self, editor: &mut FunctionEditor<'_>, table: &mut SharedTable, _: &ModuleInfo) -> Result<(), Error> {
-        self.1(editor, table, self.0.unwrap())
+        (self.edit)(editor, table, self.array.unwrap())
     }
 }
 
@@ -31,13 +41,18 @@ fn compile(
     pass: impl FnMut(&mut FunctionEditor<'_>, &mut SharedTable, SharedId) -> Result<(), Error>,
 ) -> Result<String, Error> {
     let compiler = Compiler::new().mcpu("sm_80")?.llc_flag("-mattr=+ptx83");
-    Ok(compiler.compile(&Input::from_bytes("test", ir), &mut [&mut Closure(None, pass)])?.ptx().to_owned())
+    let output = compiler.compile(&Input::from_bytes("test", ir), &mut [&mut Closure::new(pass)])?;
+    Ok(output.ptx().to_owned())
+}
+
+fn entry_block(editor: &FunctionEditor<'_>) -> BlockId {
+    let (entry, _) = editor.function().blocks().next().unwrap();
+    entry
 }
 
 /// Loads and stores one value of each class.
 fn touch(editor: &mut FunctionEditor<'_>, table: &SharedTable, array: SharedId) -> Result<(), Error> {
-    let entry = editor.function().blocks().next().unwrap().0;
-    let mut builder = editor.at_end(entry);
+    let mut builder = editor.at_end(entry_block(editor));
     let thread = builder.thread_index();
     let address = builder.shared_address(table, array, thread, 16)?;
     for class in [RegClass::Pred, RegClass::B16, RegClass::B32, RegClass::B64, RegClass::B128] {
@@ -80,8 +95,10 @@ fn a_cancelled_array_leaves_no_trace() {
         Ok(())
     });
     assert_eq!(untouched.unwrap(), pipe("llc-22", "-mcpu=sm_80 -mattr=+ptx83", &ir).ok());
+
     let edited = compile(&ir, |editor, _, _| {
-        editor.at_start(editor.function().blocks().next().unwrap().0).inline_ptx("membar.cta;", &[], &[]).map(drop)
+        editor.at_start(entry_block(editor)).inline_ptx("membar.cta;", &[], &[])?;
+        Ok(())
     });
     assert!(edited.is_ok_and(|ptx| ptx.contains("membar.cta;") && !ptx.contains("regroom")));
 }
@@ -104,13 +121,17 @@ fn a_passs_mistakes_are_refused() {
     assert!(unsized_array.to_string().contains("never given a size"));
 
     let inside_a_call = compile(&ir, |editor, _, _| {
-        let mut calls = editor.function().instrs().filter(|(_, instr)| instr.opcode() == "CALL_UNI");
-        calls.try_for_each(|(at, _)| editor.before(at).map(drop))
+        for (at, instr) in editor.function().instrs() {
+            if instr.opcode() == "CALL_UNI" {
+                editor.before(at)?;
+            }
+        }
+        Ok(())
     });
     assert!(inside_a_call.unwrap_err().to_string().starts_with("pass `closure` on `caller`: cannot insert"));
 
     let wrong_class = compile(&ir, |editor, _, _| {
-        let mut builder = editor.at_start(editor.function().blocks().next().unwrap().0);
+        let mut builder = editor.at_start(entry_block(editor));
         let wide = builder.inline_ptx("mov.b64 $0, 0;", &[RegClass::B64], &[])?[0];
         builder.store_shared(wide, wide, 0)
     });
@@ -122,7 +143,7 @@ fn a_pass_may_grow_one_of_the_modules_own_arrays() {
     let case = read("tests/cases/rewrite/grow_memset.ll");
     let compiler = Compiler::new().mcpu("sm_80").unwrap().llc_flag("-O3");
     let with_size = |bytes: Option<u64>| {
-        let mut pass = Closure(None, |editor: &mut FunctionEditor<'_>, table: &mut SharedTable, own| {
+        let mut pass = Closure::new(|editor: &mut FunctionEditor<'_>, table: &mut SharedTable, own| {
             let small = table.find("small").unwrap();
             assert_eq!(table.bytes(small), 32);
             table.resize(own, 2048);

@@ -1,10 +1,12 @@
-//! What ships beside the code: the README's commands, the build examples, completions and the man page.
+//! These tests cover what ships beside the code: the docs' commands, the build examples, completions and the man page.
 
 use std::path::Path;
 
+use regex::Regex;
+
 use crate::common::*;
 
-/// With our own build first on the path.
+/// Runs shell code in `folder`, with our own build first on the path.
 fn shell(line: &str, folder: &str) -> Run {
     let ours = Path::new(REGROOM).parent().unwrap().display();
     finish(command("bash", "-e").current_dir(folder), format!("PATH={ours}:$PATH\n{line}").as_bytes())
@@ -13,37 +15,47 @@ fn shell(line: &str, folder: &str) -> Run {
 /// In a `console` block, each `$` line is run, and must print what follows it. A line of `…` stands for any lines.
 #[test]
 fn the_docs_show_real_output() {
-    let (scratch, mut commands) = (Scratch::new(), 0);
+    let scratch = Scratch::new();
     for folder in ["examples", "tests"] {
         std::os::unix::fs::symlink(std::path::absolute(folder).unwrap(), scratch.path(folder)).unwrap();
     }
+
+    let mut commands = 0;
     for page in [vec!["README.md".to_owned()], files("docs", ".md")].concat() {
-        for block in read(&page).split("```console").skip(1).map(|rest| rest.split("```").next().unwrap()) {
-            for example in block.split("\n$ ").skip(1) {
-                let (line, shown) = example.split_once('\n').unwrap_or((example, ""));
-                let printed =
-                    shell(&format!("exec 2>&1; {}", line.replace("tools/regroom", "regroom")), &scratch.path(""));
-                assert!(
-                    printed.code == Some(0) || shown.contains("error") || shown.contains("over budget"),
-                    "{page}: {line}\n{}",
-                    printed.stdout
-                );
-                let pattern = regex::escape(&format!("{}\n", shown.trim_end())).replace("\n…\n", "\n(?s:.*)");
-                let pattern = regex::Regex::new(&format!(
-                    "\\A{}\\z",
-                    pattern.replacen("…\n", "(?s:.*)", usize::from(shown.starts_with('…')))
-                ))
-                .unwrap();
-                assert!(
-                    pattern.is_match(&format!("{}\n", printed.stdout.trim_end())),
-                    "{page}: {line}\n{}",
-                    printed.stdout
-                );
-                commands += 1;
-            }
+        for (line, shown) in console_examples(&read(&page)) {
+            let printed = shell(&format!("exec 2>&1; {}", line.replace("tools/regroom", "regroom")), &scratch.path(""));
+            let shows_a_failure = shown.contains("error") || shown.contains("over budget");
+            assert!(printed.code == Some(0) || shows_a_failure, "{page}: {line}\n{}", printed.stdout);
+            assert!(is_shown_as(&printed.stdout, shown), "{page}: {line}\n{}", printed.stdout);
+            commands += 1;
         }
     }
     assert!(commands >= 6);
+}
+
+/// Returns each command in a page's `console` blocks, with the output that the page shows for it.
+fn console_examples(page: &str) -> Vec<(&str, &str)> {
+    let mut examples = Vec::new();
+    for rest in page.split("```console").skip(1) {
+        let (block, _) = rest.split_once("```").unwrap();
+        for example in block.split("\n$ ").skip(1) {
+            examples.push(example.split_once('\n').unwrap_or((example, "")));
+        }
+    }
+    examples
+}
+
+/// Returns whether `shown` is the `printed` text, with any lines left out where it has a line of `…`.
+fn is_shown_as(printed: &str, shown: &str) -> bool {
+    let mut pattern = String::new();
+    for line in shown.trim_end().split('\n') {
+        if line == "…" {
+            pattern += "(?s:.*)";
+        } else {
+            pattern += &format!("{}\n", regex::escape(line));
+        }
+    }
+    Regex::new(&format!(r"\A{pattern}\z")).unwrap().is_match(&format!("{}\n", printed.trim_end()))
 }
 
 #[test]
@@ -63,18 +75,22 @@ fn the_makefile_builds_a_file_without_kernels() {
     let scratch = Scratch::new();
     scratch.write("plain.cu", "int twice(int x) { return 2 * x; }");
     let makefile = std::path::absolute("examples/build/Makefile").unwrap();
-    assert!(
-        shell(&format!("make -f {} plain.o && nm plain.o", makefile.display()), &scratch.path(""))
-            .ok()
-            .contains("twice")
-    );
+    let symbols = shell(&format!("make -f {} plain.o && nm plain.o", makefile.display()), &scratch.path("")).ok();
+    assert!(symbols.contains("twice"));
 }
 
 #[test]
 fn completions_and_the_man_page_know_every_command() {
-    let completed = "source <(regroom completions bash); COMP_WORDS=(regroom analyze --ex); COMP_CWORD=2; _regroom regroom --ex analyze; echo $COMPREPLY";
+    let completed = "source <(regroom completions bash)
+        COMP_WORDS=(regroom analyze --ex)
+        COMP_CWORD=2
+        _regroom regroom --ex analyze
+        echo $COMPREPLY";
     assert_eq!(shell(completed, ".").ok(), "--explain\n");
-    assert!(["zsh", "fish"].iter().all(|shell| regroom(&format!("completions {shell}")).ok().contains("by-pass")));
+    for shell in ["zsh", "fish"] {
+        assert!(regroom(&format!("completions {shell}")).ok().contains("by-pass"));
+    }
+
     let page = regroom("man").ok();
     assert!(page.contains(".TH regroom 1"));
     for words in ["REGROOM LAUNCHES", "REGROOM EXPERIMENT RUN", "max\\-regs", "EXIT STATUS"] {
@@ -82,18 +98,21 @@ fn completions_and_the_man_page_know_every_command() {
     }
 }
 
-/// It builds regroom twice from nothing.
+/// This test builds regroom twice from nothing.
 #[test]
 #[ignore = "takes some minutes"]
 fn installs_from_the_package_and_from_git() {
-    let (scratch, root) = (Scratch::new(), env!("CARGO_MANIFEST_DIR"));
+    let scratch = Scratch::new();
+    let root = env!("CARGO_MANIFEST_DIR");
     let steps = format!(
         "export CARGO_TARGET_DIR=$PWD/target
         cargo package --no-verify --allow-dirty --manifest-path {root}/Cargo.toml
         tar xf target/package/regroom-*.crate
         cargo install --locked --path regroom-* --root packaged
         cargo install --locked --git file://{root} --root cloned
-        for root in packaged cloned; do $root/bin/regroom compile regroom-*/examples/polynomial.ll --block 128 --max-regs 48 -o -; done"
+        for root in packaged cloned; do
+          $root/bin/regroom compile regroom-*/examples/polynomial.ll --block 128 --max-regs 48 -o -
+        done"
     );
     assert_eq!(shell(&steps, &scratch.path("")).ok().matches(".maxnreg 48").count(), 2);
 }

@@ -6,28 +6,28 @@ use regex::{Captures, Regex};
 
 use crate::common::*;
 
-/// Its size forces a resume, and it changes nothing else.
+/// Resizing this array forces a resume, and changes nothing else.
 const UNUSED_ARRAY: &str = "\n@unused = addrspace(3) global [64 x i8] undef, align 4\n";
 
-/// Without comments and spacing, and with block labels numbered in the order in which they appear.
+/// Returns the PTX without comments and spacing, and with block labels numbered in the order in which they appear.
 fn normalised(ptx: &str) -> String {
-    let code =
-        ptx.lines().flat_map(|line| line.split("//").next().unwrap().split_whitespace()).collect::<Vec<_>>().join(" ");
+    let words: Vec<&str> = ptx.lines().flat_map(|line| line.split("//").next().unwrap().split_whitespace()).collect();
     let mut labels = HashMap::new();
     let renumber = |found: &Captures<'_>| {
         let next = labels.len();
         format!("L{}", labels.entry(found[0].to_owned()).or_insert(next))
     };
-    Regex::new(r"\$L__BB\w+").unwrap().replace_all(&code, renumber).into_owned()
+    Regex::new(r"\$L__BB\w+").unwrap().replace_all(&words.join(" "), renumber).into_owned()
 }
 
+/// Checks that a resumed run equals llc's straight run. `flags` go to llc, and `own_flags` to regroom.
 #[track_caller]
 fn check_resumes(ir: &str, flags: &str, own_flags: &str) {
-    let ir = format!("{ir}{UNUSED_ARRAY}");
-    let expected =
-        pipe("llc-22", &format!("{flags} -o -"), &ir.replace("[64 x i8] undef, align 4", "[96 x i8] undef, align 4"))
-            .ok();
-    let resumed = pipe(REGROOM, &format!("compile - -o - --shared unused=96 {own_flags} -- {flags}"), &ir);
+    let resized = format!("{ir}{}", UNUSED_ARRAY.replace("[64 x i8]", "[96 x i8]"));
+    let expected = pipe("llc-22", &format!("{flags} -o -"), &resized).ok();
+
+    let original = format!("{ir}{UNUSED_ARRAY}");
+    let resumed = pipe(REGROOM, &format!("compile - -o - --shared unused=96 {own_flags} -- {flags}"), &original);
     assert_eq!(resumed.stderr, "");
     assert_eq!(normalised(&resumed.ok()), normalised(&expected));
 }
@@ -60,6 +60,7 @@ fn from_mir_that_llc_made_and_from_our_own() {
         let expected = normalised(&run("llc-22", &format!("-mcpu=sm_80 {case} -o -")).ok());
         let theirs = run("llc-22", &format!("-mcpu=sm_80 {case} -stop-after={} -o -", STOPS[2])).ok();
         assert_eq!(normalised(&pipe(REGROOM, "compile - --mcpu sm_80 -o -", &theirs).ok()), expected, "{case}");
+
         let ours = regroom(&format!("compile {case} --mcpu sm_80 --emit mir -o -"));
         if case.ends_with("surface_param.ll") {
             ours.fails(1, &["`peek_param_0`", "ABI"]);

@@ -1,4 +1,4 @@
-//! Shared memory that is no global of the IR, and new sizes that the code contradicts.
+//! These tests cover shared memory that is no global of the IR, and new sizes that the code contradicts.
 
 use crate::common::*;
 
@@ -6,7 +6,7 @@ const CASES: &str = "tests/cases/rewrite";
 const GOAL: &str = "--block 128 --max-regs 40";
 const TILE: &str = "auto tile = (volatile __attribute__((address_space(3))) float *)(unsigned long)(t * 4);";
 
-/// The kernel of `dynamic_from_zero.cu`, with another way to its `tile`.
+/// Returns the IR of the kernel in `dynamic_from_zero.cu`, with another way to its `tile`.
 fn kernel_with(preamble: &str, tile: &str, flags: &str) -> String {
     let scratch = Scratch::new();
     let source = read(format!("{CASES}/dynamic_from_zero.cu"));
@@ -24,6 +24,7 @@ fn nothing_is_put_under_addresses_that_count_from_zero() {
     let calls_module = r#"float own, *tile = &own;
         asm volatile("{ .param .b32 at; st.param.b32 [at], %0; call put, (at); }" :: "r"(t * 4));"#;
     let in_module = ".func put(.param .b32 at) { .reg .b32 x; ld.param.b32 x, [at]; st.shared.b32 [x], 1; ret; }";
+
     for ir in [
         kernel_with("", TILE, "-O3"),
         kernel_with("", &format!("{maybe_set} auto tile = SHARED(found * 4);"), "-O3"),
@@ -52,7 +53,8 @@ fn nothing_is_put_under_addresses_that_count_from_zero() {
 #[test]
 fn matrix_loads_and_asynchronous_copies_can_count_from_zero_too() {
     for access in [
-        "%m = call i32 @llvm.nvvm.ldmatrix.sync.aligned.m8n8.x1.b16.p3(ptr addrspace(3) %at)\n store i32 %m, ptr addrspace(1) %p",
+        "%m = call i32 @llvm.nvvm.ldmatrix.sync.aligned.m8n8.x1.b16.p3(ptr addrspace(3) %at)
+        store i32 %m, ptr addrspace(1) %p",
         "call void @llvm.nvvm.cp.async.ca.shared.global.4(ptr addrspace(3) %at, ptr addrspace(1) %p)",
     ] {
         let is_dynamic = |address: &str| {
@@ -157,22 +159,22 @@ fn an_array_that_grows_is_compiled_as_one_of_its_new_size() {
 
     // Specialising optimises the kernel, which must not go by the old size either.
     let sum = "%n = call i32 @llvm.nvvm.read.ptx.sreg.ntid.x()\n %s = add i32 %r, %n\n store i32 %s,";
-    let (reads_block, flags) = (case.replace("store i32 %r,", sum), "--shared small=256 --block 32 --specialize");
+    let reads_block = case.replace("store i32 %r,", sum);
+    let flags = "--shared small=256 --block 32 --specialize";
     let ours = pipe(REGROOM, &format!("compile - -o - --mcpu sm_80 {flags}"), &reads_block).ok();
     assert!(ours.contains("ld.shared") && ours.contains(", 32;") && !ours.contains(".weak"), "{ours}");
 
     // Here llc has seen the old size already.
     let mir = pipe("llc-22", &format!("-O3 -mcpu=sm_80 -stop-after={}", STOPS[2]), &case).ok();
     pipe(REGROOM, "compile - -o - --shared small=256", &mir).fails(1, &["compiled with 32 bytes"]);
-    pipe(REGROOM, "compile - -o - --shared small=256 --llc llc-19", &case).fails(1, &["compiled with 32 bytes"]);
-    let roomy = case.replace("[32 x i8]", "[64 x i8]");
-    assert!(pipe(REGROOM, "compile - -o - --shared small=256 --llc llc-19", &roomy).ok().contains("small[256]"));
 }
 
 #[test]
 fn an_array_cannot_shrink_under_any_kind_of_access() {
     let case = read(format!("{CASES}/shrink_async.ll"));
     pipe(REGROOM, "compile - -o - --shared tile=1028", &case).fails(1, &["bytes 1024 to 1039"]);
+
+    // Each access starts at byte 1024 of the array. `AT` stands for a pointer to there.
     let assembly =
         |code: &str| format!("call void asm sideeffect \"{code}\", \"r,l,r\"(i32 %word, ptr addrspace(1) %in, i32 48)");
     for (access, bytes) in [
@@ -214,8 +216,12 @@ fn an_array_cannot_shrink_under_any_kind_of_access() {
         compile(1024 + bytes - 1).fails(1, &[&format!("at least {}", 1024 + bytes)]);
         compile(1024 + bytes).ok();
     }
+
     let on_amd = "@tile = internal addrspace(3) global [2048 x i8] poison
-        define amdgpu_kernel void @k() { call void @llvm.memset.p3.i32(ptr addrspace(3) @tile, i8 0, i32 512, i1 true)\n ret void }";
+        define amdgpu_kernel void @k() {
+          call void @llvm.memset.p3.i32(ptr addrspace(3) @tile, i8 0, i32 512, i1 true)
+          ret void
+        }";
     pipe(REGROOM, "compile - -o - --mcpu gfx90a --shared tile=511", on_amd).fails(1, &["at least 512"]);
 }
 
@@ -226,6 +232,7 @@ fn an_empty_array_that_is_not_external_is_found_and_mended() {
     assert!(checked.code == Some(1) && checked.stdout.contains("\"code\": \"empty-array\""), "{checked:?}");
     let wrapped = read(case).replace("global [0 x float]", "global { [0 x float] }");
     assert!(wrapped != read(case) && pipe(REGROOM, "check -", &wrapped).stdout.contains("overlaps its neighbours"));
+
     let mended = regroom(&format!("check {case} --fix -o -")).ok();
     pipe(REGROOM, "check -", &mended).ok();
     assert!(crate::check::assembled(&mended).unwrap().contains(".extern .shared .align 16 .b8 rest[];"));

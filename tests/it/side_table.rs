@@ -1,4 +1,4 @@
-//! `--shared` and `--table`.
+//! These tests cover `--shared` and `--table`.
 
 use serde_json::{Value, json};
 
@@ -10,24 +10,32 @@ fn compile(flags: &str) -> Run {
     regroom(&format!("compile {ARRAYS} --mcpu sm_80 -o - {flags}"))
 }
 
-/// Also holds each kernel's static bytes against ptxas's.
+/// Returns the PTX and the table.
 fn compile_with_table(flags: &str) -> (String, Value) {
     let scratch = Scratch::new();
-    let ptx = compile(&format!("--table {} --shared staging=64 {flags}", scratch.path("table.json"))).ok();
-    let table: Value = serde_json::from_str(&read(scratch.path("table.json"))).unwrap();
-    for kernel in table["kernels"].as_array().unwrap() {
-        assert_eq!(
-            kernel["static_shared"],
-            PtxasReport::of(&ptx, kernel["name"].as_str().unwrap()).figure("bytes smem")
-        );
+    let table = scratch.path("table.json");
+    let ptx = compile(&format!("--table {table} --shared staging=64 {flags}")).ok();
+    (ptx, read_json(table))
+}
+
+const RESIZE_AND_CANCEL: &str = "--shared tile=cancel --shared tile=4096 --shared spare=cancel --shared of.callee=2K";
+const MAKE_STATIC: &str = "--shared dynamic=1000";
+const SIZE_IN_THREADS: &str = "--shared tile=16*threads --function main --block 16,4,2";
+
+#[test]
+fn the_tables_static_bytes_are_ptxass() {
+    for flags in [RESIZE_AND_CANCEL, MAKE_STATIC, SIZE_IN_THREADS] {
+        let (ptx, table) = compile_with_table(flags);
+        for kernel in array(&table["kernels"]) {
+            let report = PtxasReport::of(&ptx, kernel["name"].as_str().unwrap());
+            assert_eq!(kernel["static_shared"], report.figure("bytes smem"), "{flags}");
+        }
     }
-    (ptx, table)
 }
 
 #[test]
 fn arrays_are_resized_and_cancelled() {
-    let (ptx, table) =
-        compile_with_table("--shared tile=cancel --shared tile=4096 --shared spare=cancel --shared of.callee=2K");
+    let (ptx, table) = compile_with_table(RESIZE_AND_CANCEL);
     assert!(ptx.contains(".shared .align 16 .b8 tile[4096];") && ptx.contains("of_$_callee[2048]"));
     assert!(ptx.contains(".extern .shared .align 8 .b8 dynamic[];") && !ptx.contains("spare"));
     assert_eq!(table["schema"], 1);
@@ -39,14 +47,14 @@ fn arrays_are_resized_and_cancelled() {
 
 #[test]
 fn a_dynamic_array_becomes_static() {
-    let (ptx, table) = compile_with_table("--shared dynamic=1000");
+    let (ptx, table) = compile_with_table(MAKE_STATIC);
     assert!(ptx.contains(".shared .align 8 .b8 dynamic[1000];") && !ptx.contains(".extern"));
     assert_eq!(table["kernels"][0]["static_shared"], 256 + 1000 + 1024);
 }
 
 #[test]
 fn a_size_in_threads_bounds_the_launch() {
-    let (ptx, table) = compile_with_table("--shared tile=16*threads --function main --block 16,4,2");
+    let (ptx, table) = compile_with_table(SIZE_IN_THREADS);
     assert!(ptx.contains("tile[2048]") && ptx.contains(".maxntid 16, 4, 2"));
     assert_eq!(table["kernels"][0]["max_threads"], 128);
     assert!(compile("--shared staging=4*threads+8").ok().contains("staging[264]"));
@@ -89,20 +97,16 @@ fn uses_outside_the_instructions_count() {
     let cancel = |addition: &str| pipe(REGROOM, "compile - -o - --shared spare=cancel", &(read(ARRAYS) + addition));
     cancel("define void @f() { call void asm sideeffect \"st.shared.u32 [spare], 1;\", \"\"()\n ret void }")
         .fails(1, &["`f` still uses"]);
-    let kept = "@llvm.used = appending global [1 x ptr] [ptr addrspacecast (ptr addrspace(3) @spare to ptr)], section \"llvm.metadata\"";
+    let kept = r#"@llvm.used = appending global [1 x ptr] [ptr addrspacecast (ptr addrspace(3) @spare to ptr)],
+        section "llvm.metadata""#;
     cancel(kept).fails(1, &["`llvm.used` still refers"]);
-}
-
-#[test]
-fn llc_19_can_resize_but_not_bound() {
-    assert!(compile("--llc llc-19 --shared tile=512").ok().contains("tile[512]"));
-    compile("--llc llc-19 --shared tile=4*threads --block 64").fails(3, &["launch bound", "llc 22"]);
 }
 
 #[test]
 fn asynchronous_copies_and_short_pointers_count_as_accesses() {
     let copy = "define ptx_kernel void @copies(ptr addrspace(1) %p) {
-        call void @llvm.nvvm.cp.async.ca.shared.global.4(ptr addrspace(3) getelementptr (i8, ptr addrspace(3) @tile, i32 200), ptr addrspace(1) %p)
+        call void @llvm.nvvm.cp.async.ca.shared.global.4(
+          ptr addrspace(3) getelementptr (i8, ptr addrspace(3) @tile, i32 200), ptr addrspace(1) %p)
         ret void }";
     pipe(REGROOM, "compile - -o - --mcpu sm_80 --shared tile=64", &(read(ARRAYS) + copy))
         .fails(1, &["`copies` accesses bytes 200"]);

@@ -1,22 +1,30 @@
-//! In a real GPGPU-Sim. `tools/test` runs these where `GPGPUSIM_ROOT` is set.
+//! These tests run in a real GPGPU-Sim. `tools/test` runs them where `GPGPUSIM_ROOT` is set.
+
+use std::collections::BTreeSet;
 
 use serde_json::Value;
 
 use crate::common::*;
 use crate::experiment::{LAUNCHER, runs};
-use crate::host_reference::{ROOT, assert_all_ran, with_host_reference};
+use crate::host_reference::{Output, ROOT, assert_all_ran, with_host_reference};
 use crate::random_kernels;
 
 const HEAD: &str = "version = 1\ngpu = 'sm_86'\n";
 
+/// Returns a manifest's entry for the simulator, in functional or in timing mode. Its name is the flag's value.
 fn simulator(functional: bool) -> String {
     format!(
-        "[[simulator]]\nname = '{functional}'\nconfig = 'SM86_RTX3070'\nfunctional = {functional}\noptions = {{ gpgpu_n_clusters = 1, gpgpu_kernel_launch_latency = 0 }}\n"
+        "[[simulator]]
+        name = '{functional}'
+        config = 'SM86_RTX3070'
+        functional = {functional}
+        options = {{ gpgpu_n_clusters = 1, gpgpu_kernel_launch_latency = 0 }}\n"
     )
 }
 
 fn experiment(scratch: &Scratch, manifest: &str, flags: &str) -> (Run, Vec<Value>) {
-    let (manifest, out) = (scratch.write("experiment.toml", manifest), scratch.path("out"));
+    let manifest = scratch.write("experiment.toml", manifest);
+    let out = scratch.path("out");
     let run = regroom(&format!("experiment run {manifest} --runner gpgpu-sim --out {out} {flags}"));
     assert!(run.code < Some(2), "{}", run.stderr);
     (run, runs(&out))
@@ -30,40 +38,59 @@ fn the_suite_matches_the_host_in_every_variant() {
     let scratch = Scratch::new();
     let (run, runs) = experiment(&scratch, &manifest, "--ptxas none");
     assert_all_ran(run, &runs);
-    for (name, host, simulated) in
-        with_host_reference(&scratch.path("out"), &runs, |name| format!("tools/bench/kernels/{name}.cu"))
-    {
-        let floats = |bytes: &[u8]| -> Vec<f64> {
-            match name.as_str() {
-                "lbm" => bytes.as_chunks().0.iter().map(|&bits| f64::from_le_bytes(bits)).collect(),
-                _ => bytes.as_chunks().0.iter().map(|&bits| f32::from_le_bytes(bits).into()).collect(),
-            }
+
+    let outputs = with_host_reference(&scratch.path("out"), &runs, |name| format!("tools/bench/kernels/{name}.cu"));
+    for Output { kernel, host, device } in outputs {
+        let agrees = match kernel.as_str() {
+            "blake2b" | "tree" => host == device,
+            "lbm" => are_close(&doubles(&host), &doubles(&device)),
+            _ => are_close(&floats(&host), &floats(&device)),
         };
-        // The device fuses multiplies and adds, and the host does not.
-        let close = floats(&host).iter().zip(floats(&simulated)).all(|(a, b)| (a - b).abs() <= 1e-4 * (1.0 + a.abs()));
-        assert!(if matches!(&*name, "blake2b" | "tree") { host == simulated } else { close }, "{name}");
+        assert!(agrees, "{kernel}");
     }
+}
+
+fn doubles(bytes: &[u8]) -> Vec<f64> {
+    bytes.as_chunks().0.iter().map(|&bits| f64::from_le_bytes(bits)).collect()
+}
+
+fn floats(bytes: &[u8]) -> Vec<f64> {
+    bytes.as_chunks().0.iter().map(|&bits| f32::from_le_bytes(bits).into()).collect()
+}
+
+/// The device fuses multiplies and adds and the host does not, so their floats differ a little.
+fn are_close(host: &[f64], device: &[f64]) -> bool {
+    host.iter().zip(device).all(|(host, device)| (host - device).abs() <= 1e-4 * (1.0 + host.abs()))
 }
 
 #[test]
 #[ignore = "needs GPGPUSIM_ROOT"]
-fn every_cure_matches_the_host() {
+fn every_workaround_matches_the_host() {
     let source = format!("{ROOT}/tests/cases/experiment/quirks.cu");
     let kernel = format!(
-        "[[kernel]]\nname = 'quirks'\nsource = '{source}'\ngrid = 1\nblock = 64\ndynamic_shared = 256\nargs = [{{ buffer = 'in' }}, {{ buffer = 'out' }}]\n\
-         buffers.in = {{ type = 'u64', count = 128, fill = 'random' }}\nbuffers.out = {{ type = 'u64', count = 2048, output = true }}"
+        "[[kernel]]
+        name = 'quirks'
+        source = '{source}'
+        grid = 1
+        block = 64
+        dynamic_shared = 256
+        args = [{{ buffer = 'in' }}, {{ buffer = 'out' }}]
+        buffers.in = {{ type = 'u64', count = 128, fill = 'random' }}
+        buffers.out = {{ type = 'u64', count = 2048, output = true }}"
     );
     let scratch = Scratch::new();
     let (run, runs) = experiment(&scratch, &format!("{HEAD}{}{}{kernel}", simulator(true), simulator(false)), "");
     assert_all_ran(run, &runs);
-    for (_, host, simulated) in with_host_reference(&scratch.path("out"), &runs, |_| source.clone()) {
-        let wrong = host
-            .chunks(8)
-            .zip(simulated.chunks(8))
-            .enumerate()
-            .filter(|(_, (a, b))| a != b)
-            .map(|(index, _)| index % 32);
-        assert_eq!(wrong.collect::<std::collections::BTreeSet<_>>(), [].into());
+
+    for output in with_host_reference(&scratch.path("out"), &runs, |_| source.clone()) {
+        // Each thread writes 32 results, so a result's place among them tells which workaround failed.
+        let mut wrong = BTreeSet::new();
+        for (index, (host, device)) in output.host.chunks(8).zip(output.device.chunks(8)).enumerate() {
+            if host != device {
+                wrong.insert(index % 32);
+            }
+        }
+        assert!(wrong.is_empty(), "{wrong:?}");
     }
 }
 
@@ -92,19 +119,29 @@ fn failures_are_told_apart() {
     ];
     let mut manifest = format!("{HEAD}sweep = {{ variants = [] }}\n{}{}", simulator(false), simulator(true));
     for (name, body) in bodies {
-        let source = scratch.write(&format!("{name}.cu"), format!("#include \"{ROOT}/examples/cuda_lite.h\"\n__global__ void k(int *out) {{ {body} out[threadIdx.x] += 1; }}"));
+        let code = format!(
+            "#include \"{ROOT}/examples/cuda_lite.h\"
+            __global__ void k(int *out) {{ {body} out[threadIdx.x] += 1; }}"
+        );
+        let source = scratch.write(&format!("{name}.cu"), code);
         manifest += &format!(
-            "[[kernel]]\nname = '{name}'\nentry = 'k'\nsource = '{source}'\ngrid = 1\nblock = 64\nargs = [{{ buffer = 'out' }}]\nbuffers.out = {{ type = 'i32', count = 64, output = true }}\n"
+            "[[kernel]]
+            name = '{name}'
+            entry = 'k'
+            source = '{source}'
+            grid = 1
+            block = 64
+            args = [{{ buffer = 'out' }}]
+            buffers.out = {{ type = 'i32', count = 64, output = true }}\n"
         );
     }
+
     let (run, runs) = experiment(&scratch, &manifest, "--job-timeout 15");
     assert!(run.code == Some(1) && run.stdout.contains("converts floats to 64-bit integers wrongly"));
     // Functional mode releases every barrier once all warps wait, so nothing deadlocks there.
     let can_fail = |row: &&Value| row["kernel"] != "deadlock" || row["config"] == "false";
     assert!(runs.iter().filter(can_fail).all(|row| row["status"] == row["kernel"]), "{}", run.stdout);
-    let moved = finish(
-        command(LAUNCHER, &format!("--timeout 20 {}", scratch.path("out"))).env("GPGPUSIM_ROOT", scratch.path("")),
-        b"",
-    );
-    moved.fails(3, &["no libcudart.so"]);
+
+    let mut launcher = command(LAUNCHER, &format!("--timeout 20 {}", scratch.path("out")));
+    finish(launcher.env("GPGPUSIM_ROOT", scratch.path("")), b"").fails(3, &["no libcudart.so"]);
 }

@@ -1,11 +1,22 @@
-//! `--executor slurm` against a real single-node Slurm on loopback.
+//! This test runs `--executor slurm` against a real single-node Slurm on loopback.
 
+use std::net::TcpListener;
+use std::path::Path;
 use std::process::{Child, Stdio};
 
 use crate::common::*;
-use crate::experiment::Lab;
+use crate::experiment::MockExperiment;
 
+/// A daemon is stopped when it is dropped.
 struct Daemon(Child);
+
+impl Daemon {
+    fn start(program: &str, flags: &str, config: &str) -> Self {
+        let mut daemon = command(format!("/usr/sbin/{program}"), flags);
+        daemon.env("SLURM_CONF", config).stdout(Stdio::null()).stderr(Stdio::null());
+        Self(daemon.spawn().expect("tools/test installs Slurm"))
+    }
+}
 
 impl Drop for Daemon {
     fn drop(&mut self) {
@@ -14,58 +25,70 @@ impl Drop for Daemon {
     }
 }
 
-fn wait_until(what: &str, ready: impl Fn() -> bool) {
-    let became_ready =
-        (0..600).any(|_| ready() || (std::thread::sleep(std::time::Duration::from_millis(100)), false).1);
-    assert!(became_ready, "{what} did not start");
+/// Writes the configuration of a cluster that keeps all its files in `scratch`, and returns its path.
+fn write_config(scratch: &Scratch) -> String {
+    // Both listeners are open at once, so the two free ports differ.
+    let listeners = [TcpListener::bind("127.0.0.1:0").unwrap(), TcpListener::bind("127.0.0.1:0").unwrap()];
+    let [controller_port, node_port] = listeners.map(|listener| listener.local_addr().unwrap().port());
+    let host = run("hostname", "-s").ok().trim().to_owned();
+    let user = run("id", "-un").ok().trim().to_owned();
+    let folder = scratch.path("");
+
+    let config = format!(
+        "ClusterName=test\n\
+         SlurmctldHost={host}(127.0.0.1)\n\
+         SlurmctldPort={controller_port}\n\
+         SlurmdPort={node_port}\n\
+         CommunicationParameters=NoCtldInAddrAny,NoInAddrAny\n\
+         AuthInfo=socket={folder}munge.socket\n\
+         SlurmUser={user}\n\
+         SlurmdUser={user}\n\
+         ProctrackType=proctrack/linuxproc\n\
+         TaskPlugin=task/none\n\
+         MpiDefault=none\n\
+         StateSaveLocation={folder}state\n\
+         SlurmdSpoolDir={folder}spool\n\
+         SlurmctldPidFile={folder}ctld.pid\n\
+         SlurmdPidFile={folder}d.pid\n\
+         SelectType=select/cons_tres\n\
+         SlurmdParameters=config_overrides\n\
+         NodeName={host} NodeAddr=127.0.0.1 CPUs=8\n\
+         PartitionName=all Nodes=ALL Default=YES State=UP\n"
+    );
+    scratch.write("slurm.conf", config)
+}
+
+/// Starts the daemon through which Slurm authenticates, with a new key, and waits until it listens.
+fn start_munge(scratch: &Scratch, config: &str) -> Daemon {
+    let key: [u8; 64] = std::array::from_fn(|_| fastrand::u8(..));
+    let key = scratch.write("munge.key", key);
+    let socket = scratch.path("munge.socket");
+    let folder = scratch.path("");
+    let paths =
+        format!("--key-file={key} --socket={socket} --pid-file={folder}munge.pid --seed-file={folder}munge.seed");
+
+    let munge = Daemon::start("munged", &format!("--foreground --force {paths}"), config);
+    eventually("munged listens", || Path::new(&socket).exists());
+    munge
 }
 
 #[test]
 fn jobs_run_as_an_array() {
-    let lab = Lab::new();
-    let folder = lab.scratch.path("");
-    let listeners = [(); 2].map(|()| std::net::TcpListener::bind("127.0.0.1:0").unwrap());
-    let [controller, node] = listeners.map(|listener| listener.local_addr().unwrap().port());
-    let [host, user] =
-        [("hostname", "-s"), ("id", "-un")].map(|(program, flag)| run(program, flag).ok().trim().to_owned());
-    let config = lab.scratch.write(
-        "slurm.conf",
-        format!(
-            "ClusterName=test\nSlurmctldHost={host}(127.0.0.1)\nSlurmctldPort={controller}\nSlurmdPort={node}\n\
-             CommunicationParameters=NoCtldInAddrAny,NoInAddrAny\nAuthInfo=socket={folder}munge.socket\n\
-             SlurmUser={user}\nSlurmdUser={user}\nProctrackType=proctrack/linuxproc\nTaskPlugin=task/none\nMpiDefault=none\n\
-             StateSaveLocation={folder}state\nSlurmdSpoolDir={folder}spool\nSlurmctldPidFile={folder}ctld.pid\n\
-             SlurmdPidFile={folder}d.pid\nSelectType=select/cons_tres\nSlurmdParameters=config_overrides\n\
-             NodeName={host} NodeAddr=127.0.0.1 CPUs=8\nPartitionName=all Nodes=ALL Default=YES State=UP\n"
-        ),
-    );
-    let start = |program: &str, flags: &str| {
-        let mut daemon = command(format!("/usr/sbin/{program}"), flags);
-        Daemon(
-            daemon
-                .env("SLURM_CONF", &config)
-                .stdout(Stdio::null())
-                .stderr(Stdio::null())
-                .spawn()
-                .expect("tools/test installs Slurm"),
-        )
-    };
-    let key = lab.scratch.write("munge.key", std::iter::repeat_with(|| fastrand::u8(..)).take(64).collect::<Vec<_>>());
-    let paths = format!(
-        "--key-file={key} --socket={folder}munge.socket --pid-file={folder}munge.pid --seed-file={folder}munge.seed"
-    );
-    let _munge = start("munged", &format!("--foreground --force {paths}"));
-    wait_until("munged", || std::path::Path::new(&lab.scratch.path("munge.socket")).exists());
-    let _daemons = [start("slurmctld", "-D"), start("slurmd", "-D")];
-    wait_until("Slurm", || {
-        finish(command("sinfo", "-h -o %t").env("SLURM_CONF", &config), b"").stdout.trim() == "idle"
-    });
+    let mock = MockExperiment::new();
+    let config = write_config(&mock.scratch);
+    let _munge = start_munge(&mock.scratch, &config);
+    let _controller = Daemon::start("slurmctld", "-D", &config);
+    let _node = Daemon::start("slurmd", "-D", &config);
+    let node_state = || finish(command("sinfo", "-h -o %t").env("SLURM_CONF", &config), b"").stdout;
+    eventually("the node is idle", || node_state().trim() == "idle");
 
     let submit = |flags: &str| {
-        finish(lab.command("run", &format!("--runner cuda --executor slurm {flags}")).env("SLURM_CONF", &config), b"")
+        let mut regroom = mock.command("run", &format!("--runner cuda --executor slurm {flags}"));
+        finish(regroom.env("SLURM_CONF", &config), b"")
     };
     submit("--sbatch=--partition=absent").fails(3, &["partition"]);
     submit("").ok();
-    assert!(lab.row("shared")["status"] == "ok" && lab.row("shared")["median_us"] == 5000);
-    assert_eq!(files(format!("{}/slurm", lab.out), ".log").len(), 5);
+    assert_eq!(mock.row("shared")["status"], "ok");
+    assert_eq!(mock.row("shared")["median_us"], 5000);
+    assert_eq!(files(format!("{}/slurm", mock.out), ".log").len(), 5);
 }

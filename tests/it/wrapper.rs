@@ -1,4 +1,4 @@
-//! `regroom llc` in the place of llc.
+//! These tests put `regroom llc` in the place of llc.
 
 use crate::common::*;
 
@@ -8,8 +8,10 @@ const ARRAYS: &str = "tests/cases/shared/arrays.ll";
 fn without_its_own_options_it_is_llc() {
     for arguments in ["--version", "-march=x86-64 -o -", "no-such.ll", "-mcpu sm_80 examples/saxpy.ll -o - -O1"] {
         let ir = "define void @f() { ret void }";
-        let (ours, theirs) = (pipe(REGROOM, &format!("llc {arguments}"), ir), pipe("llc-22", arguments, ir));
-        assert_eq!((ours.code, ours.stdout), (theirs.code, theirs.stdout));
+        let ours = pipe(REGROOM, &format!("llc {arguments}"), ir);
+        let theirs = pipe("llc-22", arguments, ir);
+        assert_eq!(ours.code, theirs.code);
+        assert_eq!(ours.stdout, theirs.stdout);
     }
 }
 
@@ -31,7 +33,8 @@ fn every_spelling_means_the_same() {
 #[test]
 fn through_a_link_with_llcs_default_output() {
     let scratch = Scratch::new();
-    let (link, input) = (scratch.path("regroom-llc"), scratch.write("k.ll", read(ARRAYS)));
+    let input = scratch.write("k.ll", read(ARRAYS));
+    let link = scratch.path("regroom-llc");
     std::os::unix::fs::symlink(REGROOM, &link).unwrap();
     run(&link, &format!("-mcpu=sm_80 {input} --regroom-shared tile=512")).ok();
     assert!(read(scratch.path("k.s")).contains("tile[512]"));
@@ -51,6 +54,7 @@ fn response_files_are_read_as_llc_reads_them() {
     scratch.write("inner", "-mcpu=sm_86");
     std::fs::create_dir(scratch.path("sub")).unwrap();
     scratch.write("sub/inner", "-mcpu=sm_75");
+
     let mut accepted = 0;
     for (contents, output) in [
         (b"-mcpu=sm_80\r\n-o\r\ncrlf.s\r\n".to_vec(), "crlf.s"),
@@ -63,20 +67,29 @@ fn response_files_are_read_as_llc_reads_them() {
         (b"# a comment\n-o comment.s".to_vec(), "comment.s"),
     ] {
         scratch.write("sub/flags", contents);
-        let written = |program: &str, arguments: &str| {
-            let run =
-                finish(command(program, &format!("{arguments} @sub/flags k.ll")).current_dir(scratch.path("")), b"");
-            let text = std::fs::read_to_string(scratch.path(output)).ok();
-            assert_eq!(std::fs::remove_file(scratch.path(output)).is_ok(), run.code == Some(0), "{output}: {run:?}");
-            text
-        };
-        let theirs = written("llc-22", "");
-        assert_eq!(written(REGROOM, "llc --regroom-table=/dev/null"), theirs, "{output}");
-        accepted += u32::from(theirs.is_some());
+        let theirs = written_with_response_file(&scratch, "llc-22", "", output);
+        let ours = written_with_response_file(&scratch, REGROOM, "llc --regroom-table=/dev/null", output);
+        assert_eq!(ours, theirs, "{output}");
+        if theirs.is_some() {
+            accepted += 1;
+        }
     }
+    // llc knows no comments in a response file, so it refuses the last one.
     assert_eq!(accepted, 7);
+
     let looped = scratch.write("looped", format!("@{}", scratch.path("looped")));
     regroom(&format!("llc @{looped}")).fails(2, &["includes itself"]);
+}
+
+/// Runs `program` on `k.ll` with the flags in `sub/flags`. Returns its `output`, which is removed, unless it failed.
+fn written_with_response_file(scratch: &Scratch, program: &str, arguments: &str, output: &str) -> Option<String> {
+    let mut command = command(program, &format!("{arguments} @sub/flags k.ll"));
+    let run = finish(command.current_dir(scratch.path("")), b"");
+
+    let text = std::fs::read_to_string(scratch.path(output)).ok();
+    let was_written = std::fs::remove_file(scratch.path(output)).is_ok();
+    assert_eq!(was_written, run.code == Some(0), "{output}: {run:?}");
+    text
 }
 
 #[test]

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""regroom's speed, memory and scaling, each as a ratio within one run. Exits with 1 if a target is missed."""
+"""Measures regroom's speed, memory and scaling, each as a ratio within one run. Exits with 1 if a target is missed."""
 
 import argparse
 import os
@@ -38,9 +38,10 @@ def high_water_mark(pid: int) -> int:
 
 
 def measure(command: Command) -> Cost:
-    start, peak = time.perf_counter(), 0
+    start = time.perf_counter()
+    peak = 0
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
-        # It is left a zombie until its own times have been read.
+        # The process is left a zombie until its own times have been read.
         while not os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT | os.WNOHANG):
             peak = max(peak, high_water_mark(process.pid))
             time.sleep(0.002)
@@ -52,7 +53,7 @@ def measure(command: Command) -> Cost:
 
 
 def walls(commands: list[Command], rounds: int) -> list[list[float]]:
-    """A row for each round. The commands take turns, so that a busy moment hits them alike."""
+    """Returns a row of times for each round. The commands take turns, so that a busy moment hits them alike."""
 
     def wall(command: Command) -> float:
         start = time.perf_counter()
@@ -67,7 +68,9 @@ def median_walls(commands: list[Command], rounds: int) -> list[float]:
 
 
 @dataclass
-class Bench:
+class Benchmarks:
+    """Each part that `--only` can name is a method."""
+
     regroom: Path
     corpus: Path
     scratch: Path
@@ -75,15 +78,18 @@ class Bench:
     missed: int = 0
 
     def judge(self, line: str, is_met: bool) -> None:
-        self.missed += not is_met
-        print(line + ("" if is_met else "  MISSED"), flush=True)
+        if not is_met:
+            self.missed += 1
+            line += "  MISSED"
+        print(line, flush=True)
 
     def analyze(self, module: Path, ptxas: str | Path = "none") -> Command:
         return [self.regroom, "analyze", module, "--mcpu", "sm_80", "--ptxas", ptxas]
 
     def overhead(self) -> None:
         print("analyze, as a multiple of llc -stop-after (at most 1.15); then with ptxas, and llc plus ptxas -v")
-        ptxas, ptx = self.corpus / "bin/ptxas", self.scratch / "out.ptx"
+        ptxas = self.corpus / "bin/ptxas"
+        ptx = self.scratch / "out.ptx"
         for module in sorted(path for path in self.corpus.glob("ir/*.ll") if path.stem != "lib_libclc"):
             stop: Command = [*LLC, STOP, module, "-o", "-"]
             base = median_walls([stop], 5)[0]
@@ -101,8 +107,10 @@ class Bench:
             self.judge(f"  {module.stem:26}{base:6.2f} s {ratios}", ours <= 1.15)
 
     def libclc(self) -> None:
-        module, mir = self.corpus / "ir/lib_libclc.ll", self.scratch / "libclc.mir"
-        base, ours = measure([*LLC, STOP, module, "-o", mir]), measure(self.analyze(module))
+        module = self.corpus / "ir/lib_libclc.ll"
+        mir = self.scratch / "libclc.mir"
+        base = measure([*LLC, STOP, module, "-o", mir])
+        ours = measure(self.analyze(module))
         self.judge(
             f"lib_libclc: {ours.wall / base.wall:.2f} times llc's {base.wall:.0f} s", ours.wall <= 1.15 * base.wall
         )
@@ -110,7 +118,8 @@ class Bench:
         self.throughput_of(mir)
 
     def memory_of(self, mir: Path, cost: Cost) -> None:
-        size, peak = mir.stat().st_size / MEGABYTE, cost.peak_bytes / MEGABYTE
+        size = mir.stat().st_size / MEGABYTE
+        peak = cost.peak_bytes / MEGABYTE
         line = f"  memory: {peak:.0f} MB for {size:.0f} MB of MIR, {peak / (5 * size + 100):.2f} of the allowance"
         self.judge(line, peak <= 5 * size + 100)
 
@@ -122,7 +131,7 @@ class Bench:
         )
 
     def throughput(self) -> None:
-        """The whole command, so the start of the process and the report count too."""
+        """Times the whole command, so the start of the process and the report count too."""
         print("analyze on MIR: the functions of the corpus's kernels, ten times over")
         modules = [path for path in sorted(self.corpus.glob("ir/*.ll")) if not path.stem.startswith("lib_")]
         texts = [subprocess.check_output([*LLC, STOP, module, "-o", "-"], text=True) for module in modules]
@@ -157,7 +166,7 @@ class Bench:
                 for size in sizes:
                     mir = self.scratch / "synthetic.mir"
                     mir.write_text(synthetic.module(*size, has_block=job == "planning"))
-                    # The median, because a virtual machine charges the first run for pages that it has yet to back.
+                    # We take the median, because a virtual machine charges the first run for its fresh pages.
                     runs = [measure(command(mir)) for _ in range(5)]
                     costs.append((statistics.median(run.cpu for run in runs), max(run.peak_bytes for run in runs)))
                 slower, larger = (large / small for small, large in zip(*costs, strict=True))
@@ -174,10 +183,10 @@ def main() -> int:
     parser.add_argument("--least", type=float, default=0.3, help="skip modules that take llc fewer seconds")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        bench = Bench(arguments.regroom.resolve(), arguments.corpus, Path(scratch), arguments.least)
+        benchmarks = Benchmarks(arguments.regroom.resolve(), arguments.corpus, Path(scratch), arguments.least)
         for part in arguments.only:
-            getattr(bench, part)()
-    return int(bench.missed > 0)
+            getattr(benchmarks, part)()
+    return 1 if benchmarks.missed else 0
 
 
 if __name__ == "__main__":

@@ -1,10 +1,10 @@
-"""MIR of any size, for measuring how regroom scales."""
+"""Generates MIR of any size, for measuring how regroom scales."""
 
 HELD = 48
 
 
 def kernel(name: str, instructions: int, blocks: int) -> str:
-    """It holds 48 values from start to end. Every other block is a loop, and each hands a value on to the next."""
+    """Returns a kernel that holds 48 values throughout. Every other block is a loop, and each feeds the next."""
     # llc's verifier needs blocks times registers of memory, and passes over a function with this mark.
     lines = ["---", f"name: {name}", "tracksRegLiveness: true", "failedISel: true", "body: |", "  bb.0:"]
     lines.append(f"    %0:b64 = LD_i64 0, 0, 101, 3, 64, -1, &{name}_param_0, 0")

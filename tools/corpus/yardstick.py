@@ -36,6 +36,16 @@ class Build:
     shared: int
 
 
+@dataclass
+class Totals:
+    """The traffic is in bytes beyond the free builds', summed over the targets."""
+
+    nvidias_local: int = 0
+    our_local: int = 0
+    our_shared: int = 0
+    failures: int = 0
+
+
 def run(*command: object) -> subprocess.CompletedProcess[str]:
     return subprocess.run([str(word) for word in command], capture_output=True, text=True, check=True)
 
@@ -98,6 +108,68 @@ def plain_build_seconds(module: Path, target: Target, tools: Path) -> float:
         return time.perf_counter() - start
 
 
+def read_targets(path: Path) -> list[Target]:
+    rows = csv.DictReader(path.read_text().splitlines(), delimiter="\t")
+    return [
+        Target(row["module"], int(row["block"]), int(row["dynamic_shared"]), int(row["max_regs"]), row["kernel"])
+        for row in rows
+    ]
+
+
+def nvidias_builds(ptx: str, target: Target, tools: Path) -> dict[str, Build]:
+    """Returns the build under a plain cap, and the one with the pragma unless ptxas refuses that."""
+    builds = {"cap": assemble(capped(ptx, target), target, tools)}
+    try:
+        builds["pragma"] = assemble(capped(ptx, target, '\n.pragma "enable_smem_spilling";'), target, tools)
+    except subprocess.CalledProcessError as refusal:
+        if "not allowed" not in refusal.stderr:
+            raise
+    return builds
+
+
+def compare(target: Target, corpus: Path, regroom: Path | None, strategy: str, totals: Totals) -> None:
+    """Builds one target in every way, prints its row, and adds it to the totals."""
+    tools = corpus / "bin"
+    module = corpus / "ir" / f"{target.module}.ll"
+    ptx = re.sub(r"\.version \S+", ".version 8.8", plain_ptx(module), count=1)
+    free = assemble(ptx, target, tools)
+    builds = nvidias_builds(ptx, target, tools)
+
+    step = builds["cap"].blocks
+    nvidias_local = max(0, min(build.local for build in builds.values() if build.blocks >= step) - free.local)
+    totals.nvidias_local += nvidias_local
+
+    verdict = ""
+    timing = ""
+    if regroom:
+        try:
+            start = time.perf_counter()
+            rewritten = by_regroom(regroom, module, target, tools, strategy)
+            timing = f"search {(time.perf_counter() - start) / plain_build_seconds(module, target, tools):.1f}x"
+            ours = assemble(rewritten, target, tools)
+        except subprocess.CalledProcessError as error:
+            our_local = nvidias_local
+            verdict = "FAILED " + error.stderr.strip()[:200]
+        else:
+            builds["regroom"] = ours
+            totals.our_shared += ours.shared - free.shared
+            our_local = max(0, ours.local - free.local)
+            if ours.blocks < step:
+                verdict = "MISSES THE STEP"
+            elif our_local > nvidias_local:
+                verdict = "WORSE"
+        totals.our_local += our_local
+        if verdict:
+            totals.failures += 1
+
+    head = f"{target.module:24}{target.kernel[:16]:18}free {free.regs}/{free.blocks}"
+    cells = [
+        f"{name} {build.regs}/{build.blocks}/{build.local - free.local}/{build.shared - free.shared}"
+        for name, build in builds.items()
+    ]
+    print(head, *cells, timing, verdict, sep="  ")
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("corpus", type=Path, help="the folder that build.sh filled")
@@ -105,58 +177,21 @@ def main() -> int:
     parser.add_argument("--targets", type=Path, default=Path(__file__).with_name("targets.tsv"))
     parser.add_argument("--strategy", default="best", help="regroom's --strategy")
     args = parser.parse_args()
-    tools = args.corpus / "bin"
 
-    vendor_total = our_total = shared_total = failures = 0
+    totals = Totals()
     print("regs/blocks/local/shared traffic")
-    for row in csv.DictReader(args.targets.read_text().splitlines(), delimiter="\t"):
-        target = Target(
-            row["module"], int(row["block"]), int(row["dynamic_shared"]), int(row["max_regs"]), row["kernel"]
-        )
-        module = args.corpus / "ir" / f"{target.module}.ll"
-        ptx = re.sub(r"\.version \S+", ".version 8.8", plain_ptx(module), count=1)
-        free = assemble(ptx, target, tools)
-        builds = {"cap": assemble(capped(ptx, target), target, tools)}
-        try:
-            builds["pragma"] = assemble(capped(ptx, target, '\n.pragma "enable_smem_spilling";'), target, tools)
-        except subprocess.CalledProcessError as refusal:
-            if "not allowed" not in refusal.stderr:
-                raise
-        step = builds["cap"].blocks
-        vendor = max(0, min(b.local for b in builds.values() if b.blocks >= step) - free.local)
-        vendor_total += vendor
-
-        verdict = timing = ""
-        if args.regroom:
-            try:
-                start = time.perf_counter()
-                rewritten = by_regroom(args.regroom, module, target, tools, args.strategy)
-                timing = f"search {(time.perf_counter() - start) / plain_build_seconds(module, target, tools):.1f}x"
-                ours = builds["regroom"] = assemble(rewritten, target, tools)
-                shared_total += ours.shared - free.shared
-                left = max(0, ours.local - free.local)
-                verdict = "MISSES THE STEP" if ours.blocks < step else "WORSE" if left > vendor else ""
-            except subprocess.CalledProcessError as error:
-                left, verdict = vendor, "FAILED " + error.stderr.strip()[:200]
-            our_total += left
-            failures += bool(verdict)
-        cells = (
-            f"{name} {b.regs}/{b.blocks}/{b.local - free.local}/{b.shared - free.shared}" for name, b in builds.items()
-        )
-        print(
-            f"{target.module:24}{target.kernel[:16]:18}free {free.regs}/{free.blocks}",
-            *cells,
-            timing,
-            verdict,
-            sep="  ",
-        )
+    for target in read_targets(args.targets):
+        compare(target, args.corpus, args.regroom, args.strategy, totals)
 
     if not args.regroom:
-        print(f"local traffic left by NVIDIA's better way: {vendor_total} bytes")
+        print(f"local traffic left by NVIDIA's better way: {totals.nvidias_local} bytes")
         return 0
-    print(f"local traffic left: regroom {our_total}, NVIDIA's better way {vendor_total} bytes; {failures} targets fail")
-    print(f"shared traffic added by regroom: {shared_total} bytes")
-    return int(failures > 0 or 2 * our_total > vendor_total)
+    print(
+        f"local traffic left: regroom {totals.our_local}, NVIDIA's better way {totals.nvidias_local} bytes;",
+        f"{totals.failures} targets fail",
+    )
+    print(f"shared traffic added by regroom: {totals.our_shared} bytes")
+    return 1 if totals.failures or 2 * totals.our_local > totals.nvidias_local else 0
 
 
 if __name__ == "__main__":
