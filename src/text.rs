@@ -1,49 +1,115 @@
-//! Text as editors and shells save it.
+//! Editors and shells save text in several ways. This module turns them all into UTF-8 with LF line ends.
 
 use std::borrow::Cow;
+use std::fmt::Display;
+use std::io::Read;
 
-/// UTF-8 without a byte-order mark and with LF line ends, from UTF-8 or UTF-16 with any. Other bytes stay as they are.
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use memchr::{memchr, memmem};
+
+use crate::Error;
+
+/// Returns the text as UTF-8, without a byte-order mark and with LF line ends. It is borrowed if nothing changed.
+///
+/// Only a byte-order mark makes a file UTF-16. In any other file, bytes that are not UTF-8 stay as they are.
 pub(crate) fn normalized(bytes: &[u8]) -> Cow<'_, [u8]> {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let units: Vec<u16> = bytes.as_chunks().0.iter().map(|&pair| unit(pair)).collect();
-        Cow::Owned(String::from_utf16_lossy(&units).into_bytes())
-    };
-    let decoded = match bytes {
-        [0xEF, 0xBB, 0xBF, rest @ ..] => Cow::Borrowed(rest),
-        [0xFF, 0xFE, rest @ ..] | rest @ [1..0x80, 0, 1..0x80, 0, ..] => utf16(rest, u16::from_le_bytes),
-        [0xFE, 0xFF, rest @ ..] | rest @ [0, 1..0x80, 0, 1..0x80, ..] => utf16(rest, u16::from_be_bytes),
-        _ => Cow::Borrowed(bytes),
-    };
-    // In a file with LF line ends, a carriage return can only be part of a string.
-    let has_lf_ends = memchr::memchr2(b'\r', b'\n', &decoded).is_none_or(|first| decoded[first] == b'\n');
-    if has_lf_ends && memchr::memmem::find(&decoded, b"\r\n").is_none() {
-        return decoded;
+    let text = with_lf_line_ends(decoded(bytes));
+    if text == bytes { Cow::Borrowed(bytes) } else { Cow::Owned(text) }
+}
+
+/// Fails if the file called `name` seems to be UTF-16 without a byte-order mark, which [`normalized`] does not decode.
+///
+/// A parser would otherwise complain of the zero bytes, which the user's editor does not show. The answer is the same
+/// before and after [`normalized`].
+pub(crate) fn reject_unmarked_utf16(name: impl Display, bytes: &[u8]) -> Result<(), Error> {
+    // In UTF-16, an ASCII character has a zero byte after it or before it, according to the byte order.
+    if matches!(bytes, [1..0x80, 0, 1..0x80, 0, ..] | [0, 1..0x80, 0, 1..0x80, ..]) {
+        return Err(Error::input(format!("{name} seems to be UTF-16 without a byte-order mark; save it as UTF-8")));
     }
-    let has_lf = decoded.contains(&b'\n');
-    let mut unified = Vec::with_capacity(decoded.len());
-    for &byte in decoded.iter() {
+    Ok(())
+}
+
+fn decoded(bytes: &[u8]) -> Vec<u8> {
+    let mut decoder = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
+    let mut text = Vec::with_capacity(bytes.len());
+    decoder.read_to_end(&mut text).expect("reading from memory cannot fail");
+    text
+}
+
+fn with_lf_line_ends(text: Vec<u8>) -> Vec<u8> {
+    if memchr(b'\r', &text).is_none() {
+        return text;
+    }
+    // A lone carriage return ends a line only in a file without line feeds. Elsewhere it is part of a string.
+    if memchr(b'\n', &text).is_none() {
+        return text.iter().map(|&byte| if byte == b'\r' { b'\n' } else { byte }).collect();
+    }
+    if memmem::find(&text, b"\r\n").is_none() {
+        return text;
+    }
+
+    let mut unified = Vec::with_capacity(text.len());
+    for byte in text {
+        // A file that was converted to CRLF twice has two carriage returns on each line.
         while byte == b'\n' && unified.last() == Some(&b'\r') {
             unified.pop();
         }
-        unified.push(if byte == b'\r' && !has_lf { b'\n' } else { byte });
+        unified.push(byte);
     }
-    Cow::Owned(unified)
+    unified
 }
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+
+    fn little_endian(text: &str) -> Vec<u8> {
+        text.encode_utf16().flat_map(u16::to_le_bytes).collect()
+    }
+
+    fn big_endian(text: &str) -> Vec<u8> {
+        text.encode_utf16().flat_map(u16::to_be_bytes).collect()
+    }
+
     #[test]
     fn encodings_and_line_ends() {
-        let wide = |unit: fn(u16) -> [u8; 2], text: &str| text.encode_utf16().flat_map(unit).collect::<Vec<u8>>();
         for bytes in [
             "\u{feff}ab ä\r\nc\r\r\n".into(),
             "ab ä\rc\r".into(),
-            wide(u16::to_le_bytes, "\u{feff}ab ä\r\nc\n"),
-            wide(u16::to_le_bytes, "ab ä\nc\n"),
-            wide(u16::to_be_bytes, "\u{feff}ab ä\nc\n"),
+            little_endian("\u{feff}ab ä\r\nc\n"),
+            big_endian("\u{feff}ab ä\nc\n"),
         ] {
-            assert_eq!(str::from_utf8(&super::normalized(&bytes)), Ok("ab ä\nc\n"));
+            assert_eq!(str::from_utf8(&normalized(&bytes)), Ok("ab ä\nc\n"));
+            assert!(reject_unmarked_utf16("file", &bytes).is_ok());
         }
-        assert_eq!(&*super::normalized(b"a\n\"\r\"\n"), b"a\n\"\r\"\n");
+    }
+
+    #[test]
+    fn clean_text_is_borrowed() {
+        for bytes in [&b""[..], b"a\nb", b"a\n\"\r\"\n", b"; Latin-1: \xe4\n"] {
+            assert!(matches!(normalized(bytes), Cow::Borrowed(same) if same == bytes));
+        }
+    }
+
+    #[test]
+    fn a_mark_alone_is_an_empty_file() {
+        for bytes in ["\u{feff}".into(), little_endian("\u{feff}"), big_endian("\u{feff}")] {
+            assert!(normalized(&bytes).is_empty());
+        }
+    }
+
+    #[test]
+    fn bytes_that_are_not_utf8_stay() {
+        assert_eq!(&*normalized(b"\xe4\r\n"), b"\xe4\n");
+        assert_eq!(&*normalized(b"\xef\xbb\xbf\xe4\n"), b"\xe4\n");
+    }
+
+    #[test]
+    fn utf16_without_a_mark_is_named_and_not_decoded() {
+        for bytes in [little_endian("ab ä\r\nc\n"), big_endian("ab ä\r\nc\n")] {
+            assert_eq!(normalized(&bytes), bytes);
+            let message = reject_unmarked_utf16("k.ll", &bytes).unwrap_err().to_string();
+            assert!(message.starts_with("k.ll seems to be UTF-16 without a byte-order mark"));
+        }
     }
 }

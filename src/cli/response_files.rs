@@ -36,6 +36,7 @@ fn expand_into(expanded: &mut Expanded, arguments: Vec<OsString>, open: &mut Vec
         if open.contains(&identity) {
             bail!("the response file {} includes itself", path.display());
         }
+        text::reject_unmarked_utf16(path.display(), &contents)?;
         expanded.files.push(path.to_owned());
         open.push(identity);
         expand_into(expanded, words(&text::normalized(&contents)), open)?;

@@ -1,10 +1,13 @@
-//! The manifest's arguments as bytes, checked against the kernel's signature.
+//! This module encodes a kernel's arguments as bytes, and checks them against the kernel's signature.
 
-use super::job;
+use super::job::{self, Pointer};
 use super::manifest::{Argument, Kernel, Manifest};
 use crate::Error;
 use crate::ptx::Parameter;
 
+const POINTER_BYTES: usize = 8;
+
+/// Returns the arguments that the manifest gives `kernel`, whose signature has `parameters`.
 pub(super) fn encode(
     manifest: &Manifest,
     kernel: &Kernel,
@@ -17,25 +20,28 @@ pub(super) fn encode(
             format!("the kernel takes {} arguments, not {}: {}", parameters.len(), given.len(), signature.join(", "));
         return Err(manifest.mistake(&kernel.args, message));
     }
-    let encode_one = |(number, (argument, &wanted)): (usize, (&toml::Spanned<Argument>, &Parameter))| {
-        let (encoded, _) =
-            lay_out(argument.get_ref(), kernel).map_err(|message| manifest.mistake(argument, message))?;
-        let bytes = encoded.bytes.len();
-        let found = match argument.get_ref() {
-            Argument::Buffer(_) => Parameter::Pointer,
-            Argument::Struct(_) => Parameter::Aggregate { bytes },
-            Argument::F32(_) | Argument::F64(_) => Parameter::Float { bytes },
-            _ => Parameter::Integer { bytes },
-        };
+
+    let mut arguments = Vec::new();
+    for (index, (argument, &wanted)) in given.iter().zip(parameters).enumerate() {
+        let layout = lay_out(argument.get_ref(), kernel).map_err(|message| manifest.mistake(argument, message))?;
+        let found = parameter_for(argument.get_ref(), layout.encoded.bytes.len());
         if found != wanted {
-            return Err(manifest.mistake(
-                argument,
-                format!("argument {} must be {}, not {}", number + 1, describe(wanted), describe(found)),
-            ));
+            let message = format!("argument {} must be {}, not {}", index + 1, describe(wanted), describe(found));
+            return Err(manifest.mistake(argument, message));
         }
-        Ok(encoded)
-    };
-    given.iter().zip(parameters).enumerate().map(encode_one).collect()
+        arguments.push(layout.encoded);
+    }
+    Ok(arguments)
+}
+
+/// Returns the parameter that takes `argument`, whose size is `bytes`.
+fn parameter_for(argument: &Argument, bytes: usize) -> Parameter {
+    match argument {
+        Argument::Buffer(_) => Parameter::Pointer,
+        Argument::Struct(_) => Parameter::Aggregate { bytes },
+        Argument::F32(_) | Argument::F64(_) => Parameter::Float { bytes },
+        _ => Parameter::Integer { bytes },
+    }
 }
 
 fn describe(parameter: Parameter) -> String {
@@ -47,32 +53,16 @@ fn describe(parameter: Parameter) -> String {
     }
 }
 
-/// With its alignment. A struct is laid out as in C.
-fn lay_out(argument: &Argument, kernel: &Kernel) -> Result<(job::Argument, usize), String> {
-    let scalar = |bytes: &[u8]| Ok((job::Argument { bytes: bytes.to_vec(), pointers: Vec::new() }, bytes.len()));
-    match argument {
-        Argument::Buffer(name) => {
-            let index = kernel
-                .buffers
-                .keys()
-                .position(|known| known == name)
-                .ok_or_else(|| format!("there is no buffer `{name}`"))?;
-            Ok((job::Argument { bytes: vec![0; 8], pointers: vec![(0, index)] }, 8))
-        }
-        Argument::Struct(fields) => {
-            let (mut whole, mut widest) = (job::Argument::default(), 1);
-            for field in fields {
-                let (part, align) = lay_out(field, kernel)?;
-                whole.bytes.resize(whole.bytes.len().next_multiple_of(align), 0);
-                whole
-                    .pointers
-                    .extend(part.pointers.iter().map(|&(offset, buffer)| (whole.bytes.len() + offset, buffer)));
-                whole.bytes.extend(part.bytes);
-                widest = widest.max(align);
-            }
-            whole.bytes.resize(whole.bytes.len().next_multiple_of(widest), 0);
-            Ok((whole, widest))
-        }
+/// An encoded argument, and the alignment that it needs as a field of a struct.
+struct Layout {
+    encoded: job::Argument,
+    alignment: usize,
+}
+
+fn lay_out(argument: &Argument, kernel: &Kernel) -> Result<Layout, String> {
+    let layout = match argument {
+        Argument::Buffer(name) => pointer_to(name, kernel)?,
+        Argument::Struct(fields) => struct_of(fields, kernel)?,
         Argument::I8(value) => scalar(&value.to_le_bytes()),
         Argument::U8(value) => scalar(&value.to_le_bytes()),
         Argument::I16(value) => scalar(&value.to_le_bytes()),
@@ -83,5 +73,42 @@ fn lay_out(argument: &Argument, kernel: &Kernel) -> Result<(job::Argument, usize
         Argument::U64(value) => scalar(&value.to_le_bytes()),
         Argument::F32(value) => scalar(&value.to_le_bytes()),
         Argument::F64(value) => scalar(&value.to_le_bytes()),
+    };
+    Ok(layout)
+}
+
+fn scalar(bytes: &[u8]) -> Layout {
+    Layout { encoded: job::Argument { bytes: bytes.to_vec(), pointers: Vec::new() }, alignment: bytes.len() }
+}
+
+/// Leaves room for the address of the buffer `name`, which only the launcher will know.
+fn pointer_to(name: &str, kernel: &Kernel) -> Result<Layout, String> {
+    let Some(buffer) = kernel.buffers.keys().position(|known| known == name) else {
+        return Err(format!("there is no buffer `{name}`"));
+    };
+    let encoded = job::Argument { bytes: vec![0; POINTER_BYTES], pointers: vec![Pointer { offset: 0, buffer }] };
+    Ok(Layout { encoded, alignment: POINTER_BYTES })
+}
+
+/// Lays out a struct as C does: each field at its own alignment, and the whole padded to the largest of them.
+fn struct_of(fields: &[Argument], kernel: &Kernel) -> Result<Layout, String> {
+    let mut whole = job::Argument::default();
+    let mut alignment = 1;
+    for field in fields {
+        let field = lay_out(field, kernel)?;
+        alignment = alignment.max(field.alignment);
+        pad(&mut whole.bytes, field.alignment);
+
+        let start = whole.bytes.len();
+        for pointer in field.encoded.pointers {
+            whole.pointers.push(Pointer { offset: start + pointer.offset, ..pointer });
+        }
+        whole.bytes.extend(field.encoded.bytes);
     }
+    pad(&mut whole.bytes, alignment);
+    Ok(Layout { encoded: whole, alignment })
+}
+
+fn pad(bytes: &mut Vec<u8>, alignment: usize) {
+    bytes.resize(bytes.len().next_multiple_of(alignment), 0);
 }

@@ -1,84 +1,105 @@
-//! A buffer of the manifest, as a job describes it.
+//! This module turns a buffer of the manifest into a buffer of a job, which starts from either a recipe or a file.
 
-use std::path::{Path, PathBuf};
+use std::io;
+use std::path::Path;
 
-use serde::Deserialize;
+use super::job::recipe::{Element, Recipe};
+use super::job::{self, sha256};
+use super::manifest::{Buffer, Manifest};
 
-use super::job::{self, Element, Fill, Recipe};
-use super::manifest::Manifest;
+const NUMPY_MAGIC: &[u8] = b"\x93NUMPY";
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct Buffer {
-    #[serde(rename = "type")]
-    pub element: Element,
-    count: Option<usize>,
-    fill: Option<Fill>,
-    file: Option<PathBuf>,
-    seed: Option<u64>,
-    min: Option<f64>,
-    max: Option<f64>,
-    #[serde(default)]
-    pub output: bool,
+pub(super) struct Prepared {
+    pub description: job::Buffer,
+    /// The contents of a buffer that comes from a file. They have to travel with the job.
+    pub contents: Option<Vec<u8>>,
 }
 
-impl Buffer {
-    /// With its contents, if they come from a file and so must travel with the job.
-    pub fn describe(&self, name: &str, manifest: &Manifest) -> Result<(job::Buffer, Option<Vec<u8>>), String> {
-        let buffer = |recipe, bytes: &[u8]| job::Buffer { output: self.output, recipe, sha256: job::sha256(bytes) };
-        if let Some(file) = &self.file {
-            let bytes = self.contents_of(file, manifest)?;
-            return Ok((buffer(None, &bytes), Some(bytes)));
-        }
-        if self.fill.is_none() && !self.output {
-            return Err("an input needs a `fill` or a `file`".into());
-        }
-        // Without a seed, the name tells two random buffers apart.
-        let of_name = || name.bytes().fold(0, |seed: u64, byte| seed.wrapping_mul(257).wrapping_add(byte.into()));
-        let recipe = Recipe {
-            element: self.element,
-            count: self.count.unwrap_or(0),
-            fill: self.fill,
-            min: self.min.unwrap_or(0.0),
-            max: self.max,
-            seed: self.seed.unwrap_or_else(of_name),
-        };
-        Ok((buffer(Some(recipe), &recipe.generate()?), None))
+/// Reads or generates the buffer called `name`. The error says what is wrong with its entry in the manifest.
+pub(super) fn prepare(name: &str, buffer: &Buffer, manifest: &Manifest) -> Result<Prepared, String> {
+    if let Some(file) = &buffer.file {
+        let contents = file_contents(buffer, file, manifest)?;
+        let description = job::Buffer { output: buffer.output, recipe: None, sha256: sha256(&contents) };
+        return Ok(Prepared { description, contents: Some(contents) });
     }
 
-    fn contents_of(&self, file: &Path, manifest: &Manifest) -> Result<Vec<u8>, String> {
-        let size = self.element.bytes();
-        let bytes =
-            self.read(&manifest.resolve(file)).map_err(|error| format!("cannot use {}: {error}", file.display()))?;
-        match (self.fill, self.count.unwrap_or(bytes.len() / size)) {
-            (Some(_), _) => Err("give `file` or `fill`, not both".into()),
-            (None, count) if count > 0 && count.checked_mul(size) == Some(bytes.len()) => Ok(bytes),
-            (None, count) => Err(format!(
-                "{} has {} bytes of data, which is not {count} elements of {size}",
-                file.display(),
-                bytes.len()
-            )),
-        }
+    if buffer.fill.is_none() && !buffer.output {
+        return Err("an input needs a `fill` or a `file`".into());
+    }
+    let recipe = Recipe {
+        element: buffer.element,
+        count: buffer.count.unwrap_or(0),
+        fill: buffer.fill,
+        min: buffer.min.unwrap_or(0.0),
+        max: buffer.max,
+        seed: buffer.seed.unwrap_or_else(|| default_seed(name)),
+    };
+    let description = job::Buffer { output: buffer.output, recipe: Some(recipe), sha256: sha256(&recipe.generate()?) };
+    Ok(Prepared { description, contents: None })
+}
+
+/// Derives a seed from the buffer's name, so that two random buffers without a seed still differ.
+fn default_seed(name: &str) -> u64 {
+    let mut seed: u64 = 0;
+    for byte in name.bytes() {
+        seed = seed.wrapping_mul(257).wrapping_add(byte.into());
+    }
+    seed
+}
+
+fn file_contents(buffer: &Buffer, file: &Path, manifest: &Manifest) -> Result<Vec<u8>, String> {
+    let name = file.display();
+    let data =
+        read_data(&manifest.resolve(file), buffer.element).map_err(|error| format!("cannot use {name}: {error}"))?;
+    if buffer.fill.is_some() {
+        return Err("give `file` or `fill`, not both".into());
     }
 
-    fn read(&self, path: &Path) -> std::io::Result<Vec<u8>> {
-        let bytes = std::fs::read(path)?;
-        if !bytes.starts_with(b"\x93NUMPY") {
-            return Ok(bytes);
-        }
-        let mut data = &bytes[..];
-        let header = npyz::NpyHeader::from_reader(&mut data)?;
-        let (found, size) = (header.dtype().descr(), self.element.bytes());
-        let wanted = format!("'{}{}{size}'", if size == 1 { '|' } else { '<' }, self.element.kind());
-        let problem = if found != wanted {
-            format!("its dtype is {found}, and the buffer's type needs {wanted}")
-        } else if header.order() == npyz::Order::Fortran && header.shape().len() > 1 {
-            "it is in Fortran order; save it in C order".into()
-        } else if header.len().checked_mul(size as u64) != Some(data.len() as u64) {
-            "its data does not have the length of its shape".into()
-        } else {
-            return Ok(data.to_vec());
-        };
-        Err(std::io::Error::other(problem))
+    let size = buffer.element.bytes();
+    let count = buffer.count.unwrap_or(data.len() / size);
+    if count == 0 || count.checked_mul(size) != Some(data.len()) {
+        return Err(format!("{name} has {} bytes of data, which is not {count} elements of {size}", data.len()));
+    }
+    Ok(data)
+}
+
+/// Returns the array in a NumPy file, or all the bytes of any other file.
+fn read_data(path: &Path, element: Element) -> io::Result<Vec<u8>> {
+    let bytes = std::fs::read(path)?;
+    if !bytes.starts_with(NUMPY_MAGIC) {
+        return Ok(bytes);
+    }
+
+    // Reading the header moves `data` past it.
+    let mut data = bytes.as_slice();
+    let header = npyz::NpyHeader::from_reader(&mut data)?;
+
+    let found = header.dtype().descr();
+    let wanted = format!("'{}'", numpy_dtype(element));
+    if found != wanted {
+        return Err(io::Error::other(format!("its dtype is {found}, and the buffer's type needs {wanted}")));
+    }
+    if header.order() == npyz::Order::Fortran && header.shape().len() > 1 {
+        return Err(io::Error::other("it is in Fortran order; save it in C order"));
+    }
+    if header.len().checked_mul(element.bytes() as u64) != Some(data.len() as u64) {
+        return Err(io::Error::other("its data does not have the length of its shape"));
+    }
+    Ok(data.to_vec())
+}
+
+/// Returns NumPy's name for the little-endian type: a byte order, a kind and a size.
+fn numpy_dtype(element: Element) -> &'static str {
+    match element {
+        Element::I8 => "|i1",
+        Element::U8 => "|u1",
+        Element::I16 => "<i2",
+        Element::U16 => "<u2",
+        Element::I32 => "<i4",
+        Element::U32 => "<u4",
+        Element::I64 => "<i8",
+        Element::U64 => "<u8",
+        Element::F32 => "<f4",
+        Element::F64 => "<f8",
     }
 }

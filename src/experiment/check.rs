@@ -1,125 +1,107 @@
-//! Reads all that a kernel of the manifest names, and checks it against the kernel itself.
-
-use std::collections::BTreeMap;
+//! This module reads everything that a kernel of the manifest names, and checks it against the compiled kernel.
 
 use toml::Spanned;
 
+use super::job_folder::Files;
+use super::launches::{self, Launch};
 use super::manifest::{Kernel, Manifest};
-use super::{arguments, job};
+use super::{arguments, buffers, job};
 use crate::pipeline::{self, Input, Options, Request};
 use crate::ptx::Program;
-use crate::shared::Size;
 use crate::symbols::is_named;
-use crate::target::BlockSize;
+use crate::target::Processor;
 use crate::{Error, toolchain};
 
-/// Contents by file name.
-pub(super) type Files = BTreeMap<String, Vec<u8>>;
-
 /// A kernel of the manifest, with everything that it names read and checked.
-pub(super) struct Checked<'a> {
+pub(super) struct CheckedKernel<'a> {
     pub kernel: &'a Kernel,
     pub input: Input,
+    /// The options that select this kernel in `input` and compile it for the manifest's GPU.
     pub options: Options,
+    /// The kernel's symbol in the PTX.
     pub entry: String,
     pub arguments: Vec<job::Argument>,
     pub buffers: Vec<job::Buffer>,
-    /// The buffers that have no recipe.
-    pub files: Files,
+    /// The contents of the buffers that have no recipe.
+    pub input_files: Files,
     pub launches: Vec<Launch>,
 }
 
-#[derive(Clone, Copy)]
-pub(super) struct Launch {
-    pub grid: [u32; 3],
-    pub block: BlockSize,
-    pub dynamic_shared: u32,
-}
-
+/// Checks the kernel `listed`. Of `tools`, only the choice of programs and their time limit matter.
 pub(super) fn check<'a>(
     manifest: &Manifest,
     listed: &'a Spanned<Kernel>,
     tools: &Options,
-) -> Result<Checked<'a>, Error> {
+) -> Result<CheckedKernel<'a>, Error> {
     let kernel = listed.get_ref();
-    let source = manifest.resolve(kernel.source.get_ref());
-    let mut input = Input::read(&source).map_err(|error| manifest.mistake(&kernel.source, error))?;
-    let mut options = Options {
-        gpu: Some(crate::target::Processor::Nvidia(manifest.gpu)),
-        llc_flags: kernel.llc_flags.clone(),
-        ..tools.clone()
-    };
-    if source.extension().is_some_and(|extension| extension == "cu") {
-        let (ir, feature) = toolchain::cuda_to_ir(&source, manifest.gpu, &kernel.clang_flags, tools.timeout)?;
-        input = Input::from_bytes(source.display().to_string(), ir);
-        options.llc_flags.insert(0, format!("-mattr={feature}"));
-    }
-    let program =
-        Program::parse(&pipeline::compile(&input, &options, &Request::default(), &mut [], &|_, _, _| {})?.text);
-    let wanted = kernel.entry.as_ref().unwrap_or(&kernel.name);
-    let [entry] = program.kernels().filter(|symbol| is_named(symbol, wanted)).collect::<Vec<_>>()[..] else {
-        let all: Vec<&str> = program.kernels().collect();
-        return Err(manifest.mistake(
-            &kernel.source,
-            format!("`{wanted}` must name one of its kernels, which are {}; set `entry`", all.join(", ")),
-        ));
-    };
-    let arguments = arguments::encode(manifest, kernel, &program.parameters(entry).unwrap_or_default())?;
+    let (input, mut options) = read_source(manifest, kernel, tools)?;
 
-    let (mut buffers, mut files) = (Vec::new(), Files::new());
-    for (index, (name, buffer)) in kernel.buffers.iter().enumerate() {
-        if !arguments.iter().flat_map(|argument| &argument.pointers).any(|&(_, used)| used == index) {
-            return Err(manifest.mistake(buffer, format!("no argument is the buffer `{name}`")));
-        }
-        let (described, contents) = buffer
-            .get_ref()
-            .describe(name, manifest)
-            .map_err(|why| manifest.mistake(buffer, format!("buffer `{name}`: {why}")))?;
-        buffers.push(described);
-        files.extend(contents.map(|contents| (job::input_file(index), contents)));
-    }
-    if !kernel.buffers.values().any(|buffer| buffer.get_ref().output) {
-        return Err(manifest.mistake(listed, "no buffer has `output = true`, so there would be nothing to compare"));
-    }
-    options.function = Some(entry.to_owned());
-    Ok(Checked {
-        kernel,
-        input,
-        options,
-        entry: entry.to_owned(),
-        arguments,
-        buffers,
-        files,
-        launches: launches(manifest, listed)?,
-    })
+    // The PTX has the kernel's symbol, and its parameters as the driver will see them.
+    let compiled = pipeline::compile(&input, &options, &Request::default(), &mut [], &|_, _, _| {})?;
+    let program = Program::parse(&compiled.text);
+    let entry = find_entry(manifest, kernel, &program)?;
+    let parameters = program.parameters(&entry).unwrap_or_default();
+    options.function = Some(entry.clone());
+
+    let arguments = arguments::encode(manifest, kernel, &parameters)?;
+    let (buffers, input_files) = prepare_buffers(manifest, listed, &arguments)?;
+    let launches = launches::of_kernel(manifest, listed)?;
+    Ok(CheckedKernel { kernel, input, options, entry, arguments, buffers, input_files, launches })
 }
 
-fn launches(manifest: &Manifest, listed: &Spanned<Kernel>) -> Result<Vec<Launch>, Error> {
-    let kernel = listed.get_ref();
-    let swept = &kernel.sweep.as_ref().unwrap_or(&manifest.contents.sweep).blocks;
-    let launch = |given| {
-        let [x, y, z] = manifest.dimensions(given)?;
-        let block = BlockSize::new(x, y, z).map_err(|error| manifest.mistake(given, error))?;
-        let grid = match (&kernel.grid, &kernel.threads) {
-            (Some(grid), None) if !swept.is_empty() => {
-                return Err(manifest.mistake(grid, "a sweep of block sizes needs `threads` instead of `grid`"));
-            }
-            (Some(grid), None) => manifest.dimensions(grid)?,
-            (None, Some(threads)) => {
-                let total = manifest.dimensions(threads)?;
-                if total.iter().zip([x, y, z]).any(|(total, size)| total % size != 0) {
-                    return Err(manifest.mistake(threads, format!("this is not a whole number of blocks of {block}")));
-                }
-                [total[0] / x, total[1] / y, total[2] / z]
-            }
-            _ => return Err(manifest.mistake(listed, "give either `grid` or `threads`")),
-        };
-        let dynamic = |size: &Spanned<toml::Value>| {
-            let text = size.get_ref().as_str().map_or_else(|| size.get_ref().to_string(), String::from);
-            let bytes = Size::parse(&text).and_then(|size| u32::try_from(size.bytes(block.threads())).ok());
-            bytes.ok_or_else(|| manifest.mistake(size, "expected bytes, as 4096 or \"4*threads\""))
-        };
-        Ok(Launch { grid, block, dynamic_shared: kernel.dynamic_shared.as_ref().map_or(Ok(0), dynamic)? })
-    };
-    if swept.is_empty() { std::slice::from_ref(&kernel.block) } else { swept }.iter().map(launch).collect()
+/// Returns the kernel's IR, and the options that compile it. CUDA source goes through clang first.
+fn read_source(manifest: &Manifest, kernel: &Kernel, tools: &Options) -> Result<(Input, Options), Error> {
+    let source = manifest.resolve(kernel.source.get_ref());
+    // CUDA source is read here too, so that a missing file is reported at its line of the manifest.
+    let mut input = Input::read(&source).map_err(|error| manifest.mistake(&kernel.source, error))?;
+    let mut options =
+        Options { gpu: Some(Processor::Nvidia(manifest.gpu)), llc_flags: kernel.llc_flags.clone(), ..tools.clone() };
+
+    if source.extension().is_some_and(|extension| extension == "cu") {
+        let device_code = toolchain::cuda_to_ir(&source, manifest.gpu, &kernel.clang_flags, tools.timeout)?;
+        input = Input::from_bytes(source.display().to_string(), device_code.ir);
+        options.llc_flags.insert(0, format!("-mattr={}", device_code.ptx_feature));
+    }
+    Ok((input, options))
+}
+
+/// Returns the symbol of the one kernel in `program` that the manifest means.
+fn find_entry(manifest: &Manifest, kernel: &Kernel, program: &Program) -> Result<String, Error> {
+    let wanted = kernel.entry.as_ref().unwrap_or(&kernel.name);
+    let matching: Vec<&str> = program.kernels().filter(|symbol| is_named(symbol, wanted)).collect();
+    if let [entry] = matching[..] {
+        return Ok(entry.to_owned());
+    }
+
+    let all: Vec<&str> = program.kernels().collect();
+    let message = format!("`{wanted}` must name one of its kernels, which are {}; set `entry`", all.join(", "));
+    Err(manifest.mistake(&kernel.source, message))
+}
+
+/// Returns the kernel's buffers as a job describes them, and the files of those that have no recipe.
+fn prepare_buffers(
+    manifest: &Manifest,
+    listed: &Spanned<Kernel>,
+    arguments: &[job::Argument],
+) -> Result<(Vec<job::Buffer>, Files), Error> {
+    let mut descriptions = Vec::new();
+    let mut files = Files::new();
+    for (index, (name, buffer)) in listed.get_ref().buffers.iter().enumerate() {
+        let is_passed = arguments.iter().flat_map(|argument| &argument.pointers).any(|pointer| pointer.buffer == index);
+        if !is_passed {
+            return Err(manifest.mistake(buffer, format!("no argument is the buffer `{name}`")));
+        }
+
+        let prepared = buffers::prepare(name, buffer.get_ref(), manifest)
+            .map_err(|reason| manifest.mistake(buffer, format!("buffer `{name}`: {reason}")))?;
+        descriptions.push(prepared.description);
+        if let Some(contents) = prepared.contents {
+            files.insert(job::input_file(index), contents);
+        }
+    }
+
+    if !descriptions.iter().any(|buffer| buffer.output) {
+        return Err(manifest.mistake(listed, "no buffer has `output = true`, so there would be nothing to compare"));
+    }
+    Ok((descriptions, files))
 }

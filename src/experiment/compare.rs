@@ -1,22 +1,9 @@
-//! Whether two outputs hold the same, element by element.
+//! This module compares two output buffers, element by element.
 
-use super::job::Element;
-use super::manifest::Tolerance;
+use super::job::recipe::Element;
+use super::plan::Tolerance;
 
-fn float(element: Element, bytes: &[u8]) -> Option<f64> {
-    match element {
-        Element::F32 => Some(f32::from_le_bytes(bytes.try_into().ok()?).into()),
-        Element::F64 => Some(f64::from_le_bytes(bytes.try_into().ok()?)),
-        _ => None,
-    }
-}
-
-fn show(element: Element, bytes: &[u8]) -> String {
-    let bits = format!("0x{}", hex::encode(bytes.iter().rev().copied().collect::<Vec<_>>()));
-    float(element, bytes).map_or(bits.clone(), |value| format!("{value} ({bits})"))
-}
-
-/// The first element that differs, and how many do.
+/// Says how many elements of `found` differ from `reference`, and shows the first. Returns `None` if none does.
 pub(super) fn difference(
     element: Element,
     reference: &[u8],
@@ -26,17 +13,50 @@ pub(super) fn difference(
     if reference.len() != found.len() {
         return Some(format!("has {} bytes, not {}", found.len(), reference.len()));
     }
-    let is_close = |a: &[u8], b: &[u8]| {
-        let (a, b, tolerance) = (float(element, a)?, float(element, b)?, tolerance?);
-        Some(a.is_finite() && (a - b).abs() <= tolerance.absolute + tolerance.relative * a.abs())
-    };
-    let pairs = reference.chunks(element.bytes()).zip(found.chunks(element.bytes())).enumerate();
-    let mut differing = pairs.filter(|(_, (a, b))| a != b && is_close(a, b) != Some(true));
-    let (index, (expected, got)) = differing.next()?;
-    Some(format!(
-        "differs in {} elements; [{index}] is {}, not {}",
-        differing.count() + 1,
-        show(element, got),
-        show(element, expected)
-    ))
+
+    let mut count = 0_usize;
+    let mut first = None;
+    let pairs = reference.chunks(element.bytes()).zip(found.chunks(element.bytes()));
+    for (index, (expected, actual)) in pairs.enumerate() {
+        if agree(element, expected, actual, tolerance) {
+            continue;
+        }
+        count += 1;
+        if first.is_none() {
+            first = Some(format!("[{index}] is {}, not {}", show(element, actual), show(element, expected)));
+        }
+    }
+    first.map(|first| format!("differs in {count} elements; {first}"))
+}
+
+/// Two elements agree if they have the same bits, or if they are floats within the tolerance.
+fn agree(element: Element, expected: &[u8], actual: &[u8], tolerance: Option<Tolerance>) -> bool {
+    if expected == actual {
+        return true;
+    }
+    let Some(tolerance) = tolerance else { return false };
+    let Some(expected) = as_float(element, expected) else { return false };
+    let Some(actual) = as_float(element, actual) else { return false };
+
+    // An infinite reference would make the allowed error infinite too.
+    let allowed_error = tolerance.absolute + tolerance.relative * expected.abs();
+    expected.is_finite() && (expected - actual).abs() <= allowed_error
+}
+
+fn as_float(element: Element, bytes: &[u8]) -> Option<f64> {
+    match element {
+        Element::F32 => Some(f32::from_le_bytes(bytes.try_into().ok()?).into()),
+        Element::F64 => Some(f64::from_le_bytes(bytes.try_into().ok()?)),
+        _ => None,
+    }
+}
+
+/// Shows an element's bits, and for a float its value too.
+fn show(element: Element, bytes: &[u8]) -> String {
+    let big_endian: Vec<u8> = bytes.iter().rev().copied().collect();
+    let bits = format!("0x{}", hex::encode(big_endian));
+    match as_float(element, bytes) {
+        Some(value) => format!("{value} ({bits})"),
+        None => bits,
+    }
 }

@@ -1,21 +1,28 @@
-//! The TOML file that describes an experiment.
+//! A manifest is the TOML file that describes an experiment. `docs/experiments.md` explains each of its keys.
+//!
+//! A value that may turn out to be wrong is `Spanned`, so that the mistake can be reported at its line.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::Read;
+use std::fmt::Display;
+use std::fs::File;
+use std::io::{self, Read};
+use std::num::{NonZeroU8, NonZeroU32};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use toml::Spanned;
 
-use super::Variant;
-use super::buffers::Buffer;
-use crate::Error;
+use super::job::recipe::{Element, Fill};
+use super::plan::{Tolerance, Variant};
+use crate::mir::ParseError;
 use crate::target::nvptx::gpu::Gpu;
+use crate::{Error, text};
 
 const VERSION: u32 = 1;
 const MOST_RUNS: usize = 10_000;
 const MOST_BYTES: u64 = 16 << 20;
+const DEFAULT_REPEATS: NonZeroU32 = NonZeroU32::new(21).unwrap();
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -36,24 +43,41 @@ pub(super) struct Contents {
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Sweep {
     pub auto: bool,
-    /// Occupancy steps above the untouched kernel's: 1 is the next.
-    pub steps: Vec<std::num::NonZeroU8>,
+    /// Each goal here is a number of occupancy steps above the untouched kernel, so 1 is the next step.
+    pub steps: Vec<NonZeroU8>,
     pub max_regs: Vec<u32>,
     pub blocks_per_sm: Vec<u32>,
     pub blocks: Vec<Spanned<Dimensions>>,
     pub variants: Option<Vec<Variant>>,
 }
 
+impl Sweep {
+    /// Returns how many runs the sweep makes of one kernel on one config, the untouched ones included.
+    fn runs(&self) -> usize {
+        let mut goals = self.steps.len() + self.max_regs.len() + self.blocks_per_sm.len();
+        if self.auto || goals == 0 {
+            goals += 1;
+        }
+        let variants = match &self.variants {
+            Some(listed) => listed.len(),
+            None => Variant::ALL.len() - 1,
+        };
+
+        let runs_per_block_size = goals.saturating_mul(variants).saturating_add(1);
+        runs_per_block_size.saturating_mul(self.blocks.len().max(1))
+    }
+}
+
 #[derive(Clone, Copy, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Timing {
     pub warm_up: u32,
-    pub repeats: std::num::NonZeroU32,
+    pub repeats: NonZeroU32,
 }
 
 impl Default for Timing {
     fn default() -> Self {
-        Self { warm_up: 3, repeats: std::num::NonZeroU32::MIN.saturating_add(20) }
+        Self { warm_up: 3, repeats: DEFAULT_REPEATS }
     }
 }
 
@@ -61,12 +85,19 @@ impl Default for Timing {
 #[serde(deny_unknown_fields)]
 pub(super) struct Simulator {
     pub name: Option<String>,
-    /// A name under the simulator's `configs/tested-cfgs`, or a folder.
+    /// The config's folder, or its name under the simulator's `configs/tested-cfgs`.
     pub config: String,
     #[serde(default)]
     pub functional: bool,
     #[serde(default)]
     pub options: BTreeMap<String, toml::Value>,
+}
+
+impl Simulator {
+    /// Returns the config's name in the results.
+    pub fn label(&self) -> &str {
+        self.name.as_ref().unwrap_or(&self.config)
+    }
 }
 
 #[derive(Deserialize)]
@@ -80,11 +111,12 @@ pub(super) struct Kernel {
     #[serde(default)]
     pub llc_flags: Vec<String>,
     pub grid: Option<Spanned<Dimensions>>,
-    /// Instead of `grid`, which then follows from each block size.
+    /// The total number of threads. It is given instead of `grid`, which then follows from each block size.
     pub threads: Option<Spanned<Dimensions>>,
     pub block: Spanned<Dimensions>,
     pub dynamic_shared: Option<Spanned<toml::Value>>,
     pub args: Spanned<Vec<Spanned<Argument>>>,
+    /// A job knows a buffer by its index, which follows the order of the names.
     #[serde(default)]
     pub buffers: BTreeMap<String, Spanned<Buffer>>,
     pub tolerance: Option<Tolerance>,
@@ -115,12 +147,19 @@ pub(super) enum Argument {
     F64(f64),
 }
 
-/// A float passes if it is within `absolute + relative * |reference|`.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(super) struct Tolerance {
-    pub absolute: f64,
-    pub relative: f64,
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Buffer {
+    #[serde(rename = "type")]
+    pub element: Element,
+    pub count: Option<usize>,
+    pub fill: Option<Fill>,
+    pub file: Option<PathBuf>,
+    pub seed: Option<u64>,
+    pub min: Option<f64>,
+    pub max: Option<f64>,
+    #[serde(default)]
+    pub output: bool,
 }
 
 pub(super) struct Manifest {
@@ -131,85 +170,104 @@ pub(super) struct Manifest {
 }
 
 impl Manifest {
+    /// Reads a manifest, and makes the checks that need no other file.
     pub fn read(path: &Path) -> Result<Self, Error> {
-        let mut bytes = Vec::new();
-        let read = std::fs::File::open(path).and_then(|file| file.take(MOST_BYTES + 1).read_to_end(&mut bytes));
-        if read.map_err(|error| Error::input(format!("cannot read {}: {error}", path.display())))? as u64 > MOST_BYTES {
-            return Err(Error::input(format!("{} is over the limit of 16 MiB for a manifest", path.display())));
-        }
-        // What is not UTF-8 is most likely in a comment, and anywhere else it will be reported with its place.
-        let text = String::from_utf8_lossy(&crate::text::normalized(&bytes)).into_owned();
-        let at = |span: Range<usize>, message: &str| located(path, &text, span, message);
-        let contents: Contents =
-            toml::from_str(&text).map_err(|error| at(error.span().unwrap_or_default(), error.message()))?;
-        if *contents.version.get_ref() != VERSION {
-            return Err(at(contents.version.span(), &format!("this regroom reads manifests of version {VERSION}")));
-        }
-        let gpu = contents.gpu.get_ref();
-        let gpu = gpu
-            .as_str()
-            .map_or_else(|| gpu.to_string(), String::from)
-            .parse()
-            .map_err(|error: Error| at(contents.gpu.span(), &error.to_string()))?;
-        let kernels = contents.kernels.iter().map(|kernel| ("kernel", kernel.get_ref().name.as_str(), kernel.span()));
-        let simulators =
-            contents.simulators.iter().map(|simulator| ("simulator", simulator.get_ref().label(), simulator.span()));
-        let mut seen = BTreeSet::new();
-        if let Some((kind, name, span)) = kernels.chain(simulators).find(|(kind, name, _)| !seen.insert((*kind, *name)))
-        {
-            return Err(at(span, &format!("another {kind} is named `{name}`; give this one a `name` of its own")));
-        }
-        let mut runs = 0_usize;
-        for kernel in &contents.kernels {
-            let sweep = kernel.get_ref().sweep.as_ref().unwrap_or(&contents.sweep);
-            runs = runs.saturating_add(sweep.runs().saturating_mul(contents.simulators.len().max(1)));
-            if runs > MOST_RUNS {
-                return Err(at(
-                    kernel.span(),
-                    &format!("the sweeps come to {runs} runs by here, over the limit of {MOST_RUNS}"),
-                ));
-            }
-        }
-        Ok(Self { path: path.to_owned(), gpu, contents, text })
+        let manifest = Self::parse(path, read_text(path)?)?;
+        manifest.check_names()?;
+        manifest.check_number_of_runs()?;
+        Ok(manifest)
     }
 
-    /// A mistake in the manifest, with its place.
-    pub fn mistake<T>(&self, at: &Spanned<T>, message: impl std::fmt::Display) -> Error {
-        located(&self.path, &self.text, at.span(), &message.to_string())
+    /// Returns the error for a mistake in the value `at`, with that value's place in the file.
+    pub fn mistake<T>(&self, at: &Spanned<T>, message: impl Display) -> Error {
+        located(&self.path, &self.text, at.span(), message)
     }
 
-    /// Paths are relative to the manifest.
+    /// Resolves a path that the manifest gives, which is relative to the manifest's folder.
     pub fn resolve(&self, path: impl AsRef<Path>) -> PathBuf {
         self.path.parent().unwrap_or(Path::new("")).join(path)
     }
 
-    pub fn dimensions(&self, given: &Spanned<Dimensions>) -> Result<[u32; 3], Error> {
-        let sizes = match given.get_ref() {
-            Dimensions::One(size) => &[*size][..],
-            Dimensions::Several(sizes) => sizes,
-        };
-        if !(1..=3).contains(&sizes.len()) || sizes.contains(&0) {
-            return Err(self.mistake(given, "expected a positive number, or a list of up to three"));
+    /// Returns the kernel's own sweep, or else the manifest's.
+    pub fn sweep_of<'a>(&'a self, kernel: &'a Kernel) -> &'a Sweep {
+        kernel.sweep.as_ref().unwrap_or(&self.contents.sweep)
+    }
+
+    fn parse(path: &Path, text: String) -> Result<Self, Error> {
+        let contents: Contents = toml::from_str(&text)
+            .map_err(|error| located(path, &text, error.span().unwrap_or_default(), error.message()))?;
+
+        if *contents.version.get_ref() != VERSION {
+            let message = format!("this regroom reads manifests of version {VERSION}");
+            return Err(located(path, &text, contents.version.span(), message));
         }
-        Ok([0, 1, 2].map(|axis| sizes.get(axis).copied().unwrap_or(1)))
+
+        let gpu_name = unquoted(contents.gpu.get_ref());
+        let gpu = gpu_name.parse::<Gpu>().map_err(|error| located(path, &text, contents.gpu.span(), error))?;
+        Ok(Self { path: path.to_owned(), text, gpu, contents })
+    }
+
+    /// The results tell kernels apart by their names, and likewise simulators.
+    fn check_names(&self) -> Result<(), Error> {
+        self.check_unique("kernel", &self.contents.kernels, |kernel| &kernel.name)?;
+        self.check_unique("simulator", &self.contents.simulators, Simulator::label)
+    }
+
+    fn check_unique<T>(&self, kind: &str, tables: &[Spanned<T>], name_of: fn(&T) -> &str) -> Result<(), Error> {
+        let mut seen = BTreeSet::new();
+        for table in tables {
+            let name = name_of(table.get_ref());
+            if !seen.insert(name) {
+                let message = format!("another {kind} is named `{name}`; give this one a `name` of its own");
+                return Err(self.mistake(table, message));
+            }
+        }
+        Ok(())
+    }
+
+    fn check_number_of_runs(&self) -> Result<(), Error> {
+        let configs = self.contents.simulators.len().max(1);
+        let mut runs: usize = 0;
+        for kernel in &self.contents.kernels {
+            let runs_of_kernel = self.sweep_of(kernel.get_ref()).runs().saturating_mul(configs);
+            runs = runs.saturating_add(runs_of_kernel);
+            if runs > MOST_RUNS {
+                let message = format!("the sweeps come to {runs} runs by here, over the limit of {MOST_RUNS}");
+                return Err(self.mistake(kernel, message));
+            }
+        }
+        Ok(())
     }
 }
 
-impl Sweep {
-    /// For one kernel on one config, with the untouched ones.
-    fn runs(&self) -> usize {
-        let goals = (usize::from(self.auto) + self.steps.len() + self.max_regs.len() + self.blocks_per_sm.len()).max(1);
-        let variants = self.variants.as_ref().map_or(Variant::ALL.len() - 1, Vec::len);
-        goals.saturating_mul(variants).saturating_add(1).saturating_mul(self.blocks.len().max(1))
+/// Returns a value as text, so that `80` and `"80"` mean the same.
+pub(super) fn unquoted(value: &toml::Value) -> String {
+    match value {
+        toml::Value::String(text) => text.clone(),
+        other => other.to_string(),
     }
 }
 
-impl Simulator {
-    pub fn label(&self) -> &str {
-        self.name.as_ref().unwrap_or(&self.config)
+fn read_text(path: &Path) -> Result<String, Error> {
+    let name = path.display();
+    let bytes =
+        read_start(path, MOST_BYTES + 1).map_err(|error| Error::input(format!("cannot read {name}: {error}")))?;
+    if bytes.len() as u64 > MOST_BYTES {
+        return Err(Error::input(format!("{name} is over the limit of 16 MiB for a manifest")));
     }
+    text::reject_unmarked_utf16(name, &bytes)?;
+
+    // What is not UTF-8 is most likely in a comment, and anywhere else it will be reported with its place.
+    Ok(String::from_utf8_lossy(&text::normalized(&bytes)).into_owned())
 }
 
-fn located(path: &Path, text: &str, span: Range<usize>, message: &str) -> Error {
-    Error::input(format!("{}:{}", path.display(), crate::mir::ParseError::at(text, span.start, message.trim_end())))
+fn read_start(path: &Path, most_bytes: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(most_bytes).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+fn located(path: &Path, text: &str, span: Range<usize>, message: impl Display) -> Error {
+    let message = message.to_string();
+    Error::input(format!("{}:{}", path.display(), ParseError::at(text, span.start, message.trim_end())))
 }

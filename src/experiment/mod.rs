@@ -1,21 +1,28 @@
-//! Experiments: a manifest becomes job folders, a launcher runs them, and their results are compared.
+//! An experiment builds variants of kernels, runs them, and compares their outputs and their times.
 //!
-//! `prepare` and `collect` share nothing but the folder, so the jobs can run on another machine in between.
+//! It has three steps. `prepare` turns a manifest into job folders and a plan. `execute` has `regroom-launch` run the
+//! jobs. `collect` reads the plan and the jobs' results. The steps share nothing but the experiment's folder, so the
+//! jobs can run on another machine.
 
 mod arguments;
 mod buffers;
+mod builder;
 mod check;
 mod collect;
 mod compare;
 mod execute;
 mod job;
+mod job_folder;
+mod launches;
 mod manifest;
 mod plan;
 mod prepare;
+mod results;
 mod simulator_config;
 mod variants;
 
-pub(crate) use collect::{Results, Row, Status, collect};
+pub(crate) use collect::collect;
 pub(crate) use execute::{Execution, Executor, execute};
 pub(crate) use plan::{Plan, RunnerKind, Variant};
 pub(crate) use prepare::prepare;
+pub(crate) use results::{Results, Row, Status};

@@ -1,17 +1,21 @@
-//! `plan.json`: every run of an experiment, with all that is known of it before it runs.
+//! The plan lists every run of an experiment, with all that is known of it before it runs. It is stored as `plan.json`.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::job::Element;
-use super::manifest::Tolerance;
+use super::job;
+use super::job::recipe::Element;
+use crate::toolchain::interrupt;
 
-pub(super) const PLAN_FILE: &str = "plan.json";
+const PLAN_FILE: &str = "plan.json";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum RunnerKind {
+    /// Nothing is run, so the results have only the figures of ptxas.
     Static,
     GpgpuSim,
     Cuda,
@@ -20,14 +24,17 @@ pub(crate) enum RunnerKind {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Variant {
+    /// The kernel as llc compiles it. The other variants are compared with this one.
     Untouched,
-    /// regroom's demotion.
+    /// The kernel with values demoted to shared memory.
     Shared,
-    /// The same plan with its slots in local memory.
+    /// The same demotion, with its slots in local memory.
     Local,
+    /// The kernel under a register cap alone, so that ptxas spills to local memory.
     Cap,
+    /// The kernel under the cap and the pragma that lets ptxas spill to shared memory.
     Pragma,
-    /// What `compile` picks by default, among our plans, the cap and the pragma.
+    /// The build that `compile` picks by default, among the demotions, the cap and the pragma.
     Best,
 }
 
@@ -35,7 +42,14 @@ impl Variant {
     pub const ALL: [Self; 6] = [Self::Untouched, Self::Shared, Self::Local, Self::Cap, Self::Pragma, Self::Best];
 
     pub fn name(self) -> &'static str {
-        ["untouched", "shared", "local", "cap", "pragma", "best"][self as usize]
+        match self {
+            Self::Untouched => "untouched",
+            Self::Shared => "shared",
+            Self::Local => "local",
+            Self::Cap => "cap",
+            Self::Pragma => "pragma",
+            Self::Best => "best",
+        }
     }
 }
 
@@ -43,35 +57,41 @@ impl Variant {
 pub(crate) struct Plan {
     pub schema: u32,
     pub runner: RunnerKind,
-    /// Versions, and where the figures come from.
+    /// The tools' versions, the GPU, and the source of the register counts.
     pub settings: BTreeMap<String, String>,
+    /// The manifest's text.
     pub manifest: String,
     pub runs: Vec<Run>,
 }
 
 impl Plan {
-    pub fn write(&self, folder: &std::path::Path) -> anyhow::Result<()> {
-        let _whole = crate::toolchain::interrupt::hold();
-        super::job::write(&folder.join(PLAN_FILE), &serde_json::to_vec_pretty(self)?)
+    pub(super) fn read(folder: &Path) -> Result<Self> {
+        job::read(&folder.join(PLAN_FILE))
+    }
+
+    pub fn write(&self, folder: &Path) -> Result<()> {
+        let _uninterrupted = interrupt::hold();
+        job::write(&folder.join(PLAN_FILE), &serde_json::to_vec_pretty(self)?)
     }
 }
 
+/// A run is one variant of one kernel, at one goal and block size, on one config.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Run {
     pub kernel: String,
     pub variant: Variant,
-    /// Empty for the untouched kernel.
+    /// The goal's name, which is empty for the untouched kernel.
     pub goal: String,
     pub block: String,
-    /// The simulator's; empty for the other runners.
+    /// The name of the simulator's config, which is empty for the other runners.
     pub config: String,
-    /// `None` if it could not be built.
+    /// A variant that could not be built has no figures.
     pub figures: Option<Figures>,
-    /// The folder under `jobs/`; `None` if there is nothing to run.
+    /// The name of the job's folder under `jobs/`, if there is something to run.
     pub job: Option<String>,
-    /// Why it cannot be built or run.
+    /// The reason why the variant cannot be built or run.
     pub refusal: Option<String>,
-    /// Whether that is because llc or ptxas failed.
+    /// The refusal is a failure of llc or ptxas.
     #[serde(default)]
     pub build_failed: bool,
     pub notes: Vec<String>,
@@ -79,19 +99,39 @@ pub(crate) struct Run {
     pub(super) tolerance: Option<Tolerance>,
 }
 
+impl Run {
+    /// Tells whether this is the untouched kernel that `other` is to be compared with.
+    pub(super) fn is_reference_for(&self, other: &Self) -> bool {
+        self.variant == Variant::Untouched
+            && self.kernel == other.kernel
+            && self.block == other.block
+            && self.config == other.config
+    }
+}
+
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Figures {
     pub registers: u32,
     pub static_shared: u64,
-    /// `None` without ptxas.
+    /// Spills are not known without ptxas.
     pub spill_bytes: Option<u32>,
     pub blocks_per_sm: u32,
     pub warps_per_sm: u32,
 }
 
+/// A buffer that is compared after the run.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Output {
     pub name: String,
+    /// The buffer's place among those of the job.
     pub index: usize,
     pub element: Element,
+}
+
+/// A float passes if it is within `absolute + relative * |reference|` of the reference.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Tolerance {
+    pub absolute: f64,
+    pub relative: f64,
 }

@@ -1,35 +1,31 @@
-//! From a manifest to job folders. Every kernel is checked before the first is built.
+//! This module turns a manifest into job folders and a plan.
+//!
+//! Every kernel is checked before the first is built, so a mistake in the manifest shows at once and leaves no files.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use rayon::prelude::*;
-use sha2::{Digest, Sha256};
-use toml::Spanned;
 
-use super::check::{Checked, Files, Launch, check};
-use super::job::{self, CUBIN_FILE, JOB_FILE, Job, PTX_FILE, Runner, SCHEMA};
-use super::manifest::{Manifest, Simulator};
-use super::plan::{Output, Plan, Run};
-use super::variants::{Builder, Code};
-use super::{RunnerKind, simulator_config};
+use super::builder::{Builder, Code, NotBuilt};
+use super::check::{CheckedKernel, check};
+use super::job::{CUBIN_FILE, JOB_FILE, JOBS_FOLDER, Job, PTX_FILE, Runner, SCHEMA};
+use super::job_folder::{self, Files};
+use super::launches::Launch;
+use super::manifest::{Kernel, Manifest, Simulator};
+use super::plan::{Output, Plan, Run, RunnerKind};
+use super::simulator_config;
+use super::variants::{self, Build};
 use crate::Error;
 use crate::pipeline::Options;
 use crate::ptx::{self, Program};
 use crate::target::nvptx::occupancy::{Multiprocessor, REGISTER_STEP};
 use crate::toolchain::{Llc, Ptxas};
 
-struct Preparer<'a> {
-    manifest: &'a Manifest,
-    runner: RunnerKind,
-    ptxas: Option<Ptxas>,
-    ptxas_version: Option<String>,
-    /// One entry without a simulator for the other runners.
-    configs: Vec<(Option<&'a Simulator>, Files)>,
-    out: &'a Path,
-}
-
-/// `progress` is called after each kernel is built, with how many there are.
+/// Builds every variant that the manifest at `path` asks for, and writes their jobs into the folder `out`.
+///
+/// `progress` is called each time that a kernel has been built at one block size, with how many such steps there are.
 pub(crate) fn prepare(
     path: &Path,
     runner: Option<RunnerKind>,
@@ -37,46 +33,16 @@ pub(crate) fn prepare(
     out: &Path,
     progress: &(dyn Fn(usize) + Sync),
 ) -> Result<Plan> {
-    let manifest = &Manifest::read(path)?;
-    let runner = runner.unwrap_or_else(|| default_runner(manifest));
-    let ptxas = tools.find_ptxas()?;
-    // The flags are part of what made a binary, so they go wherever the version goes.
-    let describe = |ptxas: &Ptxas| Ok::<_, Error>([vec![ptxas.version()?], ptxas.flags.clone()].concat().join(" "));
-    let ptxas_version = ptxas.as_ref().map(describe).transpose()?;
-    let preparer = Preparer { ptxas_version, manifest, runner, configs: configs(manifest, runner)?, ptxas, out };
-    let checked: Vec<Result<_, Error>> =
-        manifest.contents.kernels.par_iter().map(|kernel| check(manifest, kernel, tools)).collect();
-    let checked = checked.into_iter().collect::<Result<Vec<_>, _>>()?;
+    let manifest = Manifest::read(path)?;
+    let runner = runner.unwrap_or_else(|| default_runner(&manifest));
+    let preparer = Preparer::new(&manifest, runner, tools, out)?;
 
-    std::fs::create_dir_all(out.join("jobs")).with_context(|| format!("cannot create {}", out.display()))?;
-    let launches: Vec<_> =
-        checked.iter().flat_map(|kernel| kernel.launches.iter().map(move |&launch| (kernel, launch))).collect();
-    let build = |&(kernel, launch): &(&Checked<'_>, Launch)| {
-        preparer
-            .runs(kernel, launch)
-            .with_context(|| format!("kernel `{}`", kernel.kernel.name))
-            .inspect(|_| progress(launches.len()))
-    };
-    let runs = launches.par_iter().map(build).collect::<Vec<_>>().into_iter().collect::<Result<Vec<_>>>()?.concat();
+    let kernels = check_kernels(&manifest, tools)?;
+    std::fs::create_dir_all(out.join(JOBS_FOLDER)).with_context(|| format!("cannot create {}", out.display()))?;
+    let runs = preparer.all_runs(&kernels, progress)?;
 
-    let registers = match &preparer.ptxas_version {
-        Some(version) => format!("ptxas {version}"),
-        None => "estimates, and for rewritten kernels the cap; there was no ptxas".into(),
-    };
-    let llc = Llc::unchecked(tools.llc.as_deref(), &[], tools.timeout)?.checked()?.version;
-    let settings = [
-        ("regroom", env!("CARGO_PKG_VERSION").into()),
-        ("llc", llc),
-        ("gpu", manifest.gpu.to_string()),
-        ("register counts", registers),
-    ];
-    Ok(Plan {
-        schema: SCHEMA,
-        runner,
-        settings: settings.map(|(key, value)| (key.to_owned(), value)).into(),
-        manifest: manifest.text.clone(),
-        runs,
-    })
+    let settings = preparer.settings(tools)?;
+    Ok(Plan { schema: SCHEMA, runner, settings, manifest: manifest.text.clone(), runs })
 }
 
 fn default_runner(manifest: &Manifest) -> RunnerKind {
@@ -89,125 +55,243 @@ fn default_runner(manifest: &Manifest) -> RunnerKind {
     }
 }
 
-fn configs(manifest: &Manifest, runner: RunnerKind) -> Result<Vec<(Option<&Simulator>, Files)>, Error> {
-    match &manifest.contents.simulators[..] {
-        _ if runner != RunnerKind::GpgpuSim => Ok(vec![(None, Files::new())]),
-        [] => Err(Error::input(format!("{} has no [[simulator]] to name a config", manifest.path.display()))),
-        simulators => {
-            let files = |simulator: &Spanned<Simulator>| {
-                simulator_config::files(simulator.get_ref(), manifest).map_err(|why| manifest.mistake(simulator, why))
-            };
-            simulators.iter().map(|simulator| Ok((Some(simulator.get_ref()), files(simulator)?))).collect()
-        }
-    }
+fn check_kernels<'a>(manifest: &'a Manifest, tools: &Options) -> Result<Vec<CheckedKernel<'a>>, Error> {
+    // All results are gathered first, so that the error is the manifest's first and not that of the fastest thread.
+    let results: Vec<_> = manifest.contents.kernels.par_iter().map(|kernel| check(manifest, kernel, tools)).collect();
+    results.into_iter().collect()
 }
 
-impl Preparer<'_> {
-    fn runs(&self, checked: &Checked<'_>, launch: Launch) -> Result<Vec<Run>> {
-        let (kernel, gpu) = (checked.kernel, self.manifest.gpu);
-        let builder = Builder {
-            input: &checked.input,
-            options: Options {
-                block: Some(launch.block),
-                dynamic_shared: Some(launch.dynamic_shared),
-                ..checked.options.clone()
-            },
-            entry: &checked.entry,
-            threads: launch.block.threads(),
-            gpu,
-            sm: Multiprocessor::of(gpu)
-                .ok_or_else(|| Error::input(format!("experiments need a GPU from sm_70 to sm_121, not {gpu}")))?,
-            ptxas: self.ptxas.as_ref(),
-            runner: self.runner,
+/// Every build is run once on each config. Only the simulator has a choice of them; the other runners have the default.
+#[derive(Default)]
+struct Config<'a> {
+    simulator: Option<&'a Simulator>,
+    files: Files,
+}
+
+fn configs(manifest: &Manifest, runner: RunnerKind) -> Result<Vec<Config<'_>>, Error> {
+    if runner != RunnerKind::GpgpuSim {
+        return Ok(vec![Config::default()]);
+    }
+    if manifest.contents.simulators.is_empty() {
+        return Err(Error::input(format!("{} has no [[simulator]] to name a config", manifest.path.display())));
+    }
+
+    let mut configs = Vec::new();
+    for listed in &manifest.contents.simulators {
+        let simulator = listed.get_ref();
+        let files = simulator_config::files(simulator, manifest).map_err(|reason| manifest.mistake(listed, reason))?;
+        configs.push(Config { simulator: Some(simulator), files });
+    }
+    Ok(configs)
+}
+
+/// What all the kernels of an experiment are prepared with.
+struct Preparer<'a> {
+    manifest: &'a Manifest,
+    runner: RunnerKind,
+    ptxas: Option<Ptxas>,
+    /// The version of ptxas and its flags, which together decide what binary it makes.
+    ptxas_description: Option<String>,
+    configs: Vec<Config<'a>>,
+    out: &'a Path,
+}
+
+impl<'a> Preparer<'a> {
+    fn new(manifest: &'a Manifest, runner: RunnerKind, tools: &Options, out: &'a Path) -> Result<Self, Error> {
+        let ptxas = tools.find_ptxas()?;
+        let ptxas_description = match &ptxas {
+            Some(ptxas) => Some(describe(ptxas)?),
+            None => None,
         };
-        let builds = builder.build(kernel.sweep.as_ref().unwrap_or(&self.manifest.contents.sweep))?;
-        let outputs = kernel.buffers.iter().enumerate().filter(|(_, (_, buffer))| buffer.get_ref().output);
-        let outputs: Vec<_> = outputs
-            .map(|(index, (name, buffer))| Output { name: name.clone(), index, element: buffer.get_ref().element })
+        let configs = configs(manifest, runner)?;
+        Ok(Self { manifest, runner, ptxas, ptxas_description, configs, out })
+    }
+
+    fn all_runs(&self, kernels: &[CheckedKernel<'_>], progress: &(dyn Fn(usize) + Sync)) -> Result<Vec<Run>> {
+        let mut steps = Vec::new();
+        for checked in kernels {
+            for &launch in &checked.launches {
+                steps.push((checked, launch));
+            }
+        }
+
+        let results: Vec<Result<Vec<Run>>> = steps
+            .par_iter()
+            .map(|&(checked, launch)| {
+                let runs = self.runs(checked, launch).with_context(|| format!("kernel `{}`", checked.kernel.name))?;
+                progress(steps.len());
+                Ok(runs)
+            })
             .collect();
+
         let mut runs = Vec::new();
-        for ((simulator, config), build) in
-            self.configs.iter().flat_map(|config| builds.iter().map(move |build| (config, build)))
-        {
-            let files = build
-                .code
-                .as_ref()
-                .map_err(String::clone)
-                .and_then(|code| self.job_files(checked, launch, code, *simulator));
-            let job = files.as_ref().ok().filter(|_| self.runner != RunnerKind::Static);
-            runs.push(Run {
-                kernel: kernel.name.clone(),
-                variant: build.variant,
-                goal: build.goal.clone(),
-                block: launch.block.to_string(),
-                config: simulator.map_or("", Simulator::label).to_owned(),
-                figures: build.code.as_ref().ok().map(|code| code.figures),
-                job: job.map(|own| self.write_job([own, config, &checked.files])).transpose()?,
-                refusal: files.err(),
-                build_failed: build.has_failed,
-                notes: build.notes.clone(),
-                outputs: outputs.clone(),
-                tolerance: kernel.tolerance,
-            });
+        for result in results {
+            runs.extend(result?);
         }
         Ok(runs)
     }
 
-    /// The error says why the runner cannot run it.
-    fn job_files(
-        &self,
-        checked: &Checked<'_>,
-        launch: Launch,
-        code: &Code,
-        simulator: Option<&Simulator>,
-    ) -> Result<Files, String> {
-        let Launch { grid, block, dynamic_shared } = launch;
-        let (mut files, timing) = (Files::new(), self.manifest.contents.timing);
-        let runner = if let Some(&Simulator { functional, .. }) = simulator {
-            let adapted = ptx::simulator::adapt(
-                Program::parse(&code.ptx),
-                ptx::simulator::Launch { kernel: &checked.entry, dynamic_shared, functional },
-            )?;
-            files.insert(PTX_FILE.into(), adapted.into());
-            // It rounds registers more finely than hardware does, and ignores dynamic shared memory.
-            let (registers, shared_bytes) = (
-                code.figures.registers.next_multiple_of(REGISTER_STEP),
-                code.figures.static_shared + u64::from(dynamic_shared),
-            );
-            Runner::GpgpuSim { functional, registers, shared_bytes }
-        } else {
-            files.insert(PTX_FILE.into(), code.ptx.clone().into());
-            files.extend(code.cubin.clone().map(|cubin| (CUBIN_FILE.into(), cubin)));
-            Runner::Cuda { warm_up: timing.warm_up, repeats: timing.repeats.get() }
-        };
-        let (kernel, arguments, buffers) = (checked.entry.clone(), checked.arguments.clone(), checked.buffers.clone());
-        let job =
-            Job { schema: SCHEMA, runner, kernel, grid, block: block.dimensions(), dynamic_shared, arguments, buffers };
-        files.insert(JOB_FILE.into(), serde_json::to_vec(&job).map_err(|error| error.to_string())?);
-        Ok(files)
+    /// Builds the variants of one kernel at one block size, and returns a run for each on each config.
+    fn runs(&self, checked: &CheckedKernel<'_>, launch: Launch) -> Result<Vec<Run>> {
+        let builder = self.builder(checked, launch)?;
+        let builds = variants::build_sweep(&builder, self.manifest.sweep_of(checked.kernel))?;
+
+        let mut runs = Vec::new();
+        for config in &self.configs {
+            for build in &builds {
+                runs.push(self.run(checked, launch, config, build)?);
+            }
+        }
+        Ok(runs)
     }
 
-    /// The folder is named after its contents, so an unchanged job finds its old result.
-    fn write_job(&self, groups: [&Files; 3]) -> Result<String> {
-        let mut files: Vec<_> = groups.into_iter().flatten().collect();
-        // It marks the folder as complete, so it is written last.
-        files.sort_by_key(|(name, _)| (*name == JOB_FILE, *name));
-        let mut digest = Sha256::new();
-        // A binary holds the path that ptxas was given. The PTX and the registers in it are what can differ.
-        for (name, contents) in files.iter().filter(|(name, _)| *name != CUBIN_FILE) {
-            digest.update(format!("{name} {}\n", contents.len()));
-            digest.update(contents);
-        }
-        if let Some(version) = self.ptxas_version.as_ref().filter(|_| self.runner == RunnerKind::Cuda) {
-            digest.update(version);
-        }
-        let key = hex::encode(&digest.finalize()[..12]);
-        let folder = self.out.join("jobs").join(&key);
-        if !folder.join(JOB_FILE).exists() {
-            std::fs::create_dir_all(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
-            let _whole = crate::toolchain::interrupt::hold();
-            files.into_iter().try_for_each(|(name, contents)| job::write(&folder.join(name), contents))?;
-        }
-        Ok(key)
+    fn builder<'b>(&'b self, checked: &'b CheckedKernel<'_>, launch: Launch) -> Result<Builder<'b>, Error> {
+        let gpu = self.manifest.gpu;
+        let Some(multiprocessor) = Multiprocessor::of(gpu) else {
+            return Err(Error::input(format!("experiments need a GPU from sm_70 to sm_121, not {gpu}")));
+        };
+        let options = Options {
+            block: Some(launch.block),
+            dynamic_shared: Some(launch.dynamic_shared),
+            ..checked.options.clone()
+        };
+        Ok(Builder {
+            input: &checked.input,
+            options,
+            entry: &checked.entry,
+            launch,
+            gpu,
+            multiprocessor,
+            ptxas: self.ptxas.as_ref(),
+            is_simulated: self.runner == RunnerKind::GpgpuSim,
+        })
     }
+
+    /// Returns the run of one build on one config, and writes its job if it has one.
+    fn run(&self, checked: &CheckedKernel<'_>, launch: Launch, config: &Config<'_>, build: &Build) -> Result<Run> {
+        let kernel = checked.kernel;
+        let mut run = Run {
+            kernel: kernel.name.clone(),
+            variant: build.variant,
+            goal: build.goal.clone(),
+            block: launch.block.to_string(),
+            config: config.simulator.map_or("", Simulator::label).to_owned(),
+            figures: None,
+            job: None,
+            refusal: None,
+            build_failed: matches!(build.code, Err(NotBuilt::Failed(_))),
+            notes: build.notes.clone(),
+            outputs: outputs(kernel),
+            tolerance: kernel.tolerance,
+        };
+
+        let code = match &build.code {
+            Ok(code) => code,
+            Err(not_built) => {
+                run.refusal = Some(not_built.to_string());
+                return Ok(run);
+            }
+        };
+        run.figures = Some(code.figures);
+        if self.runner == RunnerKind::Static {
+            return Ok(run);
+        }
+
+        let executable = match config.simulator {
+            Some(simulator) => Executable::for_simulator(code, &checked.entry, launch, simulator),
+            None => Ok(Executable::for_gpu(code, self.manifest)),
+        };
+        match executable {
+            Ok(executable) => run.job = Some(self.write_job(checked, launch, config, executable)?),
+            Err(reason) => run.refusal = Some(reason),
+        }
+        Ok(run)
+    }
+
+    /// Returns the job's name.
+    fn write_job(
+        &self,
+        checked: &CheckedKernel<'_>,
+        launch: Launch,
+        config: &Config<'_>,
+        executable: Executable,
+    ) -> Result<String> {
+        let job = Job {
+            schema: SCHEMA,
+            runner: executable.runner,
+            kernel: checked.entry.clone(),
+            grid: launch.grid,
+            block: launch.block.dimensions(),
+            dynamic_shared: launch.dynamic_shared,
+            arguments: checked.arguments.clone(),
+            buffers: checked.buffers.clone(),
+        };
+        let mut files = executable.files;
+        files.insert(JOB_FILE.into(), serde_json::to_vec(&job)?);
+
+        // Only a GPU runs the binary.
+        let assembled_by = if self.runner == RunnerKind::Cuda { self.ptxas_description.as_deref() } else { None };
+        job_folder::write(self.out, &[&files, &config.files, &checked.input_files], assembled_by)
+    }
+
+    fn settings(&self, tools: &Options) -> Result<BTreeMap<String, String>, Error> {
+        let llc = Llc::unchecked(tools.llc.as_deref(), &[], tools.timeout)?.checked()?;
+        let register_counts = match &self.ptxas_description {
+            Some(description) => format!("ptxas {description}"),
+            None => "estimates, and for rewritten kernels the cap; there was no ptxas".into(),
+        };
+        Ok(BTreeMap::from([
+            ("regroom".into(), env!("CARGO_PKG_VERSION").into()),
+            ("llc".into(), llc.version),
+            ("gpu".into(), self.manifest.gpu.to_string()),
+            ("register counts".into(), register_counts),
+        ]))
+    }
+}
+
+/// A build in the form that a runner loads, with that runner's settings.
+struct Executable {
+    runner: Runner,
+    files: Files,
+}
+
+impl Executable {
+    fn for_gpu(code: &Code, manifest: &Manifest) -> Self {
+        let mut files = Files::from([(PTX_FILE.into(), code.ptx.clone().into_bytes())]);
+        if let Some(cubin) = &code.cubin {
+            files.insert(CUBIN_FILE.into(), cubin.clone());
+        }
+        let timing = manifest.contents.timing;
+        Self { runner: Runner::Cuda { warm_up: timing.warm_up, repeats: timing.repeats.get() }, files }
+    }
+
+    /// The error says why the simulator cannot run the code.
+    fn for_simulator(code: &Code, entry: &str, launch: Launch, simulator: &Simulator) -> Result<Self, String> {
+        let functional = simulator.functional;
+        let simulated = ptx::simulator::Launch { kernel: entry, dynamic_shared: launch.dynamic_shared, functional };
+        let adapted = ptx::simulator::adapt(Program::parse(&code.ptx), simulated)?;
+        let files = Files::from([(PTX_FILE.into(), adapted.into_bytes())]);
+
+        // The simulator rounds registers more finely than hardware does, and ignores dynamic shared memory.
+        let registers = code.figures.registers.next_multiple_of(REGISTER_STEP);
+        let shared_bytes = code.figures.static_shared + u64::from(launch.dynamic_shared);
+        Ok(Self { runner: Runner::GpgpuSim { functional, registers, shared_bytes }, files })
+    }
+}
+
+fn describe(ptxas: &Ptxas) -> Result<String, Error> {
+    let mut words = vec![ptxas.version()?];
+    words.extend_from_slice(&ptxas.flags);
+    Ok(words.join(" "))
+}
+
+fn outputs(kernel: &Kernel) -> Vec<Output> {
+    let mut outputs = Vec::new();
+    for (index, (name, buffer)) in kernel.buffers.iter().enumerate() {
+        let buffer = buffer.get_ref();
+        if buffer.output {
+            outputs.push(Output { name: name.clone(), index, element: buffer.element });
+        }
+    }
+    outputs
 }

@@ -1,63 +1,86 @@
-//! The files that configure GPGPU-Sim for one job.
+//! This module gathers the files that configure GPGPU-Sim for a job.
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use super::job_folder::Files;
 use super::manifest::{Manifest, Simulator};
 
 const CONFIG_FILE: &str = "gpgpusim.config";
+/// The configs that come with the simulator are in this folder of it.
+const TESTED_CONFIGS: &str = "configs/tested-cfgs";
 
 pub(super) fn simulator_root() -> Option<PathBuf> {
-    std::env::var_os("GPGPUSIM_ROOT").filter(|root| !root.is_empty()).map(PathBuf::from)
+    let root = std::env::var_os("GPGPUSIM_ROOT")?;
+    if root.is_empty() { None } else { Some(root.into()) }
 }
 
-/// The config with the overrides at its end, where they win, and the files beside it that it names.
-pub(super) fn files(simulator: &Simulator, manifest: &Manifest) -> Result<BTreeMap<String, Vec<u8>>, String> {
-    let tested = simulator_root().map(|root| root.join("configs/tested-cfgs"));
-    let folders =
-        [Some(manifest.resolve(&simulator.config)), tested.as_ref().map(|tested| tested.join(&simulator.config))];
-    let folder = folders.into_iter().flatten().find(|folder| folder.join(CONFIG_FILE).is_file()).ok_or_else(|| {
-        let mut known: Vec<String> = tested.iter().flat_map(|tested| entries(tested)).map(|(name, _)| name).collect();
-        known.sort();
-        let known = if tested.is_some() {
-            format!("the simulator has {}", known.join(", "))
-        } else {
-            "GPGPUSIM_ROOT is not set".into()
-        };
-        format!("there is no config `{}`; {known}", simulator.config)
-    })?;
-    let read = |path: PathBuf| std::fs::read(&path).map_err(|error| format!("cannot read {}: {error}", path.display()));
-    let mut config =
-        String::from_utf8_lossy(&read(folder.join(CONFIG_FILE))?).into_owned() + "\n-gpgpu_ptx_use_cuobjdump 0\n";
+/// Returns the config with the manifest's options, and the files beside the config that it names.
+pub(super) fn files(simulator: &Simulator, manifest: &Manifest) -> Result<Files, String> {
+    let folder = find_config(&simulator.config, manifest)?;
+
+    // Of two values for an option the later one wins, so ours go at the end.
+    let mut config = String::from_utf8_lossy(&read(&folder.join(CONFIG_FILE))?).into_owned();
+    config += "\n-gpgpu_ptx_use_cuobjdump 0\n";
     for (option, value) in &simulator.options {
-        let value = match value {
-            toml::Value::String(text) if text.contains(['"', '#', '\n']) => {
-                return Err(format!("`{option}` has a character that a config cannot hold"));
-            }
-            toml::Value::String(text) if text.contains(' ') => format!("\"{text}\""),
-            toml::Value::String(text) => text.clone(),
-            toml::Value::Boolean(on) => u8::from(*on).to_string(),
-            toml::Value::Integer(_) | toml::Value::Float(_) => value.to_string(),
-            _ => return Err(format!("`{option}` must be a number, a boolean or a string")),
-        };
-        if option.contains(|c: char| c.is_whitespace() || c == '#') {
-            return Err(format!("`{option}` is not an option's name"));
-        }
-        config += &format!("-{} {value}\n", option.trim_start_matches('-'));
+        config += &option_line(option, value)?;
     }
-    let named = entries(&folder).filter(|(name, path)| {
-        path.is_file() && name != CONFIG_FILE && config.split_whitespace().any(|word| word == name)
-    });
-    let mut files = named.map(|(name, path)| Ok((name, read(path)?))).collect::<Result<BTreeMap<_, _>, String>>()?;
+
+    let mut files = Files::new();
+    for name in file_names(&folder) {
+        let path = folder.join(&name);
+        let is_named = config.split_whitespace().any(|word| word == name);
+        if is_named && name != CONFIG_FILE && path.is_file() {
+            files.insert(name, read(&path)?);
+        }
+    }
     files.insert(CONFIG_FILE.into(), config.into_bytes());
     Ok(files)
 }
 
-fn entries(folder: &std::path::Path) -> impl Iterator<Item = (String, PathBuf)> + use<> {
-    folder
-        .read_dir()
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(|entry| (entry.file_name().to_string_lossy().into_owned(), entry.path()))
+/// Returns the folder of the config `name`, which is relative to the manifest or else one of the simulator's own.
+fn find_config(name: &str, manifest: &Manifest) -> Result<PathBuf, String> {
+    let own = manifest.resolve(name);
+    if own.join(CONFIG_FILE).is_file() {
+        return Ok(own);
+    }
+
+    let Some(root) = simulator_root() else {
+        return Err(format!("there is no config `{name}`; GPGPUSIM_ROOT is not set"));
+    };
+    let tested_configs = root.join(TESTED_CONFIGS);
+    let tested = tested_configs.join(name);
+    if tested.join(CONFIG_FILE).is_file() {
+        return Ok(tested);
+    }
+    Err(format!("there is no config `{name}`; the simulator has {}", file_names(&tested_configs).join(", ")))
+}
+
+fn option_line(option: &str, value: &toml::Value) -> Result<String, String> {
+    let value = match value {
+        toml::Value::String(text) if text.contains(['"', '#', '\n']) => {
+            return Err(format!("`{option}` has a character that a config cannot hold"));
+        }
+        toml::Value::String(text) if text.contains(' ') => format!("\"{text}\""),
+        toml::Value::String(text) => text.clone(),
+        toml::Value::Boolean(true) => "1".into(),
+        toml::Value::Boolean(false) => "0".into(),
+        toml::Value::Integer(_) | toml::Value::Float(_) => value.to_string(),
+        _ => return Err(format!("`{option}` must be a number, a boolean or a string")),
+    };
+    if option.contains(|c: char| c.is_whitespace() || c == '#') {
+        return Err(format!("`{option}` is not an option's name"));
+    }
+    Ok(format!("-{} {value}\n", option.trim_start_matches('-')))
+}
+
+fn read(path: &Path) -> Result<Vec<u8>, String> {
+    std::fs::read(path).map_err(|error| format!("cannot read {}: {error}", path.display()))
+}
+
+/// Returns the sorted names in a folder. One that cannot be read counts as empty.
+fn file_names(folder: &Path) -> Vec<String> {
+    let Ok(entries) = folder.read_dir() else { return Vec::new() };
+    let mut names: Vec<String> = entries.flatten().map(|entry| entry.file_name().to_string_lossy().into()).collect();
+    names.sort();
+    names
 }

@@ -14,7 +14,7 @@ const MOST_BYTES: u64 = 1 << 30;
 
 /// LLVM IR as text or bitcode, or MIR. Which it is follows from the content.
 ///
-/// Text may be UTF-8 or UTF-16, with or without a byte-order mark, and with any line ends.
+/// Text may be UTF-8, or UTF-16 with a byte-order mark, and may have any line ends.
 #[derive(Clone, Debug)]
 pub struct Input {
     pub(super) name: String,
@@ -98,5 +98,9 @@ fn read_limited(reader: impl Read, expected: u64, name: &str) -> Result<Vec<u8>,
         .take(MOST_BYTES + 1)
         .read_to_end(&mut bytes)
         .map_err(|error| Error::input(format!("cannot read {name}: {error}")))?;
-    if bytes.len() as u64 > MOST_BYTES { Err(too_large()) } else { Ok(bytes) }
+    if bytes.len() as u64 > MOST_BYTES {
+        return Err(too_large());
+    }
+    text::reject_unmarked_utf16(name, &bytes)?;
+    Ok(bytes)
 }

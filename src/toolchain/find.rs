@@ -1,50 +1,80 @@
-//! Where a tool is.
+//! This module finds the programs that regroom runs.
+//!
+//! regroom can stand in for llc, so the `llc` on `PATH` may be regroom itself or a script that runs it. Running that
+//! would never end. Each regroom therefore tells the tools that it starts which programs led to them, and a search
+//! passes over those programs.
 
-use std::ffi::OsString;
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::Error;
 
-/// The variable in which regroom tells the tools that it runs how they were reached.
+/// This variable lists the programs through which a tool was reached, in the form of `PATH`.
 const CALLERS: &str = "REGROOM_CALLERS";
 
-/// The path that the user gave, or else the one in `variable`. One that is given and missing is an error.
+/// Returns the program that the user gave, or else the one in `variable`. One that is named and missing is an error.
 pub(super) fn named(tool: &str, given: Option<&Path>, variable: &str) -> Result<Option<PathBuf>, Error> {
-    let (name, source): (OsString, _) = match (given, std::env::var_os(variable)) {
-        (Some(path), _) => (path.into(), format!("--{tool}")),
-        (None, Some(name)) if !name.is_empty() => (name, variable.to_owned()),
-        _ => return Ok(None),
-    };
-    if let Some(path) = first_of([&name]) {
-        return Ok(Some(path));
+    if let Some(path) = given {
+        return Ok(Some(require(path.as_os_str(), &format!("--{tool}"))?));
     }
-    let what = if which::which(&name).is_ok() { "leads back to regroom" } else { "is not a program" };
-    Err(Error::tool(format!("{source} names `{}`, which {what}", name.display())))
+    match std::env::var_os(variable) {
+        Some(name) if !name.is_empty() => Ok(Some(require(&name, variable)?)),
+        _ => Ok(None),
+    }
 }
 
-/// The first of `names` that is a program, on `PATH` or at its own path.
-pub(super) fn first_of<N: AsRef<std::ffi::OsStr>>(names: impl IntoIterator<Item = N>) -> Option<PathBuf> {
+/// Finds the program `name`, which the option or variable `named_by` asks for.
+fn require(name: &OsStr, named_by: &str) -> Result<PathBuf, Error> {
+    if let Some(path) = first_of([name]) {
+        return Ok(path);
+    }
+    let problem = if which::which(name).is_ok() { "leads back to regroom" } else { "is not a program" };
+    Err(Error::tool(format!("{named_by} names `{}`, which {problem}", name.display())))
+}
+
+/// Returns the first of `names` that is a program, on `PATH` or at its own path.
+pub(super) fn first_of<N: AsRef<OsStr>>(names: impl IntoIterator<Item = N>) -> Option<PathBuf> {
     let callers = callers();
-    let mut found = names.into_iter().filter_map(|name| which::which_all(name).ok()).flatten();
-    found.find(|path| !path.canonicalize().is_ok_and(|path| callers.contains(&path)))
+    for name in names {
+        let Ok(programs) = which::which_all(name) else { continue };
+        for program in programs {
+            let is_caller = program.canonicalize().is_ok_and(|path| callers.contains(&path));
+            if !is_caller {
+                return Some(program);
+            }
+        }
+    }
+    None
 }
 
-/// This program and those through which another regroom started it. Running one of them again would never end.
+/// Finds a program that is installed together with regroom: beside it, or else on `PATH`.
+pub(crate) fn companion_program(name: &str) -> Result<PathBuf, Error> {
+    let beside = std::env::current_exe().unwrap_or_default().with_file_name(name);
+    first_of([beside.as_path(), Path::new(name)])
+        .ok_or_else(|| Error::tool(format!("{name} is neither beside regroom nor on PATH")))
+}
+
+/// Returns this program, and those through which another regroom started it.
 fn callers() -> Vec<PathBuf> {
     let inherited = std::env::var_os(CALLERS).unwrap_or_default();
     let mut callers: Vec<PathBuf> = std::env::split_paths(&inherited).collect();
-    callers.extend(std::env::current_exe().and_then(std::fs::canonicalize));
+    if let Ok(this_program) = std::env::current_exe().and_then(std::fs::canonicalize) {
+        callers.push(this_program);
+    }
     callers
 }
 
-/// A command for a tool that may turn out to be regroom again: a copy of it named `llc`, or a script that runs it.
+/// Makes a command for a tool that may turn out to be regroom again: a copy of it named `llc`, or a script that runs it.
 pub(super) fn guarded_command(tool: &Path) -> Command {
     let mut callers = callers();
-    callers.extend(tool.canonicalize());
-    let mut command = Command::new(tool);
+    if let Ok(tool) = tool.canonicalize() {
+        callers.push(tool);
+    }
     // A path with a colon cannot stand in the list, and could not have been found on `PATH` either.
     callers.retain(|path| !path.as_os_str().is_empty() && !path.as_os_str().as_encoded_bytes().contains(&b':'));
+
+    let mut command = Command::new(tool);
     command.env(CALLERS, std::env::join_paths(callers).unwrap_or_default());
     command
 }

@@ -1,13 +1,22 @@
-//! What must not outlive an interrupted run: child processes and temporary files.
+//! Child processes and temporary files must not outlive an interrupted run.
+//!
+//! A signal runs no destructors, so each of them is also entered in a list for as long as it exists. A thread waits for
+//! signals, removes all that is in the list, and then lets the signal end the process. It takes the list's lock first,
+//! so any other thread can put off an interrupt by holding that lock.
 
+use std::io;
 use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ};
+use signal_hook::iterator::Signals;
 
+use super::child::kill_group;
+
+/// A leftover is something that an interrupt has to remove.
 #[derive(Clone, PartialEq, Eq)]
 pub(crate) enum Leftover {
-    /// A child and all that it has started.
+    /// A child, by its process id, with all that it has started.
     ProcessGroup(u32),
     /// A file or a folder.
     Path(PathBuf),
@@ -15,18 +24,19 @@ pub(crate) enum Leftover {
 
 static LEFTOVERS: Mutex<Vec<Leftover>> = Mutex::new(Vec::new());
 
-/// An interrupt waits while this is held, so keep it for short steps.
+/// An interrupt waits while the returned guard is held, so hold it only for short steps.
 pub(crate) fn hold() -> MutexGuard<'static, Vec<Leftover>> {
     LEFTOVERS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Something that an interrupt would remove, for as long as this lives.
+/// While this value lives, an interrupt removes what `inner` stands for.
 pub(crate) struct Tracked<T> {
     pub inner: T,
-    /// Dropped after `inner`, which has cleaned up after itself by then.
+    /// The entry is dropped after `inner`, which has cleaned up after itself by then.
     _entry: Entry,
 }
 
+/// An entry takes its leftover off the list when it is dropped.
 struct Entry(Leftover);
 
 impl Drop for Entry {
@@ -35,50 +45,59 @@ impl Drop for Entry {
     }
 }
 
-/// No interrupt comes between making it and noting it down.
+/// Makes something and enters it in the list. No interrupt can come between the two steps.
 pub(crate) fn track<T>(
-    make: impl FnOnce() -> std::io::Result<T>,
-    name: impl FnOnce(&T) -> Leftover,
-) -> std::io::Result<Tracked<T>> {
+    make: impl FnOnce() -> io::Result<T>,
+    leftover_of: impl FnOnce(&T) -> Leftover,
+) -> io::Result<Tracked<T>> {
     let mut leftovers = hold();
     let inner = make()?;
-    leftovers.push(name(&inner));
-    Ok(Tracked { _entry: Entry(leftovers[leftovers.len() - 1].clone()), inner })
+    let leftover = leftover_of(&inner);
+    leftovers.push(leftover.clone());
+    Ok(Tracked { inner, _entry: Entry(leftover) })
 }
 
-pub(super) fn kill_group(leader: u32) {
-    // SAFETY: it takes no pointer. The leader is our child and has not been waited for, so the number is still its own.
-    unsafe { libc::killpg(leader as libc::pid_t, libc::SIGKILL) };
-}
-
-/// Before the process ends. No more can be made while the guard is held.
+/// Removes every leftover, for a process that is about to end. No new one can be made while the guard is held.
 pub(crate) fn clean_up() -> MutexGuard<'static, Vec<Leftover>> {
     let leftovers = hold();
+    // The newest goes first, so a tool is killed before the folder that it writes in is removed.
     for leftover in leftovers.iter().rev() {
         match leftover {
             Leftover::ProcessGroup(leader) => kill_group(*leader),
-            Leftover::Path(path) => _ = std::fs::remove_file(path).or_else(|_| std::fs::remove_dir_all(path)),
+            Leftover::Path(path) => {
+                if std::fs::remove_file(path).is_err() {
+                    let _ = std::fs::remove_dir_all(path);
+                }
+            }
         }
     }
     leftovers
 }
 
-/// For the command alone: a library must leave its host's signals as they are.
-pub(crate) fn clean_up_on_signals() -> std::io::Result<()> {
-    let is_heeded = |&signal: &i32| {
-        // SAFETY: with no new action, it only fills in `old`, for which all zeros are a valid start.
-        unsafe {
-            let mut old: libc::sigaction = std::mem::zeroed();
-            libc::sigaction(signal, std::ptr::null(), &mut old) == 0 && old.sa_sigaction != libc::SIG_IGN
+/// Starts the thread that waits for signals. Only a command may call this: a library leaves its host's signals alone.
+pub(crate) fn clean_up_on_signals() -> io::Result<()> {
+    // A signal that is ignored, as SIGHUP is under `nohup`, stays ignored.
+    let heeded = [SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGXFSZ].into_iter().filter(|&signal| is_heeded(signal));
+    let signals = Signals::new(heeded)?;
+    std::thread::Builder::new().spawn(move || end_on_signal(signals))?;
+    Ok(())
+}
+
+fn end_on_signal(mut signals: Signals) {
+    for signal in signals.forever() {
+        // SIGXFSZ is caught only so that a file that grows too large is a failed write, as on a full disk.
+        if signal == SIGXFSZ {
+            continue;
         }
-    };
-    let mut signals =
-        signal_hook::iterator::Signals::new([SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGXFSZ].into_iter().filter(is_heeded))?;
-    std::thread::Builder::new().spawn(move || {
-        // With a handler for it, a file that grows too large is a failed write, as on a full disk.
-        let Some(signal) = signals.forever().find(|&signal| signal != SIGXFSZ) else { return };
         let _nothing_new = clean_up();
         let _ = signal_hook::low_level::emulate_default_handler(signal);
-    })?;
-    Ok(())
+    }
+}
+
+fn is_heeded(signal: i32) -> bool {
+    // SAFETY: given no new action, `sigaction` only fills in `current`, for which all zeros are a valid start.
+    unsafe {
+        let mut current: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, std::ptr::null(), &mut current) == 0 && current.sa_sigaction != libc::SIG_IGN
+    }
 }

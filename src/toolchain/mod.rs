@@ -1,6 +1,7 @@
-//! Finding and running llc and ptxas, and turning their failures into causes.
+//! This module finds and runs llc, ptxas and clang, and turns their failures into errors that name the cause.
 
 mod assembled;
+mod child;
 mod clang;
 mod cubin;
 mod find;
@@ -8,9 +9,12 @@ pub(crate) mod interrupt;
 mod llc;
 mod process;
 mod ptxas;
+mod ptxas_log;
 
-pub(crate) use assembled::{Assembled, Linkage, Measured, Resources, performance_code};
+pub(crate) use assembled::{Assembled, Linkage, Measured};
 pub(crate) use clang::cuda_to_ir;
+pub(crate) use find::companion_program;
 pub(crate) use llc::{Llc, SELECTION_PASS, Source};
 pub(crate) use process::run;
 pub(crate) use ptxas::Ptxas;
+pub(crate) use ptxas_log::{Resources, performance_code};

@@ -1,77 +1,98 @@
-//! One run of a child process, with a time limit.
+//! This module runs a tool to its end, feeding it its input and capturing what it prints.
 
-use std::io::{Read, Write};
+use std::borrow::Cow;
+use std::io::{self, Read, Write};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitStatus, Stdio};
-use std::sync::mpsc;
-use std::time::{Duration, Instant};
+use std::sync::mpsc::{self, Receiver};
+use std::time::Duration;
 
-use super::interrupt::{Leftover, kill_group, track};
+use super::child::Child;
+use super::interrupt::{Leftover, track};
 use crate::Error;
 
 pub(crate) struct Finished {
-    /// `None` if it ran out of time and was killed.
+    /// The status is `None`, and the output is empty, if the tool ran out of time and was killed.
     pub status: Option<ExitStatus>,
     pub stdout: Vec<u8>,
     pub stderr: String,
 }
 
 impl Finished {
+    const TIMED_OUT: Self = Self { status: None, stdout: Vec::new(), stderr: String::new() };
+
     pub fn succeeded(&self) -> bool {
         self.status.is_some_and(|status| status.success())
     }
 }
 
+/// Runs `command` on `stdin`. It is an error if the tool cannot be run, but not if it fails or runs out of time.
 pub(crate) fn run(command: &mut Command, stdin: &[u8], timeout: Option<Duration>) -> Result<Finished, Error> {
-    let program = command.get_program().display().to_string();
-    let failed = |error: std::io::Error| Error::tool(format!("cannot run `{program}`: {error}"));
-    let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
-    // In a group of its own, it can be killed with all that it starts. That takes it out of reach of the terminal's
-    // Ctrl-C, so it is also tied to this thread, which stays here for as long as it runs.
-    command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    // SAFETY: `prctl` is safe to call between fork and exec.
-    unsafe { command.pre_exec(|| Ok(_ = libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL))) };
-    let mut tracked = track(|| command.spawn(), |child| Leftover::ProcessGroup(child.id())).map_err(failed)?;
-    let child = &mut tracked.inner;
-
-    // These threads are never joined: a process that has left the group can hold the pipes open after the kill.
-    if let Some(mut pipe) = child.stdin.take().filter(|_| !stdin.is_empty()) {
-        let bytes = stdin.to_vec();
-        // A tool that stops reading has failed, and its exit status tells why.
-        std::thread::spawn(move || pipe.write_all(&bytes));
-    }
-    let (stdout, stderr) = (drain(child.stdout.take()), drain(child.stderr.take()));
-    let remaining = || deadline.map_or(Duration::MAX, |deadline| deadline.saturating_duration_since(Instant::now()));
-    let mut output = stdout.recv_timeout(remaining()).and_then(|out| Ok((out, stderr.recv_timeout(remaining())?))).ok();
-    while output.is_some() && child.try_wait().map_err(failed)?.is_none() {
-        std::thread::sleep(Duration::from_micros(200));
-        output = output.filter(|_| !remaining().is_zero());
-    }
-    let Some((stdout, stderr)) = output else {
-        kill_group(child.id());
-        child.wait().map_err(failed)?;
-        return Ok(Finished { status: None, stdout: Vec::new(), stderr: String::new() });
-    };
-    let stderr = String::from_utf8_lossy(&stderr.map_err(failed)?).into_owned();
-    Ok(Finished { status: Some(child.wait().map_err(failed)?), stdout: stdout.map_err(failed)?, stderr })
+    capture(command, stdin, timeout)
+        .map_err(|error| Error::tool(format!("cannot run `{}`: {error}", command.get_program().display())))
 }
 
-fn drain(pipe: Option<impl Read + Send + 'static>) -> mpsc::Receiver<std::io::Result<Vec<u8>>> {
+fn capture(command: &mut Command, stdin: &[u8], timeout: Option<Duration>) -> io::Result<Finished> {
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+
+    // In a group of its own, the tool can be killed with all that it starts. That takes it out of reach of the
+    // terminal's Ctrl-C, so an interrupt has to kill the group.
+    command.process_group(0);
+    let mut tracked = track(|| Child::spawn(command, timeout), |child| Leftover::ProcessGroup(child.process.id()))?;
+    let child = &mut tracked.inner;
+
+    // The pipes' threads are never joined: a process that has left the group can hold a pipe open after the kill.
+    let process = &mut child.process;
+    write_in_background(process.stdin.take().expect("stdin is piped"), stdin);
+    let stdout = read_in_background(process.stdout.take().expect("stdout is piped"));
+    let stderr = read_in_background(process.stderr.take().expect("stderr is piped"));
+
+    let stdout = stdout.recv_timeout(child.time_left());
+    let stderr = stderr.recv_timeout(child.time_left());
+    let (Ok(stdout), Ok(stderr)) = (stdout, stderr) else {
+        child.kill()?;
+        return Ok(Finished::TIMED_OUT);
+    };
+
+    let Some(status) = child.wait()? else {
+        return Ok(Finished::TIMED_OUT);
+    };
+    Ok(Finished { status: Some(status), stdout: stdout?, stderr: String::from_utf8_lossy(&stderr?).into_owned() })
+}
+
+/// Writes `bytes` to the pipe, and then closes it.
+fn write_in_background(mut pipe: impl Write + Send + 'static, bytes: &[u8]) {
+    if bytes.is_empty() {
+        return;
+    }
+    let bytes = bytes.to_vec();
+    // A failed write is ignored. A tool that stops reading has failed, and its exit status tells why.
+    std::thread::spawn(move || pipe.write_all(&bytes));
+}
+
+/// Returns a channel that receives all of the pipe's contents once the pipe is closed.
+fn read_in_background(mut pipe: impl Read + Send + 'static) -> Receiver<io::Result<Vec<u8>>> {
     let (sender, receiver) = mpsc::channel();
     std::thread::spawn(move || {
         let mut bytes = Vec::new();
-        sender.send(pipe.map_or(Ok(0), |mut pipe| pipe.read_to_end(&mut bytes)).map(|_| bytes))
+        let outcome = pipe.read_to_end(&mut bytes);
+        sender.send(outcome.and(Ok(bytes)))
     });
     receiver
 }
 
-/// The command as a shell would take it.
+/// Returns the command as the user would type it into a shell.
 pub(crate) fn shell_line(command: &Command) -> String {
-    let words: Vec<_> =
-        [command.get_program()].into_iter().chain(command.get_args()).map(|word| word.to_string_lossy()).collect();
-    let plain =
-        |word: &str| !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_=+,./:".contains(c));
-    let quoted =
-        words.iter().map(|word| if plain(word) { word.clone() } else { shlex::try_quote(word).unwrap_or_default() });
-    quoted.collect::<Vec<_>>().join(" ")
+    let mut line = quoted(&command.get_program().to_string_lossy()).into_owned();
+    for argument in command.get_args() {
+        line.push(' ');
+        line.push_str(&quoted(&argument.to_string_lossy()));
+    }
+    line
+}
+
+fn quoted(word: &str) -> Cow<'_, str> {
+    // shlex would also quote a flag such as `-mcpu=sm_80`, which is easier to read as it is.
+    let is_plain = !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_=+,./:".contains(c));
+    if is_plain { Cow::Borrowed(word) } else { shlex::try_quote(word).unwrap_or_default() }
 }

@@ -1,81 +1,92 @@
-//! The ptxas driver.
+//! This module finds ptxas and runs it.
 
+use std::ffi::OsString;
+use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, ExitStatus};
 use std::time::Duration;
 
-use super::assembled::{self, Assembled};
-use super::interrupt::{Leftover, track};
-use super::{find, process};
+use tempfile::TempDir;
+
+use super::assembled::Assembled;
+use super::interrupt::{Leftover, Tracked, track};
+use super::process::{self, Finished};
+use super::{find, ptxas_log};
 use crate::target::nvptx::gpu::Gpu;
 use crate::{Error, ptx};
 
-/// These would take the input, the output or the GPU out of regroom's hands.
+/// This variable names ptxas when the command line does not.
+const VARIABLE: &str = "REGROOM_PTXAS";
+
+/// These flags would take the input, the output or the GPU out of regroom's hands.
 const RESERVED_FLAGS: [&str; 8] =
     ["-o", "--output-file", "-e", "--entry", "-arch", "--gpu-name", "-ias", "--input-as-string"];
 
 #[derive(Clone, Debug)]
 pub(crate) struct Ptxas {
     pub path: PathBuf,
-    /// The user's, which are given to every run.
+    /// The user's flags, which are given to every run.
     pub flags: Vec<String>,
     timeout: Option<Duration>,
 }
 
-/// The inner error is ptxas's reason for rejecting its input.
+/// The outer error means that ptxas gave no verdict. The inner error is its reason for rejecting its input.
 type Verdict<T> = Result<Result<T, String>, Error>;
 
 impl Ptxas {
-    /// `None` if there is none, or if it is named as `none`.
+    /// Returns `None` if there is no ptxas, or if the user names it as `none`.
     pub fn find(given: Option<&Path>, flags: &[String], timeout: Option<Duration>) -> Result<Option<Self>, Error> {
-        const VARIABLE: &str = "REGROOM_PTXAS";
-        let mut names = flags.iter().map(|flag| flag.split('=').next().unwrap_or(flag));
-        if let Some(flag) = names.find(|name| RESERVED_FLAGS.contains(name)) {
-            return Err(Error::input(format!(
-                "ptxas cannot be given {flag}: regroom chooses its files and kernels, and --mcpu its GPU"
-            )));
-        }
-        if given
-            .map(|path| path.as_os_str().to_owned())
-            .or_else(|| std::env::var_os(VARIABLE))
-            .is_some_and(|name| name == "none")
-        {
+        reject_reserved_flags(flags)?;
+        if is_turned_off(given) {
             return Ok(None);
         }
-        let toolkits =
-            ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(std::env::var_os).chain(["/usr/local/cuda".into()]);
-        let usual = std::iter::once("ptxas".into()).chain(toolkits.map(|root| Path::new(&root).join("bin/ptxas")));
-        let path = find::named("ptxas", given, VARIABLE)?.or_else(|| find::first_of(usual));
+        let path = find::named("ptxas", given, VARIABLE)?.or_else(|| find::first_of(usual_places()));
         Ok(path.map(|path| Self { path, flags: flags.to_vec(), timeout }))
     }
 
+    /// Returns the release, such as `13.0.88`.
     pub fn version(&self) -> Result<String, Error> {
-        let banner = process::run(Command::new(&self.path).arg("--version"), b"", self.timeout)?.stdout;
-        let version = String::from_utf8_lossy(&banner)
-            .split_once(", V")
-            .and_then(|(_, rest)| Some(rest.lines().next()?.to_owned()));
-        version.ok_or_else(|| {
-            Error::tool(format!("`{}` is not ptxas: its --version names no release", self.path.display()))
-        })
+        let finished = process::run(Command::new(&self.path).arg("--version"), b"", self.timeout)?;
+        let banner = String::from_utf8_lossy(&finished.stdout);
+        if let Some((_, rest)) = banner.split_once(", V")
+            && let Some(version) = rest.lines().next()
+        {
+            return Ok(version.to_owned());
+        }
+        Err(Error::tool(format!("`{}` is not ptxas: its --version names no release", self.path.display())))
     }
 
     /// Assembles every kernel of the module, or `only` one.
     pub fn assemble(&self, ptx: &str, gpu: Gpu, only: Option<&str>) -> Verdict<Assembled> {
-        let no_scratch =
-            |error: std::io::Error| Error::tool(format!("cannot use a temporary folder for ptxas: {error}"));
-        let make = || tempfile::Builder::new().prefix("regroom-").tempdir();
-        let tracked = track(make, |folder| Leftover::Path(folder.path().into())).map_err(no_scratch)?;
-        let folder = &tracked.inner;
-        let (source, binary) = (folder.path().join("kernel.ptx"), folder.path().join("kernel.cubin"));
-        std::fs::write(&source, ptx).map_err(no_scratch)?;
+        let folder = temporary_folder().map_err(no_temporary_folder)?;
+        let ptx_file = folder.inner.path().join("kernel.ptx");
+        let cubin_file = folder.inner.path().join("kernel.cubin");
+        std::fs::write(&ptx_file, ptx).map_err(no_temporary_folder)?;
+
         let mut command = Command::new(&self.path);
-        command.args([&format!("-arch={gpu}"), "-v"]).args(&self.flags);
+        command.arg(format!("-arch={gpu}")).arg("-v").args(&self.flags);
         if let Some(kernel) = only {
             command.args(["-e", kernel]);
         }
-        command.arg(&source).arg("-o").arg(&binary);
+        command.arg(&ptx_file).arg("-o").arg(&cubin_file);
         let finished = process::run(&mut command, b"", self.timeout)?;
+
+        let status = self.own_status(&finished)?;
+        if !status.success() {
+            let reason = ptxas_log::rejection(&finished.stderr);
+            return Ok(Err(reason.unwrap_or_else(|| format!("ptxas ended with {status}"))));
+        }
+
+        let has_debug_flag = self.flags.iter().any(|flag| flag == "-g" || flag == "--device-debug");
+        let is_debug = ptx::is_debug_build(ptx) || has_debug_flag;
+        let binary = std::fs::read(&cubin_file).map_err(|_| self.unreadable())?;
+        let assembled = Assembled::new(&finished.stderr, binary, is_debug).ok_or_else(|| self.unreadable())?;
+        Ok(Ok(assembled))
+    }
+
+    /// Returns the status of a run that ended by itself. A run that was cut short says nothing about its input.
+    fn own_status(&self, finished: &Finished) -> Result<ExitStatus, Error> {
         let Some(status) = finished.status else {
             let seconds = self.timeout.unwrap_or_default().as_secs_f64();
             return Err(Error::tool(format!("ptxas timed out after {seconds} s; --timeout gives it longer")));
@@ -83,16 +94,48 @@ impl Ptxas {
         if let Some(signal @ (libc::SIGKILL | libc::SIGTERM | libc::SIGINT)) = status.signal() {
             return Err(Error::tool(format!("ptxas was stopped from outside, by signal {signal}")));
         }
-        if !status.success() {
-            return Ok(Err(assembled::rejection(&finished.stderr).unwrap_or(format!("ptxas ended with {status}"))));
-        }
-        let is_debug =
-            ptx::is_debug_build(ptx) || self.flags.iter().any(|flag| flag == "-g" || flag == "--device-debug");
-        let binary = std::fs::read(&binary).map_err(|_| self.unreadable())?;
-        Assembled::new(&finished.stderr, binary, is_debug).map(Ok).ok_or_else(|| self.unreadable())
+        Ok(status)
     }
 
+    /// Returns the error for a run that succeeded but left a log or a binary that makes no sense.
     pub fn unreadable(&self) -> Error {
         Error::tool(format!("`{}` did not answer as ptxas does", self.path.display()))
     }
+}
+
+fn reject_reserved_flags(flags: &[String]) -> Result<(), Error> {
+    for flag in flags {
+        let name = flag.split('=').next().unwrap_or(flag);
+        if RESERVED_FLAGS.contains(&name) {
+            return Err(Error::input(format!(
+                "ptxas cannot be given {name}: regroom chooses its files and kernels, and --mcpu its GPU"
+            )));
+        }
+    }
+    Ok(())
+}
+
+fn is_turned_off(given: Option<&Path>) -> bool {
+    let name = given.map(OsString::from).or_else(|| std::env::var_os(VARIABLE));
+    name.is_some_and(|name| name == "none")
+}
+
+/// Lists where to look for a ptxas that the user has not named: on `PATH`, and then in a CUDA toolkit.
+fn usual_places() -> Vec<PathBuf> {
+    let mut places = vec![PathBuf::from("ptxas")];
+    for variable in ["CUDA_HOME", "CUDA_PATH"] {
+        if let Some(toolkit) = std::env::var_os(variable) {
+            places.push(Path::new(&toolkit).join("bin/ptxas"));
+        }
+    }
+    places.push(PathBuf::from("/usr/local/cuda/bin/ptxas"));
+    places
+}
+
+fn temporary_folder() -> io::Result<Tracked<TempDir>> {
+    track(|| TempDir::with_prefix("regroom-"), |folder| Leftover::Path(folder.path().into()))
+}
+
+fn no_temporary_folder(error: io::Error) -> Error {
+    Error::tool(format!("cannot use a temporary folder for ptxas: {error}"))
 }

@@ -19,6 +19,8 @@ impl MockExperiment {
     pub fn new() -> Self {
         let scratch = Scratch::new();
         run("cc", &format!("-shared -fPIC -w {CASES}/mock_driver.c -o {}", scratch.path("libcuda.so.1"))).ok();
+        // cudarc tries this name first, so without it the tests would reach a real driver where there is one.
+        std::os::unix::fs::symlink("libcuda.so.1", scratch.path("libcuda.so")).unwrap();
         let mock = Self { out: scratch.path("out $HOME's"), scratch };
         mock.edit("", "");
         mock
@@ -179,9 +181,21 @@ fn a_crash_or_a_hang_takes_down_one_job() {
 #[test]
 fn a_machine_without_the_device_records_nothing() {
     let mock = MockExperiment::new();
-    mock.run("--runner cuda", ("MOCK_NO_GPU", "1")).fails(3, &["no usable GPU"]);
+    mock.run("--runner cuda", ("MOCK_NO_GPU", "100")).fails(3, &["no usable GPU", "CUDA error 100"]);
+    mock.run("--runner cuda", ("MOCK_NO_GPU", "34")).fails(3, &["toolkit's stub", "LD_LIBRARY_PATH"]);
     assert!(mock.run("--runner cuda", NO_FAULT).stderr.contains("ran 5 jobs"));
     mock.run("--runner gpgpu-sim", NO_FAULT).fails(2, &["no [[simulator]]"]);
+}
+
+/// Left to itself, cudarc would panic in both cases.
+#[test]
+fn a_driver_that_is_broken_or_too_old_is_named() {
+    let mock = MockExperiment::new();
+    let driver = mock.scratch.write("libcuda.so.1", "not a library");
+    mock.run("--runner cuda", NO_FAULT).fails(3, &["cannot load libcuda.so.1"]);
+
+    run("cc", &format!("-shared -fPIC -w -DcuEventElapsedTime=other {CASES}/mock_driver.c -o {driver}")).ok();
+    mock.run("--runner cuda", NO_FAULT).fails(3, &["the CUDA driver has no cuEventElapsedTime"]);
 }
 
 #[test]

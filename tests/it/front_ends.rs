@@ -41,6 +41,21 @@ fn encodings_paths_and_spellings_change_nothing() {
     assert_eq!(results(&utf16(manifest)), results(manifest.as_bytes()));
 }
 
+#[test]
+fn utf16_without_a_mark_is_told_what_it_is() {
+    let scratch = Scratch::new();
+    let unmarked = &utf16(&read(SAXPY))[2..];
+    let path = scratch.write("unmarked", unmarked);
+    let advice = "seems to be UTF-16 without a byte-order mark; save it as UTF-8";
+
+    regroom(&format!("analyze {path}")).fails(2, &[&path, advice]);
+    finish(&mut command(REGROOM, "compile - -o -"), unmarked).fails(2, &[advice]);
+    regroom(&format!("experiment prepare {path} --out {}", scratch.path("out"))).fails(2, &[&path, advice]);
+
+    let as_response_file = regroom(&format!("llc @{path}"));
+    assert!(as_response_file.code != Some(0) && as_response_file.stderr.contains(advice), "{as_response_file:?}");
+}
+
 /// Returns the peak of the first function in a module of any kind.
 fn peak(module: &[u8]) -> u64 {
     let report = finish(&mut command(REGROOM, "analyze - --format json"), module).json();

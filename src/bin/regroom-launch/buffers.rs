@@ -1,42 +1,55 @@
-//! A job's buffers, from before the launch to after it.
+//! This module makes a job's buffers before the launch, and saves its outputs afterwards.
+//!
+//! A fault here is the folder's or the launcher's. It is reported as [`Unavailable`], so that it is not recorded as the
+//! kernel's.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 
 use crate::device::Unavailable;
 use crate::job::{self, Buffer, Job, Output};
 
-/// A fault here is the folder's or the launcher's, so it is not recorded as the kernel's.
+/// Returns what each of the job's buffers holds before the launch.
 pub fn inputs(job: &Job, folder: &Path) -> Result<Vec<Vec<u8>>> {
-    let contents = |index: usize, buffer: &Buffer| {
+    let mut inputs = Vec::new();
+    for (index, buffer) in job.buffers.iter().enumerate() {
         let file = folder.join(job::input_file(index));
-        let bytes = match &buffer.recipe {
-            Some(recipe) => recipe.generate().map_err(|reason| anyhow!(reason))?,
-            None => std::fs::read(&file).with_context(|| format!("cannot read {}", file.display()))?,
-        };
-        ensure!(job::sha256(&bytes) == buffer.sha256, "its contents are not those that the job was prepared with");
-        Ok(bytes)
+        let bytes = input(buffer, &file).map_err(|error| Unavailable(format!("buffer {index}: {error:#}")))?;
+        inputs.push(bytes);
+    }
+    Ok(inputs)
+}
+
+fn input(buffer: &Buffer, file: &Path) -> Result<Vec<u8>> {
+    let bytes = match &buffer.recipe {
+        Some(recipe) => recipe.generate().map_err(anyhow::Error::msg)?,
+        None => std::fs::read(file).with_context(|| format!("cannot read {}", file.display()))?,
     };
-    let all = job.buffers.iter().enumerate().map(|(index, buffer)| {
-        contents(index, buffer).map_err(|error| Unavailable(format!("buffer {index}: {error:#}")).into())
-    });
-    all.collect()
+    ensure!(job::sha256(&bytes) == buffer.sha256, "its contents are not those that the job was prepared with");
+    Ok(bytes)
 }
 
 pub fn write_inputs(job: &Job, folder: &Path) -> Result<()> {
-    let mut all = inputs(job, folder)?.into_iter().enumerate();
-    all.try_for_each(|(index, bytes)| job::write(&folder.join(job::input_file(index)), &bytes))
+    for (index, bytes) in inputs(job, folder)?.iter().enumerate() {
+        job::write(&folder.join(job::input_file(index)), bytes)?;
+    }
+    Ok(())
 }
 
-/// Into the current folder.
+/// Writes the output buffers into the current folder, and returns their digests by the buffer's index.
 pub fn write_outputs(job: &Job, contents: &[Vec<u8>]) -> Result<BTreeMap<usize, Output>> {
-    let write = |(index, bytes): (usize, &Vec<u8>)| {
+    let mut outputs = BTreeMap::new();
+    for (index, (buffer, bytes)) in job.buffers.iter().zip(contents).enumerate() {
+        if !buffer.output {
+            continue;
+        }
         std::fs::write(job::output_file(index), bytes)
             .map_err(|error| Unavailable(format!("cannot write a buffer: {error}")))?;
+
         let sha256 = job::sha256(bytes);
-        Ok((index, Output { written: sha256 != job.buffers[index].sha256, sha256 }))
-    };
-    contents.iter().enumerate().filter(|(index, _)| job.buffers[*index].output).map(write).collect()
+        outputs.insert(index, Output { written: sha256 != buffer.sha256, sha256 });
+    }
+    Ok(outputs)
 }

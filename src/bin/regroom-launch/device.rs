@@ -1,18 +1,21 @@
-//! What a GPU and the simulator have in common: a C library, and arguments.
+//! A GPU and the simulator are both reached through a C library, take arguments in the same form, and yield
+//! measurements. This module has what the two share.
 
 use std::collections::BTreeMap;
-use std::ffi::{OsStr, c_uint, c_void};
+use std::ffi::{OsStr, c_void};
 
 use anyhow::{Result, ensure};
+use libloading::Library;
 use serde::{Deserialize, Serialize};
 
 use crate::job::{Job, Output};
 
-/// The machine lacks what the job needs.
+/// The machine lacks what the job needs. Such an error is not recorded as the job's result.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Unavailable(pub String);
 
+/// The parts of a job's result that only a finished launch has.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Measured {
     pub device: String,
@@ -20,52 +23,39 @@ pub struct Measured {
     pub outputs: BTreeMap<usize, Output>,
 }
 
-/// Never unloaded: the process ends with the job.
-pub fn open(name: &OsStr) -> Result<&'static libloading::Library> {
-    // SAFETY: loading runs the library's initialisers; it is the user's own driver or simulator.
-    let library = unsafe { libloading::Library::new(name) };
-    let cause = |error: libloading::Error| {
-        Unavailable(format!("cannot load {}: {:#}", name.display(), anyhow::Error::from(error)))
-    };
-    Ok(Box::leak(Box::new(library.map_err(cause)?)))
-}
-
-/// Calls a function of the library that returns 0 for success. The caller vouches for the signature.
-macro_rules! call {
-    ($library:expr, $name:literal $(, $argument:expr => $kind:ty)* $(,)?) => {{
-        let function = $library.get::<unsafe extern "C" fn($($kind),*) -> std::ffi::c_int>($name)?;
-        match function($($argument),*) {
-            0 => anyhow::Ok(()),
-            code => Err(anyhow::anyhow!("{} failed with CUDA error {code}", $name)),
-        }
-    }};
-}
-pub(crate) use call;
-
-/// # Safety
-/// `function` must be a kernel of `library` whose parameters are the job's arguments.
-pub unsafe fn launch(
-    library: &libloading::Library,
-    function: *const c_void,
-    job: &Job,
-    addresses: &[u64],
-) -> Result<()> {
-    let mut arguments: Vec<Vec<u8>> = job.arguments.iter().map(|argument| argument.bytes.clone()).collect();
-    for (bytes, argument) in arguments.iter_mut().zip(&job.arguments) {
-        for &(offset, buffer) in &argument.pointers {
-            ensure!(
-                offset.saturating_add(8) <= bytes.len() && buffer < addresses.len(),
-                "an argument's pointer is out of range"
-            );
-            bytes[offset..offset + 8].copy_from_slice(&addresses[buffer].to_le_bytes());
-        }
+/// Loads a library. It is never unloaded, since the process ends with the job.
+pub fn open(name: &OsStr) -> Result<&'static Library, Unavailable> {
+    // SAFETY: loading runs the library's initialisers, and the library is the user's own driver or simulator.
+    match unsafe { Library::new(name) } {
+        Ok(library) => Ok(Box::leak(Box::new(library))),
+        Err(error) => Err(Unavailable(format!("cannot load {}: {:#}", name.display(), anyhow::Error::from(error)))),
     }
-    let pointers: Vec<*const u8> = arguments.iter().map(|bytes| bytes.as_ptr()).collect();
-    let ([gx, gy, gz], [bx, by, bz], null) = (job.grid, job.block, std::ptr::null());
-    // SAFETY: this is `cuLaunchKernel`'s signature, and it has copied the arguments when it returns.
-    unsafe {
-        call!(library, "cuLaunchKernel", function => *const c_void,
-            gx => c_uint, gy => c_uint, gz => c_uint, bx => c_uint, by => c_uint, bz => c_uint, job.dynamic_shared => c_uint,
-            null => *const c_void, pointers.as_ptr() => *const *const u8, null => *const c_void)
+}
+
+/// These are a kernel's arguments, with the device addresses of their buffers filled in.
+pub struct Arguments(Vec<Vec<u8>>);
+
+impl Arguments {
+    /// `addresses` has the device address of each of the job's buffers.
+    pub fn new(job: &Job, addresses: &[u64]) -> Result<Self> {
+        let mut arguments = Vec::new();
+        for argument in &job.arguments {
+            let mut bytes = argument.bytes.clone();
+            for pointer in &argument.pointers {
+                let end = pointer.offset.saturating_add(size_of::<u64>());
+                ensure!(
+                    end <= bytes.len() && pointer.buffer < addresses.len(),
+                    "an argument's pointer is out of range"
+                );
+                bytes[pointer.offset..end].copy_from_slice(&addresses[pointer.buffer].to_le_bytes());
+            }
+            arguments.push(bytes);
+        }
+        Ok(Self(arguments))
+    }
+
+    /// Returns a pointer to each argument, as `cuLaunchKernel` takes them. It only reads through them.
+    pub fn pointers(&self) -> Vec<*mut c_void> {
+        self.0.iter().map(|bytes| bytes.as_ptr().cast_mut().cast()).collect()
     }
 }

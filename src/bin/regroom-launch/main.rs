@@ -1,16 +1,24 @@
-//! Runs the jobs that `regroom experiment prepare` wrote. It needs neither LLVM nor regroom.
+//! `regroom-launch` runs the jobs that `regroom experiment prepare` wrote. It needs neither LLVM nor regroom.
 //!
-//! Each job runs in a child process of its own, so a crash or a hang takes down that job alone.
+//! Each job runs in a child process of its own, so a crash or a hang takes down that job alone. The child is this same
+//! program, started with `--child`. `supervise` is the parent's side, and `worker` is the child's.
 
 mod buffers;
 mod cuda;
 mod device;
-#[path = "../../experiment/job/mod.rs"]
-mod job;
+mod gpu;
 mod simulator;
 mod simulator_log;
 mod supervise;
+mod worker;
 
+// These files of the library are compiled a second time, because linking the library would link LLVM.
+#[path = "../../toolchain/child.rs"]
+mod child;
+#[path = "../../experiment/job/mod.rs"]
+mod job;
+
+use std::num::NonZeroU16;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -18,7 +26,10 @@ use anyhow::{Context, Result};
 use clap::Parser;
 use rayon::prelude::*;
 
-use self::job::{Ending, JOB_FILE};
+use self::job::{Ending, JOB_FILE, JOBS_FOLDER, Job};
+
+const JOB_FAILED: u8 = 1;
+const CANNOT_RUN_HERE: u8 = 3;
 
 /// Run the jobs of a regroom experiment on a GPU or in GPGPU-Sim
 #[derive(Parser)]
@@ -32,7 +43,7 @@ struct Cli {
     folders: Vec<PathBuf>,
     /// How many to run at once; keep it at 1 on a GPU, or they disturb each other's times
     #[arg(short, long, default_value = "1")]
-    jobs: std::num::NonZeroU16,
+    jobs: NonZeroU16,
     /// The limit for each job
     #[arg(long, value_name = "SECONDS", default_value_t = 3600.0)]
     timeout: f64,
@@ -47,35 +58,52 @@ struct Cli {
 fn main() -> ExitCode {
     let cli = Cli::parse();
     if cli.child {
-        supervise::be_child();
+        worker::main();
     }
-    run(&cli).unwrap_or_else(|error| {
-        eprintln!("regroom-launch: {error:#}");
-        ExitCode::from(3)
-    })
+    match run(&cli) {
+        Ok(code) => code,
+        Err(error) => {
+            eprintln!("regroom-launch: {error:#}");
+            ExitCode::from(CANNOT_RUN_HERE)
+        }
+    }
 }
 
 fn run(cli: &Cli) -> Result<ExitCode> {
-    let folders = cli.folders.iter().map(|folder| job_folders(folder)).collect::<Result<Vec<_>>>()?.concat();
+    let mut folders = Vec::new();
+    for given in &cli.folders {
+        folders.extend(job_folders(given)?);
+    }
+
     if cli.inputs {
-        folders.iter().try_for_each(|folder| buffers::write_inputs(&job::read(&folder.join(JOB_FILE))?, folder))?;
+        for folder in &folders {
+            let job: Job = job::read(&folder.join(JOB_FILE))?;
+            buffers::write_inputs(&job, folder)?;
+        }
         return Ok(ExitCode::SUCCESS);
     }
+
     let pool = rayon::ThreadPoolBuilder::new().num_threads(cli.jobs.get().into()).build()?;
-    let run_one = |folder: &PathBuf| {
-        let result = supervise::run(folder, cli.timeout)?;
-        eprintln!("{}: {:?} {}", folder.display(), result.ending, result.message);
-        Ok(result.ending)
-    };
-    let endings = pool.install(|| folders.par_iter().with_max_len(1).map(run_one).collect::<Result<Vec<_>>>())?;
-    Ok(ExitCode::from(u8::from(endings.iter().any(|&ending| ending != Ending::Finished))))
+    // Jobs differ widely in length, so each thread takes one at a time.
+    let endings = folders.par_iter().with_max_len(1).map(|folder| run_job(folder, cli.timeout));
+    let endings: Vec<Ending> = pool.install(|| endings.collect::<Result<_>>())?;
+
+    let all_finished = endings.iter().all(|&ending| ending == Ending::Finished);
+    Ok(if all_finished { ExitCode::SUCCESS } else { ExitCode::from(JOB_FAILED) })
 }
 
+fn run_job(folder: &Path, timeout_seconds: f64) -> Result<Ending> {
+    let result = supervise::run(folder, timeout_seconds)?;
+    eprintln!("{}: {:?} {}", folder.display(), result.ending, result.message);
+    Ok(result.ending)
+}
+
+/// Returns the folder itself if it is a job's, and otherwise the job folders of the experiment in it.
 fn job_folders(folder: &Path) -> Result<Vec<PathBuf>> {
     if folder.join(JOB_FILE).exists() {
         return Ok(vec![folder.to_owned()]);
     }
-    let entries = folder.join("jobs").read_dir().with_context(|| format!("{} holds no jobs", folder.display()))?;
+    let entries = folder.join(JOBS_FOLDER).read_dir().with_context(|| format!("{} holds no jobs", folder.display()))?;
     let mut folders: Vec<PathBuf> =
         entries.flatten().map(|entry| entry.path()).filter(|path| path.join(JOB_FILE).exists()).collect();
     folders.sort();

@@ -1,105 +1,117 @@
-//! One job in a child process, and what its end means.
+//! This module runs one job in a worker, and works out the job's result from the worker's log and exit status.
 
 use std::fs::File;
-use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::io::ErrorKind;
+use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::{Command, ExitStatus, Stdio};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 
-use crate::device::{Measured, Unavailable};
+use crate::child::Child;
+use crate::device::Measured;
 use crate::job::{self, Ending, JOB_FILE, Job, JobResult, RESULT_FILE, Runner, SCHEMA};
-use crate::{buffers, cuda, simulator, simulator_log};
+use crate::simulator_log::{self, Failure};
+use crate::worker::{FAILED, FINISHED, UNAVAILABLE};
 
 const LOG_FILE: &str = "log.txt";
-/// The child's last line, with its measurements. The simulator also exits 0 after a failure, so the code proves nothing.
-const FINISHED: &str = "regroom-launch finished: ";
-const FAILED: &str = "regroom-launch failed: ";
-const UNAVAILABLE: &str = "regroom-launch cannot run here: ";
 
-fn launch() -> Result<Measured> {
-    let job: Job = job::read(Path::new(JOB_FILE))?;
-    let mut contents = buffers::inputs(&job, Path::new(""))?;
-    let measured = match job.runner {
-        Runner::GpgpuSim { functional, registers, shared_bytes } => {
-            simulator::launch(&job, &mut contents, functional, registers, shared_bytes)?
-        }
-        Runner::Cuda { warm_up, repeats } => cuda::launch(&job, &mut contents, warm_up, repeats)?,
-    };
-    Ok(Measured { outputs: buffers::write_outputs(&job, &contents)?, ..measured })
-}
-
-/// Runs the job in the current folder.
-pub fn be_child() -> ! {
-    match launch().and_then(|measured| Ok(serde_json::to_string(&measured)?)) {
-        Ok(measured) => println!("\n{FINISHED}{measured}"),
-        Err(error) => println!("\n{}{error:#}", if error.is::<Unavailable>() { UNAVAILABLE } else { FAILED }),
-    }
-    // SAFETY: it takes no pointer. The simulator's thread is still running, so no exit handler may.
-    unsafe { libc::_exit(0) }
-}
-
-/// Fails, and records nothing, if the fault is the machine's and not the job's.
+/// Runs the job unless it has a result already. If the fault is the machine's and not the job's, this fails and records
+/// nothing.
 pub fn run(folder: &Path, timeout_seconds: f64) -> Result<JobResult> {
     let job: Job = job::read(&folder.join(JOB_FILE))?;
     // A second run in the same folder waits here, and then finds the result.
-    let lock = File::options().append(true).open(folder.join(JOB_FILE))?;
-    lock.lock().or_else(|error| if error.kind() == std::io::ErrorKind::Unsupported { Ok(()) } else { Err(error) })?;
+    let _lock = lock(folder)?;
     if let Some(result) = JobResult::settled(folder, timeout_seconds) {
         return Ok(result);
     }
-    let status = run_child(folder, timeout_seconds)?;
+
+    let status = run_worker(folder, timeout_seconds)?;
     let log = String::from_utf8_lossy(&std::fs::read(folder.join(LOG_FILE))?).into_owned();
-    let after = |mark: &str| log.lines().find_map(|line| line.strip_prefix(mark));
-    if let Some(reason) = after(UNAVAILABLE) {
+    if let Some(reason) = marked(&log, UNAVAILABLE) {
         bail!("{}: {reason}", folder.display());
     }
-    if let Some(signal @ (libc::SIGINT | libc::SIGTERM | libc::SIGKILL | libc::SIGHUP)) =
-        status.and_then(|status| status.signal())
+    if let Some(status) = status
+        && let Some(signal @ (libc::SIGINT | libc::SIGTERM | libc::SIGKILL | libc::SIGHUP)) = status.signal()
     {
         bail!("{} was stopped from outside, by signal {signal}", folder.display());
     }
 
-    let mut measured: Option<Measured> = after(FINISHED).and_then(|json| serde_json::from_str(json).ok());
-    let mut failure = None;
-    if let Runner::GpgpuSim { functional, .. } = job.runner {
-        failure = simulator_log::failure(&log, functional, measured.is_some());
-        measured = measured.map(|Measured { outputs, .. }| Measured { outputs, ..simulator_log::measured(&log) });
-    }
-    let (ending, message) = match (failure, status, &measured) {
-        (Some(failure), ..) => failure,
-        (None, None, _) => (Ending::TimeOut, format!("still running after {timeout_seconds} s")),
-        (None, Some(_), Some(_)) => (Ending::Finished, simulator_log::warning(&log).unwrap_or_default()),
-        (None, Some(status), None) => {
-            let last_words = after(FAILED).or_else(|| log.lines().rfind(|line| !line.trim().is_empty())).unwrap_or("");
-            (Ending::Abort, format!("{last_words} ({status})"))
+    let result = match outcome(job.runner, &log, status, timeout_seconds) {
+        Ok(measured) => {
+            let warning = simulator_log::warning(&log).unwrap_or_default();
+            job_result(Ending::Finished, warning, measured, timeout_seconds)
         }
+        Err(Failure { ending, message }) => job_result(ending, message, Measured::default(), timeout_seconds),
     };
-    let Measured { device, metrics, outputs } = measured.filter(|_| ending == Ending::Finished).unwrap_or_default();
-    let result = JobResult { schema: SCHEMA, ending, message, device, metrics, outputs, timeout_seconds };
     job::write(&folder.join(RESULT_FILE), &serde_json::to_vec_pretty(&result)?)?;
     Ok(result)
 }
 
-/// `None` if it ran out of time.
-fn run_child(folder: &Path, timeout_seconds: f64) -> Result<Option<ExitStatus>> {
+/// Locks the job for as long as the returned file is open. On a file system without locks, the job runs unlocked.
+fn lock(folder: &Path) -> Result<File> {
+    let file = File::options().append(true).open(folder.join(JOB_FILE))?;
+    match file.lock() {
+        Err(error) if error.kind() != ErrorKind::Unsupported => Err(error.into()),
+        _ => Ok(file),
+    }
+}
+
+/// Returns the worker's exit status, or `None` if it ran out of time.
+fn run_worker(folder: &Path, timeout_seconds: f64) -> Result<Option<ExitStatus>> {
     let log = File::create(folder.join(LOG_FILE)).with_context(|| format!("cannot write in {}", folder.display()))?;
     let mut command = Command::new(std::env::current_exe()?);
-    command.args(["--child", "."]).current_dir(folder).stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
-    if let Some(root) = std::env::var_os("GPGPUSIM_ROOT").filter(|root| !root.is_empty()) {
+    command.args(["--child", "."]).current_dir(folder);
+    command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
+
+    // A relative path would mean something else in the job's folder.
+    if let Some(root) = std::env::var_os("GPGPUSIM_ROOT")
+        && !root.is_empty()
+    {
         command.env("GPGPUSIM_ROOT", std::path::absolute(root)?);
     }
-    // SAFETY: `prctl` is safe to call between fork and exec. It ends the child when this process is killed.
-    unsafe { command.pre_exec(|| Ok(_ = libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL))) };
-    let (mut child, start) = (command.spawn()?, Instant::now());
-    while start.elapsed().as_secs_f64() < timeout_seconds {
-        if let Some(status) = child.try_wait()? {
-            return Ok(Some(status));
-        }
-        std::thread::sleep(Duration::from_millis(10));
+
+    // A limit that is too long for a `Duration` is no limit.
+    let timeout = Duration::try_from_secs_f64(timeout_seconds.max(0.0)).ok();
+
+    // The worker stays in the launcher's process group, so whatever stops or kills that group reaches it too.
+    Ok(Child::spawn(&mut command, timeout)?.wait()?)
+}
+
+fn outcome(runner: Runner, log: &str, status: Option<ExitStatus>, timeout_seconds: f64) -> Result<Measured, Failure> {
+    let reported: Option<Measured> = marked(log, FINISHED).and_then(|json| serde_json::from_str(json).ok());
+
+    // The simulator's own account of a failure says more than the way in which the worker ended.
+    if let Runner::GpgpuSim { functional, .. } = runner
+        && let Some(failure) = simulator_log::failure(log, functional, reported.is_some())
+    {
+        return Err(failure);
     }
-    child.kill()?;
-    child.wait()?;
-    Ok(None)
+    let Some(status) = status else {
+        return Err(Failure { ending: Ending::TimeOut, message: format!("still running after {timeout_seconds} s") });
+    };
+    let Some(reported) = reported else {
+        let last_words = marked(log, FAILED).unwrap_or_else(|| last_line(log));
+        return Err(Failure { ending: Ending::Abort, message: format!("{last_words} ({status})") });
+    };
+
+    match runner {
+        Runner::Cuda { .. } => Ok(reported),
+        Runner::GpgpuSim { .. } => Ok(Measured { outputs: reported.outputs, ..simulator_log::measured(log) }),
+    }
+}
+
+fn job_result(ending: Ending, message: String, measured: Measured, timeout_seconds: f64) -> JobResult {
+    let Measured { device, metrics, outputs } = measured;
+    JobResult { schema: SCHEMA, ending, message, device, metrics, outputs, timeout_seconds }
+}
+
+/// Returns the rest of the first line that starts with `mark`.
+fn marked<'a>(log: &'a str, mark: &str) -> Option<&'a str> {
+    log.lines().find_map(|line| line.strip_prefix(mark))
+}
+
+fn last_line(log: &str) -> &str {
+    log.lines().rfind(|line| !line.trim().is_empty()).unwrap_or("")
 }

@@ -1,8 +1,12 @@
-//! Buffers that are generated where the job runs, so that a job folder stays small whatever their size.
+//! A recipe generates a buffer where the job runs, so that a job folder stays small whatever the buffer's size.
+//!
+//! Stored jobs hold recipes, so a recipe must give the same bytes in every release.
+
+use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
-/// As a float of either size it is a NaN that no arithmetic produces.
+/// A buffer without a fill repeats these bytes. As a float of either size, they are a NaN that no arithmetic produces.
 const POISON: [u8; 4] = 0x7ffa_a5a5_u32.to_le_bytes();
 const MOST_BYTES: usize = 4 << 30;
 
@@ -23,17 +27,35 @@ pub enum Element {
 
 impl Element {
     pub fn bytes(self) -> usize {
-        [1, 1, 2, 2, 4, 4, 8, 8, 4, 8][self as usize]
+        match self {
+            Self::I8 | Self::U8 => 1,
+            Self::I16 | Self::U16 => 2,
+            Self::I32 | Self::U32 | Self::F32 => 4,
+            Self::I64 | Self::U64 | Self::F64 => 8,
+        }
     }
 
-    /// As NumPy names it: `i`, `u` or `f`.
-    pub fn kind(self) -> char {
-        b"iuiuiuiuff"[self as usize].into()
+    /// Returns the values that an integer type can hold, or `None` for a float.
+    fn integer_range(self) -> Option<RangeInclusive<i128>> {
+        let values = 1_i128 << (8 * self.bytes());
+        match self {
+            Self::I8 | Self::I16 | Self::I32 | Self::I64 => Some(-values / 2..=values / 2 - 1),
+            Self::U8 | Self::U16 | Self::U32 | Self::U64 => Some(0..=values - 1),
+            Self::F32 | Self::F64 => None,
+        }
     }
 
-    fn range(self) -> (i128, i128) {
-        let size = 1_i128 << (8 * self.bytes());
-        if self.kind() == 'i' { (-size / 2, size / 2 - 1) } else { (0, size - 1) }
+    /// Appends the element that is nearest to `value`.
+    fn push(self, bytes: &mut Vec<u8>, value: f64) {
+        match self {
+            Self::F32 => bytes.extend((value as f32).to_le_bytes()),
+            Self::F64 => bytes.extend(value.to_le_bytes()),
+            _ => self.push_integer(bytes, value.round() as i128),
+        }
+    }
+
+    fn push_integer(self, bytes: &mut Vec<u8>, value: i128) {
+        bytes.extend_from_slice(&value.to_le_bytes()[..self.bytes()]);
     }
 }
 
@@ -41,7 +63,9 @@ impl Element {
 #[serde(rename_all = "lowercase")]
 pub enum Fill {
     Random,
+    /// The values rise in even steps from `min` to `max`.
     Ramp,
+    /// The values are those of the ramp, in random order.
     Permutation,
     Zeros,
 }
@@ -51,7 +75,7 @@ pub struct Recipe {
     #[serde(rename = "type")]
     pub element: Element,
     pub count: usize,
-    /// `None` is the poison value.
+    /// Without a fill, the buffer holds [`POISON`].
     pub fill: Option<Fill>,
     pub min: f64,
     pub max: Option<f64>,
@@ -59,51 +83,90 @@ pub struct Recipe {
 }
 
 impl Recipe {
+    /// Returns the buffer's contents. The error says what is wrong with the recipe.
     pub fn generate(&self) -> Result<Vec<u8>, String> {
-        let Self { element, count, min, .. } = *self;
-        if !(1..=MOST_BYTES / element.bytes()).contains(&count) {
+        if !(1..=MOST_BYTES / self.element.bytes()).contains(&self.count) {
             return Err("it needs a `count` of at least 1 and at most 4 GiB".into());
         }
         let Some(fill) = self.fill else {
-            let mut bytes = POISON.repeat((count * element.bytes()).div_ceil(POISON.len()));
-            bytes.truncate(count * element.bytes());
-            return Ok(bytes);
+            return Ok(self.poison());
         };
-        let (max, highest, is_float) = (self.max(fill)?, element.range().1, element.kind() == 'f');
-        let integers = (min as i128).min(highest)..=(max as i128).min(highest);
-        let mut rng = fastrand::Rng::with_seed(self.seed);
-        let mut shuffled: Vec<usize> = if fill == Fill::Permutation { (0..count).collect() } else { Vec::new() };
-        rng.shuffle(&mut shuffled);
-        let mut bytes = Vec::with_capacity(count * element.bytes());
-        for index in (0..count).map(|index| shuffled.get(index).copied().unwrap_or(index)) {
-            let value = match fill {
-                Fill::Zeros => 0.0,
-                Fill::Random if is_float => min + (max - min) * rng.f64(),
-                _ => min + (max - min) * index as f64 / (count - 1).max(1) as f64,
-            };
-            let bits = match element {
-                Element::F32 => (value as f32).to_bits().into(),
-                Element::F64 => value.to_bits().into(),
-                _ if fill == Fill::Random => rng.i128(integers.clone()),
-                _ => value.round() as i128,
-            };
-            bytes.extend_from_slice(&bits.to_le_bytes()[..element.bytes()]);
-        }
+
+        let max = self.max_for(fill);
+        self.check_range(max)?;
+        let bytes = match fill {
+            Fill::Zeros => vec![0; self.size()],
+            Fill::Ramp => self.ramp(max, 0..self.count),
+            Fill::Permutation => {
+                let mut steps: Vec<usize> = (0..self.count).collect();
+                fastrand::Rng::with_seed(self.seed).shuffle(&mut steps);
+                self.ramp(max, steps)
+            }
+            Fill::Random => self.random(max),
+        };
         Ok(bytes)
     }
 
-    fn max(&self, fill: Fill) -> Result<f64, String> {
-        let (min, is_float, (lowest, highest)) = (self.min, self.element.kind() == 'f', self.element.range());
-        let max = match (self.max, fill) {
-            (_, Fill::Zeros) => min,
-            (Some(max), _) => max,
-            (None, Fill::Random) if is_float => 1.0,
-            (None, Fill::Random) => highest as f64,
-            (None, _) => min + (self.count - 1) as f64,
+    fn size(&self) -> usize {
+        self.count * self.element.bytes()
+    }
+
+    fn poison(&self) -> Vec<u8> {
+        let mut bytes = POISON.repeat(self.size().div_ceil(POISON.len()));
+        bytes.truncate(self.size());
+        bytes
+    }
+
+    /// Returns the ramp's value at each of `steps`, which count from 0 at `min`.
+    fn ramp(&self, max: f64, steps: impl IntoIterator<Item = usize>) -> Vec<u8> {
+        let last_step = (self.count - 1).max(1) as f64;
+        let mut bytes = Vec::with_capacity(self.size());
+        for step in steps {
+            self.element.push(&mut bytes, self.min + (max - self.min) * step as f64 / last_step);
+        }
+        bytes
+    }
+
+    fn random(&self, max: f64) -> Vec<u8> {
+        let mut rng = fastrand::Rng::with_seed(self.seed);
+        let mut bytes = Vec::with_capacity(self.size());
+
+        if let Some(range) = self.element.integer_range() {
+            // As a float, the highest 64-bit integer rounds up to one that its type cannot hold.
+            let lowest = (self.min as i128).min(*range.end());
+            let highest = (max as i128).min(*range.end());
+            for _ in 0..self.count {
+                self.element.push_integer(&mut bytes, rng.i128(lowest..=highest));
+            }
+        } else {
+            for _ in 0..self.count {
+                self.element.push(&mut bytes, self.min + (max - self.min) * rng.f64());
+            }
+        }
+        bytes
+    }
+
+    /// Returns `max`, or the default that `fill` has for it.
+    fn max_for(&self, fill: Fill) -> f64 {
+        let default = match fill {
+            Fill::Zeros => return self.min,
+            Fill::Ramp | Fill::Permutation => self.min + (self.count - 1) as f64,
+            Fill::Random => match self.element.integer_range() {
+                Some(range) => *range.end() as f64,
+                None => 1.0,
+            },
         };
-        let fits = is_float || (min >= lowest as f64 && max <= highest as f64);
-        if min <= max && (max - min).is_finite() && fits {
-            return Ok(max);
+        self.max.unwrap_or(default)
+    }
+
+    fn check_range(&self, max: f64) -> Result<(), String> {
+        let min = self.min;
+        let fits_type = match self.element.integer_range() {
+            Some(range) => min >= *range.start() as f64 && max <= *range.end() as f64,
+            None => true,
+        };
+        if min <= max && (max - min).is_finite() && fits_type {
+            return Ok(());
         }
         Err(format!("its values would run from {min} to {max}, which is backwards or does not fit its type"))
     }

@@ -1,5 +1,6 @@
 // Stands in for libcuda. Its one kernel is `scale(in, out, n)` of scale.toml, which it runs on the host.
 // The nth launch "takes" n milliseconds. MOCK_FAULT makes it misbehave on any module with a slab.
+// MOCK_NO_GPU is the error that cuInit returns.
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -11,7 +12,7 @@ static const char *fault = "";
 SUCCEEDS(cuDeviceGet) SUCCEEDS(cuDevicePrimaryCtxRetain) SUCCEEDS(cuCtxSetCurrent) SUCCEEDS(cuModuleGetFunction)
 SUCCEEDS(cuFuncSetAttribute) SUCCEEDS(cuEventCreate) SUCCEEDS(cuEventRecord) SUCCEEDS(cuEventSynchronize)
 
-int cuInit() { return getenv("MOCK_NO_GPU") ? 100 : 0; }
+int cuInit() { return getenv("MOCK_NO_GPU") ? atoi(getenv("MOCK_NO_GPU")) : 0; }
 int cuDeviceGetName(char *name) { return !strcpy(name, "Mock GPU"); }
 int cuFuncGetAttribute(int *value) { return *value = 42, 0; }
 int cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks) { return *blocks = 3, 0; }

@@ -1,5 +1,5 @@
 #![no_main]
-#![expect(dead_code, unused_imports, reason = "of the launcher's files, only the reader of logs is used")]
+#![expect(dead_code, reason = "of the launcher's files, only the reader of logs is used")]
 
 #[path = "../../../src/bin/regroom-launch/device.rs"]
 mod device;

@@ -1,0 +1,174 @@
+//! This module compiles one kernel at one block size in the ways that an experiment needs, and measures the results.
+
+use super::launches::Launch;
+use super::plan::Figures;
+use crate::pipeline::{self, Compiled, DEBUG_BUILD, Goal, Input, Options, Request, Strategy};
+use crate::ptx::{self, Program};
+use crate::target::nvptx::gpu::Gpu;
+use crate::target::nvptx::occupancy::{Claims, Footprint, Multiprocessor, Occupancy};
+use crate::toolchain::{Linkage, Measured, Ptxas};
+use crate::{Error, ErrorKind};
+
+/// A measured build of the kernel.
+#[derive(Clone)]
+pub(super) struct Code {
+    pub ptx: String,
+    /// The binary, if ptxas has assembled this very PTX.
+    pub cubin: Option<Vec<u8>>,
+    pub figures: Figures,
+    pub claims: Claims,
+    /// The warnings of ptxas, and a remark if this is a debug build.
+    pub notes: Vec<String>,
+}
+
+/// The reason why a variant has no code.
+#[derive(Clone, Debug, thiserror::Error)]
+pub(super) enum NotBuilt {
+    /// The goal is out of reach, or ptxas rejects the code.
+    #[error("{0}")]
+    Refused(String),
+    #[error(transparent)]
+    Failed(#[from] Error),
+}
+
+/// PTX, with what is known of its kernel before ptxas has seen it.
+struct Unmeasured {
+    ptx: String,
+    static_shared: u64,
+    claims: Claims,
+}
+
+pub(super) struct Builder<'a> {
+    pub input: &'a Input,
+    /// The options, which already name the kernel and describe its launch.
+    pub options: Options,
+    pub entry: &'a str,
+    pub launch: Launch,
+    pub gpu: Gpu,
+    pub multiprocessor: Multiprocessor,
+    pub ptxas: Option<&'a Ptxas>,
+    /// The code is for the simulator, which runs PTX and not the binary.
+    pub is_simulated: bool,
+}
+
+impl Builder<'_> {
+    /// Builds the kernel as llc alone would.
+    pub fn untouched(&self) -> Result<Code, Error> {
+        let unmeasured = self.unmeasured(&self.compile(None, Strategy::Best)?);
+        let Some(ptxas) = self.ptxas else {
+            return Ok(self.estimated(unmeasured, self.estimate_registers()?));
+        };
+        match self.assemble(ptxas, unmeasured) {
+            Ok(code) => Ok(code),
+            Err(NotBuilt::Refused(reason)) => Err(Error::tool(format!("ptxas rejects it: {reason}"))),
+            Err(NotBuilt::Failed(error)) => Err(error),
+        }
+    }
+
+    pub fn compile_for(&self, goal: Goal, strategy: Strategy) -> Result<Compiled, NotBuilt> {
+        match self.compile(Some(goal), strategy) {
+            Ok(compiled) => Ok(compiled),
+            Err(error) if error.kind() == ErrorKind::Refused => Err(NotBuilt::Refused(error.to_string())),
+            Err(error) => Err(NotBuilt::Failed(error)),
+        }
+    }
+
+    /// Measures a kernel that was compiled to fit in `cap` registers. Without ptxas, it is taken to use them all.
+    pub fn measure(&self, compiled: &Compiled, cap: u32) -> Result<Code, NotBuilt> {
+        self.measure_ptx(self.unmeasured(compiled), cap)
+    }
+
+    /// Builds the same demotion as `demoted`, but with its slots in local memory.
+    pub fn with_local_slots(&self, demoted: &Compiled, cap: u32, untouched: &Code) -> Result<Code, NotBuilt> {
+        let shared = self.measure(demoted, cap)?;
+        let Some(slab) = demoted.arrays.iter().find(|array| array.added && array.bytes() > 0) else {
+            return Ok(shared);
+        };
+
+        let mut program = Program::parse(&demoted.text);
+        let threads = self.launch.block.threads();
+        program.move_slab_to_local(&slab.declared.name, slab.bytes(), threads, !self.is_simulated);
+        let ptx = program.to_string();
+        let static_shared = untouched.figures.static_shared;
+        let registers = shared.figures.registers;
+
+        // The simulator runs the slots as written, so it gets the registers that the same plan needed with shared ones.
+        if self.is_simulated {
+            let figures = self.figures(registers, static_shared, shared.figures.spill_bytes, shared.claims);
+            return Ok(Code { ptx, cubin: None, figures, ..shared });
+        }
+        self.measure_ptx(Unmeasured { ptx, static_shared, claims: shared.claims }, registers)
+    }
+
+    pub fn occupancy(&self, registers: u32, static_shared: u64, claims: Claims) -> Occupancy {
+        let threads = self.launch.block.threads();
+        let shared = static_shared + u64::from(self.launch.dynamic_shared);
+        self.multiprocessor.occupancy(Footprint { threads, registers, shared, claims })
+    }
+
+    fn compile(&self, goal: Option<Goal>, strategy: Strategy) -> Result<Compiled, Error> {
+        let request = Request { goal, strategy, table: true, ..Request::default() };
+        pipeline::compile(self.input, &self.options, &request, &mut [], &|_, _, _| {})
+    }
+
+    fn estimate_registers(&self) -> Result<u32, Error> {
+        let analyzed = pipeline::analyze(self.input, &self.options, Default::default())?;
+        Ok(analyzed.functions.iter().find_map(|function| function.estimated_registers).unwrap_or(0))
+    }
+
+    fn unmeasured(&self, compiled: &Compiled) -> Unmeasured {
+        let mut ptx = compiled.text.clone();
+        // The untouched kernel must be as optimised as the variants that it is compared with.
+        if compiled.is_debug_by_lines {
+            ptx = ptx::without_debug_target(ptx);
+        }
+        match compiled.kernels.iter().find(|kernel| kernel.name == self.entry) {
+            Some(kernel) => Unmeasured { ptx, static_shared: kernel.static_shared, claims: kernel.claims },
+            None => Unmeasured { ptx, static_shared: 0, claims: Claims::default() },
+        }
+    }
+
+    fn measure_ptx(&self, unmeasured: Unmeasured, estimated_registers: u32) -> Result<Code, NotBuilt> {
+        match self.ptxas {
+            Some(ptxas) => self.assemble(ptxas, unmeasured),
+            None => Ok(self.estimated(unmeasured, estimated_registers)),
+        }
+    }
+
+    fn estimated(&self, unmeasured: Unmeasured, registers: u32) -> Code {
+        let Unmeasured { ptx, static_shared, claims } = unmeasured;
+        let figures = self.figures(registers, static_shared, None, claims);
+        Code { ptx, cubin: None, figures, claims, notes: Vec::new() }
+    }
+
+    fn assemble(&self, ptxas: &Ptxas, unmeasured: Unmeasured) -> Result<Code, NotBuilt> {
+        let Unmeasured { ptx, static_shared, claims } = unmeasured;
+        let assembled = ptxas.assemble(&ptx, self.gpu, Some(self.entry))?.map_err(NotBuilt::Refused)?;
+        if assembled.is_relocatable() {
+            let message = "an experiment needs binaries that can be loaded, so ptxas cannot be given -c";
+            return Err(NotBuilt::Failed(Error::input(message)));
+        }
+
+        // ptxas was given one entry, so any other function that has code in the binary is one of its callees.
+        let kernels = ptx::kernels(&ptx);
+        let mut callees = ptx::defined_functions(&ptx);
+        callees.retain(|function| !kernels.contains(function));
+        let Measured { resources, warnings, .. } =
+            assembled.kernel(self.entry, &Linkage { callees, static_shared }).ok_or_else(|| ptxas.unreadable())?;
+
+        let mut notes: Vec<String> = warnings.iter().map(|warning| format!("ptxas warns: {warning}")).collect();
+        if assembled.is_debug {
+            notes.push(DEBUG_BUILD.into());
+        }
+
+        let claims = resources.claims(claims);
+        let spill_bytes = resources.spill_stores + resources.spill_loads;
+        let figures = self.figures(resources.registers, resources.static_shared, Some(spill_bytes), claims);
+        Ok(Code { ptx, cubin: Some(assembled.binary), figures, claims, notes })
+    }
+
+    fn figures(&self, registers: u32, static_shared: u64, spill_bytes: Option<u32>, claims: Claims) -> Figures {
+        let Occupancy { blocks, warps, .. } = self.occupancy(registers, static_shared, claims);
+        Figures { registers, static_shared, spill_bytes, blocks_per_sm: blocks, warps_per_sm: warps }
+    }
+}

@@ -1,0 +1,140 @@
+//! This module reads what `ptxas -v` prints. For each kernel, the log has lines such as these:
+//!
+//! ```text
+//! ptxas info    : Compiling entry function 'flux' for 'sm_80'
+//! ptxas info    : Function properties for flux
+//!     0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads
+//! ptxas info    : Used 46 registers, used 1 barriers, 16384 bytes smem
+//! ```
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use super::cubin::Cubin;
+use crate::target::nvptx::occupancy::Claims;
+
+/// The resources that ptxas gave one kernel, its callees included.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Resources {
+    pub registers: u32,
+    pub static_shared: u64,
+    /// Older versions of ptxas do not report barriers, and then this is 0.
+    pub barriers: u32,
+    pub stack_frame: u32,
+    pub spill_stores: u32,
+    pub spill_loads: u32,
+    /// The kernel has callees that only the linker will add. Their barriers are not among `barriers`.
+    pub awaits_callees: bool,
+}
+
+impl Resources {
+    /// Corrects the claims that were read from the code. ptxas works out more barrier numbers than regroom does, and it
+    /// reads `module asm` too.
+    pub fn claims(&self, read: Claims) -> Claims {
+        let is_complete = self.barriers > 0 && !self.awaits_callees;
+        let barriers = if is_complete { self.barriers } else { self.barriers.max(read.barriers) };
+        Claims { barriers, ..read }
+    }
+}
+
+/// The log of a run that succeeded.
+#[derive(Default)]
+pub(super) struct Log {
+    /// A kernel's entry includes the callees that were compiled into it. Any other function's entry is its own.
+    pub functions: BTreeMap<String, Resources>,
+    pub warnings: Vec<String>,
+}
+
+impl Log {
+    /// Reads the log. `cubin` tells which functions have code of their own.
+    pub fn parse(text: &str, cubin: &Cubin) -> Self {
+        let mut log = Self::default();
+        let mut kernel = "";
+        // The subject is the function that the next figures are charged to.
+        let mut subject = "";
+        for line in text.lines() {
+            let Line { level, message } = Line::parse(line);
+            if level.contains("warning") || performance_code(message).is_some() {
+                log.warnings.push(message.to_owned());
+            } else if let Some(rest) = message.strip_prefix("Compiling entry function '") {
+                kernel = rest.split('\'').next().unwrap_or(rest);
+                subject = kernel;
+            } else if let Some(function) = message.strip_prefix("Function properties for ") {
+                subject = if cubin.functions.contains_key(function) { function } else { kernel };
+            } else if !subject.is_empty() {
+                add_figures(message, log.functions.entry(subject.to_owned()).or_default());
+            }
+        }
+        log
+    }
+}
+
+/// A line such as `ptxas info    : Used 8 registers` has a level before its colon and a message after it.
+struct Line<'a> {
+    level: &'a str,
+    message: &'a str,
+}
+
+impl<'a> Line<'a> {
+    fn parse(line: &'a str) -> Self {
+        let (level, message) = line.split_once(" : ").unwrap_or(("", line));
+        Self { level, message: message.trim() }
+    }
+}
+
+/// Returns the `C7512` of `(C7512) Potential Performance Loss: …`. Only warnings of lost performance have a code.
+pub(crate) fn performance_code(message: &str) -> Option<&str> {
+    let (code, _) = message.strip_prefix('(')?.split_once(')')?;
+    if code.starts_with('C') { Some(code) } else { None }
+}
+
+fn add_figures(message: &str, resources: &mut Resources) {
+    static FIGURE: LazyLock<Regex> = LazyLock::new(|| {
+        let names = "registers|barriers|smem|stack frame|cumulative stack|spill stores|spill loads";
+        Regex::new(&format!(r"(-?\d+) (?:bytes )?({names})")).expect("valid pattern")
+    });
+
+    for found in FIGURE.captures_iter(message) {
+        // Under the spilling pragma ptxas can report a negative number of bytes, which counts as 0.
+        let number: u32 = found[1].parse().unwrap_or(0);
+        match &found[2] {
+            "registers" => resources.registers = number,
+            "barriers" => resources.barriers = number,
+            "smem" => resources.static_shared = number.into(),
+            "spill stores" => resources.spill_stores += number,
+            "spill loads" => resources.spill_loads += number,
+            // The two names that remain both give a size of the stack.
+            _ => resources.stack_frame = resources.stack_frame.max(number),
+        }
+    }
+}
+
+/// Returns the first error in the log of a failed run. Where the log tells which flags would help, they are added.
+pub(super) fn rejection(log: &str) -> Option<String> {
+    static NEWER_GPU: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"requires \.target sm_(\d+) or higher").expect("valid pattern"));
+    static GPU_WITHOUT_SUFFIX: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"not supported on \.target 'sm_(9\d|1\d\d)'").expect("valid pattern"));
+    static NEWER_PTX: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"requires PTX ISA \.version (\d+\.\d)").expect("valid pattern"));
+
+    let complaint = log.lines().find(|line| line.contains("error") || line.contains("fatal"))?;
+    let mut reason = Line::parse(complaint).message.to_owned();
+
+    if let Some(capability) = highest_number(&NEWER_GPU, log) {
+        reason += &format!("; give --mcpu sm_{capability} or later");
+    } else if let Some(capability) = highest_number(&GPU_WITHOUT_SUFFIX, log) {
+        reason += &format!("; if it was written for this very GPU, give --mcpu sm_{capability}a");
+    }
+    if let Some(version) = highest_number(&NEWER_PTX, log) {
+        reason += &format!("; give llc that version with `-- -mattr=+ptx{version}`");
+    }
+    Some(reason)
+}
+
+/// Returns the highest number that `pattern` captures. A version loses its dot, as it does in llc's `+ptx87`.
+fn highest_number(pattern: &Regex, log: &str) -> Option<u32> {
+    pattern.captures_iter(log).filter_map(|found| found[1].replace('.', "").parse().ok()).max()
+}
