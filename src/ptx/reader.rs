@@ -231,7 +231,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::ptx::tokens;
+    use crate::ptx::token::tokens;
 
     const MODULE: &str = r#"
         .version 8.0

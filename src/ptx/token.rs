@@ -101,7 +101,7 @@ impl<'a> Tokens<'a> {
     /// This is several times faster than a search among the tokens, since it does not split the words on the way.
     pub fn skip_to<const N: usize>(&mut self, marks: [u8; N]) -> Option<Token<'a>> {
         let bytes = self.source.as_bytes();
-        let is_mark = |byte: u8| marks.iter().any(|&mark| mark == byte);
+        let is_mark = |byte: u8| marks.contains(&byte);
         loop {
             // Only a comment or a string can hide a mark, so the tokenizer takes over where one of those may start.
             while self.at < bytes.len() && !is_mark(bytes[self.at]) && !matches!(bytes[self.at], b'/' | b'"') {

@@ -1,3 +1,5 @@
+//! Fuzzes the launcher's reader of GPGPU-Sim's logs. That is not in the library, so its files are included here.
+
 #![no_main]
 #![expect(dead_code, reason = "of the launcher's files, only the reader of logs is used")]
 
@@ -12,6 +14,10 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let log = String::from_utf8_lossy(bytes);
     let metrics = simulator_log::measured(&log).metrics;
     assert!(metrics.values().all(|figure| figure.is_finite()));
-    assert!(simulator_log::failure(&log, false, true).is_some() || metrics.contains_key("cycles"));
+
+    // A run that counts as a success must have a time.
+    let has_failed = simulator_log::failure(&log, false, true).is_some();
+    assert!(has_failed || metrics.contains_key("cycles"));
+
     simulator_log::warning(&log);
 });
