@@ -1,40 +1,22 @@
-//! LLVM IR: all use of LLVM's own library, and the edits to the module that is embedded in MIR.
+//! Everything that reads or changes LLVM IR.
+//!
+//! Only `llvm` uses LLVM's library. `text` works on IR as LLVM prints it, and `unread` and `plain` hold the values
+//! that other folders give and receive, so none of those needs the library.
 
-mod accesses;
-mod amdgpu;
-mod annotations;
-mod check;
-mod clone;
-mod debug_info;
-mod debug_names;
-mod embedded;
-mod empty_arrays;
-mod guard;
-mod hints;
 pub mod launches;
-mod link;
-mod load;
-mod lowered;
-mod mend;
-mod prepare;
-mod read_symbols;
-mod rename;
-mod resize;
-mod specialize;
-mod value;
-mod witness;
+mod llvm;
+mod plain;
+mod read_hints;
+mod text;
+mod unread;
 
-pub(crate) use accesses::accesses;
-pub(crate) use check::{Inspected, inspect, is_suspect, locate, unlinked_library};
-pub(crate) use clone::clone_function;
-pub(crate) use debug_info::{DebugInfo, Frame, Location};
-pub(crate) use embedded::{commit, embedded_symbols, with_sizes, without_debug_sections};
-pub(crate) use hints::Hints;
-pub(crate) use load::{Unread, is_bitcode, library_version};
-pub(crate) use lowered::{Lowered, lowered};
-pub(crate) use mend::{Mends, mend};
-pub(crate) use prepare::{Additions, prepare};
-pub(crate) use rename::{Renamed, Renaming};
-pub(crate) use resize::{commit_before_codegen, shared_bytes_by_kernel};
-pub(crate) use specialize::{Choice, Specialized};
-pub(crate) use witness::witness;
+pub(crate) use llvm::{
+    accesses, commit_before_codegen, embedded_symbols, extract_functions, inspect, library_version, lowered, mend,
+    prepare, shared_bytes_by_kernel,
+};
+pub(crate) use plain::{Additions, Choice, Hints, Inspected, Lowered, Mends, Renamed, Renaming, Specialized};
+pub(crate) use text::{
+    DebugInfo, Frame, Location, clone_function, commit, is_suspect, locate, unlinked_library, with_sizes,
+    without_debug_sections,
+};
+pub(crate) use unread::{Unread, is_bitcode};

@@ -34,7 +34,7 @@ impl Witnesses {
         }
         // On AMDGPU, each kernel's LDS is laid out with a view to all the others.
         let is_needed = |name: &str| session.target == Target::Amdgpu || needed.contains(name);
-        let witness = ir::witness(input.unread(&session.triple), &is_needed, !has_lines)?;
+        let witness = ir::extract_functions(input.unread(&session.triple), &is_needed, !has_lines)?;
         let module = |stop: &str| {
             let source = Source { bytes: &witness.ir, is_mir: false, path: None, user_name: None };
             let text = session.llc()?.run(source, None, Some(stop))?.text;

@@ -1,0 +1,41 @@
+//! All use of LLVM's library.
+//!
+//! The functions that are exported here take a module as bytes, read it in a context of their own, and return plain
+//! values. So nothing of LLVM's reaches another folder, except through the public [`find`].
+
+mod accesses;
+mod annotations;
+mod check;
+mod embedded;
+mod empty_arrays;
+mod extract;
+mod guard;
+mod hints;
+mod kernels;
+mod launches;
+mod link;
+mod load;
+mod lowered;
+mod mend;
+mod prepare;
+mod read_symbols;
+mod rename;
+mod resize;
+mod shared_arrays;
+mod specialize;
+mod users;
+mod value;
+
+pub(crate) use accesses::accesses;
+pub(crate) use check::inspect;
+pub(crate) use embedded::embedded_symbols;
+pub(crate) use extract::extract_functions;
+pub(crate) use hints::hints_of_bitcode;
+pub(crate) use launches::sites;
+pub use launches::{Launch, Traced, find};
+pub(crate) use load::library_version;
+pub(crate) use lowered::lowered;
+pub(crate) use mend::mend;
+pub(crate) use prepare::prepare;
+pub(crate) use resize::commit_before_codegen;
+pub(crate) use users::shared_bytes_by_kernel;

@@ -1,0 +1,155 @@
+//! Writes the side table into the module that is embedded in MIR.
+
+use std::borrow::Cow;
+use std::sync::LazyLock;
+
+use regex::Regex;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::limits::{AttributeGroups, tighter_bounds};
+use super::lines::{after_first_symbol, first_symbol, is_definition, is_metadata, is_variable, not_as_printed};
+use crate::Error;
+use crate::mir::quoting::{globals_in, spell};
+use crate::shared::{SharedTable, State};
+use crate::symbols::{ModuleInfo, SharedVariable};
+
+static ATTACHMENTS: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(, ![\w.]+ !\d+)*$").expect("valid pattern"));
+static LINKAGE: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new("^(private|internal|weak|weak_odr|linkonce|linkonce_odr|common) ").expect("valid pattern")
+});
+
+/// Returns the module with the table's sizes and limits written into it.
+pub(crate) fn commit(ir: &str, table: &SharedTable, module: &ModuleInfo) -> Result<String, Error> {
+    let mut editor = Editor::new(ir);
+    editor.write_sizes(table);
+    editor.write_limits(table, module)?;
+    let lines = editor.into_lines();
+
+    for array in &table.arrays {
+        if array.state == State::Cancelled && !array.added {
+            check_unmentioned(&lines, &array.declared.name)?;
+        }
+    }
+    Ok(lines.iter().flat_map(|line| [line, "\n"]).collect())
+}
+
+/// Returns the module with each of `arrays` defined as it says.
+pub(crate) fn with_sizes(ir: &str, arrays: &[SharedVariable]) -> String {
+    let mut text = String::new();
+    for line in ir.lines() {
+        if is_variable(line)
+            && let Some(name) = first_symbol(line)
+            && let Some(array) = arrays.iter().find(|array| array.name == name)
+        {
+            text += &array_definition(line, array, array.bytes);
+        } else {
+            text += line;
+        }
+        text.push('\n');
+    }
+    text
+}
+
+/// The lines of a module under edit. Lines are only changed, appended or marked as removed, so their indices hold.
+struct Editor<'a> {
+    lines: Vec<String>,
+    line_of_symbol: FxHashMap<Cow<'a, str>, usize>,
+    removed: FxHashSet<usize>,
+    groups: AttributeGroups,
+}
+
+impl<'a> Editor<'a> {
+    fn new(ir: &'a str) -> Self {
+        let mut line_of_symbol = FxHashMap::default();
+        for (index, line) in ir.lines().enumerate() {
+            if (is_definition(line) || is_variable(line))
+                && let Some(name) = first_symbol(line)
+            {
+                line_of_symbol.insert(name, index);
+            }
+        }
+        Self {
+            lines: ir.lines().map(String::from).collect(),
+            line_of_symbol,
+            removed: FxHashSet::default(),
+            groups: AttributeGroups::read(ir),
+        }
+    }
+
+    fn write_sizes(&mut self, table: &SharedTable) {
+        for array in &table.arrays {
+            let declared = &array.declared;
+            match (array.state, self.line_of_symbol.get(declared.name.as_str())) {
+                (State::Resized(bytes), Some(&index)) => {
+                    self.lines[index] = array_definition(&self.lines[index], declared, bytes);
+                }
+                (State::Resized(bytes), None) => self.lines.push(array_definition("", declared, bytes)),
+                (State::Cancelled, Some(&index)) => {
+                    self.removed.insert(index);
+                }
+                (State::Cancelled, None) | (State::AsDeclared, _) => {}
+            }
+        }
+    }
+
+    fn write_limits(&mut self, table: &SharedTable, module: &ModuleInfo) -> Result<(), Error> {
+        for (name, limits) in &table.limits {
+            let Some(kernel) = module.function(name).filter(|function| function.kernel) else {
+                return Err(Error::refused(format!("`{name}` is not a kernel")));
+            };
+            let Some(&index) = self.line_of_symbol.get(name.as_str()) else {
+                return Err(not_as_printed(name));
+            };
+
+            let attributes = tighter_bounds(kernel, *limits)?;
+            if !attributes.is_empty() {
+                let group = self.groups.add_to_function(&mut self.lines[index], &attributes);
+                self.lines.push(group);
+            }
+        }
+        Ok(())
+    }
+
+    fn into_lines(self) -> Vec<String> {
+        let kept = self.lines.into_iter().enumerate().filter(|(index, _)| !self.removed.contains(index));
+        kept.map(|(_, line)| line).collect()
+    }
+}
+
+/// Returns the line that defines `array` with `bytes` bytes. It keeps the linkage and the metadata of `old_line`.
+fn array_definition(old_line: &str, array: &SharedVariable, bytes: u64) -> String {
+    let old = after_first_symbol(old_line).unwrap_or_default();
+    let linkage = match LINKAGE.find(old.trim_start_matches([' ', '='])) {
+        Some(linkage) => linkage.as_str().trim_end(),
+        None if array.external => "internal",
+        None => "",
+    };
+    let attachments = ATTACHMENTS.find(old).map_or("", |found| found.as_str());
+    let name = spell(&array.name);
+    format!("  @{name} = {linkage} addrspace(3) global [{bytes} x i8] undef, align {}{attachments}", array.align)
+}
+
+/// Refuses to cancel an array that the IR still refers to.
+fn check_unmentioned(lines: &[String], array: &str) -> Result<(), Error> {
+    let mentions_array = |line: &String| globals_in(line).iter().any(|(_, name)| name == array);
+    let Some(index) = lines.iter().position(mentions_array) else { return Ok(()) };
+
+    let owner = match owner_of_last(&lines[..=index]) {
+        Some(symbol) => format!("`{symbol}`"),
+        None => "metadata".to_owned(),
+    };
+    Err(Error::refused(format!("cannot cancel `{array}`: {owner} still refers to it in the IR")))
+}
+
+/// Returns the function or the variable that the last of `lines` belongs to, or `None` if it is metadata.
+fn owner_of_last(lines: &[String]) -> Option<Cow<'_, str>> {
+    for line in lines.iter().rev() {
+        if is_metadata(line) {
+            return None;
+        }
+        if is_definition(line) || is_variable(line) {
+            return first_symbol(line);
+        }
+    }
+    None
+}

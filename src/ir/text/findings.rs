@@ -1,0 +1,57 @@
+//! The parts of checking a module that need only its names or its text.
+
+use rustc_hash::FxHashMap;
+
+use super::lines::first_symbol;
+use crate::finding::Finding;
+use crate::ir::unread::is_bitcode;
+use crate::ptx::names;
+
+/// Gives each finding the line that declares its symbol.
+pub(crate) fn locate(findings: &mut [Finding], source: &[u8]) {
+    if is_bitcode(source) || findings.iter().all(|finding| finding.symbol.is_none()) {
+        return;
+    }
+
+    let text = String::from_utf8_lossy(source);
+    let mut line_of_symbol = FxHashMap::default();
+    for (index, line) in text.lines().enumerate() {
+        let line = line.trim_start();
+        let declares = line.starts_with('@') || line.starts_with("define ") || line.starts_with("declare ");
+        if declares && let Some(name) = first_symbol(line) {
+            line_of_symbol.insert(name, index + 1);
+        }
+    }
+
+    for finding in findings {
+        finding.line = finding.symbol.as_deref().and_then(|symbol| line_of_symbol.get(symbol).copied());
+    }
+}
+
+/// Returns whether a module with this name in it is worth inspecting, though llc got as far as the stop.
+pub(crate) fn is_suspect(name: &str) -> bool {
+    let is_illegal = names::flaw(name.as_bytes()).is_some() || names::shadow(name).is_some();
+    is_illegal && !name.starts_with("llvm.")
+}
+
+/// Returns one finding for all the undefined functions that a vendor's device library would define.
+pub(crate) fn unlinked_library<'a>(undefined: impl Iterator<Item = &'a str>) -> Option<Finding> {
+    let mut missing = undefined.filter_map(|name| Some((name, library_of(name)?)));
+    let (name, library) = missing.next()?;
+    let subject = match missing.count() {
+        0 => format!("`{name}` is"),
+        others => format!("`{name}` and {others} more like it are"),
+    };
+    let message = format!("{subject} called but not defined, so the result cannot be loaded");
+    Some(Finding::error("unresolved", message, format!("give --link {library}")).about(name))
+}
+
+fn library_of(function: &str) -> Option<&'static str> {
+    if function.starts_with("__nv_") {
+        Some("libdevice.10.bc, from the CUDA toolkit's nvvm/libdevice")
+    } else if function.starts_with("__ocml_") || function.starts_with("__ockl_") {
+        Some("ocml.bc and the like, from ROCm's amdgcn/bitcode")
+    } else {
+        None
+    }
+}
