@@ -8,7 +8,9 @@
 use regroom::pass::{Declarations, FunctionEditor, MachinePass, ModuleInfo, SharedId, SharedTable};
 use regroom::{Compiler, Error, Input, RegClass};
 
-/// The pass. All kernels use one array: they never share a block, so they can overlap in it.
+const COUNTER_BYTES: u16 = 4;
+
+/// The pass. All kernels use one array: they never share a thread block, so they can overlap in it.
 #[derive(Default)]
 pub struct BlockCounters {
     array: Option<SharedId>,
@@ -19,7 +21,7 @@ impl MachinePass for BlockCounters {
         "block-counters"
     }
 
-    // How large it must be is known only once there are machine blocks to count.
+    // The array is declared without a size, which is known only once there are machine blocks to count.
     fn declare(&mut self, _: &ModuleInfo, arrays: &mut Declarations<'_>) {
         self.array = Some(arrays.shared_array("counters"));
     }
@@ -30,43 +32,51 @@ impl MachinePass for BlockCounters {
         table: &mut SharedTable,
         module: &ModuleInfo,
     ) -> Result<(), Error> {
-        let (function, analysis) = (editor.function(), editor.analysis());
-        let (Some(kernel), Some(array)) = (module.function(function.name()).filter(|f| f.is_kernel()), self.array)
-        else {
-            return Ok(());
-        };
+        let function = editor.function();
+        let analysis = editor.analysis();
+        let Some(array) = self.array else { return Ok(()) };
+        let Some(kernel) = module.function(function.name()).filter(|info| info.is_kernel()) else { return Ok(()) };
+
+        // The array is sized for this many threads, so a launch with more must fail.
         let block_size = kernel.block().ok_or_else(|| Error::refused("the kernel needs a launch bound"))?;
         table.limit_block(kernel.name(), block_size);
 
-        // A row per basic block and a column per thread: no two threads meet, and no bank conflicts.
-        let row = 4 * block_size.threads();
-        let rows: Vec<_> = function.blocks().map(|(block, _)| (block, block.index() as u32 * row)).collect();
-        table.resize(array, table.bytes(array).max(rows.len() as u64 * u64::from(row)));
+        // Each basic block has a row and each thread a column, so no two threads meet and no banks conflict.
+        let row_bytes = u32::from(COUNTER_BYTES) * block_size.threads();
+        let blocks: Vec<_> = function.blocks().map(|(block, _)| block).collect();
+        let row_offset = |index: usize| index as u32 * row_bytes;
+        let needed = blocks.len() as u64 * u64::from(row_bytes);
+        table.resize(array, table.bytes(array).max(needed));
 
-        let mut entry = editor.at_start(rows[0].0);
+        // On entry, each thread finds its column and clears it.
+        let mut entry = editor.at_start(blocks[0]);
         let thread = entry.thread_index();
-        let column = entry.shared_address(table, array, thread, 4)?;
+        let column = entry.shared_address(table, array, thread, COUNTER_BYTES)?;
         let zero = entry.constant(0);
-        rows.iter().try_for_each(|&(_, offset)| entry.store_shared(zero, column, offset))?;
-
-        for &(block, offset) in &rows {
-            let mut top = editor.at_start(block);
-            let (count, one) = (top.load_shared(RegClass::B32, column, offset)?, top.constant(1));
-            let count = top.add(count, one)?;
-            top.store_shared(count, column, offset)?;
-            eprintln!(
-                "{}_counts[{}]: {} registers live on entry",
-                kernel.name(),
-                block.index(),
-                analysis.live_in(block).len()
-            );
+        for block in &blocks {
+            entry.store_shared(zero, column, row_offset(block.index()))?;
         }
 
+        // Each basic block starts by adding 1 to its counter.
+        for &block in &blocks {
+            let offset = row_offset(block.index());
+            let mut top = editor.at_start(block);
+            let count = top.load_shared(RegClass::B32, column, offset)?;
+            let one = top.constant(1);
+            let count = top.add(count, one)?;
+            top.store_shared(count, column, offset)?;
+
+            let live = analysis.live_in(block).len();
+            eprintln!("{}_counts[{}]: {live} registers live on entry", kernel.name(), block.index());
+        }
+
+        // Before it returns, each thread adds its column to the global array.
         for (at, _) in function.instrs().filter(|(_, instr)| instr.opcode() == "Return") {
             let mut exit = editor.before(at)?;
-            for &(block, offset) in &rows {
-                let count = exit.load_shared(RegClass::B32, column, offset)?;
-                let add = format!("atom.global.add.u32 $0, [{}_counts+{}], $1;", kernel.name(), 4 * block.index());
+            for block in &blocks {
+                let count = exit.load_shared(RegClass::B32, column, row_offset(block.index()))?;
+                let element_offset = usize::from(COUNTER_BYTES) * block.index();
+                let add = format!("atom.global.add.u32 $0, [{}_counts+{element_offset}], $1;", kernel.name());
                 exit.inline_ptx(&add, &[RegClass::B32], &[count])?;
             }
         }
@@ -77,8 +87,11 @@ impl MachinePass for BlockCounters {
 /// Prints the instrumented PTX of the module that the first argument names.
 pub fn main() -> anyhow::Result<()> {
     let path = std::env::args().nth(1).ok_or_else(|| anyhow::anyhow!("usage: block_counters MODULE"))?;
-    let output = Compiler::new().mcpu("sm_80")?.compile(&Input::read(path)?, &mut [&mut BlockCounters::default()])?;
-    output.warnings().iter().for_each(|warning| eprintln!("{warning}"));
+    let input = Input::read(path)?;
+    let output = Compiler::new().mcpu("sm_80")?.compile(&input, &mut [&mut BlockCounters::default()])?;
+    for warning in output.warnings() {
+        eprintln!("{warning}");
+    }
     print!("{}", output.ptx());
     Ok(())
 }

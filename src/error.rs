@@ -12,12 +12,12 @@ pub enum ErrorKind {
     Tool,
 }
 
-/// What the pipeline can act on, without reading the message.
+/// The causes of a failure that the pipeline acts on, so that it need not read the message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Cause {
     /// llc rejected its input, or crashed on it.
     Llc,
-    /// The machine verifier did, which llc runs on all MIR that it reads.
+    /// The machine verifier, which llc runs on all MIR that it reads, rejected a function.
     Verifier,
 }
 
@@ -31,7 +31,7 @@ pub struct Error {
 }
 
 impl Error {
-    /// An error of kind [`ErrorKind::Refused`], for a pass that cannot do its work on a function.
+    /// Returns an error of kind [`ErrorKind::Refused`], for a pass that cannot do its work on a function.
     pub fn refused(message: impl Into<String>) -> Self {
         Self { kind: ErrorKind::Refused, message: message.into(), cause: None }
     }
@@ -44,7 +44,7 @@ impl Error {
         Self { kind: ErrorKind::Tool, message: message.into(), cause: None }
     }
 
-    /// Whose fault it is.
+    /// Returns whose fault the failure is.
     pub fn kind(&self) -> ErrorKind {
         self.kind
     }
@@ -53,7 +53,7 @@ impl Error {
         Self { cause, ..self }
     }
 
-    /// Says where it happened, ahead of the cause.
+    /// Puts the place where the failure happened ahead of the message.
     pub(crate) fn within(self, place: impl std::fmt::Display) -> Self {
         Self { message: format!("{place}: {}", self.message), ..self }
     }

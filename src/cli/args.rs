@@ -1,64 +1,14 @@
-//! The flags.
+//! The groups of flags that several subcommands share, and the options that they stand for.
 
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::{Args, ValueEnum};
 
-use crate::pipeline::{Goal, Options, Request, Strategy};
+use crate::pipeline::{Budget, Goal, Options, Request, Strategy};
 use crate::shared::SizeRequest;
 use crate::target::{BlockSize, Processor};
 use crate::{Error, Input};
-
-/// Exact register counts, late-sized shared memory and register demotion for GPU kernels, on a stock llc
-#[derive(Parser)]
-#[command(
-    name = "regroom",
-    version,
-    after_help = "Exit codes: 0 done; 1 refused, or a finding; 2 bad usage or input; 3 a tool is missing or failed."
-)]
-pub(super) struct Cli {
-    #[command(subcommand)]
-    pub command: Command,
-}
-
-#[derive(Subcommand)]
-pub(super) enum Command {
-    /// Count each function's registers, find its peak, and explain it
-    Analyze(super::analyze::Analyze),
-    /// Compile, sizing shared arrays and moving registers into shared memory on the way
-    Compile(super::compile::Compile),
-    /// Compare two builds, function by function
-    Diff(super::analyze::Diff),
-    /// Find what would make llc abort or ptxas reject the result, and mend it
-    Check(super::check::Check),
-    /// List the kernel launches in a host module
-    Launches(super::launches::Launches),
-    /// Stand in for llc; regroom's own options are spelled --regroom-OPTION
-    Llc {
-        /// llc's own arguments
-        #[arg(trailing_var_arg = true, allow_hyphen_values = true, value_name = "LLC-ARGS")]
-        arguments: Vec<OsString>,
-    },
-    /// Run variants of kernels in GPGPU-Sim or on a GPU, compare their outputs and report their speed
-    Experiment {
-        #[command(subcommand)]
-        step: super::experiment::Step,
-    },
-    /// Show which tools were found
-    Doctor {
-        #[command(flatten)]
-        tools: Tools,
-    },
-    /// Print a completion script for a shell
-    Completions {
-        /// Which shell
-        shell: clap_complete::Shell,
-    },
-    /// Print the man page
-    Man,
-}
 
 #[derive(Clone, Copy, ValueEnum)]
 enum StrategyName {
@@ -72,6 +22,7 @@ enum StrategyName {
     Cap,
 }
 
+/// The flags that `analyze`, `compile` and `diff` have in common.
 #[derive(Args)]
 pub(super) struct Settings {
     #[command(flatten)]
@@ -87,6 +38,7 @@ pub(super) struct Settings {
     tools: Tools,
 }
 
+/// The flags that say what llc compiles for, and how.
 #[derive(Args)]
 pub(super) struct Machine {
     /// The GPU, such as sm_80 or gfx90a [default: the one that the IR names]
@@ -100,6 +52,7 @@ pub(super) struct Machine {
     llc_flags: Vec<String>,
 }
 
+/// The flag that names libraries to link in.
 #[derive(Args)]
 pub(super) struct Linking {
     /// Link in what the module needs of this library, such as libdevice.10.bc
@@ -107,6 +60,7 @@ pub(super) struct Linking {
     link: Vec<PathBuf>,
 }
 
+/// The flags that change the IR before llc gets it.
 #[derive(Args)]
 #[command(next_help_heading = "Before codegen")]
 pub(super) struct Intake {
@@ -123,6 +77,7 @@ pub(super) struct Intake {
     linking: Linking,
 }
 
+/// The flags that pick functions and say how they are launched.
 #[derive(Args)]
 pub(super) struct Launch {
     /// Work on these functions alone: a symbol, a source name, or a pattern with * and ?
@@ -136,6 +91,7 @@ pub(super) struct Launch {
     dynamic_shared: Option<u32>,
 }
 
+/// The flags that say which tools to run, and how.
 #[derive(Args)]
 #[command(next_help_heading = "Tools")]
 pub(super) struct Tools {
@@ -153,6 +109,7 @@ pub(super) struct Tools {
     pub timeout: Option<Duration>,
 }
 
+/// The flags that ask for fewer registers or for other sizes of shared arrays.
 #[derive(Args)]
 #[command(next_help_heading = "Rewriting")]
 pub(super) struct Rewrite {
@@ -176,7 +133,15 @@ pub(super) struct Rewrite {
     pub table: Option<PathBuf>,
 }
 
-/// Several arguments in one, split as a shell would.
+/// The flag that sets limits on the figures.
+#[derive(Args)]
+pub(super) struct Budgets {
+    /// Exit with 1 unless peak, registers or shared stays within N, or blocks reaches it
+    #[arg(long, value_name = "KEY=N", value_delimiter = ',')]
+    pub budget: Vec<Budget>,
+}
+
+/// Several arguments that were given as one, split as a shell would split them.
 #[derive(Clone)]
 struct Words(Vec<String>);
 
@@ -184,86 +149,103 @@ fn words(text: &str) -> Result<Words, &'static str> {
     shlex::split(text).map(Words).ok_or("a quote is not closed")
 }
 
+/// Parses a time limit such as `90` or `1.5s`.
 pub(super) fn seconds(text: &str) -> Result<Duration, &'static str> {
-    let seconds = text.trim_end_matches('s').parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    seconds.filter(|limit| !limit.is_zero()).ok_or("expected a number of seconds above 0")
+    if let Ok(seconds) = text.trim_end_matches('s').parse()
+        && let Ok(limit) = Duration::try_from_secs_f64(seconds)
+        && !limit.is_zero()
+    {
+        return Ok(limit);
+    }
+    Err("expected a number of seconds above 0")
 }
 
-impl From<&Tools> for Options {
-    fn from(tools: &Tools) -> Self {
-        let ptxas_flags = tools.ptxas_flags.iter().flat_map(|words| words.0.clone()).collect();
-        Self {
-            llc: tools.llc.clone(),
-            ptxas: tools.ptxas.clone(),
-            ptxas_flags,
-            timeout: tools.timeout,
-            ..Self::default()
+impl Tools {
+    /// Returns the default options with these tools. The other groups of flags are applied to the result.
+    pub fn options(&self) -> Options {
+        Options {
+            llc: self.llc.clone(),
+            ptxas: self.ptxas.clone(),
+            ptxas_flags: self.ptxas_flags.iter().flat_map(|words| words.0.clone()).collect(),
+            timeout: self.timeout,
+            ..Options::default()
         }
     }
 }
 
-pub(super) fn options(launch: &Launch, tools: &Tools) -> Options {
-    Options {
-        function: launch.function.clone(),
-        block: launch.block,
-        dynamic_shared: launch.dynamic_shared,
-        ..tools.into()
+impl Launch {
+    pub fn apply(&self, options: &mut Options) {
+        options.function = self.function.clone();
+        options.block = self.block;
+        options.dynamic_shared = self.dynamic_shared;
     }
 }
 
 impl Machine {
-    /// The response files among llc's flags.
+    /// Returns the response files among llc's flags.
     pub fn files(&self) -> impl Iterator<Item = &Path> {
         self.llc_flags.iter().filter_map(|flag| flag.strip_prefix('@')).map(Path::new)
     }
 
-    pub fn applied_to(&self, options: Options) -> Options {
-        let level = self.level.map(|level| format!("-O{level}"));
-        Options {
-            gpu: self.mcpu,
-            llc_flags: level.into_iter().chain(self.llc_flags.iter().cloned()).collect(),
-            ..options
+    pub fn apply(&self, options: &mut Options) {
+        options.gpu = self.mcpu;
+        if let Some(level) = self.level {
+            options.llc_flags.push(format!("-O{level}"));
         }
+        options.llc_flags.extend_from_slice(&self.llc_flags);
     }
 }
 
 impl Linking {
+    /// Returns the libraries' files.
     pub fn files(&self) -> impl Iterator<Item = &Path> {
         self.link.iter().map(PathBuf::as_path)
     }
 
-    pub fn read(&self) -> Result<Vec<Input>, Error> {
-        self.link.iter().map(Input::read).collect()
+    /// Reads the libraries into `options`.
+    pub fn apply(&self, options: &mut Options) -> Result<(), Error> {
+        for path in &self.link {
+            options.libraries.push(Input::read(path)?);
+        }
+        Ok(())
     }
 }
 
 impl Intake {
-    /// The files that it reads.
+    /// Returns the files of the libraries and of the host module.
     pub fn files(&self) -> impl Iterator<Item = &Path> {
         self.linking.files().chain(self.host.as_deref())
     }
 
-    pub fn applied_to(&self, options: Options) -> Result<Options, Error> {
-        let (host, libraries) = (self.host.as_ref().map(Input::read).transpose()?, self.linking.read()?);
-        Ok(Options { host, libraries, specialize: self.specialize, fix: self.fix, ..options })
+    /// Sets these flags in `options`, and reads the files that they name.
+    pub fn apply(&self, options: &mut Options) -> Result<(), Error> {
+        options.specialize = self.specialize;
+        options.fix = self.fix;
+        if let Some(path) = &self.host {
+            options.host = Some(Input::read(path)?);
+        }
+        self.linking.apply(options)
     }
 }
 
 impl Settings {
-    /// The files that they read.
+    /// Returns every file that these flags name, so that no output is written over one.
     pub fn files(&self) -> impl Iterator<Item = &Path> {
         self.intake.files().chain(self.machine.files())
     }
 
     pub fn options(&self) -> Result<Options, Error> {
-        let options = Options { stop_after: self.stop_after.clone(), ..options(&self.launch, &self.tools) };
-        self.intake.applied_to(self.machine.applied_to(options))
+        let mut options = self.tools.options();
+        options.stop_after = self.stop_after.clone();
+        self.launch.apply(&mut options);
+        self.machine.apply(&mut options);
+        self.intake.apply(&mut options)?;
+        Ok(options)
     }
 }
 
 impl Rewrite {
     pub fn request(&self) -> Request {
-        let goal = self.max_regs.map(Goal::MaxRegisters).or(self.blocks_per_sm.map(Goal::BlocksPerSm));
         let strategy = match self.strategy {
             None | Some(StrategyName::Best) => Strategy::Best,
             Some(StrategyName::Demote) => Strategy::Demote,
@@ -271,11 +253,24 @@ impl Rewrite {
             Some(StrategyName::Cap) => Strategy::Cap,
         };
         Request {
-            goal: goal.or(self.auto.then_some(Goal::Auto)),
+            goal: self.goal(),
             strategy,
             sizes: self.shared.clone(),
             table: self.table.is_some(),
             ..Request::default()
+        }
+    }
+
+    /// Returns the goal that was given. clap allows at most one.
+    fn goal(&self) -> Option<Goal> {
+        if let Some(registers) = self.max_regs {
+            Some(Goal::MaxRegisters(registers))
+        } else if let Some(blocks) = self.blocks_per_sm {
+            Some(Goal::BlocksPerSm(blocks))
+        } else if self.auto {
+            Some(Goal::Auto)
+        } else {
+            None
         }
     }
 }

@@ -1,14 +1,15 @@
-//! `regroom check`.
+//! `regroom check`, which finds what would make llc abort or ptxas reject the result, and can mend it.
 
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Args, ValueEnum};
 
-use super::args::{Launch, Linking, Machine, Tools, options};
-use super::{FINDING, output, read};
-use crate::pipeline::{self, Options};
+use super::args::{Launch, Linking, Machine, Tools};
+use super::{exit, input, output, terminal};
+use crate::pipeline::{self, Checked, Options};
 use crate::report;
 
 #[derive(Clone, Copy, Default, ValueEnum)]
@@ -48,35 +49,55 @@ impl Check {
     pub fn run(self) -> Result<ExitCode> {
         let destinations: Vec<&Path> = self.output.iter().chain(&self.table).map(PathBuf::as_path).collect();
         output::check_distinct(&self.input, self.linking.files().chain(self.machine.files()), &destinations)?;
-        let options = Options {
-            fix: self.fix,
-            libraries: self.linking.read()?,
-            ..self.machine.applied_to(options(&self.launch, &self.tools))
-        };
-        let extension = self
-            .output
-            .as_deref()
-            .and_then(Path::extension)
-            .filter(|extension| *extension == "ll" || *extension == "bc");
-        let input = read(&self.input)?;
-        let checked = pipeline::check(&input, &options, extension.map(|extension| extension == "bc"))?;
 
-        let table = report::renames_json(&checked);
-        let module = self.output.as_deref().zip(checked.mended.as_deref());
-        output::write_all(module.into_iter().chain(self.table.as_deref().map(|path| (path, table.as_bytes()))))?;
+        let options = self.options()?;
+        let input = input::read(&self.input)?;
+        let checked = pipeline::check(&input, &options, self.wants_bitcode())?;
+        self.write_outputs(&checked)?;
+
         let is_stdout_taken = destinations.contains(&Path::new("-"));
         let text = match self.format {
-            CheckFormat::Text => output::coloured_for(
-                if is_stdout_taken { "" } else { "-" }.as_ref(),
-                report::check_text(input.name(), &checked),
-            ),
+            CheckFormat::Text if is_stdout_taken => {
+                terminal::without_colours(&report::check_text(input.name(), &checked))
+            }
+            CheckFormat::Text => terminal::for_stdout(report::check_text(input.name(), &checked)),
             CheckFormat::Json => report::check_json(&checked),
         };
         if is_stdout_taken {
-            output::diagnose(text.trim_end())
+            terminal::diagnose(text.trim_end());
         } else {
-            output::print(text)?
+            terminal::print(text)?;
         }
-        Ok(if checked.has_errors() { ExitCode::from(FINDING) } else { ExitCode::SUCCESS })
+        Ok(if checked.has_errors() { ExitCode::from(exit::FINDING) } else { ExitCode::SUCCESS })
+    }
+
+    fn options(&self) -> Result<Options> {
+        let mut options = self.tools.options();
+        options.fix = self.fix;
+        self.launch.apply(&mut options);
+        self.machine.apply(&mut options);
+        self.linking.apply(&mut options)?;
+        Ok(options)
+    }
+
+    /// Returns whether the output's extension asks for bitcode or for text, or `None` if it says neither.
+    fn wants_bitcode(&self) -> Option<bool> {
+        match self.output.as_ref()?.extension().and_then(OsStr::to_str) {
+            Some("bc") => Some(true),
+            Some("ll") => Some(false),
+            _ => None,
+        }
+    }
+
+    fn write_outputs(&self, checked: &Checked) -> Result<()> {
+        let table = report::renames_json(checked);
+        let mut outputs: Vec<(&Path, &[u8])> = Vec::new();
+        if let (Some(path), Some(module)) = (&self.output, &checked.mended) {
+            outputs.push((path, module));
+        }
+        if let Some(path) = &self.table {
+            outputs.push((path, table.as_bytes()));
+        }
+        output::write_all(&outputs)
     }
 }

@@ -1,14 +1,15 @@
-//! `regroom compile`.
+//! `regroom compile`, which writes assembly and says what was done to each kernel.
 
 use std::path::{Path, PathBuf};
+use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Args, ValueEnum};
 
 use super::args::{Rewrite, Settings};
-use super::{output, read};
-use crate::pipeline::{self, Options, Request};
-use crate::report;
+use super::{input, output, terminal};
+use crate::pipeline::{self, Compiled, Options, Request};
+use crate::{Input, report};
 
 #[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
 enum Emit {
@@ -51,54 +52,91 @@ pub(super) struct Compile {
 }
 
 impl Compile {
-    pub fn run(self) -> Result<()> {
+    pub fn run(self) -> Result<ExitCode> {
         let emit = match self.emit {
             Emit::Ptx => pipeline::Emit::Assembly,
             Emit::Mir => pipeline::Emit::Mir,
             Emit::Ir => pipeline::Emit::Ir,
         };
         let request = Request { emit, compare: self.format == Format::Html, ..self.rewrite.request() };
-        let (table, also_read) = (self.rewrite.table.as_deref(), self.settings.files().collect());
-        compile(
-            Files { input: &self.input, also_read, output: &self.output, table },
-            &self.settings.options()?,
-            &request,
-        )
+        let files = Files {
+            input: &self.input,
+            also_read: self.settings.files().collect(),
+            output: &self.output,
+            table: self.rewrite.table.as_deref(),
+        };
+        compile(&files, &self.settings.options()?, &request)?;
+        Ok(ExitCode::SUCCESS)
     }
 }
 
+/// The files that one compilation reads and writes.
 pub(super) struct Files<'a> {
     pub input: &'a Path,
+    /// The libraries, the host module and the response files.
     pub also_read: Vec<&'a Path>,
     pub output: &'a Path,
     pub table: Option<&'a Path>,
 }
 
-pub(super) fn compile(files: Files<'_>, options: &Options, request: &Request) -> Result<()> {
-    let Files { input, also_read, output, table } = files;
-    let page = request.compare.then_some(Path::new("-"));
-    output::check_distinct(input, also_read, &[Some(output), table, page].into_iter().flatten().collect::<Vec<_>>())?;
-    let input = read(input)?;
-    let bar = output::progress_bar("builds")?;
-    let progress = |kernel: &str, done, most| {
-        bar.set_message(kernel.to_owned());
-        output::advance(&bar, done, most);
-    };
-    let compiled = pipeline::compile(&input, options, request, &mut [], &progress);
-    drop(bar);
-    let compiled = compiled?;
-    for outcome in compiled.kernels.iter().filter_map(|kernel| kernel.demotion.as_ref()) {
-        output::diagnose(report::demotion_text(outcome).trim_end());
+/// Compiles from file to file. `regroom llc` does its work through this function too.
+pub(super) fn compile(files: &Files<'_>, options: &Options, request: &Request) -> Result<()> {
+    let mut destinations = vec![files.output];
+    if let Some(table) = files.table {
+        destinations.push(table);
     }
-    compiled.savings.iter().for_each(|saving| output::diagnose(&report::saving_text(saving)));
-    compiled.warnings.iter().for_each(|warning| output::diagnose(warning));
+    if request.compare {
+        // The page goes to standard output.
+        destinations.push(Path::new("-"));
+    }
+    output::check_distinct(files.input, files.also_read.iter().copied(), &destinations)?;
 
-    let mut reports = Vec::from_iter(table.map(|table| (table, report::table_json(&compiled))));
-    if let Some((page, builds)) = page.zip(compiled.comparison.as_ref()) {
-        reports.push((page, report::analysis_page(&[("before", &builds.old), ("after", &builds.new)])));
+    let input = input::read(files.input)?;
+    let compiled = compile_with_progress(&input, options, request)?;
+    print_diagnostics(&compiled);
+    write_outputs(files, request, &compiled)
+}
+
+fn compile_with_progress(input: &Input, options: &Options, request: &Request) -> Result<Compiled> {
+    let bar = terminal::progress_bar("builds")?;
+    let progress = |kernel: &str, done, total| {
+        bar.set_message(kernel.to_owned());
+        terminal::advance(&bar, done, total);
+    };
+    Ok(pipeline::compile(input, options, request, &mut [], &progress)?)
+}
+
+fn print_diagnostics(compiled: &Compiled) {
+    for kernel in &compiled.kernels {
+        if let Some(outcome) = &kernel.demotion {
+            terminal::diagnose(report::demotion_text(outcome).trim_end());
+        }
     }
-    let reports = reports.iter().map(|(path, text)| (*path, text.as_bytes()));
-    output::write_all(
-        [(output, compiled.object.as_deref().unwrap_or(compiled.text.as_bytes()))].into_iter().chain(reports),
-    )
+    for saving in &compiled.savings {
+        terminal::diagnose(&report::saving_text(saving));
+    }
+    for warning in &compiled.warnings {
+        terminal::diagnose(warning);
+    }
+}
+
+fn write_outputs(files: &Files<'_>, request: &Request, compiled: &Compiled) -> Result<()> {
+    let code = compiled.object.as_deref().unwrap_or(compiled.text.as_bytes());
+    let mut outputs = vec![(files.output, code)];
+
+    let table;
+    if let Some(path) = files.table {
+        table = report::table_json(compiled);
+        outputs.push((path, table.as_bytes()));
+    }
+
+    let page;
+    if request.compare
+        && let Some(builds) = &compiled.comparison
+    {
+        page = report::analysis_page(&[("before", &builds.old), ("after", &builds.new)]);
+        outputs.push((Path::new("-"), page.as_bytes()));
+    }
+
+    output::write_all(&outputs)
 }

@@ -1,5 +1,6 @@
-//! `regroom experiment`.
+//! `regroom experiment`, which builds variants of kernels, runs them and reports their speed.
 
+use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
@@ -8,9 +9,8 @@ use anyhow::Result;
 use clap::{Args, Subcommand, ValueEnum};
 
 use super::args::{Tools, seconds};
-use super::{FINDING, output};
+use super::{exit, output, terminal};
 use crate::experiment::{self, Execution, Executor, Plan, Row, RunnerKind};
-use crate::pipeline::Options;
 use crate::report;
 
 #[derive(Subcommand)]
@@ -78,72 +78,89 @@ pub(super) enum ExecutorName {
     Slurm,
 }
 
-/// Runs in one folder take turns, so that its plan and its results always belong together.
-fn take_turn(folder: &Path) -> Option<std::fs::File> {
-    let lock = std::fs::File::open(folder).ok()?;
-    if matches!(lock.try_lock(), Err(std::fs::TryLockError::WouldBlock)) {
-        output::diagnose(&format!("waiting for another run in {}", folder.display()));
-        lock.lock().ok()?;
-    }
-    Some(lock)
-}
-
 pub(super) fn run(step: Step) -> Result<ExitCode> {
     match step {
         Step::Run { setup, executor, sbatch, jobs, job_timeout } => {
-            let (plan, _turn) = prepare(&setup)?;
             let executor = match executor {
                 ExecutorName::Local => Executor::Local,
                 ExecutorName::Slurm => Executor::Slurm(sbatch),
             };
-            let how = Execution { executor, jobs: jobs.map(|jobs| jobs.get().into()), timeout: job_timeout };
-            let bar = output::progress_bar("jobs")?;
-            let (ran, reused) =
-                experiment::execute(&plan, &setup.out, &how, &|done, all| output::advance(&bar, done, all))?;
-            drop(bar);
-            if plan.runner != RunnerKind::Static {
-                output::diagnose(&format!("ran {ran} jobs; {reused} already had a result"));
-            }
+            let execution = Execution { executor, jobs: jobs.map(|jobs| jobs.get().into()), timeout: job_timeout };
+
+            let plan = prepare(&setup)?;
+            let _lock = lock_folder(&setup.out);
+            plan.write(&setup.out)?;
+            execute(&plan, &setup.out, &execution)?;
             write_results(&setup.out)
         }
         Step::Prepare { setup } => {
-            let runs = prepare(&setup)?.0.runs.len();
-            output::diagnose(&format!(
-                "prepared {runs} runs; next: regroom-launch {0}, then regroom experiment report {0}",
-                setup.out.display()
+            let plan = prepare(&setup)?;
+            let _lock = lock_folder(&setup.out);
+            plan.write(&setup.out)?;
+
+            let runs = plan.runs.len();
+            let folder = setup.out.display();
+            terminal::diagnose(&format!(
+                "prepared {runs} runs; next: regroom-launch {folder}, then regroom experiment report {folder}"
             ));
             Ok(ExitCode::SUCCESS)
         }
         Step::Report { folder, out } => {
+            // clap requires exactly one of the two.
             let folder = folder.or(out).unwrap_or_default();
-            let _turn = take_turn(&folder);
+            let _lock = lock_folder(&folder);
             write_results(&folder)
         }
     }
 }
 
-fn prepare(setup: &Setup) -> Result<(Plan, Option<std::fs::File>)> {
+/// Locks a folder until the result is dropped, or returns `None` if it cannot be locked.
+///
+/// Runs in one folder take turns, so that its plan and its results always belong together.
+fn lock_folder(folder: &Path) -> Option<File> {
+    let lock = File::open(folder).ok()?;
+    if let Err(TryLockError::WouldBlock) = lock.try_lock() {
+        terminal::diagnose(&format!("waiting for another run in {}", folder.display()));
+        lock.lock().ok()?;
+    }
+    Some(lock)
+}
+
+fn prepare(setup: &Setup) -> Result<Plan> {
     let runner = setup.runner.map(|name| match name {
         RunnerName::Static => RunnerKind::Static,
         RunnerName::GpgpuSim => RunnerKind::GpgpuSim,
         RunnerName::Cuda => RunnerKind::Cuda,
     });
-    let bar = output::progress_bar("kernels built")?;
-    let plan = experiment::prepare(&setup.manifest, runner, &Options::from(&setup.tools), &setup.out, &|all| {
-        bar.set_length(all as u64);
+    let bar = terminal::progress_bar("kernels built")?;
+    let count_one = |total: usize| {
+        bar.set_length(total as u64);
         bar.inc(1);
-    })?;
-    drop(bar);
-    let turn = take_turn(&setup.out);
-    plan.write(&setup.out)?;
-    Ok((plan, turn))
+    };
+    experiment::prepare(&setup.manifest, runner, &setup.tools.options(), &setup.out, &count_one)
 }
 
-fn write_results(out: &Path) -> Result<ExitCode> {
-    let results = experiment::collect(out)?;
-    let paths = ["results.csv", "results.json", "report.html"].map(|name| out.join(name));
-    let texts = [report::results_csv(&results)?, report::results_json(&results), report::results_page(&results)];
-    output::write_all(paths.iter().map(PathBuf::as_path).zip(texts.iter().map(String::as_bytes)))?;
-    output::print(report::results_text(&results))?;
-    Ok(if results.rows.iter().any(Row::is_failure) { ExitCode::from(FINDING) } else { ExitCode::SUCCESS })
+fn execute(plan: &Plan, folder: &Path, execution: &Execution) -> Result<()> {
+    let bar = terminal::progress_bar("jobs")?;
+    let progress = |done, total| terminal::advance(&bar, done, total);
+    let (ran, reused) = experiment::execute(plan, folder, execution, &progress)?;
+    drop(bar);
+
+    if plan.runner != RunnerKind::Static {
+        terminal::diagnose(&format!("ran {ran} jobs; {reused} already had a result"));
+    }
+    Ok(())
+}
+
+fn write_results(folder: &Path) -> Result<ExitCode> {
+    let results = experiment::collect(folder)?;
+    output::write_all(&[
+        (&folder.join("results.csv"), report::results_csv(&results)?.as_bytes()),
+        (&folder.join("results.json"), report::results_json(&results).as_bytes()),
+        (&folder.join("report.html"), report::results_page(&results).as_bytes()),
+    ])?;
+    terminal::print(report::results_text(&results))?;
+
+    let has_failure = results.rows.iter().any(Row::is_failure);
+    Ok(if has_failure { ExitCode::from(exit::FINDING) } else { ExitCode::SUCCESS })
 }

@@ -1,11 +1,12 @@
-//! `regroom launches`.
+//! `regroom launches`, which lists the kernel launches in a host module.
 
 use std::path::PathBuf;
+use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Args, ValueEnum};
 
-use super::{output, read};
+use super::{input, terminal};
 use crate::{pipeline, report};
 
 #[derive(Clone, Copy, Default, ValueEnum)]
@@ -29,12 +30,15 @@ pub(super) struct Launches {
 }
 
 impl Launches {
-    pub fn run(self) -> Result<()> {
-        let sites = pipeline::launches(&read(&self.input)?)?;
-        output::print(match self.format {
-            LaunchesFormat::Text => output::coloured_for("-".as_ref(), report::launches_text(&sites)),
+    pub fn run(self) -> Result<ExitCode> {
+        let host = input::read(&self.input)?;
+        let sites = pipeline::launches(&host)?;
+        let text = match self.format {
+            LaunchesFormat::Text => terminal::for_stdout(report::launches_text(&sites)),
             LaunchesFormat::Json => report::launches_json(&sites),
             LaunchesFormat::Manifest => report::manifest_draft(&sites),
-        })
+        };
+        terminal::print(text)?;
+        Ok(ExitCode::SUCCESS)
     }
 }

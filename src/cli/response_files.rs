@@ -1,6 +1,6 @@
-//! `@FILE` on a command line, read as llc reads it.
+//! Response files: an argument `@FILE` stands for the words in that file, which are read as llc reads them.
 //!
-//! That is not as a shell would: `#` starts no comment, and a backslash escapes inside single quotes too.
+//! llc does not split words as a shell does: `#` starts no comment, and a backslash escapes inside single quotes too.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -10,6 +10,7 @@ use anyhow::{Result, bail};
 
 use crate::text;
 
+/// A command line in which each response file has been replaced by its words.
 #[derive(Default)]
 pub(super) struct Expanded {
     pub arguments: Vec<OsString>,
@@ -23,15 +24,17 @@ pub(super) fn expand(arguments: &[OsString]) -> Result<Expanded> {
     Ok(expanded)
 }
 
-/// `open` has the files that `arguments` are nested in. A nested name is relative to the working folder, as any is.
+/// Appends `arguments` to `expanded`. `open` has the files that they are nested in.
+///
+/// A nested name is relative to the working folder, not to the file that it stands in.
 fn expand_into(expanded: &mut Expanded, arguments: Vec<OsString>, open: &mut Vec<PathBuf>) -> Result<()> {
     for argument in arguments {
-        let path = argument.as_bytes().strip_prefix(b"@").map(|name| Path::new(OsStr::from_bytes(name)));
         // An `@FILE` that cannot be read stays as it is.
-        let Some((path, Ok(contents))) = path.map(|path| (path, std::fs::read(path))) else {
+        let Some((path, contents)) = read_response_file(&argument) else {
             expanded.arguments.push(argument);
             continue;
         };
+
         let identity = path.canonicalize().unwrap_or_else(|_| path.to_owned());
         if open.contains(&identity) {
             bail!("the response file {} includes itself", path.display());
@@ -45,8 +48,19 @@ fn expand_into(expanded: &mut Expanded, arguments: Vec<OsString>, open: &mut Vec
     Ok(())
 }
 
+/// Returns the path and the contents of the file that `argument` names, if it is `@FILE` and can be read.
+fn read_response_file(argument: &OsStr) -> Option<(&Path, Vec<u8>)> {
+    let name = argument.as_bytes().strip_prefix(b"@")?;
+    let path = Path::new(OsStr::from_bytes(name));
+    let contents = std::fs::read(path).ok()?;
+    Some((path, contents))
+}
+
 fn words(text: &[u8]) -> Vec<OsString> {
-    let (mut words, mut word, mut quote) = (Vec::new(), Vec::new(), None);
+    let mut words = Vec::new();
+    let mut word = Vec::new();
+    let mut quote = None;
+
     let mut bytes = text.iter().copied();
     while let Some(byte) = bytes.next() {
         match (byte, quote) {
@@ -58,5 +72,6 @@ fn words(text: &[u8]) -> Vec<OsString> {
         }
     }
     words.push(word);
+
     words.into_iter().filter(|word| !word.is_empty()).map(OsString::from_vec).collect()
 }

@@ -1,52 +1,59 @@
-//! `regroom analyze --format json`.
+//! The JSON of `regroom analyze`.
 
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
+use super::analysis::Sections;
 use super::by_pass::passes_json;
 use super::explain_json::{explanation_json, listing_json};
-use super::{SCHEMA, Sections, amd, pretty};
+use super::json::{SCHEMA, pretty};
+use super::{amd, nvidia};
 use crate::pipeline::{Analyzed, Breach, FunctionFigures, Saving};
 use crate::symbols::demangle;
-use crate::target::{LaunchBounds, RegClass, Target};
+use crate::target::{LaunchBounds, Target};
 
+/// Returns the whole document. `breaches` is `None` if no budget was set, and then its key is left out.
 pub(crate) fn analysis_json(analyzed: &Analyzed, sections: Sections, breaches: Option<&[Breach]>) -> String {
-    let function = |function: &FunctionFigures| {
-        let mut json = figures_json(function, analyzed.target);
-        if sections.explain {
-            json["explain"] = function.detail.as_ref().map(|detail| explanation_json(detail, &analyzed.sources)).into();
-        }
-        if sections.annotate {
-            json["listing"] = function.detail.as_ref().map(|detail| listing_json(&detail.listing)).into();
-        }
-        if sections.by_pass {
-            json["by_pass"] = function.passes.as_deref().map(passes_json).into();
-        }
-        json
-    };
+    let functions: Value =
+        analyzed.functions.iter().map(|function| function_json(analyzed, function, sections)).collect();
     let mut document = json!({
         "schema": SCHEMA,
         "gpu": analyzed.gpu,
         "stop_after": analyzed.stop,
         "final": analyzed.is_final,
         "debug_build": analyzed.is_debug_build,
-        "functions": analyzed.functions.iter().map(function).collect::<Vec<_>>(),
+        "functions": functions,
     });
     if !analyzed.savings.is_empty() {
         document["specialized"] = analyzed.savings.iter().map(saving_json).collect();
     }
     if let Some(breaches) = breaches {
-        let breach = |breach: &Breach| json!({"function": breach.function, "key": breach.budget.key(), "limit": breach.budget.limit, "found": breach.found});
-        document["over_budget"] = breaches.iter().map(breach).collect();
+        document["over_budget"] = breaches.iter().map(breach_json).collect();
     }
     pretty(&document)
 }
 
-pub(super) fn by_class(counts: impl IntoIterator<Item = (RegClass, u32)>) -> Map<String, Value> {
-    counts
-        .into_iter()
-        .filter(|&(_, count)| count > 0)
-        .map(|(class, count)| (class.name().into(), count.into()))
-        .collect()
+fn function_json(analyzed: &Analyzed, function: &FunctionFigures, sections: Sections) -> Value {
+    let mut json = figures_json(function, analyzed.target);
+    let detail = function.detail.as_ref();
+    if sections.explain {
+        json["explain"] = detail.map(|detail| explanation_json(detail, &analyzed.sources)).into();
+    }
+    if sections.annotate {
+        json["listing"] = detail.map(|detail| listing_json(&detail.listing)).into();
+    }
+    if sections.by_pass {
+        json["by_pass"] = function.passes.as_deref().map(passes_json).into();
+    }
+    json
+}
+
+fn breach_json(breach: &Breach) -> Value {
+    json!({
+        "function": breach.function,
+        "key": breach.budget.key(),
+        "limit": breach.budget.limit,
+        "found": breach.found,
+    })
 }
 
 pub(super) fn saving_json(saving: &Saving) -> Value {
@@ -72,6 +79,7 @@ fn bounds_json(bounds: LaunchBounds) -> Value {
     })
 }
 
+/// Returns a function's object without the optional sections.
 pub(super) fn figures_json(function: &FunctionFigures, target: Target) -> Value {
     let mut json = json!({
         "name": function.name,
@@ -87,34 +95,8 @@ pub(super) fn figures_json(function: &FunctionFigures, target: Target) -> Value 
         "bounds": function.bounds.map(bounds_json),
     });
     match target {
-        Target::Nvptx => add_nvidia_json(function, &mut json),
+        Target::Nvptx => nvidia::add_json(function, &mut json),
         Target::Amdgpu => amd::add_json(function, &mut json),
     }
     json
-}
-
-fn add_nvidia_json(function: &FunctionFigures, json: &mut Value) {
-    let values = RegClass::ALL.into_iter().filter(|&class| class != RegClass::Pred);
-    json["peak"]["classes"] = by_class(values.map(|class| (class, function.peak.count(class)))).into();
-    json["peak"]["predicates"] = function.highest.count(RegClass::Pred).into();
-    json["registers"] = by_class(function.counts.emitted.clone()).into();
-    json["declared"] = by_class(function.counts.declared.clone()).into();
-    json["ptxas"] = json!(function.ptxas.map(|ptxas| json!({
-        "registers": ptxas.registers,
-        "static_shared": ptxas.static_shared,
-        "stack_frame": ptxas.stack_frame,
-        "spill_stores": ptxas.spill_stores,
-        "spill_loads": ptxas.spill_loads,
-        "barriers": ptxas.barriers,
-        "warnings": function.ptxas_warnings,
-    })));
-    json["estimated_registers"] = function.estimated_registers.into();
-    json["occupancy"] = json!(function.residency.as_ref().map(|found| json!({
-        "registers": found.registers,
-        "estimated": found.is_estimate,
-        "blocks_per_sm": found.resident,
-        "warps_per_sm": found.warps,
-        "limiter": found.limiter,
-        "next_step": found.next_step.map(|step| json!({"blocks_per_sm": step.resident, "max_registers": step.most})),
-    })));
 }

@@ -1,58 +1,99 @@
-//! `regroom analyze --by-pass`.
+//! The text and JSON of `regroom analyze --by-pass`: a function's figures after each machine pass.
 
 use serde_json::{Value, json};
 
-use super::analysis_json::by_class;
+use super::columns::columns;
+use super::json::by_class;
+use super::names::full_name;
 use super::style::{STRONG, WORSE, paint};
-use super::{columns, full_name};
 use crate::pipeline::{AfterPass, FunctionFigures};
 use crate::target::RegClass;
 
-/// The figures that a pass raised, and by how much.
-fn raises(passes: &[AfterPass], index: usize) -> Vec<(&'static str, u32)> {
-    let figures = |pass: &AfterPass| {
-        [
-            ("registers", pass.total_registers()),
-            ("peak", pass.highest.units()),
-            ("sgprs", pass.highest.count(RegClass::Sgpr)),
-        ]
-    };
-    let pairs = figures(&passes[index.saturating_sub(1)]).into_iter().zip(figures(&passes[index]));
-    pairs.filter(|((_, old), (_, new))| new > old).map(|((name, old), (_, new))| (name, new - old)).collect()
+/// A figure that a pass raised.
+struct Increase {
+    figure: &'static str,
+    by: u32,
+}
+
+/// Returns the figures that are higher after the pass at `index` than after the pass before it.
+fn increases(passes: &[AfterPass], index: usize) -> Vec<Increase> {
+    let [.., before, after] = &passes[..=index] else { return Vec::new() };
+    let figures = [
+        ("registers", before.total_registers(), after.total_registers()),
+        ("peak", before.highest.units(), after.highest.units()),
+        ("sgprs", before.highest.count(RegClass::Sgpr), after.highest.count(RegClass::Sgpr)),
+    ];
+
+    let mut increases = Vec::new();
+    for (figure, old, new) in figures {
+        if new > old {
+            increases.push(Increase { figure, by: new - old });
+        }
+    }
+    increases
 }
 
 pub(super) fn passes_text(function: &FunctionFigures, passes: &[AfterPass]) -> String {
-    let counted =
-        RegClass::ALL.into_iter().filter(|class| passes.iter().any(|pass| pass.registers.contains_key(class)));
-    let files = RegClass::FILES.into_iter().filter(|&class| passes.iter().any(|pass| pass.highest.count(class) > 0));
-    let (counted, files): (Vec<_>, Vec<_>) = (counted.collect(), files.collect());
-    let mut header = vec!["after".to_owned()];
-    header.extend(counted.iter().map(|class| class.name().into()));
-    header.extend(files.iter().map(|class| format!("live {}s", class.name())).chain(["peak".into()]));
-    let row = |pass: &AfterPass| {
-        let counts = counted.iter().map(|class| pass.registers.get(class).copied().unwrap_or(0));
-        let figures = counts.chain(files.iter().map(|&class| pass.highest.count(class))).chain([pass.highest.units()]);
-        [pass.pass.clone()].into_iter().chain(figures.map(|figure| figure.to_string())).collect()
-    };
-    let mut text = paint(STRONG, format!("{}, pass by pass", full_name(&function.name))) + "\n";
-    for (index, line) in columns(header, passes.iter().map(row).collect(), 1).lines().enumerate() {
-        let raised = index.checked_sub(1).map(|index| raises(passes, index)).unwrap_or_default();
-        let marks: Vec<String> = raised.iter().map(|(name, by)| format!("{name} +{by}")).collect();
-        text +=
-            &if marks.is_empty() { line.to_owned() } else { paint(WORSE, format!("{line}  ▲ {}", marks.join(", "))) };
+    let title = paint(STRONG, format!("{}, pass by pass", full_name(&function.name)));
+    let table = table(passes);
+    let mut lines = table.lines();
+    let header = lines.next().unwrap_or_default();
+
+    let mut text = format!("{title}\n{header}\n");
+    for (index, line) in lines.enumerate() {
+        let marks: Vec<String> =
+            increases(passes, index).iter().map(|Increase { figure, by }| format!("{figure} +{by}")).collect();
+        if marks.is_empty() {
+            text += line;
+        } else {
+            text += &paint(WORSE, format!("{line}  ▲ {}", marks.join(", ")));
+        }
         text.push('\n');
     }
     text
 }
 
+/// Returns a row for each pass, with the virtual registers on NVPTX, and the live registers of each file on AMDGPU.
+fn table(passes: &[AfterPass]) -> String {
+    let is_counted = |class: &RegClass| passes.iter().any(|pass| pass.registers.contains_key(class));
+    let is_live = |class: &RegClass| passes.iter().any(|pass| pass.highest.count(*class) > 0);
+    let classes: Vec<RegClass> = RegClass::ALL.into_iter().filter(is_counted).collect();
+    let files: Vec<RegClass> = RegClass::FILES.into_iter().filter(is_live).collect();
+
+    let mut header = vec!["after".to_owned()];
+    header.extend(classes.iter().map(|class| class.name().to_owned()));
+    header.extend(files.iter().map(|file| format!("live {}s", file.name())));
+    header.push("peak".into());
+
+    let mut rows = Vec::new();
+    for pass in passes {
+        let mut row = vec![pass.pass.clone()];
+        row.extend(classes.iter().map(|class| pass.registers.get(class).copied().unwrap_or(0).to_string()));
+        row.extend(files.iter().map(|&file| pass.highest.count(file).to_string()));
+        row.push(pass.highest.units().to_string());
+        rows.push(row);
+    }
+    columns(header, rows, 1)
+}
+
 pub(super) fn passes_json(passes: &[AfterPass]) -> Value {
-    let pass = |(index, pass): (usize, &AfterPass)| {
+    let mut objects = Vec::new();
+    for (index, pass) in passes.iter().enumerate() {
         let mut peak = json!({"units": pass.highest.units()});
-        for class in RegClass::FILES.into_iter().filter(|_| pass.registers.is_empty()) {
-            peak[format!("{}s", class.name())] = pass.highest.count(class).into();
+        // AMDGPU has no virtual registers to count, and gets the peak of each register file instead.
+        if pass.registers.is_empty() {
+            for file in RegClass::FILES {
+                peak[format!("{}s", file.name())] = pass.highest.count(file).into();
+            }
         }
-        let raises: Vec<&str> = raises(passes, index).into_iter().map(|(name, _)| name).collect();
-        json!({"pass": pass.pass, "registers": by_class(pass.registers.clone()), "peak": peak, "raises": raises})
-    };
-    passes.iter().enumerate().map(pass).collect()
+
+        let raises: Vec<&str> = increases(passes, index).iter().map(|increase| increase.figure).collect();
+        objects.push(json!({
+            "pass": pass.pass,
+            "registers": by_class(pass.registers.clone()),
+            "peak": peak,
+            "raises": raises,
+        }));
+    }
+    objects.into()
 }

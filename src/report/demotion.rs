@@ -5,7 +5,8 @@ use std::fmt::Write;
 
 use serde_json::{Value, json};
 
-use super::{columns, display_name};
+use super::columns::columns;
+use super::names::display_name;
 use crate::pipeline::{Figures, Outcome, Tried};
 use crate::toolchain::{Measured, performance_code};
 

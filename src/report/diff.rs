@@ -1,193 +1,173 @@
-//! `regroom diff`, as text, Markdown and JSON.
+//! The report of `regroom diff`, as text, Markdown and JSON.
 
 use serde_json::{Value, json};
 
 use super::analysis_json::figures_json;
+use super::changes::{Status, changes};
+use super::columns::or_dash;
 use super::explain_json::place_json;
+use super::json::{SCHEMA, pretty};
+use super::names::{full_name, place};
 use super::style::{BETTER, FAINT, STRONG, WORSE, paint};
-use super::{SCHEMA, counted, full_name, place, pretty, printable, shortened};
+use super::text::{counted, printable, shortened};
 use crate::explain::LineChange;
-use crate::pipeline::{Builds, FunctionFigures, Pair};
-use crate::target::RegClass;
+use crate::pipeline::{Builds, Pair};
 
+/// Text and Markdown name at most this many source lines for a function.
 const MOST_LINES: usize = 6;
-/// A comment on a pull request holds 65,536 characters.
-const MOST_IN_MARKDOWN: usize = 40;
-const BLOCKS: &str = "blocks per SM";
-const WAVES: &str = "waves per SIMD";
-
-struct Change {
-    figure: String,
-    old: Option<u64>,
-    new: Option<u64>,
-}
-
-impl Change {
-    fn by(&self) -> Option<i128> {
-        Some(i128::from(self.new?) - i128::from(self.old?))
-    }
-
-    fn is_worse(&self) -> bool {
-        self.by().is_some_and(|by| (by < 0) == (self.figure.starts_with(BLOCKS) || self.figure == WAVES))
-    }
-
-    fn cells(&self) -> [String; 3] {
-        let [old, new] = [self.old, self.new].map(|side| side.map_or("-".into(), |figure| figure.to_string()));
-        [old, new, self.by().map(|by| format!("{by:+}")).unwrap_or_default()]
-    }
-}
-
-/// The same names in the same order for every function.
-fn figures(function: &FunctionFigures) -> Vec<(String, Option<u64>)> {
-    let residency = function.residency.as_ref();
-    let (allocation, resident) = (function.allocation.unwrap_or_default(), residency.map(|found| found.resident));
-    let blocks = |estimated| {
-        resident
-            .filter(|_| function.allocation.is_none() && residency.is_some_and(|found| found.is_estimate == estimated))
-    };
-    let with_callees = (function.depth.units > function.peak.units()).then_some(function.depth.units);
-    let counts = [
-        ("peak", Some(function.peak.units())),
-        ("peak with callees", with_callees),
-        ("live SGPRs", Some(function.highest.count(RegClass::Sgpr))),
-        ("VGPRs", allocation.vgprs),
-        ("AGPRs", allocation.agprs),
-        ("SGPRs", allocation.sgprs),
-        ("scratch bytes", allocation.scratch),
-        (WAVES, resident.filter(|_| function.allocation.is_some())),
-        ("physical registers", function.ptxas.map(|ptxas| ptxas.registers)),
-        ("spill bytes", function.ptxas.map(|ptxas| ptxas.spill_stores + ptxas.spill_loads)),
-        ("stack bytes", function.ptxas.map(|ptxas| ptxas.stack_frame)),
-        (BLOCKS, blocks(false)),
-        (&format!("{BLOCKS} (estimated)"), blocks(true)),
-    ];
-    let mut figures: Vec<_> = counts.map(|(name, count)| (name.to_owned(), count.map(u64::from))).into();
-    figures.push(("shared bytes".into(), function.static_shared));
-    let emitted = |class| function.counts.emitted.get(&class).copied().unwrap_or(0).into();
-    figures.extend(RegClass::ALL.map(|class| (format!("virtual {}", class.name()), Some(emitted(class)))));
-    figures
-}
-
-fn changes(pair: &Pair<'_>) -> Vec<Change> {
-    let [old, new] = [pair.old, pair.new].map(|side| side.map(figures));
-    let names = old.iter().chain(&new).next().into_iter().flatten().map(|(name, _)| name.clone());
-    let side = |side: &Option<Vec<(String, Option<u64>)>>, index: usize| side.as_ref()?[index].1;
-    let all =
-        names.enumerate().map(|(index, figure)| Change { figure, old: side(&old, index), new: side(&new, index) });
-    all.filter(|change| change.old.unwrap_or(0) != change.new.unwrap_or(0)).collect()
-}
-
-fn status(pair: &Pair<'_>) -> &'static str {
-    match (pair.old, pair.new) {
-        (None, _) => "added",
-        (_, None) => "removed",
-        _ if changes(pair).is_empty() => "unchanged",
-        _ => "changed",
-    }
-}
-
-fn summary(pairs: &[Pair<'_>]) -> String {
-    let count = |wanted| pairs.iter().filter(|pair| status(pair) == wanted).count();
-    let parts = ["changed", "added", "removed", "unchanged"].map(|status| (count(status), status));
-    let parts: Vec<String> =
-        parts.iter().filter(|(count, _)| *count > 0).map(|(count, status)| format!("{count} {status}")).collect();
-    format!("{}: {}.", counted(pairs.len() as u32, "function"), parts.join(", "))
-}
-
-/// The old build's lines are not quoted: the file at hand is most likely the new one.
-fn quote<'a>(builds: &'a Builds, line: &LineChange) -> Option<&'a str> {
-    builds.new.sources.quote(line.frames.first().filter(|_| line.new_units > 0)?)
-}
-
-fn line_name(line: &LineChange) -> String {
-    match &line.frames[..] {
-        [] => format!("{} (no source line)", printable(&line.operation)),
-        frames if line.new_units == 0 => format!("{} (old)", place(frames)),
-        frames => place(frames),
-    }
-}
-
-fn growth(line: &LineChange) -> i64 {
-    i64::from(line.new_units) - i64::from(line.old_units)
-}
+/// Markdown stops after this many functions, since a comment on a pull request holds 65,536 characters.
+const MOST_FUNCTIONS_IN_MARKDOWN: usize = 40;
+const WIDEST_QUOTE: usize = 100;
+const WIDEST_CODE_SPAN: usize = 160;
 
 pub(crate) fn diff_text(builds: &Builds) -> String {
-    let (pairs, mut text) = (builds.pairs(), String::new());
-    for pair in pairs.iter().filter(|pair| status(pair) != "unchanged") {
-        text += &format!("{} ({})\n", paint(STRONG, full_name(pair.name)), status(pair));
-        for change in changes(pair) {
-            let [old, new, by] = change.cells();
-            let by = if by.is_empty() {
-                by
-            } else {
-                paint(if change.is_worse() { WORSE } else { BETTER }, format!("  {by}"))
-            };
-            text += &format!("  {:26}{old:>7} → {new:>7}{by}\n", change.figure);
-        }
-        text += if pair.lines.is_empty() { "" } else { "  units at the peak, by the line that defines them:\n" };
-        for line in pair.lines.iter().take(MOST_LINES) {
-            let by = paint(if growth(line) > 0 { WORSE } else { BETTER }, format!("{:+6}", growth(line)));
-            text += &format!("  {by}  {}: {} → {}\n", line_name(line), line.old_units, line.new_units);
-            text.extend(
-                quote(builds, line).map(|quote| format!("          {}\n", paint(FAINT, shortened(quote, 100)))),
-            );
-        }
+    let pairs = builds.pairs();
+    let mut text = String::new();
+    for pair in differing(&pairs) {
+        text += &function_text(builds, pair);
         text.push('\n');
     }
     text + &summary(&pairs) + "\n"
 }
 
-/// Text that Markdown leaves as it is, also in a table.
-fn code(text: &str) -> String {
-    let text = shortened(text, 160).replace('|', "\\|");
-    let fence = "`".repeat(text.split(|c| c != '`').map(str::len).max().unwrap_or(0) + 1);
-    let pad = if fence.len() > 1 { " " } else { "" };
-    format!("{fence}{pad}{text}{pad}{fence}")
+fn function_text(builds: &Builds, pair: &Pair<'_>) -> String {
+    let mut text = format!("{} ({})\n", paint(STRONG, full_name(pair.name)), Status::of(pair).name());
+    for change in changes(pair) {
+        text += &format!("  {:26}{:>7} → {:>7}", change.figure, or_dash(change.old), or_dash(change.new));
+        if let Some(growth) = change.growth() {
+            let style = if change.is_worse() { WORSE } else { BETTER };
+            text += &paint(style, format!("  {growth:+}"));
+        }
+        text.push('\n');
+    }
+
+    if !pair.lines.is_empty() {
+        text += "  units at the peak, by the line that defines them:\n";
+    }
+    for line in pair.lines.iter().take(MOST_LINES) {
+        let growth = line_growth(line);
+        let style = if growth > 0 { WORSE } else { BETTER };
+        let growth = paint(style, format!("{growth:+6}"));
+        text += &format!("  {growth}  {}: {} → {}\n", line_name(line), line.old_units, line.new_units);
+        if let Some(quote) = quote(builds, line) {
+            text += &format!("          {}\n", paint(FAINT, shortened(quote, WIDEST_QUOTE)));
+        }
+    }
+    text
 }
 
 pub(crate) fn diff_markdown(builds: &Builds) -> String {
     let pairs = builds.pairs();
-    let mut text =
-        format!("### Registers: {} → {}\n\n{}\n", code(&builds.old.input), code(&builds.new.input), summary(&pairs));
-    let differing: Vec<_> = pairs.iter().filter(|pair| status(pair) != "unchanged").collect();
-    for pair in differing.iter().take(MOST_IN_MARKDOWN) {
-        text += &format!(
-            "\n#### {} ({})\n\n| | old | new | change |\n|---|--:|--:|--:|\n",
-            code(&full_name(pair.name)),
-            status(pair)
-        );
-        for change in changes(pair) {
-            let [old, new, by] = change.cells();
-            let by = if change.is_worse() { format!("**{by}**") } else { by };
-            text += &format!("| {} | {old} | {new} | {by} |\n", change.figure);
-        }
-        text +=
-            if pair.lines.is_empty() { "" } else { "\n| units at the peak | defined at | source |\n|--:|---|---|\n" };
-        for line in pair.lines.iter().take(MOST_LINES) {
-            let quote = quote(builds, line).filter(|quote| !quote.is_empty()).map(code).unwrap_or_default();
-            text += &format!("| {:+} | {} | {quote} |\n", growth(line), code(&line_name(line)));
-        }
+    let mut text = format!("### Registers: {} → {}\n", code_span(&builds.old.input), code_span(&builds.new.input));
+    text += &format!("\n{}\n", summary(&pairs));
+
+    let differing = differing(&pairs);
+    for pair in differing.iter().take(MOST_FUNCTIONS_IN_MARKDOWN) {
+        text += &function_markdown(builds, pair);
     }
-    match differing.len().saturating_sub(MOST_IN_MARKDOWN) {
-        0 => text,
-        more => text + &format!("\n… and {more} more.\n"),
+    if differing.len() > MOST_FUNCTIONS_IN_MARKDOWN {
+        text += &format!("\n… and {} more.\n", differing.len() - MOST_FUNCTIONS_IN_MARKDOWN);
     }
+    text
+}
+
+fn function_markdown(builds: &Builds, pair: &Pair<'_>) -> String {
+    let mut text = format!("\n#### {} ({})\n", code_span(&full_name(pair.name)), Status::of(pair).name());
+    text += "\n| | old | new | change |\n|---|--:|--:|--:|\n";
+    for change in changes(pair) {
+        let growth = match change.growth() {
+            Some(growth) if change.is_worse() => format!("**{growth:+}**"),
+            Some(growth) => format!("{growth:+}"),
+            None => String::new(),
+        };
+        text += &format!("| {} | {} | {} | {growth} |\n", change.figure, or_dash(change.old), or_dash(change.new));
+    }
+
+    if !pair.lines.is_empty() {
+        text += "\n| units at the peak | defined at | source |\n|--:|---|---|\n";
+    }
+    for line in pair.lines.iter().take(MOST_LINES) {
+        let source = match quote(builds, line) {
+            None | Some("") => String::new(),
+            Some(quote) => code_span(quote),
+        };
+        text += &format!("| {:+} | {} | {source} |\n", line_growth(line), code_span(&line_name(line)));
+    }
+    text
+}
+
+/// Wraps text so that Markdown leaves it as it is, even in a table.
+fn code_span(text: &str) -> String {
+    let text = shortened(text, WIDEST_CODE_SPAN).replace('|', "\\|");
+
+    // The fence must be longer than any run of backticks inside, and must not touch one.
+    let longest_run = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
+    let fence = "`".repeat(longest_run + 1);
+    let padding = if longest_run > 0 { " " } else { "" };
+    format!("{fence}{padding}{text}{padding}{fence}")
 }
 
 pub(crate) fn diff_json(builds: &Builds) -> String {
-    let line = |line: &LineChange| {
-        let mut json = place_json(&line.frames, (line.new_units > 0).then_some(&builds.new.sources));
-        json["operation"] = line.operation.clone().into();
-        json["old_units"] = line.old_units.into();
-        json["new_units"] = line.new_units.into();
-        json
-    };
-    let function = |pair: &Pair<'_>| {
-        let lines: Value = pair.lines.iter().map(line).collect();
-        let [old, new] =
-            [pair.old, pair.new].map(|side| side.map(|function| figures_json(function, builds.new.target)));
-        json!({"name": pair.name, "status": status(pair), "old": old, "new": new, "lines": lines})
-    };
-    let functions: Value = builds.pairs().iter().map(function).collect();
+    let functions: Value = builds.pairs().iter().map(|pair| function_json(builds, pair)).collect();
     pretty(&json!({"schema": SCHEMA, "old": builds.old.input, "new": builds.new.input, "functions": functions}))
+}
+
+fn function_json(builds: &Builds, pair: &Pair<'_>) -> Value {
+    let target = builds.new.target;
+    json!({
+        "name": pair.name,
+        "status": Status::of(pair).name(),
+        "old": pair.old.map(|function| figures_json(function, target)),
+        "new": pair.new.map(|function| figures_json(function, target)),
+        "lines": pair.lines.iter().map(|line| line_json(builds, line)).collect::<Value>(),
+    })
+}
+
+fn line_json(builds: &Builds, line: &LineChange) -> Value {
+    let sources = if is_only_in_old_build(line) { None } else { Some(&builds.new.sources) };
+    let mut json = place_json(&line.frames, sources);
+    json["operation"] = line.operation.clone().into();
+    json["old_units"] = line.old_units.into();
+    json["new_units"] = line.new_units.into();
+    json
+}
+
+fn differing<'p, 'b>(pairs: &'p [Pair<'b>]) -> Vec<&'p Pair<'b>> {
+    pairs.iter().filter(|pair| Status::of(pair) != Status::Unchanged).collect()
+}
+
+/// Returns a sentence such as `3 functions: 1 changed, 2 unchanged.`
+fn summary(pairs: &[Pair<'_>]) -> String {
+    let mut parts = Vec::new();
+    for status in Status::ALL {
+        let count = pairs.iter().filter(|pair| Status::of(pair) == status).count();
+        if count > 0 {
+            parts.push(format!("{count} {}", status.name()));
+        }
+    }
+    format!("{}: {}.", counted(pairs.len() as u32, "function"), parts.join(", "))
+}
+
+fn is_only_in_old_build(line: &LineChange) -> bool {
+    line.new_units == 0
+}
+
+/// Returns the text of a line. The old build's lines are not quoted: the file at hand is most likely the new one.
+fn quote<'a>(builds: &'a Builds, line: &LineChange) -> Option<&'a str> {
+    if is_only_in_old_build(line) {
+        return None;
+    }
+    builds.new.sources.quote(line.frames.first()?)
+}
+
+fn line_name(line: &LineChange) -> String {
+    match &line.frames[..] {
+        [] => format!("{} (no source line)", printable(&line.operation)),
+        frames if is_only_in_old_build(line) => format!("{} (old)", place(frames)),
+        frames => place(frames),
+    }
+}
+
+fn line_growth(line: &LineChange) -> i64 {
+    i64::from(line.new_units) - i64::from(line.old_units)
 }

@@ -1,31 +1,46 @@
-//! `regroom analyze --annotate`: the code, with the live count beside each instruction.
+//! The text of `regroom analyze --annotate`: the code, with the live count beside each instruction.
 
+use super::names::{full_name, place};
 use super::style::{FAINT, STRONG, WORSE, paint};
-use super::{full_name, place, printable};
+use super::text::printable;
+use crate::explain::Step;
 use crate::pipeline::{Detail, FunctionFigures};
 use crate::target::RegClass;
 
-pub(super) fn listing_text(function: &FunctionFigures, Detail { listing, explanation }: &Detail) -> String {
-    let apart = if function.highest.count(RegClass::Sgpr) > 0 { "sgpr" } else { "pred" };
+/// The blank that stands in for the counts on a line that has none.
+const MARGIN: &str = "                ";
+
+pub(super) fn listing_text(function: &FunctionFigures, detail: &Detail) -> String {
+    let second_count = if function.highest.count(RegClass::Sgpr) > 0 { "sgpr" } else { "pred" };
     let mut text = paint(STRONG, format!("{}, with the units live at each instruction", full_name(&function.name)));
-    text += &format!("\nlive {apart} loop\n");
-    let (peak, mut last_place) = (listing.step(explanation.step).units, None);
-    let margin = " ".repeat(16);
-    for step in &listing.steps {
+    text += &format!("\nlive {second_count} loop\n");
+
+    let peak = detail.listing.step(detail.explanation.step).units;
+    let mut last_frames = None;
+    for step in &detail.listing.steps {
         if let Some(label) = &step.printed.label {
-            text += &format!("{margin}{}:\n", printable(label));
+            text += &format!("{MARGIN}{}:\n", printable(label));
         }
-        let frames = step.origin.location.as_ref().map(|location| &location.frames);
-        if let Some(frames) = frames.filter(|&frames| last_place.replace(frames) != Some(frames)) {
-            text += &format!("{margin}  {}\n", paint(FAINT, format!("// {}", place(frames))));
+
+        // The source line is named only where it changes.
+        if let Some(location) = &step.origin.location
+            && last_frames != Some(&location.frames)
+        {
+            text += &format!("{MARGIN}  {}\n", paint(FAINT, format!("// {}", place(&location.frames))));
+            last_frames = Some(&location.frames);
         }
+
         for (index, line) in step.printed.text.lines().enumerate() {
-            let depth = if step.loop_depth > 0 { step.loop_depth.to_string() } else { String::new() };
-            let counts =
-                format!("{:4} {:4} {depth:>4} {}", step.units, step.apart, if step.units == peak { '▲' } else { ' ' });
-            let counts = if step.units == peak { paint(WORSE, counts) } else { counts };
-            text += &format!("{}  {}\n", if index == 0 { &counts } else { &margin }, printable(line));
+            let margin = if index == 0 { counts(step, peak) } else { MARGIN.to_owned() };
+            text += &format!("{margin}  {}\n", printable(line));
         }
     }
     text
+}
+
+/// Returns the figures beside an instruction, which stand out if it is at the peak.
+fn counts(step: &Step, peak: u32) -> String {
+    let depth = if step.loop_depth > 0 { step.loop_depth.to_string() } else { String::new() };
+    let counts = format!("{:4} {:4} {depth:>4}", step.units, step.apart);
+    if step.units == peak { paint(WORSE, format!("{counts} ▲")) } else { format!("{counts}  ") }
 }

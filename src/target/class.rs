@@ -1,4 +1,4 @@
-//! Register classes.
+//! The register classes of both targets, with their names and sizes.
 
 /// A class of registers: on NVPTX a `.reg` type, on AMDGPU a register file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -6,19 +6,19 @@
 pub enum RegClass {
     /// Predicates.
     Pred,
-    /// 16 bits.
+    /// Values of 16 bits.
     B16,
-    /// 32 bits. With llc 22, floats too.
+    /// Values of 32 bits. llc 22 keeps floats here too.
     B32,
-    /// 64 bits. With llc 22, doubles too.
+    /// Values of 64 bits. llc 22 keeps doubles here too.
     B64,
-    /// 128 bits.
+    /// Values of 128 bits.
     B128,
-    /// Floats, with llc 19.
+    /// Floats, which have a class of their own in llc 19.
     F32,
-    /// Doubles, with llc 19.
+    /// Doubles, which have a class of their own in llc 19.
     F64,
-    /// AMDGPU's vector registers, counted in 32-bit words like the next two.
+    /// AMDGPU's vector registers. Each of its three files is counted in 32-bit words.
     Vgpr,
     /// AMDGPU's accumulation registers.
     Agpr,
@@ -39,10 +39,11 @@ impl RegClass {
         Self::Agpr,
         Self::Sgpr,
     ];
-    /// Those that LLVM itself allocates.
+
+    /// AMDGPU's register files, which LLVM itself allocates.
     pub(crate) const FILES: [Self; 3] = [Self::Vgpr, Self::Agpr, Self::Sgpr];
 
-    /// How many 32-bit registers one value takes. Predicates and SGPRs are not a thread's, and take none.
+    /// Returns how many 32-bit registers one value takes. Predicates and SGPRs are not a thread's, and take none.
     pub fn units(self) -> u32 {
         match self {
             Self::Pred | Self::Sgpr => 0,
@@ -52,8 +53,19 @@ impl RegClass {
         }
     }
 
-    /// Its type on a `.reg` line, without the dot, or the name of its file.
+    /// Returns the class's type on a `.reg` line, without the dot, or the name of its register file.
     pub fn name(self) -> &'static str {
-        ["pred", "b16", "b32", "b64", "b128", "f32", "f64", "vgpr", "agpr", "sgpr"][self as usize]
+        match self {
+            Self::Pred => "pred",
+            Self::B16 => "b16",
+            Self::B32 => "b32",
+            Self::B64 => "b64",
+            Self::B128 => "b128",
+            Self::F32 => "f32",
+            Self::F64 => "f64",
+            Self::Vgpr => "vgpr",
+            Self::Agpr => "agpr",
+            Self::Sgpr => "sgpr",
+        }
     }
 }

@@ -5,8 +5,9 @@ use std::str::FromStr;
 
 use crate::Error;
 
-/// In a block, on both targets.
+/// The most threads that a block can have, on both targets.
 pub(crate) const MOST_THREADS: u32 = 1024;
+/// The largest size of a block in z.
 const MAX_DEPTH: u32 = 64;
 
 /// The shape of a thread block. It parses from `X`, `X,Y` or `X,Y,Z`.
@@ -16,19 +17,22 @@ pub struct BlockSize([u32; 3]);
 impl BlockSize {
     /// Fails unless the block has between 1 and 1024 threads, and at most 64 in z.
     pub fn new(x: u32, y: u32, z: u32) -> Result<Self, Error> {
-        match u64::from(x).saturating_mul(y.into()).saturating_mul(z.into()) {
-            _ if z > MAX_DEPTH => Err(Error::input(format!("a block is at most {MAX_DEPTH} deep in z, not {z}"))),
-            threads if (1..=MOST_THREADS.into()).contains(&threads) => Ok(Self([x, y, z])),
-            threads => Err(Error::input(format!("a block has 1 to {MOST_THREADS} threads, not {threads}"))),
+        if z > MAX_DEPTH {
+            return Err(Error::input(format!("a block is at most {MAX_DEPTH} deep in z, not {z}")));
         }
+        let threads = u64::from(x).saturating_mul(y.into()).saturating_mul(z.into());
+        if threads == 0 || threads > u64::from(MOST_THREADS) {
+            return Err(Error::input(format!("a block has 1 to {MOST_THREADS} threads, not {threads}")));
+        }
+        Ok(Self([x, y, z]))
     }
 
-    /// The number of threads.
+    /// Returns the number of threads.
     pub fn threads(self) -> u32 {
         self.0.iter().product()
     }
 
-    /// The sizes in x, y and z.
+    /// Returns the sizes in x, y and z.
     pub fn dimensions(self) -> [u32; 3] {
         self.0
     }
@@ -60,58 +64,66 @@ impl fmt::Display for BlockSize {
 /// What a kernel's IR says about its launches.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct LaunchBounds {
-    /// `.reqntid` or `reqd_work_group_size`: the block has exactly this shape.
+    /// The exact shape of the block, from `.reqntid` or `reqd_work_group_size`.
     pub required: Option<BlockSize>,
-    /// Whether the driver enforces `required`. OpenCL's does not reach PTX.
+    /// Whether the driver enforces `required`. OpenCL's requirement does not reach PTX.
     pub is_in_assembly: bool,
-    /// `.maxntid`, or the top of AMDGPU's flat size: it bounds the number of threads, not each dimension.
+    /// The largest block, from `.maxntid` or AMDGPU's flat size. It bounds the number of threads, not each dimension.
     pub maximum: Option<BlockSize>,
-    /// `.maxnreg`.
+    /// The most registers per thread, from `.maxnreg`.
     pub registers: Option<u32>,
-    /// `.minnctapersm`.
+    /// The fewest blocks per SM, from `.minnctapersm`.
     pub fewest_blocks: Option<u32>,
-    /// The bottom of AMDGPU's flat size.
+    /// The fewest threads in a block, from AMDGPU's flat size.
     pub fewest_threads: Option<u32>,
-    /// The top of `amdgpu-waves-per-eu`.
+    /// The most waves per SIMD, from `amdgpu-waves-per-eu`.
     pub most_waves: Option<u32>,
-    /// `uniform-work-group-size`.
+    /// Whether every block of the grid is a whole one, from `uniform-work-group-size`.
     pub is_uniform: bool,
-    /// `amdgpu-max-num-workgroups`.
+    /// The largest grid, from `amdgpu-max-num-workgroups`.
     pub most_groups: Option<[u32; 3]>,
 }
 
 impl LaunchBounds {
+    /// Returns the required block, or else the largest.
     pub fn block(self) -> Option<BlockSize> {
         self.required.or(self.maximum)
     }
 
-    /// The bound that the PTX has.
+    /// Returns the bound that the PTX states.
     pub fn printed_block(self) -> Option<BlockSize> {
-        self.required.filter(|_| self.is_in_assembly).or(self.maximum)
+        if self.is_in_assembly { self.block() } else { self.maximum }
     }
 
-    /// The block to compile for, given the one that the user asked for.
+    /// Returns the block to compile for, given the one that the user asked for.
+    ///
+    /// If the bounds forbid that block, the error is the rest of a sentence whose subject is the kernel.
     pub fn reconcile(self, asked: Option<BlockSize>) -> Result<Option<BlockSize>, String> {
-        match (asked, self.required, self.maximum) {
+        let Some(asked) = asked else { return Ok(self.block()) };
+
+        if let Some(required) = self.required {
             // `--block 128` beside `reqntid 64,2` only states the thread count again.
-            (Some(asked), Some(required), _) if asked == required || asked.0 == [required.threads(), 1, 1] => {
-                Ok(Some(required))
+            if asked == required || asked.0 == [required.threads(), 1, 1] {
+                return Ok(Some(required));
             }
-            (Some(asked), Some(required), _) => {
-                let spelling = if self.is_in_assembly { "reqntid" } else { "reqd_work_group_size" };
-                Err(format!("requires a block of {required} ({spelling}), not {asked}"))
-            }
-            (Some(asked), None, Some(maximum)) if asked.threads() > maximum.threads() => {
-                let spelling = if self.fewest_threads.is_some() { "amdgpu-flat-work-group-size" } else { "maxntid" };
-                Err(format!("allows at most {} threads ({spelling}), not {}", maximum.threads(), asked.threads()))
-            }
-            (Some(asked), None, _)
-                if let Some(fewest) = self.fewest_threads.filter(|&fewest| asked.threads() < fewest) =>
-            {
-                Err(format!("needs at least {fewest} threads (amdgpu-flat-work-group-size), not {}", asked.threads()))
-            }
-            _ => Ok(asked.or(self.block())),
+            let spelling = if self.is_in_assembly { "reqntid" } else { "reqd_work_group_size" };
+            return Err(format!("requires a block of {required} ({spelling}), not {asked}"));
         }
+
+        let threads = asked.threads();
+        if let Some(maximum) = self.maximum
+            && threads > maximum.threads()
+        {
+            // Only AMDGPU's attribute has a lower bound as well.
+            let spelling = if self.fewest_threads.is_some() { "amdgpu-flat-work-group-size" } else { "maxntid" };
+            return Err(format!("allows at most {} threads ({spelling}), not {threads}", maximum.threads()));
+        }
+        if let Some(fewest) = self.fewest_threads
+            && threads < fewest
+        {
+            return Err(format!("needs at least {fewest} threads (amdgpu-flat-work-group-size), not {threads}"));
+        }
+        Ok(Some(asked))
     }
 
     /// Whether `%tid.x` alone tells the threads of a block apart.

@@ -1,4 +1,4 @@
-//! A GPU of either maker.
+//! A GPU of either maker, as `--mcpu` names it.
 
 use std::fmt;
 use std::str::FromStr;
@@ -23,7 +23,7 @@ impl Processor {
         }
     }
 
-    /// Higher is newer, among one maker's.
+    /// Returns a number that is higher for a newer GPU of the same maker.
     pub fn generation(self) -> u32 {
         match self {
             Self::Nvidia(gpu) => gpu.capability(),
@@ -31,7 +31,7 @@ impl Processor {
         }
     }
 
-    /// The most shared memory of one block: static, and if it is known, static plus dynamic.
+    /// Returns two limits on a block's shared memory: on the static part, and, if it is known, on static plus dynamic.
     pub fn shared_limits(self) -> (u64, Option<u64>) {
         match self {
             Self::Nvidia(gpu) => (gpu.static_shared_limit(), Multiprocessor::of(gpu).map(|sm| sm.shared_for(1))),
@@ -44,12 +44,13 @@ impl FromStr for Processor {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        match text.trim() {
-            name if name.to_ascii_lowercase().starts_with("gfx") => name.parse().map(Self::Amd),
-            name => name
-                .parse()
-                .map(Self::Nvidia)
-                .map_err(|_| Error::input(format!("`{text}` is not a GPU; write it like sm_80, sm_90a or gfx90a"))),
+        let name = text.trim();
+        if name.to_ascii_lowercase().starts_with("gfx") {
+            return name.parse().map(Self::Amd);
+        }
+        match name.parse() {
+            Ok(gpu) => Ok(Self::Nvidia(gpu)),
+            Err(_) => Err(Error::input(format!("`{text}` is not a GPU; write it like sm_80, sm_90a or gfx90a"))),
         }
     }
 }

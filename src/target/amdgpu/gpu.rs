@@ -1,4 +1,8 @@
 //! AMD GPUs, their limits, and how many waves a SIMD holds.
+//!
+//! Each resource alone allows some number of waves on a SIMD, and the least of those numbers is the occupancy. Registers
+//! belong to a wave, so they limit waves directly. LDS and barriers belong to a work-group, whose waves are spread over
+//! the SIMDs of a compute unit, so they limit whole groups.
 
 use std::fmt;
 use std::str::FromStr;
@@ -6,6 +10,8 @@ use std::str::FromStr;
 use crate::Error;
 
 const KIB: u32 = 1024;
+/// The number that a resource allows if it never runs out.
+const UNLIMITED: u32 = u32::MAX;
 
 /// A GPU as `-mcpu` names it. Its number is hexadecimal: 0x90a for gfx90a.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,17 +22,18 @@ impl AmdGpu {
         self.0
     }
 
+    /// Whether waves can have 32 threads, as they can from RDNA on.
     pub fn has_wave32(self) -> bool {
         self.0 >= 0x1000
     }
 
-    /// Under these target features.
+    /// Returns the number of threads in a wave under these target features, of which the last one counts.
     pub fn wave_size<'a>(self, features: impl Iterator<Item = &'a str>) -> u32 {
         let chosen = features.filter_map(|feature| feature.strip_prefix("+wavefrontsize")?.parse().ok()).last();
         if self.has_wave32() { chosen.unwrap_or(32) } else { 64 }
     }
 
-    /// For one work-group.
+    /// Returns the most bytes of LDS that one work-group can have.
     pub fn lds_limit(self) -> u32 {
         match self.0 {
             ..0x700 => 32 * KIB,
@@ -36,19 +43,19 @@ impl AmdGpu {
         }
     }
 
-    /// VGPRs and AGPRs are allocated from one file.
+    /// Whether VGPRs and AGPRs are allocated from one file.
     fn has_unified_file(self) -> bool {
         matches!(self.0, 0x90a | 0x940..=0x950)
     }
 
-    /// What a kernel with these takes of the vector file.
+    /// Returns what a kernel with this many VGPRs and AGPRs takes of the vector file.
     pub fn vector_registers(self, vgprs: u32, agprs: u32) -> u32 {
         if self.has_unified_file() && agprs > 0 { vgprs.next_multiple_of(4) + agprs } else { vgprs.max(agprs) }
     }
 }
 
-/// To LLVM 19 or 22.
-fn is_known(number: &u32) -> bool {
+/// Whether LLVM 19 or LLVM 22 knows the GPU with this number.
+fn is_known(number: u32) -> bool {
     let is_gcn = matches!(number, 0x600..=0x602 | 0x700..=0x705 | 0x801..=0x803 | 0x805 | 0x810);
     let is_gfx9 = matches!(number, 0x900 | 0x902 | 0x904 | 0x906 | 0x908..=0x90a | 0x90c | 0x940..=0x942 | 0x950);
     let is_rdna =
@@ -60,10 +67,14 @@ impl FromStr for AmdGpu {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        let digits = text.to_ascii_lowercase().strip_prefix("gfx").map(String::from);
-        let number = digits.and_then(|digits| u32::from_str_radix(&digits, 16).ok()).filter(is_known);
+        if let Some(digits) = text.to_ascii_lowercase().strip_prefix("gfx")
+            && let Ok(number) = u32::from_str_radix(digits, 16)
+            && is_known(number)
+        {
+            return Ok(Self(number));
+        }
         let advice = "write it like gfx90a or gfx1100, and give features such as xnack to llc with -mattr";
-        number.map(Self).ok_or_else(|| Error::input(format!("`{text}` is not an AMD GPU that regroom knows; {advice}")))
+        Err(Error::input(format!("`{text}` is not an AMD GPU that regroom knows; {advice}")))
     }
 }
 
@@ -76,15 +87,18 @@ impl fmt::Display for AmdGpu {
 /// The SIMDs that share a work-group: a compute unit, or on RDNA usually a pair of them.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct ComputeUnit {
-    wave: u32,
+    wave_size: u32,
     simds: u32,
     waves_per_simd: u32,
+    /// The vector registers of one SIMD, for each thread of a wave.
     vector_file: u32,
+    /// A wave gets its vector registers in steps of this.
     vector_step: u32,
-    /// Each group of several waves takes one.
+    /// The number of barriers. Each group of several waves takes one.
     barriers: u32,
-    /// Like LLVM 22, we do not round a group's share of it up to the granule in which it is allocated.
+    /// The bytes of LDS. As in LLVM 22, a group's share is not rounded up to the granule in which it is allocated.
     lds: u32,
+    /// Whether SGPRs can run out. On RDNA every wave has a full set.
     counts_sgprs: bool,
     /// The most vector registers that one wave can have.
     pub addressable: u32,
@@ -98,10 +112,11 @@ pub(crate) struct Usage {
     pub lds: u32,
     /// The fewest and the most threads that a group may have. Occupancy is for the best size among them, as LLVM's is.
     pub threads: (u32, u32),
-    /// The kernel's own `amdgpu-waves-per-eu`.
+    /// The limit that the kernel sets itself with `amdgpu-waves-per-eu`.
     pub most_waves: Option<u32>,
 }
 
+/// How many waves of a kernel a SIMD holds, and what keeps it from holding more.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Waves {
     pub count: u32,
@@ -110,10 +125,35 @@ pub(crate) struct Waves {
     pub next_step: Option<(u32, u32, u32)>,
 }
 
+/// What can keep a SIMD from holding another wave.
+#[derive(Clone, Copy)]
+enum Limiter {
+    WaveSlots,
+    GroupSize,
+    WavesPerEu,
+    Lds,
+    Sgprs,
+    Vgprs,
+}
+
+impl Limiter {
+    fn name(self) -> &'static str {
+        match self {
+            Self::WaveSlots => "wave slots",
+            Self::GroupSize => "group size",
+            Self::WavesPerEu => "waves-per-eu",
+            Self::Lds => "lds",
+            Self::Sgprs => "sgprs",
+            Self::Vgprs => "vgprs",
+        }
+    }
+}
+
 impl ComputeUnit {
-    /// `None` for a GPU before gfx9 or one that is not known.
+    /// Returns a GPU's limits under these target features, or `None` for a GPU before gfx9 or one that is not known.
     pub fn of<'a>(gpu: AmdGpu, features: impl Iterator<Item = &'a str> + Clone) -> Option<Self> {
-        let wave = gpu.wave_size(features.clone());
+        let wave_size = gpu.wave_size(features.clone());
+
         // The file and its step are for wave64; wave32 has twice as many.
         let (waves_per_simd, file, step) = match gpu.0 {
             _ if gpu.has_unified_file() => (8, 512, 8),
@@ -123,71 +163,122 @@ impl ComputeUnit {
             0x1030..=0x1036 | 0x1102..=0x1153 => (16, 512, 8),
             _ => return None,
         };
-        let is_half =
-            gpu.has_wave32() && features.filter(|feature| feature.ends_with("cumode")).last() == Some("+cumode");
-        let pair = if gpu.has_wave32() && !is_half { 2 } else { 1 };
-        Some(Self {
-            wave,
-            simds: if is_half { 2 } else { 4 },
-            waves_per_simd,
-            vector_file: file * 64 / wave,
-            vector_step: step * 64 / wave,
-            barriers: 16 * pair,
-            lds: gpu.lds_limit() * pair,
 
-            counts_sgprs: !gpu.has_wave32(),
+        // RDNA spreads a group over a pair of compute units with two SIMDs each, unless it is in CU mode.
+        let is_rdna = gpu.has_wave32();
+        let is_cu_mode = is_rdna && features.filter(|feature| feature.ends_with("cumode")).last() == Some("+cumode");
+        let compute_units = if is_rdna && !is_cu_mode { 2 } else { 1 };
+        Some(Self {
+            wave_size,
+            simds: if is_cu_mode { 2 } else { 4 },
+            waves_per_simd,
+            vector_file: file * 64 / wave_size,
+            vector_step: step * 64 / wave_size,
+            barriers: 16 * compute_units,
+            lds: gpu.lds_limit() * compute_units,
+            counts_sgprs: !is_rdna,
             addressable: if gpu.has_unified_file() { 512 } else { 256 },
         })
     }
 
-    fn by_groups(self, (fewest, most): (u32, u32), lds: u32) -> u32 {
-        let by_lds = self.lds.checked_div(lds).unwrap_or(u32::MAX);
-        let resident = |waves: u32| {
-            let groups =
-                (self.waves_per_simd * self.simds / waves).min(if waves > 1 { self.barriers } else { u32::MAX });
-            (groups.min(by_lds) * waves).div_ceil(self.simds)
-        };
-        (fewest.max(1).div_ceil(self.wave)..=most.div_ceil(self.wave)).map(resident).max().unwrap_or(0)
+    /// Returns how many waves a SIMD holds.
+    pub fn count(self, usage: Usage) -> u32 {
+        let (_, count) = self.tightest_limit(usage);
+        count
     }
 
-    fn limits(self, usage: Usage) -> [(u32, &'static str); 6] {
-        let by_sgprs = match usage.sgprs {
-            _ if !self.counts_sgprs => u32::MAX,
+    /// Returns how many waves a SIMD holds, with the limiter and the next step.
+    pub fn waves(self, usage: Usage) -> Waves {
+        let (limiter, count) = self.tightest_limit(usage);
+
+        let register_counts = (0..=self.addressable).rev();
+        let next_step = match limiter {
+            Limiter::Vgprs => self.next_step(usage, |usage| &mut usage.vector_registers, register_counts),
+            Limiter::Sgprs => self.next_step(usage, |usage| &mut usage.sgprs, register_counts),
+            Limiter::Lds => {
+                let shares = (1..=self.wave_slots()).map(|groups| self.lds / groups);
+                self.next_step(usage, |usage| &mut usage.lds, shares)
+            }
+            Limiter::WaveSlots | Limiter::GroupSize | Limiter::WavesPerEu => None,
+        };
+        Waves { count, limiter: limiter.name(), next_step }
+    }
+
+    /// Tries falling `amounts` of the resource that `field` picks, until one gives more waves than `usage` has.
+    fn next_step(
+        self,
+        mut usage: Usage,
+        field: fn(&mut Usage) -> &mut u32,
+        amounts: impl Iterator<Item = u32>,
+    ) -> Option<(u32, u32, u32)> {
+        let waves_now = self.count(usage);
+        let used = *field(&mut usage);
+        for amount in amounts.filter(|&amount| amount < used) {
+            *field(&mut usage) = amount;
+            let waves = self.count(usage);
+            if waves > waves_now {
+                return Some((waves, used, amount));
+            }
+        }
+        None
+    }
+
+    /// Returns the resource that allows the fewest waves, and how many. Of several that allow as few, it is the first.
+    fn tightest_limit(self, usage: Usage) -> (Limiter, u32) {
+        let by_attribute = match usage.most_waves {
+            None | Some(0) => UNLIMITED,
+            Some(most) => most,
+        };
+        let vector_registers = usage.vector_registers.max(1).next_multiple_of(self.vector_step);
+
+        let mut limiter = Limiter::WaveSlots;
+        let mut count = self.waves_per_simd;
+        for (resource, allowed) in [
+            (Limiter::GroupSize, self.waves_by_groups(usage.threads, 0)),
+            (Limiter::WavesPerEu, by_attribute),
+            (Limiter::Lds, self.waves_by_groups(usage.threads, usage.lds)),
+            (Limiter::Sgprs, self.waves_by_sgprs(usage.sgprs)),
+            (Limiter::Vgprs, self.vector_file / vector_registers),
+        ] {
+            if allowed < count {
+                count = allowed;
+                limiter = resource;
+            }
+        }
+        (limiter, count)
+    }
+
+    /// Returns the waves per SIMD that whole groups with `lds` bytes each give, at the best of their possible sizes.
+    fn waves_by_groups(self, (fewest_threads, most_threads): (u32, u32), lds: u32) -> u32 {
+        let groups_by_lds = self.lds.checked_div(lds).unwrap_or(UNLIMITED);
+        let smallest_group = fewest_threads.max(1).div_ceil(self.wave_size);
+        let largest_group = most_threads.div_ceil(self.wave_size);
+
+        let mut best = 0;
+        for waves_per_group in smallest_group..=largest_group {
+            let mut groups = groups_by_lds.min(self.wave_slots() / waves_per_group);
+            if waves_per_group > 1 {
+                groups = groups.min(self.barriers);
+            }
+            best = best.max((groups * waves_per_group).div_ceil(self.simds));
+        }
+        best
+    }
+
+    fn waves_by_sgprs(self, sgprs: u32) -> u32 {
+        if !self.counts_sgprs {
+            return UNLIMITED;
+        }
+        match sgprs {
             ..=80 => 10,
             81..=88 => 9,
             89..=100 => 8,
             _ => 7,
-        };
-        [
-            (self.waves_per_simd, "wave slots"),
-            (self.by_groups(usage.threads, 0), "group size"),
-            (usage.most_waves.filter(|&most| most > 0).unwrap_or(u32::MAX), "waves-per-eu"),
-            (self.by_groups(usage.threads, usage.lds), "lds"),
-            (by_sgprs, "sgprs"),
-            (self.vector_file / usage.vector_registers.max(1).next_multiple_of(self.vector_step), "vgprs"),
-        ]
+        }
     }
 
-    pub fn count(self, usage: Usage) -> u32 {
-        self.limits(usage).into_iter().map(|(waves, _)| waves).min().unwrap_or(0)
-    }
-
-    pub fn waves(self, usage: Usage) -> Waves {
-        let count = self.count(usage);
-        let limiter = self.limits(usage).into_iter().find(|&(waves, _)| waves == count).map_or("", |(_, name)| name);
-        let with = |amount| match limiter {
-            "vgprs" => Some((usage.vector_registers, Usage { vector_registers: amount, ..usage })),
-            "sgprs" => Some((usage.sgprs, Usage { sgprs: amount, ..usage })),
-            "lds" => Some((usage.lds, Usage { lds: amount, ..usage })),
-            _ => None,
-        };
-        let next_step = with(0).and_then(|(used, _)| {
-            let shares = (1..=self.waves_per_simd * self.simds).map(|groups| self.lds / groups);
-            let amounts: Vec<u32> =
-                if limiter == "lds" { shares.collect() } else { (0..=self.addressable).rev().collect() };
-            let mut fewer = amounts.into_iter().filter(|&amount| amount < used);
-            fewer.find_map(|most| Some((self.count(with(most)?.1), used, most)).filter(|&(waves, ..)| waves > count))
-        });
-        Waves { count, limiter, next_step }
+    /// Returns how many waves all the SIMDs hold together.
+    fn wave_slots(self) -> u32 {
+        self.waves_per_simd * self.simds
     }
 }

@@ -13,8 +13,9 @@ pub(crate) const SHARED_WITHOUT_OPT_IN: u64 = 48 * KIB;
 /// A GPU as `-mcpu` names it. It parses from `sm_80`, `SM_80` or `80`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Gpu {
+    /// The compute capability without its dot: 86 for 8.6.
     capability: u32,
-    /// `a` or `f`: code for this architecture or family alone.
+    /// The letter `a` if the code is for this architecture alone, or `f` if it is for this family alone.
     suffix: Option<char>,
 }
 
@@ -23,7 +24,7 @@ impl Gpu {
         self.capability
     }
 
-    /// The first version of PTX that knows it, numbered as in `+ptx87`.
+    /// Returns the first version of PTX that knows this GPU, numbered as in `+ptx87`.
     pub fn oldest_ptx(self) -> u32 {
         match (self.capability, self.suffix) {
             (88 | 110, _) => 90,
@@ -46,7 +47,7 @@ impl Gpu {
         }
     }
 
-    /// The most static shared memory that a kernel may declare.
+    /// Returns the most static shared memory that a kernel may declare.
     pub fn static_shared_limit(self) -> u64 {
         match (self.suffix, self.capability) {
             (Some('a'), 90..120) => 227 * KIB,
@@ -62,9 +63,12 @@ impl FromStr for Gpu {
     fn from_str(text: &str) -> Result<Self, Error> {
         let lower = text.to_ascii_lowercase();
         let name = lower.trim();
-        let name = name.strip_prefix("sm").or(name.strip_prefix("compute")).unwrap_or(name).trim_start_matches('_');
-        let suffix = name.chars().next_back().filter(|c| matches!(c, 'a' | 'f'));
-        match name[..name.len() - usize::from(suffix.is_some())].parse() {
+        let model = name.strip_prefix("sm").or(name.strip_prefix("compute")).unwrap_or(name).trim_start_matches('_');
+        let (digits, suffix) = match model.strip_suffix(['a', 'f']) {
+            Some(digits) => (digits, model.chars().next_back()),
+            None => (model, None),
+        };
+        match digits.parse() {
             Ok(capability @ 20..1000) => Ok(Self { capability, suffix }),
             _ => Err(Error::input(format!("`{text}` is not an NVIDIA GPU; write it like sm_80 or sm_90a"))),
         }
@@ -74,6 +78,9 @@ impl FromStr for Gpu {
 impl fmt::Display for Gpu {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "sm_{}", self.capability)?;
-        self.suffix.map_or(Ok(()), |suffix| write!(f, "{suffix}"))
+        if let Some(suffix) = self.suffix {
+            write!(f, "{suffix}")?;
+        }
+        Ok(())
     }
 }

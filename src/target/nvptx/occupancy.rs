@@ -1,18 +1,26 @@
 //! How many blocks of a kernel an SM holds, and what keeps it from holding more.
 //!
+//! A resident block takes a share of each of the SM's resources: warp slots, a block slot, shared memory, barriers,
+//! tensor memory and registers. Each resource alone allows some number of blocks, and the least of those numbers is the
+//! occupancy. Shared memory and registers are handed out in steps, so a block's needs are rounded up first.
+//!
 //! The kernel is taken to get the largest shared-memory carve-out, and to have opted in where it needs over 48 KiB.
 
 use super::gpu::Gpu;
 
+/// The number of threads in a warp.
 const WARP: u32 = 32;
 /// Each of an SM's schedulers has a register file of its own, and a warp lives in one.
 const SCHEDULERS: u32 = 4;
 const REGISTERS_PER_SCHEDULER: u32 = 16384;
 /// A thread's registers are allocated in steps of this.
 pub(crate) const REGISTER_STEP: u32 = 8;
+/// The most registers that a thread can have.
 pub(crate) const MOST_REGISTERS: u32 = 255;
 /// ptxas raises a lower cap to this.
 pub(crate) const FEWEST_REGISTERS: u32 = 24;
+/// The number of blocks that a resource allows if the kernel does not use it.
+const UNLIMITED: u32 = u32::MAX;
 
 /// The limits of one streaming multiprocessor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,10 +28,11 @@ pub(crate) struct Multiprocessor {
     pub warps: u32,
     blocks: u32,
     pub(super) shared: u64,
+    /// A block's shared memory is allocated in steps of this many bytes.
     shared_step: u64,
     /// The driver keeps this much of every block's shared memory for itself.
     reserved: u64,
-    /// `None` before sm_90, where they never run out.
+    /// The barriers that the blocks share. It is `None` before sm_90, where they never run out.
     barriers: Option<u32>,
 }
 
@@ -37,6 +46,7 @@ pub(crate) struct Claims {
 }
 
 impl Claims {
+    /// Returns the claims of a block that runs both pieces of code.
     pub fn and(self, other: Self) -> Self {
         Self { barriers: self.barriers.max(other.barriers), tensor_memory: self.tensor_memory || other.tensor_memory }
     }
@@ -46,12 +56,14 @@ impl Claims {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Footprint {
     pub threads: u32,
+    /// The physical registers of each thread.
     pub registers: u32,
-    /// Static plus dynamic.
+    /// The bytes of shared memory, static plus dynamic.
     pub shared: u64,
     pub claims: Claims,
 }
 
+/// The resource that keeps an SM from holding another block.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Limiter {
     Warps,
@@ -64,10 +76,18 @@ pub(crate) enum Limiter {
 
 impl Limiter {
     pub fn name(self) -> &'static str {
-        ["warps", "blocks", "shared memory", "barriers", "tensor memory", "registers"][self as usize]
+        match self {
+            Self::Warps => "warps",
+            Self::Blocks => "blocks",
+            Self::SharedMemory => "shared memory",
+            Self::Barriers => "barriers",
+            Self::TensorMemory => "tensor memory",
+            Self::Registers => "registers",
+        }
     }
 }
 
+/// How much of a kernel an SM holds at once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Occupancy {
     pub blocks: u32,
@@ -79,7 +99,7 @@ pub(crate) struct Occupancy {
 }
 
 impl Multiprocessor {
-    /// `None` for a GPU before sm_70 or one that is not known.
+    /// Returns a GPU's limits, or `None` for a GPU before sm_70 or one that is not known.
     pub fn of(gpu: Gpu) -> Option<Self> {
         let (warps, blocks, kibibytes) = match gpu.capability() {
             70 | 72 => (64, 32, 96),
@@ -103,35 +123,77 @@ impl Multiprocessor {
 
     pub fn occupancy(self, block: Footprint) -> Occupancy {
         let warps = block.threads.div_ceil(WARP);
-        let per_warp = block.registers.max(1).next_multiple_of(REGISTER_STEP) * WARP;
-        let by_registers = REGISTERS_PER_SCHEDULER / per_warp * SCHEDULERS / warps;
-        let allocated = (block.shared.min(self.shared + 1) + self.reserved).next_multiple_of(self.shared_step);
-        let by_barriers = self.barriers.and_then(|barriers| barriers.checked_div(block.claims.barriers));
-        let limits = [
-            (self.warps / warps, Limiter::Warps),
-            (self.blocks, Limiter::Blocks),
-            (self.shared.checked_div(allocated).map_or(u32::MAX, |blocks| blocks as u32), Limiter::SharedMemory),
-            (by_barriers.unwrap_or(u32::MAX), Limiter::Barriers),
-            (if block.claims.tensor_memory { 1 } else { u32::MAX }, Limiter::TensorMemory),
-            (if block.registers > MOST_REGISTERS { 0 } else { by_registers }, Limiter::Registers),
-        ];
-        let (blocks, limiter) =
-            limits.into_iter().fold(limits[0], |least, limit| if limit.0 < least.0 { limit } else { least });
-        let next_step = self.registers_for(block.threads, blocks + 1).filter(|_| limiter == Limiter::Registers);
-        let next_step = next_step.map(|registers| (self.occupancy(Footprint { registers, ..block }).blocks, registers));
+
+        // Of the resources that allow equally few blocks, the first is named.
+        let mut blocks = self.warps / warps;
+        let mut limiter = Limiter::Warps;
+        for (resource, allowed) in [
+            (Limiter::Blocks, self.blocks),
+            (Limiter::SharedMemory, self.blocks_by_shared(block.shared)),
+            (Limiter::Barriers, self.blocks_by_barriers(block.claims.barriers)),
+            (Limiter::TensorMemory, if block.claims.tensor_memory { 1 } else { UNLIMITED }),
+            (Limiter::Registers, blocks_by_registers(block.registers, warps)),
+        ] {
+            if allowed < blocks {
+                blocks = allowed;
+                limiter = resource;
+            }
+        }
+
+        // The registers that make room for one more block may make room for several.
+        let mut next_step = None;
+        if limiter == Limiter::Registers
+            && let Some(registers) = self.registers_for(block.threads, blocks + 1)
+        {
+            let next = self.occupancy(Footprint { registers, ..block });
+            next_step = Some((next.blocks, registers));
+        }
         Occupancy { blocks, warps: blocks * warps, limiter, next_step }
     }
 
-    /// The most registers per thread that leave room for `blocks`; `None` if that is fewer than ptxas goes down to.
-    pub fn registers_for(self, threads: u32, blocks: u32) -> Option<u32> {
-        let warps_per_scheduler = threads.div_ceil(WARP).checked_mul(blocks)?.div_ceil(SCHEDULERS);
-        let registers =
-            REGISTERS_PER_SCHEDULER.checked_div(warps_per_scheduler)? / WARP / REGISTER_STEP * REGISTER_STEP;
-        (registers >= FEWEST_REGISTERS).then_some(registers.min(MOST_REGISTERS))
+    fn blocks_by_shared(self, bytes: u64) -> u32 {
+        if bytes > self.shared {
+            return 0;
+        }
+        match (bytes + self.reserved).next_multiple_of(self.shared_step) {
+            0 => UNLIMITED,
+            allocated => (self.shared / allocated) as u32,
+        }
     }
 
-    /// The most shared memory per block, static plus dynamic, that leaves room for `blocks`.
-    pub fn shared_for(self, blocks: u32) -> u64 {
-        (self.shared / u64::from(blocks.max(1)) / self.shared_step * self.shared_step).saturating_sub(self.reserved)
+    fn blocks_by_barriers(self, claimed: u32) -> u32 {
+        match self.barriers {
+            Some(barriers) if claimed > 0 => barriers / claimed,
+            _ => UNLIMITED,
+        }
     }
+
+    /// Returns the most registers per thread that leave room for `blocks`, or `None` if ptxas does not go that low.
+    pub fn registers_for(self, threads: u32, blocks: u32) -> Option<u32> {
+        let warps = threads.div_ceil(WARP).checked_mul(blocks)?;
+        let per_warp = REGISTERS_PER_SCHEDULER.checked_div(warps.div_ceil(SCHEDULERS))?;
+        let per_thread = per_warp / WARP;
+        let registers = per_thread - per_thread % REGISTER_STEP;
+        if registers < FEWEST_REGISTERS {
+            return None;
+        }
+        Some(registers.min(MOST_REGISTERS))
+    }
+
+    /// Returns the most shared memory per block, static plus dynamic, that leaves room for `blocks`.
+    pub fn shared_for(self, blocks: u32) -> u64 {
+        let share = self.shared / u64::from(blocks.max(1));
+        let allocated = share - share % self.shared_step;
+        allocated.saturating_sub(self.reserved)
+    }
+}
+
+/// Returns how many blocks of `warps` warps the register files hold. They are the same size on every known GPU.
+fn blocks_by_registers(registers: u32, warps: u32) -> u32 {
+    if registers > MOST_REGISTERS {
+        return 0;
+    }
+    let per_warp = registers.max(1).next_multiple_of(REGISTER_STEP) * WARP;
+    let warps_per_scheduler = REGISTERS_PER_SCHEDULER / per_warp;
+    warps_per_scheduler * SCHEDULERS / warps
 }

@@ -1,15 +1,16 @@
-//! The side table as the host reads it.
+//! The side table as the host reads it: the JSON that `--table` writes.
 
 use serde_json::{Value, json};
 
 use super::analysis_json::saving_json;
 use super::demotion::demotion_json;
-use super::{SCHEMA, pretty};
+use super::json::{SCHEMA, pretty};
 use crate::pipeline::Compiled;
 use crate::shared::{Array, State};
 use crate::target::nvptx::gpu::SHARED_WITHOUT_OPT_IN;
 
-fn global(array: &Array) -> Option<Value> {
+/// Returns an array's object, or `None` if nothing about the array has changed for the host.
+fn global_json(array: &Array) -> Option<Value> {
     let state = match array.state {
         State::AsDeclared => return None,
         // An array that a pass declared and did not need never existed, as far as the host can tell.
@@ -21,23 +22,30 @@ fn global(array: &Array) -> Option<Value> {
 }
 
 pub(crate) fn table_json(compiled: &Compiled) -> String {
-    let kernels = compiled.kernels.iter().map(|kernel| {
-        json!({
+    let mut kernels = Vec::new();
+    for kernel in &compiled.kernels {
+        kernels.push(json!({
             "name": kernel.name,
             "static_shared": kernel.static_shared,
             "block": kernel.block.map(|block| block.dimensions()),
             "max_threads": kernel.max_threads,
             "max_registers": kernel.max_registers,
             "dynamic_shared": kernel.dynamic_shared,
-            "needs_opt_in": kernel.dynamic_shared.map(|bytes| bytes > 0 && kernel.static_shared + u64::from(bytes) > SHARED_WITHOUT_OPT_IN),
+            "needs_opt_in": kernel.dynamic_shared.map(|dynamic| needs_opt_in(kernel.static_shared, dynamic)),
             "demotion": kernel.demotion.as_ref().map(demotion_json),
-        })
-    });
+        }));
+    }
+
     pretty(&json!({
         "schema": SCHEMA,
-        "globals": compiled.arrays.iter().filter_map(global).collect::<Vec<_>>(),
-        "kernels": kernels.collect::<Vec<_>>(),
+        "globals": compiled.arrays.iter().filter_map(global_json).collect::<Value>(),
+        "kernels": kernels,
         "renamed": compiled.renamed,
-        "specialized": compiled.savings.iter().map(saving_json).collect::<Vec<_>>(),
+        "specialized": compiled.savings.iter().map(saving_json).collect::<Value>(),
     }))
+}
+
+/// Whether the host must raise the kernel's limit on dynamic shared memory before it launches.
+fn needs_opt_in(static_bytes: u64, dynamic_bytes: u32) -> bool {
+    dynamic_bytes > 0 && static_bytes + u64::from(dynamic_bytes) > SHARED_WITHOUT_OPT_IN
 }

@@ -1,0 +1,62 @@
+//! The list of subcommands.
+
+use std::ffi::OsString;
+
+use clap::{Parser, Subcommand};
+
+use super::analyze::Analyze;
+use super::args::Tools;
+use super::check::Check;
+use super::compile::Compile;
+use super::diff::Diff;
+use super::experiment::Step;
+use super::launches::Launches;
+
+/// Exact register counts, late-sized shared memory and register demotion for GPU kernels, on a stock llc
+#[derive(Parser)]
+#[command(
+    name = "regroom",
+    version,
+    after_help = "Exit codes: 0 done; 1 refused, or a finding; 2 bad usage or input; 3 a tool is missing or failed."
+)]
+pub(super) struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub(super) enum Command {
+    /// Count each function's registers, find its peak, and explain it
+    Analyze(Analyze),
+    /// Compile, sizing shared arrays and moving registers into shared memory on the way
+    Compile(Compile),
+    /// Compare two builds, function by function
+    Diff(Diff),
+    /// Find what would make llc abort or ptxas reject the result, and mend it
+    Check(Check),
+    /// List the kernel launches in a host module
+    Launches(Launches),
+    /// Stand in for llc; regroom's own options are spelled --regroom-OPTION
+    Llc {
+        /// llc's own arguments
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true, value_name = "LLC-ARGS")]
+        arguments: Vec<OsString>,
+    },
+    /// Run variants of kernels in GPGPU-Sim or on a GPU, compare their outputs and report their speed
+    Experiment {
+        #[command(subcommand)]
+        step: Step,
+    },
+    /// Show which tools were found
+    Doctor {
+        #[command(flatten)]
+        tools: Tools,
+    },
+    /// Print a completion script for a shell
+    Completions {
+        /// Which shell
+        shell: clap_complete::Shell,
+    },
+    /// Print the man page
+    Man,
+}

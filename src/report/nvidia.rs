@@ -1,0 +1,176 @@
+//! The figures of an NVPTX function, as tables and as JSON.
+//!
+//! There are two tables, so that PTX's virtual registers are never taken for the physical ones that ptxas allocates.
+
+use serde_json::{Value, json};
+
+use super::caveats::caveats_text;
+use super::columns::{columns, or_dash};
+use super::figures::{depth_cell, kind, next_step_cell, spill_bytes};
+use super::json::by_class;
+use super::names::display_name;
+use crate::pipeline::{Analyzed, FunctionFigures};
+use crate::target::RegClass;
+
+/// The columns of the page's one table, after that of the names.
+pub(super) const PAGE_HEADER: [&str; 9] = [
+    "kind",
+    "virtual registers",
+    "peak",
+    "with callees",
+    "shared bytes",
+    "physical registers",
+    "spill bytes",
+    "stack bytes",
+    "blocks per SM",
+];
+
+/// Returns the function's name, and then a cell for each column of [`PAGE_HEADER`].
+pub(super) fn page_cells(function: &FunctionFigures) -> Vec<String> {
+    let estimate_mark = if function.estimated_registers.is_some() { "~" } else { "" };
+    let marked = |figure: u32| format!("{estimate_mark}{figure}");
+    let registers = function.physical_registers().or(function.estimated_registers);
+    let blocks = function.residency.as_ref().map(|residency| residency.resident);
+    vec![
+        display_name(&function.name),
+        kind(function).into(),
+        function.counts.emitted.values().sum::<u32>().to_string(),
+        function.peak.units().to_string(),
+        depth_cell(function),
+        or_dash(function.static_shared),
+        or_dash(registers.map(marked)),
+        or_dash(spill_bytes(function)),
+        or_dash(function.ptxas.map(|ptxas| ptxas.stack_frame)),
+        or_dash(blocks.map(marked)),
+    ]
+}
+
+/// Returns the table of virtual registers. It leaves out the columns that would say nothing of any function.
+pub(super) fn table(functions: &[&FunctionFigures]) -> String {
+    let is_used = |class: &RegClass| functions.iter().any(|function| function.counts.declared.contains_key(class));
+    let classes: Vec<RegClass> = RegClass::ALL.into_iter().filter(is_used).collect();
+    let callees_matter =
+        functions.iter().any(|function| function.depth.units > function.peak.units() || function.depth.is_lower_bound);
+
+    let mut header = vec!["function", "kind"];
+    header.extend(classes.iter().map(|class| class.name()));
+    header.push("peak");
+    if callees_matter {
+        header.push("with callees");
+    }
+    header.extend(["peak pred", "shared"]);
+
+    let mut rows = Vec::new();
+    for function in functions {
+        let mut cells = vec![display_name(&function.name), kind(function).into()];
+        cells.extend(classes.iter().map(|class| class_cell(function, class)));
+        cells.push(function.peak.units().to_string());
+        if callees_matter {
+            cells.push(depth_cell(function));
+        }
+        cells.push(function.highest.count(RegClass::Pred).to_string());
+        cells.push(or_dash(function.static_shared));
+        rows.push(cells);
+    }
+    columns(header.into_iter().map(String::from).collect(), rows, 2)
+}
+
+/// Returns `emitted <declared>` for one class of registers.
+fn class_cell(function: &FunctionFigures, class: &RegClass) -> String {
+    let declared = function.counts.declared.get(class).copied().unwrap_or(0);
+    let emitted = function.counts.emitted.get(class).copied().unwrap_or(0);
+    if declared == 0 { "-".into() } else { format!("{emitted} <{declared}>") }
+}
+
+/// Returns the legend of [`table`], and then what is known of each kernel on the GPU itself.
+pub(super) fn below_table(analyzed: &Analyzed, shown: &[&FunctionFigures]) -> String {
+    let mut text = String::from(
+        "\nPTX virtual registers: emitted <declared>. Peak: the most 32-bit units live at once. Shared: static bytes.\n",
+    );
+    if shown.iter().any(|function| function.depth.is_lower_bound) {
+        text += "A peak marked + leaves out recursion, or callees that are indirect or in another module.\n";
+    }
+    if !analyzed.is_final {
+        text += "These counts are not final: later passes can still change them.\n";
+    }
+
+    let kernels: Vec<&FunctionFigures> = shown.iter().copied().filter(|function| function.kernel).collect();
+    if !kernels.is_empty() {
+        text += &physical_text(analyzed, &kernels);
+    }
+    text
+}
+
+fn physical_text(analyzed: &Analyzed, kernels: &[&FunctionFigures]) -> String {
+    let title = match &analyzed.gpu {
+        Some(gpu) => format!("on {gpu}"),
+        None => "no GPU".into(),
+    };
+    let header = [&title, "registers", "spills", "stack", "threads", "blocks/SM", "limited by", "next step"];
+    let rows = kernels.iter().map(|kernel| physical_cells(kernel)).collect();
+    let table = columns(header.map(String::from).into(), rows, 1);
+
+    let legend = if kernels.iter().all(|kernel| kernel.ptxas.is_some()) {
+        "Physical registers, and spills and stack in bytes, are ptxas's."
+    } else {
+        "Registers marked ~ are estimates, and so is the occupancy that follows; ptxas gives the real ones."
+    };
+    format!("\n{table}\n{legend}\n{}", caveats_text(analyzed))
+}
+
+fn physical_cells(kernel: &FunctionFigures) -> Vec<String> {
+    let registers = match (kernel.ptxas, kernel.estimated_registers) {
+        (Some(ptxas), _) => ptxas.registers.to_string(),
+        (None, Some(estimate)) => format!("~{estimate}"),
+        (None, None) => "-".into(),
+    };
+    let residency = kernel.residency.as_ref();
+    vec![
+        display_name(&kernel.name),
+        registers,
+        or_dash(spill_bytes(kernel)),
+        or_dash(kernel.ptxas.map(|ptxas| ptxas.stack_frame)),
+        or_dash(kernel.block.map(|block| block.threads())),
+        or_dash(residency.map(|residency| residency.resident)),
+        or_dash(residency.map(|residency| residency.limiter)),
+        next_step_cell(kernel),
+    ]
+}
+
+/// Adds the keys that only NVPTX has to a function's object.
+pub(super) fn add_json(function: &FunctionFigures, json: &mut Value) {
+    let value_classes = RegClass::ALL.into_iter().filter(|&class| class != RegClass::Pred);
+    json["peak"]["classes"] = by_class(value_classes.map(|class| (class, function.peak.count(class)))).into();
+    json["peak"]["predicates"] = function.highest.count(RegClass::Pred).into();
+    json["registers"] = by_class(function.counts.emitted.clone()).into();
+    json["declared"] = by_class(function.counts.declared.clone()).into();
+    json["ptxas"] = ptxas_json(function);
+    json["estimated_registers"] = function.estimated_registers.into();
+    json["occupancy"] = occupancy_json(function);
+}
+
+fn ptxas_json(function: &FunctionFigures) -> Value {
+    let Some(ptxas) = function.ptxas else { return Value::Null };
+    json!({
+        "registers": ptxas.registers,
+        "static_shared": ptxas.static_shared,
+        "stack_frame": ptxas.stack_frame,
+        "spill_stores": ptxas.spill_stores,
+        "spill_loads": ptxas.spill_loads,
+        "barriers": ptxas.barriers,
+        "warnings": function.ptxas_warnings,
+    })
+}
+
+fn occupancy_json(function: &FunctionFigures) -> Value {
+    let Some(residency) = &function.residency else { return Value::Null };
+    let next_step = residency.next_step.map(|step| json!({"blocks_per_sm": step.resident, "max_registers": step.most}));
+    json!({
+        "registers": residency.registers,
+        "estimated": residency.is_estimate,
+        "blocks_per_sm": residency.resident,
+        "warps_per_sm": residency.warps,
+        "limiter": residency.limiter,
+        "next_step": next_step,
+    })
+}

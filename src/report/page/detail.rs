@@ -1,0 +1,112 @@
+//! The JSON of one function's code, values and source lines.
+//!
+//! To keep the page small, arrays stand in for objects where there is one for each instruction, place or value.
+//! `page.js` reads them by position.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use rustc_hash::FxHashMap;
+use serde_json::{Value, json};
+
+use crate::explain;
+use crate::ir::Frame;
+use crate::pipeline::{Detail, Sources};
+use crate::report::names::place;
+use crate::report::values::bits;
+
+/// The page holds this many source lines on either side of each line that it points to.
+const CONTEXT_LINES: u32 = 8;
+
+pub(super) fn detail_json(detail: &Detail, sources: &Sources) -> Value {
+    let Detail { listing, explanation } = detail;
+
+    let mut places = Places::default();
+    let mut steps = Vec::new();
+    for step in &listing.steps {
+        let mut place = None;
+        if let Some(location) = &step.origin.location {
+            place = Some(places.number(&location.frames, sources));
+        }
+        let text = step.printed.text.replace('\n', " ");
+        // The side is 0 if the units are live before the instruction, and 1 if after it.
+        let side = step.point % 2;
+        steps.push(json!([text, step.units, side, step.loop_depth, place, step.printed.label]));
+    }
+
+    let files: Value = places.files.iter().map(|file| file_json(file, sources)).collect();
+    let values: Value =
+        listing.values.iter().filter(|value| value.class.units() > 0).map(|value| value_json(value, detail)).collect();
+    json!({
+        "language": if listing.is_assembly { "PTX" } else { "MIR" },
+        "peak": explanation.step,
+        "steps": steps,
+        "places": places.entries,
+        "files": files,
+        "values": values,
+    })
+}
+
+/// The source lines that instructions come from, each listed once, and the files that they are in.
+#[derive(Default)]
+struct Places<'a> {
+    /// Each place as its name, the index of its file, and its line.
+    entries: Vec<Value>,
+    numbers: FxHashMap<&'a [Frame], usize>,
+    files: Vec<SourceFile<'a>>,
+}
+
+struct SourceFile<'a> {
+    /// The first frame that was seen in the file, by which its text is looked up.
+    frame: &'a Frame,
+    /// The numbers of the lines to show.
+    lines: BTreeSet<u32>,
+}
+
+impl<'a> Places<'a> {
+    /// Returns the index of a place among the entries, and adds it if it is new.
+    fn number(&mut self, frames: &'a [Frame], sources: &Sources) -> usize {
+        if let Some(&number) = self.numbers.get(frames) {
+            return number;
+        }
+
+        // An inlined line is shown at its innermost frame whose source is at hand.
+        let frame = frames.iter().find(|frame| sources.quote(frame).is_some()).unwrap_or(&frames[0]);
+        let file = self.file_number(frame);
+        let first_line = frame.line.saturating_sub(CONTEXT_LINES).max(1);
+        let last_line = frame.line.saturating_add(CONTEXT_LINES);
+        self.files[file].lines.extend(first_line..=last_line);
+
+        let number = self.entries.len();
+        self.entries.push(json!([place(frames), file, frame.line]));
+        self.numbers.insert(frames, number);
+        number
+    }
+
+    fn file_number(&mut self, frame: &'a Frame) -> usize {
+        if let Some(number) = self.files.iter().position(|file| file.frame.path == frame.path) {
+            return number;
+        }
+        self.files.push(SourceFile { frame, lines: BTreeSet::new() });
+        self.files.len() - 1
+    }
+}
+
+fn file_json(file: &SourceFile<'_>, sources: &Sources) -> Value {
+    let all_lines = sources.lines(file.frame).unwrap_or_default();
+    let mut lines = BTreeMap::new();
+    for &number in &file.lines {
+        if let Some(text) = all_lines.get(number as usize - 1) {
+            lines.insert(number, text);
+        }
+    }
+    json!({"name": file.frame.file, "lines": lines})
+}
+
+fn value_json(value: &explain::Value, detail: &Detail) -> Value {
+    let definition = detail.listing.definition(value, detail.explanation.step);
+    let ir = definition.and_then(|step| detail.listing.step(step).origin.ir.as_deref());
+    let ir_name = ir.and_then(|ir| ir.split_once(" = ")).map(|(name, _)| name);
+    let alias = value.variable.as_deref().or(ir_name);
+    let ranges: Vec<u32> = value.ranges.iter().flat_map(|range| [range.start, range.end]).collect();
+    json!([value.name, value.class.units(), bits(value.class), definition, ranges, alias])
+}
