@@ -190,11 +190,11 @@ impl Llc {
             return Err(Error::tool(self.complaint(&finished, None)));
         }
         let passes = DUMP.captures_iter(&finished.stderr).map(|found| found[1].to_owned());
-        // Other passes pull the first four in, so they are dumped where llc cannot stop; llc 19 cannot name the fifth.
+        // Other passes pull the first four in, so they are dumped where llc cannot stop; the fifth has a name from llc 21.
         let passes = passes.filter(|pass| match pass.as_str() {
             "slotindexes" | "liveintervals" | "livestacks" => false,
             "unreachable-mbb-elimination" => !triple.starts_with("nvptx"),
-            "nvptx-peephole" => self.major > OLDEST,
+            "nvptx-peephole" => self.major >= 21,
             other => !other.ends_with("asm-printer"),
         });
         Ok(passes.skip_while(|pass| pass != SELECTION_PASS).collect())
