@@ -7,6 +7,8 @@ TARGET=${CARGO_TARGET_DIR:-$ROOT/target}
 WHEELS=$TARGET/wheels
 LINTERS=$TARGET/linters
 export NVIDIA=$WHEELS/nvidia/cu13
+# This folder holds the releases of llc that come from conda-forge, and a link such as llc-20 to each.
+OLDER_LLCS=$TARGET/older-llcs
 
 say() { echo "regroom: $*" >&2; }
 
@@ -42,7 +44,7 @@ need_wheels() {
     [[ -d $WHEELS/${name//-/_}-${wheel#*==}.dist-info ]] || missing+=("$wheel")
   done
   ((${#missing[@]})) || return 0
-  # All at once: pip does not merge into a folder, such as nvidia/, that is already there.
+  # All are installed at once, because pip does not merge into a folder, such as nvidia/, that is already there.
   pip_install "$WHEELS" --no-deps "$@"
 }
 
@@ -50,7 +52,7 @@ need_nvidia_tools() {
   need_wheels nvidia-cuda-nvcc==13.5.37 nvidia-cuda-nvdisasm==13.5.76 nvidia-cuda-runtime==13.5.76 nvidia-nvvm==13.5.37
 }
 
-# Whether regroom would find a ptxas by itself, or has been told which to use.
+# Tells whether regroom would find a ptxas by itself, or has been told which to use.
 has_ptxas() {
   local toolkit
   [[ -n ${REGROOM_PTXAS:-} ]] || command -v ptxas >/dev/null && return
@@ -62,6 +64,40 @@ has_ptxas() {
 
 need_python_linters() {
   [[ -x $LINTERS/bin/ruff && -d $LINTERS/mypy ]] || pip_install "$LINTERS" ruff==0.17.8 mypy==2.5.0
+}
+
+need_rust_linters() {
+  local component
+  for component in fmt:rustfmt clippy:clippy; do
+    cargo "${component%:*}" --version &>/dev/null && continue
+    say "installing ${component#*:} with rustup"
+    rustup component add "${component#*:}" || give_up "install Rust's ${component#*:} by hand"
+  done
+}
+
+# try_to_install_llc VERSION
+# Installs the llc of that major version from Debian, or else that very version from conda-forge. If neither works,
+# it prints the reason and fails.
+try_to_install_llc() {
+  local major=${1%%.*}
+  local llc=llc-$major
+  [[ -x $OLDER_LLCS/$llc ]] || command -v "$llc" >/dev/null && return
+
+  if apt-cache show "llvm-$major" 2>/dev/null | grep -x "Package: llvm-$major" >/dev/null; then
+    (need_packages "$llc=llvm-$major") && return
+  fi
+  if ! command -v micromamba >/dev/null; then
+    echo "apt-get cannot install llvm-$major, and there is no micromamba to install it from conda-forge"
+    return 1
+  fi
+
+  say "installing $llc with micromamba into $OLDER_LLCS"
+  if ! micromamba create -q -y -p "$OLDER_LLCS/$major" --override-channels -c conda-forge "llvm-tools-$major=$1" \
+    >&2 </dev/null; then
+    echo "apt-get cannot install llvm-$major, and micromamba failed to install llvm-tools-$major=$1"
+    return 1
+  fi
+  ln -sf "$major/bin/$llc" "$OLDER_LLCS/$llc"
 }
 
 # pip_install FOLDER ARG...
