@@ -3,13 +3,13 @@
 //! A test replays the inputs in `tests/cases/fuzzed` through the same checks.
 
 use crate::analysis::{Analysis, Counts};
-use crate::explain::{Explanation, Listing, Origin};
+use crate::explain::{Explanation, Labels, Listing, Origin};
 use crate::ir::DebugInfo;
 use crate::mir::{Function, Module, dump, unnamed};
 use crate::ptx::simulator;
 use crate::shared::SizeRequest;
 use crate::target::{BlockSize, Processor, Target, amdgpu};
-use crate::{pipeline, ptx};
+use crate::{code, pipeline, ptx};
 
 /// Checks that MIR which parses prints as it was, and can be analysed and explained.
 pub fn mir(text: &str) {
@@ -33,16 +33,20 @@ pub fn mir(text: &str) {
 
 /// Checks that the groups of an explanation add up to the pressure that it explains.
 fn explain(function: &Function, target: Target, debug: &DebugInfo) {
-    let Ok((function, analysis)) = Analysis::by_parts(function, target) else { return };
-    Counts::new(&function, &analysis, target, 22);
+    let Ok(code) = code::mir::decode(function, target) else { return };
+    let Ok(analysis) = Analysis::of(code.into()) else { return };
+    Counts::new(&analysis.code, target, 22);
 
     let origin = |(_, instr)| Origin { location: debug.location(instr).map(Into::into), ir: None };
-    let origins = function.code().map(origin).collect();
-    let mut listing =
-        Listing::new(&function, &analysis, None, origins, |part| analysis.name(part), |instr| debug.variable(instr));
-    listing.name_copies(&function, target);
+    let labels = Labels {
+        printed: code::mir::printed(function),
+        origins: function.code().map(origin).collect(),
+        assembly_names: None,
+        variable: &|at| debug.variable(function.instr(at)),
+    };
+    let listing = Listing::new(&analysis, labels);
 
-    if let Some(explanation) = Explanation::new(&function, &analysis, &listing, target) {
+    if let Some(explanation) = Explanation::new(&analysis, &listing, target) {
         let explained: u32 = explanation.groups.iter().map(|group| group.units).sum();
         assert_eq!(explained, listing.step(explanation.step).units);
     }

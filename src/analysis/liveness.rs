@@ -1,4 +1,4 @@
-//! Live sets at block boundaries.
+//! Finds the registers that are live at the boundaries of blocks.
 //!
 //! Each register is followed back from its uses until a definition stops it. That costs the sum of the live sets'
 //! sizes, where a bit set per block would cost blocks times registers.
@@ -6,20 +6,20 @@
 use fixedbitset::FixedBitSet;
 use index_vec::{IndexVec, index_vec};
 
-use super::{Cfg, beyond_limit};
 use crate::Error;
-use crate::mir::{BlockId, Function, Instr, VReg};
+use crate::code::{BlockId, Code, Instr, Op, VReg};
 
-/// 5,000 registers that are live through each of 20,000 blocks, which takes a gigabyte.
+/// This allows 5,000 registers that are live through each of 20,000 blocks, which takes a gigabyte.
 const MOST_ENTRIES: usize = 100_000_000;
 
+/// Each block's live sets, in the order of the registers' numbers.
 #[derive(Clone, Debug)]
 pub(crate) struct Liveness {
     pub live_in: IndexVec<BlockId, Vec<VReg>>,
     pub live_out: IndexVec<BlockId, Vec<VReg>>,
 }
 
-/// What a block does with a register. Definitions sort first: they must be known before a use is followed.
+/// What a block does with a register. Definitions sort first, since they must be known before a use is followed.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Role {
     Defines,
@@ -28,50 +28,70 @@ enum Role {
 }
 
 impl Liveness {
-    /// A register is not followed back into a block at whose end it cannot hold a value.
-    pub fn new(function: &Function, cfg: &Cfg, may_hold_value: impl Fn(BlockId, VReg) -> bool) -> Result<Self, Error> {
-        let too_many = || beyond_limit(function, format!("its blocks' live sets have over {MOST_ENTRIES} entries"));
-        let empty: IndexVec<BlockId, Vec<VReg>> = index_vec![Vec::new(); function.blocks().len()];
-        let (mut live_in, mut live_out) = (empty.clone(), empty);
-        let mut defines: IndexVec<BlockId, Option<VReg>> = index_vec![None; live_in.len()];
-        // Registers come in order, so a set's last element tells whether the current one is in it.
-        let add = |set: &mut Vec<VReg>, register| (set.last() != Some(&register)).then(|| set.push(register)).is_some();
+    pub fn new(code: &Code) -> Result<Self, Error> {
+        let blocks = code.blocks.len();
+        let mut live_in: IndexVec<BlockId, Vec<VReg>> = index_vec![Vec::new(); blocks];
+        let mut live_out: IndexVec<BlockId, Vec<VReg>> = index_vec![Vec::new(); blocks];
+        // Registers are followed one after another, so each block need only remember the latest that it defines.
+        let mut defined: IndexVec<BlockId, Option<VReg>> = index_vec![None; blocks];
+        let mut live_at_end_of = Vec::new();
+        let mut entries = 0;
 
-        let (mut ends, mut entries) = (Vec::new(), 0);
-        for (register, role, block) in roles(function) {
+        for (register, role, block) in roles(code) {
             match role {
-                Role::Defines => defines[block] = Some(register),
-                Role::UsesOnEntry if add(&mut live_in[block], register) => ends.extend(&cfg.predecessors[block]),
-                Role::UsesOnEntry => {}
-                Role::FeedsPhi => ends.push(block),
-            }
-            while let Some(block) = ends.pop() {
-                let passes_through = may_hold_value(block, register)
-                    && add(&mut live_out[block], register)
-                    && defines[block] != Some(register);
-                if passes_through && add(&mut live_in[block], register) {
-                    entries = Some(entries + 1).filter(|&entries| entries <= MOST_ENTRIES).ok_or_else(too_many)?;
-                    ends.extend(&cfg.predecessors[block]);
+                Role::Defines => defined[block] = Some(register),
+                Role::FeedsPhi => live_at_end_of.push(block),
+                Role::UsesOnEntry => {
+                    if add(&mut live_in[block], register) {
+                        live_at_end_of.extend(&code.cfg.predecessors[block]);
+                    }
                 }
+            }
+
+            while let Some(block) = live_at_end_of.pop() {
+                if !code.may_hold_value(block, register) || !add(&mut live_out[block], register) {
+                    continue;
+                }
+                if defined[block] == Some(register) || !add(&mut live_in[block], register) {
+                    continue;
+                }
+                entries += 1;
+                if entries > MOST_ENTRIES {
+                    return Err(code.beyond_limit(&format!("its blocks' live sets have over {MOST_ENTRIES} entries")));
+                }
+                live_at_end_of.extend(&code.cfg.predecessors[block]);
             }
         }
         Ok(Self { live_in, live_out })
     }
 }
 
-fn roles(function: &Function) -> Vec<(VReg, Role, BlockId)> {
+/// Adds a register to a set, and returns whether it is new. Registers come in order, so only the last can be the same.
+fn add(set: &mut Vec<VReg>, register: VReg) -> bool {
+    if set.last() == Some(&register) {
+        return false;
+    }
+    set.push(register);
+    true
+}
+
+/// Returns what each block does with each register, sorted by register.
+fn roles(code: &Code) -> Vec<(VReg, Role, BlockId)> {
     let mut roles = Vec::new();
-    let mut last_defined_in: IndexVec<VReg, Option<BlockId>> = index_vec![None; function.register_bound()];
-    for (at, instr) in function.instrs() {
-        if instr.is_phi() {
-            roles
-                .extend(instr.phi_inputs().map(|(input, from)| (input, Role::FeedsPhi, function.block_numbered(from))));
+    let mut last_defined_in: IndexVec<VReg, Option<BlockId>> = index_vec![None; code.register_bound()];
+    for (at, instr) in code.placed_instrs() {
+        if let Op::Phi(inputs) = &instr.op {
+            roles.extend(inputs.iter().map(|&(input, from)| (input, Role::FeedsPhi, from)));
         } else {
-            let exposed = instr.uses().filter(|&register| last_defined_in[register] != Some(at.block));
-            roles.extend(exposed.map(|register| (register, Role::UsesOnEntry, at.block)));
+            for &register in &instr.uses {
+                if last_defined_in[register] != Some(at.block) {
+                    roles.push((register, Role::UsesOnEntry, at.block));
+                }
+            }
         }
-        for register in instr.defs() {
-            if last_defined_in[register].replace(at.block) != Some(at.block) {
+        for &register in &instr.defs {
+            if last_defined_in[register] != Some(at.block) {
+                last_defined_in[register] = Some(at.block);
                 roles.push((register, Role::Defines, at.block));
             }
         }
@@ -80,12 +100,12 @@ fn roles(function: &Function) -> Vec<(VReg, Role, BlockId)> {
     roles
 }
 
-/// The registers live at one point, for walking a block backwards.
+/// The registers that are live at one point, for walking a block backwards.
 pub(crate) struct LiveSet(FixedBitSet);
 
 impl LiveSet {
-    pub fn new(function: &Function) -> Self {
-        Self(FixedBitSet::with_capacity(function.register_bound()))
+    pub fn new(code: &Code) -> Self {
+        Self(code.register_set())
     }
 
     pub fn reset(&mut self, registers: &[VReg]) {
@@ -93,12 +113,12 @@ impl LiveSet {
         self.0.extend(registers.iter().map(|register| register.index()));
     }
 
-    /// Returns whether it was not live before.
+    /// Makes a register live, and returns whether it was dead before.
     pub fn insert(&mut self, register: VReg) -> bool {
         !self.0.put(register.index())
     }
 
-    /// Returns whether it was live before.
+    /// Makes a register dead, and returns whether it was live before.
     pub fn remove(&mut self, register: VReg) -> bool {
         let was_live = self.contains(register);
         self.0.remove(register.index());
@@ -111,9 +131,11 @@ impl LiveSet {
 
     /// Moves from after `instr` to before it.
     pub fn step_back(&mut self, instr: &Instr) {
-        instr.defs().for_each(|register| self.0.remove(register.index()));
+        for register in &instr.defs {
+            self.0.remove(register.index());
+        }
         if !instr.is_phi() {
-            self.0.extend(instr.uses().map(VReg::index));
+            self.0.extend(instr.uses.iter().map(|register| register.index()));
         }
     }
 

@@ -1,49 +1,66 @@
-//! Where each register is live, along the instructions in layout order.
+//! Finds where each register is live, along the instructions in layout order.
 
 use std::ops::Range;
 
 use index_vec::{IndexVec, index_vec};
 
-use super::Analysis;
-use super::pressure::early_results;
-use crate::mir::{Function, VReg};
+use super::function::Analysis;
+use crate::code::{Instr, VReg};
 
-impl Analysis {
-    /// Without debug instructions, point `2i` is just before instruction `i`, and `2i + 1` just after it.
-    /// A register's ranges are in order and do not touch. The two halves of a word are both filed under the first.
-    pub(crate) fn live_ranges(&self, function: &Function) -> IndexVec<VReg, Vec<Range<u32>>> {
-        let mut ranges: IndexVec<VReg, Vec<Range<u32>>> = index_vec![Vec::new(); function.register_bound()];
-        let mut live_until: IndexVec<VReg, Option<u32>> = index_vec![None; function.register_bound()];
-        let mut start = 0;
-        for (id, block) in function.blocks() {
-            let code = || block.instrs().iter().filter(|instr| !instr.is_debug());
-            let end = start + 2 * code().count() as u32;
-            self.live_out(id).iter().for_each(|&register| live_until[register] = Some(end));
-            for (instr, before) in code().rev().zip((start..end).step_by(2).rev()) {
-                for register in instr.defs() {
-                    ranges[self.word_of(register)].push(before + 1..live_until[register].take().unwrap_or(before + 2));
-                }
-                for register in early_results(instr, &self.classes) {
-                    ranges[self.word_of(register)].push(before..before + 1);
-                }
-                for register in instr.uses().filter(|_| !instr.is_phi()) {
-                    live_until[register].get_or_insert(before + 1);
+/// Returns each register's ranges of points, which are in order and do not touch.
+///
+/// Without debug instructions, point `2i` is just before instruction `i`, and `2i + 1` just after it. The two halves of
+/// a word are both filed under the first.
+pub(crate) fn live_ranges(analysis: &Analysis) -> IndexVec<VReg, Vec<Range<u32>>> {
+    let code = &analysis.code;
+    let mut ranges: IndexVec<VReg, Vec<Range<u32>>> = index_vec![Vec::new(); code.register_bound()];
+    let mut live_until: IndexVec<VReg, Option<u32>> = index_vec![None; code.register_bound()];
+    let mut start = 0;
+    for (id, block) in code.blocks.iter_enumerated() {
+        let instrs: Vec<&Instr> = block.instrs.iter().filter(|instr| !instr.is_debug()).collect();
+        let end = start + 2 * instrs.len() as u32;
+        for &register in analysis.live_out(id) {
+            live_until[register] = Some(end);
+        }
+
+        for (index, instr) in instrs.into_iter().enumerate().rev() {
+            let before = start + 2 * index as u32;
+            let after = before + 1;
+            for &result in &instr.defs {
+                let until = live_until[result].take().unwrap_or(after + 1);
+                ranges[code.word_of(result)].push(after..until);
+            }
+            for &result in &instr.details().early_clobbers {
+                ranges[code.word_of(result)].push(before..after);
+            }
+            if !instr.is_phi() {
+                for &input in &instr.uses {
+                    live_until[input].get_or_insert(after);
                 }
             }
-            for &register in self.live_in(id) {
-                ranges[self.word_of(register)].extend(live_until[register].take().map(|until| start..until));
+        }
+
+        for &register in analysis.live_in(id) {
+            if let Some(until) = live_until[register].take() {
+                ranges[code.word_of(register)].push(start..until);
             }
-            start = end;
         }
-        for pieces in &mut ranges {
-            pieces.retain(|piece| !piece.is_empty());
-            pieces.sort_unstable_by_key(|piece| piece.start);
-            pieces.dedup_by(|next, joined| {
-                let touches = next.start <= joined.end;
-                joined.end = if touches { joined.end.max(next.end) } else { joined.end };
-                touches
-            });
-        }
-        ranges
+        start = end;
     }
+    ranges.into_iter().map(joined).collect()
+}
+
+/// Sorts ranges, and joins those that touch or overlap.
+fn joined(mut pieces: Vec<Range<u32>>) -> Vec<Range<u32>> {
+    pieces.retain(|piece| !piece.is_empty());
+    pieces.sort_unstable_by_key(|piece| piece.start);
+
+    let mut ranges: Vec<Range<u32>> = Vec::new();
+    for piece in pieces {
+        match ranges.last_mut() {
+            Some(last) if piece.start <= last.end => last.end = last.end.max(piece.end),
+            _ => ranges.push(piece),
+        }
+    }
+    ranges
 }

@@ -1,64 +1,100 @@
-//! How many steps away each live value's next use is.
+//! Finds how many steps away each live value's next use is.
+//!
+//! It is a backward data-flow problem like liveness, with a distance in the place of a bit and the minimum in the place
+//! of a union.
 
 use index_vec::IndexVec;
 use rustc_hash::FxHashMap;
 
-use super::code::Code;
-use crate::mir::{BlockId, VReg};
+use super::steps::{Step, Steps};
+use crate::code::{BlockId, VReg};
 
-/// Added for each loop that a path leaves, so that any use inside a loop is nearer than any use after it.
+/// This is added for each loop that a path leaves, so that any use inside a loop is nearer than any use after it.
 pub(super) const LOOP_EXIT: u64 = 1 << 24;
 const NEVER: u64 = 1 << 48;
 
-pub(super) struct NextUses {
-    /// From the top of each block, in the order of its live-in set.
+pub(super) struct NextUses<'a> {
+    steps: &'a Steps<'a>,
+    /// The distances from the top of each block, in the order of its live-in set.
     on_entry: IndexVec<BlockId, Vec<u64>>,
 }
 
-impl NextUses {
-    pub fn new(code: &Code<'_>) -> Self {
-        let blocks = code.steps.indices();
-        let mut uses = Self { on_entry: blocks.map(|block| vec![NEVER; code.analysis.live_in(block).len()]).collect() };
-        let first_uses: IndexVec<BlockId, FxHashMap<VReg, u64>> = code
-            .steps
-            .iter()
-            .map(|steps| {
-                steps
-                    .iter()
-                    .enumerate()
-                    .rev()
-                    .flat_map(|(at, step)| step.uses.iter().map(move |&r| (r, at as u64)))
-                    .collect()
-            })
-            .collect();
+impl<'a> NextUses<'a> {
+    pub fn new(steps: &'a Steps<'a>) -> Self {
+        let on_entry = steps.blocks.indices().map(|block| vec![NEVER; steps.analysis.live_in(block).len()]).collect();
+        let mut next_uses = Self { steps, on_entry };
+        let first_uses: IndexVec<BlockId, _> = steps.blocks.iter().map(|steps| first_uses(steps)).collect();
+
         let mut changed = true;
-        while std::mem::take(&mut changed) {
-            for &block in code.analysis.cfg.order.iter().rev() {
-                let length = code.steps[block].len() as u64;
-                let on_exit = uses.on_exit(code, block);
-                let distance =
-                    |register| first_uses[block].get(register).copied().unwrap_or_else(|| length + on_exit[register]);
-                let distances: Vec<u64> = code.analysis.live_in(block).iter().map(|r| distance(r).min(NEVER)).collect();
-                changed |= distances != uses.on_entry[block];
-                uses.on_entry[block] = distances;
+        while changed {
+            changed = false;
+            for &block in steps.code.cfg.order.iter().rev() {
+                let on_exit = next_uses.on_exit(block);
+                for (register, known) in steps.analysis.live_in(block).iter().zip(&mut next_uses.on_entry[block]) {
+                    let distance = match first_uses[block].get(register) {
+                        Some(&first) => first,
+                        None => (steps.blocks[block].len() as u64 + on_exit[register]).min(NEVER),
+                    };
+                    changed |= distance != *known;
+                    *known = distance;
+                }
             }
         }
-        uses
+        next_uses
     }
 
-    pub fn on_entry<'a>(&'a self, code: &'a Code<'_>, block: BlockId) -> impl Iterator<Item = (VReg, u64)> + 'a {
-        code.analysis.live_in(block).iter().copied().zip(self.on_entry[block].iter().copied())
+    /// Returns the distances from the top of a block.
+    pub fn on_entry(&self, block: BlockId) -> impl Iterator<Item = (VReg, u64)> + '_ {
+        self.steps.analysis.live_in(block).iter().copied().zip(self.on_entry[block].iter().copied())
     }
 
-    pub fn on_exit(&self, code: &Code<'_>, block: BlockId) -> FxHashMap<VReg, u64> {
+    /// Returns the distances from the end of a block.
+    pub fn on_exit(&self, block: BlockId) -> FxHashMap<VReg, u64> {
+        let analysis = self.steps.analysis;
         let mut nearest = FxHashMap::default();
-        for &successor in code.analysis.successors(block) {
-            let edge = LOOP_EXIT * u64::from(code.analysis.loops.exits(block, successor));
-            for (register, distance) in self.on_entry(code, successor) {
+        for &successor in analysis.successors(block) {
+            let edge = LOOP_EXIT * u64::from(analysis.loops.exits(block, successor));
+            for (register, distance) in self.on_entry(successor) {
                 let known = nearest.entry(register).or_insert(NEVER);
                 *known = (edge + distance).min(*known);
             }
         }
         nearest
     }
+
+    /// Returns, for each step of a block, where the registers that it names are next used, if they are live after it.
+    ///
+    /// A use goes by its step in the block, counted on past the block's end.
+    pub fn after_each_step(&self, block: BlockId) -> Vec<Vec<(VReg, u64)>> {
+        let steps = &self.steps.blocks[block];
+        let mut next = self.on_exit(block);
+        for distance in next.values_mut() {
+            *distance += steps.len() as u64;
+        }
+
+        let mut by_step = vec![Vec::new(); steps.len()];
+        for (index, step) in steps.iter().enumerate().rev() {
+            for register in step.uses.iter().chain(&step.defs) {
+                if let Some(&next_use) = next.get(register) {
+                    by_step[index].push((*register, next_use));
+                }
+            }
+            for register in &step.defs {
+                next.remove(register);
+            }
+            next.extend(step.uses.iter().map(|&register| (register, index as u64)));
+        }
+        by_step
+    }
+}
+
+/// Returns the first step of a block that reads each register.
+fn first_uses(steps: &[Step]) -> FxHashMap<VReg, u64> {
+    let mut first = FxHashMap::default();
+    for (step, index) in steps.iter().zip(0..) {
+        for &register in &step.uses {
+            first.entry(register).or_insert(index);
+        }
+    }
+    first
 }

@@ -1,94 +1,72 @@
-//! The registers that a plan must neither store, load nor recompute.
+//! Finds the registers that a plan must neither spill, reload nor rematerialise.
 
 use fixedbitset::FixedBitSet;
 use rustc_hash::FxHashMap;
 
-use crate::mir::{Function, Instr, VReg};
-use crate::target::nvptx::{self, Fold, Rounding};
+use crate::code::rounding::{Fold, Rounding};
+use crate::code::{Code, Instr, Op, VReg};
 
-/// A directed graph whose nodes are registers, by their indices.
+/// A directed graph whose nodes are registers.
 #[derive(Default)]
-struct Flow(FxHashMap<usize, Vec<usize>>);
+struct Flow(FxHashMap<VReg, Vec<VReg>>);
 
 impl Flow {
-    fn connect(&mut self, from: &[usize], to: &[usize]) {
+    fn connect(&mut self, from: &[VReg], to: &[VReg]) {
         for &source in from {
             self.0.entry(source).or_default().extend(to);
         }
     }
 
-    /// `seeds` and all that they reach.
-    fn spread(&self, mut seeds: Vec<usize>) -> FixedBitSet {
+    /// Returns `seeds` and all that they reach.
+    fn spread(&self, mut seeds: Vec<VReg>) -> FixedBitSet {
         let mut reached = FixedBitSet::new();
-        while let Some(node) = seeds.pop() {
-            if !reached.contains(node) {
-                reached.grow_and_insert(node);
-                seeds.extend(self.0.get(&node).into_iter().flatten());
+        while let Some(register) = seeds.pop() {
+            if !reached.contains(register.index()) {
+                reached.grow_and_insert(register.index());
+                seeds.extend(self.0.get(&register).into_iter().flatten());
             }
         }
         reached
     }
 }
 
-fn inputs(instr: &Instr) -> Vec<usize> {
-    instr.uses().map(VReg::index).collect()
-}
-
-fn results(instr: &Instr) -> Vec<usize> {
-    instr.defs().map(VReg::index).collect()
-}
-
-/// The registers of asynchronous instructions, with all that ptxas will coalesce with them.
-pub(super) fn asynchronous(function: &Function) -> FixedBitSet {
-    let mut seeds = Vec::new();
-    for (_, instr) in function.instrs() {
-        if nvptx::is_asynchronous(instr) {
-            seeds.extend(instr.defs().chain(instr.uses()).map(VReg::index));
-        }
+/// Returns the registers of asynchronous instructions, with all that ptxas will coalesce with them.
+pub(super) fn asynchronous(code: &Code) -> FixedBitSet {
+    let seeds: Vec<VReg> = code.instrs().filter(|instr| instr.is_asynchronous).flat_map(Instr::registers).collect();
+    if seeds.is_empty() {
+        return FixedBitSet::new();
     }
     let mut copies = Flow::default();
-    if !seeds.is_empty() {
-        for (_, instr) in function.instrs().filter(|(_, instr)| nvptx::is_copy(instr)) {
-            copies.connect(&inputs(instr), &results(instr));
-            copies.connect(&results(instr), &inputs(instr));
-        }
+    for instr in code.instrs().filter(|instr| instr.moves_bits()) {
+        copies.connect(&instr.uses, &instr.defs);
+        copies.connect(&instr.defs, &instr.uses);
     }
     copies.spread(seeds)
 }
 
-/// The registers whose values ptxas may fold into their readers. A store in between would change the rounding.
-pub(super) fn folded(function: &Function) -> FixedBitSet {
-    let (constants, mut pinned) = constants(function);
-    // ptxas keeps a local array in registers where it can, so a value may also reach its reader through the frame.
-    let frame = [function.register_bound()];
-    let has_frame = function.instrs().any(|(_, instr)| nvptx::sets_up_frame(instr));
-    let (mut forward, mut backward) = (Flow::default(), Flow::default());
-    let mut connect = |from: &[usize], to: &[usize]| {
-        forward.connect(from, to);
-        backward.connect(to, from);
-    };
-    let mut roles = Vec::new();
-    for (_, instr) in function.code() {
-        let role = nvptx::rounding(instr, instr.uses().any(|input| constants.contains(input.index())));
-        if role.passes_on {
-            connect(&inputs(instr), &results(instr));
-        }
-        if has_frame && nvptx::may_access_frame(instr) {
-            connect(&inputs(instr), &frame);
-            connect(&frame, &results(instr));
-        }
-        roles.push((instr, role));
+/// Returns the registers whose values ptxas may fold into their readers. A spill in between would change the rounding.
+///
+/// Such a register lies on a path from an instruction that yields to one that absorbs; see [`crate::code::rounding`].
+pub(super) fn folded(code: &Code) -> FixedBitSet {
+    let constants = Constants::find(code);
+    let mut roles: Vec<(&Instr, Rounding)> = Vec::new();
+    for instr in code.instrs() {
+        let reads_constant = instr.uses.iter().any(|input| constants.known.contains(input.index()));
+        roles.push((instr, if reads_constant { instr.roundings.with_constant } else { instr.roundings.of_variables }));
     }
+    let (forward, backward) = transparent_paths(code, &roles);
 
+    let mut pinned = constants.worked_out;
     let kinds: [fn(&Rounding) -> Fold; 2] = [|role| role.product, |role| role.reciprocal];
     for kind in kinds {
-        let (mut yielded, mut absorbed) = (Vec::new(), Vec::new());
+        let mut yielded = Vec::new();
+        let mut absorbed = Vec::new();
         for (instr, role) in &roles {
             if kind(role).yields {
-                yielded.extend(results(instr));
+                yielded.extend(&instr.defs);
             }
             if kind(role).absorbs {
-                absorbed.extend(inputs(instr));
+                absorbed.extend(&instr.uses);
             }
         }
         pinned.union_with(&(&forward.spread(yielded) & &backward.spread(absorbed)));
@@ -96,31 +74,60 @@ pub(super) fn folded(function: &Function) -> FixedBitSet {
     pinned
 }
 
-/// The registers whose values ptxas knows, and those among them that it has to work out first.
-///
-/// The others are plain numbers, which no plan stores in any case, since they take no register.
-fn constants(function: &Function) -> (FixedBitSet, FixedBitSet) {
-    let mut definitions = vec![0_u32; function.register_bound()];
-    for register in function.instrs().flat_map(|(_, instr)| instr.defs()) {
-        definitions[register.index()] += 1;
-    }
-    let mut known = FixedBitSet::with_capacity(definitions.len());
-    let mut worked_out = known.clone();
-    for (_, instr) in function.code() {
-        if !instr.uses().all(|input| known.contains(input.index())) {
-            continue;
+/// Returns the edges along which ptxas can see a value, from inputs to results and from results to inputs.
+fn transparent_paths(code: &Code, roles: &[(&Instr, Rounding)]) -> (Flow, Flow) {
+    let mut forward = Flow::default();
+    let mut backward = Flow::default();
+    let mut connect = |from: &[VReg], to: &[VReg]| {
+        forward.connect(from, to);
+        backward.connect(to, from);
+    };
+
+    // ptxas keeps a local array in registers where it can, so the whole frame counts as one more register.
+    let frame = [VReg::new(code.register_bound())];
+    let has_frame = code.instrs().any(|instr| instr.op == Op::SetUpFrame);
+    for (instr, role) in roles {
+        if role.passes_on {
+            connect(&instr.uses, &instr.defs);
         }
-        let is_arithmetic = nvptx::rounding(instr, true).is_arithmetic;
-        let follows =
-            instr.memory_operands().is_empty() && instr.uses().any(|input| worked_out.contains(input.index()));
-        let is_worked_out = is_arithmetic || follows;
-        if !is_worked_out && !nvptx::moves_constants(instr) {
-            continue;
-        }
-        for result in instr.defs().filter(|result| definitions[result.index()] == 1) {
-            known.insert(result.index());
-            worked_out.set(result.index(), is_worked_out);
+        if has_frame && instr.memory().may_reach_frame {
+            connect(&instr.uses, &frame);
+            connect(&frame, &instr.defs);
         }
     }
-    (known, worked_out)
+    (forward, backward)
+}
+
+struct Constants {
+    /// The registers whose values ptxas knows.
+    known: FixedBitSet,
+    /// Those among them that it has to work out. The others are plain numbers, which take no register and no slot.
+    worked_out: FixedBitSet,
+}
+
+impl Constants {
+    fn find(code: &Code) -> Self {
+        let definitions = code.definition_counts();
+        let mut known = code.register_set();
+        let mut worked_out = code.register_set();
+        for instr in code.instrs() {
+            if !instr.uses.iter().all(|input| known.contains(input.index())) {
+                continue;
+            }
+            let reads_worked_out = instr.uses.iter().any(|input| worked_out.contains(input.index()));
+            let is_worked_out =
+                instr.roundings.with_constant.is_arithmetic || (reads_worked_out && !instr.memory().is_accessed);
+            let moves_numbers = instr.moves_bits() && instr.parameter.is_none() && instr.names().next().is_none();
+            if !is_worked_out && !moves_numbers {
+                continue;
+            }
+            for &result in &instr.defs {
+                if definitions[result] == 1 {
+                    known.insert(result.index());
+                    worked_out.set(result.index(), is_worked_out);
+                }
+            }
+        }
+        Self { known, worked_out }
+    }
 }

@@ -167,5 +167,5 @@ fn outcome_of(compiled: &Compiled) -> Option<&Outcome> {
 
 /// Returns the register cap that the search worked towards, or 0 if it had none.
 fn register_cap(compiled: &Compiled) -> u32 {
-    outcome_of(compiled).and_then(|outcome| outcome.aim).map_or(0, |(cap, _)| cap)
+    outcome_of(compiled).and_then(|outcome| outcome.limits).map_or(0, |limits| limits.registers)
 }

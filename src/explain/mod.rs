@@ -2,10 +2,12 @@
 
 mod advice;
 mod compare;
+mod explanation;
 mod listing;
+mod next_use;
 mod peak;
 
-pub(crate) use advice::Advice;
 pub(crate) use compare::{LineChange, line_changes};
-pub(crate) use listing::{Listing, Origin, Printed, Step, Value};
-pub(crate) use peak::{Explanation, Group, Held, InLoop};
+pub(crate) use explanation::Explanation;
+pub(crate) use listing::{Labels, Listing, Origin, Step, Value};
+pub(crate) use peak::{Group, Held, InLoop};

@@ -14,9 +14,12 @@ pub(crate) use llvm::{
     accesses, commit_before_codegen, embedded_symbols, extract_functions, inspect, library_version, lowered, mend,
     prepare, shared_bytes_by_kernel,
 };
-pub(crate) use plain::{Additions, Choice, Hints, Inspected, Lowered, Mends, Renamed, Renaming, Specialized};
+pub(crate) use plain::{
+    Accesses, Additions, Choice, Extracted, Hints, Inspected, Lowered, Mended, Mends, Prepared, Renamed, Renaming,
+    Specialized, Users,
+};
 pub(crate) use text::{
     DebugInfo, Frame, Location, clone_function, commit, is_suspect, locate, unlinked_library, with_sizes,
     without_debug_sections,
 };
-pub(crate) use unread::{Unread, is_bitcode};
+pub(crate) use unread::{Unread, is_bitcode, rejection};

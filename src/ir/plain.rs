@@ -2,8 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::{Deserialize, Serialize};
-
 use super::unread::Unread;
 use crate::Error;
 use crate::finding::Finding;
@@ -12,7 +10,7 @@ use crate::symbols::{ModuleInfo, SharedVariable};
 use crate::target::{BlockSize, LaunchBounds};
 
 /// What a module says about the machine that it is for.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Hints {
     pub triple: Option<String>,
     /// Each CPU is listed once, in order of appearance.

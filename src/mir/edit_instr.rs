@@ -1,15 +1,11 @@
 //! Making new instructions, and edited copies of old ones.
 //!
-//! An edit changes the text and parses it again, so the text and the operands agree. The two exceptions, `with_parts`
-//! and `mark_undef`, change only the operands, and are meant for analysis alone.
-
-use std::ops::Range;
+//! An edit changes the text and parses it again, so the text and the operands agree.
 
 use arcstr::Substr;
 
-use super::ids::VReg;
 use super::instr::Instr;
-use super::operand::{Operand, OperandKind, RawOperand, flag};
+use super::operand::Operand;
 use super::parse_instr;
 
 /// These operands must come last, after any labels.
@@ -77,48 +73,5 @@ impl Instr {
             format!("{head} {labels},{tail}")
         };
         Self::build(&code)
-    }
-
-    /// Returns the same text, in which each register stands for the virtual registers that `parts` gives it.
-    ///
-    /// A register for which `parts` has no answer stops being one.
-    pub(crate) fn with_parts(&self, parts: impl Fn(Operand<'_>) -> Option<Range<u32>>) -> Self {
-        let mut operands = Vec::new();
-        for (index, operand) in self.operands().enumerate() {
-            let Some(parts) = parts(operand) else {
-                let kind = if operand.register().is_some() { OperandKind::Other } else { operand.kind() };
-                operands.push(RawOperand { kind, ..*operand.raw });
-                continue;
-            };
-
-            let is_phi_input = self.is_phi() && !operand.is_def();
-            for (count, part) in parts.enumerate() {
-                // Each input of a PHI is followed by its block, so the block is repeated between the parts.
-                if is_phi_input
-                    && count > 0
-                    && let Some(&block) = self.operands.get(index + 1)
-                {
-                    operands.push(block);
-                }
-                operands.push(RawOperand {
-                    kind: OperandKind::Virtual(VReg::new(part as usize)),
-                    flags: operand.raw.flags & !flag::SUBREGISTER,
-                    span: operand.raw.span,
-                });
-            }
-        }
-        Self { operands: operands.into(), ..self.clone() }
-    }
-
-    /// Makes its reads of these registers no longer count. The text stays as it is.
-    pub(crate) fn mark_undef(&mut self, is_undefined: impl Fn(VReg) -> bool) {
-        for operand in &mut self.operands {
-            if let OperandKind::Virtual(register) = operand.kind
-                && operand.flags & flag::DEF == 0
-                && is_undefined(register)
-            {
-                operand.flags |= flag::UNDEF;
-            }
-        }
     }
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use arcstr::Substr;
-use index_vec::{IndexVec, index_vec};
+use index_vec::IndexVec;
 use rustc_hash::FxHashMap;
 
 use super::ids::{BlockId, InstrId, VReg};
@@ -102,19 +102,6 @@ impl Function {
     /// Returns one more than the highest register number.
     pub(crate) fn register_bound(&self) -> usize {
         self.classes.len()
-    }
-
-    /// Returns the defining instruction of each register that only one instruction writes.
-    pub(crate) fn sole_definitions(&self) -> IndexVec<VReg, Option<&Instr>> {
-        let mut definitions = index_vec![None; self.register_bound()];
-        let mut is_written = vec![false; self.register_bound()];
-        for (_, instr) in self.instrs() {
-            for register in instr.defs() {
-                definitions[register] = if is_written[register.index()] { None } else { Some(instr) };
-                is_written[register.index()] = true;
-            }
-        }
-        definitions
     }
 
     /// Removes the marks `killed` and `dead`. An edit can make them false, and llc's verifier rejects a false one.

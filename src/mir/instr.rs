@@ -106,19 +106,11 @@ impl Instr {
     pub(crate) fn brief(&self) -> String {
         let mut results = Vec::new();
         let mut inputs = Vec::new();
-        let mut previous = None;
         for operand in self.operands() {
             let text = operand.text();
             if operand.is_implicit() || text.starts_with("CustomRegMask") || text.starts_with("debug-location") {
                 continue;
             }
-            // After `with_parts`, several operands in a row stand for one piece of text.
-            let range = Some(operand.raw.span.range());
-            if range == previous {
-                continue;
-            }
-            previous = range;
-
             if self.follows_opcode(operand) {
                 inputs.push(text);
             } else {

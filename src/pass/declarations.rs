@@ -5,7 +5,7 @@ use rustc_hash::FxHashSet;
 use crate::shared::SharedId;
 use crate::symbols::{ModuleInfo, SharedVariable};
 
-/// Wide enough for any vector access that a builder writes.
+/// This alignment is enough for any vector access that a builder writes.
 const ALIGN: u64 = 16;
 
 /// Collects the shared arrays to add to a module.

@@ -1,18 +1,19 @@
-//! Edits to one function, collected while the function itself stands still.
+//! Collects the edits to one function, while the function itself stands still.
 
 use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
-use super::Builder;
+use super::builder::Builder;
 use crate::Error;
 use crate::analysis::Analysis;
-use crate::mir::{BlockId, Function, Instr, InstrId, VReg};
-use crate::target::{RegClass, nvptx};
+use crate::code::groups;
+use crate::code::mir::{Emitter, Registers};
+use crate::mir::{BlockId, Function, Instr, InstrId};
 
 /// Between two instructions, what belongs to the earlier one goes first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Side {
+enum Side {
     AfterPrevious,
     BeforeNext,
 }
@@ -24,26 +25,25 @@ pub(super) enum Side {
 pub struct FunctionEditor<'a> {
     function: &'a Function,
     analysis: &'a Analysis,
-    /// By the instruction that they go in front of.
-    pub(super) insertions: BTreeMap<(InstrId, Side), Vec<Instr>>,
-    replacements: FxHashMap<InstrId, Option<Instr>>,
-    new_registers: Vec<RegClass>,
+    /// The new instructions, by the instruction that they go in front of.
+    insertions: BTreeMap<(InstrId, Side), Vec<Instr>>,
+    registers: Registers<'a>,
     /// For each block asked about so far, the indices in front of which code may go.
     gaps: FxHashMap<BlockId, Vec<usize>>,
 }
 
 impl<'a> FunctionEditor<'a> {
     pub(crate) fn new(function: &'a Function, analysis: &'a Analysis) -> Self {
-        let (insertions, replacements, new_registers, gaps) = Default::default();
-        Self { function, analysis, insertions, replacements, new_registers, gaps }
+        let registers = Registers::new(function);
+        Self { function, analysis, insertions: BTreeMap::new(), registers, gaps: FxHashMap::default() }
     }
 
-    /// The function, without this pass's edits.
+    /// Returns the function, without this pass's edits.
     pub fn function(&self) -> &'a Function {
         self.function
     }
 
-    /// Its control flow, liveness and pressure.
+    /// Returns the function's control flow, liveness and pressure.
     pub fn analysis(&self) -> &'a Analysis {
         self.analysis
     }
@@ -82,52 +82,41 @@ impl<'a> FunctionEditor<'a> {
     }
 
     fn builder(&mut self, at: InstrId, side: Side, location: Option<&'a str>) -> Builder<'_, 'a> {
-        Builder { editor: self, at: (at, side), location }
+        let instrs = self.insertions.entry((at, side)).or_default();
+        Builder(Emitter { registers: &mut self.registers, instrs, location })
     }
 
     fn gaps(&mut self, block: BlockId) -> &[usize] {
-        let instrs = self.function.block(block).instrs();
+        let instrs = &self.analysis.code.blocks[block].instrs;
         self.gaps.entry(block).or_insert_with(|| {
-            let after_phis = instrs.iter().rposition(Instr::is_phi).map_or(0, |last| last + 1);
-            let ends = nvptx::groups(instrs).filter(|group| !group.ends_block).map(|group| group.range.end);
-            std::iter::once(0).chain(ends).filter(|&gap| gap >= after_phis).collect()
+            let after_phis = instrs.iter().rposition(|instr| instr.is_phi()).map_or(0, |last| last + 1);
+            let mut gaps = vec![0];
+            for group in groups(instrs) {
+                if !group.ends_block {
+                    gaps.push(group.range.end);
+                }
+            }
+            gaps.retain(|&gap| gap >= after_phis);
+            gaps
         })
     }
 
-    /// Puts another instruction, or none, in the place of one.
-    pub(crate) fn replace(&mut self, at: InstrId, instr: Option<Instr>) {
-        self.replacements.insert(at, instr);
-    }
-
-    pub(super) fn new_register(&mut self, class: RegClass) -> VReg {
-        self.new_registers.push(class);
-        VReg::new(self.function.register_bound() + self.new_registers.len() - 1)
-    }
-
-    pub(super) fn class(&self, register: VReg) -> Result<RegClass, Error> {
-        let new = || self.new_registers.get(register.index().checked_sub(self.function.register_bound())?).copied();
-        let class = self.analysis.class(register).or_else(new);
-        class.ok_or_else(|| Error::refused(format!("the function has no register {register}")))
-    }
-
-    /// The edited function, or `None` if nothing was edited.
-    pub(crate) fn finish(mut self) -> Option<Function> {
-        if self.insertions.is_empty() && self.replacements.is_empty() {
+    /// Returns the edited function, unless nothing was inserted.
+    pub(crate) fn finish(self) -> Option<Function> {
+        if self.insertions.values().all(Vec::is_empty) {
             return None;
         }
         let mut edited = self.function.clone();
-        for &class in &self.new_registers {
-            edited.add_register(nvptx::class_name(class));
-        }
+        self.registers.declare_in(&mut edited);
+
         let mut insertions = self.insertions.into_iter().peekable();
         for (block, contents) in edited.blocks.iter_mut_enumerated() {
-            let originals = std::mem::take(&mut contents.instrs).into_iter().map(Some).chain([None]);
-            for (index, original) in originals.enumerate() {
-                let here = InstrId { block, index };
-                while let Some((_, instrs)) = insertions.next_if(|((at, _), _)| *at == here) {
+            let mut originals = std::mem::take(&mut contents.instrs).into_iter();
+            for index in 0..=originals.len() {
+                while let Some((_, instrs)) = insertions.next_if(|((at, _), _)| *at == InstrId { block, index }) {
                     contents.instrs.extend(instrs);
                 }
-                contents.instrs.extend(self.replacements.remove(&here).unwrap_or(original));
+                contents.instrs.extend(originals.next());
             }
         }
         Some(edited)

@@ -1,12 +1,32 @@
 //! Machine passes of your own.
 //!
-//! A pass edits one function at a time and records the shared memory that it needs in the side table. It sees the
-//! module only as a shared reference, so this does not compile:
+//! A pass edits one function at a time and records the shared memory that it needs in the side table. It may read
+//! the module, as this one does:
 //!
-//! ```compile_fail,E0594
-//! fn change(module: &regroom::pass::ModuleInfo, other: regroom::pass::ModuleInfo) {
-//!     *module = other;
+//! ```
+//! # use regroom::pass::{FunctionEditor, MachinePass, ModuleInfo, SharedTable};
+//! # struct Replace(ModuleInfo);
+//! # impl MachinePass for Replace {
+//! #     fn name(&self) -> &str { "replace" }
+//! fn run(&mut self, _: &mut FunctionEditor<'_>, _: &mut SharedTable, module: &ModuleInfo) -> Result<(), regroom::Error> {
+//!     self.0 = module.clone();
+//!     Ok(())
 //! }
+//! # }
+//! ```
+//!
+//! It cannot change the module. The same pass does not compile once it asks for the module as `&mut`:
+//!
+//! ```compile_fail,E0053
+//! # use regroom::pass::{FunctionEditor, MachinePass, ModuleInfo, SharedTable};
+//! # struct Replace(ModuleInfo);
+//! # impl MachinePass for Replace {
+//! #     fn name(&self) -> &str { "replace" }
+//! fn run(&mut self, _: &mut FunctionEditor<'_>, _: &mut SharedTable, module: &mut ModuleInfo) -> Result<(), regroom::Error> {
+//!     self.0 = module.clone();
+//!     Ok(())
+//! }
+//! # }
 //! ```
 
 mod builder;
@@ -23,7 +43,7 @@ pub use crate::symbols::{FunctionInfo, ModuleInfo};
 
 /// A transformation of machine functions. Hand it to [`Compiler::compile`](crate::Compiler::compile).
 pub trait MachinePass {
-    /// The name under which its errors are reported.
+    /// Returns the name under which its errors are reported.
     fn name(&self) -> &str;
 
     /// Declares, before codegen, every shared array that it might need. One that never gets a size leaves no trace.

@@ -1,24 +1,25 @@
-//! Two builds, function by function.
+//! This file sets two builds side by side, function by function.
 
 use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
 
-use super::analyze::analyze_as;
-use super::compile::Rewritten;
-use super::intake::Taken;
-use super::session::Session;
-use super::{Analyzed, Compiled, FunctionFigures, Input, Options, Wanted, analyze};
+use super::analyze::{self, Analyzed, FunctionFigures, Wanted};
+use super::intake::Intake;
+use super::options::Options;
 use crate::Error;
 use crate::explain::{LineChange, line_changes};
 use crate::symbols::terse_name;
+
+/// This is what `regroom diff` needs to know about each side.
+pub(super) const WANTED: Wanted = Wanted { detail: true, all_detail: true, by_pass: false, may_select_none: true };
 
 pub(crate) struct Builds {
     pub old: Analyzed,
     pub new: Analyzed,
 }
 
-/// At least one side is there.
+/// A function in both builds, or in one of them.
 pub(crate) struct Pair<'a> {
     pub name: &'a str,
     pub old: Option<&'a FunctionFigures>,
@@ -26,75 +27,121 @@ pub(crate) struct Pair<'a> {
     pub lines: Vec<LineChange>,
 }
 
-pub(crate) fn diff(old: &Input, new: &Input, options: &Options) -> Result<Builds, Error> {
-    let wanted = Wanted { detail: true, all_detail: true, may_select_none: true, ..Wanted::default() };
-    let builds = Builds { old: analyze(old, options, wanted)?, new: analyze(new, options, wanted)? };
-    if builds.old.target != builds.new.target {
-        return Err(Error::input(format!("{} and {} are for different targets", old.name, new.name)));
-    }
-    match &options.function {
-        Some(name) if builds.old.functions.is_empty() && builds.new.functions.is_empty() => {
-            Err(Error::input(format!("neither {} nor {} defines a function `{name}`", old.name, new.name)))
-        }
-        _ => Ok(builds),
-    }
+/// The module that compiling has made of the input.
+pub(super) struct Rewritten {
+    /// This is IR, or MIR that stopped after `stop`.
+    pub module: Vec<u8>,
+    pub stop: String,
+    pub ptx: Option<String>,
 }
 
-pub(super) fn before_and_after(taken: &Taken, compiled: &Compiled) -> Result<Builds, Error> {
+/// Analyses a module as it was taken in, but not specialised, and as it has been rewritten.
+pub(super) fn before_and_after(intake: &Intake<'_>, rewritten: Rewritten) -> Result<Builds, Error> {
     let wanted = Wanted { detail: true, ..Wanted::default() };
-    let before = taken.specialized.as_ref().map_or(&taken.input, |(unspecialized, _)| unspecialized);
-    let old = analyze_as(&Session::new(before, &taken.options)?, wanted, None)?;
-    let Rewritten { module, stop, ptx } = compiled.rewritten.clone().unwrap_or_default();
-    let (after, options) =
-        (taken.input.with_bytes(module), Options { stop_after: Some(stop), ..taken.options.clone() });
-    let mut session = Session::new(&after, &options)?;
-    session.ancestor = after.is_mir.then_some(&taken.input);
-    let new = analyze_as(&session, wanted, ptx.as_deref())?;
+    let session = &intake.session;
+    let before = intake.specialization.as_ref().map_or(session, |specialization| &specialization.before);
+    let old = analyze::module(before, wanted, None)?;
+
+    let options = Options { stop_after: Some(rewritten.stop), ..session.options.clone() };
+    let mut after = session.derive(session.input.rewritten_as(rewritten.module), &options)?;
+    if after.input.is_mir {
+        after.ancestor = Some(session.input.clone());
+    }
+    let new = analyze::module(&after, wanted, rewritten.ptx.as_deref())?;
     Ok(Builds { old, new })
 }
 
 impl Builds {
-    /// Kernels first, and the most grown first.
+    /// Refuses two builds that cannot be compared.
+    pub(super) fn new(old: Analyzed, new: Analyzed, options: &Options) -> Result<Self, Error> {
+        if old.target != new.target {
+            return Err(Error::input(format!("{} and {} are for different targets", old.input, new.input)));
+        }
+        if let Some(name) = &options.function
+            && old.functions.is_empty()
+            && new.functions.is_empty()
+        {
+            return Err(Error::input(format!("neither {} nor {} defines a function `{name}`", old.input, new.input)));
+        }
+        Ok(Self { old, new })
+    }
+
+    /// Matches the functions of the two builds. Kernels come first, and among them the one that grew most.
     pub fn pairs(&self) -> Vec<Pair<'_>> {
         let mut unmatched: FxHashMap<&str, &FunctionFigures> =
-            self.old.functions.iter().map(|f| (&*f.name, f)).collect();
-        let mut sides: Vec<_> =
-            self.new.functions.iter().map(|new| (unmatched.remove(&*new.name), Some(new))).collect();
+            self.old.functions.iter().map(|old| (old.name.as_str(), old)).collect();
 
-        // A new parameter changes a C++ symbol, and any edit a Rust one, but it is still the same function.
-        let mut strays = FxHashMap::<String, (Vec<&FunctionFigures>, Vec<usize>)>::default();
-        for old in unmatched.values() {
-            terse_name(&old.name).into_iter().for_each(|stem| strays.entry(stem).or_default().0.push(old));
+        let mut pairs = Vec::new();
+        for new in &self.new.functions {
+            let old = unmatched.remove(new.name.as_str());
+            pairs.push(Pair { name: &new.name, old, new: Some(new), lines: Vec::new() });
         }
-        for (index, new) in self.new.functions.iter().enumerate().filter(|(index, _)| sides[*index].0.is_none()) {
-            terse_name(&new.name).into_iter().for_each(|stem| strays.entry(stem).or_default().1.push(index));
-        }
-        for (olds, news) in strays.values() {
-            if let (&[old], &[index]) = (&olds[..], &news[..]) {
-                sides[index].0 = unmatched.remove(&*old.name);
+        match_by_terse_name(&mut pairs, &mut unmatched);
+        for old in &self.old.functions {
+            if unmatched.contains_key(old.name.as_str()) {
+                pairs.push(Pair { name: &old.name, old: Some(old), new: None, lines: Vec::new() });
             }
         }
-        sides.extend(
-            self.old.functions.iter().filter(|old| unmatched.contains_key(&*old.name)).map(|old| (Some(old), None)),
-        );
 
-        let mut pairs: Vec<Pair<'_>> = sides.into_iter().filter_map(|(old, new)| Pair::new(old, new)).collect();
+        for pair in &mut pairs {
+            pair.lines = pair.changed_lines().unwrap_or_default();
+        }
         pairs.sort_by_key(|pair| {
-            let growth = |figure: fn(&FunctionFigures) -> Option<u32>| {
-                Some(i64::from(figure(pair.new?)?) - i64::from(figure(pair.old?)?)).filter(|&growth| growth != 0)
-            };
-            let is_kernel = pair.new.or(pair.old).is_some_and(|function| function.kernel);
-            let growths = [growth(FunctionFigures::physical_registers), growth(|function| Some(function.depth.units))];
-            Reverse((is_kernel, growths.map(|growth| growth.unwrap_or(0))))
+            let registers = pair.growth(FunctionFigures::physical_registers).unwrap_or(0);
+            let peak = pair.growth(|function| Some(function.depth.units)).unwrap_or(0);
+            Reverse((pair.is_kernel(), registers, peak))
         });
         pairs
     }
 }
 
-impl<'a> Pair<'a> {
-    fn new(old: Option<&'a FunctionFigures>, new: Option<&'a FunctionFigures>) -> Option<Self> {
-        let explained = |side: Option<&'a FunctionFigures>| side?.detail.as_ref().map(|d| (&d.explanation, &d.listing));
-        let lines = explained(old).zip(explained(new)).map(|(old, new)| line_changes(old, new)).unwrap_or_default();
-        Some(Self { name: &new.or(old)?.name, old, new, lines })
+/// A new parameter changes a C++ symbol, and any edit a Rust one, but it is still the same function.
+///
+/// So two functions without a partner are matched if they alone have their terse name.
+fn match_by_terse_name<'a>(pairs: &mut [Pair<'a>], unmatched: &mut FxHashMap<&'a str, &'a FunctionFigures>) {
+    #[derive(Default)]
+    struct Namesakes<'a> {
+        old: Vec<&'a FunctionFigures>,
+        /// These are indices into `pairs`.
+        new: Vec<usize>,
+    }
+
+    let mut by_terse_name = FxHashMap::<String, Namesakes<'a>>::default();
+    for &old in unmatched.values() {
+        if let Some(terse) = terse_name(&old.name) {
+            by_terse_name.entry(terse).or_default().old.push(old);
+        }
+    }
+    for (index, pair) in pairs.iter().enumerate() {
+        if pair.old.is_none()
+            && let Some(terse) = terse_name(pair.name)
+        {
+            by_terse_name.entry(terse).or_default().new.push(index);
+        }
+    }
+
+    for namesakes in by_terse_name.values() {
+        if let [old] = namesakes.old[..]
+            && let [index] = namesakes.new[..]
+        {
+            pairs[index].old = unmatched.remove(old.name.as_str());
+        }
+    }
+}
+
+impl Pair<'_> {
+    fn is_kernel(&self) -> bool {
+        self.new.or(self.old).is_some_and(|function| function.kernel)
+    }
+
+    /// Returns by how much a figure has grown, if both sides have it.
+    fn growth(&self, figure: fn(&FunctionFigures) -> Option<u32>) -> Option<i64> {
+        Some(i64::from(figure(self.new?)?) - i64::from(figure(self.old?)?))
+    }
+
+    fn changed_lines(&self) -> Option<Vec<LineChange>> {
+        let old = self.old?.detail.as_ref()?;
+        let new = self.new?.detail.as_ref()?;
+        Some(line_changes((&old.explanation, &old.listing), (&new.explanation, &new.listing)))
     }
 }

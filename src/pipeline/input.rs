@@ -1,15 +1,17 @@
-//! A file to work on.
+//! An input is a module's bytes, with its name and the file that it came from.
 
 use std::borrow::Cow;
+use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use crate::ir::{Unread, is_bitcode};
+use crate::ir::is_bitcode;
 use crate::toolchain::Source;
 use crate::{Error, text};
 
-/// Thirty times libclc, which is the largest module that we know.
+/// This is thirty times libclc, which is the largest module that we know.
 const MOST_BYTES: u64 = 1 << 30;
 
 /// LLVM IR as text or bitcode, or MIR. Which it is follows from the content.
@@ -18,12 +20,14 @@ const MOST_BYTES: u64 = 1 << 30;
 #[derive(Clone, Debug)]
 pub struct Input {
     pub(super) name: String,
-    /// A file that holds exactly `bytes`.
+    /// A file that holds exactly `bytes`, if there is one.
     path: Option<PathBuf>,
-    /// Where it was read from, and where its source files may be.
+    /// The folder that the input was read from, where its source files may be.
     pub(super) folder: Option<PathBuf>,
     pub(super) bytes: Arc<Vec<u8>>,
     pub(super) is_mir: bool,
+    /// LLVM's reader is known to survive `bytes`. Clones share this, so an input is screened only once.
+    is_screened: Arc<AtomicBool>,
 }
 
 impl Input {
@@ -31,16 +35,22 @@ impl Input {
     pub fn read(path: impl AsRef<Path>) -> Result<Self, Error> {
         let path = path.as_ref();
         let name = path.display().to_string();
-        let file = std::fs::File::open(path).map_err(|error| Error::input(format!("cannot read {name}: {error}")))?;
-        let size = file.metadata().map_or(0, |found| found.len());
-        let bytes = read_limited(file, size, &name)?;
-        let (size, start) = (bytes.len(), bytes.as_ptr());
+        let file = File::open(path).map_err(|error| Error::input(format!("cannot read {name}: {error}")))?;
+        let size = file.metadata().map_or(0, |metadata| metadata.len());
+        let stored = read_limited(file, size, &name)?;
+
+        let normalized = normalized(&stored);
+        let is_as_stored = normalized.is_none();
+        let mut input = Self::new(name, normalized.unwrap_or(stored));
+
         // A pipe cannot be read a second time, and `/dev/stdin` is another file to llc.
-        let path = Some(path).filter(|path| path.is_file() && !path.starts_with("/dev") && !path.starts_with("/proc"));
-        let folder = path.and_then(Path::parent).map(Path::to_owned);
-        let input = Self::from_bytes(name, bytes);
-        let is_as_stored = (input.bytes.len(), input.bytes.as_ptr()) == (size, start);
-        Ok(Self { folder, path: path.filter(|_| is_as_stored).map(Path::to_owned), ..input })
+        if path.is_file() && !path.starts_with("/dev") && !path.starts_with("/proc") {
+            input.folder = path.parent().map(Path::to_owned);
+            if is_as_stored {
+                input.path = Some(path.to_owned());
+            }
+        }
+        Ok(input)
     }
 
     pub(crate) fn from_reader(name: &str, reader: impl Read) -> Result<Self, Error> {
@@ -49,50 +59,79 @@ impl Input {
 
     /// Takes a module from memory. Messages call it `name`.
     pub fn from_bytes(name: impl Into<String>, bytes: impl Into<Vec<u8>>) -> Self {
-        let mut bytes = bytes.into();
-        match if is_bitcode(&bytes) { Cow::Borrowed(&bytes[..]) } else { text::normalized(&bytes) } {
-            Cow::Borrowed(all) if all.len() == bytes.len() => {}
-            changed => bytes = changed.into_owned(),
-        }
-        let mut lines = bytes.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
-        let is_mir =
-            lines.find(|line| !line.is_empty() && !line.starts_with(b"#")).is_some_and(|line| line.starts_with(b"---"));
-        Self { name: name.into(), path: None, folder: None, is_mir, bytes: Arc::new(bytes) }
+        let bytes = bytes.into();
+        Self::new(name.into(), normalized(&bytes).unwrap_or(bytes))
+    }
+
+    fn new(name: String, bytes: Vec<u8>) -> Self {
+        let is_mir = starts_as_yaml(&bytes);
+        Self { name, path: None, folder: None, bytes: Arc::new(bytes), is_mir, is_screened: Arc::default() }
     }
 
     pub(crate) fn name(&self) -> &str {
         &self.name
     }
 
-    /// What the same input has become.
-    pub(super) fn with_bytes(&self, bytes: impl Into<Vec<u8>>) -> Self {
-        Self { folder: self.folder.clone(), ..Self::from_bytes(&self.name, bytes) }
+    /// Returns the input as it is after a change. LLVM wrote the new `bytes`, so they need no screening.
+    pub(super) fn rewritten_as(&self, bytes: Vec<u8>) -> Self {
+        let rewritten = Self { folder: self.folder.clone(), ..Self::from_bytes(&self.name, bytes) };
+        rewritten.mark_screened();
+        rewritten
     }
 
-    /// Of MIR, only the first document.
+    pub(super) fn is_screened(&self) -> bool {
+        self.is_screened.load(Ordering::Relaxed)
+    }
+
+    /// Records that LLVM's reader has come to the end of this input in some llc.
+    pub(super) fn mark_screened(&self) {
+        self.is_screened.store(true, Ordering::Relaxed);
+    }
+
+    /// Returns the IR: all of the input, or the first document if it is MIR.
     pub(super) fn ir(&self) -> &[u8] {
-        let end = self.is_mir.then(|| memchr::memmem::find(&self.bytes, b"\n...")).flatten();
-        &self.bytes[..end.unwrap_or(self.bytes.len())]
-    }
-
-    pub(super) fn unread<'a>(&'a self, triple: &'a str) -> Unread<'a> {
-        Unread { bytes: &self.bytes, name: &self.name, triple }
+        if self.is_mir
+            && let Some(end) = memchr::memmem::find(&self.bytes, b"\n...")
+        {
+            return &self.bytes[..end];
+        }
+        &self.bytes
     }
 
     pub(super) fn source(&self) -> Source<'_> {
         // llc takes a file named `.mir` for MIR, whatever is in it.
-        let misnamed = |path: &Path| !self.is_mir && path.extension().is_some_and(|extension| extension == "mir");
-        let path = self.path.as_deref().filter(|path| !misnamed(path));
+        let is_misnamed = |path: &Path| !self.is_mir && path.extension().is_some_and(|extension| extension == "mir");
+        let path = self.path.as_deref().filter(|path| !is_misnamed(path));
         Source { bytes: &self.bytes, is_mir: self.is_mir, path, user_name: Some(&self.name) }
     }
 }
 
+/// Returns the bytes in the encoding that llc reads, or `None` if they are in it already.
+fn normalized(bytes: &[u8]) -> Option<Vec<u8>> {
+    if is_bitcode(bytes) {
+        return None;
+    }
+    match text::normalized(bytes) {
+        Cow::Borrowed(all) if all.len() == bytes.len() => None,
+        changed => Some(changed.into_owned()),
+    }
+}
+
+/// MIR is YAML, so its first line that is neither blank nor a comment opens a document.
+fn starts_as_yaml(bytes: &[u8]) -> bool {
+    let mut lines = bytes.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
+    let first = lines.find(|line| !line.is_empty() && !line.starts_with(b"#"));
+    first.is_some_and(|line| line.starts_with(b"---"))
+}
+
+/// `expected` is the size of the file, or 0 if that is not known.
 fn read_limited(reader: impl Read, expected: u64, name: &str) -> Result<Vec<u8>, Error> {
     let too_large =
         || Error::input(format!("{name} is over the limit of 1 GiB; split the module with llvm-split or llvm-extract"));
     if expected > MOST_BYTES {
         return Err(too_large());
     }
+
     let mut bytes = Vec::with_capacity(expected as usize);
     reader
         .take(MOST_BYTES + 1)

@@ -1,8 +1,8 @@
-//! Resuming llc on MIR, and proving that resuming alone changes nothing.
+//! This stage resumes llc on MIR, and proves that resuming alone changes nothing.
 //!
 //! MIR does not carry all that llc knew when it stopped. What is known to be lost is put back here:
 //!
-//! | Loss | Cure |
+//! | Loss | Workaround |
 //! |---|---|
 //! | The MIR reader verifies, and rejects instructions that llc itself selects and prints | Switch the verifier off |
 //! | Block names that need quotes are printed without | Quote them |
@@ -15,35 +15,38 @@
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 
-use super::Input;
+use super::input::Input;
 use super::machine::Machine;
 use super::session::Session;
 use crate::error::Cause;
 use crate::ptx::{self, DebugRepair};
 use crate::target::nvptx::{self, LAST_PASS};
-use crate::toolchain::{Llc, Source};
-use crate::{Error, mir};
+use crate::toolchain::{Output, Source};
+use crate::{Error, code, mir};
 
 const DEBUG_INFO_DROPPED: &str = "ignoring invalid debug info";
 
+/// The means to turn edited copies of one stopped module into assembly.
 pub(super) struct Resumer<'a> {
     session: &'a Session<'a>,
     debug: Option<DebugRepair>,
-    /// The unedited module, resumed.
+    /// The assembly of the unedited module, resumed.
     pub baseline: String,
+    /// The warnings that llc printed for the unedited module.
     pub warnings: String,
 }
 
 impl<'a> Resumer<'a> {
-    /// Changes `unedited` as far as is needed for a stock llc to read it.
+    /// Resumes `unedited`, and changes it as far as is needed for a stock llc to read it.
     pub fn new(session: &'a Session<'_>, unedited: &mut Machine) -> Result<Self, Error> {
-        let (llc, stop) = (session.llc()?, session.stop.as_str());
-        let (baseline, warnings) =
-            read_back(session, unedited, |module, user_name| assembly(llc, stop, module, user_name))?;
-        Ok(Self { session, debug: None, baseline, warnings })
+        // A fault of llc itself is reported before any of the module.
+        session.llc()?;
+        let output = resume_unedited(session, unedited, None)?;
+        let baseline = restore_image_parameters(output.text, &unedited.module);
+        Ok(Self { session, debug: None, baseline, warnings: output.warnings })
     }
 
-    /// Compares with the straight run of the same IR.
+    /// Compares the baseline with the `straight` run of the same IR.
     pub fn check(&mut self, straight: &str) -> Result<(), Error> {
         if let Some([expected, found]) = ptx::first_difference(straight, &self.baseline) {
             return Err(Error::refused(format!(
@@ -55,25 +58,28 @@ impl<'a> Resumer<'a> {
         Ok(())
     }
 
-    /// The assembly of an edited module, and the warnings that the unedited one did not get.
+    /// Returns the assembly of an edited module, and the warnings that the unedited one did not get.
     pub fn ptx(&self, module: &mir::Module) -> Result<(String, Vec<String>), Error> {
-        let (text, warnings) = assembly(self.session.llc()?, &self.session.stop, module, None)?;
-        if warnings.contains(DEBUG_INFO_DROPPED) && !self.warnings.contains(DEBUG_INFO_DROPPED) {
-            return Err(Error::refused(format!(
-                "the rewrite would lose the debug information: {}",
-                warnings.lines().next().unwrap_or("")
-            )));
+        let output = resume(self.session, module, None, None)?;
+        if output.warnings.contains(DEBUG_INFO_DROPPED) && !self.warnings.contains(DEBUG_INFO_DROPPED) {
+            let reason = output.warnings.lines().next().unwrap_or_default();
+            return Err(Error::refused(format!("the rewrite would lose the debug information: {reason}")));
         }
-        let mut warnings: Vec<String> =
-            warnings.lines().filter(|line| !self.warnings.contains(line)).map(String::from).collect();
-        let mended = self.debug.as_ref().map(|repair| repair.apply(&text));
-        if mended == Some(None) {
-            warnings.push("warning: resuming llc changed this module's debug sections; the code is unaffected".into());
+        let new_warnings = output.warnings.lines().filter(|line| !self.warnings.contains(line));
+        let mut warnings: Vec<String> = new_warnings.map(String::from).collect();
+
+        let mut assembly = restore_image_parameters(output.text, module);
+        if let Some(repair) = &self.debug {
+            match repair.apply(&assembly) {
+                Some(repaired) => assembly = repaired,
+                None => warnings
+                    .push("warning: resuming llc changed this module's debug sections; the code is unaffected".into()),
+            }
         }
-        Ok((self.session.optimizable(mended.flatten().unwrap_or(text)), warnings))
+        Ok((self.session.optimizable(assembly), warnings))
     }
 
-    /// Refuses MIR that a stock llc would resume to other code, and warns of what else it would lose.
+    /// Refuses MIR that a stock llc would resume to other code. Returns a warning of what else it would lose.
     pub fn check_without_regroom(&self, module: &mir::Module) -> Result<Option<String>, Error> {
         if let Some(parameter) = image_parameters(module).first() {
             return Err(Error::refused(format!(
@@ -81,8 +87,10 @@ impl<'a> Resumer<'a> {
                  change the kernel's ABI; emit PTX instead"
             )));
         }
-        let warning = "warning: llc prints other debug sections when it resumes this MIR; the code is unaffected";
-        Ok(self.debug.as_ref().map(|_| warning.to_owned()))
+        if self.debug.is_none() {
+            return Ok(None);
+        }
+        Ok(Some("warning: llc prints other debug sections when it resumes this MIR; the code is unaffected".into()))
     }
 }
 
@@ -96,38 +104,45 @@ pub(super) fn advance_to_last_pass(session: &mut Session<'_>) -> Result<Option<I
             "demotion runs after {LAST_PASS}, where counts are final; leave out --stop-after"
         )));
     }
-    let output = read_back(session, &mut session.machine(session.input.source(), None)?, |module, user_name| {
-        let text = module.to_string();
-        session.llc()?.run(
-            Source { bytes: text.as_bytes(), is_mir: true, path: None, user_name },
-            Some(&session.stop),
-            Some(LAST_PASS),
-        )
-    })?;
-    (session.stop, session.stops_in_ssa) = (LAST_PASS.into(), false);
+
+    let mut machine = session.machine()?;
+    let output = resume_unedited(session, &mut machine, Some(LAST_PASS))?;
+    session.stop = LAST_PASS.to_owned();
+    session.stops_in_ssa = false;
     Ok(Some(Input::from_bytes(&session.input.name, output.text)))
 }
 
-/// Makes the module one that llc can read, and has it do so through `run`.
-fn read_back<T>(
-    session: &Session<'_>,
-    machine: &mut Machine,
-    run: impl Fn(&mir::Module, Option<&str>) -> Result<T, Error>,
-) -> Result<T, Error> {
+/// Makes the module one that llc can read, and resumes it as [`resume`] does.
+fn resume_unedited(session: &Session<'_>, machine: &mut Machine, until: Option<&str>) -> Result<Output, Error> {
     check_resumable(session, machine)?;
-    let (module, user_name) = (&mut machine.module, session.input.is_mir.then_some(session.input.name.as_str()));
+    let module = &mut machine.module;
     for function in &mut module.functions {
         function.quote_block_names();
         function.keep_one_variable_per_slot();
     }
-    match run(module, user_name) {
+
+    let user_name = if session.input.is_mir { Some(session.input.name.as_str()) } else { None };
+    match resume(session, module, until, user_name) {
         Err(error) if error.cause == Some(Cause::Verifier) => {
             // The verifier passes over a function whose instruction selection is marked as failed.
-            module.functions.iter_mut().for_each(|function| function.set_field("failedISel", "true"));
-            run(module, user_name)
+            for function in &mut module.functions {
+                function.set_field("failedISel", "true");
+            }
+            resume(session, module, until, user_name)
         }
         outcome => outcome,
     }
+}
+
+/// Runs llc from the session's stop through the pass `until`, or else to assembly.
+fn resume(
+    session: &Session<'_>,
+    module: &mir::Module,
+    until: Option<&str>,
+    user_name: Option<&str>,
+) -> Result<Output, Error> {
+    let text = module.to_string();
+    session.llc()?.run(Source::printed_mir(&text, user_name), Some(&session.stop), until)
 }
 
 fn check_resumable(session: &Session<'_>, machine: &Machine) -> Result<(), Error> {
@@ -139,26 +154,24 @@ fn check_resumable(session: &Session<'_>, machine: &Machine) -> Result<(), Error
         return Err(Error::input(format!("{name} is MIR of an older LLVM; name the llc that made it with --llc")));
     }
     // llc would print a PHI as an empty line, and exit 0.
-    machine.too_early_for(session).map_or(Ok(()), |instr| {
+    if let Some(instr) = machine.too_early_for(session) {
         let stop = &session.stop;
-        Err(Error::input(format!(
+        return Err(Error::input(format!(
             "{name} stopped before {stop}, since it has `{instr}`; name its pass with --stop-after"
-        )))
-    })
+        )));
+    }
+    Ok(())
 }
 
-/// With llc's warnings.
-fn assembly(llc: &Llc, stop: &str, module: &mir::Module, user_name: Option<&str>) -> Result<(String, String), Error> {
-    let text = module.to_string();
-    let output = llc.run(Source { bytes: text.as_bytes(), is_mir: true, path: None, user_name }, Some(stop), None)?;
-    let mut assembly = output.text;
+/// A resumed llc declares textures and surfaces as pointers. This gives them their own declarations back.
+fn restore_image_parameters(mut assembly: String, module: &mir::Module) -> String {
     for name in image_parameters(module) {
         assembly = ptx::restore_image_parameter(&assembly, &name);
     }
-    Ok((assembly, output.warnings))
+    assembly
 }
 
 fn image_parameters(module: &mir::Module) -> BTreeSet<Cow<'_, str>> {
     let instrs = module.functions.iter().flat_map(|function| function.instrs());
-    instrs.flat_map(|(_, instr)| nvptx::image_parameters(instr)).filter_map(|symbol| symbol.name()).collect()
+    instrs.flat_map(|(_, instr)| code::mir::image_parameters(instr)).filter_map(|symbol| symbol.name()).collect()
 }

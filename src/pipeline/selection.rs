@@ -1,4 +1,4 @@
-//! Which functions the user means, and how those are launched.
+//! This file decides which functions the user means, and how those are launched.
 
 use super::session::Session;
 use crate::Error;
@@ -6,70 +6,102 @@ use crate::symbols::{FunctionInfo, ModuleInfo, is_named};
 use crate::target::BlockSize;
 
 impl Session<'_> {
+    /// Returns whether `--function` asks for `name`. Without that option, every function is selected.
     pub fn selects(&self, name: &str) -> bool {
         self.options.function.as_deref().is_none_or(|wanted| is_named(name, wanted))
     }
 
-    /// The indices of the functions that `--function` asks for; without it, all.
+    /// Returns the indices of the selected `names`. It is an error if `--function` matches none.
     pub fn selection<'n>(&self, names: impl Iterator<Item = &'n str>) -> Result<Vec<usize>, Error> {
-        const MOST_LISTED: usize = 8;
-        let mut names: Vec<&str> = names.collect();
+        let names: Vec<&str> = names.collect();
         let selected: Vec<usize> = (0..names.len()).filter(|&index| self.selects(names[index])).collect();
-        let Some(wanted) = self.options.function.as_ref().filter(|_| selected.is_empty()) else { return Ok(selected) };
-        names.sort_by_cached_key(|name| (!name.contains(wanted), strsim::levenshtein(name, wanted)));
-        let more = if names.len() > MOST_LISTED { ", …" } else { "" };
-        names.truncate(MOST_LISTED);
-        Err(Error::input(format!(
-            "{} defines no function `{wanted}`; it has: {}{more}",
-            self.input.name,
-            names.join(", ")
-        )))
+        if let Some(wanted) = &self.options.function
+            && selected.is_empty()
+        {
+            let nearest = list_nearest(names, wanted);
+            return Err(Error::input(format!("{} defines no function `{wanted}`; it has: {nearest}", self.input.name)));
+        }
+        Ok(selected)
     }
 
-    /// From `--block`, or else from the host.
+    /// Returns the kernel's block from `--block`, or else from the host.
     pub fn block_of(&self, kernel: &str) -> Option<BlockSize> {
-        let from_host = || self.options.launched.get(kernel)?.largest_block.clone().ok();
-        self.options.block.filter(|_| self.selects(kernel)).or_else(from_host)
+        if self.options.block.is_some() && self.selects(kernel) {
+            return self.options.block;
+        }
+        self.launched.get(kernel)?.largest_block.clone().ok()
+    }
+
+    /// Returns the kernel's dynamic shared memory from `--dynamic-shared`, or else from the host.
+    fn dynamic_shared_of(&self, kernel: &str) -> Option<u32> {
+        if self.options.dynamic_shared.is_some() && self.selects(kernel) {
+            return self.options.dynamic_shared;
+        }
+        self.launched.get(kernel)?.most_dynamic_shared.clone().ok()
     }
 
     /// Gives each kernel its block and its dynamic shared memory.
     pub fn assign_launches(&self, info: &mut ModuleInfo) -> Result<(), Error> {
-        let is_launched = |kernel: &FunctionInfo| self.options.launched.contains_key(&kernel.name);
         // A build gives every file the same flags, and some of its files have no kernel.
+        let has_kernels = info.kernels().next().is_some();
         if let Some(host) = &self.options.host
-            && info.kernels().next().is_some()
-            && !info.kernels().any(is_launched)
+            && has_kernels
+            && !info.kernels().any(|kernel| self.launched.contains_key(&kernel.name))
         {
             return Err(Error::input(format!("{} launches none of the kernels of {}", host.name, self.input.name)));
         }
-        info.functions.iter_mut().filter(|function| function.kernel).try_for_each(|kernel| self.assign(kernel))
-    }
 
-    fn assign(&self, kernel: &mut FunctionInfo) -> Result<(), Error> {
-        let (options, name, is_selected) = (self.options, &kernel.name, self.selects(&kernel.name));
-        let launched = options.launched.get(name);
-        let asked = self.block_of(name);
-        let from_host = || launched?.most_dynamic_shared.clone().ok();
-        kernel.dynamic_shared = options.dynamic_shared.filter(|_| is_selected).or_else(from_host);
-        kernel.block = kernel.bounds.reconcile(asked).map_err(|conflict| {
-            Error::input(match options.block.filter(|_| is_selected) {
-                None => format!("`{name}` {conflict} as the host launches it"),
-                Some(_) if options.function.is_none() => {
-                    format!("`{name}` {conflict}; --function picks the kernel that --block is for")
-                }
-                Some(_) => format!("`{name}` {conflict}"),
-            })
-        })?;
-
-        let Some(launched) = launched.filter(|_| is_selected) else { return Ok(()) };
-        let block =
-            launched.largest_block.as_ref().err().filter(|_| kernel.block.is_none()).map(|why| (why, "--block"));
-        let bytes = launched.most_dynamic_shared.as_ref().err().filter(|_| kernel.dynamic_shared.is_none());
-        match block.or(bytes.map(|why| (why, "--dynamic-shared"))) {
-            Some((why, flag)) => {
-                Err(Error::input(format!("`{name}`: {why}, which is not a known constant; give {flag}")))
+        for kernel in info.functions.iter_mut().filter(|function| function.kernel) {
+            let asked = self.block_of(&kernel.name);
+            kernel.block = kernel.bounds.reconcile(asked).map_err(|why| self.block_conflict(&kernel.name, &why))?;
+            kernel.dynamic_shared = self.dynamic_shared_of(&kernel.name);
+            if self.selects(&kernel.name) {
+                self.check_launch_is_known(kernel)?;
             }
-            None => Ok(()),
         }
+        Ok(())
     }
+
+    /// Returns the error for a block that the kernel's own bounds forbid, and says where that block came from.
+    fn block_conflict(&self, kernel: &str, conflict: &str) -> Error {
+        let origin = if self.options.block.is_none() || !self.selects(kernel) {
+            " as the host launches it"
+        } else if self.options.function.is_none() {
+            "; --function picks the kernel that --block is for"
+        } else {
+            ""
+        };
+        Error::input(format!("`{kernel}` {conflict}{origin}"))
+    }
+
+    /// Refuses a kernel that the host launches with a size that neither the host nor the user has bounded.
+    fn check_launch_is_known(&self, kernel: &FunctionInfo) -> Result<(), Error> {
+        let Some(launched) = self.launched.get(&kernel.name) else { return Ok(()) };
+        let unknown = |why: &str, flag: &str| {
+            Error::input(format!("`{}`: {why}, which is not a known constant; give {flag}", kernel.name))
+        };
+
+        if let Err(why) = &launched.largest_block
+            && kernel.block.is_none()
+        {
+            return Err(unknown(why, "--block"));
+        }
+        if let Err(why) = &launched.most_dynamic_shared
+            && kernel.dynamic_shared.is_none()
+        {
+            return Err(unknown(why, "--dynamic-shared"));
+        }
+        Ok(())
+    }
+}
+
+/// Lists the few `names` that are most like `wanted`.
+fn list_nearest(mut names: Vec<&str>, wanted: &str) -> String {
+    const MOST_LISTED: usize = 8;
+    names.sort_by_cached_key(|name| (!name.contains(wanted), strsim::levenshtein(name, wanted)));
+    if names.len() > MOST_LISTED {
+        names.truncate(MOST_LISTED);
+        names.push("…");
+    }
+    names.join(", ")
 }

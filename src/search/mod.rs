@@ -1,1 +1,34 @@
-//! Which candidates to build for a kernel, and which of them wins.
+//! Decides how a kernel reaches its goal: which candidates are built, in which order, and which of them wins.
+//!
+//! This is policy alone. The caller describes a [`Kernel`] and hands over a [`Builder`], which builds and measures
+//! candidates. So the search runs no tool, and does not know in which language the kernel is written.
+//!
+//! | File | Decides |
+//! |---|---|
+//! | [`goal`] | Which register cap a goal asks for, or why the kernel is left alone |
+//! | [`limits`] | How many blocks that cap allows, and how much shared memory they leave for a slab |
+//! | [`order`] | Which candidates to build next, and when to stop |
+//! | [`ranking`] | What each build costs, and which one wins |
+//! | [`shortfall`] | What the user is told when none wins |
+//! | [`gain`] | How much faster the cost model expects the winner to be |
+//! | [`driver`] | How many builds are spent, and whether `--auto` goes on to the next occupancy step |
+
+mod builder;
+mod candidate;
+mod driver;
+mod gain;
+mod goal;
+mod kernel;
+mod limits;
+mod order;
+mod ranking;
+mod shortfall;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use builder::{Build, Builder, Conditions, Trial, Verdict};
+pub(crate) use candidate::Candidate;
+pub(crate) use driver::{Conclusion, MOST_BUILDS, run};
+pub(crate) use goal::{Goal, Strategy};
+pub(crate) use kernel::{Kernel, Launch, Measurement};
+pub(crate) use limits::Limits;

@@ -1,11 +1,10 @@
-//! Where a kernel's shared arrays lie.
+//! Works out where ptxas will put a kernel's shared arrays.
 
 use std::collections::BTreeSet;
 
-use super::{Array, SharedId, SharedTable, State};
-use crate::analysis::CallGraph;
+use super::table::{Array, SharedId, SharedTable, State};
+use crate::analysis::{CallGraph, Source};
 use crate::ptx::SharedArray;
-use crate::target::nvptx::Source;
 
 /// ptxas aligns dynamic shared memory to at least this.
 const DYNAMIC_ALIGNMENT: u64 = 16;
@@ -15,7 +14,7 @@ const DYNAMIC_ALIGNMENT: u64 = 16;
 pub(crate) struct Layout {
     /// The static arrays, in order.
     pub arrays: Vec<Placed>,
-    /// With padding, up to where dynamic shared memory starts.
+    /// The size includes the padding up to where dynamic shared memory starts.
     pub static_bytes: u64,
     pub uses_dynamic: bool,
     /// It has addresses that come from no variable, so it relies on where everything lies today.
@@ -33,13 +32,13 @@ pub(crate) struct Placed {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Scope {
     Visible,
-    /// Those that are declared inside the kernel.
+    /// These arrays are declared inside the kernel.
     Kernel,
-    /// Those that are declared inside the function of this index.
+    /// These arrays are declared inside the function of this index.
     Callee(usize),
     ModuleAssembly,
     Module,
-    /// Those of passes, which are declared last.
+    /// The arrays that passes add are declared last.
     Added,
 }
 
@@ -48,20 +47,23 @@ impl Layout {
         Self::with(table, calls, kernel, None)
     }
 
-    /// The layout as it will be once the kernel also uses `slab`.
+    /// Returns the layout as it will be once the kernel also uses `slab`.
     pub fn with(table: &SharedTable, calls: &CallGraph, kernel: usize, slab: Option<SharedId>) -> Self {
         let functions = calls.reachable(kernel);
         let arrays = used_arrays(table, calls, kernel, &functions, slab);
         let is_dynamic = |array: &SharedArray| array.is_external && array.bytes == 0;
         let aligned = |offset: u64, align: u64| offset.checked_next_multiple_of(align).unwrap_or(u64::MAX);
 
-        let (mut placed, mut end) = (Vec::new(), 0);
+        let mut placed = Vec::new();
+        let mut end = 0;
         for (_, array) in arrays.iter().filter(|(_, array)| !is_dynamic(array)) {
+            let offset = aligned(end, array.align);
             // llc declares an empty array as one byte.
-            let (offset, bytes) = (aligned(end, array.align), array.bytes.max(1));
+            let bytes = array.bytes.max(1);
             placed.push(Placed { name: array.name.clone(), offset, bytes });
             end = offset.saturating_add(bytes);
         }
+
         // ptxas makes room for aligning every dynamic array of the module, used by this kernel or not.
         let in_assembly = calls.assembly_arrays.iter().filter(|array| is_dynamic(array)).map(|array| array.align);
         let dynamic_align = table.dynamic_arrays().map(|array| array.declared.align).chain(in_assembly).max();
@@ -74,7 +76,7 @@ impl Layout {
     }
 }
 
-/// The arrays that `functions` use, in ptxas's order.
+/// Returns the arrays that `functions` use, in ptxas's order.
 fn used_arrays(
     table: &SharedTable,
     calls: &CallGraph,
@@ -94,13 +96,16 @@ fn used_arrays(
     let mut arrays = Vec::new();
     let slab = slab.map(|id| &table.arrays[id.0].declared.name);
     for (_, array) in table.named(nodes().flat_map(|node| &node.globals).chain(slab)) {
-        if array.state != State::Cancelled {
-            let (name, align) = (array.declared.name.clone(), array.declared.align);
-            arrays.push((
-                scope(array),
-                SharedArray { name, bytes: array.bytes(), align, is_external: array.is_dynamic() },
-            ));
+        if array.state == State::Cancelled {
+            continue;
         }
+        let declared = SharedArray {
+            name: array.declared.name.clone(),
+            bytes: array.bytes(),
+            align: array.declared.align,
+            is_external: array.is_dynamic(),
+        };
+        arrays.push((scope(array), declared));
     }
     for &function in functions {
         arrays.extend(calls.nodes[function].shared.arrays.iter().map(|array| (inside(function), array.clone())));

@@ -1,13 +1,14 @@
 //! Refuses sizes that the code contradicts or the GPU cannot hold.
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use super::{Array, Layout, SharedTable, State};
+use super::layout::Layout;
+use super::table::{Array, SharedTable, State};
 use crate::Error;
 use crate::analysis::CallGraph;
-use crate::mir::{Function, Operand, VReg};
+use crate::code::{Code, Extent, Op, SoleDefinitions, Term};
 use crate::symbols::ModuleInfo;
-use crate::target::nvptx::{self, AsmBase, Extent};
 
 /// An access to an array at a constant offset.
 #[derive(Clone, Debug)]
@@ -19,7 +20,7 @@ pub(crate) struct Access {
 pub(crate) fn verify(
     table: &SharedTable,
     module: &ModuleInfo,
-    functions: &[Function],
+    functions: &[Arc<Code>],
     calls: &CallGraph,
     static_limit: u64,
 ) -> Result<(), Error> {
@@ -27,17 +28,18 @@ pub(crate) fn verify(
         for (_, array) in table.named(&calls.nodes[index].globals) {
             check_use(array, function)?;
         }
-        if module.function(function.name()).is_some_and(|info| info.kernel) {
+        if module.function(&function.name).is_some_and(|info| info.kernel) {
             let layout = Layout::new(table, calls, index);
-            check_limit(function.name(), &layout, static_limit)?;
-            check_unmoved(table, function.name(), &layout)?;
+            check_limit(&function.name, &layout, static_limit)?;
+            check_unmoved(table, &function.name, &layout)?;
         }
     }
     Ok(())
 }
 
-fn check_use(array: &Array, user: &Function) -> Result<(), Error> {
-    let (name, function) = (&array.declared.name, user.name());
+fn check_use(array: &Array, user: &Code) -> Result<(), Error> {
+    let name = &array.declared.name;
+    let function = &user.name;
     match array.state {
         State::AsDeclared => Ok(()),
         State::Cancelled if array.added => {
@@ -89,47 +91,43 @@ fn check_unmoved(table: &SharedTable, kernel: &str, layout: &Layout) -> Result<(
     Ok(())
 }
 
-/// The access to `array` that ends last, among those at a constant offset.
-fn furthest_access(function: &Function, array: &str) -> Option<Access> {
-    let definitions = function.sole_definitions();
-    let offset_of_global = |global: Operand<'_>| (global.name()? == array).then(|| i128::from(global.symbol_offset()));
-    let offset_in = |mut register: VReg| {
-        // The bound only keeps a cycle of copies, which has no value, from going on for ever.
-        const LONGEST_CHAIN: usize = 64;
-        let mut offset = 0;
-        for _ in 0..LONGEST_CHAIN {
-            let source = nvptx::address_copy(definitions[register]?)?;
-            offset += i128::from(source.offset);
-            let Some(earlier) = source.base.register() else { return Some(offset + offset_of_global(source.base)?) };
-            register = earlier;
-        }
-        None
-    };
-
-    // Each access has the offset of its base if that is in the array, a further offset, and its bytes.
+/// Returns the access to `array` that ends last, among those at a constant offset.
+fn furthest_access(code: &Code, array: &str) -> Option<Access> {
+    let definitions = code.sole_definitions();
     let mut accesses = Vec::new();
-    for (_, instr) in function.instrs() {
-        let others = nvptx::other_addresses(instr).map(|address| (address, 1));
-        for (address, bytes) in others.chain(nvptx::accessed_address(instr)) {
-            let base = address.base.register().map_or_else(|| offset_of_global(address.base), offset_in);
-            accesses.push((base, address.offset, bytes));
-        }
-        for address in nvptx::asm_accesses(instr).into_iter().flat_map(|access| access.addresses) {
-            let base = match address.base {
-                AsmBase::Register(register) => offset_in(register),
-                AsmBase::Name(name) if name == array => Some(0),
-                _ => None,
-            };
-            let bytes = match address.extent {
-                Extent::Bytes(bytes) => bytes,
-                Extent::In(register) => definitions[register].and_then(nvptx::constant).unwrap_or(1),
-            };
-            accesses.push((base, address.offset, bytes));
+    for address in code.instrs().flat_map(|instr| &instr.memory().addresses) {
+        let Some(base) = offset_in(array, &address.base, &definitions) else { continue };
+        let bytes = match address.extent {
+            Extent::Bytes(bytes) => bytes,
+            Extent::In(register) => definitions.constant(register).unwrap_or(1),
+        };
+        let start = base + i128::from(address.offset);
+        accesses.push(start..start + i128::from(bytes));
+    }
+    let bytes = accesses.into_iter().max_by_key(|range| range.end)?;
+    Some(Access { function: code.name.clone(), bytes })
+}
+
+/// Follows an address back to `array`, and returns how far into the array it points, if that is a constant.
+fn offset_in<'a>(array: &str, mut address: &'a Term, definitions: &SoleDefinitions<'a>) -> Option<i128> {
+    // The bound only keeps a cycle of copies, which has no value, from going on for ever.
+    const LONGEST_CHAIN: usize = 64;
+
+    let mut offset = 0;
+    for _ in 0..=LONGEST_CHAIN {
+        let register = match address {
+            Term::Global(name, bytes) if **name == *array => return Some(offset + i128::from(*bytes)),
+            Term::Register(register) => *register,
+            _ => return None,
+        };
+        match &definitions.of(register)?.op {
+            Op::Copy(source) | Op::Cast(source) => address = source,
+            Op::Offset(base, bytes) => {
+                address = base;
+                offset += i128::from(*bytes);
+            }
+            _ => return None,
         }
     }
-    let ranges = accesses.into_iter().filter_map(|(base, offset, bytes)| {
-        let start = base? + i128::from(offset);
-        Some(start..start + i128::from(bytes))
-    });
-    Some(Access { function: function.name().to_owned(), bytes: ranges.max_by_key(|range| range.end)? })
+    None
 }

@@ -14,7 +14,7 @@ mod ptxas_log;
 pub(crate) use assembled::{Assembled, Linkage, Measured};
 pub(crate) use clang::cuda_to_ir;
 pub(crate) use find::companion_program;
-pub(crate) use llc::{Llc, SELECTION_PASS, Source};
+pub(crate) use llc::{Llc, Output, SELECTION_PASS, Source, Verdict};
 pub(crate) use process::run;
 pub(crate) use ptxas::Ptxas;
 pub(crate) use ptxas_log::{Resources, performance_code};

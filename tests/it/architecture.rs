@@ -1,59 +1,121 @@
 //! The rules of docs/architecture.md that the compiler does not enforce.
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
 use std::path::Path;
 
 use regex::Regex;
 
-use crate::common::*;
+use crate::common::read;
+use crate::imports::Crate;
 
+/// Returns the files under `path` with their text, leaving out the tests.
 fn sources(path: &Path) -> Vec<(String, String)> {
-    match path.read_dir() {
-        Ok(entries) => entries.flat_map(|entry| sources(&entry.unwrap().path())).collect(),
-        Err(_)
-            if path.extension().is_some_and(|extension| extension == "rs")
-                && !path.to_str().unwrap().contains("/tests/") =>
-        {
-            vec![(path.display().to_string(), read(path).split("#[cfg(test)]\nmod tests {").next().unwrap().to_owned())]
-        }
-        Err(_) => Vec::new(),
+    if path.is_dir() {
+        let entries = path.read_dir().unwrap().map(|entry| entry.unwrap().path());
+        return entries.flat_map(|entry| sources(&entry)).collect();
     }
+    let name = path.display().to_string();
+    if !name.ends_with(".rs") || name.contains("/tests/") || name.ends_with("/tests.rs") {
+        return Vec::new();
+    }
+    let text = read(path);
+    vec![(name, text.split("#[cfg(test)]\nmod tests {").next().unwrap().to_owned())]
 }
 
-/// The code map's rows from top to bottom, each with its modules.
-fn layers() -> Vec<Vec<String>> {
+/// Returns the files in these folders of `src` whose text matches `pattern`.
+fn files_matching(folders: &[&str], pattern: &str) -> Vec<String> {
+    let pattern = Regex::new(pattern).unwrap();
+    let mut found = Vec::new();
+    for folder in folders {
+        let files = sources(&Path::new("src").join(folder));
+        assert!(!files.is_empty(), "there is no `{folder}`");
+        found.extend(files.into_iter().filter(|(_, text)| pattern.is_match(text)).map(|(name, _)| name));
+    }
+    found
+}
+
+/// Returns the row of the code map that each module is in, counting from the top.
+fn code_map() -> BTreeMap<String, usize> {
     let page = read("docs/architecture.md");
-    let rows = page.split("| In `src/` |").nth(1).unwrap().lines().skip(2).take_while(|line| line.starts_with('|'));
-    rows.map(|row| row.split('|').nth(1).unwrap().split('`').skip(1).step_by(2).map(String::from).collect()).collect()
+    let table = page.split("| In `src/` |").nth(1).unwrap();
+    let mut rows = BTreeMap::new();
+    for (row, line) in table.lines().skip(2).take_while(|line| line.starts_with('|')).enumerate() {
+        let first_cell = line.split('|').nth(1).unwrap();
+        for name in first_cell.split('`').skip(1).step_by(2) {
+            rows.insert(name.trim_end_matches(".rs").to_owned(), row);
+        }
+    }
+    rows
 }
 
 #[test]
 fn imports_point_down_the_code_map() {
-    let (layers, import) = (layers(), Regex::new(r"crate::(\w+|\{[^;]*\})").unwrap());
-    let mut seen = 0;
-    for (depth, modules) in layers.iter().enumerate() {
-        let above: Vec<&str> = layers[..depth].iter().flatten().map(|name| name.trim_end_matches(".rs")).collect();
-        for (file, text) in modules.iter().flat_map(|module| sources(&Path::new("src").join(module))) {
-            let code: String = text.split_inclusive('\n').filter(|line| !line.trim_start().starts_with("//")).collect();
-            for found in import.captures_iter(&code) {
-                let mut words = found[1].split(|c: char| !c.is_alphanumeric() && c != '_');
-                assert!(!words.any(|word| above.contains(&word)), "{file}: {}", &found[0]);
-            }
-            seen += 1;
+    let rows = code_map();
+    let mut seen = BTreeSet::new();
+    for (from, to) in Crate::read("src/lib.rs".as_ref()).imports() {
+        // The fuzzers' checks stand outside the map, and may use anything.
+        if from[0] == "fuzzing" {
+            continue;
         }
+        let row = |module: &String| *rows.get(module).unwrap_or_else(|| panic!("the code map leaves out `{module}`"));
+        assert!(row(&from[0]) <= row(&to[0]), "`{}` imports from `{}`", from.join("::"), to.join("::"));
+        seen.extend([from[0].clone(), to[0].clone()]);
     }
-    let outside = ["lib.rs", "main.rs", "fuzzing.rs", "bin"];
-    let outside = outside.iter().flat_map(|name| sources(&Path::new("src").join(name))).count();
-    assert_eq!(seen + outside, sources("src".as_ref()).len(), "the code map leaves a module out");
+    assert_eq!(seen, rows.into_keys().collect());
 }
 
 #[test]
-fn the_core_does_no_io_and_only_ir_uses_llvm() {
-    let core = ["explain", "demote", "pass", "shared", "analysis", "target", "mir", "ptx"];
-    let (io, llvm) =
-        (Regex::new(r"std::(fs|io|env|process)|println!").unwrap(), Regex::new("(inkwell|llvm_sys)::").unwrap());
-    for (file, text) in sources("src".as_ref()) {
-        let module = file.split('/').nth(1).unwrap();
-        assert!(!(core.contains(&module) && io.is_match(&text)), "{file}");
-        assert!(module == "ir" || !llvm.is_match(&text), "{file}");
+fn no_imports_run_in_a_circle_inside_a_folder() {
+    for root in ["src/lib.rs", "src/bin/regroom-launch/main.rs"] {
+        let circles = Crate::read(root.as_ref()).circles();
+        assert!(circles.is_empty(), "{circles:#?}");
     }
+}
+
+#[test]
+fn a_circle_is_found_through_a_reexport_and_through_a_folders_own_file() {
+    let folder = tempfile::tempdir().unwrap();
+    let files = [
+        ("lib.rs", "mod siblings; mod parent;"),
+        ("siblings/mod.rs", "mod a; mod b; mod c; pub use a::A; pub use c::C;"),
+        ("siblings/a.rs", "pub struct A(super::b::B, super::C);"),
+        ("siblings/b.rs", "use crate::siblings::{self as folder}; pub struct B(Box<folder::A>);"),
+        ("siblings/c.rs", "pub struct C; #[cfg(test)] mod tests { use super::super::A; }"),
+        ("parent/mod.rs", "mod child; struct Shared; fn run() { child::run(Shared) }"),
+        ("parent/child.rs", "use super::Shared; pub fn run(_: Shared) {}"),
+    ];
+    for (name, text) in files {
+        let path = folder.path().join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, text).unwrap();
+    }
+
+    let found: BTreeSet<_> = Crate::read(&folder.path().join("lib.rs")).circles().into_iter().collect();
+    let expected = [["parent/child", "parent/mod"], ["siblings/a", "siblings/b"]];
+    assert_eq!(found, expected.map(|circle| circle.map(String::from).into()).into());
+}
+
+#[test]
+fn the_core_does_no_io() {
+    let core = ["search", "explain", "demote", "pass", "shared", "analysis", "code", "target", "mir", "ptx"];
+    assert_eq!(files_matching(&core, r"std::(fs|io|env|process)|println!|toolchain::"), [""; 0]);
+}
+
+#[test]
+fn analyses_and_planners_see_only_the_instruction_model() {
+    let above_the_model = ["search", "explain", "demote", "shared", "analysis"];
+    // This one file turns the public API's machine function into the model.
+    assert_eq!(files_matching(&above_the_model, r"\bmir::|\.opcode\(\)"), ["src/analysis/of_mir.rs"]);
+}
+
+#[test]
+fn only_one_folder_uses_llvm() {
+    let users = files_matching(&[""], "(inkwell|llvm_sys)::");
+    assert!(!users.is_empty() && users.iter().all(|file| file.starts_with("src/ir/llvm/")), "{users:#?}");
+}
+
+#[test]
+fn nothing_forks() {
+    assert_eq!(files_matching(&[""], r"\bfork\("), [""; 0]);
 }

@@ -15,6 +15,7 @@ mod fixtures;
 mod front_ends;
 mod gpu;
 mod host_reference;
+mod imports;
 mod launches;
 mod older_llc;
 mod oracles;

@@ -4,8 +4,18 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashMap;
 
-use super::Slab;
-use crate::mir::{Instr, OperandKind, VReg};
+use super::rejection::{Reason, Rejection};
+use crate::code::Special::{BlockSize, ThreadIndex};
+use crate::code::{Instr, Op, Special, Term, VReg};
+
+/// What a launch guarantees.
+pub(in crate::demote) struct Slab<'a> {
+    pub name: &'a str,
+    pub bytes: u64,
+    /// The most threads in a block.
+    pub threads: u32,
+    pub one_dimensional: bool,
+}
 
 /// Thread `t` owns the `width` bytes at `offset + width × t`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -14,25 +24,33 @@ pub(super) struct Row {
     pub width: u64,
 }
 
-pub(super) fn check_rows(rows: &BTreeSet<Row>, slab: &Slab<'_>) -> Result<(), String> {
+pub(super) fn check_rows(rows: &BTreeSet<Row>, slab: &Slab<'_>) -> Result<(), Rejection> {
     let mut free_from = 0;
     for &Row { offset, width } in rows {
+        let reject = |reason: Reason| Rejection::new(reason, format!("the row at {offset}"));
         if offset % width != 0 {
-            return Err(format!("the row at {offset} is not aligned to its width of {width}"));
+            return Err(reject(Reason::Misaligned));
         }
         if offset < free_from {
-            return Err(format!("the row at {offset} overlaps another, so two threads would share bytes"));
+            return Err(reject(Reason::Overlaps));
         }
         free_from = offset + width * u64::from(slab.threads);
         if free_from > slab.bytes {
-            return Err(format!("the row at {offset} ends at {free_from}, outside the slab of {} bytes", slab.bytes));
+            return Err(reject(Reason::OutsideSlab).with_detail(format!("at {free_from} of {} bytes", slab.bytes)));
         }
     }
     Ok(())
 }
 
-/// A sum of products of special registers and symbols, each with its coefficient.
-type Polynomial = BTreeMap<Vec<String>, i64>;
+/// A value that is not known until the kernel runs.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Factor {
+    Special(Special),
+    AddressOf(Box<str>),
+}
+
+/// A sum of products, each with its coefficient. The factors of a product are sorted.
+type Polynomial = BTreeMap<Vec<Factor>, i64>;
 
 /// Evaluates the instructions that open a function, to learn which registers point at the thread's own element.
 #[derive(Default)]
@@ -41,47 +59,70 @@ pub(super) struct Prologue(FxHashMap<VReg, Polynomial>);
 impl Prologue {
     /// Returns whether `instr` is one that can be evaluated.
     pub fn evaluate(&mut self, instr: &Instr) -> bool {
-        let operand = |index: usize| {
-            let operand = instr.operand(index)?;
-            match operand.kind() {
-                OperandKind::Virtual(register) => self.0.get(&register).cloned(),
-                OperandKind::Immediate => Some(Polynomial::from([(Vec::new(), operand.immediate()?)])),
-                OperandKind::Global if operand.symbol_offset() == 0 => Some(variable(&format!("@{}", operand.name()?))),
-                _ => None,
-            }
-        };
-        let value = || match instr.opcode() {
-            "MOV_B32_sym" => operand(1),
-            "MAD_LO_S32rrr" | "MAD_LO_S32rir" => multiply_add(&operand(1)?, &operand(2)?, operand(3)?),
-            opcode => opcode.strip_prefix("INT_PTX_SREG_").map(variable),
-        };
-        let Some((result, value)) = instr.defs().next().zip(value()) else { return false };
+        let (&[result], Some(value)) = (&instr.defs[..], self.result_of(instr)) else { return false };
         self.0.insert(result, value);
         true
+    }
+
+    fn result_of(&self, instr: &Instr) -> Option<Polynomial> {
+        match &instr.op {
+            Op::ReadSpecial(special) => Some(variable(Factor::Special(*special))),
+            Op::Copy(address @ Term::Global(..)) => self.value_of(address),
+            Op::MultiplyAdd(terms) => {
+                let [left, right, addend] = &**terms;
+                multiply_add(&self.value_of(left)?, &self.value_of(right)?, self.value_of(addend)?)
+            }
+            _ => None,
+        }
+    }
+
+    fn value_of(&self, term: &Term) -> Option<Polynomial> {
+        match term {
+            Term::Register(register) => self.0.get(register).cloned(),
+            Term::Number(number) => Some(Polynomial::from([(Vec::new(), *number)])),
+            Term::Global(name, 0) => Some(variable(Factor::AddressOf(name.clone()))),
+            _ => None,
+        }
     }
 
     pub fn defines(&self, register: VReg) -> bool {
         self.0.contains_key(&register)
     }
 
-    /// `width`, if the register holds `slab + width × thread`.
+    /// Returns `width`, if the register holds `slab + width × thread`.
     pub fn width(&self, register: VReg, slab: &Slab<'_>) -> Option<u64> {
+        // A thread's number is `tid.x + ntid.x × tid.y + ntid.x × ntid.y × tid.z`.
+        const THREAD: [&[Special]; 3] =
+            [&[ThreadIndex(0)], &[ThreadIndex(1), BlockSize(0)], &[ThreadIndex(2), BlockSize(0), BlockSize(1)]];
+
         let value = self.0.get(&register)?;
-        let width = *value.get(&vec!["TID_x".to_owned()]).filter(|&&width| matches!(width, 4 | 8 | 16))?;
-        let thread: &[&[&str]] = &[&["TID_x"], &["NTID_x", "TID_y"], &["NTID_x", "NTID_y", "TID_z"]];
-        let expected = |terms: &[&[&str]]| {
-            let terms = terms.iter().map(|factors| (factors.iter().map(|&factor| factor.to_owned()).collect(), width));
-            terms.chain(variable(&format!("@{}", slab.name))).collect::<Polynomial>()
-        };
-        (*value == expected(thread) || (slab.one_dimensional && *value == expected(&thread[..1])))
-            .then_some(width as u64)
+        for width in [4, 8, 16] {
+            let is_whole_number = *value == own_element(slab, width, &THREAD);
+            let is_first_axis = *value == own_element(slab, width, &THREAD[..1]);
+            if is_whole_number || (slab.one_dimensional && is_first_axis) {
+                return Some(width.into());
+            }
+        }
+        None
     }
 }
 
-fn variable(name: &str) -> Polynomial {
-    Polynomial::from([(vec![name.to_owned()], 1)])
+/// Returns `slab + width × thread`, where `thread` is a sum of products.
+fn own_element(slab: &Slab<'_>, width: u32, thread: &[&[Special]]) -> Polynomial {
+    let mut sum = variable(Factor::AddressOf(slab.name.into()));
+    for product in thread {
+        let mut factors: Vec<Factor> = product.iter().copied().map(Factor::Special).collect();
+        factors.sort();
+        sum.insert(factors, width.into());
+    }
+    sum
 }
 
+fn variable(factor: Factor) -> Polynomial {
+    Polynomial::from([(vec![factor], 1)])
+}
+
+/// Returns `None` if a coefficient overflows.
 fn multiply_add(left: &Polynomial, right: &Polynomial, mut sum: Polynomial) -> Option<Polynomial> {
     for (left_factors, left_coefficient) in left {
         for (right_factors, right_coefficient) in right {

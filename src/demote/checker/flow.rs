@@ -17,8 +17,8 @@
 //! | Load, store, split, join | Passed on to what it reads, if the part fits | |
 //! | Call | Any in a row that the callee writes fails | |
 //!
-//! An obligation that reaches the entry, or an `IMPLICIT_DEF` of its value, is about a value that the original leaves
-//! undefined on that path, and is met by anything.
+//! An obligation that reaches the entry, or an instruction that undefines its value, is about a value that the original
+//! leaves undefined on that path, and is met by anything.
 
 use std::collections::BTreeSet;
 
@@ -26,19 +26,24 @@ use index_vec::{IndexVec, index_vec};
 use rustc_hash::FxHashMap;
 
 use super::address::Row;
-use super::at;
+use super::rejection::{Reason, Rejection};
 use super::trace::{Action, Place, Trace};
-use crate::mir::{BlockId, Instr, VReg};
-use crate::target::nvptx;
+use crate::code::{BlockId, Code, Instr, Op, VReg};
+use crate::target::RegClass;
+
+/// The rows that each function, or anything beneath it, may write.
+pub(super) type RowsByFunction<'a> = FxHashMap<&'a str, BTreeSet<Row>>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Part {
     Whole,
+    /// The low half is 0, and the high half is 1.
     Half(usize),
-    /// A predicate as 1 or 0.
+    /// The value is a predicate, held as 1 or 0.
     Flag,
 }
 
+/// The obligation that some place holds this part of this value.
 #[derive(Clone, Copy, Debug)]
 struct Holds<'a> {
     value: VReg,
@@ -47,23 +52,48 @@ struct Holds<'a> {
     needed_by: &'a Instr,
 }
 
+impl Holds<'_> {
+    fn broken_by(self, instr: &Instr, reason: Reason) -> Rejection {
+        Rejection::of(instr, reason).with_detail(format!("`{}` needs {}", self.needed_by, self.value))
+    }
+
+    fn bits(self, code: &Code) -> u32 {
+        let whole = match code.classes[self.value] {
+            Some(RegClass::Pred) => 1,
+            Some(RegClass::B16) => 16,
+            Some(class) => 32 * class.units(),
+            None => 0,
+        };
+        match self.part {
+            Part::Whole => whole,
+            Part::Half(_) => whole / 2,
+            Part::Flag => 32,
+        }
+    }
+}
+
 /// A place can owe several values at once: those of different paths on which the others are undefined.
 #[derive(Clone, Default)]
 struct Obligations<'a> {
     holds: FxHashMap<Place, Vec<Holds<'a>>>,
+    /// An equation goes by the text of its instruction.
     equations: FxHashMap<&'a str, &'a Instr>,
 }
 
-pub(super) fn check(trace: &Trace<'_>, written_by: &FxHashMap<&str, BTreeSet<Row>>) -> Result<(), String> {
+pub(super) fn check(trace: &Trace<'_>, rows: &RowsByFunction<'_>) -> Result<(), Rejection> {
+    let cfg = &trace.rewritten.cfg;
     let mut at_end: IndexVec<BlockId, Obligations<'_>> = index_vec![Obligations::default(); trace.blocks.len()];
-    let rank: FxHashMap<BlockId, usize> = trace.cfg.order.iter().copied().zip(0..).collect();
-    let mut pending: BTreeSet<usize> = (0..trace.cfg.order.len()).collect();
-    while let Some(block) = pending.pop_last().map(|rank| trace.cfg.order[rank]) {
+    let rank: FxHashMap<BlockId, usize> = cfg.order.iter().copied().zip(0..).collect();
+
+    // The latest block goes first, so that most blocks see all their successors' obligations on their first visit.
+    let mut pending: BTreeSet<usize> = (0..cfg.order.len()).collect();
+    while let Some(latest) = pending.pop_last() {
+        let block = cfg.order[latest];
         let mut open = at_end[block].clone();
         for (instr, action) in trace.blocks[block].iter().rev() {
-            open.step_back(instr, action, trace, written_by)?;
+            open.step_back(instr, action, trace.rewritten, rows)?;
         }
-        for predecessor in &trace.cfg.predecessors[block] {
+        for predecessor in &cfg.predecessors[block] {
             if at_end[*predecessor].absorb(&open) {
                 pending.extend(rank.get(predecessor));
             }
@@ -73,19 +103,27 @@ pub(super) fn check(trace: &Trace<'_>, written_by: &FxHashMap<&str, BTreeSet<Row
 }
 
 impl<'a> Obligations<'a> {
-    /// Returns whether it is new.
+    /// Adds an obligation, and returns whether it is new.
     fn owe(&mut self, place: Place, holds: Holds<'a>) -> bool {
         let owed = self.holds.entry(place).or_default();
-        let is_new = !owed.iter().any(|other| (other.value, other.part) == (holds.value, holds.part));
-        owed.extend(is_new.then_some(holds));
-        is_new
+        if owed.iter().any(|other| other.value == holds.value && other.part == holds.part) {
+            return false;
+        }
+        owed.push(holds);
+        true
     }
 
+    /// Adds all of `other`, and returns whether any of it is new.
     fn absorb(&mut self, other: &Self) -> bool {
-        let equations = self.equations.len();
+        let equations_before = self.equations.len();
         self.equations.extend(&other.equations);
-        let all = other.holds.iter().flat_map(|(&place, owed)| owed.iter().map(move |&holds| (place, holds)));
-        all.fold(self.equations.len() > equations, |grew, (place, holds)| self.owe(place, holds) | grew)
+        let mut grew = self.equations.len() > equations_before;
+        for (&place, owed) in &other.holds {
+            for &holds in owed {
+                grew |= self.owe(place, holds);
+            }
+        }
+        grew
     }
 
     fn take(&mut self, place: Place) -> Vec<Holds<'a>> {
@@ -96,109 +134,116 @@ impl<'a> Obligations<'a> {
         &mut self,
         instr: &'a Instr,
         action: &Action,
-        trace: &Trace<'_>,
-        written_by: &FxHashMap<&str, BTreeSet<Row>>,
-    ) -> Result<(), String> {
-        let wrong = |holds: Holds<'_>| {
-            at(holds.needed_by, format!("can get something else than its {}, through `{instr}`", holds.value))
-        };
-        // What is owed in `to` becomes owed in the sources, as far as `sources` can say which part of it is where.
-        let mut pass_on = |to: &[Place], sources: &dyn Fn(usize, Holds<'a>) -> Option<Vec<(Place, Part)>>| {
-            let owed: Vec<_> = to.iter().map(|&place| self.take(place)).collect();
-            for (index, holds) in
-                owed.into_iter().enumerate().flat_map(|(index, owed)| owed.into_iter().map(move |holds| (index, holds)))
-            {
-                for (place, part) in sources(index, holds).ok_or_else(|| wrong(holds))? {
-                    self.owe(place, Holds { part, ..holds });
-                }
-            }
-            Ok(())
-        };
-        let register = Place::Register;
+        code: &Code,
+        rows: &RowsByFunction<'_>,
+    ) -> Result<(), Rejection> {
         match *action {
-            Action::Move { to, from, bits } => {
-                pass_on(&[to], &|_, holds| (bits_of(holds, trace) == bits).then(|| vec![(from, holds.part)]))
-            }
-            Action::Split { halves, whole } => pass_on(&halves.map(register), &|index, holds| {
-                (holds.part == Part::Half(index)).then(|| vec![(register(whole), Part::Whole)])
-            }),
-            Action::Join { whole, halves } => pass_on(&[register(whole)], &|_, holds| {
-                (holds.part == Part::Whole)
-                    .then(|| (0..2).map(|index| (register(halves[index]), Part::Half(index))).collect())
-            }),
-            Action::Encode { word, predicate } => pass_on(&[register(word)], &|_, holds| {
-                (holds.part == Part::Flag).then(|| vec![(register(predicate), Part::Whole)])
-            }),
-            Action::Decode { predicate, word } => pass_on(&[register(predicate)], &|_, holds| {
-                (holds.part == Part::Whole).then(|| vec![(register(word), Part::Flag)])
-            }),
-            Action::Recompute => {
-                if self.meet_results(instr).map_err(wrong)? {
-                    self.equations.insert(instr.text(), instr);
+            Action::Kept => self.step_over_original(instr, rows)?,
+            Action::Dropped => self.redefine(instr)?,
+            Action::Rematerialize => {
+                if self.meet_results(instr)? {
+                    self.equations.insert(&instr.text, instr);
                     self.owe_inputs(instr);
                 }
-                Ok(())
             }
-            Action::Dropped => self.redefine(instr, wrong),
-            Action::Kept => {
-                if instr.opcode() == "IMPLICIT_DEF" {
-                    let undefined = |holds: &Holds<'_>| instr.defs().any(|result| result == holds.value);
-                    self.holds.values_mut().for_each(|owed| owed.retain(|holds| !undefined(holds)));
+            Action::Move { to, from, bits } => {
+                for holds in self.take(to) {
+                    if holds.bits(code) != bits {
+                        return Err(holds.broken_by(instr, Reason::WrongWidth));
+                    }
+                    self.owe(from, holds);
                 }
-                self.meet_results(instr).map_err(wrong)?;
-                self.redefine(instr, wrong)?;
-                let callee = nvptx::callee(instr).and_then(|callee| written_by.get(&*callee.name()?));
-                if let Some(holds) = callee.into_iter().flatten().flat_map(|&row| self.take(Place::Slot(row))).next() {
-                    return Err(wrong(holds));
-                }
-                self.owe_inputs(instr);
-                Ok(())
+            }
+            Action::Split { halves: [low, high], whole } => {
+                self.convert(instr, &[(low, Part::Half(0)), (high, Part::Half(1))], &[(whole, Part::Whole)])?;
+            }
+            Action::Join { whole, halves: [low, high] } => {
+                self.convert(instr, &[(whole, Part::Whole)], &[(low, Part::Half(0)), (high, Part::Half(1))])?;
+            }
+            Action::Encode { word, predicate } => {
+                self.convert(instr, &[(word, Part::Flag)], &[(predicate, Part::Whole)])?;
+            }
+            Action::Decode { predicate, word } => {
+                self.convert(instr, &[(predicate, Part::Whole)], &[(word, Part::Flag)])?;
             }
         }
+        Ok(())
     }
 
-    /// Returns whether anything was owed, or the obligation that `instr` breaks.
-    fn meet_results(&mut self, instr: &Instr) -> Result<bool, Holds<'a>> {
-        let mut met = false;
-        for result in instr.defs() {
+    /// Goes back over an instruction whose results hold these parts of a value if its inputs hold those.
+    fn convert(&mut self, instr: &Instr, results: &[(VReg, Part)], inputs: &[(VReg, Part)]) -> Result<(), Rejection> {
+        let mut owed = Vec::new();
+        for &(result, part) in results {
             for holds in self.take(Place::Register(result)) {
-                met = if (holds.value, holds.part) == (result, Part::Whole) { true } else { return Err(holds) };
+                if holds.part != part {
+                    return Err(holds.broken_by(instr, Reason::WrongPart));
+                }
+                owed.push(holds);
             }
         }
-        Ok(met)
+        for holds in owed {
+            for &(input, part) in inputs {
+                self.owe(Place::Register(input), Holds { part, ..holds });
+            }
+        }
+        Ok(())
+    }
+
+    fn step_over_original(&mut self, instr: &'a Instr, rows: &RowsByFunction<'_>) -> Result<(), Rejection> {
+        if instr.op == Op::Undefine {
+            for owed in self.holds.values_mut() {
+                owed.retain(|holds| !instr.defs.contains(&holds.value));
+            }
+        }
+        self.meet_results(instr)?;
+        self.redefine(instr)?;
+
+        for &row in instr.callee().and_then(|callee| rows.get(callee)).into_iter().flatten() {
+            if let Some(holds) = self.take(Place::Slot(row)).first() {
+                return Err(holds.broken_by(instr, Reason::ClobberedByCallee));
+            }
+        }
+        self.owe_inputs(instr);
+        Ok(())
+    }
+
+    /// Discharges what the result registers owe, which must be their own values. Returns whether they owed anything.
+    fn meet_results(&mut self, instr: &Instr) -> Result<bool, Rejection> {
+        let mut owed_anything = false;
+        for &result in &instr.defs {
+            for holds in self.take(Place::Register(result)) {
+                if holds.value != result || holds.part != Part::Whole {
+                    return Err(holds.broken_by(instr, Reason::Overwritten));
+                }
+                owed_anything = true;
+            }
+        }
+        Ok(owed_anything)
     }
 
     /// The original gives new values to the results of `instr` here, so nothing from before can stand for them.
-    fn redefine(&mut self, instr: &Instr, wrong: impl Fn(Holds<'_>) -> String) -> Result<(), String> {
-        let is_result = |register: VReg| instr.defs().any(|result| result == register);
-        if instr.defs().next().is_none() {
+    fn redefine(&mut self, instr: &Instr) -> Result<(), Rejection> {
+        if instr.defs.is_empty() {
             return Ok(());
         }
-        if let Some(&stale) = self.holds.values().flatten().find(|holds| is_result(holds.value)) {
-            return Err(wrong(stale));
+        let is_result = |register: VReg| instr.defs.contains(&register);
+        if let Some(holds) = self.holds.values().flatten().find(|holds| is_result(holds.value)) {
+            return Err(holds.broken_by(instr, Reason::Stale));
         }
-        if !instr.uses().any(is_result) {
-            self.equations.remove(instr.text());
+
+        // An instruction makes its own equation true, unless it overwrites one of its inputs.
+        if !instr.uses.iter().copied().any(is_result) {
+            self.equations.remove(instr.text.as_str());
         }
-        match self.equations.values().find(|copy| copy.defs().chain(copy.uses()).any(is_result)) {
-            Some(copy) => Err(at(copy, format!("is recomputed after `{instr}` has changed one of its registers"))),
+        match self.equations.values().find(|copy| copy.registers().any(is_result)) {
+            Some(copy) => Err(Rejection::of(instr, Reason::InputChanged).with_detail(format!("`{copy}`"))),
             None => Ok(()),
         }
     }
 
     fn owe_inputs(&mut self, instr: &'a Instr) {
-        for value in instr.uses() {
+        for &value in &instr.uses {
             self.owe(Place::Register(value), Holds { value, part: Part::Whole, needed_by: instr });
         }
-    }
-}
-
-fn bits_of(holds: Holds<'_>, trace: &Trace<'_>) -> i64 {
-    let whole =
-        trace.function.class_name(holds.value).and_then(|class| class.strip_prefix('b')?.parse().ok()).unwrap_or(0);
-    match holds.part {
-        Part::Whole => whole,
-        Part::Half(_) => whole / 2,
-        Part::Flag => 32,
     }
 }

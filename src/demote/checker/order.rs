@@ -1,58 +1,78 @@
 //! Proves that a reordering changes no value and no side effect.
 
+use index_vec::IndexVec;
 use rustc_hash::FxHashMap;
 
-use super::{Sequence, asynchronous_registers, at};
-use crate::mir::{Block, Function, Instr, VReg};
-use crate::target::nvptx;
+use super::rejection::{Reason, Rejection};
+use super::sequence::{Sequence, asynchronous_registers};
+use crate::code::{BlockId, Code, Instr, VReg};
 
-/// All that a block's meaning depends on. Instructions go by their origin.
-#[derive(Default)]
-struct Meaning<'a> {
-    /// Each instruction, with the instruction that wrote each of its inputs; `None` is the block's entry.
-    instrs: FxHashMap<Option<u32>, (&'a Instr, Vec<Option<u32>>)>,
-    last_writers: FxHashMap<VReg, Option<u32>>,
-    fixed: Vec<&'a Instr>,
+/// All that a block's meaning depends on. Instructions go by their index in the original block.
+struct Meaning {
+    /// For each instruction, the one that wrote each of its inputs. `None` stands for the block's entry.
+    writers: Vec<Vec<Option<usize>>>,
+    last_writers: FxHashMap<VReg, usize>,
+    /// The instructions that may not move, in the order in which they run.
+    fixed: Vec<usize>,
 }
 
-impl<'a> Meaning<'a> {
-    fn of(block: &'a Block, may_move: impl Fn(&Instr) -> bool) -> Self {
-        let mut meaning = Self::default();
+impl Meaning {
+    fn of(instrs: &[Instr], order: &[usize], may_move: impl Fn(&Instr) -> bool) -> Self {
+        let mut writers = vec![Vec::new(); instrs.len()];
+        let mut last_writers = FxHashMap::default();
+        let mut fixed = Vec::new();
         let mut sequence = Sequence::default();
-        for instr in block.instrs() {
-            let writers = instr.uses().map(|input| meaning.last_writers.get(&input).copied().flatten()).collect();
-            meaning.instrs.insert(instr.origin(), (instr, writers));
-            meaning.last_writers.extend(instr.defs().map(|result| (result, instr.origin())));
-            meaning.fixed.extend((sequence.is_open() || !may_move(instr)).then_some(instr));
+        for &index in order {
+            let instr = &instrs[index];
+            writers[index] = instr.uses.iter().map(|input| last_writers.get(input).copied()).collect();
+            last_writers.extend(instr.defs.iter().map(|&result| (result, index)));
+            if sequence.is_open() || !may_move(instr) {
+                fixed.push(index);
+            }
             sequence.pass(instr);
         }
-        meaning
+        Self { writers, last_writers, fixed }
     }
 }
 
-pub(super) fn check(original: &Function, reordered: &Function, in_kernel: bool) -> Result<(), String> {
-    let owned = asynchronous_registers(original);
+/// Returns each block's instructions in their new order, leaving out those for debugging.
+pub(super) fn check<'a>(
+    original: &'a Code,
+    orders: &IndexVec<BlockId, Vec<usize>>,
+    in_kernel: bool,
+) -> Result<IndexVec<BlockId, Vec<&'a Instr>>, Rejection> {
+    let asynchronous = asynchronous_registers(original);
     let may_move = |instr: &Instr| {
-        nvptx::is_movable(instr, in_kernel) && !instr.defs().chain(instr.uses()).any(|r| owned.contains(&r))
+        instr.is_movable(in_kernel) && !instr.registers().any(|register| asynchronous.contains(&register))
     };
-    for ((_, old), (_, new)) in original.blocks().zip(reordered.blocks()) {
-        let (before, after) = (Meaning::of(old, may_move), Meaning::of(new, may_move));
-        if before.instrs.len() != old.instrs().len() || new.instrs().len() != old.instrs().len() {
-            return Err(format!("bb.{} is not a permutation of itself", old.number()));
+
+    let mut reordered = IndexVec::new();
+    for (id, block) in original.blocks.iter_enumerated() {
+        let reject = |reason: Reason| Rejection::new(reason, format!("bb.{}", block.number));
+        let given: Vec<usize> = (0..block.instrs.len()).collect();
+        let order = &orders[id];
+        let mut sorted = order.clone();
+        sorted.sort_unstable();
+        if sorted != given {
+            return Err(reject(Reason::NotAPermutation));
         }
-        for instr in old.instrs() {
-            match after.instrs.get(&instr.origin()).filter(|(found, _)| found.text() == instr.text()) {
-                Some((_, writers)) if *writers == before.instrs[&instr.origin()].1 => {}
-                Some(_) => return Err(at(instr, "reads another definition after reordering")),
-                None => return Err(at(instr, "is missing after reordering")),
+
+        if *order != given {
+            let before = Meaning::of(&block.instrs, &given, may_move);
+            let after = Meaning::of(&block.instrs, order, may_move);
+            for (index, instr) in block.instrs.iter().enumerate() {
+                if before.writers[index] != after.writers[index] {
+                    return Err(Rejection::of(instr, Reason::ReadsOtherDefinition));
+                }
+            }
+            if before.fixed != after.fixed {
+                return Err(reject(Reason::EffectsReordered));
+            }
+            if before.last_writers != after.last_writers {
+                return Err(reject(Reason::LeavesOtherDefinition));
             }
         }
-        if !before.fixed.iter().map(|instr| instr.origin()).eq(after.fixed.iter().map(|instr| instr.origin())) {
-            return Err(format!("the side effects of bb.{} have changed their order", old.number()));
-        }
-        if before.last_writers != after.last_writers {
-            return Err(format!("bb.{} leaves another definition behind after reordering", old.number()));
-        }
+        reordered.push(order.iter().map(|&index| &block.instrs[index]).filter(|instr| !instr.is_debug()).collect());
     }
-    Ok(())
+    Ok(reordered)
 }

@@ -1,15 +1,15 @@
-//! Lines a rewritten function up with its original, and decodes what was inserted.
+//! Lines a rewritten function up with its original, and works out what each inserted instruction does.
 
 use std::collections::BTreeSet;
 
 use index_vec::IndexVec;
 use rustc_hash::FxHashSet;
 
-use super::address::{Prologue, Row};
-use super::{Sequence, Slab, asynchronous_registers, at};
-use crate::analysis::Cfg;
-use crate::mir::{BlockId, Function, Instr, OperandKind, VReg};
-use crate::target::{Target, nvptx};
+use super::address::{Prologue, Row, Slab};
+use super::rejection::{Reason, Rejection};
+use super::sequence::{Sequence, asynchronous_registers};
+use crate::code::{BlockId, Code, Instr, Op, VReg};
+use crate::target::RegClass;
 
 /// Somewhere that a thread keeps bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -18,19 +18,20 @@ pub(super) enum Place {
     Slot(Row),
 }
 
+/// The part that an instruction plays in the rewrite.
 #[derive(Clone, Debug)]
 pub(super) enum Action {
-    /// An original instruction that still runs.
+    /// It is an original instruction that still runs.
     Kept,
-    /// An original instruction that no longer does.
+    /// It is an original instruction that no longer runs.
     Dropped,
-    /// A copy of an original instruction.
-    Recompute,
-    /// A load or a store.
+    /// It is a copy of an original instruction.
+    Rematerialize,
+    /// It is a spill or a reload.
     Move {
         to: Place,
         from: Place,
-        bits: i64,
+        bits: u32,
     },
     Split {
         halves: [VReg; 2],
@@ -40,7 +41,7 @@ pub(super) enum Action {
         whole: VReg,
         halves: [VReg; 2],
     },
-    /// A predicate to 1 or 0.
+    /// It turns a predicate into 1 or 0.
     Encode {
         word: VReg,
         predicate: VReg,
@@ -51,147 +52,167 @@ pub(super) enum Action {
     },
 }
 
+/// The instructions of both versions of a function, merged into one list for each block.
 pub(super) struct Trace<'a> {
-    pub function: &'a Function,
-    pub cfg: Cfg,
+    pub rewritten: &'a Code,
     pub blocks: IndexVec<BlockId, Vec<(&'a Instr, Action)>>,
+    /// The rows that the function itself accesses.
     pub rows: BTreeSet<Row>,
-    pub callees: BTreeSet<String>,
 }
 
+/// `reordered` has the instructions of `original` in the order that has been proved equivalent.
 pub(super) fn build<'a>(
-    original: &'a Function,
-    rewritten: &'a Function,
+    original: &'a Code,
+    reordered: &IndexVec<BlockId, Vec<&'a Instr>>,
+    rewritten: &'a Code,
     slab: &Slab<'_>,
     in_kernel: bool,
-) -> Result<Trace<'a>, String> {
-    let cfg = Cfg::new(rewritten, Target::Nvptx);
-    if cfg.successors != Cfg::new(original, Target::Nvptx).successors {
-        return Err("the control flow has changed".into());
+) -> Result<Trace<'a>, Rejection> {
+    if rewritten.cfg.successors != original.cfg.successors {
+        return Err(Rejection::new(Reason::ControlFlowChanged, "the control flow".into()));
     }
-    let originals = || original.instrs().map(|(_, instr)| instr);
-    if let Some(instr) = originals().find(|instr| instr.is_phi() || instr.text().contains(slab.name)) {
-        return Err(at(instr, "cannot be reasoned about: it is a PHI or names the slab"));
+    for instr in original.instrs() {
+        if instr.is_phi() {
+            return Err(Rejection::of(instr, Reason::Phi));
+        }
+        if instr.names().any(|name| name == slab.name) {
+            return Err(Rejection::of(instr, Reason::NamesSlab));
+        }
     }
-    let is_pure = |instr: &Instr| nvptx::recompute_cost(instr, in_kernel).is_some();
-    let mut decoder = Decoder {
+
+    let repeatable = original.instrs().filter(|instr| instr.remat_cost(in_kernel).is_some());
+    let mut tracer = Tracer {
         rewritten,
         slab,
         first_new_register: original.register_bound(),
-        repeatable: originals().filter(|instr| is_pure(instr)).map(Instr::text).collect(),
-        owned: asynchronous_registers(original),
+        repeatable: repeatable.map(|instr| instr.text.as_str()).collect(),
+        asynchronous: asynchronous_registers(original),
         prologue: Prologue::default(),
         rows: BTreeSet::new(),
     };
 
     let mut blocks = IndexVec::new();
-    for (id, block) in rewritten.blocks() {
-        let code = |instr: &&Instr| !instr.is_debug();
-        let mut expected = original.block(id).instrs().iter().filter(code).peekable();
-        let mut actual = block.instrs().iter().filter(code).peekable();
-        while id.index() == 0 && actual.next_if(|instr| decoder.opens(instr)).is_some() {}
-
-        let kept: FxHashSet<Option<u32>> = block.instrs().iter().map(Instr::origin).collect();
-        let (mut actions, mut sequence) = (Vec::new(), Sequence::default());
-        loop {
-            // What was dropped takes effect, in the original's terms, as early as its order allows.
-            while let Some(instr) = expected.next_if(|instr| !kept.contains(&instr.origin())) {
-                actions.push((instr, if is_pure(instr) { Action::Dropped } else { Err(at(instr, "is missing"))? }));
-            }
-            let Some(instr) = actual.next() else { break };
-            if instr.origin().is_none() {
-                if sequence.is_open() {
-                    return Err(at(instr, "stands inside a call sequence or after a branch"));
-                }
-                actions.push((instr, decoder.decode(instr)?));
-                continue;
-            }
-            expected
-                .next()
-                .filter(|next| next.text() == instr.text())
-                .ok_or_else(|| at(instr, "is changed or out of order"))?;
-            sequence.pass(instr);
-            actions.push((instr, Action::Kept));
+    for (id, block) in rewritten.blocks.iter_enumerated() {
+        let mut actual: Vec<&Instr> = block.instrs.iter().filter(|instr| !instr.is_debug()).collect();
+        if id == Code::ENTRY {
+            let prologue_length = tracer.evaluate_prologue(&actual);
+            actual.drain(..prologue_length);
         }
-        if let Some(instr) = expected.next() {
-            return Err(at(instr, "is missing"));
-        }
-        blocks.push(actions);
+        blocks.push(tracer.merge(&reordered[id], &actual)?);
     }
-    let callees = originals().filter_map(|instr| Some(nvptx::callee(instr)?.name()?.into_owned())).collect();
-    Ok(Trace { function: rewritten, cfg, blocks, rows: decoder.rows, callees })
+    Ok(Trace { rewritten, blocks, rows: tracer.rows })
 }
 
-struct Decoder<'a> {
-    rewritten: &'a Function,
+struct Tracer<'a> {
+    rewritten: &'a Code,
     slab: &'a Slab<'a>,
     first_new_register: usize,
+    /// The texts of the original instructions that may be run again or left out.
     repeatable: FxHashSet<&'a str>,
-    /// An asynchronous instruction may be using these at any time.
-    owned: FxHashSet<VReg>,
+    /// An asynchronous instruction may be using these registers at any time.
+    asynchronous: FxHashSet<VReg>,
     prologue: Prologue,
     rows: BTreeSet<Row>,
 }
 
-impl Decoder<'_> {
-    /// Whether `instr` goes on with the prologue. Its registers are new, and nothing else may write them.
-    fn opens(&mut self, instr: &Instr) -> bool {
-        let is_new = |register: VReg| register.index() >= self.first_new_register && !self.prologue.defines(register);
-        instr.origin().is_none() && instr.defs().all(is_new) && self.prologue.evaluate(instr)
+impl Tracer<'_> {
+    /// Returns how many instructions the prologue has. Each writes a new 32-bit register, which nothing else may write.
+    fn evaluate_prologue(&mut self, entry: &[&Instr]) -> usize {
+        for (index, instr) in entry.iter().enumerate() {
+            let is_new_word = |&result: &VReg| {
+                let is_new = result.index() >= self.first_new_register && !self.prologue.defines(result);
+                is_new && self.rewritten.classes[result] == Some(RegClass::B32)
+            };
+            let may_belong = instr.is_inserted && instr.guard.is_none() && instr.defs.iter().all(is_new_word);
+            if !may_belong || !self.prologue.evaluate(instr) {
+                return index;
+            }
+        }
+        entry.len()
     }
 
-    fn decode(&mut self, instr: &Instr) -> Result<Action, String> {
-        if instr.defs().any(|register| self.prologue.defines(register)) {
-            return Err(at(instr, "overwrites the address of the thread's slots"));
-        }
-        if instr.defs().chain(instr.uses()).any(|register| self.owned.contains(&register)) {
-            return Err(at(instr, "touches a register of an asynchronous instruction"));
-        }
-        if self.repeatable.contains(instr.text()) {
-            return Ok(Action::Recompute);
-        }
-        let registers: Vec<VReg> = instr.operands().filter_map(|operand| operand.register()).collect();
-        let numbers: Vec<i64> = instr.operands().filter_map(|operand| operand.immediate()).collect();
-        let letter = |kind| match kind {
-            OperandKind::Virtual(_) => 'r',
-            OperandKind::Immediate => 'i',
-            _ => '?',
-        };
-        let operands = instr.operands().take(instr.operands().len() - usize::from(instr.debug_location().is_some()));
-        let shape: String =
-            operands.map(|operand| if operand.is_def() { 'd' } else { letter(operand.kind()) }).collect();
-        let classes: Vec<&str> =
-            registers.iter().map(|&register| self.rewritten.class_name(register).unwrap_or("")).collect();
-        let moves = |kind: &str, bits: i64| {
-            instr.opcode() == format!("{kind}_i{bits}") && classes == [&format!("b{bits}"), "b32"]
-        };
+    /// Merges the instructions that a block had with those that it has.
+    fn merge<'i>(
+        &mut self,
+        expected: &[&'i Instr],
+        actual: &[&'i Instr],
+    ) -> Result<Vec<(&'i Instr, Action)>, Rejection> {
+        let mut expected = expected.iter().copied().zip(find_kept(expected, actual)?).peekable();
+        let mut actual = actual.iter().copied();
+        let mut sequence = Sequence::default();
+        let mut actions = Vec::new();
+        loop {
+            // What was dropped takes effect, in the original's terms, as early as its order allows.
+            while let Some((instr, _)) = expected.next_if(|(_, is_kept)| !is_kept) {
+                if !self.repeatable.contains(instr.text.as_str()) {
+                    return Err(Rejection::of(instr, Reason::Missing));
+                }
+                actions.push((instr, Action::Dropped));
+            }
 
-        Ok(match (instr.opcode(), shape.as_str(), &registers[..], &numbers[..]) {
-            (_, "diiiiiiri", &[value, address], &[8, 0, 3, 3, bits, -1, offset]) if moves("LD", bits) => {
+            let Some(instr) = actual.next() else { return Ok(actions) };
+            if !instr.is_inserted {
+                expected.next();
+                sequence.pass(instr);
+                actions.push((instr, Action::Kept));
+            } else if sequence.is_open() {
+                return Err(Rejection::of(instr, Reason::InsideSequence));
+            } else {
+                actions.push((instr, self.action_of_inserted(instr)?));
+            }
+        }
+    }
+
+    fn action_of_inserted(&mut self, instr: &Instr) -> Result<Action, Rejection> {
+        if instr.defs.iter().any(|&result| self.prologue.defines(result)) {
+            return Err(Rejection::of(instr, Reason::OverwritesAddress));
+        }
+        if instr.registers().any(|register| self.asynchronous.contains(&register)) {
+            return Err(Rejection::of(instr, Reason::TouchesAsynchronous));
+        }
+        if self.repeatable.contains(instr.text.as_str()) {
+            return Ok(Action::Rematerialize);
+        }
+
+        Ok(match (instr.guard, &instr.op, &instr.defs[..], &instr.uses[..]) {
+            (None, &Op::LoadShared { offset, bits }, &[value], &[address]) => {
                 Action::Move { to: Place::Register(value), from: self.slot(instr, address, offset, bits)?, bits }
             }
-            (_, "riiiiri", &[value, address], &[8, 0, 3, bits, offset]) if moves("ST", bits) => {
+            (None, &Op::StoreShared { offset, bits }, [], &[value, address]) => {
                 Action::Move { to: self.slot(instr, address, offset, bits)?, from: Place::Register(value), bits }
             }
-            ("I64toV2I32" | "I128toV2I64", "ddr", &[low, high, whole], _) if low != high => {
-                Action::Split { halves: [low, high], whole }
-            }
-            ("V2I32toI64" | "V2I64toI128", "drr", &[whole, low, high], _) => {
-                Action::Join { whole, halves: [low, high] }
-            }
-            ("SELP_b32ii", "diir", &[word, predicate], [1, 0]) => Action::Encode { word, predicate },
-            ("SETP_i32ri", "drii", &[predicate, word], [0, nvptx::COMPARE_NOT_EQUAL]) => {
-                Action::Decode { predicate, word }
-            }
-            _ => return Err(at(instr, "is neither an original instruction nor a form that a rewrite may insert")),
+            (None, Op::Split, &[low, high], &[whole]) if low != high => Action::Split { halves: [low, high], whole },
+            (None, Op::Join, &[whole], &[low, high]) => Action::Join { whole, halves: [low, high] },
+            (None, Op::PredicateToWord, &[word], &[predicate]) => Action::Encode { word, predicate },
+            (None, Op::WordToPredicate, &[predicate], &[word]) => Action::Decode { predicate, word },
+            _ => return Err(Rejection::of(instr, Reason::UnknownForm)),
         })
     }
 
-    fn slot(&mut self, instr: &Instr, address: VReg, offset: i64, bits: i64) -> Result<Place, String> {
-        let width = self.prologue.width(address, self.slab).filter(|&width| bits as u64 <= 8 * width);
-        let width = width.ok_or_else(|| at(instr, "does not address the thread's own element of the slab"))?;
-        let row = Row { offset: u32::try_from(offset).map_err(|_| at(instr, "is outside the slab"))?.into(), width };
+    fn slot(&mut self, instr: &Instr, address: VReg, offset: i64, bits: u32) -> Result<Place, Rejection> {
+        let Some(width) = self.prologue.width(address, self.slab) else {
+            return Err(Rejection::of(instr, Reason::NotOwnElement));
+        };
+        if u64::from(bits) > 8 * width {
+            return Err(Rejection::of(instr, Reason::WiderThanElement));
+        }
+        let Ok(offset) = u32::try_from(offset) else { return Err(Rejection::of(instr, Reason::OffsetOutOfRange)) };
+
+        let row = Row { offset: offset.into(), width };
         self.rows.insert(row);
         Ok(Place::Slot(row))
     }
+}
+
+/// Finds the instructions of `actual` that were not inserted among `expected`, in order. Returns which of those it found.
+fn find_kept(expected: &[&Instr], actual: &[&Instr]) -> Result<Vec<bool>, Rejection> {
+    let mut is_kept = vec![false; expected.len()];
+    let mut remaining = expected.iter().enumerate();
+    for instr in actual.iter().filter(|instr| !instr.is_inserted) {
+        match remaining.find(|(_, original)| original.text == instr.text) {
+            Some((index, _)) => is_kept[index] = true,
+            None => return Err(Rejection::of(instr, Reason::Changed)),
+        }
+    }
+    Ok(is_kept)
 }

@@ -1,4 +1,4 @@
-//! Random machine functions: any control flow, every class, calls, and registers with several definitions.
+//! Makes random machine functions, with any control flow, every class, calls, and registers with several definitions.
 
 use fastrand::Rng;
 
@@ -6,7 +6,7 @@ use crate::mir::{Function, Module};
 
 const CLASSES: [&str; 8] = ["b1", "b16", "b32", "b32", "b32", "b64", "b64", "b128"];
 
-/// A callee and the kernel that calls it.
+/// Returns a callee and the kernel that calls it.
 pub fn functions(seed: u64) -> Vec<Function> {
     let mut rng = Rng::with_seed(seed);
     let text = Generator::function(&mut rng, "callee", None) + &Generator::function(&mut rng, "kernel", Some("callee"));
@@ -28,24 +28,7 @@ impl Generator<'_> {
         let blocks = generator.rng.usize(1..9);
         let mut from_entry = Vec::new();
         for block in 0..=blocks {
-            // Targets are arbitrary, so loops with several entries are common.
-            let targets = [generator.rng.usize(1..=blocks), (block + 1).min(blocks)];
-            generator.text += &format!("  bb.{block}:\n");
-            if block == 0 {
-                CLASSES.iter().for_each(|class| generator.line("SOURCE", &[class], &[], ""));
-            }
-            (0..generator.rng.usize(if block == 0 { 15..40 } else { 0..25 }))
-                .for_each(|_| generator.instruction(callee));
-            if block == blocks {
-                generator
-                    .visible
-                    .clone()
-                    .iter()
-                    .for_each(|register| generator.text += &format!("    SINK %{register}\n"));
-                generator.text += "    Return\n";
-            } else {
-                generator.line("CBranch", &[], &["b1"], &format!(", %bb.{}\n    GOTO %bb.{}", targets[0], targets[1]));
-            }
+            generator.block(block, blocks, callee);
             if block == 0 {
                 from_entry = generator.visible.clone();
             }
@@ -55,8 +38,35 @@ impl Generator<'_> {
         generator.text + "...\n"
     }
 
+    fn block(&mut self, block: usize, last: usize, callee: Option<&str>) {
+        // Targets are arbitrary, so loops with several entries are common.
+        let target = self.rng.usize(1..=last);
+        self.text += &format!("  bb.{block}:\n");
+
+        let mut lengths = 0..25;
+        if block == 0 {
+            lengths = 15..40;
+            for class in CLASSES {
+                self.line("SOURCE", &[class], &[], "");
+            }
+        }
+        for _ in 0..self.rng.usize(lengths) {
+            self.instruction(callee);
+        }
+
+        if block == last {
+            for register in &self.visible {
+                self.text += &format!("    SINK %{register}\n");
+            }
+            self.text += "    Return\n";
+        } else {
+            self.line("CBranch", &[], &["b1"], &format!(", %bb.{target}\n    GOTO %bb.{}", block + 1));
+        }
+    }
+
     fn instruction(&mut self, callee: Option<&str>) {
-        let [a, b] = [(); 2].map(|()| CLASSES[self.rng.usize(..CLASSES.len())]);
+        let a = CLASSES[self.rng.usize(..CLASSES.len())];
+        let b = CLASSES[self.rng.usize(..CLASSES.len())];
         let number = format!(", {}", self.rng.u8(2..));
         match (self.rng.u8(..16), callee) {
             (0, _) => self.line("MOV_B32_i", &["b32"], &[], &number[2..]),
@@ -89,18 +99,21 @@ impl Generator<'_> {
         *fitting[self.rng.usize(..fitting.len())]
     }
 
+    fn fresh(&mut self, class: &'static str) -> usize {
+        self.visible.push(self.classes.len());
+        self.classes.push(class);
+        self.classes.len() - 1
+    }
+
     fn line(&mut self, opcode: &str, results: &[&'static str], inputs: &[&str], rest: &str) {
         let inputs: Vec<_> = inputs.iter().map(|class| format!("%{}", self.existing(class))).collect();
         let redefines = results.len() == 1 && self.classes.len() >= CLASSES.len() && self.rng.u8(..5) == 0;
-        let mut result = |&class: &&'static str| {
-            if !redefines {
-                self.visible.push(self.classes.len());
-                self.classes.push(class);
-            }
-            format!("%{}:{class}", if redefines { self.existing(class) } else { self.classes.len() - 1 })
-        };
-        let results: Vec<_> = results.iter().map(&mut result).collect();
+        let mut names = Vec::new();
+        for &class in results {
+            let register = if redefines { self.existing(class) } else { self.fresh(class) };
+            names.push(format!("%{register}:{class}"));
+        }
         let equals = if results.is_empty() { "" } else { " = " };
-        self.text += &format!("    {}{equals}{opcode} {}{rest}\n", results.join(", "), inputs.join(", "));
+        self.text += &format!("    {}{equals}{opcode} {}{rest}\n", names.join(", "), inputs.join(", "));
     }
 }

@@ -6,7 +6,7 @@ use inkwell::module::Module;
 use inkwell::targets::TargetData;
 use rustc_hash::FxHashSet;
 
-use super::guard::with_context;
+use super::context::with_context;
 use super::load::{layout_of, load};
 use super::rename;
 use super::shared_arrays::{is_shared, shared_arrays};

@@ -12,7 +12,7 @@ use inkwell::module::{FlagBehavior, Module};
 use inkwell::values::FunctionValue;
 use rustc_hash::FxHashSet;
 
-use super::guard::with_context;
+use super::context::with_context;
 use super::load::{load, save};
 use super::rename;
 use super::value::{Linkage, Value, definitions};

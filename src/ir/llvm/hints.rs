@@ -2,7 +2,7 @@
 
 use inkwell::module::Module;
 
-use super::guard::{in_child, with_context};
+use super::context::with_context;
 use super::kernels::AMDGPU_KERNEL;
 use super::load::{attribute, parse};
 use super::value::{Value, functions};
@@ -12,13 +12,7 @@ use crate::ir::text::hints::{LOWERING_MARKS, asks_for_full_debug_info};
 use crate::ir::unread::rejection;
 
 pub(crate) fn hints_of_bitcode(bytes: &[u8], name: &str) -> Result<Hints, Error> {
-    let answer = with_context(|context| {
-        in_child(bytes.len(), || {
-            let hints = hints_of_module(&parse(context, bytes, name)?);
-            serde_json::to_string(&hints).map_err(|error| error.to_string())
-        })
-    });
-    let hints = answer.and_then(|json| serde_json::from_str(&json).map_err(|error| error.to_string()));
+    let hints = with_context(|context| parse(context, bytes, name).map(|module| hints_of_module(&module)));
     hints.map_err(|message| rejection(name, &message))
 }
 

@@ -1,6 +1,7 @@
-//! Text or bitcode to a module, and back.
-
-use std::borrow::Cow;
+//! Reads a module from text or bitcode, and writes it back.
+//!
+//! LLVM's reader aborts or runs wild on some corrupt input. So the user's bytes come here only once llc has read them
+//! in another process, which `pipeline/llvm.rs` sees to.
 
 use inkwell::attributes::AttributeLoc;
 use inkwell::context::Context;
@@ -11,7 +12,6 @@ use inkwell::targets::{InitializationConfig, Target, TargetData, TargetMachine, 
 use inkwell::values::FunctionValue;
 use llvm_sys::transforms::pass_builder as passes;
 
-use super::guard::in_child;
 use super::value::Value;
 use crate::Error;
 use crate::ir::unread::{Unread, is_bitcode, rejection};
@@ -20,35 +20,34 @@ pub(crate) fn library_version() -> (u32, u32, u32) {
     inkwell::support::get_llvm_version()
 }
 
-/// Only for what llc itself has printed, or in a child.
+/// Reads a module as it is written, without verifying it.
 pub(super) fn parse<'c>(context: &'c Context, bytes: &[u8], name: &str) -> Result<Module<'c>, String> {
     let buffer = MemoryBuffer::create_from_memory_range_copy(bytes, &name.replace('\0', ""));
     context.create_module_from_ir(buffer).map_err(|message| message.to_string_lossy().into_owned())
 }
 
-/// As llc would read it, and verified. A child tries first.
+/// Reads a module as llc would, and verifies it.
 pub(super) fn load<'c>(context: &'c Context, unread: Unread<'_>) -> Result<Module<'c>, Error> {
     let Unread { bytes, name, triple } = unread;
-    let has_layout =
-        is_bitcode(bytes) || triple.is_empty() || memchr::memmem::find(bytes, b"target datalayout").is_some();
-    let written = bytes;
-    let bytes: Cow<'_, [u8]> = if has_layout {
-        bytes.into()
-    } else {
+    let lacks_layout =
+        !is_bitcode(bytes) && !triple.is_empty() && memchr::memmem::find(bytes, b"target datalayout").is_none();
+
+    let parsed = if lacks_layout {
         // The reader fills in missing alignments from the layout, so it needs the one that llc would use.
         let layout = target_machine(triple, "")?.get_target_data().get_data_layout();
-        [format!("target datalayout = \"{}\" ", layout.as_str().to_string_lossy()).as_bytes(), bytes].concat().into()
+        let directive = format!("target datalayout = \"{}\" ", layout.as_str().to_string_lossy());
+        // The directive shares the first line, so a complaint is better taken from the text as it is written.
+        parse(context, &[directive.as_bytes(), bytes].concat(), name)
+            .map_err(|message| parse(context, bytes, name).err().unwrap_or(message))
+    } else {
+        parse(context, bytes, name)
     };
-    let verified = || {
-        let outcome = parse(context, &bytes, name)?.verify();
-        outcome.map(|()| String::new()).map_err(|fault| format!("the IR is not valid: {}", fault.to_string_lossy()))
-    };
-    in_child(bytes.len(), verified).and_then(|_| parse(context, &bytes, name)).map_err(|message| {
-        // The added layout shares the first line, so a complaint about that line comes from the text as written.
-        let shows_layout = !has_layout && message.starts_with(&format!("{name}:1:"));
-        let reread = || in_child(written.len(), || parse(context, written, name).map(|_| String::new())).err();
-        rejection(name, &shows_layout.then(reread).flatten().unwrap_or(message))
-    })
+
+    let module = parsed.map_err(|message| rejection(name, &message))?;
+    if let Err(fault) = module.verify() {
+        return Err(rejection(name, &format!("the IR is not valid: {}", fault.to_string_lossy())));
+    }
+    Ok(module)
 }
 
 pub(super) fn save(module: &Module<'_>, as_bitcode: bool) -> Vec<u8> {
@@ -65,7 +64,10 @@ pub(super) fn target_machine(triple: &str, cpu: &str) -> Result<TargetMachine, E
     Target::initialize_nvptx(&InitializationConfig::default());
     Target::initialize_amd_gpu(&InitializationConfig::default());
     let unknown = || Error::input(format!("LLVM does not know the target `{triple}`"));
-    let triple = TargetTriple::create(Some(triple).filter(|triple| !triple.contains('\0')).ok_or_else(unknown)?);
+    if triple.contains('\0') {
+        return Err(unknown());
+    }
+    let triple = TargetTriple::create(triple);
     let target = Target::from_triple(&triple).map_err(|_| unknown())?;
     target.create_target_machine_from_options(&triple, TargetMachineOptions::new().set_cpu(cpu)).ok_or_else(unknown)
 }
@@ -82,9 +84,15 @@ pub(super) fn run_on(function: Value<'_>, pipeline: &std::ffi::CStr, machine: &T
         let options = passes::LLVMCreatePassBuilderOptions();
         let error = passes::LLVMRunPassesOnFunction(function.raw(), pipeline.as_ptr(), machine.as_mut_ptr(), options);
         passes::LLVMDisposePassBuilderOptions(options);
-        (!error.is_null()).then(|| llvm_sys::error::LLVMConsumeError(error))
+        if !error.is_null() {
+            llvm_sys::error::LLVMConsumeError(error);
+        }
+        !error.is_null()
     };
-    failed.map_or(Ok(()), |()| Err(Error::tool(format!("LLVM cannot run `{}`", pipeline.to_string_lossy()))))
+    if failed {
+        return Err(Error::tool(format!("LLVM cannot run `{}`", pipeline.to_string_lossy())));
+    }
+    Ok(())
 }
 
 pub(super) fn layout_of(module: &Module<'_>) -> TargetData {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use inkwell::module::Module;
 use inkwell::values::FunctionValue;
 
-use super::guard::with_context;
+use super::context::with_context;
 use super::kernels::is_kernel;
 use super::load::{attribute, layout_of, load, save, set_attribute};
 use super::shared_arrays::is_shared;

@@ -3,7 +3,7 @@
 use inkwell::context::Context;
 use inkwell::module::Module;
 
-use super::guard::with_context;
+use super::context::with_context;
 use super::link::link;
 use super::load::{load, parse, save, target_machine};
 use super::specialize::specialize;

@@ -6,10 +6,10 @@
 mod accesses;
 mod annotations;
 mod check;
+mod context;
 mod embedded;
 mod empty_arrays;
 mod extract;
-mod guard;
 mod hints;
 mod kernels;
 mod launches;

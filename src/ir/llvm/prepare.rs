@@ -2,7 +2,7 @@
 
 use inkwell::module::Module;
 
-use super::guard::with_context;
+use super::context::with_context;
 use super::load::{load, save};
 use super::shared_arrays::shared_space;
 use super::{read_symbols, rename};

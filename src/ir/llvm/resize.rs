@@ -6,7 +6,7 @@ use inkwell::module::{Linkage, Module};
 use inkwell::values::GlobalValue;
 
 use super::accesses::furthest_access;
-use super::guard::with_context;
+use super::context::with_context;
 use super::kernels::bounds;
 use super::load::{layout_of, load, save, set_attribute};
 use super::read_symbols;

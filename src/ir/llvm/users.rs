@@ -3,7 +3,7 @@
 use inkwell::module::Module;
 use rustc_hash::FxHashSet;
 
-use super::guard::with_context;
+use super::context::with_context;
 use super::kernels::is_kernel;
 use super::load::load;
 use super::read_symbols;

@@ -1,8 +1,8 @@
-//! A function's figures on an AMD GPU: what llc allocated, and occupancy.
+//! This stage adds a function's figures on an AMD GPU: what llc allocated, and the occupancy.
 
 use std::collections::BTreeMap;
 
-use super::{Analyzed, NextStep, Residency};
+use super::figures::{Analyzed, NextStep, Residency};
 use crate::Error;
 use crate::pipeline::machine::Machine;
 use crate::pipeline::session::Session;
@@ -10,12 +10,12 @@ use crate::symbols::FunctionInfo;
 use crate::target::MOST_THREADS;
 use crate::target::amdgpu::{self, Allocation, AmdGpu, ComputeUnit, Usage};
 
-/// MIR has none: llc cannot be resumed safely on this target.
+/// Returns what llc allocates to each function. MIR gets nothing, because llc cannot be resumed safely on this target.
 pub(super) fn allocate(session: &Session<'_>) -> Result<BTreeMap<String, Allocation>, Error> {
-    match session.input.is_mir {
-        true => Ok(BTreeMap::new()),
-        false => Ok(amdgpu::allocations(&session.llc()?.run(session.input.source(), None, None)?.text)),
+    if session.input.is_mir {
+        return Ok(BTreeMap::new());
     }
+    Ok(amdgpu::allocations(&session.straight_run()?.text))
 }
 
 pub(super) fn add_figures(
@@ -27,9 +27,9 @@ pub(super) fn add_figures(
     analyzed.is_final = !session.input.is_mir;
     for function in &mut analyzed.functions {
         function.allocation = allocations.get(&function.name).copied();
-        let Some((allocation, info)) = function.allocation.as_mut().zip(machine.info.function(&function.name)) else {
-            continue;
-        };
+        let Some(allocation) = &mut function.allocation else { continue };
+        let Some(info) = machine.info.function(&function.name) else { continue };
+
         // The attribute overrides `-mcpu`.
         let Some(gpu) = info.cpu.as_ref().and_then(|cpu| cpu.parse().ok()).or(session.amd_gpu()) else { continue };
         let features: Vec<&str> = info.features.split(',').chain(session.features()).collect();
@@ -37,7 +37,8 @@ pub(super) fn add_figures(
         function.vector_registers =
             allocation.vgprs.zip(allocation.agprs).map(|(vgprs, agprs)| gpu.vector_registers(vgprs, agprs));
         if function.kernel {
-            (function.static_shared, function.dynamic_shared) = (allocation.lds.map(u64::from), info.dynamic_shared);
+            function.static_shared = allocation.lds.map(u64::from);
+            function.dynamic_shared = info.dynamic_shared;
             function.omits_dynamic_shared = allocation.uses_dynamic_lds && info.dynamic_shared.is_none();
             function.residency = residency(gpu, &features, info, allocation, session.block_of(&info.name).is_some());
         }
@@ -51,7 +52,8 @@ fn residency(
     allocation: &mut Allocation,
     is_block_given: bool,
 ) -> Option<Residency> {
-    let (unit, bounds) = (ComputeUnit::of(gpu, features.iter().copied())?, kernel.bounds);
+    let unit = ComputeUnit::of(gpu, features.iter().copied())?;
+    let bounds = kernel.bounds;
     let compiled = Usage {
         vector_registers: gpu.vector_registers(allocation.vgprs?, allocation.agprs?),
         sgprs: allocation.sgprs?,
@@ -60,12 +62,16 @@ fn residency(
         most_waves: bounds.most_waves,
     };
     allocation.occupancy.get_or_insert(unit.count(compiled));
-    let exact = kernel
-        .block
-        .filter(|_| is_block_given || bounds.required.is_some())
-        .map(|block| (block.threads(), block.threads()));
-    let lds = compiled.lds.saturating_add(kernel.dynamic_shared.unwrap_or(0));
-    let usage = Usage { threads: exact.unwrap_or(compiled.threads), lds, ..compiled };
+
+    // llc knows only the bounds. The launch may fix the block, and add dynamic LDS.
+    let mut usage = compiled;
+    usage.lds = usage.lds.saturating_add(kernel.dynamic_shared.unwrap_or(0));
+    if let Some(block) = kernel.block
+        && (is_block_given || bounds.required.is_some())
+    {
+        usage.threads = (block.threads(), block.threads());
+    }
+
     let waves = unit.waves(usage);
     Some(Residency {
         registers: usage.vector_registers,

@@ -1,81 +1,94 @@
-//! Lists and explains the chosen functions.
+//! This stage lists and explains the chosen functions.
+
+use std::sync::Arc;
 
 use rayon::prelude::*;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::origins::{Origins, Witnesses};
-use super::{Analyzed, Sources};
-use crate::analysis::{Analysis, CallGraph, assembly_names};
-use crate::explain::{Explanation, Listing, Printed};
+use super::figures::{Analyzed, Detail};
+use super::origins::{Origins, Recompiled};
+use super::sources::Sources;
+use crate::analysis::{Analysis, assembly_names};
+use crate::code::{self, Printed};
+use crate::explain::{Explanation, Labels, Listing};
 use crate::ir::DebugInfo;
-use crate::mir::VReg;
-use crate::pipeline::machine::Machine;
+use crate::pipeline::machine::{Decoded, Machine};
+use crate::pipeline::resume::Resumer;
 use crate::pipeline::session::Session;
-use crate::pipeline::{resume, side_by_side};
+use crate::pipeline::threads::side_by_side;
 use crate::target::Target;
 use crate::{Error, ptx};
 
-pub(crate) struct Detail {
-    pub listing: Listing,
-    pub explanation: Explanation,
-}
+/// The PTX of each instruction, by its function's index in the module.
+type Assembly = FxHashMap<usize, Vec<Printed>>;
 
-/// `chosen` indexes the analysed functions.
+/// `chosen` has indices into the analysed functions.
 pub(super) fn add(
     session: &Session<'_>,
     machine: &Machine,
-    calls: &CallGraph,
+    decoded: &Decoded,
     llvm: u32,
     chosen: &[usize],
     analyzed: &mut Analyzed,
 ) -> Result<(), Error> {
     let indices: Vec<usize> = chosen.iter().map(|&chosen| analyzed.functions[chosen].index).collect();
     let debug = DebugInfo::new(machine.module.ir());
-    let has_assembly = session.target == Target::Nvptx && analyzed.is_final && !machine.module.ir().is_empty();
-    let needed = calls
-        .called_from(indices.iter().copied())
-        .into_iter()
-        .map(|index| machine.module.functions[index].name())
-        .collect();
-    let (printed, witnesses) = side_by_side(
-        || has_assembly.then(|| printed(session, machine, &indices)).transpose(),
-        || Witnesses::gather(session, &needed, debug.has_locations()),
-    );
-    let mut or_warn = |lack: &str, error: Error| analyzed.warnings.push(format!("warning: {lack}: {error}"));
-    let printed = printed.map_err(|error| or_warn("showing MIR instead of PTX", error)).ok().flatten();
-    let witnesses = witnesses.map_err(|error| or_warn("some values cannot be traced back", error)).unwrap_or_default();
-    let origins = Origins::new(machine, &witnesses);
+    let (assembly, recompiled) = ask_llc(session, machine, decoded, &indices, debug.has_locations(), analyzed);
+    let origins = Origins::new(machine, &recompiled);
 
-    let detail = |&index: &usize| {
-        let (function, analysis) = Analysis::by_parts(&machine.module.functions[index], session.target)?;
-        let printed = printed.as_ref().and_then(|printed| printed.get(&index).cloned());
-        let names = printed.is_some().then(|| assembly_names(&function, &analysis, session.target, llvm));
-        let name =
-            |register: VReg| names.as_ref().map_or_else(|| analysis.name(register), |n| n[register.index()].clone());
-        let mut listing =
-            Listing::new(&function, &analysis, printed, origins.of(index), name, |instr| debug.variable(instr));
-        listing.name_copies(&function, session.target);
-        let explanation = Explanation::new(&function, &analysis, &listing, session.target);
+    let explain = |&index: &usize| {
+        let function = &machine.module.functions[index];
+        let analysis = Analysis::of(Arc::clone(&decoded.functions[index]))?;
+        let (printed, assembly_names) = match assembly.get(&index) {
+            Some(lines) => (lines.clone(), Some(assembly_names(&analysis.code, session.target, llvm))),
+            None => (code::mir::printed(function), None),
+        };
+        let variable = &|at| debug.variable(function.instr(at));
+        let listing = Listing::new(&analysis, Labels { printed, origins: origins.of(index), assembly_names, variable });
+        let explanation = Explanation::new(&analysis, &listing, session.target);
         Ok(explanation.map(|explanation| Detail { listing, explanation }))
     };
-    let details: Vec<Result<_, Error>> = indices.par_iter().map(detail).collect();
+    let details: Vec<Result<_, Error>> = indices.par_iter().map(explain).collect();
     for (&chosen, detail) in chosen.iter().zip(details) {
         analyzed.functions[chosen].detail = detail?;
     }
+
     let listings = analyzed.functions.iter().filter_map(|function| Some(&function.detail.as_ref()?.listing));
     let locations = listings.flat_map(|listing| &listing.steps).filter_map(|step| step.origin.location.as_deref());
-    analyzed.sources = Sources::read(locations.flat_map(|location| &location.frames), session.input);
+    analyzed.sources = Sources::read(locations.flat_map(|location| &location.frames), &session.input);
     Ok(())
 }
 
-/// Has llc print each instruction between two labels, which tells exactly which lines are whose.
-fn printed(
+/// Runs llc for the functions' PTX and for their origins. The figures stand without either, so a failure only warns.
+fn ask_llc(
     session: &Session<'_>,
     machine: &Machine,
+    decoded: &Decoded,
     indices: &[usize],
-) -> Result<FxHashMap<usize, Vec<Printed>>, Error> {
+    has_lines: bool,
+    analyzed: &mut Analyzed,
+) -> (Assembly, Recompiled) {
+    let has_assembly = session.target == Target::Nvptx && analyzed.is_final && !machine.module.ir().is_empty();
+    let reached = decoded.calls.called_from(indices.iter().copied());
+    let needed = reached.into_iter().map(|index| machine.module.functions[index].name()).collect();
+    let (assembly, recompiled) = side_by_side(
+        || if has_assembly { print_assembly(session, machine, indices) } else { Ok(Assembly::default()) },
+        || Recompiled::new(session, &needed, has_lines),
+    );
+
+    if let Err(error) = &assembly {
+        analyzed.warnings.push(format!("warning: showing MIR instead of PTX: {error}"));
+    }
+    if let Err(error) = &recompiled {
+        analyzed.warnings.push(format!("warning: some values cannot be traced back: {error}"));
+    }
+    (assembly.unwrap_or_default(), recompiled.unwrap_or_default())
+}
+
+/// Has llc print each instruction between two labels, which tells exactly which lines are whose.
+fn print_assembly(session: &Session<'_>, machine: &Machine, indices: &[usize]) -> Result<Assembly, Error> {
+    let wanted: FxHashSet<usize> = indices.iter().copied().collect();
     let mut labelled = machine.clone();
-    let wanted: rustc_hash::FxHashSet<usize> = indices.iter().copied().collect();
     for (index, function) in labelled.module.functions.iter_mut().enumerate() {
         if !wanted.contains(&index) {
             *function = function.emptied("Return");
@@ -87,12 +100,15 @@ fn printed(
             *instr = instr.between_labels(&before, &after);
         }
     }
-    let assembly = resume::Resumer::new(session, &mut labelled)?.baseline;
-    let mut printed = FxHashMap::<usize, Vec<Printed>>::default();
-    for marked in ptx::marked(&assembly) {
-        printed.entry(marked.function).or_default().push(Printed { label: marked.label, text: marked.text });
+
+    let mut assembly = Assembly::default();
+    for marked in ptx::marked(&Resumer::new(session, &mut labelled)?.baseline) {
+        assembly.entry(marked.function).or_default().push(Printed::of_assembly(marked.label, marked.text));
     }
-    printed
-        .retain(|&index, lines| machine.module.functions.get(index).is_some_and(|f| f.code().count() == lines.len()));
-    Ok(printed)
+
+    // If llc lost a label, the lines cannot be matched with the instructions, and that function is shown as MIR.
+    let functions = &machine.module.functions;
+    assembly
+        .retain(|&index, lines| functions.get(index).is_some_and(|function| function.code().count() == lines.len()));
+    Ok(assembly)
 }

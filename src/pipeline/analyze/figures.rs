@@ -1,12 +1,14 @@
-//! What `regroom analyze` finds.
+//! This file holds what `regroom analyze` finds.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
-use super::{AfterPass, Detail, Saving, Sources};
+use super::sources::Sources;
 use crate::analysis::{Counts, Depth, Pressure};
+use crate::explain::{Explanation, Listing};
 use crate::shared::Placed;
 use crate::target::amdgpu::Allocation;
-use crate::target::{BlockSize, LaunchBounds, Target};
+use crate::target::{BlockSize, LaunchBounds, RegClass, Target};
 use crate::toolchain::Resources;
 
 pub(crate) struct Analyzed {
@@ -14,13 +16,13 @@ pub(crate) struct Analyzed {
     pub target: Target,
     pub gpu: Option<String>,
     pub stop: String,
-    /// Whether no later pass can change the counts.
+    /// No later pass can change the counts.
     pub is_final: bool,
-    /// Whether ptxas's figures are those of a build for debugging.
+    /// ptxas's figures are those of a build for debugging.
     pub is_debug_build: bool,
-    /// Whether the user chose the functions.
+    /// The user chose the functions.
     pub is_selection: bool,
-    /// In the order of the module.
+    /// The functions are in the order of the module.
     pub functions: Vec<FunctionFigures>,
     pub sources: Sources,
     pub savings: Vec<Saving>,
@@ -28,7 +30,7 @@ pub(crate) struct Analyzed {
 }
 
 impl Analyzed {
-    /// Indices into `functions`: the kernels first, and the worst first.
+    /// Returns indices into `functions`. The kernels come first, and among them the worst.
     pub fn ranking(&self) -> Vec<usize> {
         let mut order: Vec<usize> = (0..self.functions.len()).collect();
         let badness =
@@ -44,24 +46,24 @@ impl Analyzed {
 
 #[derive(Default)]
 pub(crate) struct FunctionFigures {
-    /// In the module.
+    /// The function's index in the module.
     pub(super) index: usize,
     pub name: String,
     pub kernel: bool,
     pub counts: Counts,
-    /// At the first point with the most units.
+    /// The pressure at the first point with the most units.
     pub peak: Pressure,
-    /// Each class at its own peak.
+    /// The pressure of each class at its own peak.
     pub highest: Pressure,
     pub depth: Depth,
     pub deepest_callee: Option<String>,
     pub block: Option<BlockSize>,
     pub bounds: Option<LaunchBounds>,
-    /// For a kernel: its static shared memory, its callees' included.
+    /// A kernel's static shared memory, its callees' included.
     pub static_shared: Option<u64>,
     pub arrays: Vec<Placed>,
     pub dynamic_shared: Option<u32>,
-    /// It uses dynamic shared memory, and the user did not say how much.
+    /// The kernel uses dynamic shared memory, and the user did not say how much.
     pub omits_dynamic_shared: bool,
     pub ptxas: Option<Resources>,
     pub ptxas_warnings: Vec<String>,
@@ -77,7 +79,7 @@ pub(crate) struct FunctionFigures {
 }
 
 impl FunctionFigures {
-    /// Never an estimate.
+    /// Returns the registers that ptxas or llc has allocated, and never an estimate.
     pub fn physical_registers(&self) -> Option<u32> {
         self.ptxas.map(|ptxas| ptxas.registers).or(self.vector_registers)
     }
@@ -89,12 +91,12 @@ pub(crate) struct Residency {
     /// The physical registers that it is for.
     pub registers: u32,
     pub is_estimate: bool,
-    /// Blocks per SM, or waves per SIMD.
+    /// The blocks per SM, or the waves per SIMD.
     pub resident: u32,
     pub warps: u32,
     pub limiter: &'static str,
     pub next_step: Option<NextStep>,
-    /// `resident` at each number of registers, from 1.
+    /// What `resident` would be at each number of registers, from 1.
     pub curve: Vec<u32>,
 }
 
@@ -104,4 +106,37 @@ pub(crate) struct NextStep {
     pub resident: u32,
     pub used: u32,
     pub most: u32,
+}
+
+/// One function, instruction by instruction.
+pub(crate) struct Detail {
+    pub listing: Listing,
+    pub explanation: Explanation,
+}
+
+/// A function's figures just after one machine pass.
+#[derive(Clone, Debug)]
+pub(crate) struct AfterPass {
+    /// The pass, as `--stop-after` takes it.
+    pub pass: String,
+    /// PTX's virtual registers, by class.
+    pub registers: BTreeMap<RegClass, u32>,
+    pub highest: Pressure,
+}
+
+impl AfterPass {
+    pub fn total_registers(&self) -> u32 {
+        self.registers.values().sum()
+    }
+}
+
+/// What `--specialize` saved in one kernel. Each pair has the figure before and the figure after.
+#[derive(Clone, Debug)]
+pub(crate) struct Saving {
+    pub kernel: String,
+    /// This is `None` if only a bound on the block is known.
+    pub block: Option<BlockSize>,
+    pub peak: [u32; 2],
+    pub virtual_registers: [u32; 2],
+    pub physical_registers: Option<[u32; 2]>,
 }

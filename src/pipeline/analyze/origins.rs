@@ -1,127 +1,181 @@
-//! Where each machine instruction came from: a source line, or else an IR instruction.
+//! This file finds where each machine instruction came from: a source line, or else an IR instruction.
 //!
 //! A module without lines is compiled a second time with made-up ones. And since llc drops the line of an instruction
 //! that it sinks, hoists or merges, lost lines are looked up in the code as it was just after instruction selection.
 
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::Error;
 use crate::explain::Origin;
-use crate::ir::{self, DebugInfo};
+use crate::ir::{DebugInfo, Location};
 use crate::mir::{Function, Instr, Module};
+use crate::pipeline::llvm;
 use crate::pipeline::machine::Machine;
 use crate::pipeline::session::Session;
-use crate::pipeline::side_by_side;
+use crate::pipeline::threads::side_by_side;
 use crate::target::Target;
 use crate::target::nvptx::BUILDER_LLVM;
 use crate::toolchain::{SELECTION_PASS, Source};
+use crate::{Error, code};
 
 /// The further runs of llc that origins are read from.
 #[derive(Default)]
-pub(super) struct Witnesses {
-    /// With the IR instruction that got each line.
-    numbered: Option<(Module, Vec<String>)>,
+pub(super) struct Recompiled {
+    /// The module at the stop with made-up lines, if it has none of its own.
+    numbered: Option<Module>,
+    /// The IR instruction that got each of those lines.
+    instructions: Option<Vec<String>>,
+    /// The module just after instruction selection.
     selected: Option<Module>,
 }
 
-impl Witnesses {
-    pub fn gather(session: &Session<'_>, needed: &FxHashSet<&str>, has_lines: bool) -> Result<Self, Error> {
-        let input = session.ancestor.filter(|_| has_lines).unwrap_or(session.input);
+impl Recompiled {
+    /// Compiles the functions whose names are `needed` again, if their IR is at hand.
+    pub fn new(session: &Session<'_>, needed: &FxHashSet<&str>, has_lines: bool) -> Result<Self, Error> {
+        let input = match &session.ancestor {
+            Some(ancestor) if has_lines => ancestor,
+            _ => &session.input,
+        };
         if input.is_mir || session.llc()?.major < BUILDER_LLVM {
             return Ok(Self::default());
         }
+
         // On AMDGPU, each kernel's LDS is laid out with a view to all the others.
         let is_needed = |name: &str| session.target == Target::Amdgpu || needed.contains(name);
-        let witness = ir::extract_functions(input.unread(&session.triple), &is_needed, !has_lines)?;
-        let module = |stop: &str| {
-            let source = Source { bytes: &witness.ir, is_mir: false, path: None, user_name: None };
-            let text = session.llc()?.run(source, None, Some(stop))?.text;
+        let extracted = llvm::Module { input, ..session.llvm() }.extract_functions(&is_needed, !has_lines)?;
+        let compile_until = |stop: &str| {
+            let text = session.llc()?.run(Source::own_ir(&extracted.ir), None, Some(stop))?.text;
             Module::parse(&text).map_err(|error| Error::tool(format!("llc's MIR after {stop}:{error}")))
         };
-        let (late, early) =
-            side_by_side(|| (!has_lines).then(|| module(&session.stop)).transpose(), || module(SELECTION_PASS));
-        Ok(Self { numbered: late?.zip(witness.instructions), selected: Some(early?) })
+        if has_lines {
+            return Ok(Self { selected: Some(compile_until(SELECTION_PASS)?), ..Self::default() });
+        }
+
+        let (numbered, selected) = side_by_side(|| compile_until(&session.stop), || compile_until(SELECTION_PASS));
+        Ok(Self { numbered: Some(numbered?), instructions: extracted.instructions, selected: Some(selected?) })
+    }
+}
+
+/// A module whose instructions have lines.
+struct WithLines<'a> {
+    module: &'a Module,
+    debug: DebugInfo<'a>,
+}
+
+impl<'a> WithLines<'a> {
+    fn new(module: &'a Module) -> Self {
+        Self { module, debug: DebugInfo::new(module.ir()) }
+    }
+
+    fn function(&self, name: &str) -> Option<&'a Function> {
+        self.module.functions.iter().find(|function| function.name() == name)
     }
 }
 
 pub(super) struct Origins<'a> {
     machine: &'a Machine,
-    late: (&'a Module, DebugInfo<'a>),
-    early: Option<(&'a Module, DebugInfo<'a>)>,
+    at_stop: WithLines<'a>,
+    after_selection: Option<WithLines<'a>>,
+    /// This is there if the lines are made up, and has the IR instruction that got each.
     instructions: Option<&'a [String]>,
 }
 
 impl<'a> Origins<'a> {
-    pub fn new(machine: &'a Machine, witnesses: &'a Witnesses) -> Self {
-        let read = |module: &'a Module| (module, DebugInfo::new(module.ir()));
-        let late = read(witnesses.numbered.as_ref().map_or(&machine.module, |(module, _)| module));
-        let instructions = witnesses.numbered.as_ref().map(|(_, instructions)| &instructions[..]);
-        Self { machine, late, early: witnesses.selected.as_ref().map(read), instructions }
+    pub fn new(machine: &'a Machine, recompiled: &'a Recompiled) -> Self {
+        Self {
+            machine,
+            at_stop: WithLines::new(recompiled.numbered.as_ref().unwrap_or(&machine.module)),
+            after_selection: recompiled.selected.as_ref().map(WithLines::new),
+            instructions: recompiled.instructions.as_deref(),
+        }
     }
 
-    /// One for each instruction but those for debugging.
+    /// Returns the origin of each instruction of the function at `index`, except those for debugging.
     pub fn of(&self, index: usize) -> Vec<Origin> {
         let original = &self.machine.module.functions[index];
-        let same_name =
-            |module: &'a Module| module.functions.iter().find(|function| function.name() == original.name());
-        let Some(twin) = same_name(self.late.0).filter(|twin| is_same_code(twin, original)) else {
+        let Some(with_lines) = self.at_stop.function(original.name()).filter(|found| is_same_code(found, original))
+        else {
             return vec![Origin::default(); original.code().count()];
         };
-        let early = self.early.as_ref().and_then(|(module, debug)| Some((Selected::new(same_name(module)?), debug)));
-        let mut known = FxHashMap::default();
-        let mut origin = |instr: &'a Instr| {
-            let location =
-                known.entry(instr.debug_location()).or_insert_with(|| self.late.1.location(instr).map(Arc::new));
-            let earlier =
-                || early.as_ref().and_then(|(selected, debug)| debug.location(selected.find(instr)?)).map(Arc::new);
-            match (location.clone().or_else(earlier), self.instructions) {
-                (location, None) => Origin { location, ir: None },
-                (location, Some(instructions)) => {
-                    let ir = location.and_then(|location| instructions.get(location.frames[0].line as usize - 1));
-                    Origin { location: None, ir: ir.filter(|ir| can_become(ir, instr)).cloned() }
-                }
+        let selected = self.after_selection.as_ref().and_then(|module| Selected::new(module, original.name()));
+
+        // Many instructions share a location, which is then read once.
+        let mut locations = FxHashMap::default();
+        let mut origins = Vec::new();
+        for (_, instr) in with_lines.code() {
+            let read = || self.at_stop.debug.location(instr).map(Arc::new);
+            let mut location = locations.entry(instr.debug_location()).or_insert_with(read).clone();
+            if location.is_none()
+                && let Some(selected) = &selected
+            {
+                location = selected.location_of(instr).map(Arc::new);
             }
-        };
-        twin.code().map(|(_, instr)| origin(instr)).collect()
+            origins.push(self.origin(instr, location));
+        }
+        origins
+    }
+
+    fn origin(&self, instr: &Instr, location: Option<Arc<Location>>) -> Origin {
+        let Some(instructions) = self.instructions else { return Origin { location, ir: None } };
+        let ir = location.and_then(|location| instructions.get(location.frames[0].line as usize - 1));
+        Origin { location: None, ir: ir.filter(|ir| can_become(ir, instr)).cloned() }
     }
 }
 
+/// Lines can change what llc generates, and then they say nothing about the original.
 fn is_same_code(one: &Function, other: &Function) -> bool {
-    let same = |((_, a), (_, b)): ((_, &Instr), (_, &Instr))| a.opcode() == b.opcode() && a.defs().eq(b.defs());
-    one.code().count() == other.code().count() && one.code().zip(other.code()).all(same)
+    let mut pairs = one.code().zip(other.code());
+    one.code().count() == other.code().count()
+        && pairs.all(|((_, one), (_, other))| one.opcode() == other.opcode() && one.defs().eq(other.defs()))
 }
 
 /// llc's own loop counters take the line of the branch or the comparison that they were put next to.
 fn can_become(ir: &str, instr: &Instr) -> bool {
-    let compares = ["SETP", "CMP"].iter().any(|kind| instr.opcode().contains(kind));
-    instr.defs().next().is_none()
-        || ir.split_once(" = ").is_some_and(|(_, rest)| compares || !rest.starts_with("icmp "))
+    if instr.defs().next().is_none() {
+        return true;
+    }
+    let Some((_, operation)) = ir.split_once(" = ") else { return false };
+    code::mir::is_comparison(instr) || !operation.starts_with("icmp ")
 }
 
-/// A function's instructions by what later passes leave alone: the result, or else the inputs. `None` if ambiguous.
-struct Selected<'a>(FxHashMap<(&'a str, String), Option<&'a Instr>>);
+/// A function just after instruction selection, indexed by what later passes leave alone.
+struct Selected<'a> {
+    /// A key that several instructions have leads to `None`.
+    by_key: FxHashMap<Key<'a>, Option<&'a Instr>>,
+    debug: &'a DebugInfo<'a>,
+}
+
+/// An opcode, with either the result or the inputs.
+type Key<'a> = (&'a str, String);
 
 impl<'a> Selected<'a> {
-    fn keys(instr: &Instr) -> impl Iterator<Item = (&str, String)> {
-        let inputs =
-            instr.operands().filter(|operand| !operand.is_def() && Some(operand.text()) != instr.debug_location());
-        let inputs: Vec<&str> = inputs.map(|operand| operand.text()).collect();
-        let keys = instr.defs().next().map(|result| [format!("{result} ="), inputs.join(",")]);
-        keys.into_iter().flatten().map(|key| (instr.opcode(), key))
-    }
-
-    fn new(function: &'a Function) -> Self {
-        let mut found = FxHashMap::default();
-        for (_, instr) in function.code() {
-            Self::keys(instr)
-                .for_each(|key| _ = found.entry(key).and_modify(|known| *known = None).or_insert(Some(instr)));
+    fn new(module: &'a WithLines<'a>, name: &str) -> Option<Self> {
+        let mut by_key = FxHashMap::default();
+        for (_, instr) in module.function(name)?.code() {
+            for key in keys(instr) {
+                match by_key.entry(key) {
+                    Entry::Vacant(entry) => {
+                        entry.insert(Some(instr));
+                    }
+                    Entry::Occupied(mut entry) => *entry.get_mut() = None,
+                }
+            }
         }
-        Self(found)
+        Some(Self { by_key, debug: &module.debug })
     }
 
-    fn find(&self, instr: &'a Instr) -> Option<&'a Instr> {
-        Self::keys(instr).find_map(|key| *self.0.get(&key)?)
+    fn location_of(&self, instr: &'a Instr) -> Option<Location> {
+        let earlier = keys(instr).iter().find_map(|key| *self.by_key.get(key)?)?;
+        self.debug.location(earlier)
     }
+}
+
+/// Returns an instruction's keys, with the better one first. It has none if it has no result.
+fn keys(instr: &Instr) -> Vec<Key<'_>> {
+    let Some(result) = instr.defs().next() else { return Vec::new() };
+    let inputs = instr.operands().filter(|operand| !operand.is_def() && Some(operand.text()) != instr.debug_location());
+    let inputs: Vec<&str> = inputs.map(|operand| operand.text()).collect();
+    vec![(instr.opcode(), format!("{result} =")), (instr.opcode(), inputs.join(","))]
 }

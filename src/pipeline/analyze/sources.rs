@@ -1,14 +1,14 @@
-//! The source files that debug information names, where they are at hand.
+//! This file reads the source files that debug information names, where they are at hand.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use crate::ir::Frame;
-use crate::pipeline::Input;
+use crate::pipeline::input::Input;
 
 const LARGEST_FILE: u64 = 16 << 20;
 
-/// By the path in the debug information.
+/// The lines of each file, by its path in the debug information. A file that was not found has `None`.
 #[derive(Debug, Default)]
 pub(crate) struct Sources(BTreeMap<PathBuf, Option<Vec<String>>>);
 
@@ -40,7 +40,10 @@ impl Sources {
 
 fn lines(path: &Path) -> Option<Vec<String>> {
     // Files under /proc say that they are empty, and some never end.
-    path.metadata().ok().filter(|found| found.is_file() && (1..=LARGEST_FILE).contains(&found.len()))?;
+    let metadata = path.metadata().ok()?;
+    if !metadata.is_file() || !(1..=LARGEST_FILE).contains(&metadata.len()) {
+        return None;
+    }
     let bytes = std::fs::read(path).ok()?;
     Some(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').lines().map(String::from).collect())
 }

@@ -1,72 +1,107 @@
-//! Compiling for AMDGPU. Resuming llc is unsafe there, so the side table is committed to the IR, which is compiled whole.
+//! This file compiles for AMDGPU, where llc cannot be resumed safely.
+//!
+//! So the side table is committed to the IR, which llc then compiles in one run.
 
-use super::{Compiled, Emit, KernelFigures, Request, Rewritten, apply_sizes};
+use super::compiled::{Compiled, KernelFigures};
+use super::request::{Emit, Request};
+use crate::Error;
+use crate::pipeline::diff::Rewritten;
 use crate::pipeline::session::Session;
 use crate::shared::SharedTable;
+use crate::symbols::{FunctionInfo, ModuleInfo};
 use crate::target::amdgpu;
 use crate::toolchain::Source;
-use crate::{Error, ir};
 
 pub(super) fn compile(session: &Session<'_>, request: &Request) -> Result<Compiled, Error> {
-    let (input, llc) = (session.input, session.llc()?);
+    let llc = session.llc()?;
     check_request(session, request)?;
-    let needs_module = !request.is_empty() || session.options.describes_launches();
-    let committed = needs_module.then(|| {
-        ir::commit_before_codegen(session.unread(), |info, users| {
-            session.assign_launches(info)?;
-            session.selection(info.functions.iter().map(|function| function.name()))?;
-            let mut table = SharedTable::new(&[], info);
-            let kernels = |array: &str| {
-                users.get(array).into_iter().flatten().filter_map(|kernel| info.function(kernel)).collect()
-            };
-            apply_sizes(&request.sizes, info, &mut table, kernels)?;
-            Ok(table)
-        })
-    });
-    let committed = committed.transpose()?;
-    let source = match committed.as_ref().filter(|(_, table, _)| table.changes_module()) {
-        Some((bytes, ..)) => Source { bytes, path: None, ..input.source() },
-        None => input.source(),
-    };
-    let over_limit = |error: Error| match error.to_string().split_once("local memory (") {
-        Some((_, excess)) => {
-            Error::refused(format!("too much LDS: local memory ({}", excess.lines().next().unwrap_or(excess)))
-        }
-        None => error,
-    };
-    let output = llc.run(source, None, None).map_err(over_limit)?;
 
-    let mut compiled =
-        Compiled { warnings: output.warnings.lines().map(String::from).collect(), ..Compiled::default() };
-    compiled.object = (request.emit == Emit::Object).then(|| llc.object(source)).transpose()?;
-    compiled.rewritten =
-        request.compare.then(|| Rewritten { module: source.bytes.to_vec(), stop: session.stop.clone(), ptx: None });
-    if let Some((_, table, info)) = &committed {
-        let allocations = amdgpu::allocations(&output.text);
-        let figures = |kernel| Some(KernelFigures::new(kernel, table, allocations.get(kernel.name())?.lds?.into()));
-        compiled.kernels = info.kernels().filter_map(figures).collect();
-        compiled.arrays = table.arrays.clone();
+    let mut committed = None;
+    if !request.is_empty() || session.options.describes_launches() {
+        committed = Some(commit_sizes(session, request)?);
     }
-    Ok(Compiled { text: output.text, ..compiled })
+    let mut source = session.input.source();
+    if let Some(committed) = &committed
+        && committed.table.changes_module()
+    {
+        source = Source { bytes: &committed.ir, path: None, ..source };
+    }
+
+    let output = llc.run(source, None, None).map_err(explain_too_much_lds)?;
+    let warnings = output.warnings.lines().map(String::from).collect();
+    let mut compiled = Compiled { text: output.text, warnings, ..Compiled::default() };
+    if request.emit == Emit::Object {
+        compiled.object = Some(llc.object(source)?);
+    }
+    if request.compare {
+        compiled.rewritten = Some(Rewritten { module: source.bytes.to_vec(), stop: session.stop.clone(), ptx: None });
+    }
+    if let Some(committed) = committed {
+        compiled.kernels = kernel_figures(&committed, &compiled.text);
+        compiled.arrays = committed.table.arrays;
+    }
+    Ok(compiled)
+}
+
+/// A module whose arrays have their requested sizes.
+struct Committed {
+    ir: Vec<u8>,
+    table: SharedTable,
+    info: ModuleInfo,
+}
+
+fn commit_sizes(session: &Session<'_>, request: &Request) -> Result<Committed, Error> {
+    let (ir, table, info) = session.llvm().commit_before_codegen(|info, users| {
+        session.assign_launches(info)?;
+        session.selection(info.functions.iter().map(FunctionInfo::name))?;
+
+        let mut table = SharedTable::new(&[], info);
+        let kernels_using =
+            |array: &str| users.get(array).into_iter().flatten().filter_map(|kernel| info.function(kernel)).collect();
+        request.apply_sizes(info, &mut table, kernels_using)?;
+        Ok(table)
+    })?;
+    Ok(Committed { ir, table, info })
+}
+
+fn kernel_figures(committed: &Committed, assembly: &str) -> Vec<KernelFigures> {
+    let allocations = amdgpu::allocations(assembly);
+    let mut figures = Vec::new();
+    for kernel in committed.info.kernels() {
+        if let Some(lds) = allocations.get(kernel.name()).and_then(|allocation| allocation.lds) {
+            figures.push(KernelFigures::new(kernel, &committed.table, lds.into()));
+        }
+    }
+    figures
+}
+
+/// llc calls LDS "local memory", which means something else to those who come from CUDA.
+fn explain_too_much_lds(error: Error) -> Error {
+    let message = error.to_string();
+    let Some((_, excess)) = message.split_once("local memory (") else { return error };
+    Error::refused(format!("too much LDS: local memory ({}", excess.lines().next().unwrap_or(excess)))
 }
 
 fn check_request(session: &Session<'_>, request: &Request) -> Result<(), Error> {
     let name = &session.input.name;
-    Err(Error::refused(match request {
-        _ if request.goal.is_some() => {
+    if request.goal.is_some() {
+        return Err(Error::refused(
             "demotion to LDS is not supported on AMDGPU: --max-regs, --blocks-per-sm and --auto are for NVPTX. \
-            The attribute \"amdgpu-waves-per-eu\" makes llc itself aim at an occupancy"
-                .into()
-        }
-        _ if session.input.is_mir => format!(
+             The attribute \"amdgpu-waves-per-eu\" makes llc itself aim at an occupancy",
+        ));
+    }
+    if session.input.is_mir {
+        return Err(Error::refused(format!(
             "{name} is AMDGPU MIR, from which llc cannot be resumed safely; it can be analysed, but compile its IR"
-        ),
-        _ if request.emit == Emit::Mir => "llc cannot be resumed safely from AMDGPU MIR, so none is emitted".into(),
-        _ if session.options.starts_at_selection && !request.sizes.is_empty() => {
-            format!(
-                "{name} is already lowered, so its LDS is laid out for good; size it in the IR before code generation"
-            )
-        }
-        _ => return Ok(()),
-    }))
+        )));
+    }
+    if request.emit == Emit::Mir {
+        return Err(Error::refused("llc cannot be resumed safely from AMDGPU MIR, so none is emitted"));
+    }
+    if session.starts_at_selection && !request.sizes.is_empty() {
+        return Err(Error::refused(format!(
+            "{name} is already lowered, so its LDS is laid out for good; size it in the IR before code generation"
+        )));
+    }
+    Ok(())
 }

@@ -4,7 +4,7 @@ mod bounds;
 mod calls;
 mod names;
 
-use super::guard::with_context;
+use super::context::with_context;
 use super::load::load;
 use super::value::{has_debug_info, symbols};
 use super::{empty_arrays, read_symbols, rename};

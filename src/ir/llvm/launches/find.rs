@@ -15,7 +15,7 @@ use super::runtime::{Role, role};
 use super::search::{FoundLaunch, search};
 use super::term::Shape;
 use crate::Error;
-use crate::ir::llvm::guard::with_context;
+use crate::ir::llvm::context::with_context;
 use crate::ir::llvm::load::{layout_of, load};
 use crate::ir::llvm::value::{Linkage, Value, definitions, functions};
 use crate::ir::plain::Site;

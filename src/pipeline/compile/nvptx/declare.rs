@@ -1,11 +1,11 @@
-//! The shared arrays that must be known before their sizes are.
+//! This stage declares the shared arrays that must exist before their sizes are known.
 
 use std::collections::BTreeMap;
 
 use crate::Error;
 use crate::ir::{self, Additions, Renamed};
 use crate::pass::{Declarations, MachinePass};
-use crate::pipeline::Request;
+use crate::pipeline::compile::request::Request;
 use crate::pipeline::machine::Machine;
 use crate::pipeline::session::Session;
 use crate::shared::SharedId;
@@ -14,14 +14,16 @@ use crate::target::nvptx;
 
 #[derive(Default)]
 pub(super) struct Declared {
-    /// Those of the passes, and the slabs.
+    /// The arrays of the passes, and the slabs.
     pub arrays: Vec<SharedVariable>,
-    /// By the kernel's name.
+    /// Each kernel's slab, by the kernel's name.
     pub slabs: BTreeMap<String, SharedId>,
     /// The user's arrays whose sizes llc does not get to see, as they were declared.
     pub hidden: Vec<SharedVariable>,
-    /// What llc will rename.
+    /// The symbols that llc will rename.
     pub renamed: Renamed,
+    /// The IR that llc is to compile instead of the input, if that differs.
+    pub prepared_ir: Option<Vec<u8>>,
 }
 
 impl Declared {
@@ -32,26 +34,33 @@ impl Declared {
         info: &ModuleInfo,
     ) -> Self {
         let mut declarations = Declarations::new(info);
-        passes.iter_mut().for_each(|pass| pass.declare(info, &mut declarations));
-        let demoted = info.kernels().filter(|kernel| request.goal.is_some() && session.selects(&kernel.name));
-        let slabs =
-            demoted.map(|kernel| (kernel.name.clone(), declarations.shared_array(&format!("slab_{}", kernel.name))));
-        Self { slabs: slabs.collect(), arrays: declarations.arrays, ..Self::default() }
+        for pass in passes {
+            pass.declare(info, &mut declarations);
+        }
+
+        let mut slabs = BTreeMap::new();
+        if request.goal.is_some() {
+            for kernel in info.kernels().filter(|kernel| session.selects(&kernel.name)) {
+                slabs.insert(kernel.name.clone(), declarations.shared_array(&format!("slab_{}", kernel.name)));
+            }
+        }
+        Self { slabs, arrays: declarations.arrays, ..Self::default() }
     }
 
-    /// With the IR that llc is to compile instead of the input, if that differs.
+    /// Declares the arrays in the IR, and hides from llc the size of each array that may grow.
     pub fn before_codegen(
         session: &Session<'_>,
         request: &Request,
         passes: &mut [&mut dyn MachinePass],
-    ) -> Result<(Self, Option<Vec<u8>>), Error> {
+    ) -> Result<Self, Error> {
         // A pass may grow any array, but LLVM uses a size only if some access is wider than that.
         let mut widest = 0;
         if !passes.is_empty() {
-            widest = ir::accesses(session.unread())?.widest.max(nvptx::WIDEST_ACCESS_BYTES);
+            widest = session.llvm().accesses()?.widest.max(nvptx::WIDEST_ACCESS_BYTES);
         }
+
         let mut declared = Self::default();
-        let prepared = ir::prepare(session.unread(), |mut info| {
+        let prepared = session.llvm().prepare(|mut info| {
             session.assign_launches(&mut info)?;
             let mut resized = Vec::new();
             for size in &request.sizes {
@@ -65,13 +74,15 @@ impl Declared {
             declared.hidden = info.shared.iter().filter(|array| !array.external).filter(may_grow).cloned().collect();
             Ok(Additions { arrays: declared.arrays.clone(), unsized_arrays: declared.hidden.clone() })
         })?;
+
         declared.renamed = prepared.renamed;
-        // An older llc could not read what LLVM's library writes.
-        if session.llc()?.major < nvptx::BUILDER_LLVM {
+        if session.llc()?.major >= nvptx::BUILDER_LLVM {
+            declared.prepared_ir = prepared.ir;
+        } else {
+            // An older llc could not read what LLVM's library writes.
             declared.hidden.clear();
-            return Ok((declared, None));
         }
-        Ok((declared, prepared.ir))
+        Ok(declared)
     }
 
     /// Gives the hidden arrays their declared sizes back, now that codegen is done with them.

@@ -1,23 +1,24 @@
-//! What the user does to the stopped module: sizes from the command line, and passes from the library.
-
-use std::cell::LazyCell;
+//! This stage makes the user's own edits to the stopped module: sizes from the command line, passes from the library.
 
 use crate::Error;
 use crate::analysis::Analysis;
 use crate::pass::{FunctionEditor, MachinePass};
-use crate::pipeline::compile::apply_sizes;
+use crate::pipeline::compile::request::Request;
 use crate::pipeline::machine::Machine;
-use crate::shared::{SharedTable, SizeRequest};
+use crate::shared::SharedTable;
 use crate::target::Target;
 
-pub(super) fn size_arrays(sizes: &[SizeRequest], machine: &Machine, table: &mut SharedTable) -> Result<(), Error> {
-    let calls = LazyCell::new(|| machine.calls());
-    let users = |array: &str| {
+pub(super) fn size_arrays(request: &Request, machine: &Machine, table: &mut SharedTable) -> Result<(), Error> {
+    if request.sizes.is_empty() {
+        return Ok(());
+    }
+    let calls = machine.decode()?.calls;
+    let kernels_using = |array: &str| {
         let uses_it =
             |kernel| calls.reachable(kernel).iter().any(|&callee| calls.nodes[callee].globals.contains(array));
         machine.kernels().filter(|(index, _)| uses_it(*index)).map(|(_, kernel)| kernel).collect()
     };
-    apply_sizes(sizes, &machine.info, table, users)
+    request.apply_sizes(&machine.info, table, kernels_using)
 }
 
 /// Returns whether any function changed.

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use super::{nvidia, output_of};
+use super::tools::{nvidia, output_of};
 use crate::target::nvptx::occupancy::*;
 
 /// For each line of figures on its input, prints NVIDIA's blocks per SM and whether each of our limiters is one.

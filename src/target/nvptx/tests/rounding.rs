@@ -6,11 +6,13 @@ use std::process::Command;
 use rayon::prelude::*;
 use regex::Regex;
 
-use super::{nvidia, output_of};
+use super::tools::{nvidia, output_of};
+use crate::code::rounding::{Rounding, Roundings};
 use crate::mir::Module;
-use crate::target::nvptx::rounding::{Rounding, of_assembly, rounding};
+use crate::target::Target;
+use crate::{code, ptx};
 
-/// It has every instruction below.
+/// This GPU has every instruction below.
 const GPU: &str = "sm_100";
 
 /// An instruction that writes `D` and reads some of `X`, `Y` and `Z`. The value under test arrives in `X`.
@@ -23,7 +25,7 @@ struct Operation {
 
 impl Operation {
     fn role(&self) -> Rounding {
-        of_assembly(&self.text, false)
+        role_of(&self.text)
     }
 
     /// ptxas folds these into their neighbours all the time, but they round nothing.
@@ -36,6 +38,10 @@ impl Operation {
         let text = self.text.replace(" D,", &format!(" {result},")).replace(" X", &format!(" {input}"));
         text.replace(" Y", &format!(" y{other}")).replace(" Z", &format!(" z{other}")) + ";\n"
     }
+}
+
+fn role_of(assembly: &str) -> Rounding {
+    Roundings::of_assembly(&ptx::instructions(assembly)).of_variables
 }
 
 fn bits(kind: &str) -> u32 {
@@ -105,7 +111,8 @@ fn chain(operations: &[&Operation], is_cut: bool) -> String {
     let mut value = format!("x{}", bits(operations[0].input));
     text += &format!("ld.volatile.global.b{} {value}, [address];\n", bits(operations[0].input));
     for (index, operation) in operations.iter().enumerate() {
-        let (input, width) = (bits(operation.input), bits(operation.result));
+        let input = bits(operation.input);
+        let width = bits(operation.result);
         for (mark, other) in [(" Y", "y"), (" Z", "z")] {
             if operation.text.contains(mark) {
                 text += &format!("ld.volatile.global.b{input} {other}{input}, [address];\n");
@@ -133,7 +140,8 @@ fn machine_code(chains: &[Vec<&Operation>], is_cut: bool) -> BTreeMap<String, us
         setp.eq.u32 p, x32, 0;\n";
     ptx.extend(chains.iter().map(|operations| chain(operations, is_cut)));
     let folder = tempfile::tempdir().unwrap();
-    let (source, binary) = (folder.path().join("k.ptx"), folder.path().join("k.cubin"));
+    let source = folder.path().join("k.ptx");
+    let binary = folder.path().join("k.cubin");
     std::fs::write(&source, ptx + "ret; }").unwrap();
     output_of(Command::new(nvidia("bin/ptxas")).arg(format!("-arch={GPU}")).arg(source).arg("-o").arg(&binary));
     let sass = output_of(Command::new(nvidia("bin/nvdisasm")).args(["-c", "-ndf"]).arg(binary));
@@ -184,7 +192,8 @@ fn a_store_and_a_load_change_nothing_where_a_plan_may_put_them() {
         }
     }
     // A third instruction in between must not let a product through to a sum, unless it is known to.
-    let (product, sum) = (find(&all, "mul.f32 D, X, Y"), find(&all, "add.f32 D, X, Y"));
+    let product = find(&all, "mul.f32 D, X, Y");
+    let sum = find(&all, "add.f32 D, X, Y");
     for middle in all.iter().filter(|middle| middle.input == "f32" && middle.result == "f32") {
         if !middle.role().passes_on && !middle.role().product.absorbs {
             chains.push(vec![product, middle, sum]);
@@ -246,14 +255,17 @@ fn each_opcode_has_the_role_of_the_ptx_that_llc_prints_for_it() {
             let flags = ["-mtriple=nvptx64", "-mcpu=sm_100", &format!("-nvptx-prec-divf32={precision}"), "-o", "-"];
             output_of(Command::new("llc-22").current_dir(folder.path()).arg("m.ll").args(flags).args(more))
         };
-        let (ptx, mir) = (llc(&[]), Module::parse(&llc(&["-stop-after=stack-frame-layout"])).unwrap());
+        let ptx = llc(&[]);
+        let mir = Module::parse(&llc(&["-stop-after=stack-frame-layout"])).unwrap();
         let bodies: Vec<&str> = ptx.split("// %bb.0:").skip(1).collect();
         assert_eq!([bodies.len(), mir.functions().len()], [operations.len(); 2]);
         for (function, body) in mir.functions().iter().zip(bodies) {
             let lines: Vec<&str> = body.lines().skip(1).take_while(|line| !line.contains("End function")).collect();
-            assert_eq!(lines.len(), function.code().count(), "{body}");
-            for ((_, instr), line) in function.code().zip(lines) {
-                let (ours, printed) = (rounding(instr, false), of_assembly(line, false));
+            let code = code::mir::decode(function, Target::Nvptx).unwrap();
+            assert_eq!(lines.len(), code.instrs().count(), "{body}");
+            for (instr, line) in code.instrs().zip(lines) {
+                let ours = instr.roundings.of_variables;
+                let printed = role_of(line);
                 assert_eq!((ours.product, ours.reciprocal), (printed.product, printed.reciprocal), "{instr}: {line}");
                 assert!(ours.passes_on || !printed.passes_on, "{instr}: {line}");
             }

@@ -1,0 +1,159 @@
+//! What a piece of inline PTX does. It is decoded as one instruction that does all that its statements do.
+
+use super::instr::{Instr, Op, Work};
+use super::memory::{Address, Extent, Term};
+use super::rounding::Roundings;
+use crate::mir::VReg;
+use crate::ptx;
+
+/// These PTX instructions go on using their registers until a later wait.
+const ASYNCHRONOUS: [&str; 3] = ["wgmma.mma_async", "tcgen05.ld", "tcgen05.st"];
+
+/// A piece of inline PTX with its operands put in.
+pub(super) struct Assembly<'a> {
+    /// The text has no comments, and calls each virtual register by its number, as in `%7`.
+    pub text: &'a str,
+    /// All the registers that the text may refer to.
+    pub operands: &'a [VReg],
+}
+
+impl Assembly<'_> {
+    /// Fills in `instr`, which already has its definitions and uses.
+    pub fn decode(&self, instr: &mut Instr) {
+        let instructions = ptx::instructions(self.text);
+        instr.op = self.op(instr, &instructions);
+        instr.work = self.work(instr);
+        instr.roundings = Roundings::of_assembly(&instructions);
+        instr.is_asynchronous = ASYNCHRONOUS.iter().any(|name| self.text.contains(name));
+
+        if self.text.contains(".shared") {
+            instr.details_mut().shared_arrays = ptx::shared_arrays(self.text);
+        }
+        for instruction in &instructions {
+            self.add_accesses(instr, instruction);
+            if let Some(barrier) = self.barrier(instruction) {
+                instr.details_mut().barriers.push(barrier);
+            }
+            if instruction.opcode.starts_with("tcgen05.") && needs_tensor_memory(&instruction.opcode) {
+                instr.details_mut().uses_tensor_memory = true;
+            }
+        }
+    }
+
+    /// Returns the register that a word such as `%7` names, if it is one of the operands.
+    fn register(&self, word: &str) -> Option<VReg> {
+        let number: usize = word.strip_prefix('%')?.parse().ok()?;
+        self.operands.iter().copied().find(|register| register.index() == number)
+    }
+
+    /// Recognises assembly that only moves and converts its one input, as libraries do to get a 32-bit shared address.
+    fn op(&self, instr: &Instr, instructions: &[ptx::Instruction]) -> Op {
+        const CONVERSIONS: [&str; 4] = ["mov.", "cvta.", "cvt.u32.u64", "cvt.u64.u32"];
+        let (&[result], &[input]) = (&instr.defs[..], &instr.uses[..]) else { return Op::Other };
+
+        let mut holder = input.to_string();
+        for instruction in instructions {
+            let converts = CONVERSIONS.iter().any(|start| instruction.opcode.starts_with(start));
+            match &instruction.operands[..] {
+                [to, from] if converts && instruction.guard.is_empty() && *from == holder => holder.clone_from(to),
+                _ => return Op::Other,
+            }
+        }
+        if self.register(&holder) == Some(result) { Op::Offset(Term::Register(input), 0) } else { Op::Other }
+    }
+
+    fn work(&self, instr: &Instr) -> Work {
+        let words = instr.defs.len().max(1) as u32;
+        let loads = !instr.defs.is_empty();
+        if self.text.contains(".global") {
+            Work::Memory { words, loads }
+        } else if self.text.contains(".shared") {
+            Work::Shared { words, loads }
+        } else {
+            Work::Arithmetic { slots: self.text.matches(';').count() as u32 }
+        }
+    }
+
+    fn add_accesses(&self, instr: &mut Instr, instruction: &ptx::Instruction) {
+        let mut bases = Vec::new();
+        for (position, operand) in instruction.operands.iter().enumerate() {
+            let Some(sum) = operand.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) else { continue };
+            let (base, offset) = self.address(instr, sum);
+            bases.push(base.clone());
+            let extent = self.extent(instruction, position);
+            instr.details_mut().memory.addresses.push(Address { base, offset, extent });
+        }
+        if instruction.opcode.starts_with("cvta.shared")
+            && let Some(sum) = instruction.operands.get(1)
+        {
+            bases.push(self.address(instr, sum).0);
+        }
+
+        if instruction.opcode.contains(".shared") && !bases.is_empty() {
+            instr.details_mut().memory.shared_bases.push(bases);
+        }
+    }
+
+    /// Reads a sum such as `%7+16` or `tile+-4` as a base and an offset.
+    fn address(&self, instr: &Instr, sum: &str) -> (Term, i64) {
+        let mut base = Term::Number(0);
+        let mut offset = 0_i64;
+        for word in sum.split('+') {
+            if let Some(number) = ptx::integer(word) {
+                offset = offset.wrapping_add(number as i64);
+            } else if let Some(number) = word.strip_prefix('-').and_then(ptx::integer) {
+                offset = offset.wrapping_sub(number as i64);
+            } else if let Some(register) = self.register(word) {
+                // An output holds whatever an earlier statement of the same assembly has put there.
+                base = if instr.uses.contains(&register) { Term::Register(register) } else { Term::Unknown };
+            } else {
+                // The name may also be that of a register which the assembly declares itself.
+                base = Term::Global(word.into(), 0);
+            }
+        }
+        (base, offset)
+    }
+
+    /// Returns the extent of the access through the operand at `position`.
+    fn extent(&self, instruction: &ptx::Instruction, position: usize) -> Extent {
+        const MBARRIER_BYTES: u64 = 8;
+        const MATRIX_ROW_BYTES: u64 = 16;
+        let given_by = |operand: usize| {
+            let word = instruction.operands.get(operand).map_or("", String::as_str);
+            match self.register(word) {
+                Some(register) => Extent::In(register),
+                None => Extent::Bytes(ptx::integer(word).unwrap_or(1)),
+            }
+        };
+        let parts: Vec<&str> = instruction.opcode.split('.').collect();
+        match parts[..] {
+            ["mbarrier", ..] | ["cp", "async", "mbarrier", ..] => Extent::Bytes(MBARRIER_BYTES),
+            // A copy names its destination and its source, and any further address is that of its barrier.
+            ["cp" | "st" | "red", ..] if position >= 2 => Extent::Bytes(MBARRIER_BYTES),
+            ["cp", ..] if !parts.contains(&"tensor") => given_by(2),
+            ["st", "bulk", ..] => given_by(1),
+            ["ldmatrix" | "stmatrix", ..] => Extent::Bytes(MATRIX_ROW_BYTES),
+            ["ld" | "st" | "atom" | "red", ..] => Extent::Bytes(ptx::element_bytes(parts.into_iter())),
+            _ => Extent::Bytes(1),
+        }
+    }
+
+    /// Returns the number of the block's barrier that the instruction uses.
+    fn barrier(&self, instruction: &ptx::Instruction) -> Option<Term> {
+        let has = |qualifier: &str| instruction.opcode.split('.').any(|part| part == qualifier);
+        if !matches!(instruction.opcode.split('.').next(), Some("bar" | "barrier")) || has("warp") || has("cluster") {
+            return None;
+        }
+        // A reduction names its result first.
+        let word = instruction.operands.get(if has("red") { 1 } else { 0 })?;
+        if let Some(number) = ptx::integer(word) {
+            return Some(Term::Number(number as i64));
+        }
+        Some(self.register(word).map_or(Term::Unknown, Term::Register))
+    }
+}
+
+/// Tells the `tcgen05` operations that take tensor memory from those that only order or release it.
+pub(super) fn needs_tensor_memory(operation: &str) -> bool {
+    !operation.contains("fence") && !operation.contains("relinq")
+}

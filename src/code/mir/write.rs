@@ -1,0 +1,131 @@
+//! Applies a planner's edits to an NVPTX machine function.
+
+use fixedbitset::FixedBitSet;
+
+use super::decode::decode;
+use super::emit::{Emitter, Registers};
+use crate::Error;
+use crate::code::edits::{Edit, Edits, Language, Transfer, Width};
+use crate::code::function::Code;
+use crate::mir::{self, VReg};
+use crate::target::{RegClass, Target};
+
+impl Language for mir::Function {
+    fn write(&self, edits: &Edits) -> Result<Self, Error> {
+        let mut written = self.clone();
+        let mut registers = Registers::new(self);
+        let mut prologue = Vec::new();
+        let columns =
+            Columns::emit(&mut Emitter { registers: &mut registers, instrs: &mut prologue, location: None }, edits)?;
+
+        for (block, list) in edits.blocks.iter_enumerated() {
+            let mut instrs = if block == Code::ENTRY { std::mem::take(&mut prologue) } else { Vec::new() };
+            for (position, edit) in list.iter().enumerate() {
+                match edit {
+                    Edit::Keep(at) => instrs.push(without_stale_variables(self.instr(*at), &edits.optimised_out)),
+                    Edit::Rematerialize(at) => instrs.push(self.instr(*at).duplicate()),
+                    Edit::Spill(transfer) | Edit::Reload(transfer) => {
+                        let location = next_location(self, &list[position..]);
+                        let mut emitter = Emitter { registers: &mut registers, instrs: &mut instrs, location };
+                        if matches!(edit, Edit::Spill(_)) {
+                            spill(&mut emitter, transfer, columns.of(transfer.width))?;
+                        } else {
+                            reload(&mut emitter, transfer, columns.of(transfer.width))?;
+                        }
+                    }
+                }
+            }
+            written.blocks[block].instrs = instrs;
+        }
+        registers.declare_in(&mut written);
+        Ok(written)
+    }
+
+    fn read_back(&self) -> Result<Code, Error> {
+        let unreadable = |reason: String| Error::refused(format!("cannot read `{}` back: {reason}", self.name()));
+        let module = mir::Module::parse(&self.to_string()).map_err(|error| unreadable(error.to_string()))?;
+        let [parsed] = module.functions() else { return Err(unreadable("it is not one function".into())) };
+
+        let mut code = decode(parsed, Target::Nvptx)?;
+        let instrs = code.blocks.iter_mut().flat_map(|block| &mut block.instrs);
+        for (instr, (_, written)) in instrs.zip(self.instrs()) {
+            instr.is_inserted = written.origin().is_none();
+        }
+        Ok(code)
+    }
+}
+
+/// The registers that point at the thread's own element of the slab's first row, for each width of row.
+struct Columns {
+    narrow: VReg,
+    wide: VReg,
+}
+
+impl Columns {
+    /// Emits the addresses that the edits need, which is nothing if they spill nothing.
+    fn emit(emitter: &mut Emitter<'_, '_>, edits: &Edits) -> Result<Self, Error> {
+        let has_rows = |width: Width| {
+            let mut all = edits.blocks.iter().flatten();
+            all.any(|edit| matches!(edit, Edit::Spill(transfer) | Edit::Reload(transfer) if transfer.width == width))
+        };
+        let unused = VReg::new(0);
+        let mut columns = Self { narrow: unused, wide: unused };
+        if !has_rows(Width::Narrow) && !has_rows(Width::Wide) {
+            return Ok(columns);
+        }
+
+        let thread = if edits.one_dimensional { emitter.special_register("TID_x") } else { emitter.thread_index() };
+        if has_rows(Width::Narrow) {
+            columns.narrow = emitter.shared_address(&edits.slab, thread, Width::Narrow.bytes())?;
+        }
+        if has_rows(Width::Wide) {
+            columns.wide = emitter.shared_address(&edits.slab, thread, Width::Wide.bytes())?;
+        }
+        Ok(columns)
+    }
+
+    fn of(&self, width: Width) -> VReg {
+        match width {
+            Width::Narrow => self.narrow,
+            Width::Wide => self.wide,
+        }
+    }
+}
+
+/// A spill or a reload takes the source line of the instruction that it stands before.
+fn next_location<'a>(function: &'a mir::Function, rest: &[Edit]) -> Option<&'a str> {
+    for edit in rest {
+        if let Edit::Keep(at) | Edit::Rematerialize(at) = edit {
+            return function.instr(*at).debug_location();
+        }
+    }
+    None
+}
+
+fn spill(emitter: &mut Emitter<'_, '_>, transfer: &Transfer, column: VReg) -> Result<(), Error> {
+    let [low_offset, high_offset] = transfer.offsets[..] else {
+        return emitter.store_shared(transfer.value, column, transfer.offsets[0]);
+    };
+    let [low, high] = emitter.split(transfer.value)?;
+    emitter.store_shared(low, column, low_offset)?;
+    emitter.store_shared(high, column, high_offset)
+}
+
+fn reload(emitter: &mut Emitter<'_, '_>, transfer: &Transfer, column: VReg) -> Result<(), Error> {
+    let [low_offset, high_offset] = transfer.offsets[..] else {
+        return emitter.load_shared_into(transfer.value, column, transfer.offsets[0]);
+    };
+    let half = if transfer.width == Width::Wide { RegClass::B64 } else { RegClass::B32 };
+    let low = emitter.load_shared(half, column, low_offset)?;
+    let high = emitter.load_shared(half, column, high_offset)?;
+    emitter.join_into(transfer.value, [low, high])
+}
+
+/// A debugger must say "optimised out" rather than show a register that has not been written yet.
+fn without_stale_variables(instr: &mir::Instr, optimised_out: &FixedBitSet) -> mir::Instr {
+    let is_stale = |operand: mir::Operand<'_>| operand.register().is_some_and(|r| optimised_out.contains(r.index()));
+    if !instr.is_debug() || !instr.operands().any(is_stale) {
+        return instr.clone();
+    }
+    instr.with_operands(|operand| if is_stale(operand) { Some("$noreg".into()) } else { None })
+}

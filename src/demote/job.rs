@@ -1,0 +1,63 @@
+//! What the planner is asked to do, and what it says of the result.
+
+use std::sync::Arc;
+
+use crate::code::Code;
+
+/// ptxas needs this many registers beyond the live values: the stack pointer, two that it reserves, and temporaries.
+pub(crate) const PTXAS_OVERHEAD: u32 = 6;
+
+/// One way to demote.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Policy {
+    /// The most 32-bit units to keep live.
+    pub units: u32,
+    /// The most predicates to keep live.
+    pub predicates: u32,
+    /// The most machine instructions to spend on rematerialising one value.
+    pub recompute: u32,
+}
+
+impl Policy {
+    /// Rematerialise only what costs nothing. ptxas may merge a copy with its original, and then keeps the inputs too.
+    pub const FREE: u32 = 0;
+    /// Rematerialise what costs no more than a reload would.
+    pub const CHEAP: u32 = 3;
+    /// A thread has seven predicates, but ptxas packs the rest into one register, which beats a row for each.
+    const PREDICATES: u32 = 7 + 32;
+
+    pub fn new(units: u32, recompute: u32) -> Self {
+        Self { units, predicates: Self::PREDICATES, recompute }
+    }
+}
+
+/// A kernel to demote.
+pub(crate) struct Job<'a> {
+    /// Callees come before their callers, so the kernel is last. Nothing but these functions calls any of them.
+    pub functions: &'a [Arc<Code>],
+    /// The name of the shared array that spills go to.
+    pub slab: &'a str,
+    /// The most threads in a block.
+    pub threads: u32,
+    /// Whether `%tid.x` alone tells the threads apart.
+    pub one_dimensional: bool,
+    /// The most that the slab may take.
+    pub budget_bytes: u64,
+    /// The slab's size must be a multiple of this.
+    pub granule: u64,
+}
+
+/// What a rewrite does, in instructions as they are written and not as they run.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Summary {
+    pub slab_bytes: u64,
+    /// The number of values that have a slot.
+    pub values: usize,
+    pub recomputed: usize,
+    pub stores: usize,
+    pub loads: usize,
+    /// The number of values that found no row. They stay in registers, for ptxas to spill to local memory.
+    pub overflow: usize,
+    /// The most units that are live before any value is spilled.
+    pub peak: u32,
+}

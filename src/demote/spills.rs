@@ -1,0 +1,298 @@
+//! Places the spills of the reloaded values, and finds which of them need their slots at the same time.
+//!
+//! A value is spilled either after each definition that reaches a reload, or wherever it is evicted with its slot out of
+//! date. The first suits a value that is defined before a loop and evicted inside; the second one that a loop keeps
+//! changing and that is evicted after it. Each value gets whichever runs less often.
+
+use fixedbitset::FixedBitSet;
+use index_vec::{IndexVec, index_vec};
+use log::debug;
+use rustc_hash::FxHashMap;
+
+use super::belady::Splits;
+use super::steps::{Gap, Steps};
+use crate::code::{BlockId, InstrId, VReg};
+use crate::target::RegClass;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Direction {
+    Spill,
+    Reload,
+}
+
+pub(super) struct Access {
+    /// It goes in front of this instruction, or at the end of a block that has none there.
+    pub before: InstrId,
+    pub value: VReg,
+    pub direction: Direction,
+}
+
+/// A value that needs a slot.
+pub(super) struct Value {
+    pub register: VReg,
+    pub class: RegClass,
+    /// The number of its accesses, weighted by how often they run.
+    pub cost: u64,
+    /// The values, by index, whose slots are in use when this one's is.
+    pub conflicts: Vec<usize>,
+    /// The demoted functions that run while its slot is in use.
+    pub outlives_calls_to: Vec<String>,
+}
+
+/// One function's spills and reloads.
+pub(super) struct Accesses {
+    pub function: String,
+    /// The demoted functions that it calls.
+    pub callees: Vec<String>,
+    /// The accesses are in program order.
+    pub list: Vec<Access>,
+    /// The values are in the order in which their first reloads were planned.
+    pub values: Vec<Value>,
+}
+
+/// What can happen around one step, in the order in which it does. A value goes by its index.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Kind {
+    Evict(usize),
+    Reload(usize),
+    Call,
+    Undefine(usize),
+    Define(usize),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Event {
+    step: usize,
+    kind: Kind,
+    /// Whether a spill goes at this eviction, or after this definition.
+    spills: bool,
+}
+
+type Events = IndexVec<BlockId, Vec<Event>>;
+
+pub(super) fn place(steps: &Steps<'_>, splits: &Splits) -> Accesses {
+    let mut index_of = FxHashMap::default();
+    let mut values = Vec::new();
+    for &(_, register) in &splits.reloads {
+        if index_of.contains_key(&register) {
+            continue;
+        }
+        index_of.insert(register, values.len());
+        let class = steps.analysis.class(register).unwrap_or(RegClass::B32);
+        values.push(Value { register, class, cost: 0, conflicts: Vec::new(), outlives_calls_to: Vec::new() });
+    }
+
+    let mut events = events(steps, splits, &index_of);
+    mark_spills_that_reach_a_reload(steps, &mut events, values.len());
+    unmark_evictions_of_clean_values(steps, &mut events, values.len());
+    keep_the_cheaper_scheme(steps, &mut events, values.len());
+    find_conflicts(steps, &events, &mut values);
+    let list = list_accesses(steps, &events, &mut values);
+
+    let calls = steps.blocks.iter().flatten().filter_map(|step| step.callee.as_ref());
+    Accesses { function: steps.code.name.clone(), callees: calls.map(|(name, _)| name.clone()).collect(), list, values }
+}
+
+/// Lists what happens to the values of `index_of` in each block, in order.
+fn events(steps: &Steps<'_>, splits: &Splits, index_of: &FxHashMap<VReg, usize>) -> Events {
+    let mut events: Events = index_vec![Vec::new(); steps.blocks.len()];
+    let mut add = |gap: Gap, kind: Kind| events[gap.block].push(Event { step: gap.step, kind, spills: false });
+
+    for (gap, register) in &splits.reloads {
+        add(*gap, Kind::Reload(index_of[register]));
+    }
+    for (gap, register) in &splits.evictions {
+        if let Some(&value) = index_of.get(register) {
+            add(*gap, Kind::Evict(value));
+        }
+    }
+    for (block, list) in steps.blocks.iter_enumerated() {
+        for (index, step) in list.iter().enumerate() {
+            let gap = Gap { block, step: index };
+            for &value in step.defs.iter().filter_map(|result| index_of.get(result)) {
+                add(gap, if step.defines_nothing { Kind::Undefine(value) } else { Kind::Define(value) });
+            }
+            if step.callee.is_some() {
+                add(gap, Kind::Call);
+            }
+        }
+    }
+
+    for list in &mut events {
+        list.sort_unstable();
+        list.dedup();
+    }
+    events
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Flow {
+    Forward,
+    Backward,
+}
+
+/// Solves a union problem over `count` values, and returns each block's set where the flow enters it.
+fn solve(
+    steps: &Steps<'_>,
+    events: &Events,
+    count: usize,
+    flow: Flow,
+    transfer: fn(&mut FixedBitSet, &Event),
+) -> IndexVec<BlockId, FixedBitSet> {
+    let cfg = &steps.code.cfg;
+    let mut order = cfg.order.clone();
+    let mut events = events.clone();
+    let mut next_blocks = &cfg.successors;
+    if flow == Flow::Backward {
+        order.reverse();
+        for list in &mut events {
+            list.reverse();
+        }
+        next_blocks = &cfg.predecessors;
+    }
+
+    let mut sets = index_vec![FixedBitSet::with_capacity(count); events.len()];
+    let mut changed = true;
+    while changed {
+        changed = false;
+        for &block in &order {
+            let mut set = sets[block].clone();
+            for event in &events[block] {
+                transfer(&mut set, event);
+            }
+            for &next in &next_blocks[block] {
+                changed |= !set.is_subset(&sets[next]);
+                sets[next].union_with(&set);
+            }
+        }
+    }
+    sets
+}
+
+/// Marks the spills of both schemes: at each definition and each eviction from which a reload can be reached.
+fn mark_spills_that_reach_a_reload(steps: &Steps<'_>, events: &mut Events, count: usize) {
+    fn step_back(reloaded_later: &mut FixedBitSet, event: &Event) {
+        match event.kind {
+            Kind::Reload(value) => reloaded_later.insert(value),
+            Kind::Define(value) | Kind::Undefine(value) => reloaded_later.remove(value),
+            Kind::Evict(_) | Kind::Call => {}
+        }
+    }
+
+    for (block, mut reloaded_later) in solve(steps, events, count, Flow::Backward, step_back).into_iter_enumerated() {
+        for event in events[block].iter_mut().rev() {
+            if let Kind::Define(value) | Kind::Evict(value) = event.kind {
+                event.spills = reloaded_later.contains(value);
+            }
+            step_back(&mut reloaded_later, event);
+        }
+    }
+}
+
+/// An eviction needs no spill if the value's slot is up to date on every path to it.
+fn unmark_evictions_of_clean_values(steps: &Steps<'_>, events: &mut Events, count: usize) {
+    fn step_forward(dirty: &mut FixedBitSet, event: &Event) {
+        match event.kind {
+            Kind::Define(value) => dirty.insert(value),
+            Kind::Evict(value) if event.spills => dirty.remove(value),
+            Kind::Reload(value) | Kind::Undefine(value) => dirty.remove(value),
+            Kind::Evict(_) | Kind::Call => {}
+        }
+    }
+
+    for (block, mut dirty) in solve(steps, events, count, Flow::Forward, step_forward).into_iter_enumerated() {
+        for event in &mut events[block] {
+            if let Kind::Evict(value) = event.kind
+                && !dirty.contains(value)
+            {
+                event.spills = false;
+            }
+            step_forward(&mut dirty, event);
+        }
+    }
+}
+
+fn keep_the_cheaper_scheme(steps: &Steps<'_>, events: &mut Events, count: usize) {
+    let mut at_definitions = vec![0; count];
+    let mut at_evictions = vec![0; count];
+    for (block, events) in events.iter_enumerated() {
+        for event in events {
+            match event.kind {
+                Kind::Define(value) if event.spills => at_definitions[value] += steps.frequency(block),
+                Kind::Evict(value) if event.spills => at_evictions[value] += steps.frequency(block),
+                _ => {}
+            }
+        }
+    }
+
+    // On a tie the later spill wins, since it holds the slot for less long.
+    let spills_at_evictions = |value: usize| at_evictions[value] <= at_definitions[value];
+    for event in events.iter_mut().flatten() {
+        match event.kind {
+            Kind::Define(value) if spills_at_evictions(value) => event.spills = false,
+            Kind::Evict(value) if !spills_at_evictions(value) => event.spills = false,
+            _ => {}
+        }
+    }
+}
+
+/// A slot is in use from a spill to each reload that it reaches. A spill conflicts with every slot that is then in use.
+fn find_conflicts(steps: &Steps<'_>, events: &Events, values: &mut [Value]) {
+    fn step_back(in_use: &mut FixedBitSet, event: &Event) {
+        match event.kind {
+            Kind::Reload(value) => in_use.insert(value),
+            Kind::Undefine(value) => in_use.remove(value),
+            Kind::Define(value) | Kind::Evict(value) if event.spills => in_use.remove(value),
+            Kind::Define(_) | Kind::Evict(_) | Kind::Call => {}
+        }
+    }
+
+    for (block, mut in_use) in solve(steps, events, values.len(), Flow::Backward, step_back).into_iter_enumerated() {
+        for event in events[block].iter().rev() {
+            step_back(&mut in_use, event);
+            match event.kind {
+                Kind::Define(value) | Kind::Evict(value) if event.spills => {
+                    for other in in_use.ones() {
+                        values[value].conflicts.push(other);
+                        values[other].conflicts.push(value);
+                    }
+                }
+                Kind::Call => {
+                    let Some((callee, _)) = &steps.blocks[block][event.step].callee else { continue };
+                    for value in in_use.ones() {
+                        values[value].outlives_calls_to.push(callee.clone());
+                    }
+                }
+                _ => {}
+            }
+        }
+    }
+
+    for value in values {
+        value.conflicts.sort_unstable();
+        value.conflicts.dedup();
+        value.outlives_calls_to.sort_unstable();
+        value.outlives_calls_to.dedup();
+    }
+}
+
+/// Returns the accesses that the events call for, and adds each to its value's cost.
+fn list_accesses(steps: &Steps<'_>, events: &Events, values: &mut [Value]) -> Vec<Access> {
+    let mut accesses = Vec::new();
+    for (block, events) in events.iter_enumerated() {
+        for event in events {
+            let (value, direction, step) = match event.kind {
+                Kind::Reload(value) => (value, Direction::Reload, event.step),
+                Kind::Evict(value) if event.spills => (value, Direction::Spill, event.step),
+                Kind::Define(value) if event.spills => (value, Direction::Spill, event.step + 1),
+                _ => continue,
+            };
+            let gap = Gap { block, step };
+            let register = values[value].register;
+            debug!("{}: {direction:?} {register}", steps.describe(gap));
+            accesses.push(Access { before: steps.instr_after(gap), value: register, direction });
+            values[value].cost += steps.frequency(block);
+        }
+    }
+    accesses
+}

@@ -1,0 +1,64 @@
+//! This stage counts each function's registers, and finds its pressure with and without its callees.
+
+use std::sync::Arc;
+
+use rayon::prelude::*;
+use rustc_hash::FxHashMap;
+
+use super::figures::FunctionFigures;
+use crate::Error;
+use crate::analysis::{Analysis, CallSites, Counts, depths};
+use crate::pipeline::machine::{Decoded, Machine};
+
+/// Returns the figures of the functions whose indices are in `selection`.
+pub(super) fn measure(
+    machine: &Machine,
+    decoded: &Decoded,
+    selection: &[usize],
+    llvm: u32,
+) -> Result<Vec<FunctionFigures>, Error> {
+    let index_by_name: FxHashMap<&str, usize> = machine.names().zip(0..).collect();
+    let measure_one = |&index: &usize| {
+        let analysis = Analysis::of(Arc::clone(&decoded.functions[index]))?;
+        let call_sites = CallSites::new(&analysis, |name| index_by_name.get(name).copied());
+        Ok((own_figures(machine, index, &analysis, llvm), call_sites))
+    };
+
+    // A function's depth needs the pressure of its callees, whether those are selected or not.
+    let needed = Vec::from_iter(decoded.calls.called_from(selection.iter().copied()));
+    let results: Vec<Result<_, Error>> = needed.par_iter().map(measure_one).collect();
+
+    let mut figures = Vec::new();
+    let mut call_sites: Vec<Option<CallSites>> = decoded.functions.iter().map(|_| None).collect();
+    for result in results {
+        let (function, sites) = result?;
+        call_sites[function.index] = Some(sites);
+        if selection.binary_search(&function.index).is_ok() {
+            figures.push(function);
+        }
+    }
+
+    let depths = depths(&call_sites);
+    for function in &mut figures {
+        function.depth = depths[function.index];
+        function.deepest_callee = function.depth.through.map(|(callee, _)| decoded.functions[callee].name.clone());
+    }
+    Ok(figures)
+}
+
+/// Returns the figures that do not depend on any other function.
+fn own_figures(machine: &Machine, index: usize, analysis: &Analysis, llvm: u32) -> FunctionFigures {
+    let name = &analysis.code.name;
+    let kernel = machine.info.function(name).filter(|info| info.kernel);
+    FunctionFigures {
+        index,
+        name: name.clone(),
+        kernel: kernel.is_some(),
+        block: kernel.and_then(|kernel| kernel.block),
+        bounds: kernel.map(|kernel| kernel.bounds),
+        counts: Counts::new(&analysis.code, machine.target, llvm),
+        peak: analysis.peak().map(|at| analysis.pressure(at)).unwrap_or_default(),
+        highest: analysis.highest(),
+        ..FunctionFigures::default()
+    }
+}

@@ -1,0 +1,85 @@
+//! Finds the functions that are rewritten together with a kernel.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use crate::analysis::CallGraph;
+use crate::code::Code;
+use crate::mir::Function;
+use crate::pipeline::machine::{Decoded, Machine};
+use crate::{Error, demote};
+
+/// A call tree holds a kernel and those of its callees, direct or not, that may be rewritten.
+pub(in crate::pipeline) struct CallTree {
+    /// The functions' indices in the module. Callees come before their callers, so the kernel is last.
+    pub(super) members: Vec<usize>,
+    /// The callees that are left alone. The walk does not go on beneath them.
+    pub(super) excluded: Vec<Excluded>,
+}
+
+pub(super) struct Excluded {
+    pub name: String,
+    pub reason: &'static str,
+}
+
+impl CallTree {
+    /// Walks the calls depth first from the function at index `kernel`, and lists the members in post-order.
+    pub fn of(machine: &Machine, calls: &CallGraph, kernel: usize) -> Self {
+        let mut tree = Self { members: Vec::new(), excluded: Vec::new() };
+        let mut seen = BTreeSet::from([kernel]);
+        let mut stack = vec![(kernel, calls.nodes[kernel].callees.iter())];
+        while let Some((function, callees)) = stack.last_mut() {
+            let Some(&callee) = callees.next() else {
+                tree.members.push(*function);
+                stack.pop();
+                continue;
+            };
+            if !seen.insert(callee) {
+                continue;
+            }
+
+            match reason_to_exclude(machine, calls, callee) {
+                Some(reason) => {
+                    let name = machine.module.functions[callee].name().to_owned();
+                    tree.excluded.push(Excluded { name, reason });
+                }
+                None => stack.push((callee, calls.nodes[callee].callees.iter())),
+            }
+        }
+        tree
+    }
+
+    pub(super) fn functions<'a>(&self, machine: &'a Machine) -> Vec<&'a Function> {
+        self.members.iter().map(|&member| &machine.module.functions[member]).collect()
+    }
+
+    /// Returns the same functions in the instruction model.
+    pub(super) fn code(&self, decoded: &Decoded) -> Vec<Arc<Code>> {
+        self.members.iter().map(|&member| Arc::clone(&decoded.functions[member])).collect()
+    }
+
+    /// Estimates the kernel's physical registers, for when ptxas cannot be asked.
+    pub fn estimate_registers(&self, machine: &Machine, decoded: &Decoded) -> Result<u32, Error> {
+        let functions = self.code(decoded);
+        let estimate = demote::estimate_registers(&functions)?;
+        let bound = functions.last().and_then(|kernel| machine.info.function(&kernel.name)?.bounds.registers);
+        Ok(estimate.min(bound.unwrap_or(u32::MAX)))
+    }
+}
+
+fn reason_to_exclude(machine: &Machine, calls: &CallGraph, callee: usize) -> Option<&'static str> {
+    let node = &calls.nodes[callee];
+    let info = machine.info.function(machine.module.functions[callee].name());
+    if calls.called_from(node.callees.iter().copied()).contains(&callee) {
+        Some("it is recursive")
+    } else if node.address_taken {
+        Some("its address is taken")
+    } else if info.is_some_and(|info| info.replaceable) {
+        Some("it is weak, so the linker may replace it")
+    } else if node.globals.iter().any(|global| machine.info.function(global).is_some()) {
+        // A copy comes first in the module, where inline assembly could not see that function yet.
+        Some("it names another function other than in a call")
+    } else {
+        None
+    }
+}

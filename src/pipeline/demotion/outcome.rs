@@ -1,0 +1,72 @@
+//! Tells the rest of the program what demotion did to each kernel.
+
+use crate::demote::Summary;
+use crate::search::{Candidate, Limits};
+use crate::toolchain::Measured;
+
+/// This callback gets the kernel's name, the builds that are finished for it, and the most that there will be.
+pub(crate) type Progress<'a> = &'a (dyn Fn(&str, usize, usize) + Sync);
+
+/// What ptxas made of one build.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Figures {
+    pub measured: Measured,
+    /// The blocks per SM, or `None` if the block size or the dynamic shared memory is not known.
+    pub blocks: Option<u32>,
+    pub is_debug: bool,
+}
+
+/// A candidate that was built, and what came of it.
+#[derive(Clone, Debug)]
+pub(crate) struct Tried {
+    pub candidate: Candidate,
+    /// What the planner did, if the candidate has a plan.
+    pub summary: Option<Summary>,
+    /// ptxas's figures, or its reason for refusing the candidate. It is `None` if there is no ptxas.
+    pub measured: Option<Result<Figures, String>>,
+}
+
+impl Tried {
+    pub fn figures(&self) -> Option<&Figures> {
+        self.measured.as_ref()?.as_ref().ok()
+    }
+
+    /// Returns ptxas's reason, if it refused the candidate.
+    pub fn refusal(&self) -> Option<&str> {
+        match &self.measured {
+            Some(Err(reason)) => Some(reason),
+            _ => None,
+        }
+    }
+}
+
+/// What was done to one kernel, and why.
+#[derive(Clone, Debug)]
+pub(crate) struct Outcome {
+    pub kernel: String,
+    /// The registers of the untouched kernel. They are an estimate unless `untouched` is there.
+    pub registers_before: u32,
+    pub untouched: Option<Figures>,
+    /// The limits that the winner meets, or else the first that were tried. It is `None` if nothing was built.
+    pub limits: Option<Limits>,
+    pub tried: Vec<Tried>,
+    /// An index into `tried`, or `None` if the kernel is left alone.
+    pub winner: Option<usize>,
+    pub notes: Vec<String>,
+    /// Whether the kernel now calls copies of some of its callees.
+    pub(super) copied_callees: bool,
+}
+
+impl Outcome {
+    pub fn chosen(&self) -> Option<&Tried> {
+        self.tried.get(self.winner?)
+    }
+
+    /// Returns ptxas's figures for the kernel as it is emitted.
+    pub fn final_figures(&self) -> Option<&Figures> {
+        match self.chosen() {
+            Some(chosen) => chosen.figures(),
+            None => self.untouched.as_ref(),
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! The options are the user's settings that all commands share.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::input::Input;
+use crate::Error;
+use crate::target::{BlockSize, Processor};
+use crate::toolchain::Ptxas;
+
+/// The tools, the GPU, the launch and the changes to the IR that the user has asked for.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Options {
+    pub llc: Option<PathBuf>,
+    pub ptxas: Option<PathBuf>,
+    pub ptxas_flags: Vec<String>,
+    pub gpu: Option<Processor>,
+    pub llc_flags: Vec<String>,
+    /// llc gets `llc_flags` and nothing else, as it must when regroom stands in for it.
+    pub exact_flags: bool,
+    pub function: Option<String>,
+    pub block: Option<BlockSize>,
+    pub dynamic_shared: Option<u32>,
+    pub stop_after: Option<String>,
+    pub timeout: Option<Duration>,
+    pub libraries: Vec<Input>,
+    /// Symbols that other modules can see may be renamed too.
+    pub fix: bool,
+    pub specialize: bool,
+    pub host: Option<Input>,
+}
+
+impl Options {
+    /// Returns whether the module itself is to be changed before llc gets it.
+    pub fn mends(&self) -> bool {
+        self.fix || self.specialize || !self.libraries.is_empty()
+    }
+
+    pub fn find_ptxas(&self) -> Result<Option<Ptxas>, Error> {
+        Ptxas::find(self.ptxas.as_deref(), &self.ptxas_flags, self.timeout)
+    }
+
+    /// Returns whether there is anything to check the module's kernels against.
+    pub(super) fn describes_launches(&self) -> bool {
+        self.function.is_some() || self.block.is_some() || self.dynamic_shared.is_some() || self.host.is_some()
+    }
+}

@@ -1,0 +1,80 @@
+//! Defines the [`Builder`], which the search asks for everything that needs the kernel's code or a tool.
+
+use super::candidate::Candidate;
+use super::kernel::{Kernel, Measurement};
+use super::limits::Limits;
+use crate::Error;
+use crate::demote::Summary;
+
+/// A builder makes and measures the candidates for one kernel.
+pub(crate) trait Builder {
+    /// What the builder keeps of a build, so that it can emit the winner. The search never looks inside.
+    type Output;
+
+    /// Builds each candidate under `limits`, and returns the builds in the same order. They may run in parallel.
+    fn build(&mut self, batch: &[Candidate], limits: &Limits) -> Result<Vec<Build<Self::Output>>, Error>;
+
+    /// Returns whether ptxas assembles the untouched kernel under this cap.
+    fn accepts_cap(&self, registers: u32) -> bool;
+
+    /// Asks the cost model for the SM's time per finished warp. Without an `output`, it is the untouched kernel's.
+    fn cycles_per_warp(&self, output: Option<&Self::Output>, conditions: Conditions) -> Result<f64, Error>;
+}
+
+/// The result of building one candidate.
+pub(crate) struct Build<T> {
+    /// What the planner did, if the candidate has a plan.
+    pub summary: Option<Summary>,
+    pub verdict: Verdict,
+    pub output: T,
+}
+
+/// What ptxas said of a build.
+#[derive(Debug)]
+pub(crate) enum Verdict {
+    Measured(Measurement),
+    /// ptxas refused the build, for this reason.
+    Refused(String),
+    /// There is no ptxas to ask.
+    Unmeasured,
+}
+
+/// What the cost model needs to know of a build, and cannot read from its code.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Conditions {
+    /// The warps that are resident on an SM.
+    pub warps: u32,
+    /// How much of the SM's shared memory their blocks take, from 0 to 1.
+    pub shared_share: f64,
+    /// The traffic of ptxas's own spills to local memory, in bytes.
+    pub local_spills: u32,
+    /// The traffic of its spills to shared memory, which it makes only under the pragma.
+    pub shared_spills: u32,
+}
+
+/// A trial is a candidate that has been built.
+pub(crate) struct Trial<T> {
+    pub candidate: Candidate,
+    pub build: Build<T>,
+}
+
+impl<T> Trial<T> {
+    pub fn slab_bytes(&self) -> u64 {
+        self.build.summary.map_or(0, |summary| summary.slab_bytes)
+    }
+
+    pub(super) fn measurement(&self) -> Option<&Measurement> {
+        match &self.build.verdict {
+            Verdict::Measured(measurement) => Some(measurement),
+            Verdict::Refused(_) | Verdict::Unmeasured => None,
+        }
+    }
+
+    /// Returns the build's static shared memory. Only ptxas knows how much the pragma adds, so its figure comes first.
+    pub(super) fn static_shared(&self, kernel: &Kernel<'_>) -> u64 {
+        match self.measurement() {
+            Some(measurement) => measurement.static_shared,
+            None => kernel.static_shared + self.slab_bytes(),
+        }
+    }
+}

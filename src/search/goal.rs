@@ -1,0 +1,139 @@
+//! Turns the user's goal into a register cap, or into the reason why the kernel is left alone.
+
+use super::kernel::Kernel;
+use crate::Error;
+use crate::target::nvptx::occupancy::{FEWEST_REGISTERS, MOST_REGISTERS, Occupancy};
+
+pub(super) const FIXED_ADDRESSES: &str =
+    "it has shared addresses that come from no variable, so new static shared memory would lie on top of its data";
+const SETMAXNREG: &str =
+    "it uses `setmaxnreg`, whose counts assume the registers that it is launched with; a lower cap could hang it";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Goal {
+    MaxRegisters(u32),
+    BlocksPerSm(u32),
+    /// The kernel takes one occupancy step after another, while the cost model says that each pays.
+    Auto,
+}
+
+/// A strategy says which kinds of candidate may be tried.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Strategy {
+    /// All the kinds below are tried, and also a plan together with the pragma.
+    #[default]
+    Best,
+    /// Only regroom's plans are tried.
+    Demote,
+    /// Only NVIDIA's pragma is tried.
+    Pragma,
+    /// Only the cap is tried.
+    Cap,
+}
+
+pub(super) enum Decision {
+    Search { cap: u32, strategy: Strategy },
+    LeaveAlone(String),
+}
+
+/// Returns the cap to search under, or why there is nothing to do. The error says why the goal cannot be pursued.
+pub(super) fn decide(kernel: &Kernel<'_>, goal: Goal, strategy: Strategy) -> Result<Decision, Error> {
+    let decision = decide_at(kernel, kernel.registers, goal, strategy)?;
+
+    // An estimate that meets the goal narrowly proves nothing. A cap makes sure, and costs nothing if it was right.
+    let rests_on_estimate = kernel.measured.is_none() && matches!(decision, Decision::LeaveAlone(_));
+    if rests_on_estimate && goal != Goal::Auto {
+        let at_worst = (kernel.registers * 3 / 2).min(kernel.register_bound.unwrap_or(MOST_REGISTERS));
+        return decide_at(kernel, at_worst, goal, Strategy::Cap);
+    }
+    Ok(decision)
+}
+
+/// Decides as if the kernel had `registers`.
+fn decide_at(kernel: &Kernel<'_>, registers: u32, goal: Goal, strategy: Strategy) -> Result<Decision, Error> {
+    let decision = match goal {
+        Goal::MaxRegisters(cap) => for_max_registers(kernel, registers, cap, strategy)?,
+        Goal::BlocksPerSm(blocks) => for_blocks(kernel, registers, blocks, strategy)?,
+        Goal::Auto => for_next_step(kernel, registers, strategy)?,
+    };
+    if matches!(decision, Decision::LeaveAlone(_)) {
+        return Ok(decision);
+    }
+
+    if kernel.has_fixed_addresses && strategy == Strategy::Pragma {
+        return Err(Error::refused(format!("the pragma cannot be used: {FIXED_ADDRESSES}")));
+    }
+    if kernel.uses_setmaxnreg {
+        return match goal {
+            Goal::Auto => Ok(Decision::LeaveAlone(SETMAXNREG.into())),
+            _ => Err(Error::refused(SETMAXNREG)),
+        };
+    }
+    Ok(decision)
+}
+
+fn for_max_registers(kernel: &Kernel<'_>, registers: u32, cap: u32, strategy: Strategy) -> Result<Decision, Error> {
+    if registers <= cap {
+        return Ok(Decision::LeaveAlone(format!("it is already within {cap} registers")));
+    }
+
+    // The cap alone adds no shared memory, so it needs to know nothing of the launch.
+    let adds_shared_memory = strategy != Strategy::Cap;
+    if adds_shared_memory && kernel.launch.lacks_dynamic_size() {
+        return Err(unknown_dynamic_size());
+    }
+    if cap < FEWEST_REGISTERS {
+        return Err(Error::refused(format!(
+            "{cap} registers cannot be reached; the nearest is {FEWEST_REGISTERS}, the fewest that ptxas caps at"
+        )));
+    }
+    if adds_shared_memory && kernel.launch.block.is_none() {
+        return Err(unknown_block());
+    }
+    Ok(Decision::Search { cap, strategy })
+}
+
+fn for_blocks(kernel: &Kernel<'_>, registers: u32, blocks: u32, strategy: Strategy) -> Result<Decision, Error> {
+    let now = occupancy(kernel, registers)?;
+    if now.blocks >= blocks {
+        return Ok(Decision::LeaveAlone(format!("it already has {} blocks per SM", now.blocks)));
+    }
+
+    let at_best = occupancy(kernel, FEWEST_REGISTERS)?;
+    match kernel.launch.sm.registers_for(kernel.launch.threads(), blocks) {
+        Some(cap) if at_best.blocks >= blocks => Ok(Decision::Search { cap, strategy }),
+        _ => Err(Error::refused(format!(
+            "{blocks} blocks per SM cannot be reached; the nearest is {}, limited by {}",
+            at_best.blocks,
+            at_best.limiter.name()
+        ))),
+    }
+}
+
+fn for_next_step(kernel: &Kernel<'_>, registers: u32, strategy: Strategy) -> Result<Decision, Error> {
+    let now = occupancy(kernel, registers)?;
+    Ok(match now.next_step {
+        Some((_, cap)) => Decision::Search { cap, strategy },
+        None => Decision::LeaveAlone(format!(
+            "its {} blocks per SM are limited by {}, and fewer registers would not help",
+            now.blocks,
+            now.limiter.name()
+        )),
+    })
+}
+
+/// Returns the kernel's occupancy at `registers`. The error names what the user has yet to say about the launch.
+fn occupancy(kernel: &Kernel<'_>, registers: u32) -> Result<Occupancy, Error> {
+    if kernel.launch.lacks_dynamic_size() {
+        return Err(unknown_dynamic_size());
+    }
+    kernel.launch.occupancy(registers, kernel.static_shared).ok_or_else(unknown_block)
+}
+
+fn unknown_dynamic_size() -> Error {
+    Error::input("it uses dynamic shared memory, which limits the slab; give its bytes with --dynamic-shared")
+}
+
+fn unknown_block() -> Error {
+    Error::input("the block size is not known: the IR has no launch bounds, so give --block")
+}

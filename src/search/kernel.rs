@@ -1,0 +1,104 @@
+//! Describes a kernel to the search, in plain values that name no tool and no instruction.
+
+use crate::Error;
+use crate::target::BlockSize;
+use crate::target::nvptx::gpu::{Gpu, SHARED_WITHOUT_OPT_IN};
+use crate::target::nvptx::occupancy::{Claims, Footprint, Multiprocessor, Occupancy};
+
+/// A kernel as it is before the search touches it. Its callees count as part of it.
+#[derive(Clone, Debug)]
+pub(crate) struct Kernel<'a> {
+    pub name: &'a str,
+    pub launch: Launch,
+    /// ptxas's figures for the untouched kernel, or `None` if there is no ptxas.
+    pub measured: Option<Measurement>,
+    /// The physical registers. They are an estimate unless it was measured.
+    pub registers: u32,
+    pub static_shared: u64,
+    /// The `.maxnreg` that the kernel already has.
+    pub register_bound: Option<u32>,
+    /// Whether it has shared addresses that come from no variable. Then neither a slab nor the pragma may add memory.
+    pub has_fixed_addresses: bool,
+    pub uses_setmaxnreg: bool,
+    /// Notes on what holds back every rewrite, such as a recursive callee. They are reported only if something is built.
+    pub caveats: Vec<String>,
+}
+
+impl Kernel<'_> {
+    /// Returns the blocks per SM at `registers`, beside the shared memory that the kernel has now.
+    pub(super) fn blocks_at(&self, registers: u32) -> Option<u32> {
+        self.launch.blocks(registers, self.static_shared)
+    }
+}
+
+/// What ptxas made of one build.
+///
+/// Traffic is the bytes that a thread loads and stores if each instruction runs once.
+#[derive(Clone, Debug)]
+pub(crate) struct Measurement {
+    pub registers: u32,
+    pub static_shared: u64,
+    /// The blocks per SM, or `None` if the launch is not known.
+    pub blocks: Option<u32>,
+    pub local_traffic: u32,
+    pub shared_traffic: u32,
+    /// The traffic of global and generic accesses.
+    pub other_traffic: u32,
+    /// The first warning of lost performance that the untouched kernel does not get.
+    pub added_warning: Option<String>,
+}
+
+/// All that decides a kernel's occupancy, apart from its registers and its static shared memory.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Launch {
+    pub gpu: Gpu,
+    pub sm: Multiprocessor,
+    pub block: Option<BlockSize>,
+    /// The bytes of dynamic shared memory, if anyone gave them.
+    pub dynamic_shared: Option<u32>,
+    /// Whether the code uses dynamic shared memory.
+    pub uses_dynamic_shared: bool,
+    pub claims: Claims,
+}
+
+impl Launch {
+    /// Returns a launch on `gpu` of which nothing else is known yet. It fails if the GPU's limits are not known.
+    pub fn on(gpu: Gpu) -> Result<Self, Error> {
+        let Some(sm) = Multiprocessor::of(gpu) else {
+            return Err(Error::input(format!("demotion knows the GPUs from sm_70 to sm_121, not {gpu}; give --mcpu")));
+        };
+        Ok(Self { gpu, sm, block: None, dynamic_shared: None, uses_dynamic_shared: false, claims: Claims::default() })
+    }
+
+    /// Returns the threads in a block, or 0 if the block is not known.
+    pub(super) fn threads(&self) -> u32 {
+        self.block.map_or(0, BlockSize::threads)
+    }
+
+    /// Returns the blocks per SM, or `None` if the block or the dynamic shared memory is not known.
+    pub fn blocks(&self, registers: u32, static_shared: u64) -> Option<u32> {
+        Some(self.occupancy(registers, static_shared)?.blocks)
+    }
+
+    pub(super) fn occupancy(&self, registers: u32, static_shared: u64) -> Option<Occupancy> {
+        if self.lacks_dynamic_size() {
+            return None;
+        }
+        let threads = self.block?.threads();
+        let shared = static_shared.saturating_add(self.dynamic_bytes());
+        Some(self.sm.occupancy(Footprint { threads, registers, shared, claims: self.claims }))
+    }
+
+    pub(super) fn lacks_dynamic_size(&self) -> bool {
+        self.uses_dynamic_shared && self.dynamic_shared.is_none()
+    }
+
+    pub(super) fn dynamic_bytes(&self) -> u64 {
+        self.dynamic_shared.unwrap_or(0).into()
+    }
+
+    /// Returns whether the host must opt in to more than 48 KiB before it launches the kernel.
+    pub(super) fn needs_opt_in(&self, static_shared: u64) -> bool {
+        self.dynamic_bytes() > 0 && static_shared + self.dynamic_bytes() > SHARED_WITHOUT_OPT_IN
+    }
+}

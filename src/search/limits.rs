@@ -1,0 +1,59 @@
+//! Derives from a register cap the limits that every candidate must keep to.
+//!
+//! The cap allows some number of blocks per SM. Those blocks divide the SM's shared memory among them, and the slab may
+//! take only what the kernel leaves of its part. So a slab never costs the occupancy that the cap has won.
+
+use super::kernel::{Kernel, Measurement};
+
+/// Dynamic shared memory starts where the static ends, and swizzled tiles rely on this alignment without declaring it.
+const DYNAMIC_ALIGNMENT: u64 = 1024;
+const SLAB_ALIGNMENT: u64 = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Limits {
+    /// The register cap.
+    pub registers: u32,
+    /// The blocks per SM that the cap allows, or `None` if the launch is not known.
+    pub blocks: Option<u32>,
+    /// The most bytes that the slab may take.
+    pub slab_budget: u64,
+    /// The slab's size must be a multiple of this.
+    pub slab_granule: u64,
+}
+
+impl Limits {
+    pub(super) fn new(kernel: &Kernel<'_>, cap: u32) -> Self {
+        let blocks = kernel.blocks_at(cap);
+        Self {
+            registers: cap,
+            blocks,
+            slab_budget: slab_budget(kernel, blocks.unwrap_or(1)),
+            slab_granule: if kernel.launch.uses_dynamic_shared { DYNAMIC_ALIGNMENT } else { SLAB_ALIGNMENT },
+        }
+    }
+
+    /// Returns the limits of the next occupancy step, if registers alone stand in its way.
+    pub(super) fn next_step(&self, kernel: &Kernel<'_>) -> Option<Self> {
+        let (_, cap) = kernel.launch.occupancy(self.registers, kernel.static_shared)?.next_step?;
+        Some(Self::new(kernel, cap))
+    }
+
+    /// Returns whether a build keeps to the limits, and leaves dynamic shared memory as aligned as it was.
+    pub(super) fn are_met_by(&self, build: &Measurement, kernel: &Kernel<'_>) -> bool {
+        let shift = build.static_shared.abs_diff(kernel.static_shared);
+        if kernel.launch.uses_dynamic_shared && !shift.is_multiple_of(DYNAMIC_ALIGNMENT) {
+            return false;
+        }
+        build.registers <= self.registers && build.blocks >= self.blocks
+    }
+}
+
+fn slab_budget(kernel: &Kernel<'_>, blocks: u32) -> u64 {
+    if kernel.has_fixed_addresses {
+        return 0;
+    }
+    let launch = &kernel.launch;
+    let beside_dynamic = launch.sm.shared_for(blocks).saturating_sub(launch.dynamic_bytes());
+    let most_static = beside_dynamic.min(launch.gpu.static_shared_limit());
+    most_static.saturating_sub(kernel.static_shared.next_multiple_of(SLAB_ALIGNMENT))
+}

@@ -1,0 +1,46 @@
+//! Explains why no candidate reaches a register cap, and names the nearest that can be had.
+
+use super::builder::{Builder, Trial, Verdict};
+use super::kernel::{Kernel, Measurement};
+
+/// Returns the explanation for `trials`, of which none meets the limits of `cap`.
+pub(super) fn explain<B: Builder>(trials: &[Trial<B::Output>], kernel: &Kernel<'_>, cap: u32, builder: &B) -> String {
+    let measurements = trials.iter().filter_map(Trial::measurement);
+    if let Some(nearest) = measurements.min_by_key(|measurement| measurement.registers) {
+        return every_build_misses(cap, nearest);
+    }
+
+    let reason = match trials.first().map(|trial| &trial.build.verdict) {
+        Some(Verdict::Refused(reason)) => reason.as_str(),
+        _ => "",
+    };
+    let mut text = format!("ptxas refuses every build at {cap} registers ({reason})");
+    if let Some(nearest) = nearest_accepted_cap(kernel, cap, builder) {
+        text += &format!("; the nearest cap that it accepts is {nearest}");
+    }
+    text
+}
+
+fn every_build_misses(cap: u32, nearest: &Measurement) -> String {
+    let mut text = format!(
+        "no build reaches {cap} registers without losing blocks; the nearest has {} registers",
+        nearest.registers
+    );
+    if let Some(blocks) = nearest.blocks {
+        text += &format!(" and {blocks} blocks per SM");
+    }
+    text
+}
+
+/// Bisects for the lowest cap that ptxas accepts.
+///
+/// One instruction can need more registers than the cap, and then no spilling helps.
+fn nearest_accepted_cap(kernel: &Kernel<'_>, cap: u32, builder: &impl Builder) -> Option<u32> {
+    let caps: Vec<u32> = (cap..=kernel.registers).collect();
+    let first_accepted = caps.partition_point(|&cap| !builder.accepts_cap(cap));
+    if first_accepted == 0 {
+        // ptxas accepts the cap itself, so it refused the builds for another reason.
+        return None;
+    }
+    caps.get(first_accepted).copied()
+}

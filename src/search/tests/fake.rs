@@ -1,0 +1,201 @@
+//! Provides a kernel to search on, and a builder that answers from a script.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+
+use crate::demote::Summary;
+use crate::search::builder::{Build, Builder, Conditions, Verdict};
+use crate::search::candidate::Candidate;
+use crate::search::driver::{self, Conclusion};
+use crate::search::goal::{Goal, Strategy};
+use crate::search::kernel::{Kernel, Launch, Measurement};
+use crate::search::limits::Limits;
+use crate::{BlockSize, Error};
+
+/// The goal of most tests. It takes [`kernel`] from two blocks per SM to four.
+pub const TO_64: Goal = Goal::MaxRegisters(64);
+/// The untouched kernel has this much of each kind of traffic.
+const UNTOUCHED_TRAFFIC: u32 = 500;
+/// Every plan reports this as the peak of live units before demotion.
+const PLANNERS_PEAK: u32 = 50;
+
+/// Returns a kernel with 96 registers and 256 threads on sm_80.
+///
+/// It has 2 blocks per SM. Caps of 80, 64, 48, 40 and 32 registers give it 3, 4, 5, 6 and 8.
+pub fn kernel() -> Kernel<'static> {
+    kernel_with(96, 256, 0)
+}
+
+pub fn kernel_with(registers: u32, threads: u32, static_shared: u64) -> Kernel<'static> {
+    let mut launch = Launch::on("sm_80".parse().unwrap()).unwrap();
+    launch.block = Some(BlockSize::new(threads, 1, 1).unwrap());
+    let measured = Measurement {
+        registers,
+        static_shared,
+        blocks: launch.blocks(registers, static_shared),
+        local_traffic: UNTOUCHED_TRAFFIC,
+        shared_traffic: UNTOUCHED_TRAFFIC,
+        other_traffic: UNTOUCHED_TRAFFIC,
+        added_warning: None,
+    };
+    Kernel {
+        name: "k",
+        launch,
+        measured: Some(measured),
+        registers,
+        static_shared,
+        register_bound: None,
+        has_fixed_addresses: false,
+        uses_setmaxnreg: false,
+        caveats: Vec::new(),
+    }
+}
+
+pub fn with_dynamic_shared(mut kernel: Kernel<'static>, bytes: Option<u32>) -> Kernel<'static> {
+    kernel.launch.uses_dynamic_shared = true;
+    kernel.launch.dynamic_shared = bytes;
+    kernel
+}
+
+/// How a build differs from the untouched kernel.
+#[derive(Clone, Copy)]
+pub struct Reply {
+    /// The added traffic, which is negative for a saving.
+    pub local: i32,
+    pub shared: i32,
+    pub other: i32,
+    pub static_shared: u64,
+    /// How many registers it has above the cap.
+    pub over_cap: u32,
+    pub warns: bool,
+    pub is_refused: bool,
+    /// How many values its plan demotes, if it has a plan.
+    pub demoted: usize,
+}
+
+/// A build that meets the cap and adds nothing.
+pub const FREE: Reply =
+    Reply { local: 0, shared: 0, other: 0, static_shared: 0, over_cap: 0, warns: false, is_refused: false, demoted: 1 };
+pub const WARNS: Reply = Reply { warns: true, ..FREE };
+pub const REFUSED: Reply = Reply { is_refused: true, ..FREE };
+
+pub fn local(bytes: i32) -> Reply {
+    Reply { local: bytes, ..FREE }
+}
+
+pub fn shared(bytes: i32) -> Reply {
+    Reply { shared: bytes, ..FREE }
+}
+
+pub struct Fake {
+    kernel: Kernel<'static>,
+    /// The replies by the candidate's name.
+    script: BTreeMap<&'static str, Reply>,
+    /// The reply for a candidate that the script does not name.
+    otherwise: Reply,
+    /// ptxas refuses every cap below this.
+    pub lowest_cap: u32,
+    /// The cost model, which by default rewards every added warp in full.
+    pub cycles: fn(Conditions) -> f64,
+    /// The names in each batch that the search asked for.
+    pub batches: Vec<Vec<String>>,
+    /// What the search told the cost model about the builds.
+    pub conditions: RefCell<Vec<Conditions>>,
+}
+
+impl Fake {
+    pub fn new(kernel: Kernel<'static>, otherwise: Reply) -> Self {
+        Self {
+            kernel,
+            script: BTreeMap::new(),
+            otherwise,
+            lowest_cap: 0,
+            cycles: |conditions| 1.0 / f64::from(conditions.warps),
+            batches: Vec::new(),
+            conditions: RefCell::default(),
+        }
+    }
+
+    pub fn with(mut self, candidate: &'static str, reply: Reply) -> Self {
+        self.script.insert(candidate, reply);
+        self
+    }
+
+    pub fn search(&mut self, goal: Goal, strategy: Strategy) -> Result<Conclusion<()>, Error> {
+        driver::run(&self.kernel.clone(), goal, strategy, self)
+    }
+
+    /// Searches, and returns each batch as its names with commas between them.
+    pub fn order(mut self, goal: Goal, strategy: Strategy) -> Vec<String> {
+        self.search(goal, strategy).unwrap();
+        self.batches.iter().map(|batch| batch.join(", ")).collect()
+    }
+
+    /// Searches for [`TO_64`] with every kind of candidate, and returns the winner's name.
+    pub fn winner(mut self) -> String {
+        winner_of(&self.search(TO_64, Strategy::Best).unwrap())
+    }
+
+    /// Searches, and returns the error that the search must end with.
+    pub fn error(mut self, goal: Goal, strategy: Strategy) -> Error {
+        self.search(goal, strategy).err().expect("the search fails")
+    }
+
+    fn verdict(&self, reply: Reply, limits: &Limits) -> Verdict {
+        if self.kernel.measured.is_none() {
+            return Verdict::Unmeasured;
+        }
+        if reply.is_refused || !self.accepts_cap(limits.registers) {
+            return Verdict::Refused("no room".into());
+        }
+
+        let registers = limits.registers + reply.over_cap;
+        let static_shared = self.kernel.static_shared + reply.static_shared;
+        Verdict::Measured(Measurement {
+            registers,
+            static_shared,
+            blocks: self.kernel.launch.blocks(registers, static_shared),
+            local_traffic: UNTOUCHED_TRAFFIC.saturating_add_signed(reply.local),
+            shared_traffic: UNTOUCHED_TRAFFIC.saturating_add_signed(reply.shared),
+            other_traffic: UNTOUCHED_TRAFFIC.saturating_add_signed(reply.other),
+            added_warning: if reply.warns { Some("wgmma is serialised".into()) } else { None },
+        })
+    }
+}
+
+impl Builder for Fake {
+    type Output = ();
+
+    fn build(&mut self, batch: &[Candidate], limits: &Limits) -> Result<Vec<Build<()>>, Error> {
+        self.batches.push(batch.iter().map(Candidate::to_string).collect());
+
+        let mut builds = Vec::new();
+        for candidate in batch {
+            let reply = *self.script.get(candidate.to_string().as_str()).unwrap_or(&self.otherwise);
+            let summary = Summary {
+                slab_bytes: reply.static_shared,
+                values: reply.demoted,
+                peak: PLANNERS_PEAK,
+                ..Summary::default()
+            };
+            let summary = if candidate.plan.is_some() { Some(summary) } else { None };
+            builds.push(Build { summary, verdict: self.verdict(reply, limits), output: () });
+        }
+        Ok(builds)
+    }
+
+    fn accepts_cap(&self, registers: u32) -> bool {
+        registers >= self.lowest_cap
+    }
+
+    fn cycles_per_warp(&self, output: Option<&()>, conditions: Conditions) -> Result<f64, Error> {
+        if output.is_some() {
+            self.conditions.borrow_mut().push(conditions);
+        }
+        Ok((self.cycles)(conditions))
+    }
+}
+
+pub fn winner_of(conclusion: &Conclusion<()>) -> String {
+    conclusion.trials[conclusion.winner.expect("a candidate wins")].candidate.to_string()
+}

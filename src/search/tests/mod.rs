@@ -1,0 +1,7 @@
+//! Runs the whole search against a scripted builder, so that no test needs a tool.
+
+mod auto;
+mod fake;
+mod goal;
+mod order;
+mod ranking;
