@@ -111,7 +111,8 @@ fn analyses_and_planners_see_only_the_instruction_model() {
 
 #[test]
 fn only_one_folder_uses_llvm() {
-    let users = files_matching(&[""], "(inkwell|llvm_sys)::");
+    // The examples in comments do not count.
+    let users = files_matching(&[""], r"(?m)^[^/\n]*(inkwell|llvm_sys)::");
     assert!(!users.is_empty() && users.iter().all(|file| file.starts_with("src/ir/llvm/")), "{users:#?}");
 }
 

@@ -15,6 +15,8 @@ type Segments = Vec<String>;
 #[derive(Default)]
 struct Module {
     children: Vec<String>,
+    /// A module with a `path` attribute is borrowed from another crate, and is checked there.
+    borrowed: Vec<String>,
     /// The path behind each name that a `use` brings in.
     aliases: BTreeMap<String, Segments>,
     /// The paths that the file imports or spells out. A re-export needs nothing, so it is not among them.
@@ -55,11 +57,12 @@ impl Module {
 
 impl Visit<'_> for Module {
     fn visit_item_mod(&mut self, item: &ItemMod) {
-        // A module with a `path` attribute is borrowed from another crate, and is checked there.
-        if is_for_tests(&item.attrs) || item.attrs.iter().any(|attribute| attribute.path().is_ident("path")) {
+        if is_for_tests(&item.attrs) {
             return;
         }
-        if item.content.is_none() {
+        if item.attrs.iter().any(|attribute| attribute.path().is_ident("path")) {
+            self.borrowed.push(item.ident.to_string());
+        } else if item.content.is_none() {
             self.children.push(item.ident.to_string());
         }
     }
@@ -111,6 +114,7 @@ impl Crate {
                 "crate" => here.clear(),
                 "super" => here.truncate(here.len() - 1),
                 "self" => {}
+                _ if module.borrowed.contains(segment) => return None,
                 _ if module.children.contains(segment) => here.push(segment.clone()),
                 _ => match module.aliases.get(segment) {
                     // A name that stands for a path which starts with the same name is that of another crate.
