@@ -41,6 +41,7 @@ class Totals:
     """The traffic is in bytes beyond the free builds', summed over the targets."""
 
     nvidias_local: int = 0
+    nvidias_shared: int = 0
     our_local: int = 0
     our_shared: int = 0
     failures: int = 0
@@ -136,8 +137,11 @@ def compare(target: Target, corpus: Path, regroom: Path | None, strategy: str, t
     builds = nvidias_builds(ptx, target, tools)
 
     step = builds["cap"].blocks
-    nvidias_local = max(0, min(build.local for build in builds.values() if build.blocks >= step) - free.local)
+    reach_the_step = [build for build in builds.values() if build.blocks >= step]
+    better = min(reach_the_step, key=lambda build: (build.local, build.shared))
+    nvidias_local = max(0, better.local - free.local)
     totals.nvidias_local += nvidias_local
+    totals.nvidias_shared += better.shared - free.shared
 
     verdict = ""
     timing = ""
@@ -190,7 +194,7 @@ def main() -> int:
         f"local traffic left: regroom {totals.our_local}, NVIDIA's better way {totals.nvidias_local} bytes;",
         f"{totals.failures} targets fail",
     )
-    print(f"shared traffic added by regroom: {totals.our_shared} bytes")
+    print(f"shared traffic added: regroom {totals.our_shared}, NVIDIA's better way {totals.nvidias_shared} bytes")
     return 1 if totals.failures or 2 * totals.our_local > totals.nvidias_local else 0
 
 
