@@ -12,6 +12,12 @@
 //! assert!(analysis.pressure(peak).units() < 16);
 //! # Ok::<(), regroom::Error>(())
 //! ```
+//!
+//! The Cargo feature `llvm`, which is on by default, links LLVM's library. Without it there is no `launches` and no
+//! `inkwell`, and [`Compiler`] fails with an error that names the feature. [`mir`] and [`analysis`] do not need it.
+
+// Much of the crate is reached only through the library. The default build still reports what is really unused.
+#![cfg_attr(not(feature = "llvm"), allow(dead_code))]
 
 pub mod analysis;
 #[doc(hidden)]
@@ -42,7 +48,9 @@ mod toolchain;
 pub use compiler::{Compiler, Output};
 pub use error::{Error, ErrorKind};
 /// The version of inkwell whose types [`launches`] takes and gives.
+#[cfg(feature = "llvm")]
 pub use inkwell;
+#[cfg(feature = "llvm")]
 pub use ir::launches;
 pub use pipeline::Input;
 pub use target::{BlockSize, RegClass, Target};

@@ -16,14 +16,21 @@ pub(super) fn run(tools: &Tools) -> Result<ExitCode> {
     let is_usable = llc.is_ok() && ptxas.is_ok();
 
     let unusable = |error: Error| format!("unusable: {error}");
-    let (major, minor, patch) = crate::ir::library_version();
     let mut text = format!("regroom  {}\n", env!("CARGO_PKG_VERSION"));
-    text += &format!("libLLVM  {major}.{minor}.{patch}\n");
+    text += &format!("libLLVM  {}\n", describe_library());
     text += &format!("llc      {}\n", llc.unwrap_or_else(unusable));
     text += &format!("ptxas    {}\n", ptxas.unwrap_or_else(unusable));
     terminal::print(text)?;
 
     Ok(if is_usable { ExitCode::SUCCESS } else { ExitCode::from(exit::TOOL_FAILED) })
+}
+
+/// Describes LLVM's library. Having none is no error, since whoever built regroom chose that.
+fn describe_library() -> String {
+    match crate::ir::library_version() {
+        Ok((major, minor, patch)) => format!("{major}.{minor}.{patch}"),
+        Err(_) => "none; this regroom was built without the Cargo feature `llvm`, so it cannot read LLVM IR".into(),
+    }
 }
 
 fn describe_llc(tools: &Tools) -> Result<String, Error> {

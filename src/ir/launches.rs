@@ -26,6 +26,4 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-pub(crate) use super::llvm::sites;
 pub use super::llvm::{Launch, Traced, find};
-pub(crate) use super::plain::{Described, Site};

@@ -2,8 +2,12 @@
 //!
 //! Only `llvm` uses LLVM's library. `text` works on IR as LLVM prints it, and `unread` and `plain` hold the values
 //! that other folders give and receive, so none of those needs the library.
+//!
+//! A build without the Cargo feature `llvm` has `without_llvm.rs` in place of `llvm`, so no other folder needs a `cfg`.
 
+#[cfg(feature = "llvm")]
 pub mod launches;
+#[cfg_attr(not(feature = "llvm"), path = "without_llvm.rs")]
 mod llvm;
 mod plain;
 mod read_hints;
@@ -11,12 +15,12 @@ mod text;
 mod unread;
 
 pub(crate) use llvm::{
-    accesses, commit_before_codegen, embedded_symbols, extract_functions, inspect, library_version, lowered, mend,
-    prepare, shared_bytes_by_kernel,
+    accesses, commit_before_codegen, embedded_symbols, extract_functions, inspect, launch_sites, library_version,
+    lowered, mend, prepare, shared_bytes_by_kernel,
 };
 pub(crate) use plain::{
-    Accesses, Additions, Choice, Extracted, Hints, Inspected, Lowered, Mended, Mends, Prepared, Renamed, Renaming,
-    Specialized, Users,
+    Accesses, Additions, Choice, Described, Extracted, Hints, Inspected, Lowered, Mended, Mends, Prepared, Renamed,
+    Renaming, Site, Specialized, Users,
 };
 pub(crate) use text::{
     DebugInfo, Frame, Location, clone_function, commit, is_suspect, locate, unlinked_library, with_sizes,

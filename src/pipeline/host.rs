@@ -5,7 +5,7 @@ use super::options::Options;
 use super::recognize::{self, EMIT_HOST_IR};
 use super::{llvm, too_new};
 use crate::Error;
-use crate::ir::launches::Site;
+use crate::ir::Site;
 use crate::target::Target;
 
 /// Returns the launches in `host`, for a command that has no options for the tools.

@@ -5,7 +5,7 @@
 use super::input::Input;
 use super::options::Options;
 use super::session::Session;
-use super::{check, host, launched, messages, too_new};
+use super::{check, host, launched, llvm, messages, too_new};
 use crate::Error;
 use crate::finding::Finding;
 use crate::ir::{self, Choice, Mended, Mends, Renamed, Renaming, Specialized};
@@ -119,6 +119,8 @@ impl<'a> Intake<'a> {
     /// This refuses those, renames the local symbols that PTX cannot spell, and warns of the remaining findings.
     fn check_before_compiling(&mut self, sizes: &[SizeRequest]) -> Result<(), Error> {
         let name = &self.original.name;
+        // A build without LLVM's library must not pass for one that checked the module and found nothing.
+        llvm::require()?;
         // If the module cannot be read, llc says why, and it may be a newer one that can.
         let Ok(inspected) = self.session.llvm().inspect() else { return Ok(()) };
 

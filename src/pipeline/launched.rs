@@ -2,8 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::ir::Renamed;
-use crate::ir::launches::{Described, Site};
+use crate::ir::{Described, Renamed, Site};
 use crate::target::BlockSize;
 
 /// What holds for all the launches of one kernel. An error says which launch leaves the figure open.

@@ -7,18 +7,24 @@
 use super::input::Input;
 use super::options::Options;
 use crate::Error;
-use crate::ir::launches::Site;
 use crate::ir::{
-    self, Accesses, Additions, Extracted, Hints, Inspected, Lowered, Mended, Mends, Prepared, Unread, Users,
+    self, Accesses, Additions, Extracted, Hints, Inspected, Lowered, Mended, Mends, Prepared, Site, Unread, Users,
 };
 use crate::shared::SharedTable;
 use crate::symbols::ModuleInfo;
+use crate::target::nvptx::BUILDER_LLVM;
 use crate::target::{Processor, Target};
 use crate::toolchain::{Llc, Verdict};
 
-/// Returns the major version of LLVM's library.
+/// Returns the major version of LLVM's library, or the one that a build without the library would have had.
 pub(super) fn version() -> u32 {
-    ir::library_version().0
+    ir::library_version().map_or(BUILDER_LLVM, |(major, _, _)| major)
+}
+
+/// Fails, naming the Cargo feature, if this build has no library.
+pub(super) fn require() -> Result<(), Error> {
+    ir::library_version()?;
+    Ok(())
 }
 
 /// Reads what `input` says about its target. Text is only searched, so only bitcode needs the library.
@@ -30,7 +36,7 @@ pub(super) fn hints(input: &Input, options: &Options) -> Result<Hints, Error> {
 }
 
 pub(super) fn launch_sites(host: &Input, options: &Options) -> Result<Vec<Site>, Error> {
-    ir::launches::sites(screened(host, "", options)?)
+    ir::launch_sites(screened(host, "", options)?)
 }
 
 /// Reads the symbols of the module that is embedded in MIR, which is the user's own if `is_users`.
@@ -126,6 +132,7 @@ fn screen_once(input: &Input, options: &Options) -> Result<(), Error> {
 fn screen(bytes: &[u8], name: &str, options: &Options) -> Result<(), Error> {
     const GAVE_UP: &str = "it is corrupt or nested too deeply; LLVM's reader gave up";
 
+    require()?;
     let llc = Llc::for_screening(version(), options.llc.as_deref(), options.timeout)?;
     let message = match llc.screen(bytes)? {
         Verdict::Survived => return Ok(()),

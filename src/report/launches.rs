@@ -6,7 +6,7 @@ use super::json::{SCHEMA, pretty};
 use super::names::full_name;
 use super::style::{PLACE, STRONG, paint};
 use super::text::{counted, printable};
-use crate::ir::launches::{Described, Site};
+use crate::ir::{Described, Site};
 
 pub(crate) fn launches_text(sites: &[Site]) -> String {
     let mut text = String::new();

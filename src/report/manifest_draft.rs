@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use super::launches::call_site;
-use crate::ir::launches::{Described, Site};
+use crate::ir::{Described, Site};
 use crate::symbols::terse_name;
 
 pub(crate) fn manifest_draft(sites: &[Site]) -> String {

@@ -16,8 +16,9 @@ use super::value::Value;
 use crate::Error;
 use crate::ir::unread::{Unread, is_bitcode, rejection};
 
-pub(crate) fn library_version() -> (u32, u32, u32) {
-    inkwell::support::get_llvm_version()
+/// Returns the major, minor and patch version of the library. Only a build without the library fails.
+pub(crate) fn library_version() -> Result<(u32, u32, u32), Error> {
+    Ok(inkwell::support::get_llvm_version())
 }
 
 /// Reads a module as it is written, without verifying it.

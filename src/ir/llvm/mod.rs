@@ -2,6 +2,8 @@
 //!
 //! The functions that are exported here take a module as bytes, read it in a context of their own, and return plain
 //! values. So nothing of LLVM's reaches another folder, except through the public [`find`].
+//!
+//! Each of those functions has a namesake in `../without_llvm.rs`, for builds without the library.
 
 mod accesses;
 mod annotations;
@@ -31,7 +33,7 @@ pub(crate) use check::inspect;
 pub(crate) use embedded::embedded_symbols;
 pub(crate) use extract::extract_functions;
 pub(crate) use hints::hints_of_bitcode;
-pub(crate) use launches::sites;
+pub(crate) use launches::launch_sites;
 pub use launches::{Launch, Traced, find};
 pub(crate) use load::library_version;
 pub(crate) use lowered::lowered;

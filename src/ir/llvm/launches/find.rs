@@ -52,7 +52,7 @@ pub fn find<'ctx>(module: &Module<'ctx>) -> Vec<Launch<'ctx>> {
 }
 
 /// Reads a host module, and returns its launches in a form that outlives it.
-pub(crate) fn sites(unread: Unread<'_>) -> Result<Vec<Site>, Error> {
+pub(crate) fn launch_sites(unread: Unread<'_>) -> Result<Vec<Site>, Error> {
     with_context(|context| {
         let module = load(context, unread)?;
         Ok(find(&module).into_iter().map(Launch::into_site).collect())

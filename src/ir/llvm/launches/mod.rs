@@ -32,5 +32,5 @@ mod slicing;
 mod term;
 
 pub use find::find;
-pub(crate) use find::sites;
+pub(crate) use find::launch_sites;
 pub use launch::{Launch, Traced};

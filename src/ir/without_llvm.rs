@@ -1,0 +1,71 @@
+//! Stands in for the folder `llvm` in a build without the Cargo feature `llvm`.
+//!
+//! Each function has the signature of its namesake there, and fails with an error that names the feature.
+
+use super::plain::{Accesses, Additions, Extracted, Hints, Inspected, Lowered, Mended, Mends, Prepared, Site, Users};
+use super::unread::Unread;
+use crate::Error;
+use crate::shared::SharedTable;
+use crate::symbols::ModuleInfo;
+use crate::target::Target;
+
+fn unavailable<T>() -> Result<T, Error> {
+    Err(Error::tool(
+        "reading LLVM IR needs LLVM's library, but this regroom was built without the Cargo feature `llvm`; \
+         build it with that feature",
+    ))
+}
+
+pub(crate) fn accesses(_: Unread<'_>) -> Result<Accesses, Error> {
+    unavailable()
+}
+
+pub(crate) fn commit_before_codegen(
+    _: Unread<'_>,
+    _: impl FnOnce(&mut ModuleInfo, &Users) -> Result<SharedTable, Error>,
+) -> Result<(Vec<u8>, SharedTable, ModuleInfo), Error> {
+    unavailable()
+}
+
+pub(crate) fn embedded_symbols(_: &str, _: impl FnOnce(Unread<'_>) -> Result<(), Error>) -> Result<ModuleInfo, Error> {
+    unavailable()
+}
+
+pub(crate) fn extract_functions(_: Unread<'_>, _: &dyn Fn(&str) -> bool, _: bool) -> Result<Extracted, Error> {
+    unavailable()
+}
+
+pub(crate) fn hints_of_bitcode(_: &[u8], _: &str) -> Result<Hints, Error> {
+    unavailable()
+}
+
+pub(crate) fn inspect(_: Unread<'_>, _: Target) -> Result<Inspected, Error> {
+    unavailable()
+}
+
+pub(crate) fn launch_sites(_: Unread<'_>) -> Result<Vec<Site>, Error> {
+    unavailable()
+}
+
+pub(crate) fn library_version() -> Result<(u32, u32, u32), Error> {
+    unavailable()
+}
+
+pub(crate) fn lowered(_: Unread<'_>) -> Result<Option<Lowered>, Error> {
+    unavailable()
+}
+
+pub(crate) fn mend(_: Unread<'_>, _: Target, _: &str, _: &Mends<'_>) -> Result<Mended, Error> {
+    unavailable()
+}
+
+pub(crate) fn prepare(
+    _: Unread<'_>,
+    _: impl FnOnce(ModuleInfo) -> Result<Additions, Error>,
+) -> Result<Prepared, Error> {
+    unavailable()
+}
+
+pub(crate) fn shared_bytes_by_kernel(_: Unread<'_>) -> Result<Vec<(String, u64)>, Error> {
+    unavailable()
+}
