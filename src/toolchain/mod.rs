@@ -1,6 +1,8 @@
 //! This module finds and runs llc, ptxas and clang, and turns their failures into errors that name the cause.
 
 mod assembled;
+#[allow(dead_code)]
+mod cache;
 mod child;
 mod clang;
 mod cubin;
@@ -12,6 +14,8 @@ mod ptxas;
 mod ptxas_log;
 
 pub(crate) use assembled::{Assembled, Linkage, Measured};
+#[allow(unused_imports)]
+pub(crate) use cache::Cache;
 pub(crate) use clang::cuda_to_ir;
 pub(crate) use find::companion_program;
 pub(crate) use llc::{Llc, Output, SELECTION_PASS, Source, Verdict};
