@@ -38,7 +38,9 @@ impl MachinePass for BlockCounters {
         let Some(kernel) = module.function(function.name()).filter(|info| info.is_kernel()) else { return Ok(()) };
 
         // The array is sized for this many threads, so a launch with more must fail.
-        let block_size = kernel.block().ok_or_else(|| Error::refused("the kernel needs a launch bound"))?;
+        let Some(block_size) = kernel.block() else {
+            return Err(Error::refused("the kernel needs a launch bound; give it one, or call `Compiler::block`"));
+        };
         table.limit_block(kernel.name(), block_size);
 
         // Each basic block has a row and each thread a column, so no two threads meet and no banks conflict.

@@ -53,14 +53,18 @@ pub(super) fn split(steps: &Steps<'_>, policy: Policy) -> Splits {
         }
         let reloaded_on_back_edges = walk.join_edges();
         splits = walk.splits;
-        if reloaded_on_back_edges.is_empty() {
+        if reloaded_on_back_edges.is_empty() || number == MOST_WALKS {
+            trace!("{}: walk {number} is the one that counts", steps.code.name);
             break;
+        }
+        for (header, register) in &reloaded_on_back_edges {
+            trace!("{} will not keep {register}, which a back edge had to reload", steps.describe_block(*header));
         }
         not_kept.extend(reloaded_on_back_edges);
     }
 
     for (gap, register) in &splits.evictions {
-        debug!("{}: evict {register}", steps.describe(*gap));
+        debug!("{}: {register} is idle from here, and is evicted", steps.describe(*gap));
     }
     splits
 }
@@ -214,7 +218,14 @@ impl Walk<'_> {
             while taken > limit
                 && let Some((worth, register)) = candidates.pop()
             {
-                trace!("{}: {taken} are live and {limit} fit; {register} scores {worth}", self.steps.describe(gap));
+                trace!(
+                    "{}: {taken} are live and {limit} fit; {register} goes, since it is idle from step {}, is next used \
+                     in {} steps and scores {worth}, where the runner-up scores {}",
+                    self.steps.describe(gap),
+                    residents[&register].idle_from,
+                    residents[&register].next_use.saturating_sub(gap.step as u64),
+                    candidates.last().map_or(0, |&(worth, _)| worth),
+                );
                 taken -= self.size(file, register, &residents[&register]);
                 victims.push((register, residents[&register]));
             }
@@ -292,6 +303,7 @@ impl Walk<'_> {
                             }
                         }
                         (Some(resident), None) => {
+                            trace!("{}: a successor does not keep {register}", self.steps.describe_block(block));
                             self.splits.evictions.push((Gap { block, step: resident.idle_from }, register));
                         }
                         (None, None) | (Some(_), Some(_)) => {}

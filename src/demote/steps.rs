@@ -115,9 +115,13 @@ impl<'a> Steps<'a> {
         format!("{}: bb.{}", self.code.name, self.code.blocks[block].number)
     }
 
-    /// Names a gap for the log.
+    /// Names a gap for the log, with the instruction that follows it. Steps are counted after reordering.
     pub fn describe(&self, gap: Gap) -> String {
-        format!("{}, step {}", self.describe_block(gap.block), gap.step)
+        let block = self.describe_block(gap.block);
+        match self.code.blocks[gap.block].instrs.get(self.instr_after(gap).index) {
+            Some(instr) => format!("{block}, step {}, before `{instr}`", gap.step),
+            None => format!("{block}, at the end"),
+        }
     }
 }
 

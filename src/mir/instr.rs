@@ -66,8 +66,10 @@ impl Instr {
         self.operands.get(index).map(|raw| Operand { raw, source: &self.source })
     }
 
-    /// Returns the text after `::`, which describes its memory accesses.
-    pub(crate) fn memory_operands(&self) -> &str {
+    /// Returns the text after `::`, which describes its memory accesses, as in `(load (s32) from %ir.p, addrspace 1)`.
+    ///
+    /// It is empty if llc recorded none, as for inline assembly and calls, which may access memory all the same.
+    pub fn memory_operands(&self) -> &str {
         &self.source[self.memory.range()]
     }
 

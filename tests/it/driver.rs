@@ -162,3 +162,18 @@ fn a_dangling_link_is_written_through() {
     assert!(read(real).contains(".entry") && std::path::Path::new(&first).is_symlink());
     regroom(&format!("compile {SAXPY} -o {}", scratch.path("circle"))).fails(2, &["cannot write"]);
 }
+
+#[test]
+fn the_log_tells_what_each_stage_decided_and_changes_no_output() {
+    let scratch = Scratch::new();
+    let module = std::path::absolute("examples/polynomial.ll").unwrap();
+    let command = format!("regroom compile {} --block 128 --max-regs 48 --ptxas none -o -", module.display());
+    let quiet = shell(&command, &scratch.path(""));
+    let logged = shell(&format!("REGROOM_LOG=trace {command}"), &scratch.path(""));
+
+    assert!(quiet.stdout.contains("st.volatile.shared") && logged.stdout == quiet.stdout);
+    for stage in ["uniform", "reorder", "recipes", "belady", "spills", "slots"] {
+        let mark = format!("regroom::demote::{stage}]");
+        assert!(logged.stderr.contains(&mark) && !quiet.stderr.contains(&mark), "{stage}");
+    }
+}

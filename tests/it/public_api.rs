@@ -62,6 +62,7 @@ fn the_api<'a: 'e, 'e>(function: &'a Function, instr: &'a Instr, module: &'a Mod
         VReg::index => fn(VReg) -> usize;
         |block, index| InstrId { block, index } => fn(BlockId, usize) -> InstrId;
         Instr::opcode => fn(&Instr) -> &str;
+        Instr::memory_operands => fn(&Instr) -> &str;
         Instr::is_debug => fn(&Instr) -> bool;
         Instr::is_phi => fn(&Instr) -> bool;
         Instr::inline_asm => fn(&Instr) -> Option<Cow<'_, str>>;
