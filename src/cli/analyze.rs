@@ -8,7 +8,7 @@ use clap::{Args, ValueEnum};
 
 use super::args::{Budgets, Settings};
 use super::{exit, input, output, terminal};
-use crate::pipeline::{self, Analyzed, Breach, Wanted};
+use crate::pipeline::{self, Analyzed, Breach, Options, Wanted};
 use crate::report::{self, Sections};
 
 #[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
@@ -51,23 +51,26 @@ impl Analyze {
         if is_page && self.by_pass {
             bail!("--by-pass is printed as text or JSON, not as a page");
         }
-        output::check_distinct(&self.input, self.settings.files(), &[&self.output])?;
+        let options = self.settings.options()?;
+        let also_read = self.settings.files().chain(options.settings.file.as_deref());
+        output::check_distinct(&self.input, also_read, &[&self.output])?;
 
         let input = input::read(&self.input)?;
         let needs_detail = self.explain || self.annotate || is_page;
         let wanted = Wanted { detail: needs_detail, by_pass: self.by_pass, ..Wanted::default() };
-        let analyzed = pipeline::analyze(&input, &self.settings.options()?, wanted)?;
+        let analyzed = pipeline::analyze(&input, &options, wanted)?;
         for warning in &analyzed.warnings {
             terminal::diagnose(warning);
         }
+        warn_of_unused_entries(&options, input.name(), kernels_of(&analyzed));
 
-        let breaches = pipeline::breaches(&analyzed, &self.budgets.budget)?;
-        let text = self.report(&analyzed, &breaches);
+        let breaches = pipeline::breaches(&analyzed, &self.budgets.budget, &options.settings)?;
+        let text = self.report(&analyzed, breaches.as_deref());
         output::write_all(&[(&self.output, text.as_bytes())])?;
-        Ok(report_breaches(&breaches))
+        Ok(report_breaches(&breaches.unwrap_or_default()))
     }
 
-    fn report(&self, analyzed: &Analyzed, breaches: &[Breach]) -> String {
+    fn report(&self, analyzed: &Analyzed, breaches: Option<&[Breach]>) -> String {
         let sections = Sections { explain: self.explain, annotate: self.annotate, by_pass: self.by_pass };
         match self.format {
             AnalysisFormat::Text => {
@@ -78,12 +81,25 @@ impl Analyze {
                     terminal::without_colours(&text)
                 }
             }
-            AnalysisFormat::Json => {
-                let breaches = if self.budgets.budget.is_empty() { None } else { Some(breaches) };
-                report::analysis_json(analyzed, sections, breaches)
-            }
+            AnalysisFormat::Json => report::analysis_json(analyzed, sections, breaches),
             AnalysisFormat::Html => report::analysis_page(&[("", analyzed)]),
         }
+    }
+}
+
+pub(super) fn kernels_of(analyzed: &Analyzed) -> impl Iterator<Item = &str> {
+    analyzed.functions.iter().filter(|function| function.kernel).map(|function| function.name.as_str())
+}
+
+/// Warns of the entries of the settings that apply to none of the `kernels`.
+///
+/// Under `--function` the other kernels are not looked at, so nothing can be said.
+pub(super) fn warn_of_unused_entries<'a>(options: &Options, input: &str, kernels: impl Iterator<Item = &'a str>) {
+    if options.function.is_some() {
+        return;
+    }
+    for warning in options.settings.unused_entries(input, &kernels.collect::<Vec<_>>()) {
+        terminal::diagnose(&warning);
     }
 }
 

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use clap::{Args, ValueEnum};
 
-use crate::pipeline::{Budget, Goal, Options, Request, Strategy};
+use super::settings_file;
+use crate::pipeline::{self, Budget, Goal, Options, Request, Strategy};
 use crate::shared::SizeRequest;
 use crate::target::{BlockSize, Processor};
 use crate::{Error, Input};
@@ -32,6 +33,8 @@ pub(super) struct Settings {
     stop_after: Option<String>,
     #[command(flatten)]
     launch: Launch,
+    #[command(flatten)]
+    config: Config,
     #[command(flatten)]
     intake: Intake,
     #[command(flatten)]
@@ -91,6 +94,14 @@ pub(super) struct Launch {
     dynamic_shared: Option<u32>,
 }
 
+/// The flag that names the settings file.
+#[derive(Args)]
+pub(super) struct Config {
+    /// The settings for each kernel, or `none` [default: $REGROOM_CONFIG, then the nearest regroom.toml upwards]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
 /// The flags that say which tools to run, and how.
 #[derive(Args)]
 #[command(next_help_heading = "Tools")]
@@ -123,7 +134,7 @@ pub(super) struct Rewrite {
     #[arg(long, group = "goal")]
     auto: bool,
     /// How to get there
-    #[arg(long, value_enum, requires = "goal")]
+    #[arg(long, value_enum)]
     strategy: Option<StrategyName>,
     /// Size a shared array: NAME=4096, NAME=16*threads or NAME=cancel
     #[arg(long, value_name = "NAME=SIZE")]
@@ -178,6 +189,12 @@ impl Launch {
         options.function = self.function.clone();
         options.block = self.block;
         options.dynamic_shared = self.dynamic_shared;
+    }
+}
+
+impl Config {
+    pub fn load(&self) -> Result<pipeline::Settings, Error> {
+        settings_file::load(self.config.as_deref())
     }
 }
 
@@ -236,6 +253,7 @@ impl Settings {
 
     pub fn options(&self) -> Result<Options, Error> {
         let mut options = self.tools.options();
+        options.settings = self.config.load()?;
         options.stop_after = self.stop_after.clone();
         self.launch.apply(&mut options);
         self.machine.apply(&mut options);
@@ -259,6 +277,16 @@ impl Rewrite {
             table: self.table.is_some(),
             ..Request::default()
         }
+    }
+
+    /// Refuses a strategy without a goal. clap cannot, because the goal may be in the settings.
+    pub fn check_strategy(&self, options: &Options) -> Result<(), Error> {
+        if self.strategy.is_some() && self.goal().is_none() && !options.settings.has_goals() {
+            return Err(Error::input(
+                "--strategy needs a goal: --max-regs, --blocks-per-sm, --auto, or one in regroom.toml",
+            ));
+        }
+        Ok(())
     }
 
     /// Returns the goal that was given. clap allows at most one.

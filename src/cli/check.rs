@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{Args, ValueEnum};
 
-use super::args::{Launch, Linking, Machine, Tools};
+use super::args::{Config, Launch, Linking, Machine, Tools};
 use super::{exit, input, output, terminal};
 use crate::pipeline::{self, Checked, Options};
 use crate::report;
@@ -40,6 +40,8 @@ pub(super) struct Check {
     #[command(flatten)]
     launch: Launch,
     #[command(flatten)]
+    config: Config,
+    #[command(flatten)]
     linking: Linking,
     #[command(flatten)]
     tools: Tools,
@@ -48,11 +50,15 @@ pub(super) struct Check {
 impl Check {
     pub fn run(self) -> Result<ExitCode> {
         let destinations: Vec<&Path> = self.output.iter().chain(&self.table).map(PathBuf::as_path).collect();
-        output::check_distinct(&self.input, self.linking.files().chain(self.machine.files()), &destinations)?;
-
         let options = self.options()?;
+        let also_read = self.linking.files().chain(self.machine.files()).chain(options.settings.file.as_deref());
+        output::check_distinct(&self.input, also_read, &destinations)?;
+
         let input = input::read(&self.input)?;
         let checked = pipeline::check(&input, &options, self.wants_bitcode())?;
+        for warning in &checked.warnings {
+            terminal::diagnose(warning);
+        }
         self.write_outputs(&checked)?;
 
         let is_stdout_taken = destinations.contains(&Path::new("-"));
@@ -74,6 +80,7 @@ impl Check {
     fn options(&self) -> Result<Options> {
         let mut options = self.tools.options();
         options.fix = self.fix;
+        options.settings = self.config.load()?;
         self.launch.apply(&mut options);
         self.machine.apply(&mut options);
         self.linking.apply(&mut options)?;

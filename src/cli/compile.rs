@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{Args, ValueEnum};
 
+use super::analyze::warn_of_unused_entries;
 use super::args::{Rewrite, Settings};
 use super::{input, output, terminal};
 use crate::pipeline::{self, Compiled, Options, Request};
@@ -65,7 +66,15 @@ impl Compile {
             output: &self.output,
             table: self.rewrite.table.as_deref(),
         };
-        compile(&files, &self.settings.options()?, &request)?;
+        let options = self.settings.options()?;
+        self.rewrite.check_strategy(&options)?;
+
+        let input = read_input(&files, &options, &request)?;
+        let compiled = compile(&input, &files, &options, &request)?;
+        // IR is written before any kernel is looked at.
+        if emit != pipeline::Emit::Ir {
+            warn_of_unused_entries(&options, input.name(), compiled.kernels.iter().map(|kernel| kernel.name.as_str()));
+        }
         Ok(ExitCode::SUCCESS)
     }
 }
@@ -79,8 +88,8 @@ pub(super) struct Files<'a> {
     pub table: Option<&'a Path>,
 }
 
-/// Compiles from file to file. `regroom llc` does its work through this function too.
-pub(super) fn compile(files: &Files<'_>, options: &Options, request: &Request) -> Result<()> {
+/// Reads the input, once it is clear that no output would be written over a file that is read.
+pub(super) fn read_input(files: &Files<'_>, options: &Options, request: &Request) -> Result<Input> {
     let mut destinations = vec![files.output];
     if let Some(table) = files.table {
         destinations.push(table);
@@ -89,12 +98,17 @@ pub(super) fn compile(files: &Files<'_>, options: &Options, request: &Request) -
         // The page goes to standard output.
         destinations.push(Path::new("-"));
     }
-    output::check_distinct(files.input, files.also_read.iter().copied(), &destinations)?;
+    let also_read = files.also_read.iter().copied().chain(options.settings.file.as_deref());
+    output::check_distinct(files.input, also_read, &destinations)?;
+    Ok(input::read(files.input)?)
+}
 
-    let input = input::read(files.input)?;
-    let compiled = compile_with_progress(&input, options, request)?;
+/// Compiles, and writes the outputs. `regroom llc` does its work through this function too.
+pub(super) fn compile(input: &Input, files: &Files<'_>, options: &Options, request: &Request) -> Result<Compiled> {
+    let compiled = compile_with_progress(input, options, request)?;
     print_diagnostics(&compiled);
-    write_outputs(files, request, &compiled)
+    write_outputs(files, request, &compiled)?;
+    Ok(compiled)
 }
 
 fn compile_with_progress(input: &Input, options: &Options, request: &Request) -> Result<Compiled> {

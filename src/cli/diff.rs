@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::{Result, bail};
 use clap::{Args, ValueEnum};
 
-use super::analyze::report_breaches;
+use super::analyze::{kernels_of, report_breaches, warn_of_unused_entries};
 use super::args::{Budgets, Settings};
 use super::{input, terminal};
 use crate::{pipeline, report};
@@ -44,12 +44,14 @@ impl Diff {
 
         let old = input::read(&self.old)?;
         let new = input::read(&self.new)?;
-        let builds = pipeline::diff(&old, &new, &self.settings.options()?)?;
+        let options = self.settings.options()?;
+        let builds = pipeline::diff(&old, &new, &options)?;
         for warning in builds.old.warnings.iter().chain(&builds.new.warnings) {
             terminal::diagnose(warning);
         }
+        warn_of_unused_entries(&options, new.name(), kernels_of(&builds.new));
 
-        let breaches = pipeline::breaches(&builds.new, &self.budgets.budget)?;
+        let breaches = pipeline::breaches(&builds.new, &self.budgets.budget, &options.settings)?.unwrap_or_default();
         let text = match self.format {
             DiffFormat::Text => terminal::for_stdout(report::diff_text(&builds)),
             DiffFormat::Json => report::diff_json(&builds),

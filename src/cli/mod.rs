@@ -20,6 +20,7 @@ mod llc_args;
 mod manual;
 mod output;
 mod response_files;
+mod settings_file;
 mod terminal;
 mod wrapper;
 

@@ -1,8 +1,11 @@
 //! `regroom llc`, which takes llc's own command line, plus regroom's options spelled `--regroom-OPTION`.
 //!
-//! If those options ask for no change, the process becomes llc, so that a build cannot tell the difference.
+//! If neither those options nor the settings ask for a change, the process becomes llc, so that a build cannot tell the
+//! difference. The settings hold for a whole project, so where they alone ask, llc also gets what regroom cannot handle.
 
 use std::ffi::OsString;
+use std::fs::File;
+use std::io::{Seek, Write};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -10,22 +13,24 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{CommandFactory, FromArgMatches, Parser};
 
-use super::args::{Intake, Launch, Rewrite, Tools};
-use super::compile::{Files, compile};
+use super::args::{Config, Intake, Launch, Rewrite, Tools};
+use super::compile::{Files, compile, read_input};
 use super::llc_args::{self, Flag, Invocation};
-use super::response_files;
+use super::{response_files, terminal};
 use crate::Error;
-use crate::pipeline::Request;
+use crate::pipeline::{self, Request};
 use crate::toolchain::{Llc, interrupt};
 
 const PREFIX: &str = "regroom-";
 
-/// Stand in for llc. Every other argument is llc's; without an option below, llc itself is run
+/// Stand in for llc. Every other argument is llc's; without an option below or a goal in regroom.toml, llc itself is run
 #[derive(Parser)]
 #[command(name = "regroom llc")]
 struct OwnFlags {
     #[command(flatten)]
     launch: Launch,
+    #[command(flatten)]
+    config: Config,
     #[command(flatten)]
     intake: Intake,
     #[command(flatten)]
@@ -45,26 +50,58 @@ pub(super) fn run(arguments: &[OsString]) -> Result<ExitCode> {
     own.launch.apply(&mut options);
     own.intake.apply(&mut options)?;
 
-    let changes_nothing = request.is_empty() && !options.mends();
-    if changes_nothing || llc_args::asks_for_information(&split.for_llc) {
-        // Response files keep a long command line within the system's limit, but a pipe cannot be read twice.
-        let can_pass_as_given = split.own.is_empty() && expanded.files.iter().all(|file| file.is_file());
-        let arguments = if can_pass_as_given { arguments } else { &split.for_llc };
-        return exec_llc(own.tools.llc.as_deref(), arguments);
+    // Response files keep a long command line within the system's limit, but a pipe cannot be read twice.
+    let can_pass_as_given = split.own.is_empty() && expanded.files.iter().all(|file| file.is_file());
+    let for_llc = if can_pass_as_given { arguments } else { &split.for_llc };
+    let become_llc = |stdin| exec_llc(own.tools.llc.as_deref(), for_llc, stdin);
+    if llc_args::asks_for_information(&split.for_llc) {
+        return become_llc(None);
     }
 
+    options.settings = own.config.load()?;
+    own.rewrite.check_strategy(&options)?;
+    let flags_ask_nothing = request.is_empty() && !options.mends();
+    if flags_ask_nothing && !options.settings.has_goals() {
+        return become_llc(None);
+    }
+    let invocation = match Invocation::parse(&split.for_llc) {
+        Err(_) if flags_ask_nothing => return become_llc(None),
+        invocation => invocation?,
+    };
+
     interrupt::clean_up_on_signals()?;
-    let invocation = Invocation::parse(&split.for_llc)?;
     options.llc_flags = invocation.flags;
     options.exact_flags = true;
+    let request = Request { emit: invocation.emit, ..request };
     let files = Files {
         input: &invocation.input,
         also_read: own.intake.files().chain(expanded.files.iter().map(PathBuf::as_path)).collect(),
         output: &invocation.output,
         table: own.rewrite.table.as_deref(),
     };
-    compile(&files, &options, &Request { emit: invocation.emit, ..request })?;
-    Ok(ExitCode::SUCCESS)
+    let input = match read_input(&files, &options, &request) {
+        Err(_) if flags_ask_nothing && files.input.is_file() => return become_llc(None),
+        input => input?,
+    };
+
+    // Standard input can be handed to llc as a copy. Any other pipe has been emptied for good.
+    let is_stdin = files.input == "-";
+    let fails_open = flags_ask_nothing && (is_stdin || files.input.is_file());
+    if !fails_open || pipeline::is_for_nvidia(&input, &options) {
+        match compile(&input, &files, &options, &request) {
+            Ok(_) => return Ok(ExitCode::SUCCESS),
+            Err(error) if !fails_open => return Err(error),
+            Err(error) => terminal::diagnose(&format!("regroom: warning: {} is left to llc: {error:#}", input.name())),
+        }
+    }
+    become_llc(if is_stdin { Some(unnamed_file(&input.bytes)?) } else { None })
+}
+
+fn unnamed_file(contents: &[u8]) -> Result<File> {
+    let mut file = tempfile::tempfile()?;
+    file.write_all(contents)?;
+    file.rewind()?;
+    Ok(file)
 }
 
 /// Returns the parser of regroom's own options, in which every name has the prefix, even that of `--help`.
@@ -111,8 +148,11 @@ fn takes_value(command: &clap::Command, name: &str) -> bool {
 }
 
 /// Replaces this process with llc. It returns only if that fails.
-fn exec_llc(path: Option<&Path>, arguments: &[OsString]) -> Result<ExitCode> {
+fn exec_llc(path: Option<&Path>, arguments: &[OsString], stdin: Option<File>) -> Result<ExitCode> {
     let mut llc = Llc::bare_command(path)?;
+    if let Some(file) = stdin {
+        llc.stdin(file);
+    }
     let error = llc.args(arguments).exec();
     Err(Error::tool(format!("cannot run `{}`: {error}", llc.get_program().display())).into())
 }

@@ -24,7 +24,7 @@ pub struct Input {
     path: Option<PathBuf>,
     /// The folder that the input was read from, where its source files may be.
     pub(super) folder: Option<PathBuf>,
-    pub(super) bytes: Arc<Vec<u8>>,
+    pub(crate) bytes: Arc<Vec<u8>>,
     pub(super) is_mir: bool,
     /// LLVM's reader is known to survive `bytes`. Clones share this, so an input is screened only once.
     is_screened: Arc<AtomicBool>,

@@ -202,7 +202,8 @@ fn choose_block(session: &Session<'_>, kernel: &str, bounds: LaunchBounds) -> Re
         Some(launched) if launched.is_exact => launched.largest_block.clone().ok(),
         _ => None,
     };
-    let exact = session.options.block.or(from_host);
+    let from_settings = session.place_of_block(kernel).and(session.block_of(kernel));
+    let exact = session.options.block.or(from_host).or(from_settings);
 
     let reconciled = bounds.reconcile(exact).map_err(|conflict| Error::input(format!("`{kernel}` {conflict}")))?;
     match reconciled {

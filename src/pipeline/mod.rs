@@ -7,6 +7,7 @@
 //! ```
 
 mod analyze;
+mod breaches;
 mod budget;
 mod check;
 mod compile;
@@ -26,12 +27,14 @@ mod recognize;
 mod resume;
 mod selection;
 mod session;
+mod settings;
 mod stages;
 mod threads;
 mod too_new;
 
 pub(crate) use analyze::{AfterPass, Analyzed, Detail, FunctionFigures, Saving, Sources, Wanted};
-pub(crate) use budget::{Breach, Budget, breaches};
+pub(crate) use breaches::{Breach, breaches};
+pub(crate) use budget::Budget;
 pub(crate) use check::Checked;
 pub(crate) use compile::{Compiled, Emit, Request};
 pub(crate) use demotion::{Figures, Goal, Outcome, Strategy, Tried};
@@ -40,4 +43,5 @@ pub(crate) use host::launches;
 pub use input::Input;
 pub(crate) use messages::DEBUG_BUILD;
 pub(crate) use options::Options;
-pub(crate) use stages::{analyze, check, compile, diff, machine_ir};
+pub(crate) use settings::{Entry, Settings, nearest};
+pub(crate) use stages::{analyze, check, compile, diff, is_for_nvidia, machine_ir};

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::input::Input;
+use super::settings::Settings;
 use crate::Error;
 use crate::target::{BlockSize, Processor};
 use crate::toolchain::Ptxas;
@@ -28,6 +29,8 @@ pub(crate) struct Options {
     pub fix: bool,
     pub specialize: bool,
     pub host: Option<Input>,
+    /// What `regroom.toml` says. It yields to all of the above.
+    pub settings: Settings,
 }
 
 impl Options {
@@ -42,6 +45,10 @@ impl Options {
 
     /// Returns whether there is anything to check the module's kernels against.
     pub(super) fn describes_launches(&self) -> bool {
-        self.function.is_some() || self.block.is_some() || self.dynamic_shared.is_some() || self.host.is_some()
+        self.function.is_some()
+            || self.block.is_some()
+            || self.dynamic_shared.is_some()
+            || self.host.is_some()
+            || !self.settings.entries.is_empty()
     }
 }

@@ -2,6 +2,7 @@
 
 use super::session::Session;
 use crate::Error;
+use crate::search::Goal;
 use crate::symbols::{FunctionInfo, ModuleInfo, is_named};
 use crate::target::BlockSize;
 
@@ -24,20 +25,42 @@ impl Session<'_> {
         Ok(selected)
     }
 
-    /// Returns the kernel's block from `--block`, or else from the host.
+    /// Returns whether any kernel could get a goal. `requested` is the command line's.
+    pub fn has_goals(&self, requested: Option<Goal>) -> bool {
+        requested.is_some() || self.options.settings.has_goals()
+    }
+
+    /// Returns a selected kernel's goal: the `requested` one of the command line, or else that of the settings.
+    pub fn goal_of(&self, requested: Option<Goal>, kernel: &str) -> Option<Goal> {
+        if !self.selects(kernel) {
+            return None;
+        }
+        requested.or_else(|| self.options.settings.goal_of(kernel))
+    }
+
+    /// Returns the kernel's block from `--block`, or else from the host, or else from the settings.
     pub fn block_of(&self, kernel: &str) -> Option<BlockSize> {
         if self.options.block.is_some() && self.selects(kernel) {
             return self.options.block;
         }
+        self.block_from_host(kernel).or_else(|| self.options.settings.entry_of(kernel)?.block)
+    }
+
+    fn block_from_host(&self, kernel: &str) -> Option<BlockSize> {
         self.launched.get(kernel)?.largest_block.clone().ok()
     }
 
-    /// Returns the kernel's dynamic shared memory from `--dynamic-shared`, or else from the host.
-    fn dynamic_shared_of(&self, kernel: &str) -> Option<u32> {
+    /// Returns the kernel's dynamic shared memory from `--dynamic-shared`, or else the host, or else the settings.
+    pub fn dynamic_shared_of(&self, kernel: &str) -> Option<u32> {
         if self.options.dynamic_shared.is_some() && self.selects(kernel) {
             return self.options.dynamic_shared;
         }
-        self.launched.get(kernel)?.most_dynamic_shared.clone().ok()
+        if let Some(launched) = self.launched.get(kernel)
+            && let Ok(bytes) = launched.most_dynamic_shared
+        {
+            return Some(bytes);
+        }
+        self.options.settings.entry_of(kernel)?.dynamic_shared
     }
 
     /// Gives each kernel its block and its dynamic shared memory.
@@ -64,6 +87,9 @@ impl Session<'_> {
 
     /// Returns the error for a block that the kernel's own bounds forbid, and says where that block came from.
     fn block_conflict(&self, kernel: &str, conflict: &str) -> Error {
+        if let Some(place) = self.place_of_block(kernel) {
+            return Error::input(format!("{place}: `{kernel}` {conflict}"));
+        }
         let origin = if self.options.block.is_none() || !self.selects(kernel) {
             " as the host launches it"
         } else if self.options.function.is_none() {
@@ -72,6 +98,16 @@ impl Session<'_> {
             ""
         };
         Error::input(format!("`{kernel}` {conflict}{origin}"))
+    }
+
+    /// Returns the place of the kernel's entry in the settings, if that is where its block comes from.
+    pub fn place_of_block(&self, kernel: &str) -> Option<&str> {
+        let is_from_flag = self.options.block.is_some() && self.selects(kernel);
+        if is_from_flag || self.block_from_host(kernel).is_some() {
+            return None;
+        }
+        let entry = self.options.settings.entry_of(kernel)?;
+        entry.block.and(Some(&entry.place))
     }
 
     /// Refuses a kernel that the host launches with a size that neither the host nor the user has bounded.

@@ -11,6 +11,7 @@ use super::options::Options;
 use super::session::Session;
 use super::{failure, too_new};
 use crate::pass::MachinePass;
+use crate::target::Target;
 use crate::{Error, mir};
 
 pub(crate) fn compile(
@@ -57,4 +58,9 @@ pub(crate) fn check(input: &Input, options: &Options, as_bitcode: Option<bool>) 
 pub(crate) fn machine_ir(input: &Input, options: &Options) -> Result<mir::Module, Error> {
     let intake = Intake::new(input, options, Purpose::Analyze)?;
     failure::explaining(&intake, || Ok(intake.session.machine()?.module))
+}
+
+/// Returns whether llc would compile the module for NVPTX, with flags that regroom can work under.
+pub(crate) fn is_for_nvidia(input: &Input, options: &Options) -> bool {
+    Session::new(input, options).is_ok_and(|session| session.target == Target::Nvptx)
 }

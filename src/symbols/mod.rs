@@ -4,7 +4,7 @@ mod names;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-pub(crate) use self::names::{demangle, has_source_name, is_named, is_symbol, terse_name};
+pub(crate) use self::names::{Names, demangle, has_source_name, is_named, is_symbol, terse_name};
 use crate::ptx::ModuleAssembly;
 use crate::target::{BlockSize, LaunchBounds};
 

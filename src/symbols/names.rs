@@ -106,29 +106,50 @@ fn without_scopes(name: &str) -> &str {
 ///
 /// It may leave out outer scopes, ABI tags, and the parameters, and with those the template arguments too.
 pub(crate) fn has_source_name(symbol: &str, wanted: &str) -> bool {
-    let fits = |name: &str| {
-        let Some(scopes) = name.strip_suffix(wanted) else { return false };
-        // A function template's return type ends in a space.
-        scopes.is_empty() || scopes.ends_with("::") || scopes.ends_with(' ')
-    };
-    // llc spells the dots of other languages' scopes as `_$_`.
-    if fits(&symbol.replace("_$_", "::")) {
-        return true;
-    }
-    Spellings::of(symbol).is_some_and(|spellings| spellings.all().into_iter().any(fits))
+    Names::of(symbol).has_source_name(wanted)
 }
 
 /// Returns whether `wanted` is the function's symbol or source name, or a pattern with `*` and `?` that fits either.
 pub(crate) fn is_named(symbol: &str, wanted: &str) -> bool {
-    if is_symbol(symbol, wanted) || (demangle(symbol).is_some() && has_source_name(symbol, wanted)) {
-        return true;
+    is_symbol(symbol, wanted) || Names::of(symbol).include(wanted)
+}
+
+/// All the names of one symbol. It is demangled once, however many patterns it is compared with.
+pub(crate) struct Names<'a> {
+    symbol: &'a str,
+    spellings: Option<Spellings>,
+}
+
+impl<'a> Names<'a> {
+    pub fn of(symbol: &'a str) -> Self {
+        Self { symbol, spellings: Spellings::of(symbol) }
     }
-    // With parameters, a star is a pointer.
-    if wanted.contains('(') {
-        return false;
+
+    /// Answers as [`is_named`] does.
+    pub fn include(&self, wanted: &str) -> bool {
+        if is_symbol(self.symbol, wanted) || (self.spellings.is_some() && self.has_source_name(wanted)) {
+            return true;
+        }
+        // With parameters, a star is a pointer.
+        if wanted.contains('(') {
+            return false;
+        }
+        let pattern = WildMatch::new(wanted);
+        pattern.matches(self.symbol) || self.spellings.as_ref().is_some_and(|spellings| spellings.fit(&pattern))
     }
-    let pattern = WildMatch::new(wanted);
-    pattern.matches(symbol) || Spellings::of(symbol).is_some_and(|spellings| spellings.fit(&pattern))
+
+    fn has_source_name(&self, wanted: &str) -> bool {
+        let fits = |name: &str| {
+            let Some(scopes) = name.strip_suffix(wanted) else { return false };
+            // A function template's return type ends in a space.
+            scopes.is_empty() || scopes.ends_with("::") || scopes.ends_with(' ')
+        };
+        // llc spells the dots of other languages' scopes as `_$_`.
+        if fits(&self.symbol.replace("_$_", "::")) {
+            return true;
+        }
+        self.spellings.as_ref().is_some_and(|spellings| spellings.all().into_iter().any(fits))
+    }
 }
 
 /// Returns whether `name` is `symbol`, before or after llc has made it legal in PTX.

@@ -71,7 +71,7 @@ pub fn finish(command: &mut Command, stdin: &[u8]) -> Run {
 /// Returns a command that ignores the developer's own choice of tools. `arguments` is split as a shell would split it.
 pub fn command(program: impl AsRef<OsStr>, arguments: &str) -> Command {
     let mut command = Command::new(program);
-    command.args(shlex::split(arguments).unwrap()).env_remove("REGROOM_LLC");
+    command.args(shlex::split(arguments).unwrap()).env_remove("REGROOM_LLC").env("REGROOM_CONFIG", "none");
 
     if is_quick_run() {
         command.env("REGROOM_PTXAS", "none");

@@ -26,6 +26,7 @@ mod public_api;
 mod random_kernels;
 mod release;
 mod resume;
+mod settings;
 mod shared_memory;
 mod side_table;
 mod simulator;

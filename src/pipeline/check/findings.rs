@@ -40,9 +40,13 @@ fn block_conflicts(session: &Session<'_>, info: &ModuleInfo) -> Result<Vec<Findi
 
     let mut findings = Vec::new();
     for kernel in info.kernels().filter(|kernel| session.selects(&kernel.name)) {
-        if let Err(conflict) = kernel.bounds.reconcile(session.options.block) {
+        if let Err(conflict) = kernel.bounds.reconcile(session.block_of(&kernel.name)) {
             let message = format!("`{}` {conflict}", kernel.name);
-            findings.push(Finding::error("bounds", message, ADVICE).about(&kernel.name));
+            let advice = match session.place_of_block(&kernel.name) {
+                Some(place) => format!("change the block at {place}, or the kernel's launch bounds"),
+                None => ADVICE.to_owned(),
+            };
+            findings.push(Finding::error("bounds", message, advice).about(&kernel.name));
         }
     }
     Ok(findings)

@@ -17,6 +17,8 @@ pub(crate) struct Checked {
     /// With `--fix`, these symbols were renamed. Without it, llc renames them by itself.
     pub renamed: Renamed,
     pub mended: Option<Vec<u8>>,
+    /// What there is to say about the settings, which is no finding about the module.
+    pub warnings: Vec<String>,
 }
 
 impl Checked {
@@ -48,9 +50,16 @@ pub(super) fn module(session: &Session<'_>, as_bitcode: Option<bool>) -> Result<
     let mut findings = findings::findings_with(&linked, Sizes::AskLlc)?;
     ir::locate(&mut findings, &input.bytes);
 
+    let mut warnings = Vec::new();
+    if !options.settings.entries.is_empty() && options.function.is_none() {
+        let info = session.llvm().inspect()?.info;
+        let kernels: Vec<&str> = info.kernels().map(|kernel| kernel.name.as_str()).collect();
+        warnings = options.settings.unused_entries(&input.name, &kernels);
+    }
+
     if !options.fix {
-        return Ok(Checked { findings, renamed: mend(Renaming::AsLlc, true)?.renamed, mended: None });
+        return Ok(Checked { findings, renamed: mend(Renaming::AsLlc, true)?.renamed, mended: None, warnings });
     }
     let mended = mend(Renaming::All, as_bitcode.unwrap_or(ir::is_bitcode(&input.bytes)))?;
-    Ok(Checked { findings, renamed: mended.renamed, mended: Some(mended.bytes) })
+    Ok(Checked { findings, renamed: mended.renamed, mended: Some(mended.bytes), warnings })
 }

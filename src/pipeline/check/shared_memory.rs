@@ -4,6 +4,7 @@ use crate::Error;
 use crate::finding::Finding;
 use crate::pipeline::options::Options;
 use crate::pipeline::session::Session;
+use crate::pipeline::settings::Settings;
 use crate::shared::{Layout, SharedTable};
 use crate::symbols::ModuleInfo;
 use crate::target::Target;
@@ -24,14 +25,15 @@ pub(super) fn findings(session: &Session<'_>, info: &ModuleInfo, sizes: Sizes) -
     for array in &info.shared {
         all_padded = all_padded.saturating_add(array.bytes).saturating_add(array.align.max(16));
     }
-    if excess(session, all_padded).is_none() {
+    let most_dynamic = info.kernels().filter_map(|kernel| session.dynamic_shared_of(&kernel.name)).max();
+    if excess(session, all_padded, most_dynamic).is_none() {
         return Ok(Vec::new());
     }
 
     let mut findings = Vec::new();
     for (kernel, bytes) in bytes_by_kernel(session, sizes)? {
         if session.selects(&kernel)
-            && let Some(excess) = excess(session, bytes)
+            && let Some(excess) = excess(session, bytes, session.dynamic_shared_of(&kernel))
         {
             let message = format!("`{kernel}` needs {excess}");
             findings.push(Finding::error("shared", message, ADVICE).about(kernel).stopping_llc());
@@ -41,7 +43,7 @@ pub(super) fn findings(session: &Session<'_>, info: &ModuleInfo, sizes: Sizes) -
 }
 
 /// Says which limit a kernel with so many static `bytes` is over, if it is over any.
-fn excess(session: &Session<'_>, bytes: u64) -> Option<String> {
+fn excess(session: &Session<'_>, bytes: u64, dynamic: Option<u32>) -> Option<String> {
     let (static_limit, total_limit) = match session.processor {
         Some(processor) => processor.shared_limits(),
         None => (SHARED_WITHOUT_OPT_IN, None),
@@ -51,7 +53,7 @@ fn excess(session: &Session<'_>, bytes: u64) -> Option<String> {
     }
 
     let limit = total_limit?;
-    let dynamic = u64::from(session.options.dynamic_shared.unwrap_or(0));
+    let dynamic = u64::from(dynamic.unwrap_or(0));
     if bytes.saturating_add(dynamic) > limit {
         return Some(format!("{bytes} static and {dynamic} dynamic bytes of shared memory, over the limit of {limit}"));
     }
@@ -70,7 +72,13 @@ fn bytes_by_kernel(session: &Session<'_>, sizes: Sizes) -> Result<Vec<(String, u
 }
 
 fn bytes_after_codegen(session: &Session<'_>) -> Result<Vec<(String, u64)>, Error> {
-    let options = Options { block: None, function: None, stop_after: None, ..session.options.clone() };
+    let options = Options {
+        block: None,
+        function: None,
+        stop_after: None,
+        settings: Settings::default(),
+        ..session.options.clone()
+    };
     let machine = session.derive(session.input.clone(), &options)?.machine()?;
     let calls = machine.decode()?.calls;
     let table = SharedTable::new(&[], &machine.info);

@@ -38,6 +38,10 @@ pub(super) fn compile(session: &Session<'_>, request: &Request) -> Result<Compil
     }
     if let Some(committed) = committed {
         compiled.kernels = kernel_figures(&committed, &compiled.text);
+        if let Some(kernel) = committed.info.kernels().find(|kernel| session.goal_of(None, &kernel.name).is_some()) {
+            let name = &kernel.name;
+            compiled.warnings.push(format!("warning: the settings' goal for `{name}` is ignored: goals are for NVPTX"));
+        }
         compiled.arrays = committed.table.arrays;
     }
     Ok(compiled)

@@ -23,7 +23,8 @@ pub(in crate::pipeline) struct Demoter<'a> {
     pub resumer: &'a Resumer<'a>,
     pub ptxas: Option<&'a Ptxas>,
     pub gpu: Gpu,
-    pub goal: Goal,
+    /// The command line's goal. Without one, each kernel's comes from the settings.
+    pub goal: Option<Goal>,
     pub strategy: Strategy,
     /// The module's assembly before any pass.
     pub assembly: String,
@@ -58,6 +59,7 @@ impl Demoter<'_> {
         let mut decoded = machine.decode()?;
         let mut outcomes = BTreeMap::new();
         for kernel in selected_kernels(machine, slabs) {
+            let Some(goal) = self.session.goal_of(self.goal, &kernel.info.name) else { continue };
             let tree = CallTree::of(machine, &decoded.calls, kernel.index);
             let context = Context {
                 machine,
@@ -69,7 +71,7 @@ impl Demoter<'_> {
                 ptxas: self.ptxas,
                 progress: self.progress,
             };
-            let (mut outcome, winner) = self.search(context, module_has_setmaxnreg)?;
+            let (mut outcome, winner) = self.search(context, goal, module_has_setmaxnreg)?;
             self.add_notes_on_build(&mut outcome);
 
             if let Some(winner) = winner {
@@ -88,6 +90,7 @@ impl Demoter<'_> {
 
     fn check_request(&self, machine: &Machine, slabs: &BTreeMap<String, SharedId>) -> Result<(), Error> {
         if let Some(function) = &self.session.options.function
+            && self.goal.is_some()
             && slabs.is_empty()
         {
             return Err(Error::input(format!("`{function}` is not a kernel; name the kernel that calls it")));
@@ -96,7 +99,7 @@ impl Demoter<'_> {
             return Err(Error::tool("--strategy pragma needs ptxas, which refuses the pragma for many kernels"));
         }
         for kernel in machine.info.kernels() {
-            if self.session.selects(&kernel.name) && !slabs.contains_key(&kernel.name) {
+            if self.session.goal_of(self.goal, &kernel.name).is_some() && !slabs.contains_key(&kernel.name) {
                 return Err(Error::refused(format!("`{}` cannot be demoted: it has no name in the IR", kernel.name)));
             }
         }
@@ -104,7 +107,12 @@ impl Demoter<'_> {
     }
 
     /// Describes one kernel to the search, and lets it choose. The module is not changed yet.
-    fn search(&self, context: Context<'_>, module_has_setmaxnreg: bool) -> Result<(Outcome, Option<Winner>), Error> {
+    fn search(
+        &self,
+        context: Context<'_>,
+        goal: Goal,
+        module_has_setmaxnreg: bool,
+    ) -> Result<(Outcome, Option<Winner>), Error> {
         let Context { machine, table, decoded, kernel: SelectedKernel { index, info, .. }, tree, .. } = context;
         let calls = &decoded.calls;
         let layout = Layout::new(table, calls, *index);
@@ -137,7 +145,7 @@ impl Demoter<'_> {
                 && ptx::has_instruction(&self.assembly, &machine.reachable_names(calls, *index), "setmaxnreg"),
             caveats: caveats.collect(),
         };
-        let conclusion = search::run(&kernel, self.goal, self.strategy, &mut builder)?;
+        let conclusion = search::run(&kernel, goal, self.strategy, &mut builder)?;
         Ok(split_conclusion(conclusion, &kernel, builder.untouched))
     }
 

@@ -39,8 +39,8 @@ impl Declared {
         }
 
         let mut slabs = BTreeMap::new();
-        if request.goal.is_some() {
-            for kernel in info.kernels().filter(|kernel| session.selects(&kernel.name)) {
+        for kernel in info.kernels() {
+            if session.goal_of(request.goal, &kernel.name).is_some() {
                 slabs.insert(kernel.name.clone(), declarations.shared_array(&format!("slab_{}", kernel.name)));
             }
         }

@@ -23,12 +23,13 @@ pub(super) fn compile(
     passes: &mut [&mut dyn MachinePass],
     progress: Progress<'_>,
 ) -> Result<Compiled, Error> {
-    let edits_code = !passes.is_empty() || request.goal.is_some();
+    let has_goals = session.has_goals(request.goal);
+    let edits_code = !passes.is_empty() || has_goals;
     check_request(session, request, edits_code)?;
 
     let mut session = session.clone();
     let mut advanced = None;
-    if request.goal.is_some() {
+    if has_goals {
         advanced = resume::advance_to_last_pass(&mut session)?;
     }
 
@@ -45,8 +46,8 @@ pub(super) fn compile(
     let input = advanced.as_ref().unwrap_or(&session.input);
     let mut stopped = Stopped::new(&session, input, request, passes, straight)?;
     stopped.edit(request, passes)?;
-    if let Some(goal) = request.goal {
-        stopped.demote(goal, request.strategy, progress)?;
+    if has_goals {
+        stopped.demote(request.goal, request.strategy, progress)?;
     }
     let kernels = stopped.verify_and_commit()?;
     let assembly = stopped.resume(request.emit)?;

@@ -98,7 +98,7 @@ impl<'a> Stopped<'a> {
         sizes::check(self.session, &self.machine, &self.table, &self.declared.hidden)
     }
 
-    pub fn demote(&mut self, goal: Goal, strategy: Strategy, progress: Progress<'_>) -> Result<(), Error> {
+    pub fn demote(&mut self, goal: Option<Goal>, strategy: Strategy, progress: Progress<'_>) -> Result<(), Error> {
         self.ptxas = self.session.options.find_ptxas()?;
         let demoter = Demoter {
             session: self.session,

@@ -1,0 +1,301 @@
+//! Finding `regroom.toml`, and reading it into the settings.
+
+use std::fmt::Display;
+use std::fs::File;
+use std::io::Read;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use crate::mir::ParseError;
+use crate::pipeline::{Budget, Entry, Goal, Settings, nearest};
+use crate::shared::parse_bytes;
+use crate::target::BlockSize;
+use crate::{Error, text};
+
+const FILE_NAME: &str = "regroom.toml";
+const VARIABLE: &str = "REGROOM_CONFIG";
+const VERSION: u32 = 1;
+const MOST_BYTES: u64 = 16 << 20;
+
+const TOP_KEYS: [&str; 3] = ["version", "goal", "kernel"];
+const KERNEL_KEYS: [&str; 7] = ["match", "block", "dynamic_shared", "max_regs", "blocks_per_sm", "goal", "budget"];
+
+type Value<'a> = Spanned<DeValue<'a>>;
+
+/// Reads the file that is `named`, or else the one in `$REGROOM_CONFIG`, or else the nearest upwards.
+///
+/// The name `none` stands for no file.
+pub(super) fn load(named: Option<&Path>) -> Result<Settings, Error> {
+    let from_variable = std::env::var_os(VARIABLE).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let path = named.map(Path::to_owned).or(from_variable).or_else(nearest_file);
+    let Some(path) = path.filter(|path| path.as_os_str() != "none") else { return Ok(Settings::default()) };
+
+    log::info!("settings from {}", path.display());
+    let text = read_text(&path)?;
+    Parser { path: &path, text: &text }.settings()
+}
+
+fn nearest_file() -> Option<PathBuf> {
+    // In the working directory the bare name keeps messages short.
+    if Path::new(FILE_NAME).is_file() {
+        return Some(FILE_NAME.into());
+    }
+    let start = std::env::current_dir().ok()?;
+    start.ancestors().map(|folder| folder.join(FILE_NAME)).find(|path| path.is_file())
+}
+
+fn read_text(path: &Path) -> Result<String, Error> {
+    let name = path.display();
+    let mut bytes = Vec::new();
+    if let Err(error) = File::open(path).and_then(|file| file.take(MOST_BYTES + 1).read_to_end(&mut bytes)) {
+        return Err(Error::input(format!("cannot read the settings in {name}: {error}")));
+    }
+    if bytes.len() as u64 > MOST_BYTES {
+        return Err(Error::input(format!("{name} is over the limit of 16 MiB for settings")));
+    }
+    text::reject_unmarked_utf16(name, &bytes)?;
+
+    // What is not UTF-8 is most likely in a comment, and anywhere else it will be reported with its place.
+    Ok(String::from_utf8_lossy(&text::normalized(&bytes)).into_owned())
+}
+
+struct Parser<'a> {
+    path: &'a Path,
+    text: &'a str,
+}
+
+impl Parser<'_> {
+    fn settings(&self) -> Result<Settings, Error> {
+        let top = DeTable::parse(self.text)
+            .map_err(|error| self.mistake(error.span().unwrap_or_default(), error.message().trim_end()))?
+            .into_inner();
+
+        // A later version may have keys that this one does not know, so the version is looked at first.
+        if let Some(version) = top.get("version")
+            && whole_number(version) != Some(VERSION)
+        {
+            return Err(self.mistake(version.span(), format!("this regroom reads settings of `version = {VERSION}`")));
+        }
+        self.check_keys(&top, &TOP_KEYS)?;
+        if !top.contains_key("version") {
+            return Err(self.mistake(0..0, format!("the settings must start with `version = {VERSION}`")));
+        }
+
+        let mut settings = Settings { file: Some(self.path.to_owned()), ..Settings::default() };
+        if let Some(goal) = top.get("goal") {
+            settings.goal = self.named_goal(goal)?;
+        }
+        let Some(kernels) = top.get("kernel") else { return Ok(settings) };
+        let Some(tables) = kernels.get_ref().as_array() else {
+            return Err(self.mistake(kernels.span(), "each entry starts with `[[kernel]]`, in double brackets"));
+        };
+
+        let line_starts: Vec<usize> = self.text.match_indices('\n').map(|(offset, _)| offset + 1).collect();
+        for table in tables.iter() {
+            let line = 1 + line_starts.partition_point(|&start| start <= table.span().start);
+            let place = format!("{}:{line}", self.path.display());
+            settings.entries.push(self.entry(table, place, settings.goal)?);
+        }
+        Ok(settings)
+    }
+
+    fn entry(&self, value: &Value<'_>, place: String, default_goal: Option<Goal>) -> Result<Entry, Error> {
+        let Some(table) = value.get_ref().as_table() else {
+            return Err(self.mistake(value.span(), "an entry is a table, which starts with `[[kernel]]`"));
+        };
+        self.check_keys(table, &KERNEL_KEYS)?;
+        let Some(pattern) = table.get("match") else {
+            return Err(self.mistake(value.span(), "this entry needs a `match`, which names its kernels"));
+        };
+        let Some(pattern) = pattern.get_ref().as_str().filter(|pattern| !pattern.is_empty()) else {
+            return Err(self.mistake(pattern.span(), "`match` is a name or a pattern, in quotes"));
+        };
+
+        Ok(Entry {
+            place,
+            pattern: pattern.to_owned(),
+            block: table.get("block").map(|block| self.block(block)).transpose()?,
+            dynamic_shared: table.get("dynamic_shared").map(|bytes| self.bytes(bytes)).transpose()?,
+            goal: self.goal(table, default_goal)?,
+            budgets: table.get("budget").map(|budgets| self.budgets(budgets)).transpose()?.unwrap_or_default(),
+        })
+    }
+
+    fn goal(&self, entry: &DeTable<'_>, default: Option<Goal>) -> Result<Option<Goal>, Error> {
+        match (entry.get("max_regs"), entry.get("blocks_per_sm"), entry.get("goal")) {
+            (None, None, None) => Ok(default),
+            (Some(registers), None, None) => Ok(Some(Goal::MaxRegisters(self.count(registers)?))),
+            (None, Some(blocks), None) => Ok(Some(Goal::BlocksPerSm(self.count(blocks)?))),
+            (None, None, Some(goal)) => self.named_goal(goal),
+            (_, Some(second), None) | (_, _, Some(second)) => {
+                Err(self.mistake(second.span(), "an entry takes only one of `max_regs`, `blocks_per_sm` and `goal`"))
+            }
+        }
+    }
+
+    fn named_goal(&self, value: &Value<'_>) -> Result<Option<Goal>, Error> {
+        let problem = match value.get_ref().as_str() {
+            Some("none") => return Ok(None),
+            Some("auto") => return Ok(Some(Goal::Auto)),
+            Some("no-spills") => "the goal \"no-spills\" is not supported; write \"none\" or \"auto\"",
+            _ => "the goal is \"none\" or \"auto\"",
+        };
+        Err(self.mistake(value.span(), problem))
+    }
+
+    fn block(&self, value: &Value<'_>) -> Result<BlockSize, Error> {
+        let sizes: Option<Vec<u32>> = match value.get_ref() {
+            DeValue::String(text) => return text.parse().map_err(|error| self.mistake(value.span(), error)),
+            DeValue::Array(sizes) => sizes.iter().map(whole_number).collect(),
+            _ => whole_number(value).map(|size| vec![size]),
+        };
+        let block = match sizes.as_deref() {
+            Some(&[x]) => BlockSize::new(x, 1, 1),
+            Some(&[x, y]) => BlockSize::new(x, y, 1),
+            Some(&[x, y, z]) => BlockSize::new(x, y, z),
+            _ => Err(Error::input("a block is a number of threads, or up to three sizes, as in [32, 8]")),
+        };
+        block.map_err(|error| self.mistake(value.span(), error))
+    }
+
+    fn budgets(&self, value: &Value<'_>) -> Result<Vec<Budget>, Error> {
+        let Some(table) = value.get_ref().as_table() else {
+            return Err(self.mistake(value.span(), "`budget` is a table, as in { registers = 128 }"));
+        };
+        for key in table.keys() {
+            if matches!(key.get_ref().as_ref(), "spills" | "stack") {
+                let keys = Budget::KEYS.join(", ");
+                return Err(
+                    self.mistake(key.span(), format!("a budget for `{key}` is not supported; there are {keys}"))
+                );
+            }
+        }
+        self.check_keys(table, &Budget::KEYS)?;
+
+        let mut budgets = Vec::new();
+        for (key, limit) in table {
+            let written = match (whole_number(limit), limit.get_ref().as_str()) {
+                (Some(number), _) => number.to_string(),
+                (None, text) => text.unwrap_or_default().to_owned(),
+            };
+            let Ok(budget) = format!("{key}={written}").parse() else {
+                return Err(self.mistake(limit.span(), format!("the budget for `{key}` must be a whole number")));
+            };
+            budgets.push(budget);
+        }
+        Ok(budgets)
+    }
+
+    fn bytes(&self, value: &Value<'_>) -> Result<u32, Error> {
+        let bytes = whole_number(value).or_else(|| parse_bytes(value.get_ref().as_str()?));
+        bytes.ok_or_else(|| self.mistake(value.span(), "expected a number of bytes, such as 49152 or \"48KiB\""))
+    }
+
+    fn count(&self, value: &Value<'_>) -> Result<u32, Error> {
+        let count = whole_number(value).filter(|&count| count > 0);
+        count.ok_or_else(|| self.mistake(value.span(), "expected a whole number above 0"))
+    }
+
+    /// Reports the first key in the file that is not `known`.
+    fn check_keys(&self, table: &DeTable<'_>, known: &[&str]) -> Result<(), Error> {
+        let unknown = table.keys().filter(|key| !known.contains(&key.get_ref().as_ref()));
+        let Some(key) = unknown.min_by_key(|key| key.span().start) else { return Ok(()) };
+        let name: &str = key.get_ref();
+
+        let advice = if known == TOP_KEYS && KERNEL_KEYS.contains(&name) {
+            "it belongs in a `[[kernel]]` entry".to_owned()
+        } else if known == KERNEL_KEYS && Budget::KEYS.contains(&name) && name != "blocks" {
+            format!("a budget is written `budget = {{ {name} = N }}`")
+        } else if let Some(meant) = nearest(name, known.iter().copied()) {
+            format!("did you mean `{meant}`?")
+        } else {
+            format!("the keys here are {}", known.join(", "))
+        };
+        Err(self.mistake(key.span(), format!("unknown key `{name}`; {advice}")))
+    }
+
+    fn mistake(&self, span: Range<usize>, message: impl Display) -> Error {
+        let located = ParseError::at(self.text, span.start, &message.to_string());
+        Error::input(format!("{}:{located}", self.path.display()))
+    }
+}
+
+fn whole_number(value: &Value<'_>) -> Option<u32> {
+    let integer = value.get_ref().as_integer()?;
+    u32::from_str_radix(integer.as_str(), integer.radix()).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(text: &str) -> Result<Settings, Error> {
+        Parser { path: Path::new(FILE_NAME), text }.settings()
+    }
+
+    #[test]
+    fn the_first_match_wins_and_may_inherit_the_goal() {
+        let settings = parse(
+            r#"version = 1
+               goal = "auto"
+               [[kernel]]
+               match = "scale<*"
+               block = [32, 8]
+               dynamic_shared = "48KiB"
+               max_regs = 1_68
+               budget = { shared = "64KiB" }
+               [[kernel]]
+               match = "s*"
+               goal = "none"
+               [[kernel]]
+               match = "tile"
+               block = 0x80"#,
+        )
+        .unwrap();
+
+        let entry = settings.entry_of("_Z5scaleIfEvPT_").unwrap();
+        assert_eq!(entry.place, "regroom.toml:3");
+        assert_eq!((entry.block, entry.dynamic_shared), (BlockSize::new(32, 8, 1).ok(), Some(49152)));
+        assert_eq!(entry.budgets[0].to_string(), "shared=65536");
+        assert_eq!(entry.goal, Some(Goal::MaxRegisters(168)));
+        assert_eq!(settings.goal_of("sum"), None);
+        assert_eq!(settings.goal_of("tile"), Some(Goal::Auto));
+        assert_eq!(settings.goal_of("other"), Some(Goal::Auto));
+    }
+
+    #[test]
+    fn mistakes_have_a_place_and_a_remedy() {
+        for (text, expected) in [
+            ("", "1:1: the settings must start with `version = 1`"),
+            ("novelty = 1\nversion = 2", "2:11: this regroom reads settings of `version = 1`"),
+            ("version = 1\n[[kernels]]", "2:3: unknown key `kernels`; did you mean `kernel`?"),
+            ("version = 1\nmax_regs = 64", "2:1: unknown key `max_regs`; it belongs in a `[[kernel]]` entry"),
+            ("version = 1\n[kernel]", "2:1: each entry starts with `[[kernel]]`"),
+            ("version = 1\n[[kernel]]", "2:1: this entry needs a `match`"),
+            ("version = 1\ngoal = 'no-spills'", "2:8: the goal \"no-spills\" is not supported"),
+            ("version = 1\ngoal = auto", "2:8: "),
+        ] {
+            let message = parse(text).unwrap_err().to_string();
+            assert!(message.starts_with(&format!("regroom.toml:{expected}")), "{message}");
+        }
+        for (line, expected) in [
+            ("max-regs = 64", "1: unknown key `max-regs`; did you mean `max_regs`?"),
+            ("peak = 64", "1: unknown key `peak`; a budget is written `budget = { peak = N }`"),
+            ("zzz = 1", "1: unknown key `zzz`; the keys here are match, block,"),
+            ("max_regs = 0", "12: expected a whole number above 0"),
+            ("blocks_per_sm = 2\nmax_regs = 64", "17: an entry takes only one of"),
+            ("block = 2048", "9: a block has 1 to 1024 threads"),
+            ("block = [1, 2, 3, 4]", "9: a block is a number of threads"),
+            ("dynamic_shared = -1", "18: expected a number of bytes"),
+            ("budget = { regsters = 1 }", "12: unknown key `regsters`; did you mean `registers`?"),
+            ("budget = { spills = 0 }", "12: a budget for `spills` is not supported"),
+            ("budget = { peak = 1.5 }", "19: the budget for `peak` must be a whole number"),
+        ] {
+            let message = parse(&format!("version = 1\n[[kernel]]\nmatch = 'k'\n{line}")).unwrap_err().to_string();
+            assert!(message.starts_with(&format!("regroom.toml:4:{expected}")), "{message}");
+        }
+    }
+}
