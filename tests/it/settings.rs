@@ -61,7 +61,7 @@ fn the_flag_beats_the_variable_which_beats_the_nearest_file() {
     let block = |variable: &str, flags: &str| -> Value {
         let mut command = command(REGROOM, &format!("analyze - --format json --ptxas none {flags}"));
         command.current_dir(scratch.path("a/b")).env("REGROOM_CONFIG", variable);
-        finish(&mut command, read(POLYNOMIAL).as_bytes()).json()["functions"][0]["block"][0].clone()
+        finish(&mut command, read(POLYNOMIAL).as_bytes()).json()["functions"][0]["threads"].take()
     };
     assert_eq!(block("", ""), 32);
     assert_eq!(block(&in_variable, ""), 64);
