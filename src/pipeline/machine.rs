@@ -2,18 +2,16 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
+use super::decoded::Decoded;
 use super::session::Session;
 use super::threads::side_by_side;
 use super::{llvm, messages};
-use crate::analysis::CallGraph;
-use crate::code::{self, Code};
 use crate::mir::{self, unnamed};
 use crate::symbols::{FunctionInfo, ModuleInfo};
 use crate::target::{Target, nvptx};
 use crate::toolchain::{Output, Source};
-use crate::{Error, ptx};
+use crate::{Error, code, ptx};
 
 /// A module at the stop.
 #[derive(Clone)]
@@ -26,19 +24,12 @@ pub(super) struct Machine {
     name: String,
 }
 
-/// A module's functions in the instruction model, in the same order, and the calls between them.
-pub(super) struct Decoded {
-    pub functions: Vec<Arc<Code>>,
-    pub calls: CallGraph,
-}
-
 impl Machine {
     /// Decodes the functions as they are now. An edit of the module does not reach the result.
     pub fn decode(&self) -> Result<Decoded, Error> {
         let functions = code::mir::decode_module(&self.module.functions, &self.info, self.target);
         let functions = functions.map_err(|error| error.within(&self.name))?;
-        let calls = CallGraph::new(&functions, &self.info);
-        Ok(Decoded { functions, calls })
+        Ok(Decoded::new(functions, &self.info))
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
@@ -64,11 +55,6 @@ impl Machine {
         let is_after_ssa = !session.stops_in_ssa;
         let is_final = session.stops_at_last_pass();
         self.instrs().find(|instr| (is_after_ssa && instr.is_phi()) || (is_final && code::mir::needs_lowering(instr)))
-    }
-
-    /// Returns the names of `kernel` and of all that may run beneath it.
-    pub fn reachable_names(&self, calls: &CallGraph, kernel: usize) -> Vec<&str> {
-        calls.reachable(kernel).into_iter().map(|function| self.module.functions[function].name()).collect()
     }
 
     /// Returns whether the register classes have the names of an older LLVM.

@@ -11,6 +11,7 @@ mod breaches;
 mod budget;
 mod check;
 mod compile;
+mod decoded;
 mod demotion;
 mod diff;
 mod failure;

@@ -63,13 +63,12 @@ fn decide_at(kernel: &Kernel<'_>, registers: u32, goal: Goal, strategy: Strategy
     if kernel.has_fixed_addresses && strategy == Strategy::Pragma {
         return Err(Error::refused(format!("the pragma cannot be used: {FIXED_ADDRESSES}")));
     }
-    if kernel.uses_setmaxnreg {
-        return match goal {
-            Goal::Auto => Ok(Decision::LeaveAlone(SETMAXNREG.into())),
-            _ => Err(Error::refused(SETMAXNREG)),
-        };
-    }
-    Ok(decision)
+    let reason = match &kernel.obstacle {
+        _ if kernel.uses_setmaxnreg => SETMAXNREG.to_owned(),
+        Some(obstacle) => format!("it cannot be rewritten safely: {obstacle}"),
+        None => return Ok(decision),
+    };
+    if goal == Goal::Auto { Ok(Decision::LeaveAlone(reason)) } else { Err(Error::refused(reason)) }
 }
 
 fn for_max_registers(kernel: &Kernel<'_>, registers: u32, cap: u32, strategy: Strategy) -> Result<Decision, Error> {

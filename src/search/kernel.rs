@@ -20,6 +20,8 @@ pub(crate) struct Kernel<'a> {
     /// Whether it has shared addresses that come from no variable. Then neither a slab nor the pragma may add memory.
     pub has_fixed_addresses: bool,
     pub uses_setmaxnreg: bool,
+    /// Why its code cannot be rewritten safely, if it cannot.
+    pub obstacle: Option<String>,
     /// Notes on what holds back every rewrite, such as a recursive callee. They are reported only if something is built.
     pub caveats: Vec<String>,
 }
@@ -28,6 +30,16 @@ impl Kernel<'_> {
     /// Returns the blocks per SM at `registers`, beside the shared memory that the kernel has now.
     pub(super) fn blocks_at(&self, registers: u32) -> Option<u32> {
         self.launch.blocks(registers, self.static_shared)
+    }
+
+    /// Returns the most static shared memory that it may come to have, if the host sets a limit to that.
+    pub(super) fn most_static_for_host(&self) -> Option<u64> {
+        if !self.launch.no_opt_in {
+            return None;
+        }
+        // The host of a kernel that is over 48 KiB now must be opting in already.
+        let beside_dynamic = SHARED_WITHOUT_OPT_IN.checked_sub(self.launch.dynamic_bytes())?;
+        if self.static_shared <= beside_dynamic { Some(beside_dynamic) } else { None }
     }
 }
 
@@ -59,6 +71,8 @@ pub(crate) struct Launch {
     /// Whether the code uses dynamic shared memory.
     pub uses_dynamic_shared: bool,
     pub claims: Claims,
+    /// The host cannot be changed to opt in to more than 48 KiB.
+    pub no_opt_in: bool,
 }
 
 impl Launch {
@@ -67,7 +81,15 @@ impl Launch {
         let Some(sm) = Multiprocessor::of(gpu) else {
             return Err(Error::input(format!("demotion knows the GPUs from sm_70 to sm_121, not {gpu}; give --mcpu")));
         };
-        Ok(Self { gpu, sm, block: None, dynamic_shared: None, uses_dynamic_shared: false, claims: Claims::default() })
+        Ok(Self {
+            gpu,
+            sm,
+            block: None,
+            dynamic_shared: None,
+            uses_dynamic_shared: false,
+            claims: Claims::default(),
+            no_opt_in: false,
+        })
     }
 
     /// Returns the threads in a block, or 0 if the block is not known.

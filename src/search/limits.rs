@@ -44,6 +44,9 @@ impl Limits {
         if kernel.launch.uses_dynamic_shared && !shift.is_multiple_of(DYNAMIC_ALIGNMENT) {
             return false;
         }
+        if kernel.most_static_for_host().is_some_and(|most| build.static_shared > most) {
+            return false;
+        }
         build.registers <= self.registers && build.blocks >= self.blocks
     }
 }
@@ -55,5 +58,6 @@ fn slab_budget(kernel: &Kernel<'_>, blocks: u32) -> u64 {
     let launch = &kernel.launch;
     let beside_dynamic = launch.sm.shared_for(blocks).saturating_sub(launch.dynamic_bytes());
     let most_static = beside_dynamic.min(launch.gpu.static_shared_limit());
+    let most_static = most_static.min(kernel.most_static_for_host().unwrap_or(u64::MAX));
     most_static.saturating_sub(kernel.static_shared.next_multiple_of(SLAB_ALIGNMENT))
 }

@@ -47,8 +47,8 @@ impl Layout {
         Self::with(table, calls, kernel, None)
     }
 
-    /// Returns the layout as it will be once the kernel also uses `slab`.
-    pub fn with(table: &SharedTable, calls: &CallGraph, kernel: usize, slab: Option<SharedId>) -> Self {
+    /// Returns the layout as it will be once the kernel also uses `slab`, with that many bytes.
+    pub fn with(table: &SharedTable, calls: &CallGraph, kernel: usize, slab: Option<(SharedId, u64)>) -> Self {
         let functions = calls.reachable(kernel);
         let arrays = used_arrays(table, calls, kernel, &functions, slab);
         let is_dynamic = |array: &SharedArray| array.is_external && array.bytes == 0;
@@ -82,7 +82,7 @@ fn used_arrays(
     calls: &CallGraph,
     kernel: usize,
     functions: &BTreeSet<usize>,
-    slab: Option<SharedId>,
+    slab: Option<(SharedId, u64)>,
 ) -> Vec<(Scope, SharedArray)> {
     let inside = |function: usize| if function == kernel { Scope::Kernel } else { Scope::Callee(function) };
     // llc declares a local array inside its function, if only one uses it.
@@ -94,8 +94,7 @@ fn used_arrays(
     };
     let nodes = || functions.iter().map(|&function| &calls.nodes[function]);
     let mut arrays = Vec::new();
-    let slab = slab.map(|id| &table.arrays[id.0].declared.name);
-    for (_, array) in table.named(nodes().flat_map(|node| &node.globals).chain(slab)) {
+    for (_, array) in table.named(nodes().flat_map(|node| &node.globals)) {
         if array.state == State::Cancelled {
             continue;
         }
@@ -106,6 +105,11 @@ fn used_arrays(
             is_external: array.is_dynamic(),
         };
         arrays.push((scope(array), declared));
+    }
+    if let Some((id, bytes @ 1..)) = slab {
+        let declared = &table.arrays[id.0].declared;
+        let slab = SharedArray { name: declared.name.clone(), bytes, align: declared.align, is_external: false };
+        arrays.push((Scope::Added, slab));
     }
     for &function in functions {
         arrays.extend(calls.nodes[function].shared.arrays.iter().map(|array| (inside(function), array.clone())));

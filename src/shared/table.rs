@@ -56,6 +56,15 @@ pub(crate) struct KernelLimits {
     pub registers: Option<u32>,
 }
 
+impl KernelLimits {
+    /// Takes `block`, unless there is a smaller one already.
+    pub fn limit_block(&mut self, block: BlockSize) {
+        if self.block.is_none_or(|earlier| block.threads() < earlier.threads()) {
+            self.block = Some(block);
+        }
+    }
+}
+
 /// The sizes of a module's shared arrays, while passes still change them.
 ///
 /// Only the last word on each array counts. It is checked, and written to the module, after the last pass.
@@ -142,11 +151,7 @@ impl SharedTable {
 
     /// Makes a launch of `kernel` with more threads than `block` fail. Call it when a size depends on the block.
     pub fn limit_block(&mut self, kernel: &str, block: BlockSize) {
-        let limits = self.limits.entry(kernel.to_owned()).or_default();
-        let is_tighter = limits.block.is_none_or(|earlier| block.threads() < earlier.threads());
-        if is_tighter {
-            limits.block = Some(block);
-        }
+        self.limits.entry(kernel.to_owned()).or_default().limit_block(block);
     }
 
     pub(crate) fn limit_registers(&mut self, kernel: &str, registers: u32) {

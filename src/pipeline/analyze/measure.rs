@@ -8,7 +8,8 @@ use rustc_hash::FxHashMap;
 use super::figures::FunctionFigures;
 use crate::Error;
 use crate::analysis::{Analysis, CallSites, Counts, depths};
-use crate::pipeline::machine::{Decoded, Machine};
+use crate::pipeline::decoded::Decoded;
+use crate::pipeline::machine::Machine;
 
 /// Returns the figures of the functions whose indices are in `selection`.
 pub(super) fn measure(

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use rayon::prelude::*;
 
 use super::figures::{Analyzed, FunctionFigures, NextStep, Residency};
-use crate::analysis::CallGraph;
+use crate::pipeline::decoded::Decoded;
 use crate::pipeline::demotion::CallTree;
-use crate::pipeline::machine::{Decoded, Machine};
+use crate::pipeline::machine::Machine;
 use crate::pipeline::messages::DEBUG_BUILD;
 use crate::pipeline::resume::Resumer;
 use crate::pipeline::session::Session;
@@ -76,7 +76,8 @@ pub(super) fn estimates(
     }
 
     let estimate = |(index, kernel): (usize, &FunctionInfo)| {
-        let registers = CallTree::of(machine, &decoded.calls, index).estimate_registers(machine, decoded)?;
+        let tree = CallTree::of(&machine.info, decoded, index, |_| None);
+        let registers = tree.estimate_registers(&machine.info, decoded)?;
         Ok((index, registers.min(cap_from_bounds(session, kernel).unwrap_or(u32::MAX))))
     };
     // Kernels differ much in size, so each is a task of its own.
@@ -93,7 +94,7 @@ fn cap_from_bounds(session: &Session<'_>, kernel: &FunctionInfo) -> Option<u32> 
 pub(super) fn add_figures(
     session: &Session<'_>,
     machine: &Machine,
-    calls: &CallGraph,
+    decoded: &Decoded,
     verdict: Verdict,
     estimates: &BTreeMap<usize, u32>,
     analyzed: &mut Analyzed,
@@ -109,12 +110,12 @@ pub(super) fn add_figures(
         _ => {}
     }
 
+    let calls = &decoded.calls;
     let table = SharedTable::new(&[], &machine.info);
     let sm = session.gpu().and_then(Multiprocessor::of);
     for kernel in analyzed.functions.iter_mut().filter(|function| function.kernel) {
         let layout = Layout::new(&table, calls, kernel.index);
-        let linkage =
-            Linkage { callees: machine.reachable_names(calls, kernel.index), static_shared: layout.static_bytes };
+        let linkage = Linkage { callees: decoded.reachable_names(kernel.index), static_shared: layout.static_bytes };
         if let Verdict::Assembled(assembled) = &verdict
             && let Some(measured) = assembled.kernel(&kernel.name, &linkage)
         {

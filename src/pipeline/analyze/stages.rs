@@ -6,7 +6,8 @@ use super::figures::Analyzed;
 use super::measure::measure;
 use super::sources::Sources;
 use super::{amd, by_pass, detail, nvidia};
-use crate::pipeline::machine::{Decoded, Machine};
+use crate::pipeline::decoded::Decoded;
+use crate::pipeline::machine::Machine;
 use crate::pipeline::session::Session;
 use crate::pipeline::threads::side_by_side;
 use crate::pipeline::{check, messages};
@@ -79,7 +80,7 @@ fn figures_on_nvidia(
     let (estimates, analyzed) =
         rayon::join(|| nvidia::estimates(session, machine, decoded, selection, &verdict), || stopped.measure(session));
     let mut analyzed = analyzed?;
-    nvidia::add_figures(session, machine, &decoded.calls, verdict, &estimates?, &mut analyzed);
+    nvidia::add_figures(session, machine, decoded, verdict, &estimates?, &mut analyzed);
     Ok((stopped, analyzed))
 }
 

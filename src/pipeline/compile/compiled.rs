@@ -2,10 +2,11 @@
 
 use crate::ir::Renamed;
 use crate::pipeline::analyze::Saving;
-use crate::pipeline::demotion::Outcome;
+use crate::pipeline::decoded::Decoded;
+use crate::pipeline::demotion::{Outcome, Outcomes};
 use crate::pipeline::diff::{Builds, Rewritten};
-use crate::shared::{Array, SharedTable};
-use crate::symbols::FunctionInfo;
+use crate::shared::{Array, Layout, SharedTable};
+use crate::symbols::{FunctionInfo, ModuleInfo};
 use crate::target::BlockSize;
 use crate::target::nvptx::occupancy::Claims;
 
@@ -40,6 +41,27 @@ pub(crate) struct KernelFigures {
 }
 
 impl KernelFigures {
+    /// Returns the figures of each kernel of a module for NVIDIA. `decoded` is the module as it is emitted.
+    pub(super) fn of_module(
+        info: &ModuleInfo,
+        decoded: &Decoded,
+        table: &SharedTable,
+        outcomes: &Outcomes,
+    ) -> Vec<Self> {
+        let mut kernels = Vec::new();
+        for (index, kernel) in decoded.kernels(info) {
+            let demotion = outcomes.by_kernel.get(&kernel.name).cloned();
+            // Under the pragma, ptxas adds shared memory of its own.
+            let static_shared = match demotion.as_ref().and_then(Outcome::final_figures) {
+                Some(figures) => figures.measured.resources.static_shared,
+                None => Layout::new(table, &decoded.calls, index).static_bytes,
+            };
+            let claims = decoded.calls.claims(index);
+            kernels.push(Self { demotion, claims, ..Self::new(kernel, table, static_shared) });
+        }
+        kernels
+    }
+
     /// Where both the table and the kernel's own bounds set a limit, the lower one holds.
     pub(super) fn new(kernel: &FunctionInfo, table: &SharedTable, static_shared: u64) -> Self {
         let limits = table.limits.get(&kernel.name).copied().unwrap_or_default();

@@ -1,9 +1,15 @@
 //! A request says what `regroom compile` is to change, and what it is to write.
 
+use std::collections::BTreeMap;
+
 use crate::Error;
+use crate::pipeline::demotion::{Demoter, Progress};
+use crate::pipeline::session::Session;
 use crate::search::{Goal, Strategy};
 use crate::shared::{SharedTable, SizeRequest};
 use crate::symbols::{FunctionInfo, ModuleInfo};
+use crate::target::nvptx::gpu::Gpu;
+use crate::toolchain::Ptxas;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Request {
@@ -15,6 +21,10 @@ pub(crate) struct Request {
     pub table: bool,
     /// The result is to be analysed beside the input.
     pub compare: bool,
+    /// A kernel that cannot be brought to its goal is left alone with a warning, and the others go on.
+    pub fail_open: bool,
+    /// The host cannot be changed, so no kernel may come to need its opt-in to more than 48 KiB of shared memory.
+    pub no_opt_in: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -31,6 +41,36 @@ impl Request {
     /// Returns whether plain llc would do.
     pub fn is_empty(&self) -> bool {
         self.sizes.is_empty() && self.goal.is_none() && self.emit == Emit::Assembly && !self.table && !self.compare
+    }
+
+    pub(super) fn demoter<'a>(
+        &'a self,
+        session: &'a Session<'_>,
+        info: &ModuleInfo,
+        ptxas: Option<&'a Ptxas>,
+        gpu: Gpu,
+        progress: Progress<'a>,
+    ) -> Result<Demoter<'a>, Error> {
+        let goal_of = |kernel: &FunctionInfo| Some((kernel.name.clone(), session.goal_of(self.goal, &kernel.name)?));
+        let goals: BTreeMap<String, Goal> = info.kernels().filter_map(goal_of).collect();
+        if let Some(function) = &session.options.function
+            && self.goal.is_some()
+            && goals.is_empty()
+            && !self.fail_open
+        {
+            return Err(Error::input(format!("`{function}` is not a kernel; name the kernel that calls it")));
+        }
+
+        Ok(Demoter {
+            options: session.options,
+            ptxas,
+            gpu,
+            goals,
+            strategy: self.strategy,
+            fail_open: self.fail_open,
+            no_opt_in: self.no_opt_in,
+            progress,
+        })
     }
 
     /// Writes the requested sizes into `table`. `users` returns the kernels that may use an array.

@@ -3,10 +3,9 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use crate::analysis::CallGraph;
 use crate::code::Code;
-use crate::mir::Function;
-use crate::pipeline::machine::{Decoded, Machine};
+use crate::pipeline::decoded::Decoded;
+use crate::symbols::ModuleInfo;
 use crate::{Error, demote};
 
 /// A call tree holds a kernel and those of its callees, direct or not, that may be rewritten.
@@ -19,12 +18,15 @@ pub(in crate::pipeline) struct CallTree {
 
 pub(super) struct Excluded {
     pub name: String,
-    pub reason: &'static str,
+    pub reason: String,
 }
 
 impl CallTree {
     /// Walks the calls depth first from the function at index `kernel`, and lists the members in post-order.
-    pub fn of(machine: &Machine, calls: &CallGraph, kernel: usize) -> Self {
+    ///
+    /// `obstacle` gives the language's own reason to leave a callee alone.
+    pub fn of(info: &ModuleInfo, decoded: &Decoded, kernel: usize, obstacle: impl Fn(usize) -> Option<String>) -> Self {
+        let calls = &decoded.calls;
         let mut tree = Self { members: Vec::new(), excluded: Vec::new() };
         let mut seen = BTreeSet::from([kernel]);
         let mut stack = vec![(kernel, calls.nodes[kernel].callees.iter())];
@@ -38,9 +40,9 @@ impl CallTree {
                 continue;
             }
 
-            match reason_to_exclude(machine, calls, callee) {
+            match reason_to_exclude(info, decoded, callee).map(String::from).or_else(|| obstacle(callee)) {
                 Some(reason) => {
-                    let name = machine.module.functions[callee].name().to_owned();
+                    let name = decoded.name(callee).to_owned();
                     tree.excluded.push(Excluded { name, reason });
                 }
                 None => stack.push((callee, calls.nodes[callee].callees.iter())),
@@ -49,34 +51,31 @@ impl CallTree {
         tree
     }
 
-    pub(super) fn functions<'a>(&self, machine: &'a Machine) -> Vec<&'a Function> {
-        self.members.iter().map(|&member| &machine.module.functions[member]).collect()
-    }
-
-    /// Returns the same functions in the instruction model.
+    /// Returns the members in the instruction model.
     pub(super) fn code(&self, decoded: &Decoded) -> Vec<Arc<Code>> {
         self.members.iter().map(|&member| Arc::clone(&decoded.functions[member])).collect()
     }
 
     /// Estimates the kernel's physical registers, for when ptxas cannot be asked.
-    pub fn estimate_registers(&self, machine: &Machine, decoded: &Decoded) -> Result<u32, Error> {
+    pub fn estimate_registers(&self, info: &ModuleInfo, decoded: &Decoded) -> Result<u32, Error> {
         let functions = self.code(decoded);
         let estimate = demote::estimate_registers(&functions)?;
-        let bound = functions.last().and_then(|kernel| machine.info.function(&kernel.name)?.bounds.registers);
+        let bound = functions.last().and_then(|kernel| info.function(&kernel.name)?.bounds.registers);
         Ok(estimate.min(bound.unwrap_or(u32::MAX)))
     }
 }
 
-fn reason_to_exclude(machine: &Machine, calls: &CallGraph, callee: usize) -> Option<&'static str> {
+fn reason_to_exclude(module: &ModuleInfo, decoded: &Decoded, callee: usize) -> Option<&'static str> {
+    let calls = &decoded.calls;
     let node = &calls.nodes[callee];
-    let info = machine.info.function(machine.module.functions[callee].name());
+    let info = module.function(decoded.name(callee));
     if calls.called_from(node.callees.iter().copied()).contains(&callee) {
         Some("it is recursive")
     } else if node.address_taken {
         Some("its address is taken")
     } else if info.is_some_and(|info| info.replaceable) {
         Some("it is weak, so the linker may replace it")
-    } else if node.globals.iter().any(|global| machine.info.function(global).is_some()) {
+    } else if node.globals.iter().any(|global| module.function(global).is_some()) {
         // A copy comes first in the module, where inline assembly could not see that function yet.
         Some("it names another function other than in a call")
     } else {

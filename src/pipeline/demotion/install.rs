@@ -5,47 +5,108 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use rustc_hash::FxHashSet;
+
 use super::call_tree::CallTree;
+use super::rewritable::{CalleeCopy, Rewritable};
+use crate::Error;
 use crate::analysis::CallGraph;
-use crate::mir::quoting::spell;
-use crate::mir::{self, Function, OperandKind};
-use crate::pipeline::machine::Machine;
-use crate::target::Target;
-use crate::{Error, code, ir};
+use crate::pipeline::decoded::Decoded;
 
-/// Installs `rewritten`, which has an entry for each member of `tree`. Returns whether any callee was copied.
-pub(super) fn install(
-    machine: &mut Machine,
-    calls: &CallGraph,
-    tree: &CallTree,
-    rewritten: Vec<Option<Function>>,
-    threads: u32,
-) -> Result<bool, Error> {
-    let affected = affected_members(calls, tree, &rewritten);
-    let copy_names = name_copies(machine, calls, tree, &affected, threads);
+/// Installs one winner after another. All of them were planned on the module as `decoded` has it.
+pub(super) struct Installer<'a, M: Rewritable> {
+    module: &'a mut M,
+    decoded: &'a Decoded,
+    /// How many functions call each function by now, the copies among them.
+    caller_counts: Vec<usize>,
+    copies: Vec<CalleeCopy<M::Function>>,
+    taken_names: FxHashSet<String>,
+}
 
-    let mut copies = Vec::new();
-    for (&member, function) in tree.members.iter().zip(rewritten) {
-        if !affected.contains(&member) {
-            continue;
+impl<'a, M: Rewritable> Installer<'a, M> {
+    pub fn new(module: &'a mut M, decoded: &'a Decoded) -> Self {
+        let mut caller_counts = vec![0; decoded.functions.len()];
+        for &callee in decoded.calls.nodes.iter().flat_map(|node| &node.callees) {
+            caller_counts[callee] += 1;
         }
-        let mut function = function.unwrap_or_else(|| machine.module.functions[member].clone());
-        redirect_calls(&mut function, &copy_names);
-        match copy_names.get(function.name()) {
-            Some(name) => copies.push((function, name)),
-            None => machine.module.functions[member] = function,
-        }
+        Self { module, decoded, caller_counts, copies: Vec::new(), taken_names: FxHashSet::default() }
     }
 
-    // Each copy goes in front of the one before, and callees must end up first.
-    for (function, name) in copies.into_iter().rev() {
-        add_copy(machine, function, name)?;
+    /// Installs `rewritten`, which has an entry for each member of `tree`. Returns whether any callee was copied.
+    pub fn install(
+        &mut self,
+        tree: &CallTree,
+        rewritten: Vec<Option<M::Function>>,
+        threads: u32,
+    ) -> Result<bool, Error> {
+        let decoded = self.decoded;
+        let affected = affected_members(&decoded.calls, tree, &rewritten);
+        let copy_names = self.name_copies(tree, &affected, threads);
+
+        for (&member, function) in tree.members.iter().zip(rewritten).rev() {
+            if !affected.contains(&member) {
+                continue;
+            }
+            let mut function = function.unwrap_or_else(|| self.module.function(member).clone());
+            if !copy_names.is_empty() {
+                self.module.redirect_calls(&mut function, &copy_names)?;
+            }
+
+            let copy_name = copy_names.get(decoded.name(member));
+            for &callee in &decoded.calls.nodes[member].callees {
+                match (copy_name.is_some(), copy_names.contains_key(decoded.name(callee))) {
+                    (true, false) => self.caller_counts[callee] += 1,
+                    (false, true) => self.caller_counts[callee] -= 1,
+                    (true, true) | (false, false) => {}
+                }
+            }
+            match copy_name {
+                Some(name) => self.copies.push(CalleeCopy { original: member, name: name.clone(), function }),
+                None => self.module.replace(member, function),
+            }
+        }
+        Ok(!copy_names.is_empty())
     }
-    Ok(!copy_names.is_empty())
+
+    pub fn finish(self) -> Result<(), Error> {
+        if self.copies.is_empty() {
+            return Ok(());
+        }
+        self.module.add_copies(self.copies)
+    }
+
+    /// Names a copy of each affected callee that is not the kernel's alone. The keys are the names of the originals.
+    fn name_copies(&mut self, tree: &CallTree, affected: &BTreeSet<usize>, threads: u32) -> BTreeMap<String, String> {
+        let (info, decoded) = (self.module.info(), self.decoded);
+        let mut copy_names = BTreeMap::new();
+        let Some(&kernel) = tree.members.last() else { return copy_names };
+
+        // Callers are visited first, so each callee sees how many of its callers are the kernel's alone.
+        let mut exclusive_callers: BTreeMap<usize, usize> = BTreeMap::new();
+        for &member in tree.members.iter().rev().filter(|member| affected.contains(member)) {
+            let is_internal = info.function(decoded.name(member)).is_some_and(|info| !info.visible);
+            if member == kernel || (is_internal && exclusive_callers.get(&member) == Some(&self.caller_counts[member]))
+            {
+                for &callee in &decoded.calls.nodes[member].callees {
+                    *exclusive_callers.entry(callee).or_default() += 1;
+                }
+                continue;
+            }
+
+            // A linker may merge weak copies of one name, so the name says all that the copy assumes.
+            let mut name = format!("{}_regroom_{threads}_{}", decoded.name(member), decoded.name(kernel));
+            while info.names.contains(&name) || self.taken_names.contains(&name) {
+                name.push('_');
+            }
+            self.taken_names.insert(name.clone());
+            copy_names.insert(decoded.name(member).to_owned(), name);
+        }
+        copy_names
+    }
 }
 
 /// Returns the members that were rewritten, and those that call one of them, directly or not.
-fn affected_members(calls: &CallGraph, tree: &CallTree, rewritten: &[Option<Function>]) -> BTreeSet<usize> {
+fn affected_members<F>(calls: &CallGraph, tree: &CallTree, rewritten: &[Option<F>]) -> BTreeSet<usize> {
     let mut affected = BTreeSet::new();
     for (&member, function) in tree.members.iter().zip(rewritten) {
         if function.is_some() || !calls.nodes[member].callees.is_disjoint(&affected) {
@@ -53,81 +114,4 @@ fn affected_members(calls: &CallGraph, tree: &CallTree, rewritten: &[Option<Func
         }
     }
     affected
-}
-
-/// Names a copy of each affected callee that is not the kernel's alone. The keys are the names of the originals.
-fn name_copies(
-    machine: &Machine,
-    calls: &CallGraph,
-    tree: &CallTree,
-    affected: &BTreeSet<usize>,
-    threads: u32,
-) -> BTreeMap<String, String> {
-    let name_of = |function: usize| machine.module.functions[function].name();
-    let mut copy_names = BTreeMap::new();
-    let Some((&kernel, callees)) = tree.members.split_last() else { return copy_names };
-
-    // Callers are visited first, so each callee sees which of its callers are the kernel's alone.
-    let mut exclusive = BTreeSet::from([kernel]);
-    for &callee in callees.iter().rev().filter(|callee| affected.contains(callee)) {
-        let mut callers = (0..calls.nodes.len()).filter(|&caller| calls.nodes[caller].callees.contains(&callee));
-        let is_internal = machine.info.function(name_of(callee)).is_some_and(|info| !info.visible);
-        if is_internal && callers.all(|caller| exclusive.contains(&caller)) {
-            exclusive.insert(callee);
-            continue;
-        }
-
-        // A linker may merge weak copies of one name, so the name says all that the copy assumes.
-        let mut name = format!("{}_regroom_{threads}_{}", name_of(callee), name_of(kernel));
-        while machine.info.names.contains(&name) {
-            name.push('_');
-        }
-        copy_names.insert(name_of(callee).to_owned(), name);
-    }
-    copy_names
-}
-
-fn redirect_calls(function: &mut Function, copy_names: &BTreeMap<String, String>) {
-    for instr in function.blocks.iter_mut().flat_map(|block| &mut block.instrs) {
-        let callee = code::mir::callee(instr, Target::Nvptx).and_then(|callee| callee.name());
-        let Some(copy) = callee.and_then(|callee| copy_names.get(&*callee)) else { continue };
-        *instr = instr.with_operands(|operand| match operand.kind() {
-            OperandKind::Global => Some(format!("@{}", spell(copy))),
-            _ => None,
-        });
-    }
-}
-
-/// Adds `function`, which still has the original's name, to the MIR and to the embedded IR under the name `copy`.
-fn add_copy(machine: &mut Machine, mut function: Function, copy: &str) -> Result<(), Error> {
-    let original = function.name().to_owned();
-
-    // llc numbers functions as it reads their MIR, and a stack frame's symbol has that number in it.
-    let number = machine.module.functions.len();
-    for instr in function.blocks.iter_mut().flat_map(|block| &mut block.instrs) {
-        let sets_up_frame = code::mir::sets_up_frame(instr);
-        *instr = instr.with_operands(|operand| match operand.kind() {
-            OperandKind::Immediate if sets_up_frame => Some(number.to_string()),
-            OperandKind::Symbol => {
-                let renamed = rename_parameter(&operand.name()?, &original, copy)?;
-                Some(format!("&{}", spell(&renamed)))
-            }
-            _ => None,
-        });
-    }
-    function.set_field("name", &format!("'{}'", copy.replace('\'', "''")));
-
-    let (ir, text) = ir::clone_function(machine.module.ir(), &original, copy, &function.to_string())?;
-    let parsed =
-        mir::Module::parse(&text).map_err(|error| Error::refused(format!("cannot copy `{original}`: {error}")))?;
-    machine.module.set_ir(ir);
-    machine.module.functions.extend(parsed.functions);
-    machine.info.add_copy(&original, copy);
-    Ok(())
-}
-
-/// A parameter's symbol starts with its function's name. Returns the copy's symbol, or `None` for any other symbol.
-fn rename_parameter(symbol: &str, original: &str, copy: &str) -> Option<String> {
-    let suffix = symbol.strip_prefix(original)?;
-    if suffix.starts_with("_param_") || suffix == "_vararg" { Some(format!("{copy}{suffix}")) } else { None }
 }

@@ -1,17 +1,20 @@
-//! Connects the search to MIR and the tools.
+//! Connects the search to a module and the tools.
 //!
 //! [`crate::search`] decides what is built and what wins. For each candidate, this module plans, rewrites and checks the
-//! kernel, resumes llc and runs ptxas. Then it installs the winner in the module.
+//! kernel, and runs ptxas. Then it installs the winners. All that depends on the language is behind [`rewritable`].
 
 mod builder;
 mod call_tree;
 mod demoter;
 mod install;
+mod mir_module;
 mod outcome;
+mod rewritable;
 
-pub(super) use builder::PRAGMA_VERSION;
 pub(super) use call_tree::CallTree;
-pub(super) use demoter::{Demoter, confirm_copies};
+pub(super) use demoter::{Demoter, Outcomes, confirm_copies};
+pub(super) use mir_module::MirModule;
 pub(crate) use outcome::{Figures, Outcome, Progress, Tried};
+pub(super) use rewritable::PRAGMA_VERSION;
 
 pub(crate) use crate::search::{Goal, Strategy};

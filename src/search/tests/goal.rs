@@ -1,6 +1,6 @@
 //! Pins the limits that each goal leads to, and the goals that lead to no build at all.
 
-use super::fake::{FREE, Fake, Reply, TO_64, kernel, kernel_with, winner_of, with_dynamic_shared};
+use super::fake::{FREE, Fake, Reply, TO_64, kernel, kernel_with, local, winner_of, with_dynamic_shared};
 use crate::ErrorKind;
 use crate::search::goal::{Goal, Strategy};
 use crate::search::kernel::{Kernel, Launch};
@@ -124,4 +124,34 @@ fn the_user_is_told_when_the_slab_makes_the_host_opt_in() {
     assert!(notes(46 * 1024, 2 * KIB).is_empty());
     // The host has had to opt in all along.
     assert!(notes(49 * 1024, KIB).is_empty());
+}
+
+#[test]
+fn a_host_that_cannot_be_changed_never_has_to_opt_in() {
+    let fixed_host = |dynamic_shared| {
+        let mut kernel = with_dynamic_shared(kernel(), Some(dynamic_shared));
+        kernel.launch.no_opt_in = true;
+        kernel
+    };
+    let goal = Goal::BlocksPerSm(3);
+    assert_eq!(limits(fixed_host(46 * 1024), goal).slab_budget, 2 * KIB);
+    assert_eq!(limits(fixed_host(48 * 1024), goal).slab_budget, 0);
+    // This host opts in already.
+    assert!(limits(fixed_host(49 * 1024), goal).slab_budget >= 4 * KIB);
+
+    // ptxas sizes the pragma's array by itself, so such a build can only be passed over.
+    let winner = |static_shared| {
+        let mut fake = Fake::new(fixed_host(46 * 1024), local(100)).with("pragma", Reply { static_shared, ..FREE });
+        winner_of(&fake.search(goal, Strategy::Best).unwrap())
+    };
+    assert_eq!(winner(2 * KIB), "pragma");
+    assert_eq!(winner(3 * KIB), "cap");
+}
+
+#[test]
+fn a_kernel_that_cannot_be_rewritten_says_why() {
+    let kernel = Kernel { obstacle: Some("it has an indirect branch".into()), ..kernel() };
+    assert_fails(kernel.clone(), TO_64, Strategy::Best, ErrorKind::Refused, "it has an indirect branch");
+    assert!(why_left_alone(kernel.clone(), Goal::Auto)[0].contains("it has an indirect branch"));
+    assert_eq!(why_left_alone(kernel, Goal::MaxRegisters(96)), ["it is already within 96 registers"]);
 }

@@ -47,7 +47,7 @@ pub(super) fn compile(
     let mut stopped = Stopped::new(&session, input, request, passes, straight)?;
     stopped.edit(request, passes)?;
     if has_goals {
-        stopped.demote(request.goal, request.strategy, progress)?;
+        stopped.demote(request, progress)?;
     }
     let kernels = stopped.verify_and_commit()?;
     let assembly = stopped.resume(request.emit)?;

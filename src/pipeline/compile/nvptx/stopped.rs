@@ -1,21 +1,18 @@
 //! This file holds a module between the stop and the resumption of llc. Each stage in between is one method.
 
-use std::collections::BTreeMap;
-
 use super::declare::Declared;
 use super::straight::{Straight, gpu_of};
 use super::{edit, sizes};
 use crate::pass::MachinePass;
 use crate::pipeline::compile::compiled::{Compiled, KernelFigures};
 use crate::pipeline::compile::request::{Emit, Request};
-use crate::pipeline::demotion::{self, Demoter, Outcome, PRAGMA_VERSION, Progress};
+use crate::pipeline::demotion::{self, MirModule, Outcomes, PRAGMA_VERSION, Progress};
 use crate::pipeline::diff::Rewritten;
 use crate::pipeline::input::Input;
 use crate::pipeline::machine::Machine;
 use crate::pipeline::resume::Resumer;
 use crate::pipeline::session::Session;
-use crate::search::{Goal, Strategy};
-use crate::shared::{self, Layout, SharedTable};
+use crate::shared::{self, SharedTable};
 use crate::target::nvptx;
 use crate::target::nvptx::gpu::Gpu;
 use crate::toolchain::{Ptxas, Source};
@@ -34,8 +31,7 @@ pub(super) struct Stopped<'a> {
     gpu: Gpu,
     /// A pass has changed some function.
     is_edited: bool,
-    /// What demotion did to each kernel, by the kernel's name.
-    outcomes: BTreeMap<String, Outcome>,
+    outcomes: Outcomes,
     /// The ptxas that demotion measured with.
     ptxas: Option<Ptxas>,
     warnings: Vec<String>,
@@ -85,7 +81,7 @@ impl<'a> Stopped<'a> {
             can_resume,
             untouched,
             is_edited: false,
-            outcomes: BTreeMap::new(),
+            outcomes: Outcomes::default(),
             ptxas: None,
             warnings,
         })
@@ -98,20 +94,15 @@ impl<'a> Stopped<'a> {
         sizes::check(self.session, &self.machine, &self.table, &self.declared.hidden)
     }
 
-    pub fn demote(&mut self, goal: Option<Goal>, strategy: Strategy, progress: Progress<'_>) -> Result<(), Error> {
+    pub fn demote(&mut self, request: &Request, progress: Progress<'_>) -> Result<(), Error> {
         self.ptxas = self.session.options.find_ptxas()?;
-        let demoter = Demoter {
-            session: self.session,
-            resumer: &self.resumer,
-            ptxas: self.ptxas.as_ref(),
-            gpu: self.gpu,
-            goal,
-            strategy,
-            assembly: self.session.optimizable(self.untouched.clone()),
-            assembly_is_current: !self.is_rewritten(),
-            progress,
-        };
-        self.outcomes = demoter.run(&mut self.machine, &mut self.table, &self.declared.slabs)?;
+        let demoter = request.demoter(self.session, &self.machine.info, self.ptxas.as_ref(), self.gpu, progress)?;
+        let assembly = self.session.optimizable(self.untouched.clone());
+        let is_current = !self.is_rewritten();
+        let mut module = MirModule::new(&mut self.machine, &self.resumer, assembly, is_current);
+        let decoded = module.decode()?;
+        self.outcomes = demoter.run(&mut module, &decoded, &mut self.table, &self.declared.slabs)?;
+        self.warnings.append(&mut self.outcomes.warnings);
         Ok(())
     }
 
@@ -121,19 +112,7 @@ impl<'a> Stopped<'a> {
         let decoded = machine.decode()?;
         shared::verify(table, &machine.info, &decoded.functions, &decoded.calls, self.gpu.static_shared_limit())?;
         machine.module.set_ir(ir::commit(machine.module.ir(), table, &machine.info)?);
-
-        let mut kernels = Vec::new();
-        for (index, kernel) in machine.kernels() {
-            let demotion = self.outcomes.get(&kernel.name).cloned();
-            // Under the pragma, ptxas adds shared memory of its own.
-            let static_shared = match demotion.as_ref().and_then(Outcome::final_figures) {
-                Some(figures) => figures.measured.resources.static_shared,
-                None => Layout::new(table, &decoded.calls, index).static_bytes,
-            };
-            let claims = decoded.calls.claims(index);
-            kernels.push(KernelFigures { demotion, claims, ..KernelFigures::new(kernel, table, static_shared) });
-        }
-        Ok(kernels)
+        Ok(KernelFigures::of_module(&machine.info, &decoded, table, &self.outcomes))
     }
 
     /// Returns the module's final assembly. llc is resumed only if something has changed.
@@ -150,7 +129,7 @@ impl<'a> Stopped<'a> {
         self.warnings.extend(warnings);
         self.check_bounds_printed(&assembly)?;
 
-        if self.outcomes.values().filter_map(Outcome::chosen).any(|chosen| chosen.candidate.pragma) {
+        if self.outcomes.has_pragma() {
             let raised = ptx::with_version_at_least(&assembly, PRAGMA_VERSION);
             if emit == Emit::Mir && raised != assembly {
                 self.warnings.push("warning: this MIR has NVIDIA's pragma, so resume it with -mattr=+ptx87".into());

@@ -1,0 +1,39 @@
+//! This file holds a module in the instruction model, which is all that the later stages see of MIR or PTX.
+
+use std::sync::Arc;
+
+use crate::analysis::CallGraph;
+use crate::code::Code;
+use crate::symbols::{FunctionInfo, ModuleInfo};
+
+/// A module's functions in the instruction model, in the same order, and the calls between them.
+pub(super) struct Decoded {
+    pub functions: Vec<Arc<Code>>,
+    pub calls: CallGraph,
+}
+
+impl Decoded {
+    pub fn new(functions: Vec<Arc<Code>>, info: &ModuleInfo) -> Self {
+        let calls = CallGraph::new(&functions, info);
+        Self { functions, calls }
+    }
+
+    pub fn name(&self, function: usize) -> &str {
+        &self.functions[function].name
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.functions.iter().map(|function| function.name.as_str())
+    }
+
+    /// Returns each kernel with its index in the module.
+    pub fn kernels<'a>(&self, info: &'a ModuleInfo) -> impl Iterator<Item = (usize, &'a FunctionInfo)> {
+        let functions = self.names().enumerate().filter_map(|(index, name)| Some((index, info.function(name)?)));
+        functions.filter(|(_, function)| function.kernel)
+    }
+
+    /// Returns the names of `kernel` and of all that may run beneath it.
+    pub fn reachable_names(&self, kernel: usize) -> Vec<&str> {
+        self.calls.reachable(kernel).into_iter().map(|function| self.name(function)).collect()
+    }
+}
