@@ -6,6 +6,7 @@ TARGET=${CARGO_TARGET_DIR:-$ROOT/target}
 # Python packages, NVIDIA's tools among them, stay out of the system's own.
 WHEELS=$TARGET/wheels
 LINTERS=$TARGET/linters
+MATURIN=$TARGET/maturin
 export NVIDIA=$WHEELS/nvidia/cu13
 # This folder holds the releases of llc that come from conda-forge, and a link such as llc-20 to each.
 OLDER_LLCS=$TARGET/older-llcs
@@ -64,6 +65,10 @@ has_ptxas() {
 
 need_python_linters() {
   [[ -x $LINTERS/bin/ruff && -d $LINTERS/mypy ]] || pip_install "$LINTERS" ruff==0.17.8 mypy==2.5.0
+}
+
+need_maturin() {
+  [[ -x $MATURIN/bin/maturin ]] || pip_install "$MATURIN" maturin==1.17.1
 }
 
 need_rust_linters() {

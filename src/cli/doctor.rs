@@ -13,12 +13,19 @@ use crate::toolchain::Llc;
 pub(super) fn run(tools: &Tools) -> Result<ExitCode> {
     let llc = describe_llc(tools);
     let ptxas = describe_ptxas(tools);
-    let is_usable = llc.is_ok() && ptxas.is_ok();
+    // A build without LLVM's library compiles no IR, so it does not miss llc.
+    let needs_llc = crate::ir::library_version().is_ok();
+    let is_usable = (llc.is_ok() || !needs_llc) && ptxas.is_ok();
 
     let unusable = |error: Error| format!("unusable: {error}");
     let mut text = format!("regroom  {}\n", env!("CARGO_PKG_VERSION"));
     text += &format!("libLLVM  {}\n", describe_library());
-    text += &format!("llc      {}\n", llc.unwrap_or_else(unusable));
+    let llc = match llc {
+        Ok(description) => description,
+        Err(error) if needs_llc => unusable(error),
+        Err(_) => "none; this build needs none".into(),
+    };
+    text += &format!("llc      {llc}\n");
     text += &format!("ptxas    {}\n", ptxas.unwrap_or_else(unusable));
     terminal::print(text)?;
 

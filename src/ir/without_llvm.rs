@@ -12,7 +12,7 @@ use crate::target::Target;
 fn unavailable<T>() -> Result<T, Error> {
     Err(Error::tool(
         "reading LLVM IR needs LLVM's library, but this regroom was built without the Cargo feature `llvm`; \
-         build it with that feature",
+         give it PTX, or install it with cargo and that feature",
     ))
 }
 

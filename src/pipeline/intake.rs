@@ -48,6 +48,8 @@ impl<'a> Intake<'a> {
 
     fn take_in(input: &'a Input, options: &'a Options, purpose: Purpose<'_>) -> Result<Self, Error> {
         let session = Session::new(input, options)?;
+        // A build without LLVM's library says so before llc is looked for, since installing llc would not help it.
+        llvm::require()?;
         if input.is_mir && options.mends() {
             return Err(Error::input(format!(
                 "--fix, --link and --specialize change IR before codegen, and {} is MIR",
@@ -119,8 +121,6 @@ impl<'a> Intake<'a> {
     /// This refuses those, renames the local symbols that PTX cannot spell, and warns of the remaining findings.
     fn check_before_compiling(&mut self, sizes: &[SizeRequest]) -> Result<(), Error> {
         let name = &self.original.name;
-        // A build without LLVM's library must not pass for one that checked the module and found nothing.
-        llvm::require()?;
         // If the module cannot be read, llc says why, and it may be a newer one that can.
         let Ok(inspected) = self.session.llvm().inspect() else { return Ok(()) };
 

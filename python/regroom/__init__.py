@@ -1,0 +1,1 @@
+"""regroom moves a GPU kernel's registers into shared memory."""
