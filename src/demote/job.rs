@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use crate::code::Code;
 
 /// ptxas needs this many registers beyond the live values: the stack pointer, two that it reserves, and temporaries.
 pub(crate) const PTXAS_OVERHEAD: u32 = 6;
 
 /// One way to demote.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Policy {
     /// The most 32-bit units to keep live.
     pub units: u32,
@@ -48,7 +50,7 @@ pub(crate) struct Job<'a> {
 }
 
 /// What a rewrite does, in instructions as they are written and not as they run.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Summary {
     pub slab_bytes: u64,
     /// The number of values that have a slot.

@@ -2,10 +2,12 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 use crate::demote::Policy;
 
 /// Every candidate carries the cap, under which ptxas spills to local memory whatever does not fit.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Candidate {
     /// What the planner is asked for. Without a plan, regroom moves no value itself.
     pub plan: Option<Policy>,

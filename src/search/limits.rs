@@ -3,13 +3,15 @@
 //! The cap allows some number of blocks per SM. Those blocks divide the SM's shared memory among them, and the slab may
 //! take only what the kernel leaves of its part. So a slab never costs the occupancy that the cap has won.
 
+use serde::{Deserialize, Serialize};
+
 use super::kernel::{Kernel, Measurement};
 
 /// Dynamic shared memory starts where the static ends, and swizzled tiles rely on this alignment without declaring it.
 const DYNAMIC_ALIGNMENT: u64 = 1024;
 const SLAB_ALIGNMENT: u64 = 16;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Limits {
     /// The register cap.
     pub registers: u32,

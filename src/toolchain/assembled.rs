@@ -1,10 +1,12 @@
 //! This module joins ptxas's log and its binary into the figures of each kernel.
 
+use serde::{Deserialize, Serialize};
+
 use super::cubin::{Cubin, Traffic};
 use super::ptxas_log::{Log, Resources, performance_code};
 
 /// All that ptxas says of one kernel.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Measured {
     pub resources: Resources,
     pub traffic: Traffic,

@@ -14,6 +14,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use sha2::{Digest, Sha256};
 
 use crate::Error;
@@ -34,8 +36,8 @@ const CHECKSUM_BYTES: usize = 32;
 pub(crate) struct Cache {
     folder: PathBuf,
     most_bytes_per_shard: u64,
-    /// Another build of regroom may decide otherwise, so this is part of every key.
-    program: String,
+    /// This is part of every key. It starts as the build of regroom, since another may decide otherwise.
+    scope: [u8; CHECKSUM_BYTES],
 }
 
 impl Cache {
@@ -43,11 +45,12 @@ impl Cache {
         Self {
             folder: folder.join(VERSION),
             most_bytes_per_shard: most_bytes / u64::from(SHARDS),
-            program: this_program(),
+            scope: hash([this_program().as_bytes()]),
         }
     }
 
     /// Returns the user's cache, or `None` if it is switched off or has no home. A size that is no number is an error.
+    #[allow(dead_code)]
     pub fn from_environment() -> Result<Option<Self>, Error> {
         let Some(folder) = folder(variable) else { return Ok(None) };
         let most_bytes = match variable(SIZE_VARIABLE) {
@@ -59,7 +62,24 @@ impl Cache {
         Ok(Some(Self::new(&folder, most_bytes)))
     }
 
-    pub fn get(&self, key: &[&[u8]]) -> Option<Vec<u8>> {
+    /// Returns the part of the store whose entries all depend on `facts`.
+    pub fn within(&self, facts: &[&str]) -> Self {
+        let scope = hash([&self.scope[..]].into_iter().chain(facts.iter().map(|fact| fact.as_bytes())));
+        Self { scope, ..self.clone() }
+    }
+
+    /// Returns what [`Self::store`] was given. A value of another type is a miss.
+    pub fn load<T: DeserializeOwned>(&self, key: &str) -> Option<T> {
+        serde_json::from_slice(&self.get(&[key.as_bytes()])?).ok()
+    }
+
+    pub fn store(&self, key: &str, value: &impl Serialize) {
+        if let Ok(json) = serde_json::to_vec(value) {
+            self.put(&[key.as_bytes()], &json);
+        }
+    }
+
+    fn get(&self, key: &[&[u8]]) -> Option<Vec<u8>> {
         let (shard, name) = self.place(key);
         let mut file = File::open(shard.join(&name)).ok()?;
         let mut contents = Vec::new();
@@ -74,7 +94,7 @@ impl Cache {
         Some(value.to_vec())
     }
 
-    pub fn put(&self, key: &[&[u8]], value: &[u8]) {
+    fn put(&self, key: &[&[u8]], value: &[u8]) {
         if on_disk((CHECKSUM_BYTES + value.len()) as u64) > self.most_bytes_per_shard {
             return;
         }
@@ -84,9 +104,20 @@ impl Cache {
         }
     }
 
+    /// Rewrites every entry, and gives it a valid checksum.
+    #[cfg(test)]
+    pub fn edit_entries(&self, edit: impl Fn(&str) -> String) {
+        for shard in fs::read_dir(&self.folder).unwrap().flatten() {
+            for entry in fs::read_dir(shard.path()).unwrap().flatten().collect::<Vec<_>>() {
+                let value = String::from_utf8(fs::read(entry.path()).unwrap().split_off(CHECKSUM_BYTES)).unwrap();
+                write_entry(&shard.path(), entry.file_name().to_str().unwrap(), edit(&value).as_bytes()).unwrap();
+            }
+        }
+    }
+
     /// Returns the shard's folder and the entry's name in it.
     fn place(&self, key: &[&[u8]]) -> (PathBuf, String) {
-        let digest = hash([self.program.as_bytes()].into_iter().chain(key.iter().copied()));
+        let digest = hash([&self.scope[..]].into_iter().chain(key.iter().copied()));
         (self.folder.join(format!("{:02x}", digest[0] % SHARDS)), hex::encode(digest))
     }
 }
@@ -125,10 +156,18 @@ fn parse_size(text: &str) -> Option<u64> {
 /// Tells builds of regroom apart, even those of one version, without reading the program.
 fn this_program() -> String {
     let version = env!("CARGO_PKG_VERSION");
-    match fs::metadata("/proc/self/exe") {
-        Ok(program) => format!("{version} {} {}", program.len(), program.mtime()),
-        Err(_) => version.to_owned(),
-    }
+    format!("{version} {}", stamp(Path::new("/proc/self/exe")).unwrap_or_default())
+}
+
+/// Returns the size and the time of a file, which change when it is replaced.
+pub(super) fn stamp(path: &Path) -> Option<String> {
+    let file = fs::metadata(path).ok()?;
+    Some(format!("{} {}.{}", file.len(), file.mtime(), file.mtime_nsec()))
+}
+
+/// Returns a short text that stands for a long one.
+pub(crate) fn fingerprint(text: &str) -> String {
+    hex::encode(hash([text.as_bytes()]))
 }
 
 /// Each part is hashed with its length, so that moving a boundary between parts changes the result.
@@ -191,13 +230,13 @@ mod tests {
     }
 
     #[test]
-    fn a_value_is_found_by_its_own_key_and_program_alone() {
+    fn a_value_is_found_by_its_own_key_and_scope_alone() {
         let folder = tempfile::tempdir().unwrap();
         let cache = Cache::new(folder.path(), DEFAULT_BYTES);
         cache.put(&[b"ab", b"c"], b"value");
         assert_eq!(cache.get(&[b"ab", b"c"]).unwrap(), b"value");
         assert_eq!(cache.get(&[b"a", b"bc"]), None);
-        assert_eq!(Cache { program: "another".into(), ..cache }.get(&[b"ab", b"c"]), None);
+        assert_eq!(cache.within(&["another"]).get(&[b"ab", b"c"]), None);
     }
 
     #[test]

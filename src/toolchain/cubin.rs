@@ -8,9 +8,10 @@ use std::collections::BTreeMap;
 use std::ops::AddAssign;
 
 use object::{Object, ObjectKind, ObjectSection, ObjectSymbol, SymbolIndex};
+use serde::{Deserialize, Serialize};
 
 /// Traffic is the number of bytes that one thread moves if each instruction runs once.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Traffic {
     pub local: u32,
     pub shared: u32,

@@ -1,7 +1,6 @@
 //! This module finds and runs llc, ptxas and clang, and turns their failures into errors that name the cause.
 
 mod assembled;
-#[allow(dead_code)]
 mod cache;
 mod child;
 mod clang;
@@ -14,11 +13,10 @@ mod ptxas;
 mod ptxas_log;
 
 pub(crate) use assembled::{Assembled, Linkage, Measured};
-#[allow(unused_imports)]
-pub(crate) use cache::Cache;
+pub(crate) use cache::{Cache, fingerprint};
 pub(crate) use clang::cuda_to_ir;
 pub(crate) use find::companion_program;
 pub(crate) use llc::{Llc, Output, SELECTION_PASS, Source, Verdict};
 pub(crate) use process::run;
 pub(crate) use ptxas::Ptxas;
-pub(crate) use ptxas_log::{Resources, performance_code};
+pub(crate) use ptxas_log::{Resources, is_mishap, performance_code};

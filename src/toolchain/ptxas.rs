@@ -10,6 +10,7 @@ use std::time::Duration;
 use tempfile::TempDir;
 
 use super::assembled::Assembled;
+use super::cache::{self, Cache};
 use super::interrupt::{Leftover, Tracked, track};
 use super::process::{self, Finished};
 use super::{find, ptxas_log};
@@ -57,7 +58,17 @@ impl Ptxas {
         Err(Error::tool(format!("`{}` is not ptxas: its --version names no release", self.path.display())))
     }
 
-    /// Assembles every kernel of the module, or `only` one.
+    /// Returns the part of `cache` for what this ptxas does under these flags, or `None` if it cannot be told from others.
+    pub fn part_of(&self, cache: &Cache, gpu: Gpu) -> Option<Cache> {
+        // A script that runs ptxas stays the same when ptxas changes, so the release is asked for too.
+        let release = self.version().ok()?;
+        let file = self.path.canonicalize().ok()?;
+        let mut facts = vec![release, format!("{file:?}"), cache::stamp(&file)?, gpu.to_string()];
+        facts.extend_from_slice(&self.flags);
+        Some(cache.within(&facts.iter().map(String::as_str).collect::<Vec<_>>()))
+    }
+
+    /// Assembles every kernel of the module, or `only` those in a list with commas.
     pub fn assemble(&self, ptx: &str, gpu: Gpu, only: Option<&str>) -> Verdict<Assembled> {
         let folder = temporary_folder().map_err(no_temporary_folder)?;
         let ptx_file = folder.inner.path().join("kernel.ptx");

@@ -11,12 +11,13 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use regex::Regex;
+use serde::{Deserialize, Serialize};
 
 use super::cubin::Cubin;
 use crate::target::nvptx::occupancy::Claims;
 
 /// The resources that ptxas gave one kernel, its callees included.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Resources {
     pub registers: u32,
     pub static_shared: u64,
@@ -132,6 +133,12 @@ pub(super) fn rejection(log: &str) -> Option<String> {
         reason += &format!("; give llc that version with `-- -mattr=+ptx{version}`");
     }
     Some(reason)
+}
+
+/// Returns whether the reason for a failed run lies with the machine, as a crash or a full disk does, and not the input.
+pub(crate) fn is_mishap(reason: &str) -> bool {
+    let reason = reason.to_ascii_lowercase();
+    ["ptxas ended with", "allocation failure", "could not", "cannot open"].iter().any(|words| reason.contains(words))
 }
 
 /// Returns the highest number that `pattern` captures. A version loses its dot, as it does in llc's `+ptx87`.

@@ -9,7 +9,7 @@ use crate::search::{Goal, Strategy};
 use crate::shared::{SharedTable, SizeRequest};
 use crate::symbols::{FunctionInfo, ModuleInfo};
 use crate::target::nvptx::gpu::Gpu;
-use crate::toolchain::Ptxas;
+use crate::toolchain::{Cache, Ptxas};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Request {
@@ -25,6 +25,8 @@ pub(crate) struct Request {
     pub fail_open: bool,
     /// The host cannot be changed, so no kernel may come to need its opt-in to more than 48 KiB of shared memory.
     pub no_opt_in: bool,
+    /// Each kernel's decision is looked up here first, and is kept here for the next build.
+    pub cache: Option<Cache>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -69,6 +71,7 @@ impl Request {
             strategy: self.strategy,
             fail_open: self.fail_open,
             no_opt_in: self.no_opt_in,
+            cache: self.cache.as_ref(),
             progress,
         })
     }

@@ -4,6 +4,7 @@
 //! means that a tool or the checker failed, which ends the search.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rayon::prelude::*;
@@ -13,12 +14,12 @@ use super::call_tree::CallTree;
 use super::outcome::{Figures, Progress};
 use super::rewritable::{PRAGMA_VERSION, Rewritable, Variant};
 use crate::code::Language;
-use crate::demote::{self, Demoted, Job, Policy, Profile};
+use crate::demote::{self, Demoted, Job, Policy, Profile, Summary};
 use crate::pipeline::decoded::Decoded;
 use crate::search::{Build, Builder, Candidate, Conditions, Goal, Launch, Limits, MOST_BUILDS, Measurement, Verdict};
 use crate::shared::{Layout, SharedId, SharedTable};
 use crate::symbols::FunctionInfo;
-use crate::toolchain::{Linkage, Measured, Ptxas};
+use crate::toolchain::{Cache, Linkage, Measured, Ptxas, fingerprint, is_mishap};
 use crate::{Error, ptx};
 
 /// A kernel that the user selected for demotion.
@@ -41,12 +42,24 @@ impl SelectedKernel {
     }
 }
 
+/// A candidate that has passed the checker.
+pub(super) struct Written<F> {
+    /// The new version of each member of the call tree, or `None` for one that is unchanged.
+    pub functions: Vec<Option<F>>,
+    pub summary: Option<Summary>,
+    pub slab_bytes: u64,
+    /// The PTX for ptxas, if there is a ptxas.
+    pub assembly: Option<String>,
+}
+
 /// What is kept of a build, for the report and in case it wins.
 pub(super) struct Rewrite<F> {
     /// The new version of each member of the call tree, or `None` for one that is unchanged.
     pub functions: Vec<Option<F>>,
     /// ptxas's answer, or `None` if there is no ptxas.
     pub measured: Option<Result<Figures, String>>,
+    /// The fingerprint of the PTX that ptxas was given.
+    pub ptx: Option<String>,
 }
 
 /// All that the builds of one kernel read, and none of them changes.
@@ -68,29 +81,55 @@ pub(super) struct KernelBuilder<'a, M> {
     pub untouched: Option<Figures>,
     /// The indices of the functions that may run beneath the kernel, and its own.
     pub reachable: BTreeSet<usize>,
-    /// ptxas's answers by the PTX, since different plans often lead to the same code.
-    cache: Mutex<FxHashMap<String, Result<Figures, String>>>,
+    /// The part of the cache that is for this very kernel, once it has been measured.
+    pub cache: Option<Cache>,
+    /// ptxas's answers by the fingerprint of the PTX, since different plans often lead to the same code.
+    answers: Mutex<FxHashMap<String, Result<Figures, String>>>,
+    /// A tool has failed for a reason that may be gone next time.
+    had_mishap: AtomicBool,
     builds_done: usize,
 }
 
 impl<'a, M: Rewritable> KernelBuilder<'a, M> {
     pub fn new(context: Context<'a, M>, launch: Launch) -> Self {
         let reachable = context.decoded.calls.reachable(context.kernel.index);
-        let builder = Self { context, launch, untouched: None, reachable, cache: Mutex::default(), builds_done: 0 };
+        let builder = Self {
+            context,
+            launch,
+            untouched: None,
+            reachable,
+            cache: None,
+            answers: Mutex::default(),
+            had_mishap: AtomicBool::new(false),
+            builds_done: 0,
+        };
         builder.report_progress();
         builder
     }
 
-    /// Measures the untouched kernel, if there is a ptxas.
-    pub fn measure_untouched(&mut self) -> Result<Option<Measurement>, Error> {
-        let Context { kernel, ptxas, .. } = self.context;
-        let Some(ptxas) = ptxas else { return Ok(None) };
+    /// Measures the untouched kernel, if there is a ptxas. `cache` is the part that is for that ptxas.
+    pub fn measure_untouched(&mut self, cache: Option<&Cache>) -> Result<Option<Measurement>, Error> {
+        const KEY: &str = "untouched";
 
-        let measured = self.measure(ptxas, &self.untouched_variant(), false)?;
-        let figures = measured.map_err(|reason| {
-            let name = &kernel.info.name;
-            Error::tool(format!("ptxas rejects `{name}` even untouched: {reason}; `--ptxas none` goes on without it"))
-        })?;
+        let Context { module, kernel, ptxas, .. } = self.context;
+        let Some(ptxas) = ptxas else { return Ok(None) };
+        let assembly = module.assembly(&self.untouched_variant())?;
+        self.cache = cache.map(|cache| cache.within(&[&assembly, &self.circumstances()]));
+
+        let figures = match self.cache.as_ref().and_then(|cache| cache.load(KEY)) {
+            Some(figures) => figures,
+            None => {
+                let figures = self.assemble(ptxas, &assembly, 0)?.map_err(|reason| {
+                    let name = &kernel.info.name;
+                    let advice = "`--ptxas none` goes on without it";
+                    Error::tool(format!("ptxas rejects `{name}` even untouched: {reason}; {advice}"))
+                })?;
+                if let Some(cache) = &self.cache {
+                    cache.store(KEY, &figures);
+                }
+                figures
+            }
+        };
 
         let measurement = self.measurement(&figures);
         self.launch.claims = figures.measured.resources.claims(self.launch.claims);
@@ -98,7 +137,21 @@ impl<'a, M: Rewritable> KernelBuilder<'a, M> {
         Ok(Some(measurement))
     }
 
-    fn build_one(&self, candidate: Candidate, limits: &Limits) -> Result<Build<Rewrite<M::Function>>, Error> {
+    /// Spells out all that the builds depend on, apart from the tools and the untouched kernel's PTX.
+    fn circumstances(&self) -> String {
+        let Context { table, decoded, kernel, tree, .. } = self.context;
+        let members: Vec<&str> = tree.members.iter().map(|&member| decoded.name(member)).collect();
+        let layout = Layout::new(table, &decoded.calls, kernel.index);
+        format!("{:?}", (&kernel.info, self.launch, members, layout, table.name(kernel.slab)))
+    }
+
+    /// Returns whether the same builds would give the same results another time.
+    pub fn is_repeatable(&self) -> bool {
+        !self.had_mishap.load(Ordering::Relaxed)
+    }
+
+    /// Plans, writes and checks a candidate, without asking ptxas.
+    pub fn rewrite(&self, candidate: Candidate, limits: &Limits) -> Result<Written<M::Function>, Error> {
         let Context { module, kernel, tree, ptxas, .. } = self.context;
 
         let mut functions = vec![None; tree.members.len()];
@@ -114,18 +167,36 @@ impl<'a, M: Rewritable> KernelBuilder<'a, M> {
             *rewritten = Some(module.with_pragma(rewritten.as_ref().unwrap_or(module.function(kernel.index)))?);
         }
 
-        let mut measured = None;
-        if let Some(ptxas) = ptxas {
-            let variant = self.variant(&functions, limits.registers, summary.map_or(0, |summary| summary.slab_bytes));
-            measured = Some(self.measure(ptxas, &variant, candidate.pragma)?);
+        let slab_bytes = summary.map_or(0, |summary| summary.slab_bytes);
+        let mut assembly = None;
+        if ptxas.is_some() {
+            let text = module.assembly(&self.variant(&functions, limits.registers, slab_bytes))?;
+            assembly = Some(if candidate.pragma { ptx::with_version_at_least(&text, PRAGMA_VERSION) } else { text });
+        }
+        Ok(Written { functions, summary, slab_bytes, assembly })
+    }
+
+    fn build_one(&self, candidate: Candidate, limits: &Limits) -> Result<Build<Rewrite<M::Function>>, Error> {
+        let Written { functions, summary, slab_bytes, assembly } = self.rewrite(candidate, limits)?;
+        let mut rewrite = Rewrite { functions, measured: None, ptx: None };
+        if let Some((ptxas, assembly)) = self.context.ptxas.zip(assembly) {
+            let ptx = fingerprint(&assembly);
+            let known = self.answers().get(&ptx).cloned();
+            let measured = match known {
+                Some(measured) => measured,
+                None => self.assemble(ptxas, &assembly, slab_bytes)?,
+            };
+            self.answers().insert(ptx.clone(), measured.clone());
+            rewrite.measured = Some(measured);
+            rewrite.ptx = Some(ptx);
         }
 
-        let verdict = match &measured {
+        let verdict = match &rewrite.measured {
             Some(Ok(figures)) => Verdict::Measured(self.measurement(figures)),
             Some(Err(reason)) => Verdict::Refused(reason.clone()),
             None => Verdict::Unmeasured,
         };
-        Ok(Build { summary, verdict, output: Rewrite { functions, measured } })
+        Ok(Build { summary, verdict, output: rewrite })
     }
 
     /// Plans, rewrites and checks the kernel's call tree.
@@ -182,31 +253,15 @@ impl<'a, M: Rewritable> KernelBuilder<'a, M> {
         variant
     }
 
-    fn measure(
-        &self,
-        ptxas: &Ptxas,
-        variant: &Variant<'_, M::Function>,
-        has_pragma: bool,
-    ) -> Result<Result<Figures, String>, Error> {
-        let mut assembly = self.context.module.assembly(variant)?;
-        if has_pragma {
-            assembly = ptx::with_version_at_least(&assembly, PRAGMA_VERSION);
-        }
-        if let Some(measured) = self.cache().get(&assembly) {
-            return Ok(measured.clone());
-        }
-
-        let measured = self.assemble(ptxas, &assembly, variant.slab_bytes)?;
-        self.cache().insert(assembly, measured.clone());
-        Ok(measured)
-    }
-
     /// Runs ptxas on the kernel, whose slab has `slab_bytes` in `assembly`.
     fn assemble(&self, ptxas: &Ptxas, assembly: &str, slab_bytes: u64) -> Result<Result<Figures, String>, Error> {
         let Context { table, decoded, kernel, .. } = self.context;
         let assembled = match ptxas.assemble(assembly, self.launch.gpu, Some(&kernel.info.name))? {
             Ok(assembled) => assembled,
-            Err(reason) => return Ok(Err(reason)),
+            Err(reason) => {
+                self.had_mishap.fetch_or(is_mishap(&reason), Ordering::Relaxed);
+                return Ok(Err(reason));
+            }
         };
 
         let linkage = Linkage {
@@ -241,8 +296,8 @@ impl<'a, M: Rewritable> KernelBuilder<'a, M> {
         }
     }
 
-    fn cache(&self) -> MutexGuard<'_, FxHashMap<String, Result<Figures, String>>> {
-        self.cache.lock().unwrap_or_else(PoisonError::into_inner)
+    fn answers(&self) -> MutexGuard<'_, FxHashMap<String, Result<Figures, String>>> {
+        self.answers.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn report_progress(&self) {
@@ -267,7 +322,9 @@ impl<M: Rewritable> Builder for KernelBuilder<'_, M> {
         let Some(ptxas) = self.context.ptxas else { return false };
         let mut variant = self.untouched_variant();
         variant.limits.registers = Some(registers);
-        matches!(self.measure(ptxas, &variant, false), Ok(Ok(_)))
+        let answer = self.context.module.assembly(&variant).and_then(|assembly| self.assemble(ptxas, &assembly, 0));
+        self.had_mishap.fetch_or(answer.is_err(), Ordering::Relaxed);
+        matches!(answer, Ok(Ok(_)))
     }
 
     fn cycles_per_warp(&self, rewrite: Option<&Self::Output>, conditions: Conditions) -> Result<f64, Error> {

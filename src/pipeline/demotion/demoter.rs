@@ -5,20 +5,21 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use rayon::prelude::*;
 
-use super::builder::{Context, KernelBuilder, Rewrite, SelectedKernel};
+use super::builder::{Context, KernelBuilder, SelectedKernel};
 use super::call_tree::CallTree;
+use super::decision::{self, Decision, Winner};
 use super::install::Installer;
-use super::outcome::{Figures, Outcome, Progress, Tried};
+use super::outcome::{Outcome, Progress};
 use super::rewritable::Rewritable;
 use crate::Error;
 use crate::pipeline::decoded::Decoded;
 use crate::pipeline::messages::DEBUG_BUILD;
 use crate::pipeline::options::Options;
-use crate::search::{self, Conclusion, Goal, Launch, Strategy, Trial};
+use crate::search::{self, Goal, Launch, Strategy};
 use crate::shared::{Layout, SharedId, SharedTable};
 use crate::symbols::ModuleInfo;
 use crate::target::nvptx::gpu::Gpu;
-use crate::toolchain::Ptxas;
+use crate::toolchain::{Cache, Ptxas};
 
 /// The tools and the rules, which all the kernels of a module have in common.
 pub(in crate::pipeline) struct Demoter<'a> {
@@ -32,6 +33,7 @@ pub(in crate::pipeline) struct Demoter<'a> {
     pub fail_open: bool,
     /// No kernel may come to need the host's opt-in to more than 48 KiB.
     pub no_opt_in: bool,
+    pub cache: Option<&'a Cache>,
     pub progress: Progress<'a>,
 }
 
@@ -55,13 +57,6 @@ struct Searched<F> {
     tree: CallTree,
     outcome: Outcome,
     winner: Option<Winner<F>>,
-}
-
-/// What has to go into the module for the candidate that won.
-struct Winner<F> {
-    cap: u32,
-    slab_bytes: u64,
-    functions: Vec<Option<F>>,
 }
 
 impl Demoter<'_> {
@@ -144,13 +139,16 @@ impl Demoter<'_> {
         table: &SharedTable,
         kernels: &[SelectedKernel],
     ) -> Vec<Option<Result<Searched<M::Function>, Error>>> {
+        // Without ptxas a search builds one candidate, as a decision from the cache would too.
+        let cache = self.cache.zip(self.ptxas).and_then(|(cache, ptxas)| ptxas.part_of(cache, self.gpu));
+
         // No kernel before a failed one is skipped, so the error is the earliest whichever thread fails sooner.
         let first_failed = AtomicUsize::new(usize::MAX);
         let search = |(position, kernel)| {
             if position > first_failed.load(Ordering::Relaxed) {
                 return None;
             }
-            let result = self.search(module, decoded, table, kernel);
+            let result = self.search(module, decoded, table, kernel, cache.as_ref());
             if result.is_err() && !self.fail_open {
                 first_failed.fetch_min(position, Ordering::Relaxed);
             }
@@ -171,6 +169,7 @@ impl Demoter<'_> {
         decoded: &Decoded,
         table: &SharedTable,
         selected: &SelectedKernel,
+        cache: Option<&Cache>,
     ) -> Result<Searched<M::Function>, Error> {
         let SelectedKernel { index, ref info, goal, .. } = *selected;
         let tree = CallTree::of(module.info(), decoded, index, |callee| module.obstacle(callee));
@@ -187,7 +186,7 @@ impl Demoter<'_> {
         let Self { ptxas, progress, .. } = *self;
         let context = Context { module, table, decoded, kernel: selected, tree: &tree, ptxas, progress };
         let mut builder = KernelBuilder::new(context, launch);
-        let measured = builder.measure_untouched()?;
+        let measured = builder.measure_untouched(cache)?;
         let (registers, static_shared) = match &measured {
             Some(measured) => (measured.registers, measured.static_shared),
             None => (tree.estimate_registers(module.info(), decoded)?, layout.static_bytes),
@@ -206,8 +205,7 @@ impl Demoter<'_> {
             obstacle: module.obstacle(index),
             caveats: caveats.collect(),
         };
-        let conclusion = search::run(&kernel, goal, self.strategy, &mut builder)?;
-        let (mut outcome, winner) = split_conclusion(conclusion, &kernel, builder.untouched);
+        let Decision { mut outcome, winner } = decision::reach(&kernel, goal, self.strategy, &mut builder)?;
         self.add_notes_on_build(&mut outcome);
         Ok(Searched { tree, outcome, winner })
     }
@@ -228,50 +226,39 @@ impl Demoter<'_> {
     }
 }
 
-/// Candidates are built without the copies of callees, so each kernel that has any is assembled once more.
+/// Candidates are built without the copies of callees, so the kernels that have any are assembled once more.
 pub(in crate::pipeline) fn confirm_copies(
     ptxas: &Ptxas,
     gpu: Gpu,
     assembly: &str,
     outcomes: &Outcomes,
+    cache: Option<&Cache>,
 ) -> Result<(), Error> {
-    for outcome in outcomes.by_kernel.values().filter(|outcome| outcome.copied_callees) {
-        let kernel = &outcome.kernel;
-        if let Err(reason) = ptxas.assemble(assembly, gpu, Some(kernel))? {
-            return Err(Error::refused(format!("ptxas rejects `{kernel}` with its copied callees: {reason}")));
+    /// This is well under the system's limit on one argument.
+    const LONGEST_LIST: usize = 100_000;
+
+    let with_copies = outcomes.by_kernel.values().filter(|outcome| outcome.copied_callees);
+    let kernels: Vec<&str> = with_copies.map(|outcome| outcome.kernel.as_str()).collect();
+    if kernels.is_empty() {
+        return Ok(());
+    }
+    let list = kernels.join(",");
+    let cache = cache.and_then(|cache| ptxas.part_of(cache, gpu)).map(|cache| cache.within(&["copies", assembly]));
+    if cache.as_ref().is_some_and(|cache| cache.load::<()>(&list).is_some()) {
+        return Ok(());
+    }
+
+    // Each run reads the whole module, so the kernels get one each only to find which is at fault.
+    let only = if list.len() <= LONGEST_LIST { Some(list.as_str()) } else { None };
+    if ptxas.assemble(assembly, gpu, only)?.is_err() {
+        for kernel in kernels {
+            if let Err(reason) = ptxas.assemble(assembly, gpu, Some(kernel))? {
+                return Err(Error::refused(format!("ptxas rejects `{kernel}` with its copied callees: {reason}")));
+            }
         }
+    }
+    if let Some(cache) = cache {
+        cache.store(&list, &());
     }
     Ok(())
-}
-
-/// Separates what is reported, which covers every trial, from the code that is installed, which is the winner's.
-fn split_conclusion<F>(
-    conclusion: Conclusion<Rewrite<F>>,
-    kernel: &search::Kernel<'_>,
-    untouched: Option<Figures>,
-) -> (Outcome, Option<Winner<F>>) {
-    let mut tried = Vec::new();
-    let mut winner = None;
-    for (index, trial) in conclusion.trials.into_iter().enumerate() {
-        let slab_bytes = trial.slab_bytes();
-        let Trial { candidate, build } = trial;
-        tried.push(Tried { candidate, summary: build.summary, measured: build.output.measured });
-        if conclusion.winner == Some(index)
-            && let Some(limits) = conclusion.limits
-        {
-            winner = Some(Winner { cap: limits.registers, slab_bytes, functions: build.output.functions });
-        }
-    }
-
-    let outcome = Outcome {
-        kernel: kernel.name.to_owned(),
-        registers_before: kernel.registers,
-        untouched,
-        limits: conclusion.limits,
-        tried,
-        winner: conclusion.winner,
-        notes: conclusion.notes,
-        copied_callees: false,
-    };
-    (outcome, winner)
 }

@@ -5,11 +5,14 @@
 
 mod builder;
 mod call_tree;
+mod decision;
 mod demoter;
 mod install;
 mod mir_module;
 mod outcome;
 mod rewritable;
+#[cfg(all(test, feature = "llvm"))]
+mod tests;
 
 pub(super) use call_tree::CallTree;
 pub(super) use demoter::{Demoter, Outcomes, confirm_copies};

@@ -1,5 +1,7 @@
 //! Tells the rest of the program what demotion did to each kernel.
 
+use serde::{Deserialize, Serialize};
+
 use crate::demote::Summary;
 use crate::search::{Candidate, Limits};
 use crate::toolchain::Measured;
@@ -8,7 +10,7 @@ use crate::toolchain::Measured;
 pub(crate) type Progress<'a> = &'a (dyn Fn(&str, usize, usize) + Sync);
 
 /// What ptxas made of one build.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Figures {
     pub measured: Measured,
     /// The blocks per SM, or `None` if the block size or the dynamic shared memory is not known.
@@ -17,7 +19,7 @@ pub(crate) struct Figures {
 }
 
 /// A candidate that was built, and what came of it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Tried {
     pub candidate: Candidate,
     /// What the planner did, if the candidate has a plan.
@@ -41,7 +43,7 @@ impl Tried {
 }
 
 /// What was done to one kernel, and why.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Outcome {
     pub kernel: String,
     /// The registers of the untouched kernel. They are an estimate unless `untouched` is there.

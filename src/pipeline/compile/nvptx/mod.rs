@@ -50,7 +50,7 @@ pub(super) fn compile(
         stopped.demote(request, progress)?;
     }
     let kernels = stopped.verify_and_commit()?;
-    let assembly = stopped.resume(request.emit)?;
+    let assembly = stopped.resume(request)?;
     stopped.into_compiled(request, assembly, kernels)
 }
 

@@ -116,7 +116,8 @@ impl<'a> Stopped<'a> {
     }
 
     /// Returns the module's final assembly. llc is resumed only if something has changed.
-    pub fn resume(&mut self, emit: Emit) -> Result<String, Error> {
+    pub fn resume(&mut self, request: &Request) -> Result<String, Error> {
+        let emit = request.emit;
         if self.is_rewritten() || emit == Emit::Mir {
             self.can_resume.clone()?;
         }
@@ -137,7 +138,7 @@ impl<'a> Stopped<'a> {
             assembly = raised;
         }
         if let Some(ptxas) = &self.ptxas {
-            demotion::confirm_copies(ptxas, self.gpu, &assembly, &self.outcomes)?;
+            demotion::confirm_copies(ptxas, self.gpu, &assembly, &self.outcomes, request.cache.as_ref())?;
         }
         Ok(assembly)
     }
