@@ -1,5 +1,5 @@
-// Enough of CUDA for clang to compile a kernel without a CUDA installation.
-#ifndef CUDA_LITE_H
+// Enough of CUDA for clang to compile a kernel without a CUDA installation. nvcc needs none of it.
+#if !defined(CUDA_LITE_H) && !defined(__NVCC__)
 #define CUDA_LITE_H
 #include <__clang_cuda_builtin_vars.h>
 

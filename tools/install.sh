@@ -50,7 +50,8 @@ need_wheels() {
 }
 
 need_nvidia_tools() {
-  need_wheels nvidia-cuda-nvcc==13.5.37 nvidia-cuda-nvdisasm==13.5.76 nvidia-cuda-runtime==13.5.76 nvidia-nvvm==13.5.37
+  need_wheels nvidia-cuda-nvcc==13.5.37 nvidia-cuda-nvdisasm==13.5.76 nvidia-cuda-runtime==13.5.76 nvidia-nvvm==13.5.37 \
+    nvidia-cuda-crt==13.5.37 nvidia-cuda-cccl==13.3.5.0.6 nvidia-cuda-cuobjdump==13.4.92
 }
 
 # Tells whether regroom would find a ptxas by itself, or has been told which to use.

@@ -120,10 +120,10 @@ pub(super) struct Tools {
     pub timeout: Option<Duration>,
 }
 
-/// The flags that ask for fewer registers or for other sizes of shared arrays.
+/// The flags that ask for fewer registers.
 #[derive(Args)]
 #[command(next_help_heading = "Rewriting")]
-pub(super) struct Rewrite {
+pub(super) struct Goals {
     /// Bring each kernel down to this many physical registers
     #[arg(long, value_name = "N", group = "goal", value_parser = clap::value_parser!(u32).range(1..))]
     max_regs: Option<u32>,
@@ -136,6 +136,14 @@ pub(super) struct Rewrite {
     /// How to get there
     #[arg(long, value_enum)]
     strategy: Option<StrategyName>,
+}
+
+/// The flags that ask for fewer registers or for other sizes of shared arrays.
+#[derive(Args)]
+#[command(next_help_heading = "Rewriting")]
+pub(super) struct Rewrite {
+    #[command(flatten)]
+    goals: Goals,
     /// Size a shared array: NAME=4096, NAME=16*threads or NAME=cancel
     #[arg(long, value_name = "NAME=SIZE")]
     shared: Vec<SizeRequest>,
@@ -264,29 +272,29 @@ impl Settings {
 
 impl Rewrite {
     pub fn request(&self) -> Request {
+        Request { sizes: self.shared.clone(), table: self.table.is_some(), ..self.goals.request() }
+    }
+
+    /// Refuses a strategy without a goal. clap cannot, because the goal may be in the settings.
+    pub fn check_strategy(&self, options: &Options) -> Result<(), Error> {
+        if self.goals.strategy.is_some() && self.goals.goal().is_none() && !options.settings.has_goals() {
+            return Err(Error::input(
+                "--strategy needs a goal: --max-regs, --blocks-per-sm, --auto, or one in regroom.toml",
+            ));
+        }
+        Ok(())
+    }
+}
+
+impl Goals {
+    pub fn request(&self) -> Request {
         let strategy = match self.strategy {
             None | Some(StrategyName::Best) => Strategy::Best,
             Some(StrategyName::Demote) => Strategy::Demote,
             Some(StrategyName::Pragma) => Strategy::Pragma,
             Some(StrategyName::Cap) => Strategy::Cap,
         };
-        Request {
-            goal: self.goal(),
-            strategy,
-            sizes: self.shared.clone(),
-            table: self.table.is_some(),
-            ..Request::default()
-        }
-    }
-
-    /// Refuses a strategy without a goal. clap cannot, because the goal may be in the settings.
-    pub fn check_strategy(&self, options: &Options) -> Result<(), Error> {
-        if self.strategy.is_some() && self.goal().is_none() && !options.settings.has_goals() {
-            return Err(Error::input(
-                "--strategy needs a goal: --max-regs, --blocks-per-sm, --auto, or one in regroom.toml",
-            ));
-        }
-        Ok(())
+        Request { goal: self.goal(), strategy, ..Request::default() }
     }
 
     /// Returns the goal that was given. clap allows at most one.

@@ -42,6 +42,18 @@ pub(super) enum Command {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true, value_name = "LLC-ARGS")]
         arguments: Vec<OsString>,
     },
+    /// Stand in for ptxas; regroom's own options are spelled --regroom-OPTION
+    Ptxas {
+        /// ptxas's own arguments
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true, value_name = "PTXAS-ARGS")]
+        arguments: Vec<OsString>,
+    },
+    /// Run nvcc or clang with `regroom ptxas` as its ptxas; regroom's own options are spelled --regroom-OPTION
+    Wrap {
+        /// The compiler and its own arguments
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true, value_name = "COMMAND")]
+        arguments: Vec<OsString>,
+    },
     /// Run variants of kernels in GPGPU-Sim or on a GPU, compare their outputs and report their speed
     Experiment {
         #[command(subcommand)]

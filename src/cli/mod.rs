@@ -12,6 +12,7 @@ mod command;
 mod compile;
 mod diff;
 mod doctor;
+mod drop_in;
 mod exit;
 mod experiment;
 mod input;
@@ -19,9 +20,13 @@ mod launches;
 mod llc_args;
 mod manual;
 mod output;
+mod own_flags;
+mod ptxas;
+mod ptxas_args;
 mod response_files;
 mod settings_file;
 mod terminal;
+mod wrap;
 mod wrapper;
 
 use std::ffi::OsString;
@@ -46,13 +51,15 @@ pub fn main() -> ExitCode {
 }
 
 fn run(arguments: Vec<OsString>) -> Result<ExitCode> {
-    // llc's arguments never go through clap, which would take `--help` and `--` for its own.
-    if let Some(llc_arguments) = arguments_for_llc(&arguments) {
-        return wrapper::run(llc_arguments);
-    }
-
-    let command = Cli::parse_from(arguments).command;
-    interrupt::clean_up_on_signals()?;
+    // Another program's arguments never go through clap, which would take `--help` and `--` for its own.
+    let command = match stand_in(&arguments) {
+        Some(command) => command,
+        None => {
+            let command = Cli::parse_from(arguments).command;
+            interrupt::clean_up_on_signals()?;
+            command
+        }
+    };
     match command {
         Command::Analyze(analyze) => analyze.run(),
         Command::Compile(compile) => compile.run(),
@@ -60,6 +67,8 @@ fn run(arguments: Vec<OsString>) -> Result<ExitCode> {
         Command::Check(check) => check.run(),
         Command::Launches(launches) => launches.run(),
         Command::Llc { arguments } => wrapper::run(&arguments),
+        Command::Ptxas { arguments } => ptxas::run(&arguments),
+        Command::Wrap { arguments } => wrap::run(&arguments),
         Command::Experiment { step } => experiment::run(step),
         Command::Completions { shell } => manual::completions(shell),
         Command::Man => manual::man_page(),
@@ -67,15 +76,23 @@ fn run(arguments: Vec<OsString>) -> Result<ExitCode> {
     }
 }
 
-/// Returns llc's arguments if the command was started as `regroom llc`, or through a link that is named after llc.
-fn arguments_for_llc(arguments: &[OsString]) -> Option<&[OsString]> {
+/// Returns the command if regroom stands in for another program, by a subcommand or through a link named after it.
+fn stand_in(arguments: &[OsString]) -> Option<Command> {
     let (program, rest) = arguments.split_first()?;
-    let name = Path::new(program).file_stem().unwrap_or_default();
-    if name == "regroom-llc" || name == "llc" {
-        return Some(rest);
+    match Path::new(program).file_stem().unwrap_or_default().to_str() {
+        Some("regroom-llc" | "llc") => return Some(Command::Llc { arguments: rest.to_vec() }),
+        Some("regroom-ptxas" | "ptxas") => return Some(Command::Ptxas { arguments: rest.to_vec() }),
+        _ => {}
     }
-    match rest {
-        [subcommand, rest @ ..] if subcommand == "llc" => Some(rest),
+    if let Some(arguments) = wrap::arguments_from_clang(rest) {
+        return Some(Command::Ptxas { arguments });
+    }
+
+    let (subcommand, rest) = rest.split_first()?;
+    match subcommand.to_str()? {
+        "llc" => Some(Command::Llc { arguments: rest.to_vec() }),
+        "ptxas" => Some(Command::Ptxas { arguments: rest.to_vec() }),
+        "wrap" => Some(Command::Wrap { arguments: rest.to_vec() }),
         _ => None,
     }
 }

@@ -42,7 +42,7 @@ fn expand_into(expanded: &mut Expanded, arguments: Vec<OsString>, open: &mut Vec
         text::reject_unmarked_utf16(path.display(), &contents)?;
         expanded.files.push(path.to_owned());
         open.push(identity);
-        expand_into(expanded, words(&text::normalized(&contents)), open)?;
+        expand_into(expanded, words(&text::normalized(&contents), b"\"'"), open)?;
         open.pop();
     }
     Ok(())
@@ -56,7 +56,8 @@ fn read_response_file(argument: &OsStr) -> Option<(&Path, Vec<u8>)> {
     Some((path, contents))
 }
 
-fn words(text: &[u8]) -> Vec<OsString> {
+/// Splits `text` at white space that is neither escaped nor between two of the same one of `quotes`.
+pub(super) fn words(text: &[u8], quotes: &[u8]) -> Vec<OsString> {
     let mut words = Vec::new();
     let mut word = Vec::new();
     let mut quote = None;
@@ -65,7 +66,7 @@ fn words(text: &[u8]) -> Vec<OsString> {
     while let Some(byte) = bytes.next() {
         match (byte, quote) {
             (b'\\', _) => word.push(bytes.next().unwrap_or(byte)),
-            (b'"' | b'\'', None) => quote = Some(byte),
+            (_, None) if quotes.contains(&byte) => quote = Some(byte),
             (_, Some(opening)) if byte == opening => quote = None,
             (b' ' | b'\t' | b'\r' | b'\n', None) => words.push(std::mem::take(&mut word)),
             _ => word.push(byte),

@@ -4,24 +4,19 @@
 //! difference. The settings hold for a whole project, so where they alone ask, llc also gets what regroom cannot handle.
 
 use std::ffi::OsString;
-use std::fs::File;
-use std::io::{Seek, Write};
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{CommandFactory, FromArgMatches, Parser};
+use clap::Parser;
 
 use super::args::{Config, Intake, Launch, Rewrite, Tools};
 use super::compile::{Files, compile, read_input};
-use super::llc_args::{self, Flag, Invocation};
-use super::{response_files, terminal};
-use crate::Error;
+use super::exit::exec;
+use super::llc_args::{self, Invocation};
+use super::{own_flags, response_files, terminal};
 use crate::pipeline::{self, Request};
 use crate::toolchain::{Llc, interrupt};
-
-const PREFIX: &str = "regroom-";
 
 /// Stand in for llc. Every other argument is llc's; without an option below or a goal in regroom.toml, llc itself is run
 #[derive(Parser)]
@@ -41,9 +36,8 @@ struct OwnFlags {
 
 pub(super) fn run(arguments: &[OsString]) -> Result<ExitCode> {
     let expanded = response_files::expand(arguments)?;
-    let command = own_command();
-    let split = split_arguments(&command, expanded.arguments);
-    let own = OwnFlags::from_arg_matches(&command.get_matches_from(&split.own))?;
+    let split = own_flags::split::<OwnFlags>(&expanded.arguments);
+    let own = split.flags;
 
     let request = own.rewrite.request();
     let mut options = own.tools.options();
@@ -52,9 +46,9 @@ pub(super) fn run(arguments: &[OsString]) -> Result<ExitCode> {
 
     // Response files keep a long command line within the system's limit, but a pipe cannot be read twice.
     let can_pass_as_given = split.own.is_empty() && expanded.files.iter().all(|file| file.is_file());
-    let for_llc = if can_pass_as_given { arguments } else { &split.for_llc };
-    let become_llc = |stdin| exec_llc(own.tools.llc.as_deref(), for_llc, stdin);
-    if llc_args::asks_for_information(&split.for_llc) {
+    let for_llc = if can_pass_as_given { arguments } else { &split.others };
+    let become_llc = |stdin: Option<&[u8]>| exec_llc(own.tools.llc.as_deref(), for_llc, stdin);
+    if llc_args::asks_for_information(&split.others) {
         return become_llc(None);
     }
 
@@ -64,7 +58,7 @@ pub(super) fn run(arguments: &[OsString]) -> Result<ExitCode> {
     if flags_ask_nothing && !options.settings.has_goals() {
         return become_llc(None);
     }
-    let invocation = match Invocation::parse(&split.for_llc) {
+    let invocation = match Invocation::parse(&split.others) {
         Err(_) if flags_ask_nothing => return become_llc(None),
         invocation => invocation?,
     };
@@ -94,65 +88,11 @@ pub(super) fn run(arguments: &[OsString]) -> Result<ExitCode> {
             Err(error) => terminal::diagnose(&format!("regroom: warning: {} is left to llc: {error:#}", input.name())),
         }
     }
-    become_llc(if is_stdin { Some(unnamed_file(&input.bytes)?) } else { None })
-}
-
-fn unnamed_file(contents: &[u8]) -> Result<File> {
-    let mut file = tempfile::tempfile()?;
-    file.write_all(contents)?;
-    file.rewind()?;
-    Ok(file)
-}
-
-/// Returns the parser of regroom's own options, in which every name has the prefix, even that of `--help`.
-fn own_command() -> clap::Command {
-    let help = clap::Arg::new("help").long("help").action(clap::ArgAction::Help).help("Print this help");
-    OwnFlags::command().no_binary_name(true).disable_help_flag(true).arg(help).mut_args(|arg| {
-        let long = format!("{PREFIX}{}", arg.get_long().unwrap_or_default());
-        arg.long(long)
-    })
-}
-
-/// A command line, sorted by who each argument is for.
-#[derive(Default)]
-struct SplitArguments {
-    own: Vec<OsString>,
-    for_llc: Vec<OsString>,
-}
-
-fn split_arguments(command: &clap::Command, arguments: Vec<OsString>) -> SplitArguments {
-    let mut split = SplitArguments::default();
-    let mut remaining = arguments.into_iter();
-    while let Some(argument) = remaining.next() {
-        // llc takes one dash as well as two, but clap needs two.
-        match Flag::parse(&argument) {
-            Some(Flag { name, value: Some(value) }) if name.starts_with(PREFIX) => {
-                split.own.push(format!("--{name}={value}").into());
-            }
-            Some(Flag { name, value: None }) if name.starts_with(PREFIX) => {
-                split.own.push(format!("--{name}").into());
-                if takes_value(command, name)
-                    && let Some(value) = remaining.next()
-                {
-                    split.own.push(value);
-                }
-            }
-            _ => split.for_llc.push(argument),
-        }
-    }
-    split
-}
-
-fn takes_value(command: &clap::Command, name: &str) -> bool {
-    command.get_arguments().any(|arg| arg.get_long() == Some(name) && arg.get_action().takes_values())
+    become_llc(if is_stdin { Some(&input.bytes) } else { None })
 }
 
 /// Replaces this process with llc. It returns only if that fails.
-fn exec_llc(path: Option<&Path>, arguments: &[OsString], stdin: Option<File>) -> Result<ExitCode> {
+fn exec_llc(path: Option<&Path>, arguments: &[OsString], stdin: Option<&[u8]>) -> Result<ExitCode> {
     let mut llc = Llc::bare_command(path)?;
-    if let Some(file) = stdin {
-        llc.stdin(file);
-    }
-    let error = llc.args(arguments).exec();
-    Err(Error::tool(format!("cannot run `{}`: {error}", llc.get_program().display())).into())
+    exec(llc.args(arguments), stdin)
 }

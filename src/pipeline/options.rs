@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::input::Input;
 use super::settings::Settings;
 use crate::Error;
+use crate::symbols::is_named;
 use crate::target::{BlockSize, Processor};
 use crate::toolchain::Ptxas;
 
@@ -20,6 +21,8 @@ pub(crate) struct Options {
     /// llc gets `llc_flags` and nothing else, as it must when regroom stands in for it.
     pub exact_flags: bool,
     pub function: Option<String>,
+    /// The symbols of the only kernels that will be assembled. If there are none here, all will be.
+    pub entries: Vec<String>,
     pub block: Option<BlockSize>,
     pub dynamic_shared: Option<u32>,
     pub stop_after: Option<String>,
@@ -37,6 +40,12 @@ impl Options {
     /// Returns whether the module itself is to be changed before llc gets it.
     pub fn mends(&self) -> bool {
         self.fix || self.specialize || !self.libraries.is_empty()
+    }
+
+    /// Returns whether the function with this symbol is among those that the user means.
+    pub fn selects(&self, symbol: &str) -> bool {
+        let is_assembled = self.entries.is_empty() || self.entries.iter().any(|entry| entry == symbol);
+        is_assembled && self.function.as_deref().is_none_or(|wanted| is_named(symbol, wanted))
     }
 
     pub fn find_ptxas(&self) -> Result<Option<Ptxas>, Error> {

@@ -3,13 +3,13 @@
 use super::session::Session;
 use crate::Error;
 use crate::search::Goal;
-use crate::symbols::{FunctionInfo, ModuleInfo, is_named};
+use crate::symbols::{FunctionInfo, ModuleInfo};
 use crate::target::BlockSize;
 
 impl Session<'_> {
     /// Returns whether `--function` asks for `name`. Without that option, every function is selected.
     pub fn selects(&self, name: &str) -> bool {
-        self.options.function.as_deref().is_none_or(|wanted| is_named(name, wanted))
+        self.options.selects(name)
     }
 
     /// Returns the indices of the selected `names`. It is an error if `--function` matches none.

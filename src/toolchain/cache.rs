@@ -50,7 +50,6 @@ impl Cache {
     }
 
     /// Returns the user's cache, or `None` if it is switched off or has no home. A size that is no number is an error.
-    #[allow(dead_code)]
     pub fn from_environment() -> Result<Option<Self>, Error> {
         let Some(folder) = folder(variable) else { return Ok(None) };
         let most_bytes = match variable(SIZE_VARIABLE) {

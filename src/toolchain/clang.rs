@@ -1,5 +1,6 @@
-//! This module compiles CUDA source to IR with clang.
+//! This module runs clang: to compile CUDA source to IR, and to learn which ptxas it would use.
 
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
@@ -44,6 +45,25 @@ pub(crate) fn cuda_to_ir(
         }
         _ => Err(Error::tool(format!("clang crashed or timed out; to reproduce: {}", process::shell_line(&command)))),
     }
+}
+
+/// Returns the ptxas that `clang` would run for these arguments, or `None` if it would run none.
+pub(crate) fn ptxas_of_clang(clang: &OsStr, arguments: &[OsString]) -> Result<Option<OsString>, Error> {
+    // With `-###`, clang lists its commands and runs none. If it fails, its real run will say why.
+    let finished = process::run(Command::new(clang).arg("-###").args(arguments), b"", None)?;
+    for line in finished.stderr.lines() {
+        if let Some(words) = shlex::split(line)
+            && let [program, options @ ..] = words.as_slice()
+            && ["--gpu-name", "--output-file"].iter().all(|wanted| options.iter().any(|option| option == wanted))
+            && options.first().is_some_and(|first| first == "-m64" || first == "-m32")
+        {
+            if program.contains(char::REPLACEMENT_CHARACTER) {
+                return Err(Error::input(format!("the path of clang's ptxas, `{program}`, is not UTF-8")));
+            }
+            return Ok(Some(program.into()));
+        }
+    }
+    Ok(None)
 }
 
 fn find_clang() -> Result<PathBuf, Error> {

@@ -1,7 +1,7 @@
 //! This module finds the programs that regroom runs.
 //!
-//! regroom can stand in for llc, so the `llc` on `PATH` may be regroom itself or a script that runs it. Running that
-//! would never end. Each regroom therefore tells the tools that it starts which programs led to them, and a search
+//! regroom can stand in for llc and ptxas, so the one on `PATH` may be regroom itself or a script that runs it. Running
+//! that would never end. Each regroom therefore tells the tools that it starts which programs led to them, and a search
 //! passes over those programs.
 
 use std::ffi::OsStr;
@@ -53,6 +53,11 @@ pub(crate) fn companion_program(name: &str) -> Result<PathBuf, Error> {
     let beside = std::env::current_exe().unwrap_or_default().with_file_name(name);
     first_of([beside.as_path(), Path::new(name)])
         .ok_or_else(|| Error::tool(format!("{name} is neither beside regroom nor on PATH")))
+}
+
+/// Returns whether another regroom started this one, taking it for the real tool.
+pub(crate) fn is_run_as_tool() -> bool {
+    std::env::var_os(CALLERS).is_some_and(|callers| !callers.is_empty())
 }
 
 /// Returns this program, and those through which another regroom started it.

@@ -14,9 +14,9 @@ mod ptxas_log;
 
 pub(crate) use assembled::{Assembled, Linkage, Measured};
 pub(crate) use cache::{Cache, fingerprint};
-pub(crate) use clang::cuda_to_ir;
-pub(crate) use find::companion_program;
+pub(crate) use clang::{cuda_to_ir, ptxas_of_clang};
+pub(crate) use find::{companion_program, is_run_as_tool};
 pub(crate) use llc::{Llc, Output, SELECTION_PASS, Source, Verdict};
 pub(crate) use process::run;
-pub(crate) use ptxas::Ptxas;
+pub(crate) use ptxas::{Ptxas, temporary_folder};
 pub(crate) use ptxas_log::{Resources, is_mishap, performance_code};

@@ -46,9 +46,36 @@ impl Ptxas {
         Ok(path.map(|path| Self { path, flags: flags.to_vec(), timeout }))
     }
 
+    /// Finds the ptxas that regroom stands in for. It cannot do without one, so it passes over `none` in the variable.
+    pub fn require(given: Option<&Path>) -> Result<Self, Error> {
+        let named = if given.is_none() && is_turned_off(None) { None } else { find::named("ptxas", given, VARIABLE)? };
+        let Some(path) = named.or_else(|| find::first_of(usual_places())) else {
+            return Err(Error::tool(format!("cannot find the real ptxas; put it on PATH, or set {VARIABLE}")));
+        };
+        Ok(Self { path, flags: Vec::new(), timeout: None })
+    }
+
+    /// Returns a command for ptxas, with no arguments yet.
+    pub fn bare_command(&self) -> Command {
+        find::guarded_command(&self.path)
+    }
+
+    /// Returns the GPU that this release assembles for if none is named.
+    pub fn default_gpu(&self) -> Result<Gpu, Error> {
+        let finished = process::run(self.bare_command().arg("--help"), b"", self.timeout)?;
+        let help = String::from_utf8_lossy(&finished.stdout);
+        if let Some((_, option)) = help.split_once("\n--gpu-name")
+            && let Some((_, default)) = option.split_once("Default value:")
+            && let Some(name) = default.split('\'').nth(1)
+        {
+            return name.parse();
+        }
+        Err(self.unreadable())
+    }
+
     /// Returns the release, such as `13.0.88`.
     pub fn version(&self) -> Result<String, Error> {
-        let finished = process::run(Command::new(&self.path).arg("--version"), b"", self.timeout)?;
+        let finished = process::run(self.bare_command().arg("--version"), b"", self.timeout)?;
         let banner = String::from_utf8_lossy(&finished.stdout);
         if let Some((_, rest)) = banner.split_once(", V")
             && let Some(version) = rest.lines().next()
@@ -70,12 +97,12 @@ impl Ptxas {
 
     /// Assembles every kernel of the module, or `only` those in a list with commas.
     pub fn assemble(&self, ptx: &str, gpu: Gpu, only: Option<&str>) -> Verdict<Assembled> {
-        let folder = temporary_folder().map_err(no_temporary_folder)?;
+        let folder = temporary_folder()?;
         let ptx_file = folder.inner.path().join("kernel.ptx");
         let cubin_file = folder.inner.path().join("kernel.cubin");
         std::fs::write(&ptx_file, ptx).map_err(no_temporary_folder)?;
 
-        let mut command = Command::new(&self.path);
+        let mut command = self.bare_command();
         command.arg(format!("-arch={gpu}")).arg("-v").args(&self.flags);
         if let Some(kernel) = only {
             command.args(["-e", kernel]);
@@ -143,8 +170,10 @@ fn usual_places() -> Vec<PathBuf> {
     places
 }
 
-fn temporary_folder() -> io::Result<Tracked<TempDir>> {
+/// Makes a folder for ptxas's files, which is removed when it is dropped or on an interrupt.
+pub(crate) fn temporary_folder() -> Result<Tracked<TempDir>, Error> {
     track(|| TempDir::with_prefix("regroom-"), |folder| Leftover::Path(folder.path().into()))
+        .map_err(no_temporary_folder)
 }
 
 fn no_temporary_folder(error: io::Error) -> Error {

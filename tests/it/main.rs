@@ -7,6 +7,7 @@ mod common;
 mod corpus;
 mod demotion;
 mod driver;
+mod drop_ins;
 mod experiment;
 mod explain;
 mod faults;

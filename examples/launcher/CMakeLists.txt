@@ -1,0 +1,11 @@
+# An ordinary CUDA project. regroom comes in from outside, and reads regroom.toml:
+#
+#   cmake -B build -DCMAKE_CUDA_COMPILER_LAUNCHER="regroom;wrap" && cmake --build build
+cmake_minimum_required(VERSION 3.20)
+set(CMAKE_CUDA_ARCHITECTURES 80 CACHE STRING "The GPUs")
+project(polynomial LANGUAGES CUDA)
+
+add_library(polynomial STATIC evaluate.cu)
+
+# The objects are built again when the settings change.
+set_source_files_properties(evaluate.cu PROPERTIES OBJECT_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/regroom.toml)

@@ -1,0 +1,106 @@
+//! What `regroom ptxas` and `regroom wrap` have in common: their flags, and failing open.
+//!
+//! They run inside someone's build, which worked before regroom was there. So what goes wrong in regroom is a warning,
+//! and the real tool gets its input untouched.
+
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::OnceLock;
+
+use anyhow::Result;
+use clap::Args;
+use clap::builder::FalseyValueParser;
+
+use super::args::{Config, Goals, Launch};
+use super::terminal;
+use crate::Error;
+use crate::pipeline::{Options, Request};
+
+#[derive(Args)]
+pub(super) struct DropIn {
+    #[command(flatten)]
+    launch: Launch,
+    #[command(flatten)]
+    config: Config,
+    /// Fail where a kernel cannot be handled, instead of leaving it as it is with a warning
+    #[arg(long, env = "REGROOM_STRICT", value_parser = FalseyValueParser::new())]
+    strict: bool,
+    /// Say what was done to each kernel
+    #[arg(long, env = "REGROOM_VERBOSE", value_parser = FalseyValueParser::new())]
+    pub verbose: bool,
+    #[command(flatten)]
+    goals: Goals,
+}
+
+/// What the flags and the settings ask for.
+pub(super) struct Task {
+    pub options: Options,
+    pub request: Request,
+}
+
+impl DropIn {
+    /// Returns `None` if no kernel can have a goal.
+    pub fn task(&self) -> Result<Option<Task>> {
+        let mut options = Options { settings: self.config.load()?, ..Options::default() };
+        self.launch.apply(&mut options);
+
+        // The host's code is not regroom's to change, so no launch may come to need an opt-in.
+        let request = Request { fail_open: !self.strict, no_opt_in: true, ..self.goals.request() };
+        if request.goal.is_none() && !options.settings.has_goals() {
+            return Ok(None);
+        }
+        Ok(Some(Task { options, request }))
+    }
+
+    /// Does `work`. If it fails or panics, there is a warning that ends in `consequence`, and the result is `None`.
+    /// With the strict switch, that is an error instead.
+    pub fn fail_open<T>(&self, consequence: &str, work: impl FnOnce() -> Result<Option<T>>) -> Result<Option<T>> {
+        match catch_panic(work) {
+            Err(error) if !self.strict => {
+                terminal::diagnose(&format!("regroom: warning: {error:#}; {consequence}"));
+                Ok(None)
+            }
+            outcome => outcome,
+        }
+    }
+}
+
+/// Where the process first panicked.
+static PANIC_PLACE: OnceLock<String> = OnceLock::new();
+
+/// Keeps a panic from printing. In a build's log it would read as a crash of the compiler, where it is only a warning.
+pub(super) fn silence_panics() {
+    panic::set_hook(Box::new(|panic| {
+        if let Some(place) = panic.location() {
+            PANIC_PLACE.get_or_init(|| format!(" at {place}"));
+        }
+    }));
+}
+
+fn catch_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    // Whatever `work` leaves half done is dropped with it, and the real tool starts from the caller's own files.
+    panic::catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|payload| {
+        let text = payload.downcast_ref::<String>().map(String::as_str);
+        let message = text.or_else(|| payload.downcast_ref::<&str>().copied()).unwrap_or("no message");
+        let place = PANIC_PLACE.get().map_or("", String::as_str);
+        Err(Error::tool(format!("a bug in regroom{place}: {message}")).into())
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::FromArgMatches;
+
+    use super::*;
+
+    #[test]
+    fn a_panic_in_any_thread_fails_open_unless_strict() {
+        let matches = DropIn::augment_args(clap::Command::new("test")).get_matches_from(["test"]);
+        let lenient = DropIn { strict: false, ..DropIn::from_arg_matches(&matches).unwrap() };
+        let work = || Ok(Some(rayon::join(|| 1, || -> u32 { panic!("planted {}", matches.args_present()) })));
+        assert_eq!(lenient.fail_open("as expected by this test", work).unwrap(), None);
+
+        let strict = DropIn { strict: true, ..lenient };
+        let message = strict.fail_open("", work).unwrap_err().to_string();
+        assert!(message.starts_with("a bug in regroom: planted"), "{message}");
+    }
+}

@@ -1,0 +1,237 @@
+//! `regroom ptxas`, which takes ptxas's own command line, plus regroom's options spelled `--regroom-OPTION`.
+//!
+//! Each module that has a kernel with a goal is rewritten into a temporary file, and the real ptxas assembles that with
+//! the caller's arguments. So the binary, the messages and the exit code are always ptxas's own. If nothing is rewritten,
+//! or if anything goes wrong, the process becomes ptxas on the arguments as they were given.
+
+use std::ffi::{OsStr, OsString};
+use std::io::{self, Read, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, bail};
+use clap::Parser;
+
+use super::drop_in::{self, DropIn, Task};
+use super::ptxas_args::{Invocation, Source, read_regular_file};
+use super::{exit, output, own_flags, terminal};
+use crate::pipeline::{self, Options, Request};
+use crate::target::Processor;
+use crate::toolchain::{self, Cache, Ptxas, interrupt};
+use crate::{Error, Input, ptx, report, text};
+
+const UNTOUCHED: &str = "ptxas gets the PTX untouched";
+
+/// Stand in for ptxas. Every other argument is ptxas's; where no kernel has a goal, ptxas itself is run
+#[derive(Parser)]
+#[command(name = "regroom ptxas")]
+struct OwnFlags {
+    /// The real ptxas [default: $REGROOM_PTXAS, then PATH, then the CUDA toolkit's]
+    #[arg(long, value_name = "PATH")]
+    ptxas: Option<PathBuf>,
+    /// Write the PTX that would be assembled, and no binary; `-` is standard output
+    #[arg(long, value_name = "FILE")]
+    emit_ptx: Option<PathBuf>,
+    #[command(flatten)]
+    drop_in: DropIn,
+}
+
+/// One input of ptxas.
+struct Module<'a> {
+    source: &'a Source,
+    original: Vec<u8>,
+    rewritten: Option<String>,
+}
+
+/// What ptxas printed when it assembled the rewritten modules.
+struct Printed {
+    stdout: Vec<u8>,
+    stderr: Vec<u8>,
+}
+
+pub(super) fn run(arguments: &[OsString]) -> Result<ExitCode> {
+    let own_flags::Split { flags, others: arguments, .. } = own_flags::split::<OwnFlags>(arguments);
+    drop_in::silence_panics();
+    if let Some(destination) = &flags.emit_ptx {
+        return flags.emit_ptx(&arguments, destination);
+    }
+
+    let mut ptxas = Ptxas::require(flags.ptxas.as_deref())?.bare_command();
+    // Standard input can be read only once, so it is kept for the real ptxas.
+    let mut stdin = None;
+    // If another regroom has taken this one for the real ptxas, it must get the figures of the very PTX that it gave.
+    if !toolchain::is_run_as_tool()
+        && let Some(printed) = flags.drop_in.fail_open(UNTOUCHED, || flags.stand_in(&arguments, &mut stdin))?
+    {
+        let _ = io::stderr().write_all(&printed.stderr);
+        terminal::print(&printed.stdout)?;
+        return Ok(ExitCode::SUCCESS);
+    }
+
+    exit::exec(ptxas.args(&arguments), stdin.as_deref())
+}
+
+impl OwnFlags {
+    /// Rewrites and assembles the inputs. It returns `None`, having written nothing, if all of them stay as they are.
+    fn stand_in(&self, arguments: &[OsString], stdin: &mut Option<Vec<u8>>) -> Result<Option<Printed>> {
+        let Some(task) = self.drop_in.task()? else { return Ok(None) };
+        let invocation = Invocation::parse(arguments)?;
+        // ptxas has its own words for an input that is missing.
+        let is_missing = |source: &Source| matches!(source, Source::File(path) if !path.exists());
+        if !invocation.makes_code() || invocation.inputs.iter().any(is_missing) {
+            return Ok(None);
+        }
+
+        interrupt::clean_up_on_signals()?;
+        let mut modules = Vec::new();
+        for source in &invocation.inputs {
+            let original = read(source, stdin)?;
+            let rewritten =
+                self.drop_in.fail_open(UNTOUCHED, || self.rewrite(source, &original, &invocation, &task))?;
+            modules.push(Module { source, original, rewritten });
+        }
+        if modules.iter().all(|module| module.rewritten.is_none()) {
+            return Ok(None);
+        }
+        Ok(Some(self.assemble(&modules, &invocation.options, &invocation.output)?))
+    }
+
+    fn emit_ptx(&self, arguments: &[OsString], destination: &Path) -> Result<ExitCode> {
+        let invocation = Invocation::parse(arguments)?;
+        let [source] = invocation.inputs.as_slice() else {
+            bail!("--regroom-emit-ptx needs exactly one input, and a file must exist to count as one");
+        };
+        let read_from = if let Source::File(path) = source { path } else { Path::new("-") };
+        output::check_distinct(read_from, [], &[destination])?;
+        let original = read(source, &mut None)?;
+
+        interrupt::clean_up_on_signals()?;
+        let rewritten = self.drop_in.fail_open(UNTOUCHED, || {
+            let Some(task) = self.drop_in.task()?.filter(|_| invocation.makes_code()) else { return Ok(None) };
+            let Some(ptx) = self.rewrite(source, &original, &invocation, &task)? else { return Ok(None) };
+
+            // The caller's own run of ptxas cannot fall back on the original, so it is tried here first.
+            let modules = [Module { source, original: Vec::new(), rewritten: Some(ptx.clone()) }];
+            self.assemble(&modules, &invocation.options, &["-o".into(), "/dev/null".into()])?;
+            Ok(Some(ptx))
+        })?;
+        output::write_all(&[(destination, rewritten.as_ref().map_or(&original[..], String::as_bytes))])?;
+        Ok(ExitCode::SUCCESS)
+    }
+
+    /// Returns the module with its kernels brought to their goals, or `None` if that changes nothing.
+    fn rewrite(&self, source: &Source, bytes: &[u8], invocation: &Invocation, task: &Task) -> Result<Option<String>> {
+        let name = source.name().to_string_lossy();
+        let normalized = text::normalized(bytes);
+        let ptx = String::from_utf8_lossy(&normalized);
+        // ptxas rejects a byte-order mark. Whether a build works must not depend on whether a kernel was rewritten.
+        let has_mark = bytes.first().is_some_and(|first| !first.is_ascii());
+        if has_mark {
+            return Ok(None);
+        }
+
+        // A build gives every file the same options, so it is no mistake if they name none of this one's kernels.
+        let mut options = Options { entries: invocation.entries.clone(), ..task.options.clone() };
+        let has_goal = |kernel| task.request.goal.is_some() || options.settings.goal_of(kernel).is_some();
+        if !ptx::kernels(&ptx).into_iter().any(|kernel| options.selects(kernel) && has_goal(kernel)) {
+            return Ok(None);
+        }
+
+        if invocation.is_debug || ptx::is_debug_build(&ptx) {
+            let reason = "this is a debug build, in which a debugger would lose the variables that are moved";
+            return Err(Error::refused(reason).within(name).into());
+        }
+        if invocation.overrides_directives {
+            let reason = "--override-directive-values would lift the bounds that a rewritten kernel relies on";
+            return Err(Error::refused(reason).within(name).into());
+        }
+
+        self.measure_as(invocation, &mut options).with_context(|| name.to_string())?;
+        // A file of controls can change under the same name, and the cache knows only the name.
+        let cache = if invocation.has_controls_file { None } else { Cache::from_environment()? };
+        let request = Request { cache, ..task.request.clone() };
+        let compiled =
+            pipeline::compile(&Input::from_bytes(&*name, bytes), &options, &request, &mut [], &|_, _, _| {})?;
+
+        if self.drop_in.verbose {
+            for outcome in compiled.kernels.iter().filter_map(|kernel| kernel.demotion.as_ref()) {
+                terminal::diagnose(report::demotion_text(outcome).trim_end());
+            }
+        }
+        for warning in &compiled.warnings {
+            terminal::diagnose(&format!("regroom: {warning}"));
+        }
+        Ok(if compiled.text == ptx { None } else { Some(compiled.text) })
+    }
+
+    /// Has candidates measured as the caller's own command would assemble them.
+    fn measure_as(&self, invocation: &Invocation, options: &mut Options) -> Result<()> {
+        let ptxas = Ptxas::require(self.ptxas.as_deref())?;
+        let gpu = match &invocation.gpu {
+            Some(name) => name.parse()?,
+            None => ptxas.default_gpu()?,
+        };
+        options.gpu = Some(Processor::Nvidia(gpu));
+        options.ptxas = Some(ptxas.path);
+
+        for flag in &invocation.measuring_flags {
+            let Some(flag) = flag.to_str() else { bail!("the flag `{}` is not UTF-8", flag.display()) };
+            options.ptxas_flags.push(flag.to_owned());
+        }
+        Ok(())
+    }
+
+    /// Runs the real ptxas with temporary files in place of the caller's inputs. It is an error if ptxas fails.
+    fn assemble(&self, modules: &[Module<'_>], options: &[OsString], output: &[OsString]) -> Result<Printed> {
+        let folder = toolchain::temporary_folder()?;
+        let mut files = Vec::new();
+        for (index, module) in modules.iter().enumerate() {
+            let file = folder.inner.path().join(format!("{index}.ptx"));
+            let contents = module.rewritten.as_ref().map_or(&module.original[..], String::as_bytes);
+            std::fs::write(&file, contents).with_context(|| format!("cannot write {}", file.display()))?;
+            files.push(file);
+        }
+
+        let mut ptxas = Ptxas::require(self.ptxas.as_deref())?.bare_command();
+        let finished = toolchain::run(ptxas.args(options).args(&files).args(output), b"", None)?;
+
+        let succeeded = finished.succeeded();
+        let mut printed = Printed { stdout: finished.stdout, stderr: finished.stderr.into_bytes() };
+        for (file, module) in files.iter().zip(modules) {
+            printed.stderr = replace(&printed.stderr, &file.to_string_lossy(), module.source.name());
+        }
+        if !succeeded {
+            let log = String::from_utf8_lossy(&printed.stderr);
+            let complaint = log.lines().find(|line| line.contains("error") || line.contains("fatal"));
+            let complaint = complaint.unwrap_or("it gave no reason");
+            return Err(Error::tool(format!("ptxas failed on the rewritten PTX ({complaint})")).into());
+        }
+        Ok(printed)
+    }
+}
+
+fn read(source: &Source, stdin: &mut Option<Vec<u8>>) -> Result<Vec<u8>> {
+    match source {
+        Source::File(path) => read_regular_file(path),
+        Source::String(text) => Ok(text.as_bytes().to_vec()),
+        Source::Stdin => {
+            let saved = stdin.get_or_insert_default();
+            let start = saved.len();
+            io::stdin().lock().read_to_end(saved).context("cannot read standard input")?;
+            Ok(saved[start..].to_vec())
+        }
+    }
+}
+
+fn replace(text: &[u8], old: &str, new: &OsStr) -> Vec<u8> {
+    let mut replaced = Vec::new();
+    let mut copied = 0;
+    for start in memchr::memmem::find_iter(text, old) {
+        replaced.extend_from_slice(&text[copied..start]);
+        replaced.extend_from_slice(new.as_bytes());
+        copied = start + old.len();
+    }
+    replaced.extend_from_slice(&text[copied..]);
+    replaced
+}
