@@ -262,3 +262,9 @@ pub fn analysed(ir: &str, flags: &str) -> Value {
 pub fn kernels_in(report: &Value) -> impl Iterator<Item = &Value> {
     array(&report["functions"]).iter().filter(|function| function["kernel"] == true)
 }
+
+/// Runs shell code in `folder`, with our own build first on the path.
+pub fn shell(line: &str, folder: &str) -> Run {
+    let ours = Path::new(REGROOM).parent().unwrap().display();
+    finish(command("bash", "-e").current_dir(folder), format!("PATH={ours}:$PATH\n{line}").as_bytes())
+}

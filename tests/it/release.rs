@@ -1,16 +1,9 @@
 //! These tests cover what ships beside the code: the docs' commands, the build examples, completions and the man page.
 
-use std::path::Path;
 
 use regex::Regex;
 
 use crate::common::*;
-
-/// Runs shell code in `folder`, with our own build first on the path.
-fn shell(line: &str, folder: &str) -> Run {
-    let ours = Path::new(REGROOM).parent().unwrap().display();
-    finish(command("bash", "-e").current_dir(folder), format!("PATH={ours}:$PATH\n{line}").as_bytes())
-}
 
 /// In a `console` block, each `$` line is run, and must print what follows it. A line of `…` stands for any lines.
 #[test]
