@@ -7,6 +7,8 @@ TARGET=${CARGO_TARGET_DIR:-$ROOT/target}
 WHEELS=$TARGET/wheels
 LINTERS=$TARGET/linters
 MATURIN=$TARGET/maturin
+# This folder holds one folder for each release of Triton.
+TRITONS=$TARGET/tritons
 export NVIDIA=$WHEELS/nvidia/cu13
 # This folder holds the releases of llc that come from conda-forge, and a link such as llc-20 to each.
 OLDER_LLCS=$TARGET/older-llcs
@@ -70,6 +72,11 @@ need_python_linters() {
 
 need_maturin() {
   [[ -x $MATURIN/bin/maturin ]] || pip_install "$MATURIN" maturin==1.17.1
+}
+
+# need_triton VERSION
+need_triton() {
+  [[ -d $TRITONS/$1/triton-$1.dist-info ]] || pip_install "$TRITONS/$1" --no-deps --no-compile "triton==$1"
 }
 
 need_rust_linters() {

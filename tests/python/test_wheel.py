@@ -5,6 +5,7 @@
 
 import importlib.metadata
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -42,6 +43,9 @@ class WheelTest(unittest.TestCase):
     def test_the_doctor_does_not_ask_for_llc(self) -> None:
         self.assertRegex(self.output_of("regroom", "doctor"), "libLLVM +none;.*\nllc +none;.*\nptxas .* at ")
 
+    def test_the_package_is_imported_without_triton(self) -> None:
+        self.output_of(sys.executable, "-I", "-c", "from regroom import RegroomError, RegroomWarning")
+
     def test_ir_is_refused_for_want_of_the_feature(self) -> None:
         text = EXAMPLES / "saxpy.ll"
         mir = min((ROOT / "mir-fixtures").rglob("*.mir"))
@@ -60,6 +64,24 @@ class WheelTest(unittest.TestCase):
                     self.assertEqual((finished.returncode, finished.stdout), (3, ""), finished.stderr)
                     self.assertIn("built without the Cargo feature `llvm`", finished.stderr)
                     self.assertFalse(output.exists())
+
+    @unittest.skip("needs the demotion of PTX")
+    def test_a_cmake_project_changes_through_the_launcher(self) -> None:
+        figures = []
+        for name, launcher in (("plain", ""), ("wrapped", "regroom;wrap;--regroom-strict")):
+            # The build folder is inside the project, so that the launcher finds the settings by itself.
+            project = shutil.copytree(EXAMPLES, self.folder / name) / "launcher"
+            build = project / "build"
+            self.output_of("cmake", "-S", project, "-B", build, f"-DCMAKE_CUDA_COMPILER_LAUNCHER={launcher}")
+            self.output_of("cmake", "--build", build)
+            listing = self.output_of("cuobjdump", "-res-usage", build / "libpolynomial.a")
+            figures.append({key: int(value) for key, value in re.findall(r"([A-Z]+):(\d+)", listing)})
+
+        plain, wrapped = figures
+        self.assertGreater(plain["REG"], 48)
+        self.assertLessEqual(wrapped["REG"], 48)
+        self.assertGreater(wrapped["SHARED"], plain["SHARED"])
+        self.assertEqual(wrapped["STACK"], 0)
 
 
 if __name__ == "__main__":

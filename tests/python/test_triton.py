@@ -1,0 +1,255 @@
+"""Tests of the Triton hook. They compile ahead of time, so they need no GPU, and cuobjdump judges the results.
+
+`tools/test-wheel` runs them on the installed wheel, with each release of Triton.
+"""
+
+import contextlib
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+import tempfile
+import unittest
+import warnings
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import kernels
+import triton
+from regroom import RegroomError, RegroomWarning
+from regroom.triton import disable, enable
+from triton import knobs
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource
+from triton.runtime.jit import MockTensor
+
+CAP = 64
+OPT_IN = 48 * 1024
+
+
+def compile_kernel(gpu: int = 80, **options: Any) -> Any:
+    signature = {"x_ptr": "*fp32", "out_ptr": "*fp32", "rows": "i32", "BLOCK": "constexpr"}
+    aligned = {(index,): [["tt.divisibility", 16]] for index in (0, 1)}
+    source = ASTSource(kernels.moments, signature, {"BLOCK": 2048}, aligned)
+    return triton.compile(source, target=GPUTarget("cuda", gpu, 32), options={"num_warps": 4, **options})
+
+
+def usage(kernel: Any) -> dict[str, int]:
+    """Returns what cuobjdump finds in the kernel's binary: REG, STACK, SHARED and others."""
+    cubin = next(path for name, path in kernel.metadata_group.items() if name.endswith(".cubin"))
+    listing = subprocess.check_output([knobs.nvidia.cuobjdump.path, "-res-usage", cubin], text=True)
+    return {name: int(value) for name, value in re.findall(r"([A-Z]+):(\d+)", listing)}
+
+
+class RaiseDynamicBytes:
+    """Another user's hook, which gives each kernel so much dynamic shared memory."""
+
+    def __init__(self, dynamic: int) -> None:
+        self.dynamic = dynamic
+
+    def __call__(self, *arguments: Any) -> tuple[str, str] | None:
+        if not arguments:
+            return f"dynamic-{self.dynamic}", str(self.dynamic)
+        stages = arguments[1]
+        make_ptx = stages["ptx"]
+
+        def stage(source: Any, metadata: dict[str, Any]) -> Any:
+            metadata["shared"] = self.dynamic
+            return make_ptx(source, metadata)
+
+        stages["ptx"] = stage
+        return None
+
+
+class HookTest(unittest.TestCase):
+    def setUp(self) -> None:
+        # Every path that passes between Triton, the hook and the command has a space and a quote in it.
+        folder = tempfile.TemporaryDirectory(prefix="it's a test ")
+        self.addCleanup(folder.cleanup)
+        self.folder = Path(folder.name)
+        (self.folder / "tmp").mkdir()
+
+        environment = {"TRITON_CACHE_DIR": str(self.folder / "cache"), "REGROOM_CONFIG": "none"}
+        environment |= {"REGROOM_CACHE": "none", "REGROOM_STRICT": "0", "REGROOM_VERBOSE": "0"}
+        # Triton 3.9 warns if this is left to its default.
+        environment["TRITON_DEFAULT_FP_FUSION"] = "1"
+        self.enterContext(mock.patch.dict(os.environ, environment))
+        self.enterContext(mock.patch.object(tempfile, "tempdir", str(self.folder / "tmp")))
+        self.enterContext(warnings.catch_warnings())
+        warnings.simplefilter("error", RegroomWarning)
+
+    def tearDown(self) -> None:
+        disable()
+        knobs.runtime.add_stages_inspection_hook = None
+
+    def settings(self, text: str) -> Path:
+        path = self.folder / "settings.toml"
+        path.write_text(f"version = 1\n{text}\n")
+        return path
+
+    def assert_fails_open(self, message: str, **arguments: Any) -> None:
+        plain = compile_kernel()
+        with self.assertWarnsRegex(RegroomWarning, message):
+            enable(**arguments)
+            self.assertEqual(compile_kernel().asm["cubin"], plain.asm["cubin"])
+        with self.assertRaisesRegex(RegroomError, message):
+            enable(**arguments, strict=True)
+            compile_kernel()
+        disable()
+
+    @unittest.skip("needs the demotion of PTX")
+    def test_a_kernel_moves_registers_into_shared_memory(self) -> None:
+        for gpu in (80, 90):
+            disable()
+            plain = compile_kernel(gpu)
+            enable(max_regs=CAP, strict=True)
+            changed = compile_kernel(gpu)
+
+            before, after = usage(plain), usage(changed)
+            self.assertGreater(before["REG"], CAP)
+            self.assertLessEqual(after["REG"], CAP)
+            self.assertEqual(after["STACK"], 0)
+            self.assertGreater(after["SHARED"], before["SHARED"])
+            # Triton's swizzled buffers rely on an alignment of 1024 that their declaration does not state.
+            self.assertEqual(after["SHARED"] % 1024, 0)
+            self.assertIn(f".maxnreg {CAP}", changed.asm["ptx"])
+            self.assertEqual(changed.metadata.shared, plain.metadata.shared)
+        self.assertEqual(list((self.folder / "tmp").iterdir()), [])
+
+    @unittest.skip("needs the demotion of PTX")
+    def test_one_line_reaches_a_launch_with_the_nearest_settings(self) -> None:
+        self.settings(f"[[kernel]]\nmatch = 'moments'\nmax_regs = {CAP}").rename(self.folder / "regroom.toml")
+        del os.environ["REGROOM_CONFIG"]
+        with contextlib.chdir(self.folder / "tmp"):
+            enable()
+
+        # A warm-up is a launch up to where the binary would be loaded, and asks the driver only which GPU there is.
+        driver = mock.Mock(**{"get_current_target.return_value": GPUTarget("cuda", 80, 32)})
+        tensor = MockTensor(triton.language.float32)
+        with mock.patch.object(triton.runtime.driver, "_active", driver):
+            kernel = kernels.moments.warmup(tensor, tensor, 100, BLOCK=2048, grid=(1,))
+        self.assertLessEqual(usage(kernel)["REG"], CAP)
+
+    @unittest.skip("needs the demotion of PTX")
+    def test_the_cache_tells_goals_and_settings_apart(self) -> None:
+        plain = compile_kernel()
+        entry = "[[kernel]]\nmatch = 'mom*'\nmax_regs = "
+        enable(config=self.settings(f"{entry}{CAP}"))
+        # An edit counts from the next `enable`, and cannot get under the old key.
+        edited = self.settings(f"{entry}{CAP + 8}")
+        first = compile_kernel()
+        enable(config=edited)
+        second = compile_kernel()
+        self.assertIn(f".maxnreg {CAP}", first.asm["ptx"])
+        self.assertIn(f".maxnreg {CAP + 8}", second.asm["ptx"])
+
+        enable(config=edited)
+        with mock.patch("subprocess.run", side_effect=AssertionError("this should be a hit")):
+            self.assertEqual(compile_kernel().hash, second.hash)
+        disable()
+        self.assertEqual(compile_kernel().hash, plain.hash)
+
+        enable(config=self.settings("[[kernel]]\nmatch = 'other'\nmax_regs = 32"))
+        self.assertEqual(compile_kernel().asm["cubin"], plain.asm["cubin"])
+
+    @unittest.skip("needs the demotion of PTX")
+    def test_a_hook_that_displaces_ours_does_not_poison_the_cache(self) -> None:
+        enable(max_regs=CAP)
+        knobs.runtime.add_stages_inspection_hook = lambda *arguments: ("", "")
+        self.assertGreater(usage(compile_kernel())["REG"], CAP)
+        knobs.runtime.add_stages_inspection_hook = None
+        enable(max_regs=CAP)
+        self.assertLessEqual(usage(compile_kernel())["REG"], CAP)
+
+    @unittest.skip("needs the demotion of PTX")
+    def test_candidates_are_measured_with_tritons_ptxas_and_flags(self) -> None:
+        log = self.folder / "calls"
+        ptxas = self.folder / "ptxas"
+        real = knobs.nvidia.ptxas.path
+        ptxas.write_text(f'#!/bin/sh\necho "$*" >>{shlex.quote(str(log))}\nexec {shlex.quote(real)} "$@"\n')
+        ptxas.chmod(0o755)
+        os.environ["TRITON_PTXAS_PATH"] = str(ptxas)
+
+        enable(max_regs=CAP, strict=True)
+        compile_kernel(enable_fp_fusion=False, ptx_options="--def-load-cache=cg")
+        *measured, tritons = [line.split() for line in log.read_text().splitlines() if ".ptx" in line]
+        flags = {word for word in tritons if word.startswith("-") and word not in ("-v", "-o", "--gpu-name=sm_80")}
+        self.assertLessEqual({"-lineinfo", "--fmad=false", "--def-load-cache=cg"}, flags)
+        self.assertGreater(len(measured), 2)
+        for call in measured:
+            self.assertLessEqual(flags, set(call))
+
+    @unittest.skip("needs the demotion of PTX")
+    def test_an_earlier_hook_runs_and_no_launch_comes_to_need_the_opt_in(self) -> None:
+        os.environ["TRITON_ALWAYS_COMPILE"] = "1"
+        warnings.simplefilter("ignore", RegroomWarning)
+        for gpu, dynamic in ((80, OPT_IN - 2048), (80, OPT_IN), (90, OPT_IN), (80, OPT_IN + 1024)):
+            disable()
+            earlier = knobs.runtime.add_stages_inspection_hook = RaiseDynamicBytes(dynamic)
+            reserved = usage(compile_kernel(gpu))["SHARED"]
+            enable(max_regs=CAP)
+            kernel = compile_kernel(gpu)
+
+            self.assertEqual(kernel.metadata.shared, dynamic)
+            slab = usage(kernel)["SHARED"] - reserved
+            if dynamic <= OPT_IN:
+                self.assertLessEqual(slab + dynamic, OPT_IN)
+            else:
+                self.assertGreater(slab, 0)
+
+            key, digest = knobs.runtime.add_stages_inspection_hook()
+            self.assertRegex(key, f"^dynamic-{dynamic}regroom-.")
+            self.assertRegex(digest, f"^{dynamic}regroom-.")
+            disable()
+            self.assertIs(knobs.runtime.add_stages_inspection_hook, earlier)
+
+    @unittest.skip("needs the demotion of PTX")
+    def test_tritons_launcher_in_c_gets_no_slab_above_the_opt_in(self) -> None:
+        program = self.folder / "program.py"
+        program.write_text(
+            "import regroom.triton, test_triton, triton\n"
+            "from kernels import moments\n"
+            f"triton.knobs.runtime.add_stages_inspection_hook = test_triton.RaiseDynamicBytes({OPT_IN + 1024})\n"
+            f"regroom.triton.enable(max_regs={CAP}, strict=True)\n"
+        )
+        path = json.dumps([str(Path(__file__).parent), *sys.path])
+        # The tool asks the driver for the kernel's specialisation, which a machine without a GPU cannot answer.
+        driver = "triton.runtime.driver.set_active(mock.Mock(**{'get_current_target.return_value': target}))"
+        script = (
+            f"import runpy, sys; sys.path[:] = {path}; import triton; from unittest import mock; "
+            f"target = triton.backends.compiler.GPUTarget('cuda', 80, 32); {driver}; "
+            "runpy.run_module('triton.tools.compile', run_name='__main__')"
+        )
+        arguments = ["-n", "moments", "-w", "4", "-s", "*fp32:16, *fp32:16, i32, 2048", "-g", "1,1,1"]
+        command = [sys.executable, "-c", script, str(program), *arguments, "-o", str(self.folder / "out")]
+        finished = subprocess.run(command, capture_output=True, text=True, check=False)
+        self.assertIn("RegroomError: above 48 KiB, the launcher of `triton.tools.compile`", finished.stderr)
+
+    @unittest.skip("needs the demotion of PTX")
+    def test_a_goal_out_of_reach_is_a_warning_unless_strict(self) -> None:
+        self.assert_fails_open("99 blocks per SM cannot be reached", blocks_per_sm=99)
+
+    def test_a_failure_is_a_warning_unless_strict(self) -> None:
+        misspelt = self.settings("[[kernel]]\nmatch = '*'\nmax_reg = 64")
+        self.assert_fails_open("settings.toml:4:1: unknown key `max_reg`", config=misspelt)
+        self.assert_fails_open("missing.toml", config=self.folder / "missing.toml")
+
+        plain = compile_kernel()
+        enable(max_regs=CAP)
+        with (
+            mock.patch("regroom._command.Command.rewrite", side_effect=OSError("no space")),
+            self.assertWarnsRegex(RegroomWarning, "no space; `moments` is left as it is"),
+        ):
+            self.assertEqual(compile_kernel().asm["cubin"], plain.asm["cubin"])
+
+    def test_wrong_arguments_are_errors_at_once(self) -> None:
+        self.assertRaisesRegex(ValueError, "only one", enable, max_regs=64, auto=True)
+        self.assertRaisesRegex(ValueError, "above 0", enable, blocks_per_sm=0)
+        self.assertRaisesRegex(ValueError, "strategy", enable, strategy="fast")
+
+
+if __name__ == "__main__":
+    unittest.main()
