@@ -60,12 +60,12 @@ pub fn assembly(text: &str) {
     ptx::called_intrinsic(text);
     ptx::declared_shared_bytes(text);
     ptx::defined_functions(text);
-    ptx::has_instruction(text, &["k"], "ld");
+    ptx::with_instruction(text, "ld");
     ptx::instructions(text);
     ptx::kernels(text);
     ptx::marked(text);
     ptx::ModuleAssembly::read(text);
-    ptx::restore_image_parameter(text, "a");
+    ptx::restore_image_parameters(text, &["a".into()].into());
     ptx::with_version_at_least(text, (8, 7));
     ptx::without_debug_target(text.to_owned());
 

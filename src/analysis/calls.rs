@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use petgraph::algo::kosaraju_scc;
+use petgraph::graph::{DiGraph, NodeIndex};
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -18,6 +20,8 @@ use crate::target::nvptx::occupancy::Claims;
 pub(crate) struct CallGraph {
     pub nodes: Vec<Node>,
     by_global: FxHashMap<String, Vec<usize>>,
+    /// The functions whose address is taken.
+    pointed_to: Vec<usize>,
     /// The shared arrays that `module asm` declares.
     pub assembly_arrays: Vec<SharedArray>,
 }
@@ -28,6 +32,8 @@ pub(crate) struct Node {
     /// It calls through a pointer or an alias, or calls code of another module, which may call back.
     pub calls_unknown: bool,
     pub address_taken: bool,
+    /// Its direct calls lead back to it.
+    pub is_recursive: bool,
     /// The globals among its operands, and the module's names in its inline assembly or the `module asm` that it calls.
     pub globals: BTreeSet<String>,
     /// The functions that it calls by name, and that the machine IR does not define.
@@ -61,7 +67,9 @@ impl CallGraph {
                 None => node.address_taken = is_named,
             }
         }
-        Self { nodes, by_global, assembly_arrays: module.assembly.arrays.clone() }
+        mark_recursive(&mut nodes);
+        let pointed_to = (0..nodes.len()).filter(|&function| nodes[function].address_taken).collect();
+        Self { nodes, by_global, pointed_to, assembly_arrays: module.assembly.arrays.clone() }
     }
 
     /// Returns what a block of `kernel` takes, for all the functions that it may run.
@@ -81,8 +89,7 @@ impl CallGraph {
         if !direct.iter().any(|&function| self.nodes[function].calls_unknown) {
             return direct;
         }
-        let address_taken = (0..self.nodes.len()).filter(|&function| self.nodes[function].address_taken);
-        self.called_from(address_taken.chain([root]))
+        self.called_from(self.pointed_to.iter().copied().chain([root]))
     }
 
     /// Returns `roots` and everything that they reach by direct calls.
@@ -95,6 +102,19 @@ impl CallGraph {
             }
         }
         reached
+    }
+}
+
+fn mark_recursive(nodes: &mut [Node]) {
+    let mut graph = DiGraph::<(), ()>::new();
+    for (caller, node) in nodes.iter().enumerate() {
+        graph.extend_with_edges(node.callees.iter().map(|&callee| (NodeIndex::new(caller), NodeIndex::new(callee))));
+    }
+    // Unlike Tarjan's, this search does not recurse, so no chain of calls is too long for it.
+    for component in kosaraju_scc(&graph) {
+        for function in component.iter().map(|function| function.index()) {
+            nodes[function].is_recursive = component.len() > 1 || nodes[function].callees.contains(&function);
+        }
     }
 }
 

@@ -23,7 +23,7 @@ pub(crate) use plain::{
     Renaming, Site, Specialized, Users,
 };
 pub(crate) use text::{
-    DebugInfo, Frame, Location, clone_function, commit, is_suspect, locate, unlinked_library, with_sizes,
+    Cloner, DebugInfo, Frame, Location, Slicer, commit, is_suspect, locate, unlinked_library, with_sizes,
     without_debug_sections,
 };
 pub(crate) use unread::{Unread, is_bitcode, rejection};

@@ -79,6 +79,12 @@ impl<'a> Resumer<'a> {
         Ok((self.session.optimizable(assembly), warnings))
     }
 
+    /// Returns the assembly of a part of the module, for ptxas to measure. Its debug sections are left as they come.
+    pub fn ptx_of_part(&self, part: &mir::Module) -> Result<String, Error> {
+        let output = resume(self.session, part, None, None)?;
+        Ok(self.session.optimizable(restore_image_parameters(output.text, part)))
+    }
+
     /// Refuses MIR that a stock llc would resume to other code. Returns a warning of what else it would lose.
     pub fn check_without_regroom(&self, module: &mir::Module) -> Result<Option<String>, Error> {
         if let Some(parameter) = image_parameters(module).first() {
@@ -164,11 +170,9 @@ fn check_resumable(session: &Session<'_>, machine: &Machine) -> Result<(), Error
 }
 
 /// A resumed llc declares textures and surfaces as pointers. This gives them their own declarations back.
-fn restore_image_parameters(mut assembly: String, module: &mir::Module) -> String {
-    for name in image_parameters(module) {
-        assembly = ptx::restore_image_parameter(&assembly, &name);
-    }
-    assembly
+fn restore_image_parameters(assembly: String, module: &mir::Module) -> String {
+    let names = image_parameters(module);
+    if names.is_empty() { assembly } else { ptx::restore_image_parameters(&assembly, &names) }
 }
 
 fn image_parameters(module: &mir::Module) -> BTreeSet<Cow<'_, str>> {

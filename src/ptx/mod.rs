@@ -29,7 +29,7 @@ pub(crate) use instruction::{Instruction, instructions};
 pub(crate) use marks::{marked, marks};
 pub(crate) use module_assembly::ModuleAssembly;
 pub(crate) use outline::{
-    called_intrinsic, defined_functions, has_instruction, kernels, restore_image_parameter, with_directive,
+    called_intrinsic, defined_functions, kernels, restore_image_parameters, with_directive, with_instruction,
 };
 pub(crate) use program::Program;
 pub(crate) use shared_arrays::{SharedArray, declared_shared_bytes, shared_arrays};

@@ -1,5 +1,6 @@
 //! Queries and edits that concern a module's functions. They read a body only where they must.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use super::declaration::is_kernel_keyword;
@@ -55,24 +56,24 @@ pub(crate) fn called_intrinsic(ptx: &str) -> Option<&str> {
     None
 }
 
-/// Returns whether one of the functions in `names` has an instruction with this mnemonic, such as `setmaxnreg`.
-pub(crate) fn has_instruction(ptx: &str, names: &[&str], mnemonic: &str) -> bool {
+/// Returns the functions that have an instruction with this mnemonic, such as `setmaxnreg`.
+pub(crate) fn with_instruction<'a>(ptx: &'a str, mnemonic: &str) -> BTreeSet<&'a str> {
     if !ptx.contains(mnemonic) {
-        return false;
+        return BTreeSet::new();
     }
     functions(ptx)
-        .filter(|function| names.contains(&function.name()))
-        .flat_map(|function| instructions_in(function.body))
-        .any(|instruction| instruction.mnemonic() == mnemonic)
+        .filter(|function| instructions_in(function.body).any(|instruction| instruction.mnemonic() == mnemonic))
+        .map(Function::name)
+        .collect()
 }
 
 /// Turns `.param .u64 .ptr .surfref NAME` back into `.param .surfref NAME`, and likewise for textures and samplers.
-pub(crate) fn restore_image_parameter(ptx: &str, name: &str) -> String {
+pub(crate) fn restore_image_parameters(ptx: &str, names: &BTreeSet<Cow<'_, str>>) -> String {
     let mut restored = String::with_capacity(ptx.len());
     let mut copied = 0;
     for item in items(ptx) {
         let head = item.head().content;
-        if !head.text().contains(name) {
+        if !head.text().contains("ref") {
             continue;
         }
 
@@ -80,7 +81,7 @@ pub(crate) fn restore_image_parameter(ptx: &str, name: &str) -> String {
         for [integer, pointer, image, parameter] in tokens.array_windows() {
             let is_pointer = integer.text == ".u64" && pointer.text == ".ptr";
             let is_image = matches!(image.text, ".surfref" | ".texref" | ".samplerref");
-            if is_pointer && is_image && parameter.text == name {
+            if is_pointer && is_image && names.contains(parameter.text) {
                 restored += &ptx[copied..integer.offset];
                 copied = image.offset;
             }

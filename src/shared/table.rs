@@ -82,8 +82,7 @@ impl SharedTable {
     ///
     /// The arrays of passes come first, in the order in which their ids were given out. They start cancelled.
     pub(crate) fn new(added: &[SharedVariable], module: &ModuleInfo) -> Self {
-        let mut table =
-            Self { arrays: Vec::new(), limits: BTreeMap::new(), by_name: FxHashMap::default(), dynamic: Vec::new() };
+        let mut table = Self::empty();
         for array in added {
             table.add(Array { declared: array.clone(), added: true, state: State::Cancelled });
         }
@@ -94,6 +93,18 @@ impl SharedTable {
             }
         }
         table
+    }
+
+    /// Returns a table with nothing but one array of this one, at a size of `bytes`.
+    pub(crate) fn only(&self, id: SharedId, bytes: u64) -> Self {
+        let mut table = Self::empty();
+        table.add(self.arrays[id.0].clone());
+        table.resize(SharedId(0), bytes);
+        table
+    }
+
+    fn empty() -> Self {
+        Self { arrays: Vec::new(), limits: BTreeMap::new(), by_name: FxHashMap::default(), dynamic: Vec::new() }
     }
 
     fn add(&mut self, array: Array) {

@@ -366,3 +366,31 @@ fn a_kernel_that_calls_libdevice_is_demoted() {
     let built = Built::new(&ir, &format!("--link {} --block 128 --max-regs 40 --strategy demote", libdevice.display()));
     assert!(built.fits("from_zero", 40).figure("bytes smem") > 0);
 }
+
+#[test]
+fn a_candidate_is_built_without_its_neighbours_and_has_the_figures_that_it_has_among_them() {
+    let loads = (0..48).map(|value| format!("%v{value} = load volatile i32, ptr %p\n"));
+    let stores = (0..48).map(|value| format!("store volatile i32 %v{value}, ptr %p\n"));
+    let ir = read("tests/cases/demote/neighbours.ll").replace("  CROWD\n", &loads.chain(stores).collect::<String>());
+
+    let scratch = Scratch::new();
+    let candidate = scratch.path("candidate.ptx");
+    let ptxas =
+        scratch.script("ptxas", &format!("cp \"$5\" {candidate}\nexec {}/bin/ptxas \"$@\"", nvidia().display()));
+    let flags = format!("--mcpu sm_80 --function second --max-regs 40 --strategy cap --ptxas {ptxas}");
+    let built = Built::new(&ir, &flags);
+
+    let candidate = read(candidate);
+    assert!(!candidate.contains("first"), "{candidate}");
+    let numbered = Regex::new(r"__unnamed_\d+").unwrap();
+    for function in ["second", "taken", "in_table"] {
+        let [alone, among] =
+            [&candidate, &built.ptx].map(|ptx| numbered.replace_all(&body(ptx, function), "").into_owned());
+        assert_eq!(alone, among);
+    }
+    let [alone, among] = [&candidate, &built.ptx].map(|ptx| PtxasReport::of(ptx, "second"));
+    for figure in ["registers", "bytes smem", "bytes spill", "bytes stack"] {
+        assert_eq!(alone.figure(figure), among.figure(figure), "{figure}");
+    }
+    assert_eq!(built.kernel("second")["static_shared"], 96);
+}

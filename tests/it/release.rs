@@ -1,6 +1,5 @@
 //! These tests cover what ships beside the code: the docs' commands, the build examples, completions and the man page.
 
-
 use regex::Regex;
 
 use crate::common::*;

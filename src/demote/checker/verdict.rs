@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use index_vec::IndexVec;
 
-use super::address::{self, Slab};
+use super::address::{self, Row, Slab};
 use super::flow::{self, RowsByFunction};
 use super::rejection::{Reason, Rejection};
 use super::{order, trace};
@@ -28,22 +28,35 @@ pub(in crate::demote) struct Fault {
 
 /// Callees come first and the kernel last.
 pub(in crate::demote) fn check(functions: &[Versions<'_>], slab: &Slab<'_>) -> Result<(), Fault> {
-    let mut rows = RowsByFunction::default();
+    let mut progress = Progress {
+        unproved: functions.iter().map(|versions| versions.original.name.as_str()).collect(),
+        rows: RowsByFunction::default(),
+        all_rows: BTreeSet::new(),
+    };
     for (index, versions) in functions.iter().enumerate() {
-        check_function(*versions, &functions[index + 1..], slab, &mut rows)
+        let in_kernel = index + 1 == functions.len();
+        check_function(*versions, in_kernel, slab, &mut progress)
             .map_err(|rejection| Fault { function: versions.original.name.clone(), rejection })?;
+        progress.unproved.remove(versions.original.name.as_str());
     }
     Ok(())
 }
 
-/// `later` are the functions that may call this one. `rows` has the rows of the earlier ones, and gains this one's.
+/// What the proofs of the earlier functions leave for the later ones.
+struct Progress<'a> {
+    /// The present function, and those that may call it.
+    unproved: BTreeSet<&'a str>,
+    rows: RowsByFunction<'a>,
+    /// The union of `rows`.
+    all_rows: BTreeSet<Row>,
+}
+
 fn check_function<'a>(
     Versions { original, order, rewritten }: Versions<'a>,
-    later: &[Versions<'_>],
+    in_kernel: bool,
     slab: &Slab<'_>,
-    rows: &mut RowsByFunction<'a>,
+    Progress { unproved, rows, all_rows }: &mut Progress<'a>,
 ) -> Result<(), Rejection> {
-    let in_kernel = later.is_empty();
     let reordered = order::check(original, order, in_kernel)?;
     let trace = trace::build(original, &reordered, rewritten, slab, in_kernel)?;
 
@@ -51,13 +64,14 @@ fn check_function<'a>(
     let callees: BTreeSet<&str> = original.instrs().filter_map(Instr::callee).collect();
     for callee in callees {
         // A function that runs beneath itself would overwrite its own slots.
-        if callee == original.name || later.iter().any(|caller| caller.original.name == callee) {
+        if unproved.contains(callee) {
             return Err(Rejection::new(Reason::Recursive, format!("the call to `{callee}`")));
         }
         own_rows.extend(rows.get(callee).into_iter().flatten());
     }
+    all_rows.extend(&own_rows);
     rows.insert(&original.name, own_rows);
 
-    address::check_rows(&rows.values().flatten().copied().collect(), slab)?;
+    address::check_rows(all_rows, slab)?;
     flow::check(&trace, rows)
 }

@@ -3,10 +3,12 @@
 //! A `DISubprogram` may describe only one function. So the copy gets its own, and its own copy of every metadata node
 //! that may lead to it.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
+use rustc_hash::FxHashMap;
 
 use super::lines::{first_symbol, is_definition, is_end_of_body, not_as_printed};
 use crate::Error;
@@ -26,39 +28,69 @@ type Nodes<'a> = BTreeMap<u32, &'a str>;
 /// Maps the number of a node to the number of its copy.
 type NewNumbers = BTreeMap<u32, u64>;
 
-/// Returns the module with the copy in it, and `mir` with its metadata numbered for the copy.
-///
-/// The copy keeps its linkage, because the alignment of parameters follows from that. It comes before all other
-/// functions, because llc declares a function ahead of its callers only for calls that it sees in the IR.
-pub(crate) fn clone_function(ir: &str, original: &str, copy: &str, mir: &str) -> Result<(String, String), Error> {
-    let mut lines: Vec<String> = ir.lines().map(String::from).collect();
-    let opens_original = |line: &String| is_definition(line) && first_symbol(line).is_some_and(|name| name == original);
-    let start = lines.iter().position(opens_original).ok_or_else(|| not_as_printed(original))?;
-    let end = start + lines[start..].iter().position(|line| is_end_of_body(line)).unwrap_or(0);
+/// Adds copies to a module. It reads the module once, however many there are.
+pub(crate) struct Cloner<'a> {
+    lines: Vec<&'a str>,
+    /// The line that opens each function, by the function's name.
+    definitions: FxHashMap<Cow<'a, str>, usize>,
+    nodes: Nodes<'a>,
+    copies: Vec<String>,
+    copied_nodes: Vec<String>,
+}
 
-    let header = renamed_header(&lines[start], copy);
-    let subprogram = header.split_once("!dbg ").and_then(|(_, attachment)| references(attachment).next());
-    let mut function = header;
-    for line in &lines[start + 1..=end] {
-        function.push('\n');
-        function += line;
-    }
-
-    let nodes: Nodes<'_> = ir.lines().filter_map(parse_node).collect();
-    let new_numbers = match subprogram {
-        Some(subprogram) => {
-            let roots = references(&function).chain(references(mir)).collect();
-            number_local_nodes(&nodes, subprogram, roots)
+impl<'a> Cloner<'a> {
+    pub fn new(ir: &'a str) -> Self {
+        let mut definitions = FxHashMap::default();
+        for (index, line) in ir.lines().enumerate() {
+            if is_definition(line)
+                && let Some(name) = first_symbol(line)
+            {
+                definitions.insert(name, index);
+            }
         }
-        None => NewNumbers::new(),
-    };
-    for (old, new) in &new_numbers {
-        lines.push(format!("  !{new} = {}", renumber(nodes[old], &new_numbers)));
+        let nodes = ir.lines().filter_map(parse_node).collect();
+        Self { lines: ir.lines().collect(), definitions, nodes, copies: Vec::new(), copied_nodes: Vec::new() }
     }
 
-    let first_function = lines.iter().position(|line| is_definition(line)).unwrap_or(start);
-    lines.insert(first_function, renumber(&function, &new_numbers));
-    Ok((lines.join("\n") + "\n", renumber(mir, &new_numbers)))
+    /// Copies the function `original`, and returns `mir` with its metadata numbered for the copy.
+    ///
+    /// The copy keeps its linkage, because the alignment of parameters follows from that.
+    pub fn add(&mut self, original: &str, copy: &str, mir: &str) -> Result<String, Error> {
+        let start = *self.definitions.get(original).ok_or_else(|| not_as_printed(original))?;
+        let end = start + self.lines[start..].iter().position(|line| is_end_of_body(line)).unwrap_or(0);
+
+        let header = renamed_header(self.lines[start], copy);
+        let subprogram = header.split_once("!dbg ").and_then(|(_, attachment)| references(attachment).next());
+        let mut function = header;
+        for line in &self.lines[start + 1..=end] {
+            function.push('\n');
+            function += line;
+        }
+
+        let mut new_numbers = NewNumbers::new();
+        if let Some(subprogram) = subprogram {
+            let roots = references(&function).chain(references(mir)).collect();
+            let after_originals = self.nodes.last_key_value().map_or(0, |(&last, _)| u64::from(last) + 1);
+            let first_free = after_originals + self.copied_nodes.len() as u64;
+            new_numbers = number_local_nodes(&self.nodes, subprogram, roots, first_free);
+        }
+        for (old, new) in &new_numbers {
+            self.copied_nodes.push(format!("  !{new} = {}", renumber(self.nodes[old], &new_numbers)));
+        }
+        self.copies.push(renumber(&function, &new_numbers));
+        Ok(renumber(mir, &new_numbers))
+    }
+
+    /// Returns the module. The copies come before all other functions, and the last of them first, because llc
+    /// declares a function ahead of its callers only for calls that it sees in the IR.
+    pub fn finish(self) -> String {
+        let (before, after) = self.lines.split_at(self.definitions.values().copied().min().unwrap_or(0));
+        let mut lines = before.to_vec();
+        lines.extend(self.copies.iter().rev().map(String::as_str));
+        lines.extend(after);
+        lines.extend(self.copied_nodes.iter().map(String::as_str));
+        lines.join("\n") + "\n"
+    }
 }
 
 /// Returns a `define` line with another name and no comdat.
@@ -84,8 +116,7 @@ fn references(text: &str) -> impl Iterator<Item = u32> + '_ {
 }
 
 /// Gives a fresh number to each of the function's own nodes that can be reached from those in `worklist`.
-fn number_local_nodes(nodes: &Nodes<'_>, subprogram: u32, mut worklist: Vec<u32>) -> NewNumbers {
-    let first_free = nodes.last_key_value().map_or(0, |(&last, _)| u64::from(last) + 1);
+fn number_local_nodes(nodes: &Nodes<'_>, subprogram: u32, mut worklist: Vec<u32>, first_free: u64) -> NewNumbers {
     let mut new_numbers = NewNumbers::new();
     while let Some(number) = worklist.pop() {
         let Some(contents) = nodes.get(&number) else { continue };

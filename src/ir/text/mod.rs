@@ -13,9 +13,11 @@ pub(super) mod hints;
 mod limits;
 mod lines;
 pub(super) mod outline;
+mod slice;
 
-pub(crate) use clone::clone_function;
+pub(crate) use clone::Cloner;
 pub(crate) use commit::{commit, with_sizes};
 pub(crate) use debug_info::{DebugInfo, Frame, Location, without_debug_sections};
 pub(crate) use findings::{is_suspect, locate, unlinked_library};
 pub(super) use hints::hints_of_text;
+pub(crate) use slice::Slicer;

@@ -70,8 +70,9 @@ fn ask_llc(
     analyzed: &mut Analyzed,
 ) -> (Assembly, Recompiled) {
     let has_assembly = session.target == Target::Nvptx && analyzed.is_final && !machine.module.ir().is_empty();
-    let reached = decoded.calls.called_from(indices.iter().copied());
-    let needed = reached.into_iter().map(|index| machine.module.functions[index].name()).collect();
+    // A call is lowered with a view to its callee's linkage, but to nothing beneath that.
+    let callees = indices.iter().flat_map(|&index| &decoded.calls.nodes[index].callees);
+    let needed = indices.iter().chain(callees).map(|&index| decoded.name(index)).collect();
     let (assembly, recompiled) = side_by_side(
         || if has_assembly { print_assembly(session, machine, indices) } else { Ok(Assembly::default()) },
         || Recompiled::new(session, &needed, has_lines),

@@ -60,17 +60,18 @@ impl Recompiled {
 
 /// A module whose instructions have lines.
 struct WithLines<'a> {
-    module: &'a Module,
+    functions: FxHashMap<&'a str, &'a Function>,
     debug: DebugInfo<'a>,
 }
 
 impl<'a> WithLines<'a> {
     fn new(module: &'a Module) -> Self {
-        Self { module, debug: DebugInfo::new(module.ir()) }
+        let functions = module.functions.iter().map(|function| (function.name(), function)).collect();
+        Self { functions, debug: DebugInfo::new(module.ir()) }
     }
 
     fn function(&self, name: &str) -> Option<&'a Function> {
-        self.module.functions.iter().find(|function| function.name() == name)
+        self.functions.get(name).copied()
     }
 }
 

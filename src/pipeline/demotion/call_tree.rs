@@ -66,10 +66,9 @@ impl CallTree {
 }
 
 fn reason_to_exclude(module: &ModuleInfo, decoded: &Decoded, callee: usize) -> Option<&'static str> {
-    let calls = &decoded.calls;
-    let node = &calls.nodes[callee];
+    let node = &decoded.calls.nodes[callee];
     let info = module.function(decoded.name(callee));
-    if calls.called_from(node.callees.iter().copied()).contains(&callee) {
+    if node.is_recursive {
         Some("it is recursive")
     } else if node.address_taken {
         Some("its address is taken")

@@ -1,9 +1,12 @@
 //! Lets demotion rewrite a module in MIR, whose PTX comes from resuming llc.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::OnceLock;
 
+use super::mir_slice::{Slices, renumber_frame};
 use super::rewritable::{CalleeCopy, PRAGMA, Rewritable, Variant};
 use crate::analysis::Analysis;
+use crate::ir::Cloner;
 use crate::mir::quoting::spell;
 use crate::mir::{self, BlockId, Function, OperandKind};
 use crate::pass::FunctionEditor;
@@ -12,31 +15,39 @@ use crate::pipeline::machine::Machine;
 use crate::pipeline::resume::Resumer;
 use crate::symbols::ModuleInfo;
 use crate::target::Target;
-use crate::{Error, code, ir, ptx};
+use crate::{Error, code, ptx};
+
+/// ptxas reads this much PTX in less time than llc takes to print a slice.
+const SMALL_MODULE_BYTES: usize = 100_000;
 
 pub(in crate::pipeline) struct MirModule<'a> {
     machine: &'a mut Machine,
     resumer: &'a Resumer<'a>,
-    /// The module's assembly before any pass.
-    assembly: String,
-    /// Whether passes and sizes have left `assembly` up to date.
-    assembly_is_current: bool,
-    has_setmaxnreg: bool,
+    /// The assembly from which untouched kernels are measured, unless each gets a slice.
+    untouched: Option<String>,
+    with_setmaxnreg: BTreeSet<String>,
+    slices: OnceLock<Result<Slices, Error>>,
 }
 
 impl<'a> MirModule<'a> {
+    /// `assembly` is from before any pass, and `is_current` says whether passes and sizes have left it up to date.
+    /// `can_resume` says whether resuming llc gives that same code.
     pub fn new(
         machine: &'a mut Machine,
         resumer: &'a Resumer<'a>,
         assembly: String,
-        assembly_is_current: bool,
+        is_current: bool,
+        can_resume: bool,
     ) -> Self {
         for function in &mut machine.module.functions {
             function.clear_last_use_marks();
             function.reset_origins();
         }
-        let has_setmaxnreg = assembly.contains("setmaxnreg");
-        Self { machine, resumer, assembly, assembly_is_current, has_setmaxnreg }
+        let with_setmaxnreg = ptx::with_instruction(&assembly, "setmaxnreg").into_iter().map(String::from).collect();
+
+        let slices_pay = assembly.len() > SMALL_MODULE_BYTES && machine.info.kernels().count() > 1;
+        let untouched = if is_current && !(slices_pay && can_resume) { Some(assembly) } else { None };
+        Self { machine, resumer, untouched, with_setmaxnreg, slices: OnceLock::new() }
     }
 
     pub fn decode(&self) -> Result<Decoded, Error> {
@@ -60,7 +71,7 @@ impl Rewritable for MirModule<'_> {
     }
 
     fn uses_setmaxnreg(&self, index: usize) -> bool {
-        self.has_setmaxnreg && ptx::has_instruction(&self.assembly, &[self.function(index).name()], "setmaxnreg")
+        self.with_setmaxnreg.contains(self.function(index).name())
     }
 
     fn with_pragma(&self, kernel: &Function) -> Result<Function, Error> {
@@ -70,24 +81,16 @@ impl Rewritable for MirModule<'_> {
         Ok(editor.finish().unwrap_or_else(|| kernel.clone()))
     }
 
-    /// Functions that the kernel cannot reach are emptied, which saves both tools most of a large module.
     fn assembly(&self, variant: &Variant<'_, Function>) -> Result<String, Error> {
-        if self.assembly_is_current && variant.limits.registers.is_none() {
-            return Ok(self.assembly.clone());
+        if let Some(assembly) = &self.untouched
+            && variant.limits.registers.is_none()
+        {
+            return Ok(assembly.clone());
         }
-        let Machine { module, info, .. } = &*self.machine;
-        let functions =
-            module.functions.iter().enumerate().map(|(index, original)| match variant.replaced.get(&index) {
-                Some(&function) => function.clone(),
-                None if BTreeSet::contains(variant.reached, &index) => original.clone(),
-                None => original.emptied("Return"),
-            });
-        let mut module = module.with_functions(functions.collect());
-        let mut table = variant.table.clone();
-        table.limits.insert(self.function(variant.kernel).name().to_owned(), variant.limits);
-        table.resize(variant.slab, variant.slab_bytes);
-        module.set_ir(ir::commit(module.ir(), &table, info)?);
-        Ok(self.resumer.ptx(&module)?.0)
+        // All variants have the same table.
+        let slices = self.slices.get_or_init(|| Slices::new(self.machine, variant.table));
+        let slice = slices.as_ref().map_err(Error::clone)?.of(self.machine, variant)?;
+        self.resumer.ptx_of_part(&slice)
     }
 
     fn redirect_calls(&self, function: &mut Function, copy_names: &BTreeMap<String, String>) -> Result<(), Error> {
@@ -107,23 +110,29 @@ impl Rewritable for MirModule<'_> {
     }
 
     fn add_copies(&mut self, copies: Vec<CalleeCopy<Function>>) -> Result<(), Error> {
-        // Each copy goes in front of the one before, so callees end up first.
-        for CalleeCopy { original, name, function } in copies {
-            let original = self.function(original).name().to_owned();
-            add_copy(self.machine, function, &original, &name)?;
+        let Machine { module, info, .. } = &mut *self.machine;
+        let ir = module.ir().to_owned();
+        let mut cloner = Cloner::new(&ir);
+        for CalleeCopy { original, name, mut function } in copies {
+            let original = module.functions[original].name().to_owned();
+            renumber_frame(&mut function, module.functions.len());
+            rename(&mut function, &original, &name);
+
+            let text = cloner.add(&original, &name, &function.to_string())?;
+            let parsed = mir::Module::parse(&text);
+            let parsed = parsed.map_err(|error| Error::refused(format!("cannot copy `{original}`: {error}")))?;
+            module.functions.extend(parsed.functions);
+            info.add_copy(&original, &name);
         }
+        module.set_ir(cloner.finish());
         Ok(())
     }
 }
 
-/// Adds `function`, which still has the original's name, to the MIR and to the embedded IR under the name `copy`.
-fn add_copy(machine: &mut Machine, mut function: Function, original: &str, copy: &str) -> Result<(), Error> {
-    // llc numbers functions as it reads their MIR, and a stack frame's symbol has that number in it.
-    let number = machine.module.functions.len();
+/// Gives the text of a function, and its parameters, the name `copy`.
+fn rename(function: &mut Function, original: &str, copy: &str) {
     for instr in function.blocks.iter_mut().flat_map(|block| &mut block.instrs) {
-        let sets_up_frame = code::mir::sets_up_frame(instr);
         *instr = instr.with_operands(|operand| match operand.kind() {
-            OperandKind::Immediate if sets_up_frame => Some(number.to_string()),
             OperandKind::Symbol => {
                 let renamed = rename_parameter(&operand.name()?, original, copy)?;
                 Some(format!("&{}", spell(&renamed)))
@@ -132,14 +141,6 @@ fn add_copy(machine: &mut Machine, mut function: Function, original: &str, copy:
         });
     }
     function.set_field("name", &format!("'{}'", copy.replace('\'', "''")));
-
-    let (ir, text) = ir::clone_function(machine.module.ir(), original, copy, &function.to_string())?;
-    let parsed =
-        mir::Module::parse(&text).map_err(|error| Error::refused(format!("cannot copy `{original}`: {error}")))?;
-    machine.module.set_ir(ir);
-    machine.module.functions.extend(parsed.functions);
-    machine.info.add_copy(original, copy);
-    Ok(())
 }
 
 /// A parameter's symbol starts with its function's name. Returns the copy's symbol, or `None` for any other symbol.

@@ -9,9 +9,11 @@ mod decision;
 mod demoter;
 mod install;
 mod mir_module;
+mod mir_slice;
 mod outcome;
 mod rewritable;
-#[cfg(all(test, feature = "llvm"))]
+#[cfg(test)]
+#[cfg(feature = "llvm")]
 mod tests;
 
 pub(super) use call_tree::CallTree;

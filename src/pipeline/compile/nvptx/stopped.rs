@@ -99,7 +99,8 @@ impl<'a> Stopped<'a> {
         let demoter = request.demoter(self.session, &self.machine.info, self.ptxas.as_ref(), self.gpu, progress)?;
         let assembly = self.session.optimizable(self.untouched.clone());
         let is_current = !self.is_rewritten();
-        let mut module = MirModule::new(&mut self.machine, &self.resumer, assembly, is_current);
+        let mut module =
+            MirModule::new(&mut self.machine, &self.resumer, assembly, is_current, self.can_resume.is_ok());
         let decoded = module.decode()?;
         self.outcomes = demoter.run(&mut module, &decoded, &mut self.table, &self.declared.slabs)?;
         self.warnings.append(&mut self.outcomes.warnings);
