@@ -22,6 +22,7 @@ pub(crate) struct CallGraph {
     by_global: FxHashMap<String, Vec<usize>>,
     /// The functions whose address is taken.
     pointed_to: Vec<usize>,
+    top_level_arrays: FxHashSet<String>,
     /// The shared arrays that `module asm` declares.
     pub assembly_arrays: Vec<SharedArray>,
 }
@@ -69,7 +70,13 @@ impl CallGraph {
         }
         mark_recursive(&mut nodes);
         let pointed_to = (0..nodes.len()).filter(|&function| nodes[function].address_taken).collect();
-        Self { nodes, by_global, pointed_to, assembly_arrays: module.assembly.arrays.clone() }
+        Self {
+            nodes,
+            by_global,
+            pointed_to,
+            top_level_arrays: module.top_level_arrays.clone(),
+            assembly_arrays: module.assembly.arrays.clone(),
+        }
     }
 
     /// Returns what a block of `kernel` takes, for all the functions that it may run.
@@ -78,9 +85,12 @@ impl CallGraph {
         claims.fold(Claims::default(), Claims::and)
     }
 
-    /// Returns the functions that have `global` among their own [`Node::globals`].
-    pub fn naming(&self, global: &str) -> &[usize] {
-        self.by_global.get(global).map_or(&[], Vec::as_slice)
+    /// Returns the function inside which the PTX declares a shared array. llc puts one there if no other names it.
+    pub fn declarer(&self, array: &str) -> Option<usize> {
+        match self.by_global.get(array)?[..] {
+            [only] if !self.top_level_arrays.contains(array) => Some(only),
+            _ => None,
+        }
     }
 
     /// Returns `root` and every function that may run beneath it, through pointers too.

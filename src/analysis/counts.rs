@@ -20,11 +20,16 @@ pub(crate) struct Counts {
 impl Counts {
     /// `llvm` is the major version of the llc that will print the function.
     pub fn new(code: &Code, target: Target, llvm: u32) -> Self {
+        let emitted = count_by_class(code, &code.printed);
+        if let Some(declarations) = &code.declared {
+            return Self { emitted, declared: declarations.counts() };
+        }
+
         let mut declared = count_by_class(code, &numbered(code, target, llvm));
         for count in declared.values_mut() {
             *count += 1;
         }
-        Self { emitted: count_by_class(code, &code.printed), declared }
+        Self { emitted, declared }
     }
 }
 
@@ -49,6 +54,9 @@ fn numbered(code: &Code, target: Target, llvm: u32) -> FixedBitSet {
 
 /// Returns the name that each register has in the assembly.
 pub(crate) fn assembly_names(code: &Code, target: Target, llvm: u32) -> IndexVec<VReg, String> {
+    if code.declared.is_some() {
+        return code.classes.indices().map(|register| code.register_name(register)).collect();
+    }
     let mut names = index_vec![String::new(); code.register_bound()];
     let mut counts: BTreeMap<RegClass, u32> = BTreeMap::new();
     for register in numbered(code, target, llvm).ones().map(VReg::new) {

@@ -1,5 +1,7 @@
 //! What a piece of inline PTX does. It is decoded as one instruction that does all that its statements do.
 
+use smallvec::SmallVec;
+
 use super::instr::{Instr, Op, Work};
 use super::memory::{Address, Extent, Term};
 use super::rounding::Roundings;
@@ -7,7 +9,7 @@ use crate::mir::VReg;
 use crate::ptx;
 
 /// These PTX instructions go on using their registers until a later wait.
-const ASYNCHRONOUS: [&str; 3] = ["wgmma.mma_async", "tcgen05.ld", "tcgen05.st"];
+pub(super) const ASYNCHRONOUS: [&str; 3] = ["wgmma.mma_async", "tcgen05.ld", "tcgen05.st"];
 
 /// A piece of inline PTX with its operands put in.
 pub(super) struct Assembly<'a> {
@@ -116,36 +118,21 @@ impl Assembly<'_> {
 
     /// Returns the extent of the access through the operand at `position`.
     fn extent(&self, instruction: &ptx::Instruction, position: usize) -> Extent {
-        const MBARRIER_BYTES: u64 = 8;
-        const MATRIX_ROW_BYTES: u64 = 16;
-        let given_by = |operand: usize| {
-            let word = instruction.operands.get(operand).map_or("", String::as_str);
-            match self.register(word) {
-                Some(register) => Extent::In(register),
-                None => Extent::Bytes(ptx::integer(word).unwrap_or(1)),
+        match size_of_access(&instruction.opcode, position) {
+            Size::Bytes(bytes) => Extent::Bytes(bytes),
+            Size::InOperand(operand) => {
+                let word = instruction.operands.get(operand).map_or("", String::as_str);
+                match self.register(word) {
+                    Some(register) => Extent::In(register),
+                    None => Extent::Bytes(ptx::integer(word).unwrap_or(1)),
+                }
             }
-        };
-        let parts: Vec<&str> = instruction.opcode.split('.').collect();
-        match parts[..] {
-            ["mbarrier", ..] | ["cp", "async", "mbarrier", ..] => Extent::Bytes(MBARRIER_BYTES),
-            // A copy names its destination and its source, and any further address is that of its barrier.
-            ["cp" | "st" | "red", ..] if position >= 2 => Extent::Bytes(MBARRIER_BYTES),
-            ["cp", ..] if !parts.contains(&"tensor") => given_by(2),
-            ["st", "bulk", ..] => given_by(1),
-            ["ldmatrix" | "stmatrix", ..] => Extent::Bytes(MATRIX_ROW_BYTES),
-            ["ld" | "st" | "atom" | "red", ..] => Extent::Bytes(ptx::element_bytes(parts.into_iter())),
-            _ => Extent::Bytes(1),
         }
     }
 
     /// Returns the number of the block's barrier that the instruction uses.
     fn barrier(&self, instruction: &ptx::Instruction) -> Option<Term> {
-        let has = |qualifier: &str| instruction.opcode.split('.').any(|part| part == qualifier);
-        if !matches!(instruction.opcode.split('.').next(), Some("bar" | "barrier")) || has("warp") || has("cluster") {
-            return None;
-        }
-        // A reduction names its result first.
-        let word = instruction.operands.get(if has("red") { 1 } else { 0 })?;
+        let word = instruction.operands.get(barrier_operand(&instruction.opcode)?)?;
         if let Some(number) = ptx::integer(word) {
             return Some(Term::Number(number as i64));
         }
@@ -156,4 +143,38 @@ impl Assembly<'_> {
 /// Tells the `tcgen05` operations that take tensor memory from those that only order or release it.
 pub(super) fn needs_tensor_memory(operation: &str) -> bool {
     !operation.contains("fence") && !operation.contains("relinq")
+}
+
+/// What gives the size of an access.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Size {
+    Bytes(u64),
+    InOperand(usize),
+}
+
+/// Returns the size of the access that an opcode of PTX makes through its operand at `position`.
+pub(super) fn size_of_access(opcode: &str, position: usize) -> Size {
+    const MBARRIER_BYTES: u64 = 8;
+    const MATRIX_ROW_BYTES: u64 = 16;
+    let parts: SmallVec<[&str; 8]> = opcode.split('.').collect();
+    match parts[..] {
+        ["mbarrier", ..] | ["cp", "async", "mbarrier", ..] => Size::Bytes(MBARRIER_BYTES),
+        // A copy names its destination and its source, and any further address is that of its barrier.
+        ["cp" | "st" | "red", ..] if position >= 2 => Size::Bytes(MBARRIER_BYTES),
+        ["cp", ..] if !parts.contains(&"tensor") => Size::InOperand(2),
+        ["st", "bulk", ..] => Size::InOperand(1),
+        ["ldmatrix" | "stmatrix", ..] => Size::Bytes(MATRIX_ROW_BYTES),
+        ["ld" | "st" | "atom" | "red", ..] => Size::Bytes(ptx::element_bytes(parts.into_iter())),
+        _ => Size::Bytes(1),
+    }
+}
+
+/// Returns the position of the operand that has a barrier's number, if the opcode uses one of the block's barriers.
+pub(super) fn barrier_operand(opcode: &str) -> Option<usize> {
+    let has = |qualifier: &str| opcode.split('.').any(|part| part == qualifier);
+    if !matches!(opcode.split('.').next(), Some("bar" | "barrier")) || has("warp") || has("cluster") {
+        return None;
+    }
+    // A reduction names its result first.
+    Some(if has("red") { 1 } else { 0 })
 }

@@ -1,9 +1,12 @@
 //! One decoded function.
 
+use std::sync::Arc;
+
 use fixedbitset::FixedBitSet;
 use index_vec::{IndexVec, index_vec};
 
 use super::cfg::Cfg;
+use super::declarations::Declarations;
 use super::instr::{Instr, Op};
 use super::memory::Term;
 use super::parts::Parts;
@@ -26,6 +29,10 @@ pub(crate) struct Code {
     pub printed: FixedBitSet,
     /// What each register is a part of, if the decoder had to split the language's registers.
     pub parts: Option<Parts>,
+    /// The declarations of the registers, if the language has its own names for them.
+    pub declared: Option<Arc<Declarations>>,
+    /// The registers that cannot be named everywhere in the function, or that no load or store can move.
+    pub confined: FixedBitSet,
 }
 
 #[derive(Clone, Debug)]
@@ -67,6 +74,8 @@ impl Code {
             named: self.named.clone(),
             printed: self.printed.clone(),
             parts: self.parts.clone(),
+            declared: self.declared.clone(),
+            confined: self.confined.clone(),
         }
     }
 
@@ -139,9 +148,10 @@ impl Code {
 
     /// Returns the register's name in the function's own text.
     pub fn register_name(&self, register: VReg) -> String {
-        match &self.parts {
-            Some(parts) => parts.name(register),
-            None => register.to_string(),
+        match (&self.parts, &self.declared) {
+            (Some(parts), _) => parts.name(register),
+            (None, Some(declared)) => declared.name(register),
+            (None, None) => register.to_string(),
         }
     }
 

@@ -25,7 +25,7 @@ pub(crate) fn groups(instrs: &[Instr]) -> Vec<Group> {
             Op::CallEnd if open_calls > 0 => open_calls -= 1,
             _ => {}
         }
-        if open_calls == 0 || index + 1 == instrs.len() {
+        if (open_calls == 0 && !instr.holds_next) || index + 1 == instrs.len() {
             groups.push(Group { range: start..index + 1, ends_block: false });
             start = index + 1;
         }

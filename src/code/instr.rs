@@ -20,7 +20,7 @@ pub(crate) struct Instr {
     pub id: InstrId,
     /// Whether regroom has added it to the function.
     pub is_inserted: bool,
-    /// Two instructions with the same text do the same. Apart from that, the text is only for messages.
+    /// Two instructions with the same text and registers do the same. Apart from that, the text is only for messages.
     pub text: Substr,
     /// The registers that it writes.
     pub defs: SmallVec<[VReg; 2]>,
@@ -39,6 +39,8 @@ pub(crate) struct Instr {
     pub has_literal: bool,
     /// Whether it goes on using its registers until a later wait, as `wgmma` does.
     pub is_asynchronous: bool,
+    /// Whether nothing may come between it and the next instruction, as inside a call sequence of PTX.
+    pub holds_next: bool,
     pub(super) details: Option<Arc<Details>>,
 }
 
@@ -207,6 +209,7 @@ impl Instr {
             parameter: None,
             has_literal: false,
             is_asynchronous: false,
+            holds_next: false,
             details: None,
         }
     }

@@ -4,10 +4,11 @@
 //! operation, its memory accesses and its cost. Everything above this folder asks the model, and never looks at how an
 //! opcode is spelled. An instruction that the decoder does not know is taken to have side effects.
 //!
-//! The way back is a list of [`Edits`], which a [`Language`] applies to its own text. [`mir`] is the language of llc.
+//! The way back is a list of [`Edits`], which a [`Language`] applies to its own text. The languages are [`mir`] and [`ptx`].
 
 mod assembly;
 mod cfg;
+mod declarations;
 mod edits;
 mod function;
 mod groups;
@@ -15,6 +16,7 @@ mod instr;
 mod memory;
 pub(crate) mod mir;
 mod parts;
+pub(crate) mod ptx;
 pub(crate) mod rounding;
 
 pub(crate) use cfg::Cfg;

@@ -166,8 +166,8 @@ impl Colouring<'_> {
     fn place(&mut self, value: usize) {
         let shapes: &[(Width, usize)] = match self.values[value].class {
             RegClass::B128 => &[(Width::Wide, 2)],
-            RegClass::B64 if self.rules.allows_wide_rows => &[(Width::Wide, 1), (Width::Narrow, 2)],
-            RegClass::B64 => &[(Width::Narrow, 2)],
+            RegClass::B64 | RegClass::F64 if self.rules.allows_wide_rows => &[(Width::Wide, 1), (Width::Narrow, 2)],
+            RegClass::B64 | RegClass::F64 => &[(Width::Narrow, 2)],
             _ => &[(Width::Narrow, 1)],
         };
         for &(width, count) in shapes {

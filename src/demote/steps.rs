@@ -65,7 +65,8 @@ impl<'a> Steps<'a> {
 
     /// Returns whether the register must be neither spilled, reloaded nor rematerialised.
     pub fn is_pinned(&self, register: VReg) -> bool {
-        self.is_asynchronous(register)
+        self.code.confined.contains(register.index())
+            || self.is_asynchronous(register)
             || self.folded.get_or_init(|| pinned::folded(self.code)).contains(register.index())
     }
 

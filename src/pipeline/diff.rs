@@ -29,9 +29,9 @@ pub(crate) struct Pair<'a> {
 
 /// The module that compiling has made of the input.
 pub(super) struct Rewritten {
-    /// This is IR, or MIR that stopped after `stop`.
+    /// This is IR, PTX, or MIR that stopped after `stop`.
     pub module: Vec<u8>,
-    pub stop: String,
+    pub stop: Option<String>,
     pub ptx: Option<String>,
 }
 
@@ -42,7 +42,7 @@ pub(super) fn before_and_after(intake: &Intake<'_>, rewritten: Rewritten) -> Res
     let before = intake.specialization.as_ref().map_or(session, |specialization| &specialization.before);
     let old = analyze::module(before, wanted, None)?;
 
-    let options = Options { stop_after: Some(rewritten.stop), ..session.options.clone() };
+    let options = Options { stop_after: rewritten.stop, ..session.options.clone() };
     let mut after = session.derive(session.input.rewritten_as(rewritten.module), &options)?;
     if after.input.is_mir {
         after.ancestor = Some(session.input.clone());

@@ -18,6 +18,9 @@ pub(super) fn explaining<T>(intake: &Intake<'_>, stages: impl FnOnce() -> Result
 
 fn explain(error: Error, intake: &Intake<'_>) -> Error {
     let Intake { original, session, .. } = intake;
+    if original.is_ptx {
+        return error;
+    }
     let Ok(llc) = session.llc() else {
         return too_new::add_hint(error, original, None);
     };

@@ -9,12 +9,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::ir::is_bitcode;
 use crate::toolchain::Source;
-use crate::{Error, text};
+use crate::{Error, ptx, text};
 
 /// This is thirty times libclc, which is the largest module that we know.
 const MOST_BYTES: u64 = 1 << 30;
 
-/// LLVM IR as text or bitcode, or MIR. Which it is follows from the content.
+/// LLVM IR as text or bitcode, MIR, or PTX. Which it is follows from the content.
 ///
 /// Text may be UTF-8, or UTF-16 with a byte-order mark, and may have any line ends.
 #[derive(Clone, Debug)]
@@ -26,6 +26,7 @@ pub struct Input {
     pub(super) folder: Option<PathBuf>,
     pub(crate) bytes: Arc<Vec<u8>>,
     pub(super) is_mir: bool,
+    pub(super) is_ptx: bool,
     /// LLVM's reader is known to survive `bytes`. Clones share this, so an input is screened only once.
     is_screened: Arc<AtomicBool>,
 }
@@ -65,7 +66,8 @@ impl Input {
 
     fn new(name: String, bytes: Vec<u8>) -> Self {
         let is_mir = starts_as_yaml(&bytes);
-        Self { name, path: None, folder: None, bytes: Arc::new(bytes), is_mir, is_screened: Arc::default() }
+        let is_ptx = ptx::starts_as_ptx(&bytes);
+        Self { name, path: None, folder: None, bytes: Arc::new(bytes), is_mir, is_ptx, is_screened: Arc::default() }
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -86,6 +88,14 @@ impl Input {
     /// Records that LLVM's reader has come to the end of this input in some llc.
     pub(super) fn mark_screened(&self) {
         self.is_screened.store(true, Ordering::Relaxed);
+    }
+
+    /// Returns the input up to its first byte that is not UTF-8, which a parser will complain of.
+    pub(super) fn text(&self) -> &str {
+        match str::from_utf8(&self.bytes) {
+            Ok(text) => text,
+            Err(error) => str::from_utf8(&self.bytes[..error.valid_up_to()]).unwrap_or_default(),
+        }
     }
 
     /// Returns the IR: all of the input, or the first document if it is MIR.

@@ -71,6 +71,7 @@ impl<'a> Intake<'a> {
         }
         if let Purpose::Compile { sizes } = purpose
             && !input.is_mir
+            && !input.is_ptx
         {
             intake.check_before_compiling(sizes)?;
         }

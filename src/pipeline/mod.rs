@@ -5,6 +5,8 @@
 //!                                                                         │
 //!             PTX + table ─ llc -start-after ─ commit ─ verify ─ passes ──┘
 //! ```
+//!
+//! PTX as input skips both runs of llc: it is parsed, and the edits go straight into its text.
 
 mod analyze;
 mod breaches;
@@ -24,6 +26,7 @@ mod llvm;
 mod machine;
 mod messages;
 mod options;
+mod ptx_input;
 mod recognize;
 mod resume;
 mod selection;

@@ -47,6 +47,9 @@ fn other_kind(input: &Input, emit: &str) -> Option<OtherKind> {
     if memmem::find(start, b"__CLANG_OFFLOAD_BUNDLE__").is_some() {
         return Some(OtherKind::new("a bundle of host and device code", format!("make one side's IR with {emit}")));
     }
+    if input.is_ptx {
+        return Some(OtherKind::new("PTX", "only `analyze`, `diff` and `compile` take that, as their input"));
+    }
     if is_bitcode(bytes) || input.is_mir || IR_START.is_match(bytes) {
         return None;
     }
@@ -82,9 +85,8 @@ fn by_contents(bytes: &[u8], emit: &str) -> Option<OtherKind> {
         return None;
     }
 
-    let kind = if has(".version") && has(".target") {
-        let advice = format!("regroom starts one step earlier: make IR with {emit}, or ask `ptxas -v` about this file");
-        OtherKind::new("PTX", advice)
+    let kind = if has(".version") && has(".target") && !is_binary {
+        OtherKind::new("PTX with other text before its `.version`", "`cuobjdump -xptx all` writes each module alone")
     } else if has_any(&[".amdgcn_target", "s_endpgm"]) {
         OtherKind::new("AMDGPU assembly", format!("regroom starts one step earlier: make IR with {emit}"))
     } else if has_any(&["tt.func", "llvm.func"]) {

@@ -57,6 +57,9 @@ impl<'a> Session<'a> {
     }
 
     fn configure(input: Input, options: &'a Options, starts_at_selection: bool) -> Result<Self, Error> {
+        if input.is_ptx && !options.exact_flags {
+            return Self::for_ptx(input, options);
+        }
         recognize::refuse_other_kinds(&input, EMIT_DEVICE_IR)?;
         let mut flags = LlcFlags::new(&options.llc_flags)?;
         let hints = llvm::hints(&input, options)?;
@@ -94,6 +97,40 @@ impl<'a> Session<'a> {
             session.stop_after(pass)?;
         }
         Ok(session)
+    }
+
+    /// PTX meets no llc. Its GPU is the one that it names, unless the user asks for a later one.
+    fn for_ptx(input: Input, options: &'a Options) -> Result<Self, Error> {
+        let name = &input.name;
+        if options.mends() || options.stop_after.is_some() {
+            return Err(Error::input(format!(
+                "--fix, --link, --specialize and --stop-after need IR, and {name} is PTX"
+            )));
+        }
+        let named = ptx::target(input.text()).and_then(|target| target.parse::<Gpu>().ok());
+        let flags = LlcFlags::new(&options.llc_flags)?;
+        let processor = flags.asked_processor(options)?.or(named.map(Processor::Nvidia));
+        if let Some((named, asked)) = named.zip(processor)
+            && !matches!(asked, Processor::Nvidia(gpu) if gpu.capability() >= named.capability())
+        {
+            return Err(Error::input(format!("{name} is PTX for {named}, which {asked} cannot run")));
+        }
+
+        Ok(Self {
+            input,
+            ancestor: None,
+            options,
+            hints: Hints::default(),
+            triple: Target::Nvptx.usual_triple().to_owned(),
+            target: Target::Nvptx,
+            processor,
+            stop: nvptx::LAST_PASS.to_owned(),
+            stops_in_ssa: false,
+            starts_at_selection: false,
+            launched: BTreeMap::new(),
+            flags,
+            llc: OnceLock::new(),
+        })
     }
 
     /// Returns the session of IR that AMDGPU's code generator has already lowered.

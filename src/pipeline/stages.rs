@@ -8,6 +8,7 @@ use super::diff::{self, Builds};
 use super::input::Input;
 use super::intake::{Intake, Purpose};
 use super::options::Options;
+use super::recognize::{self, EMIT_DEVICE_IR};
 use super::session::Session;
 use super::{failure, too_new};
 use crate::pass::MachinePass;
@@ -51,11 +52,13 @@ pub(crate) fn diff(old: &Input, new: &Input, options: &Options) -> Result<Builds
 
 /// The mended module is bitcode or text as `as_bitcode` says, and by default as the input is.
 pub(crate) fn check(input: &Input, options: &Options, as_bitcode: Option<bool>) -> Result<Checked, Error> {
+    recognize::refuse_other_kinds(input, EMIT_DEVICE_IR)?;
     let checked = Session::new(input, options).and_then(|session| check::module(&session, as_bitcode));
     checked.map_err(|error| too_new::add_hint(error, input, None))
 }
 
 pub(crate) fn machine_ir(input: &Input, options: &Options) -> Result<mir::Module, Error> {
+    recognize::refuse_other_kinds(input, EMIT_DEVICE_IR)?;
     let intake = Intake::new(input, options, Purpose::Analyze)?;
     failure::explaining(&intake, || Ok(intake.session.machine()?.module))
 }

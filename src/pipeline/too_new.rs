@@ -22,7 +22,7 @@ pub(super) fn is_from_reader(error: &Error) -> bool {
 /// The reader is the llc of version `llc_major`, or else LLVM's library.
 pub(super) fn add_hint(error: Error, input: &Input, llc_major: Option<u32>) -> Error {
     static NEW_FLOAT: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"[ ,]f0x[0-9A-F]{4}").expect("valid pattern"));
-    if !is_from_reader(&error) {
+    if input.is_ptx || !is_from_reader(&error) {
         return error;
     }
 

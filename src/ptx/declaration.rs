@@ -1,7 +1,7 @@
 //! Says what the words of a declaration or of a function's header mean.
 
 /// Returns the qualifiers in a word. PTX needs no space between them, so `.shared.b8` has two.
-pub(super) fn qualifiers(word: &str) -> impl Iterator<Item = &str> {
+pub(crate) fn qualifiers(word: &str) -> impl Iterator<Item = &str> {
     word.split('.').skip(1)
 }
 
@@ -9,7 +9,7 @@ pub(super) fn is_kernel_keyword(word: &str) -> bool {
     word.starts_with('.') && word.ends_with(".entry")
 }
 
-pub(super) fn is_function_keyword(word: &str) -> bool {
+pub(crate) fn is_function_keyword(word: &str) -> bool {
     is_kernel_keyword(word) || (word.starts_with('.') && word.ends_with(".func"))
 }
 
@@ -21,7 +21,36 @@ pub(super) fn declared_name<'a>(words: impl Iterator<Item = &'a str> + Clone) ->
     if after_keyword.any(is_function_keyword) {
         return function_name(after_keyword);
     }
-    words.find(|word| word.starts_with(|c: char| c.is_alphabetic() || matches!(c, '_' | '$' | '%')))
+    words.find(|word| is_identifier(word))
+}
+
+/// Returns every name that a declaration declares. Only that of variables can have several.
+pub(crate) fn declared_names<'a>(words: impl Iterator<Item = &'a str> + Clone) -> Vec<&'a str> {
+    let mut before_values = words.clone().take_while(|&word| word != "=");
+    if before_values.any(|word| is_function_keyword(word) || word == ".alias") {
+        return Vec::from_iter(declared_name(words));
+    }
+
+    let mut names = Vec::new();
+    let mut depth = 0_usize;
+    let mut expects_name = true;
+    for word in words {
+        match word {
+            "(" | "[" | "{" => depth += 1,
+            ")" | "]" | "}" => depth = depth.saturating_sub(1),
+            "," if depth == 0 => expects_name = true,
+            _ if depth == 0 && expects_name && is_identifier(word) => {
+                names.push(word);
+                expects_name = false;
+            }
+            _ => {}
+        }
+    }
+    names
+}
+
+pub(crate) fn is_identifier(word: &str) -> bool {
+    word.starts_with(|c: char| c.is_alphabetic() || matches!(c, '_' | '$' | '%'))
 }
 
 /// A function's name follows its attributes and its list of return values, which are both in parentheses.

@@ -55,7 +55,7 @@ pub(crate) fn with_version_at_least(ptx: &str, (major, minor): (u32, u32)) -> St
     raised
 }
 
-fn parse_version(word: &str) -> Option<(u32, u32)> {
+pub(super) fn parse_version(word: &str) -> Option<(u32, u32)> {
     let (major, minor) = word.split_once('.')?;
     Some((major.parse().ok()?, minor.parse().ok()?))
 }

@@ -55,7 +55,7 @@ impl<'a> Parts<'a> {
 /// An iterator over operands. It splits them at the commas outside brackets, and only when it is asked for them.
 #[derive(Clone, Debug)]
 pub(crate) struct Operands<'a> {
-    tokens: Tokens<'a>,
+    pub tokens: Tokens<'a>,
 }
 
 impl<'a> Iterator for Operands<'a> {

@@ -150,7 +150,8 @@ impl<'a> Reader<'a> {
 
     fn directive(&mut self, first: Token<'a>) -> Statement<'a> {
         match first.text {
-            ".version" | ".target" | ".address_size" | ".file" | ".loc" => self.line_directive(first),
+            ".version" | ".target" | ".address_size" | ".file" => self.line_directive(first),
+            ".loc" => self.location(first),
             ".section" => self.section(first),
             _ => self.declaration_or_header(first),
         }
@@ -159,12 +160,23 @@ impl<'a> Reader<'a> {
     /// Reads to the end of the line, or to another directive or a semicolon on it.
     fn line_directive(&mut self, first: Token<'a>) -> Statement<'a> {
         let line_end = self.tokens.line_end();
-        let is_operand = |token: Token<'_>| {
-            // A `.loc` may refer to a section, as in `function_name .debug_str+16`.
-            let is_directive = token.text.starts_with('.') && !token.text.starts_with(".debug_");
-            token.offset < line_end && !is_directive && token.text != ";"
-        };
+        let is_operand =
+            |token: Token<'_>| token.offset < line_end && !token.text.starts_with('.') && token.text != ";";
         while self.tokens.next_if(is_operand).is_some() {}
+        self.finish(Kind::LineDirective, first, None)
+    }
+
+    /// Reads a `.loc` by its grammar, since inline assembly may go on with an instruction on the same line.
+    fn location(&mut self, first: Token<'a>) -> Statement<'a> {
+        let is_operand = |token: Token<'_>| {
+            token.text.starts_with(|c: char| c.is_ascii_digit())
+                || matches!(token.text, "," | "+" | "function_name" | "inlined_at")
+        };
+        while let Some(token) = self.tokens.next_if(is_operand) {
+            if token.text == "function_name" {
+                let _label = self.tokens.next();
+            }
+        }
         self.finish(Kind::LineDirective, first, None)
     }
 

@@ -28,7 +28,7 @@ pub(crate) fn declared_shared_bytes(ptx: &str) -> u64 {
 }
 
 /// Returns the shared arrays that one statement declares.
-pub(super) fn declared_by(statement: Statement<'_>) -> Vec<SharedArray> {
+pub(crate) fn declared_by(statement: Statement<'_>) -> Vec<SharedArray> {
     if statement.kind != Kind::Declaration || !statement.content.text().contains(".shared") {
         return Vec::new();
     }

@@ -62,7 +62,7 @@ pub(super) fn below_table(analyzed: &Analyzed) -> String {
     let legend = if analyzed.is_final {
         format!(
             "Live: the most at once, after {}. The rest is llc's allocation with callees; LDS and scratch in bytes.",
-            analyzed.stop
+            analyzed.stop.as_deref().unwrap_or_default()
         )
     } else {
         "Live: the most at once. The allocation needs IR, since llc cannot be resumed safely from this MIR.".into()

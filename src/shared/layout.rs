@@ -85,12 +85,11 @@ fn used_arrays(
     slab: Option<(SharedId, u64)>,
 ) -> Vec<(Scope, SharedArray)> {
     let inside = |function: usize| if function == kernel { Scope::Kernel } else { Scope::Callee(function) };
-    // llc declares a local array inside its function, if only one uses it.
-    let scope = |array: &Array| match *calls.naming(&array.declared.name) {
+    let scope = |array: &Array| match calls.declarer(&array.declared.name) {
         _ if array.added => Scope::Added,
         _ if array.declared.visible && !array.declared.external => Scope::Visible,
-        [only] => inside(only),
-        _ => Scope::Module,
+        Some(function) => inside(function),
+        None => Scope::Module,
     };
     let nodes = || functions.iter().map(|&function| &calls.nodes[function]);
     let mut arrays = Vec::new();

@@ -110,12 +110,13 @@ fn the_gpu_comes_from_the_ir_with_a_version_that_fits() {
 #[test]
 fn other_files_are_told_what_they_are() {
     let ptx = run("llc-22", &format!("{SAXPY} -o -")).ok();
+    let dumped = format!("Fatbin ptx code:\n================\narch = sm_80\n{ptx}");
     let host = run("clang-22", "-x c -S -emit-llvm /dev/null -o -").ok();
     let newer = "define float @f() { ret float f0x3DB43958 }";
     let labelled = "define void @f() { unheard_of }\n!0 = !{!\"clang version 24.0.0\"}";
     let cases: [(&str, &[&str]); 7] = [
         ("oops\ndefine ptx_kernel void @k() { ret void }", &["<stdin>:1:1:", "expected top-level entity"]),
-        (&ptx, &["is PTX", "-emit-llvm"]),
+        (&dumped, &["is PTX with other text", "-xptx"]),
         (&read("examples/polynomial.cu"), &["is CUDA or HIP source", "--cuda-device-only"]),
         ("__kernel void k() {}", &["is OpenCL source"]),
         (&host, &["host IR", "regroom launches"]),
@@ -127,6 +128,7 @@ fn other_files_are_told_what_they_are() {
             pipe(REGROOM, job, text).fails(2, words);
         }
     }
+    pipe(REGROOM, "check -", &ptx).fails(2, &["is PTX", "only `analyze`"]);
     regroom(&format!("analyze {REGROOM}")).fails(2, &["is a compiled binary"]);
 }
 

@@ -27,7 +27,7 @@ use rustc_hash::FxHashMap;
 
 use super::address::Row;
 use super::rejection::{Reason, Rejection};
-use super::trace::{Action, Place, Trace};
+use super::trace::{Action, Identity, Place, Trace, identity};
 use crate::code::{BlockId, Code, Instr, Op, VReg};
 use crate::target::RegClass;
 
@@ -76,8 +76,7 @@ impl Holds<'_> {
 #[derive(Clone, Default)]
 struct Obligations<'a> {
     holds: FxHashMap<Place, Vec<Holds<'a>>>,
-    /// An equation goes by the text of its instruction.
-    equations: FxHashMap<&'a str, &'a Instr>,
+    equations: FxHashMap<Identity<'a>, &'a Instr>,
 }
 
 pub(super) fn check(trace: &Trace<'_>, rows: &RowsByFunction<'_>) -> Result<(), Rejection> {
@@ -142,7 +141,7 @@ impl<'a> Obligations<'a> {
             Action::Dropped => self.redefine(instr)?,
             Action::Rematerialize => {
                 if self.meet_results(instr)? {
-                    self.equations.insert(&instr.text, instr);
+                    self.equations.insert(identity(instr), instr);
                     self.owe_inputs(instr);
                 }
             }
@@ -222,7 +221,7 @@ impl<'a> Obligations<'a> {
     }
 
     /// The original gives new values to the results of `instr` here, so nothing from before can stand for them.
-    fn redefine(&mut self, instr: &Instr) -> Result<(), Rejection> {
+    fn redefine(&mut self, instr: &'a Instr) -> Result<(), Rejection> {
         if instr.defs.is_empty() {
             return Ok(());
         }
@@ -233,7 +232,7 @@ impl<'a> Obligations<'a> {
 
         // An instruction makes its own equation true, unless it overwrites one of its inputs.
         if !instr.uses.iter().copied().any(is_result) {
-            self.equations.remove(instr.text.as_str());
+            self.equations.remove(&identity(instr));
         }
         match self.equations.values().find(|copy| copy.registers().any(is_result)) {
             Some(copy) => Err(Rejection::of(instr, Reason::InputChanged).with_detail(format!("`{copy}`"))),

@@ -8,11 +8,13 @@ use crate::code::{Code, Instr, Op, VReg};
 #[derive(Default)]
 pub(super) struct Sequence {
     open_calls: i32,
+    holds_next: bool,
     has_branched: bool,
 }
 
 impl Sequence {
     pub fn pass(&mut self, instr: &Instr) {
+        self.holds_next = instr.holds_next;
         match instr.op {
             Op::CallStart => self.open_calls += 1,
             Op::CallEnd => self.open_calls -= 1,
@@ -22,7 +24,7 @@ impl Sequence {
     }
 
     pub fn is_open(&self) -> bool {
-        self.open_calls > 0 || self.has_branched
+        self.open_calls > 0 || self.holds_next || self.has_branched
     }
 }
 

@@ -18,6 +18,13 @@ pub(super) enum Place {
     Slot(Row),
 }
 
+/// What tells an instruction from all that do something else. In a nested scope, the same text can mean other registers.
+pub(super) type Identity<'a> = (&'a str, &'a [VReg], &'a [VReg]);
+
+pub(super) fn identity(instr: &Instr) -> Identity<'_> {
+    (&instr.text, &instr.defs, &instr.uses)
+}
+
 /// The part that an instruction plays in the rewrite.
 #[derive(Clone, Debug)]
 pub(super) enum Action {
@@ -85,7 +92,7 @@ pub(super) fn build<'a>(
         rewritten,
         slab,
         first_new_register: original.register_bound(),
-        repeatable: repeatable.map(|instr| instr.text.as_str()).collect(),
+        repeatable: repeatable.map(identity).collect(),
         asynchronous: asynchronous_registers(original),
         prologue: Prologue::default(),
         rows: BTreeSet::new(),
@@ -107,8 +114,8 @@ struct Tracer<'a> {
     rewritten: &'a Code,
     slab: &'a Slab<'a>,
     first_new_register: usize,
-    /// The texts of the original instructions that may be run again or left out.
-    repeatable: FxHashSet<&'a str>,
+    /// The original instructions that may be run again or left out.
+    repeatable: FxHashSet<Identity<'a>>,
     /// An asynchronous instruction may be using these registers at any time.
     asynchronous: FxHashSet<VReg>,
     prologue: Prologue,
@@ -144,10 +151,14 @@ impl Tracer<'_> {
         loop {
             // What was dropped takes effect, in the original's terms, as early as its order allows.
             while let Some((instr, _)) = expected.next_if(|(_, is_kept)| !is_kept) {
-                if !self.repeatable.contains(instr.text.as_str()) {
+                if instr.op == Op::Undefine {
+                    // This only states a fact about the original, and PTX has no text for it.
+                    actions.push((instr, Action::Kept));
+                } else if self.repeatable.contains(&identity(instr)) {
+                    actions.push((instr, Action::Dropped));
+                } else {
                     return Err(Rejection::of(instr, Reason::Missing));
                 }
-                actions.push((instr, Action::Dropped));
             }
 
             let Some(instr) = actual.next() else { return Ok(actions) };
@@ -170,7 +181,7 @@ impl Tracer<'_> {
         if instr.registers().any(|register| self.asynchronous.contains(&register)) {
             return Err(Rejection::of(instr, Reason::TouchesAsynchronous));
         }
-        if self.repeatable.contains(instr.text.as_str()) {
+        if self.repeatable.contains(&identity(instr)) {
             return Ok(Action::Rematerialize);
         }
 
@@ -209,7 +220,7 @@ fn find_kept(expected: &[&Instr], actual: &[&Instr]) -> Result<Vec<bool>, Reject
     let mut is_kept = vec![false; expected.len()];
     let mut remaining = expected.iter().enumerate();
     for instr in actual.iter().filter(|instr| !instr.is_inserted) {
-        match remaining.find(|(_, original)| original.text == instr.text) {
+        match remaining.find(|(_, original)| identity(original) == identity(instr)) {
             Some((index, _)) => is_kept[index] = true,
             None => return Err(Rejection::of(instr, Reason::Changed)),
         }

@@ -50,6 +50,16 @@ pub(super) fn add(
         Ok(explanation.map(|explanation| Detail { listing, explanation }))
     };
     let details: Vec<Result<_, Error>> = indices.par_iter().map(explain).collect();
+    record(session, chosen, details, analyzed)
+}
+
+/// Gives each chosen function its detail, and reads the sources that those refer to.
+pub(super) fn record(
+    session: &Session<'_>,
+    chosen: &[usize],
+    details: Vec<Result<Option<Detail>, Error>>,
+    analyzed: &mut Analyzed,
+) -> Result<(), Error> {
     for (&chosen, detail) in chosen.iter().zip(details) {
         analyzed.functions[chosen].detail = detail?;
     }

@@ -15,7 +15,8 @@ pub(crate) struct Analyzed {
     pub input: String,
     pub target: Target,
     pub gpu: Option<String>,
-    pub stop: String,
+    /// The pass that llc stopped after. PTX has none.
+    pub stop: Option<String>,
     /// No later pass can change the counts.
     pub is_final: bool,
     /// ptxas's figures are those of a build for debugging.

@@ -9,20 +9,22 @@ use super::figures::FunctionFigures;
 use crate::Error;
 use crate::analysis::{Analysis, CallSites, Counts, depths};
 use crate::pipeline::decoded::Decoded;
-use crate::pipeline::machine::Machine;
+use crate::symbols::ModuleInfo;
+use crate::target::Target;
 
 /// Returns the figures of the functions whose indices are in `selection`.
 pub(super) fn measure(
-    machine: &Machine,
+    info: &ModuleInfo,
+    target: Target,
     decoded: &Decoded,
     selection: &[usize],
     llvm: u32,
 ) -> Result<Vec<FunctionFigures>, Error> {
-    let index_by_name: FxHashMap<&str, usize> = machine.names().zip(0..).collect();
+    let index_by_name: FxHashMap<&str, usize> = decoded.names().zip(0..).collect();
     let measure_one = |&index: &usize| {
         let analysis = Analysis::of(Arc::clone(&decoded.functions[index]))?;
         let call_sites = CallSites::new(&analysis, |name| index_by_name.get(name).copied());
-        Ok((own_figures(machine, index, &analysis, llvm), call_sites))
+        Ok((own_figures(info, target, index, &analysis, llvm), call_sites))
     };
 
     // A function's depth needs the pressure of its callees, whether those are selected or not.
@@ -48,16 +50,16 @@ pub(super) fn measure(
 }
 
 /// Returns the figures that do not depend on any other function.
-fn own_figures(machine: &Machine, index: usize, analysis: &Analysis, llvm: u32) -> FunctionFigures {
+fn own_figures(info: &ModuleInfo, target: Target, index: usize, analysis: &Analysis, llvm: u32) -> FunctionFigures {
     let name = &analysis.code.name;
-    let kernel = machine.info.function(name).filter(|info| info.kernel);
+    let kernel = info.function(name).filter(|info| info.kernel);
     FunctionFigures {
         index,
         name: name.clone(),
         kernel: kernel.is_some(),
         block: kernel.and_then(|kernel| kernel.block),
         bounds: kernel.map(|kernel| kernel.bounds),
-        counts: Counts::new(&analysis.code, machine.target, llvm),
+        counts: Counts::new(&analysis.code, target, llvm),
         peak: analysis.peak().map(|at| analysis.pressure(at)).unwrap_or_default(),
         highest: analysis.highest(),
         ..FunctionFigures::default()

@@ -6,13 +6,15 @@ mod detail;
 mod figures;
 mod measure;
 mod nvidia;
+mod of_ptx;
 mod origins;
 mod savings;
 mod sources;
 mod stages;
+mod wanted;
 
 pub(crate) use figures::{AfterPass, Analyzed, Detail, FunctionFigures, Saving};
 pub(super) use savings::savings;
 pub(crate) use sources::Sources;
-pub(crate) use stages::Wanted;
 pub(super) use stages::module;
+pub(crate) use wanted::Wanted;

@@ -12,7 +12,7 @@ use crate::pipeline::messages::DEBUG_BUILD;
 use crate::pipeline::resume::Resumer;
 use crate::pipeline::session::Session;
 use crate::shared::{Layout, Placed, SharedTable};
-use crate::symbols::FunctionInfo;
+use crate::symbols::{FunctionInfo, ModuleInfo};
 use crate::target::nvptx::gpu::Gpu;
 use crate::target::nvptx::occupancy::{Claims, Footprint, MOST_REGISTERS, Multiprocessor};
 use crate::toolchain::{Assembled, Linkage, Ptxas};
@@ -46,6 +46,13 @@ pub(super) fn assemble(
     Ok(verdict.unwrap_or_else(|error| Verdict::Failed(error.to_string())))
 }
 
+/// Runs ptxas on an input that is PTX, just as it is.
+pub(super) fn assemble_input(session: &Session<'_>, gpu: Gpu) -> Result<Verdict, Error> {
+    let Some(ptxas) = session.options.find_ptxas()? else { return Ok(Verdict::NotAsked) };
+    let verdict = run_ptxas(session, &ptxas, gpu, session.input.text());
+    Ok(verdict.unwrap_or_else(|error| Verdict::Failed(error.to_string())))
+}
+
 fn run_ptxas(session: &Session<'_>, ptxas: &Ptxas, gpu: Gpu, assembly: &str) -> Result<Verdict, Error> {
     let kernels: Vec<&str> = ptx::kernels(assembly).into_iter().filter(|kernel| session.selects(kernel)).collect();
     let only = match kernels[..] {
@@ -62,13 +69,13 @@ fn run_ptxas(session: &Session<'_>, ptxas: &Ptxas, gpu: Gpu, assembly: &str) -> 
 /// Estimates the registers of the selected kernels that ptxas gave no figures for, by their index in the module.
 pub(super) fn estimates(
     session: &Session<'_>,
-    machine: &Machine,
+    info: &ModuleInfo,
     decoded: &Decoded,
     selection: &[usize],
     verdict: &Verdict,
 ) -> Result<BTreeMap<usize, u32>, Error> {
     let mut kernels = Vec::new();
-    for (index, kernel) in machine.kernels() {
+    for (index, kernel) in decoded.kernels(info) {
         let is_measured = matches!(verdict, Verdict::Assembled(assembled) if assembled.has_kernel(&kernel.name));
         if !is_measured && selection.binary_search(&index).is_ok() {
             kernels.push((index, kernel));
@@ -76,8 +83,8 @@ pub(super) fn estimates(
     }
 
     let estimate = |(index, kernel): (usize, &FunctionInfo)| {
-        let tree = CallTree::of(&machine.info, decoded, index, |_| None);
-        let registers = tree.estimate_registers(&machine.info, decoded)?;
+        let tree = CallTree::of(info, decoded, index, |_| None);
+        let registers = tree.estimate_registers(info, decoded)?;
         Ok((index, registers.min(cap_from_bounds(session, kernel).unwrap_or(u32::MAX))))
     };
     // Kernels differ much in size, so each is a task of its own.
@@ -93,7 +100,7 @@ fn cap_from_bounds(session: &Session<'_>, kernel: &FunctionInfo) -> Option<u32> 
 
 pub(super) fn add_figures(
     session: &Session<'_>,
-    machine: &Machine,
+    info: &ModuleInfo,
     decoded: &Decoded,
     verdict: Verdict,
     estimates: &BTreeMap<usize, u32>,
@@ -111,7 +118,7 @@ pub(super) fn add_figures(
     }
 
     let calls = &decoded.calls;
-    let table = SharedTable::new(&[], &machine.info);
+    let table = SharedTable::new(&[], info);
     let sm = session.gpu().and_then(Multiprocessor::of);
     for kernel in analyzed.functions.iter_mut().filter(|function| function.kernel) {
         let layout = Layout::new(&table, calls, kernel.index);
@@ -129,7 +136,7 @@ pub(super) fn add_figures(
         }
 
         kernel.estimated_registers = estimates.get(&kernel.index).copied();
-        kernel.dynamic_shared = machine.info.function(&kernel.name).and_then(|info| info.dynamic_shared);
+        kernel.dynamic_shared = info.function(&kernel.name).and_then(|function| function.dynamic_shared);
         add_shared_memory(kernel, layout);
         kernel.residency = sm.and_then(|sm| residency(sm, kernel, calls.claims(kernel.index)));
     }

@@ -1,7 +1,8 @@
 //! This stage measures what `--specialize` saved.
 
 use super::figures::{Analyzed, FunctionFigures, Saving};
-use super::stages::{self, Wanted};
+use super::stages;
+use super::wanted::Wanted;
 use crate::Error;
 use crate::pipeline::intake::Intake;
 use crate::symbols::is_symbol;

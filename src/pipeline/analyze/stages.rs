@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use super::figures::Analyzed;
 use super::measure::measure;
 use super::sources::Sources;
-use super::{amd, by_pass, detail, nvidia};
+use super::wanted::Wanted;
+use super::{amd, by_pass, detail, nvidia, of_ptx};
 use crate::pipeline::decoded::Decoded;
 use crate::pipeline::machine::Machine;
 use crate::pipeline::session::Session;
@@ -14,38 +15,26 @@ use crate::pipeline::{check, messages};
 use crate::target::{Target, nvptx};
 use crate::{Error, ir};
 
-/// Unless `--function` chooses, this many of the worst functions are looked at in detail.
-const MOST_DETAILED: usize = 20;
-
-/// What to find out beyond each function's figures.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Wanted {
-    pub detail: bool,
-    /// Every function gets its detail, however many there are.
-    pub all_detail: bool,
-    pub by_pass: bool,
-    /// `--function` may be meant for another module.
-    pub may_select_none: bool,
-}
-
 /// `assembly` is the module's PTX, where that is not simply what llc makes of the input.
 pub(in crate::pipeline) fn module(
     session: &Session<'_>,
     wanted: Wanted,
     assembly: Option<&str>,
 ) -> Result<Analyzed, Error> {
-    if wanted.by_pass && session.input.is_mir {
-        return Err(Error::input(format!("--by-pass runs the passes, so it needs IR; {} is MIR", session.input.name)));
+    let input = &session.input;
+    if wanted.by_pass && (input.is_mir || input.is_ptx) {
+        let language = if input.is_mir { "MIR" } else { "PTX" };
+        return Err(Error::input(format!("--by-pass runs the passes, so it needs IR; {} is {language}", input.name)));
+    }
+    if input.is_ptx {
+        return of_ptx::module(session, wanted);
     }
     let (stopped, mut analyzed) = match session.target {
         Target::Nvptx => figures_on_nvidia(session, wanted, assembly)?,
         Target::Amdgpu => figures_on_amd(session, wanted)?,
     };
 
-    let mut chosen = analyzed.ranking();
-    if !analyzed.is_selection && !wanted.all_detail {
-        chosen.truncate(MOST_DETAILED);
-    }
+    let chosen = wanted.chosen(&analyzed);
     if wanted.detail {
         detail::add(session, &stopped.machine, &stopped.decoded, stopped.llvm, &chosen, &mut analyzed)?;
     }
@@ -77,10 +66,12 @@ fn figures_on_nvidia(
     };
 
     let Stopped { machine, decoded, selection, .. } = &stopped;
-    let (estimates, analyzed) =
-        rayon::join(|| nvidia::estimates(session, machine, decoded, selection, &verdict), || stopped.measure(session));
+    let (estimates, analyzed) = rayon::join(
+        || nvidia::estimates(session, &machine.info, decoded, selection, &verdict),
+        || stopped.measure(session),
+    );
     let mut analyzed = analyzed?;
-    nvidia::add_figures(session, machine, decoded, verdict, &estimates?, &mut analyzed);
+    nvidia::add_figures(session, &machine.info, decoded, verdict, &estimates?, &mut analyzed);
     Ok((stopped, analyzed))
 }
 
@@ -107,10 +98,7 @@ struct Stopped {
 
 impl Stopped {
     fn new(session: &Session<'_>, machine: Machine, wanted: Wanted) -> Result<Self, Error> {
-        let selection = match session.selection(machine.names()) {
-            Err(_) if wanted.may_select_none => Vec::new(),
-            selection => selection?,
-        };
+        let selection = wanted.selection(session, machine.names())?;
         let llvm = if !session.input.is_mir || session.options.llc.is_some() {
             session.llc()?.major
         } else if machine.has_old_classes() {
@@ -123,7 +111,7 @@ impl Stopped {
 
     /// Starts the result with what follows from the machine IR alone.
     fn measure(&self, session: &Session<'_>) -> Result<Analyzed, Error> {
-        let functions = measure(&self.machine, &self.decoded, &self.selection, self.llvm);
+        let functions = measure(&self.machine.info, session.target, &self.decoded, &self.selection, self.llvm);
         let functions = functions.map_err(|error| error.within(&session.input.name))?;
         let mut warnings: Vec<String> = self.machine.warnings.lines().map(String::from).collect();
         warnings.extend(warnings_about_symbols(session, &self.machine));
@@ -132,7 +120,7 @@ impl Stopped {
             input: session.input.name.clone(),
             target: session.target,
             gpu: session.processor.map(|gpu| gpu.to_string()),
-            stop: session.stop.clone(),
+            stop: Some(session.stop.clone()),
             is_final: session.stops_at_last_pass() && self.machine.too_early_for(session).is_none(),
             is_debug_build: false,
             is_selection: session.options.function.is_some(),

@@ -34,7 +34,8 @@ pub(super) fn compile(session: &Session<'_>, request: &Request) -> Result<Compil
         compiled.object = Some(llc.object(source)?);
     }
     if request.compare {
-        compiled.rewritten = Some(Rewritten { module: source.bytes.to_vec(), stop: session.stop.clone(), ptx: None });
+        compiled.rewritten =
+            Some(Rewritten { module: source.bytes.to_vec(), stop: Some(session.stop.clone()), ptx: None });
     }
     if let Some(committed) = committed {
         compiled.kernels = kernel_figures(&committed, &compiled.text);

@@ -2,7 +2,7 @@
 
 use super::compiled::{Compiled, KernelFigures};
 use super::request::{Emit, Request};
-use super::{amdgpu, nvptx};
+use super::{amdgpu, nvptx, ptx_in};
 use crate::pass::MachinePass;
 use crate::pipeline::demotion::Progress;
 use crate::pipeline::intake::Intake;
@@ -22,6 +22,7 @@ pub(in crate::pipeline) fn generate(
 ) -> Result<Compiled, Error> {
     let session = &intake.session;
     let mut compiled = match session.target {
+        _ if session.input.is_ptx => ptx_in::compile(session, request, passes, progress)?,
         _ if request.emit == Emit::Ir => as_ir(session, request)?,
         Target::Nvptx => nvptx::compile(session, request, passes, progress)?,
         Target::Amdgpu if passes.is_empty() => amdgpu::compile(session, request)?,

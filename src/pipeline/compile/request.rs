@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 
 use crate::Error;
+use crate::pass::Declarations;
+use crate::pipeline::decoded::Decoded;
 use crate::pipeline::demotion::{Demoter, Progress};
 use crate::pipeline::session::Session;
 use crate::search::{Goal, Strategy};
-use crate::shared::{SharedTable, SizeRequest};
+use crate::shared::{SharedId, SharedTable, SizeRequest};
 use crate::symbols::{FunctionInfo, ModuleInfo};
 use crate::target::nvptx::gpu::Gpu;
 use crate::toolchain::{Cache, Ptxas};
@@ -45,6 +47,22 @@ impl Request {
         self.sizes.is_empty() && self.goal.is_none() && self.emit == Emit::Assembly && !self.table && !self.compare
     }
 
+    /// Declares a slab for each kernel that has a goal. Returns them by the kernels' names.
+    pub(super) fn declare_slabs(
+        &self,
+        session: &Session<'_>,
+        info: &ModuleInfo,
+        declarations: &mut Declarations<'_>,
+    ) -> BTreeMap<String, SharedId> {
+        let mut slabs = BTreeMap::new();
+        for kernel in info.kernels() {
+            if session.goal_of(self.goal, &kernel.name).is_some() {
+                slabs.insert(kernel.name.clone(), declarations.shared_array(&format!("slab_{}", kernel.name)));
+            }
+        }
+        slabs
+    }
+
     pub(super) fn demoter<'a>(
         &'a self,
         session: &'a Session<'_>,
@@ -74,6 +92,22 @@ impl Request {
             cache: self.cache.as_ref(),
             progress,
         })
+    }
+
+    /// Writes the requested sizes into `table`, for a module whose code is at hand.
+    pub(super) fn size_arrays(
+        &self,
+        info: &ModuleInfo,
+        decoded: &Decoded,
+        table: &mut SharedTable,
+    ) -> Result<(), Error> {
+        let calls = &decoded.calls;
+        let kernels_using = |array: &str| {
+            let uses_it =
+                |kernel| calls.reachable(kernel).iter().any(|&callee| calls.nodes[callee].globals.contains(array));
+            decoded.kernels(info).filter(|(index, _)| uses_it(*index)).map(|(_, kernel)| kernel).collect()
+        };
+        self.apply_sizes(info, table, kernels_using)
     }
 
     /// Writes the requested sizes into `table`. `users` returns the kernels that may use an array.

@@ -11,6 +11,7 @@ mod install;
 mod mir_module;
 mod mir_slice;
 mod outcome;
+mod ptx_module;
 mod rewritable;
 #[cfg(test)]
 #[cfg(feature = "llvm")]
@@ -20,6 +21,7 @@ pub(super) use call_tree::CallTree;
 pub(super) use demoter::{Demoter, Outcomes, confirm_copies};
 pub(super) use mir_module::MirModule;
 pub(crate) use outcome::{Figures, Outcome, Progress, Tried};
+pub(super) use ptx_module::{PtxModule, tighten_bounds};
 pub(super) use rewritable::PRAGMA_VERSION;
 
 pub(crate) use crate::search::{Goal, Strategy};

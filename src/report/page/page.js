@@ -36,7 +36,7 @@ function showBuild(next) {
   build = next;
   const shown = build.functions.length < build.all ? `the ${build.functions.length} worst of ` : "";
   const count = `${shown}${build.all} function${build.all === 1 ? "" : "s"}`;
-  byId("subtitle").textContent = [build.gpu, count, "after " + build.stop].filter(Boolean).join(" · ");
+  byId("subtitle").textContent = [build.gpu, count, build.stop && "after " + build.stop].filter(Boolean).join(" · ");
   byId("caveats").replaceChildren(...build.caveats.map((caveat) => element("div", "", caveat)));
   byId("builds").replaceChildren(...builds.filter(() => builds.length > 1).map((each) => {
     const button = clickable(element("button", "", each.name), () => showBuild(each));

@@ -48,6 +48,8 @@ pub(in crate::code::mir) fn decode(function: &mir::Function) -> Result<Code, Err
         named: FixedBitSet::new(),
         printed: FixedBitSet::new(),
         parts: Some(Parts { parts: split.parts, written_on_exit }),
+        declared: None,
+        confined: FixedBitSet::new(),
     })
 }
 

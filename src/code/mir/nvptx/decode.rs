@@ -25,6 +25,8 @@ pub(in crate::code::mir) fn decode(function: &mir::Function, moves_matrices: boo
         named: no_registers.clone(),
         printed: no_registers,
         parts: None,
+        declared: None,
+        confined: FixedBitSet::new(),
     };
 
     for (block, contents) in function.blocks() {

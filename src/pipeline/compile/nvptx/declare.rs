@@ -38,12 +38,7 @@ impl Declared {
             pass.declare(info, &mut declarations);
         }
 
-        let mut slabs = BTreeMap::new();
-        for kernel in info.kernels() {
-            if session.goal_of(request.goal, &kernel.name).is_some() {
-                slabs.insert(kernel.name.clone(), declarations.shared_array(&format!("slab_{}", kernel.name)));
-            }
-        }
+        let slabs = request.declare_slabs(session, info, &mut declarations);
         Self { slabs, arrays: declarations.arrays, ..Self::default() }
     }
 

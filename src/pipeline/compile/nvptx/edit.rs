@@ -12,13 +12,7 @@ pub(super) fn size_arrays(request: &Request, machine: &Machine, table: &mut Shar
     if request.sizes.is_empty() {
         return Ok(());
     }
-    let calls = machine.decode()?.calls;
-    let kernels_using = |array: &str| {
-        let uses_it =
-            |kernel| calls.reachable(kernel).iter().any(|&callee| calls.nodes[callee].globals.contains(array));
-        machine.kernels().filter(|(index, _)| uses_it(*index)).map(|(_, kernel)| kernel).collect()
-    };
-    request.apply_sizes(&machine.info, table, kernels_using)
+    request.size_arrays(&machine.info, &machine.decode()?, table)
 }
 
 /// Returns whether any function changed.

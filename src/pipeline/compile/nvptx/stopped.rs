@@ -154,7 +154,7 @@ impl<'a> Stopped<'a> {
         let mut rewritten = None;
         if request.compare {
             let module = self.machine.module.to_string().into();
-            rewritten = Some(Rewritten { module, stop: self.session.stop.clone(), ptx: Some(assembly.clone()) });
+            rewritten = Some(Rewritten { module, stop: Some(self.session.stop.clone()), ptx: Some(assembly.clone()) });
         }
         let text = if request.emit == Emit::Mir { self.print_mir()? } else { assembly };
 

@@ -1,0 +1,131 @@
+//! From a function of PTX to the model.
+
+use std::sync::Arc;
+
+use fixedbitset::FixedBitSet;
+use index_vec::IndexVec;
+use rayon::prelude::*;
+
+use super::blocks::{self, Extent};
+use super::body::{self, Body, Item, Site};
+use super::names::Registers;
+use super::undefined;
+use crate::Error;
+use crate::code::function::{Block, Code};
+use crate::code::instr::{Instr, Op, Purity};
+use crate::mir::{BlockId, InstrId, VReg};
+use crate::ptx::{self, Fault, Locs};
+
+/// What the decoder has found out about a function that the model has no place for.
+#[derive(Clone, Debug)]
+pub(crate) struct Remarks {
+    pub unknown_opcodes: Vec<String>,
+    /// Why the function cannot be rewritten safely.
+    pub obstacle: Option<String>,
+    /// Whether it asks how much shared memory its block has, which a slab would change.
+    pub reads_shared_size: bool,
+    pub uses_setmaxnreg: bool,
+}
+
+/// A decoded function, with the places of its statements in its text.
+pub(super) struct Decoded<'a> {
+    pub code: Code,
+    pub remarks: Remarks,
+    pub extents: IndexVec<BlockId, Extent>,
+    pub sites: Vec<Site>,
+    pub items: Vec<Item<'a>>,
+    pub locs: Locs<'a>,
+    register_parameters: Vec<VReg>,
+}
+
+/// Decodes all the functions of a module. An error has the line and the column of the first fault.
+pub(crate) fn decode_module(module: &ptx::Module) -> Result<(Vec<Arc<Code>>, Vec<Remarks>), Error> {
+    let decode = |function| Decoded::new(function).map(|decoded| (Arc::new(decoded.code), decoded.remarks));
+    let results: Vec<Result<_, Error>> = module.functions.par_iter().map(decode).collect();
+    results.into_iter().collect()
+}
+
+impl<'a> Decoded<'a> {
+    pub fn new(function: &'a ptx::Function) -> Result<Self, Error> {
+        let mut decoded = Self::as_written(function)?;
+        undefined::mark(&mut decoded.code, &decoded.register_parameters);
+        Ok(decoded)
+    }
+
+    /// Decodes the instructions that the text has, and adds none.
+    pub fn as_written(function: &'a ptx::Function) -> Result<Self, Error> {
+        let located = |fault: Fault| function.error(fault.offset, fault.message);
+        let mut body = body::read(function).map_err(located)?;
+        let (extents, cfg) = blocks::find(&mut body).map_err(located)?;
+        body.sequences.tie(&mut body.instrs);
+        let registers = std::mem::take(&mut body.names).finish();
+        anchor(&mut body, &registers);
+
+        let Registers { classes, declarations, confined, .. } = registers;
+        let mut named = FixedBitSet::with_capacity(classes.len());
+        named.extend(body.instrs.iter().flat_map(Instr::registers).map(VReg::index));
+        let code = Code {
+            name: function.name.clone(),
+            blocks: into_blocks(body.instrs, &extents),
+            cfg,
+            classes,
+            printed: declarations.outside_nested_scopes(&named),
+            named,
+            parts: None,
+            declared: Some(Arc::new(declarations)),
+            confined,
+        };
+
+        let Body { sites, items, locs, register_parameters, unknown_opcodes, obstacle, special_registers, .. } = body;
+        let reads_shared_size =
+            special_registers.iter().any(|name| matches!(*name, "%total_smem_size" | "%aggr_smem_size"));
+        let remarks = Remarks { unknown_opcodes, obstacle, reads_shared_size, uses_setmaxnreg: body.uses_setmaxnreg };
+        Ok(Self { code, remarks, extents, sites, items, locs, register_parameters })
+    }
+
+    /// Returns the index of each instruction's site. One that marks an undefined value has no text, and no site.
+    pub fn site_indices(&self) -> IndexVec<BlockId, Vec<Option<usize>>> {
+        let mut all = IndexVec::new();
+        for (block, extent) in self.code.blocks.iter().zip(&self.extents) {
+            let mut sites = extent.instrs.clone();
+            all.push(
+                block.instrs.iter().map(|instr| if instr.op == Op::Undefine { None } else { sites.next() }).collect(),
+            );
+        }
+        all
+    }
+}
+
+/// Holds each instruction in its place whose names would mean something else in another.
+fn anchor(body: &mut Body<'_>, registers: &Registers) {
+    for (index, name) in &body.movable_names {
+        if registers.uneven_names.contains(name.stem()) {
+            body.instrs[*index].purity = Purity::default();
+        }
+    }
+    if registers.confined.is_clear() {
+        return;
+    }
+    for instr in &mut body.instrs {
+        if instr.registers().any(|register| registers.confined.contains(register.index())) {
+            instr.purity = Purity::default();
+        }
+    }
+}
+
+fn into_blocks(instrs: Vec<Instr>, extents: &IndexVec<BlockId, Extent>) -> IndexVec<BlockId, Block> {
+    let mut remaining = instrs.into_iter();
+    let mut blocks = IndexVec::with_capacity(extents.len());
+    for (block, extent) in extents.iter_enumerated() {
+        let mut instrs: Vec<Instr> = remaining.by_ref().take(extent.instrs.len()).collect();
+        for (index, instr) in instrs.iter_mut().enumerate() {
+            instr.id = InstrId { block, index };
+        }
+        // A label may cut a call sequence in two.
+        if let Some(last) = instrs.last_mut() {
+            last.holds_next = false;
+        }
+        blocks.push(Block { number: block.index() as u32, instrs });
+    }
+    blocks
+}

@@ -1,0 +1,133 @@
+//! Spells the instructions of spills and reloads in PTX.
+
+use crate::code::edits::{Edit, Edits, Transfer, Width};
+use crate::code::function::Code;
+use crate::target::RegClass;
+
+/// Makes the new instructions of one function, and names their registers.
+pub(super) struct Emitter<'a> {
+    code: &'a Code,
+    /// The name of each new register starts with this, and nothing else in the function does.
+    pub prefix: String,
+    words: usize,
+    double_words: usize,
+    /// The registers that point at the thread's own element of the slab's first row, for each width of row.
+    narrow_column: String,
+    wide_column: String,
+}
+
+impl<'a> Emitter<'a> {
+    /// `text` is that of the function.
+    pub fn new(code: &'a Code, text: &str) -> Self {
+        let mut prefix = String::from("%spill");
+        while text.contains(&prefix) {
+            prefix.push('_');
+        }
+        Self { code, prefix, words: 0, double_words: 0, narrow_column: String::new(), wide_column: String::new() }
+    }
+
+    /// Returns the declarations of the registers that have been used, each on a line of its own.
+    pub fn declarations(&self) -> String {
+        let mut text = String::new();
+        if self.words > 0 {
+            text += &format!("\n\t.reg .b32 \t{}<{}>;", self.prefix, self.words);
+        }
+        if self.double_words > 0 {
+            text += &format!("\n\t.reg .b64 \t{}_wide<{}>;", self.prefix, self.double_words);
+        }
+        text
+    }
+
+    /// Works out the addresses that the edits need, which is nothing if they spill nothing.
+    pub fn prologue(&mut self, edits: &Edits) -> Vec<String> {
+        let has_rows = |width: Width| {
+            let mut all = edits.blocks.iter().flatten();
+            all.any(|edit| matches!(edit, Edit::Spill(transfer) | Edit::Reload(transfer) if transfer.width == width))
+        };
+        let mut lines = Vec::new();
+        if !has_rows(Width::Narrow) && !has_rows(Width::Wide) {
+            return lines;
+        }
+
+        let mut define = |opcode: &str, inputs: &str| {
+            let result = format!("{}{}", self.prefix, self.words);
+            self.words += 1;
+            lines.push(format!("{opcode} \t{result}, {inputs};"));
+            result
+        };
+        let mut thread = define("mov.u32", if edits.one_dimensional { "%tid.x" } else { "%tid.z" });
+        if !edits.one_dimensional {
+            for axis in ["y", "x"] {
+                let size = define("mov.u32", &format!("%ntid.{axis}"));
+                let position = define("mov.u32", &format!("%tid.{axis}"));
+                thread = define("mad.lo.s32", &format!("{thread}, {size}, {position}"));
+            }
+        }
+        let start = define("mov.u32", &edits.slab);
+        for (width, column) in [(Width::Narrow, &mut self.narrow_column), (Width::Wide, &mut self.wide_column)] {
+            if has_rows(width) {
+                *column = define("mad.lo.s32", &format!("{thread}, {}, {start}", width.bytes()));
+            }
+        }
+        lines
+    }
+
+    /// The accesses are volatile, or ptxas would turn them back into registers.
+    pub fn spill(&mut self, transfer: &Transfer) -> Vec<String> {
+        let (value, bits, parts) = self.parts(transfer);
+        let mut lines = Vec::new();
+        match &parts[..] {
+            [low, high] => lines.push(format!("mov.b{} \t{{{low}, {high}}}, {value};", 2 * bits)),
+            [word] if *word != value => lines.push(format!("selp.b32 \t{word}, 1, 0, {value};")),
+            _ => {}
+        }
+        for (part, offset) in parts.iter().zip(&transfer.offsets) {
+            lines.push(format!("st.volatile.shared.b{bits} \t[{}+{offset}], {part};", self.column(transfer.width)));
+        }
+        lines
+    }
+
+    pub fn reload(&mut self, transfer: &Transfer) -> Vec<String> {
+        let (value, bits, parts) = self.parts(transfer);
+        let mut lines = Vec::new();
+        for (part, offset) in parts.iter().zip(&transfer.offsets) {
+            lines.push(format!("ld.volatile.shared.b{bits} \t{part}, [{}+{offset}];", self.column(transfer.width)));
+        }
+        match &parts[..] {
+            [low, high] => lines.push(format!("mov.b{} \t{value}, {{{low}, {high}}};", 2 * bits)),
+            [word] if *word != value => lines.push(format!("setp.ne.b32 \t{value}, {word}, 0;")),
+            _ => {}
+        }
+        lines
+    }
+
+    /// Returns the name of the value, the bits of each access, and the registers that the accesses move.
+    fn parts(&mut self, transfer: &Transfer) -> (String, u32, Vec<String>) {
+        let value = self.code.register_name(transfer.value);
+        let (bits, parts) = match self.code.classes[transfer.value] {
+            _ if transfer.offsets.len() == 2 => {
+                (8 * transfer.width.bytes(), vec![self.register(transfer.width), self.register(transfer.width)])
+            }
+            Some(RegClass::Pred) => (32, vec![self.register(Width::Narrow)]),
+            Some(RegClass::B16) => (16, vec![value.clone()]),
+            class => (32 * class.map_or(1, RegClass::units), vec![value.clone()]),
+        };
+        (value, bits, parts)
+    }
+
+    fn register(&mut self, width: Width) -> String {
+        let (kind, count) = match width {
+            Width::Narrow => ("", &mut self.words),
+            Width::Wide => ("_wide", &mut self.double_words),
+        };
+        *count += 1;
+        format!("{}{kind}{}", self.prefix, *count - 1)
+    }
+
+    fn column(&self, width: Width) -> &str {
+        match width {
+            Width::Narrow => &self.narrow_column,
+            Width::Wide => &self.wide_column,
+        }
+    }
+}

@@ -1,0 +1,24 @@
+//! Decodes PTX into the model, and writes edits back into its text.
+//!
+//! `body` walks a function's statements and has each instruction decoded, `blocks` finds the control flow, and `decode`
+//! puts the two together. Nested scopes are flattened: each declaration gets registers of its own.
+
+mod blocks;
+mod body;
+mod calls;
+mod decode;
+mod emit;
+mod instruction;
+mod listing;
+mod memory;
+mod names;
+mod opcodes;
+mod operands;
+mod purity;
+#[cfg(test)]
+mod tests;
+mod undefined;
+mod write;
+
+pub(crate) use decode::{Remarks, decode_module};
+pub(crate) use listing::listed;

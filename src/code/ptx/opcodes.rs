@@ -1,0 +1,201 @@
+//! What follows from an opcode alone. A function has few distinct opcodes, so each is looked at once.
+
+use super::purity::purity;
+use crate::code::assembly::{ASYNCHRONOUS, barrier_operand, needs_tensor_memory};
+use crate::code::instr::{IndexRole, Purity};
+use crate::code::rounding::Roundings;
+use crate::ptx;
+
+/// These write the operands that come before their first address, or their first operand if they have no address.
+#[rustfmt::skip]
+const WITH_RESULTS: &[&str] = &[
+    "abs", "activemask", "add", "addc", "alloca", "and", "atom", "bfe", "bfi", "bfind", "bmsk", "brev",
+    "clusterlaunchcontrol", "clz", "cnot", "copysign", "cos", "createpolicy", "cvt", "cvta", "div", "dp2a", "dp4a",
+    "elect", "ex2", "fma", "fns", "getctarank", "isspacep", "istypep", "ld", "ldmatrix", "ldu", "lg2", "lop3", "mad",
+    "mad24", "madc", "mapa", "match", "max", "mbarrier", "min", "mma", "mov", "movmatrix", "mul", "mul24", "multimem",
+    "neg", "not", "or", "popc", "prmt", "rcp", "redux", "rem", "rsqrt", "sad", "selp", "set", "setp", "shf", "shfl",
+    "shl", "shr", "sin", "slct", "sqrt", "stacksave", "sub", "subc", "suld", "suq", "szext", "tanh", "testp", "tex",
+    "tld4", "txq", "vabsdiff", "vabsdiff2", "vabsdiff4", "vadd", "vadd2", "vadd4", "vavrg2", "vavrg4", "vmad", "vmax",
+    "vmax2", "vmax4", "vmin", "vmin2", "vmin4", "vote", "vset", "vset2", "vset4", "vshl", "vshr", "vsub", "vsub2",
+    "vsub4", "wmma", "xor",
+];
+
+/// These only read their operands.
+#[rustfmt::skip]
+const WITHOUT_RESULTS: &[&str] = &[
+    "applypriority", "bar", "barrier", "bra", "brkpt", "brx", "cp", "discard", "exit", "fence", "griddepcontrol",
+    "membar", "nanosleep", "pmevent", "prefetch", "prefetchu", "red", "ret", "setmaxnreg", "st", "stackrestore",
+    "stmatrix", "sured", "sust", "tensormap", "trap",
+];
+
+/// Which operands an instruction writes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Results {
+    None,
+    /// See [`WITH_RESULTS`].
+    Leading,
+    /// It both reads and writes its first operand.
+    Accumulated,
+    /// It is a call, which writes the list that comes before its callee.
+    Returned,
+    /// regroom does not know the instruction, so it may read and write every operand, now or later.
+    Unknown,
+}
+
+/// The operations that the model or the control flow tells from the rest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Family {
+    Move {
+        bits: u64,
+    },
+    /// It converts between global and generic addresses, which have the same bits.
+    CastGlobal,
+    Cast,
+    /// It widens or narrows an unsigned integer between 32 and 64 bits.
+    Resize,
+    Add,
+    MultiplyAdd,
+    SelectWord,
+    NotEqual,
+    /// These two are spelled exactly as a reload and a spill are.
+    Reload,
+    Spill,
+    LoadParameter,
+    Call,
+    Branch,
+    IndexedBranch,
+    /// It is `ret` or `exit`.
+    Stop,
+    Other,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Space {
+    Generic,
+    Global,
+    /// A copy between shared and global memory counts as shared.
+    Shared,
+    Local,
+    /// Parameters and constants become operands of the instructions that read them.
+    Constant,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Opcode {
+    /// The spelling without any white space.
+    pub text: String,
+    pub results: Results,
+    pub family: Family,
+    pub purity: Purity,
+    /// The first is for an instruction without a number among its operands, and the second for one with.
+    pub roundings: [Roundings; 2],
+    pub index_role: IndexRole,
+    /// The issue slots that it takes, if it is arithmetic.
+    pub slots: u32,
+    pub space: Space,
+    /// The size of its type, times the length of its vector.
+    pub bytes: u64,
+    /// Whether it may put a register's value into memory.
+    pub stores: bool,
+    pub is_asynchronous: bool,
+    pub uses_tensor_memory: bool,
+    /// The position of the operand that has the number of a barrier.
+    pub barrier: Option<usize>,
+}
+
+impl Opcode {
+    pub fn new(text: String) -> Self {
+        let parts: Vec<&str> = text.split('.').collect();
+        let results = results(&parts);
+        let is_unknown = results == Results::Unknown;
+        let has_late_results = results == Results::Leading && parts.contains(&"async");
+        Self {
+            results,
+            family: family(&parts),
+            purity: purity(&parts),
+            roundings: [false, true].map(|has_number| Roundings::of_instruction(&text, has_number)),
+            index_role: index_role(&parts),
+            slots: slots(&parts),
+            space: space(&parts),
+            bytes: ptx::element_bytes(parts.iter().copied()),
+            stores: is_unknown || matches!(parts[0], "st" | "atom" | "red" | "stmatrix" | "multimem" | "sust"),
+            is_asynchronous: is_unknown || has_late_results || ASYNCHRONOUS.iter().any(|name| text.starts_with(name)),
+            uses_tensor_memory: parts[0] == "tcgen05" && needs_tensor_memory(&text),
+            barrier: barrier_operand(&text),
+            text,
+        }
+    }
+}
+
+fn results(parts: &[&str]) -> Results {
+    match parts {
+        ["call", ..] => Results::Returned,
+        ["bar" | "barrier", rest @ ..] if rest.contains(&"red") => Results::Leading,
+        ["wgmma", "mma_async", ..] => Results::Accumulated,
+        ["wgmma", "fence" | "commit_group" | "wait_group", ..] => Results::None,
+        ["tcgen05", "ld", ..] => Results::Leading,
+        ["tcgen05", operation, ..] => match operation.split("::").next() {
+            Some("alloc" | "dealloc" | "relinquish_alloc_permit" | "st" | "wait" | "cp" | "shift" | "mma") => {
+                Results::None
+            }
+            Some("commit" | "fence") => Results::None,
+            _ => Results::Unknown,
+        },
+        [mnemonic, ..] if WITH_RESULTS.contains(mnemonic) => Results::Leading,
+        [mnemonic, ..] if WITHOUT_RESULTS.contains(mnemonic) => Results::None,
+        _ => Results::Unknown,
+    }
+}
+
+fn family(parts: &[&str]) -> Family {
+    match parts {
+        ["mov", kind] => Family::Move { bits: 8 * ptx::element_bytes([*kind].into_iter()) },
+        ["cvta", "to", "global", _] | ["cvta", "global", _] => Family::CastGlobal,
+        ["cvta", ..] => Family::Cast,
+        ["cvt", "u64", "u32"] | ["cvt", "u32", "u64"] => Family::Resize,
+        ["add", "s32" | "u32" | "s64" | "u64"] => Family::Add,
+        ["mad", "lo", "s32" | "u32"] => Family::MultiplyAdd,
+        ["selp", "b32" | "u32" | "s32"] => Family::SelectWord,
+        ["setp", "ne", "b32" | "u32" | "s32"] => Family::NotEqual,
+        ["ld", "volatile", "shared", "b16" | "b32" | "b64"] => Family::Reload,
+        ["st", "volatile", "shared", "b16" | "b32" | "b64"] => Family::Spill,
+        ["ld", "param" | "param::entry" | "param::func", ..] => Family::LoadParameter,
+        ["call", ..] => Family::Call,
+        ["bra", ..] => Family::Branch,
+        ["brx", ..] => Family::IndexedBranch,
+        ["ret" | "exit", ..] => Family::Stop,
+        _ => Family::Other,
+    }
+}
+
+fn index_role(parts: &[&str]) -> IndexRole {
+    match parts {
+        ["cvt", "s64", "s32"] | ["cvt", "u64", "u32" | "u16"] | ["mul", "wide", "s32" | "u32"] => IndexRole::Widens,
+        ["add" | "sub" | "shl" | "or" | "mov", "s64" | "u64" | "b64"]
+        | ["mul" | "mad", "lo", "s64" | "u64"]
+        | ["mad", "wide", "s32" | "u32"] => IndexRole::Carries,
+        _ => IndexRole::Other,
+    }
+}
+
+fn slots(parts: &[&str]) -> u32 {
+    let slots = if matches!(parts[0], "div" | "rem" | "sqrt" | "rsqrt" | "rcp") { 8 } else { 1 };
+    if parts.iter().any(|part| part.ends_with("64")) { 2 * slots } else { slots }
+}
+
+fn space(parts: &[&str]) -> Space {
+    let has = |name: &str| parts.iter().any(|part| part.split("::").next() == Some(name));
+    if has("shared") {
+        Space::Shared
+    } else if has("local") {
+        Space::Local
+    } else if has("param") || has("const") {
+        Space::Constant
+    } else if has("global")
+        || matches!(parts[0], "tex" | "tld4" | "txq" | "suld" | "sust" | "sured" | "suq" | "tcgen05")
+    {
+        Space::Global
+    } else {
+        Space::Generic
+    }
+}

@@ -1,0 +1,232 @@
+//! Reads the operands of one instruction, and looks their names up.
+
+use std::ops::Range;
+
+use super::names::{Names, Symbol};
+use crate::mir::VReg;
+use crate::ptx::{self, Fault, Token, Tokens};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Form {
+    /// It is a register, a name or a number, or a pair such as `%r1|%p1`.
+    Plain,
+    /// It is in braces.
+    Vector,
+    /// It is in parentheses, as the arguments of a call are.
+    List,
+    /// It has brackets, as in `[%r1+4]` or `table[2]`.
+    Address,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Operand {
+    pub form: Form,
+    /// These are positions in [`Operands::registers`] and in [`Operands::names`].
+    pub registers: Range<usize>,
+    pub names: Range<usize>,
+    /// The sum of its integers.
+    pub number: i64,
+    /// How many numbers it has, of any kind, and how many sinks (`_`).
+    pub literals: usize,
+    /// Whether it is no more than a sum or a list of whole registers, names and integers.
+    pub is_simple: bool,
+    /// Whether it names a part of a register, as in `%r1.h0`.
+    pub has_selector: bool,
+}
+
+/// A name that is not a register's.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Name<'a> {
+    pub token: Token<'a>,
+    /// This is `None` for a label, a special register, or anything that the module declares.
+    pub symbol: Option<Symbol>,
+}
+
+/// The operands of an instruction. One value serves a whole function, so that reading allocates nothing.
+#[derive(Default)]
+pub(super) struct Operands<'a> {
+    pub list: Vec<Operand>,
+    pub registers: Vec<VReg>,
+    pub names: Vec<Name<'a>>,
+    /// The closing mark and the offset of each bracket that is open.
+    open: Vec<(u8, usize)>,
+}
+
+impl<'a> Operands<'a> {
+    pub fn registers_of(&self, operand: &Operand) -> &[VReg] {
+        &self.registers[operand.registers.clone()]
+    }
+
+    pub fn names_of(&self, operand: &Operand) -> &[Name<'a>] {
+        &self.names[operand.names.clone()]
+    }
+
+    /// Returns the register, if the operand is one register and nothing else.
+    pub fn register(&self, operand: &Operand) -> Option<VReg> {
+        match self.registers_of(operand) {
+            &[register] if operand.form == Form::Plain && operand.has_only_registers() => Some(register),
+            _ => None,
+        }
+    }
+
+    /// Replaces the operands by those in `tokens`.
+    pub fn read(&mut self, mut tokens: Tokens<'a>, names: &Names<'_>) -> Result<(), Fault> {
+        self.list.clear();
+        self.registers.clear();
+        self.names.clear();
+        self.open.clear();
+
+        let Some(mut first) = tokens.next() else { return Ok(()) };
+        while let Some(comma) = self.read_operand(first, &mut tokens, names)? {
+            first = tokens.next().ok_or_else(|| Fault::new(comma.end(), "expected an operand"))?;
+        }
+        match self.open.last() {
+            Some(&(_, offset)) => Err(Fault::new(offset, "this bracket is never closed")),
+            None => Ok(()),
+        }
+    }
+
+    /// Reads the operand that starts with `first`, and returns the comma after it.
+    fn read_operand(
+        &mut self,
+        first: Token<'a>,
+        tokens: &mut Tokens<'a>,
+        names: &Names<'_>,
+    ) -> Result<Option<Token<'a>>, Fault> {
+        let form = match first.text {
+            "," => return Err(Fault::new(first.offset, "expected an operand")),
+            "{" => Form::Vector,
+            "(" => Form::List,
+            _ => Form::Plain,
+        };
+        let mut operand = Operand {
+            form,
+            registers: self.registers.len()..0,
+            names: self.names.len()..0,
+            number: 0,
+            literals: 0,
+            is_simple: true,
+            has_selector: false,
+        };
+
+        let mut is_negative = false;
+        let mut follows_value = false;
+        let mut next = Some(first);
+        while let Some(token) = next {
+            let byte = token.text.as_bytes()[0];
+            let is_value = byte.is_ascii_alphanumeric() || matches!(byte, b'%' | b'_' | b'$' | 0x80..);
+            match byte {
+                b',' if self.open.is_empty() => break,
+                _ if is_value && follows_value => {
+                    return Err(Fault::new(token.offset, "expected `,` or `;` before this"));
+                }
+                b'0'..=b'9' => operand.add_number(token.text, is_negative),
+                _ if is_value => {
+                    operand.is_simple &= !is_negative;
+                    self.add_name(token, names, &mut operand);
+                }
+                b'{' | b'(' | b'[' => self.open_bracket(token, &mut operand),
+                b'}' | b')' | b']' => self.close_bracket(token)?,
+                b'.' => (operand.is_simple, operand.has_selector) = (false, true),
+                b'+' | b',' | b'-' => {}
+                _ => operand.is_simple = false,
+            }
+            is_negative = byte == b'-' && !is_negative;
+            follows_value = is_value || matches!(byte, b'}' | b']');
+            next = tokens.next();
+        }
+
+        operand.registers.end = self.registers.len();
+        operand.names.end = self.names.len();
+        self.list.push(operand);
+        Ok(next)
+    }
+
+    fn open_bracket(&mut self, token: Token<'_>, operand: &mut Operand) {
+        let closing = match token.text {
+            "{" => b'}',
+            "(" => b')',
+            _ => b']',
+        };
+        if closing == b']' {
+            // The index in `table[2]` counts elements, not bytes.
+            operand.is_simple &= self.names.len() == operand.names.start;
+            operand.form = Form::Address;
+        }
+        operand.is_simple &= self.open.is_empty();
+        self.open.push((closing, token.offset));
+    }
+
+    fn close_bracket(&mut self, token: Token<'_>) -> Result<(), Fault> {
+        match self.open.pop() {
+            Some((closing, _)) if token.text.as_bytes() == [closing] => Ok(()),
+            None if token.text == "}" => Err(Fault::new(token.offset, "expected `;` before this")),
+            _ => Err(Fault::new(token.offset, format!("this `{}` closes nothing", token.text))),
+        }
+    }
+
+    fn add_name(&mut self, token: Token<'a>, names: &Names<'_>, operand: &mut Operand) {
+        let (name, selector) = match token.text.bytes().position(|byte| byte == b'.') {
+            Some(dot) => token.text.split_at(dot),
+            None => (token.text, ""),
+        };
+        match names.find(name) {
+            Some(Symbol::Register { first, lanes }) => match lane(selector) {
+                Some(lane) if lanes > 1 && lane < lanes => self.registers.push(VReg::new(first + lane)),
+                _ => {
+                    self.registers.extend((first..first + lanes).map(VReg::new));
+                    operand.has_selector |= !selector.is_empty();
+                    operand.is_simple &= selector.is_empty() && lanes == 1;
+                }
+            },
+            None if matches!(name, "_" | "WARP_SZ") => {
+                operand.literals += 1;
+                operand.is_simple = false;
+            }
+            symbol => self.names.push(Name { token, symbol }),
+        }
+    }
+}
+
+impl Operand {
+    pub fn has_only_registers(&self) -> bool {
+        self.is_simple && self.literals == 0 && self.names.is_empty()
+    }
+
+    /// Returns the value, if the operand is one integer.
+    pub fn integer(&self) -> Option<i64> {
+        let is_number = self.form == Form::Plain && self.registers.is_empty() && self.names.is_empty();
+        if is_number && self.is_simple { Some(self.number) } else { None }
+    }
+
+    fn add_number(&mut self, word: &str, is_negative: bool) {
+        self.literals += 1;
+        match ptx::integer(word) {
+            Some(number) if is_negative => self.number = self.number.wrapping_sub(number as i64),
+            Some(number) => self.number = self.number.wrapping_add(number as i64),
+            None => self.is_simple = false,
+        }
+    }
+}
+
+impl Name<'_> {
+    /// Returns the name without any selector, such as `%tid` for `%tid.x`.
+    pub fn stem(&self) -> &str {
+        self.token.text.split('.').next().unwrap_or_default()
+    }
+
+    /// Returns whether the name is spelled as those of special registers are.
+    pub fn is_special(&self) -> bool {
+        self.symbol.is_none() && self.token.text.starts_with('%')
+    }
+}
+
+fn lane(selector: &str) -> Option<usize> {
+    match selector {
+        ".x" | ".r" => Some(0),
+        ".y" | ".g" => Some(1),
+        ".z" | ".b" => Some(2),
+        ".w" | ".a" => Some(3),
+        _ => None,
+    }
+}

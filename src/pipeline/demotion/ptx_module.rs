@@ -1,0 +1,119 @@
+//! Lets demotion rewrite a module that is given as PTX.
+
+use std::collections::BTreeMap;
+
+use super::rewritable::{CalleeCopy, PRAGMA, Rewritable, Variant};
+use crate::code::ptx::Remarks;
+use crate::pipeline::decoded::Decoded;
+use crate::pipeline::ptx_input::Parsed;
+use crate::ptx::Function;
+use crate::shared::KernelLimits;
+use crate::symbols::ModuleInfo;
+use crate::target::LaunchBounds;
+use crate::{Error, ptx};
+
+pub(in crate::pipeline) struct PtxModule<'a> {
+    parsed: &'a mut Parsed,
+    decoded: &'a Decoded,
+    remarks: &'a [Remarks],
+    /// ptxas is to build it for a debugger.
+    is_debug_build: bool,
+}
+
+impl<'a> PtxModule<'a> {
+    pub fn new(parsed: &'a mut Parsed, decoded: &'a Decoded, remarks: &'a [Remarks], is_debug_build: bool) -> Self {
+        Self { parsed, decoded, remarks, is_debug_build }
+    }
+}
+
+impl Rewritable for PtxModule<'_> {
+    type Function = Function;
+
+    fn info(&self) -> &ModuleInfo {
+        &self.parsed.info
+    }
+
+    fn function(&self, index: usize) -> &Function {
+        &self.parsed.module.functions[index]
+    }
+
+    fn obstacle(&self, index: usize) -> Option<String> {
+        let function = self.function(index);
+        let reads_shared_size = |function: usize| self.remarks[function].reads_shared_size;
+        let reason = if self.is_debug_build {
+            "it is built for debugging, and a debugger would look for its variables in their old registers"
+        } else if !function.is_kernel() && function.has_static_variable() {
+            "it declares a variable, which a copy of it would not share"
+        } else if function.is_kernel() && self.decoded.calls.reachable(index).into_iter().any(reads_shared_size) {
+            "it asks for the size of its shared memory, which a slab would change"
+        } else {
+            return self.remarks[index].obstacle.clone();
+        };
+        Some(reason.to_owned())
+    }
+
+    fn uses_setmaxnreg(&self, index: usize) -> bool {
+        self.remarks[index].uses_setmaxnreg
+    }
+
+    fn with_pragma(&self, kernel: &Function) -> Result<Function, Error> {
+        let mut kernel = kernel.clone();
+        kernel.prepend(PRAGMA);
+        Ok(kernel)
+    }
+
+    fn assembly(&self, variant: &Variant<'_, Function>) -> Result<String, Error> {
+        let Parsed { module, info, .. } = &*self.parsed;
+        let mut kernel =
+            variant.replaced.get(&variant.kernel).copied().unwrap_or(self.function(variant.kernel)).clone();
+        if let Some(info) = info.function(&kernel.name) {
+            tighten_bounds(&mut kernel, info.bounds, variant.limits);
+        }
+        let replacement =
+            |index| if index == variant.kernel { Some(&kernel) } else { variant.replaced.get(&index).copied() };
+
+        let mut slab = String::new();
+        if variant.slab_bytes > 0 {
+            let declared = &variant.table.arrays[variant.slab.0].declared;
+            slab = ptx::array_declaration(&declared.name, variant.slab_bytes, declared.align);
+        }
+
+        // A call through a pointer may reach any function whose address is taken anywhere in the module.
+        let nodes = &self.decoded.calls.nodes;
+        let may_reach_any = variant.reached.iter().any(|&function| nodes[function].address_taken);
+        let roots = if may_reach_any { module.names().collect() } else { vec![kernel.name.as_str()] };
+        let slice = module.slice(&roots, replacement, &slab);
+        Ok(if self.is_debug_build { slice } else { ptx::without_debug_target(slice) })
+    }
+
+    fn redirect_calls(&self, function: &mut Function, copy_names: &BTreeMap<String, String>) -> Result<(), Error> {
+        *function = function.with_callees(|callee| copy_names.get(callee).map(String::as_str));
+        Ok(())
+    }
+
+    fn replace(&mut self, index: usize, function: Function) {
+        self.parsed.module.functions[index] = function;
+    }
+
+    fn add_copies(&mut self, copies: Vec<CalleeCopy<Function>>) -> Result<(), Error> {
+        for CalleeCopy { name, function, .. } in copies {
+            self.parsed.module.add_copy(&function.name, function.private_copy(&name));
+            self.parsed.info.add_copy(&function.name, &name);
+        }
+        Ok(())
+    }
+}
+
+/// Writes into the kernel's header those of `limits` that are tighter than its own `bounds`.
+pub(in crate::pipeline) fn tighten_bounds(kernel: &mut Function, bounds: LaunchBounds, limits: KernelLimits) {
+    if let Some(block) = limits.block
+        && bounds.printed_block().is_none_or(|old| block.threads() < old.threads())
+    {
+        kernel.set_directive(".maxntid", &block.to_string().replace(',', ", "));
+    }
+    if let Some(registers) = limits.registers
+        && bounds.registers.is_none_or(|old| registers < old)
+    {
+        kernel.set_directive(".maxnreg", &registers.to_string());
+    }
+}

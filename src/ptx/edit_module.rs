@@ -1,0 +1,147 @@
+//! Edits of a parsed module's top level, and the slice of it that one kernel needs.
+
+use std::collections::BTreeSet;
+
+use super::function::Function;
+use super::module::{Content, Module};
+use super::reader::{Kind, Statement, statements};
+use super::shared_arrays::{SharedArray, declared_by};
+use super::token::{Span, tokens};
+
+/// Returns the declaration of a shared array of bytes.
+pub(crate) fn array_declaration(name: &str, bytes: u64, align: u64) -> String {
+    format!(".shared .align {align} .b8 {name}[{bytes}];")
+}
+
+impl Module {
+    /// Declares a variable just before the first function, which is after the module's own as front ends write it.
+    pub fn declare(&mut self, declaration: String) {
+        let piece = self.before_functions();
+        self.pieces[piece].additions.insert(0, Content::Statement(Kind::Declaration, declaration));
+    }
+
+    fn before_functions(&self) -> usize {
+        let first = self.functions.first().and_then(|function| self.by_name.get(&function.name));
+        let is_definition = |&&piece: &&usize| matches!(self.pieces[piece].content, Content::Function(_));
+        first.into_iter().flatten().find(is_definition).map_or(self.pieces.len(), |&piece| piece) - 1
+    }
+
+    /// Adds the `copy` of the function called `original`. It is declared wherever the original is.
+    pub fn add_copy(&mut self, original: &str, copy: Function) {
+        let Some(pieces) = self.by_name.get(original) else { return };
+        let prototype = format!("{}\n;", copy.header().text().trim_end());
+        for &piece in pieces {
+            let piece = &mut self.pieces[piece];
+            // A copy's own callees are declared before the original's definition, and so are their copies.
+            piece.additions.push(match piece.content {
+                Content::Function(_) => Content::Function(self.functions.len()),
+                Content::Statement(..) => Content::Statement(Kind::Declaration, prototype.clone()),
+            });
+        }
+        self.functions.push(copy);
+    }
+
+    /// Gives a shared array a new size. With 0 bytes, it is removed.
+    pub fn resize_array(&mut self, name: &str, bytes: u64) {
+        for function in &mut self.functions {
+            if let Some(position) = function.arrays.iter().position(|array| array.name == name) {
+                function.resize_array(position, bytes);
+            }
+        }
+        for &piece in self.by_name.get(name).into_iter().flatten() {
+            let Content::Statement(_, text) = &mut self.pieces[piece].content else { continue };
+            let Some(statement) = statements(Span::whole(text)).next() else { continue };
+            if let Some(position) = declared_by(statement).iter().position(|array| array.name == name) {
+                *text = redeclared(statement, position, bytes);
+            }
+        }
+    }
+
+    /// Returns a module with `roots` and all that they name, and without debug information.
+    ///
+    /// `replacement` gives the text to use for a function, by its index, and `declaration` goes before the first.
+    pub fn slice<'a>(
+        &'a self,
+        roots: &[&str],
+        replacement: impl Fn(usize) -> Option<&'a Function>,
+        declaration: &str,
+    ) -> String {
+        let mut needed: BTreeSet<usize> = self.common.iter().copied().collect();
+        let mut pending: Vec<&str> = roots.to_vec();
+        while let Some(name) = pending.pop() {
+            for &piece in self.by_name.get(name).into_iter().flatten() {
+                if needed.insert(piece) {
+                    // A word may select a part of what it names, as in `vector.x`.
+                    let words = tokens(self.text_of(&self.pieces[piece].content));
+                    let names = words.filter_map(|token| token.text.split('.').next());
+                    pending.extend(names.filter(|name| self.by_name.contains_key(*name)));
+                }
+            }
+        }
+
+        let mut declaration = Some(declaration);
+        let mut text = String::new();
+        for piece in needed {
+            match &self.pieces[piece].content {
+                Content::Statement(_, statement) => text += statement,
+                &Content::Function(index) => {
+                    if let Some(declaration) = declaration.take() {
+                        text += declaration;
+                        text.push('\n');
+                    }
+                    let function = replacement(index).unwrap_or(&self.functions[index]);
+                    text += &function.without(|statement| statement.kind == Kind::LineDirective).text;
+                }
+            }
+            text.push('\n');
+        }
+        text
+    }
+}
+
+impl Function {
+    /// Gives the array at `position` among the function's own a new size. With 0 bytes, it is removed.
+    fn resize_array(&mut self, position: usize, bytes: u64) {
+        let mut earlier = 0;
+        let mut edit = None;
+        for statement in statements(self.body()) {
+            let count = declared_by(statement).len();
+            if (earlier..earlier + count).contains(&position) {
+                edit = Some((statement.range(), redeclared(statement, position - earlier, bytes)));
+            }
+            earlier += count;
+        }
+        let Some((range, text)) = edit else { return };
+        self.replace(range, &text);
+
+        let mut arrays = self.arrays.to_vec();
+        arrays[position].bytes = bytes;
+        if bytes == 0 {
+            arrays.remove(position);
+        }
+        self.arrays = arrays.into();
+    }
+}
+
+/// Returns a declaration in which the array at `position` has a new size. Its other arrays keep their types.
+fn redeclared(statement: Statement<'_>, position: usize, bytes: u64) -> String {
+    let arrays = declared_by(statement);
+    let text = statement.content.text();
+    let start_of = |array: &SharedArray| tokens(text).find(|token| token.text == array.name).map(|token| token.offset);
+    let mut starts: Vec<usize> = arrays.iter().filter_map(start_of).collect();
+    starts.push(text.len());
+
+    let mut declarations = Vec::new();
+    for (index, (array, bounds)) in arrays.iter().zip(starts.windows(2)).enumerate() {
+        if index != position {
+            let declarator = Span::whole(&text[bounds[0]..bounds[1]]).compact();
+            declarations.push(format!("{}{};", &text[..starts[0]], declarator.trim_end_matches(',')));
+        } else if bytes > 0 {
+            // An external array that gets a size is defined here from now on.
+            let linkage = [".visible ", ".weak "].into_iter().find(|linkage| text.starts_with(linkage.trim_end()));
+            declarations
+                .push(linkage.unwrap_or_default().to_owned() + &array_declaration(&array.name, bytes, array.align));
+        }
+    }
+    declarations.join("\n")
+}
