@@ -49,7 +49,9 @@ impl<'a> Intake<'a> {
     fn take_in(input: &'a Input, options: &'a Options, purpose: Purpose<'_>) -> Result<Self, Error> {
         let session = Session::new(input, options)?;
         // A build without LLVM's library says so before llc is looked for, since installing llc would not help it.
-        llvm::require()?;
+        if !input.is_ptx {
+            llvm::require()?;
+        }
         if input.is_mir && options.mends() {
             return Err(Error::input(format!(
                 "--fix, --link and --specialize change IR before codegen, and {} is MIR",
