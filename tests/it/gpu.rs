@@ -13,7 +13,7 @@ fn random_kernels_with_calls_under_forced_demotion() {
     let scratch = Scratch::new();
     let gpu = std::env::var("REGROOM_GPU").unwrap();
     let head = "sweep = { max_regs = [32], variants = ['shared'] }\ntiming = { warm_up = 0, repeats = 1 }";
-    let kernels = random_kernels::write(&scratch, |seed| seed as usize % 4);
+    let kernels = random_kernels::write(&scratch, random_kernels::KERNELS, |seed| seed as usize % 4);
     let manifest = scratch.write("gpu.toml", format!("version = 1\ngpu = '{gpu}'\n{head}\n{kernels}"));
 
     let out = concat!(env!("CARGO_TARGET_TMPDIR"), "/gpu");

@@ -18,6 +18,18 @@ pub struct Output {
 
 /// Runs each untouched job's source on the host, and returns the outputs. `source_of` gives a kernel's source file.
 pub fn with_host_reference(out: &str, runs: &[Value], source_of: impl Fn(&str) -> String) -> Vec<Output> {
+    let mut outputs = Vec::new();
+    for job in run_on_host(out, runs, source_of) {
+        for index in job.output_buffers() {
+            let (host, device) = (job.buffer(index, "host"), job.buffer(index, "out"));
+            outputs.push(Output { kernel: job.kernel.clone(), host, device });
+        }
+    }
+    outputs
+}
+
+/// Returns the untouched jobs. Each has its inputs in `INDEX.in`, and what the host made of them in `INDEX.host`.
+pub fn run_on_host(out: &str, runs: &[Value], source_of: impl Fn(&str) -> String) -> Vec<Job> {
     run(LAUNCHER, &format!("--inputs {out}")).ok();
     let untouched = runs.iter().filter(|run| run["variant"] == "untouched");
     let jobs: Vec<Job> = untouched.map(|run| Job::read(out, run)).collect();
@@ -26,34 +38,31 @@ pub fn with_host_reference(out: &str, runs: &[Value], source_of: impl Fn(&str) -
     let source = scratch.write("host.cc", host_program(&jobs, source_of));
     run("clang++-22", &format!("-std=c++20 -w -ffp-contract=off {source} -o {}", scratch.path("host"))).ok();
     run(&scratch.path("host"), "").ok();
-
-    let mut outputs = Vec::new();
-    for job in &jobs {
-        for index in job.output_buffers() {
-            let bytes = |extension: &str| std::fs::read(format!("{}/{index}.{extension}", job.folder)).unwrap();
-            outputs.push(Output { kernel: job.kernel.clone(), host: bytes("host"), device: bytes("out") });
-        }
-    }
-    outputs
+    jobs
 }
 
 /// A job is one prepared launch, with the contents of its `job.json`.
-struct Job {
-    kernel: String,
-    folder: String,
-    launch: Value,
+pub struct Job {
+    pub kernel: String,
+    pub folder: String,
+    pub launch: Value,
 }
 
 impl Job {
-    fn read(out: &str, run: &Value) -> Self {
-        let folder = format!("{out}/jobs/{}", run["job"].as_str().unwrap());
+    pub fn read(out: &str, run: &Value) -> Self {
+        let Some(name) = run["job"].as_str() else { panic!("this run has no job: {run}") };
+        let folder = format!("{out}/jobs/{name}");
         let launch = read_json(format!("{folder}/job.json"));
         Self { kernel: run["kernel"].as_str().unwrap().to_owned(), folder, launch }
     }
 
-    fn output_buffers(&self) -> impl Iterator<Item = usize> {
+    pub fn output_buffers(&self) -> impl Iterator<Item = usize> {
         let buffers = array(&self.launch["buffers"]);
         (0..buffers.len()).filter(|&index| buffers[index]["output"] == true)
+    }
+
+    pub fn buffer(&self, index: usize, extension: &str) -> Vec<u8> {
+        std::fs::read(format!("{}/{index}.{extension}", self.folder)).unwrap()
     }
 
     /// Returns the C++ statements that read the inputs, run the kernel over its grid, and write the outputs.

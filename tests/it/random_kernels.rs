@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::common::*;
 use crate::host_reference::{ROOT, with_host_reference};
 
-const KERNELS: u64 = 200;
+pub const KERNELS: u64 = 200;
 const TYPES: [&str; 6] = ["unsigned", "unsigned", "unsigned long long", "unsigned short", "bool", "float"];
 const BUFFERS: &str = "const unsigned long long *in, unsigned long long *out";
 
@@ -103,10 +103,10 @@ fn source(seed: u64, callees: usize) -> String {
     text
 }
 
-/// Writes the sources, and returns their part of a manifest. `callees` gives the number of callees for a seed.
-pub fn write(scratch: &Scratch, callees: impl Fn(u64) -> usize) -> String {
+/// Writes `count` sources, and returns their part of a manifest. `callees` gives the number of callees for a seed.
+pub fn write(scratch: &Scratch, count: u64, callees: impl Fn(u64) -> usize) -> String {
     let mut manifest = String::new();
-    for seed in 0..KERNELS {
+    for seed in 0..count {
         let source = scratch.write(&format!("k{seed}.cu"), source(seed, callees(seed)));
         let block = ["48", "[8, 6]", "[4, 3, 4]"][seed as usize % 3];
         manifest += &format!(

@@ -99,7 +99,7 @@ fn every_workaround_matches_the_host() {
 fn random_kernels_under_forced_demotion() {
     let scratch = Scratch::new();
     // The simulator aborts on calls with arguments.
-    let kernels = random_kernels::write(&scratch, |_| 0);
+    let kernels = random_kernels::write(&scratch, random_kernels::KERNELS, |_| 0);
     let manifest = format!("{HEAD}sweep = {{ max_regs = [24] }}\n{}{kernels}", simulator(true));
     let (run, runs) = experiment(&scratch, &manifest, "--ptxas none --job-timeout 60");
     assert_all_ran(run, &runs);

@@ -1,0 +1,103 @@
+//! CUDA kernels run in the interpreter, and their source runs on the host. The untouched kernel checks the interpreter,
+//! and the others check regroom.
+
+use std::collections::HashMap;
+
+use regex::Regex;
+use serde_json::Value;
+
+use super::{execute, keep, reloads};
+use crate::common::*;
+use crate::host_reference::{Job, ROOT, run_on_host};
+use crate::interpreter::{Argument, Launch, Outcome};
+use crate::random_kernels;
+
+const RANDOM_KERNELS: u64 = 12;
+const CAP: u32 = 24;
+
+fn launch_of(job: &Job) -> Launch {
+    let field = |name: &str| job.launch[name].clone();
+    let argument = |argument: &Value| match array(&argument["pointers"]) {
+        [] => Argument::Bytes(serde_json::from_value(argument["bytes"].clone()).unwrap()),
+        [pointer] if array(&argument["bytes"]).len() == 8 => Argument::Buffer(pointer[1].as_u64().unwrap() as usize),
+        _ => panic!("the interpreter passes no structure that holds a pointer"),
+    };
+    Launch {
+        kernel: serde_json::from_value(field("kernel")).unwrap(),
+        grid: serde_json::from_value(field("grid")).unwrap(),
+        block: serde_json::from_value(field("block")).unwrap(),
+        dynamic_shared: serde_json::from_value(field("dynamic_shared")).unwrap(),
+        arguments: array(&job.launch["arguments"]).iter().map(argument).collect(),
+        buffers: (0..array(&job.launch["buffers"]).len()).map(|index| job.buffer(index, "in")).collect(),
+    }
+}
+
+/// Runs `ptx` on the inputs of an untouched job, and asserts that it gives the host's outputs bit for bit.
+fn assert_as_on_the_host(job: &Job, ptx: &str, variant: &str) -> Outcome {
+    let what = format!("{} {variant}", job.kernel);
+    let outcome = execute(ptx, &launch_of(job), &what);
+    for index in job.output_buffers() {
+        let host = job.buffer(index, "host");
+        assert!(host != job.buffer(index, "in"), "{what} writes nothing");
+        assert!(host == outcome.buffers[index], "{what} differs from the host; it is in {}", keep(ptx, &what));
+    }
+    outcome
+}
+
+/// Checks every build of a manifest's kernels. Returns the variants of those builds that reloaded a value from a slab.
+fn check_kernels(kernels: &str, source_of: impl Fn(&str) -> String) -> Vec<String> {
+    let scratch = Scratch::new();
+    let head = format!("version = 1\ngpu = 'sm_80'\nsweep = {{ max_regs = [{CAP}], variants = ['shared', 'local'] }}");
+    let (manifest, out) = (scratch.write("kernels.toml", format!("{head}\n{kernels}")), scratch.path("out"));
+    regroom(&format!("experiment prepare {manifest} --runner cuda --ptxas none --out {out}")).ok();
+    let plan = read_json(format!("{out}/plan.json"));
+    let runs = array(&plan["runs"]);
+    let untouched = run_on_host(&out, runs, source_of);
+    let untouched: HashMap<&str, &Job> = untouched.iter().map(|job| (job.kernel.as_str(), job)).collect();
+
+    let check = |run: &Value| {
+        let job = Job::read(&out, run);
+        let variant = run["variant"].as_str().unwrap();
+        let ptx = read(format!("{}/kernel.ptx", job.folder));
+        let outcome = assert_as_on_the_host(untouched[job.kernel.as_str()], &ptx, variant);
+        (reloads(&outcome) > 0).then(|| variant.to_owned())
+    };
+    runs.iter().filter_map(check).collect()
+}
+
+#[test]
+fn random_kernels_with_calls() {
+    let scratch = Scratch::new();
+    let kernels = random_kernels::write(&scratch, RANDOM_KERNELS, |seed| seed as usize % 3);
+    let demoted = check_kernels(&kernels, |name| scratch.path(&format!("{name}.cu")));
+    assert_eq!(demoted.len() as u64, RANDOM_KERNELS);
+}
+
+#[test]
+fn the_benchmark_suite() {
+    let suite = read("tools/bench/suite.toml").replace("kernels/", &format!("{ROOT}/tools/bench/kernels/"));
+    let kernels = &suite[suite.find("[[kernel]]").unwrap()..];
+    // One block of each is enough. The host fuses no product with a sum, so the device must not either.
+    let grid = Regex::new(r"(?m)^(threads|grid) = .*$").unwrap();
+    let kernels = grid.replace_all(kernels, "grid = 1\nclang_flags = ['-ffp-contract=off']");
+    let demoted = check_kernels(&kernels, |name| format!("tools/bench/kernels/{name}.cu"));
+    assert_eq!(demoted.len(), kernels.matches("[[kernel]]").count());
+}
+
+/// This kernel was written to catch a simulator's mistakes, so it suits an interpreter too.
+#[test]
+fn unusual_instructions() {
+    let source = format!("{ROOT}/tests/cases/experiment/quirks.cu");
+    let kernel = format!(
+        "[[kernel]]
+        name = 'quirks'
+        source = '{source}'
+        grid = 1
+        block = 64
+        dynamic_shared = 256
+        args = [{{ buffer = 'in' }}, {{ buffer = 'out' }}]
+        buffers.in = {{ type = 'u64', count = 128, fill = 'random' }}
+        buffers.out = {{ type = 'u64', count = 2048, output = true }}"
+    );
+    check_kernels(&kernel, |_| source.clone());
+}
