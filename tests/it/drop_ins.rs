@@ -1,6 +1,8 @@
 //! These tests put regroom in the place of ptxas, by itself and inside nvcc, clang and CMake.
 
 use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::process::Command;
 
@@ -60,6 +62,29 @@ impl Project {
         std::fs::remove_file(self.0.path(name)).unwrap();
         Some(contents)
     }
+
+    /// Returns the registers and the stack bytes that cuobjdump finds for each build of `kernel` in a binary.
+    #[track_caller]
+    fn usage(&self, binary: &str, kernel: &str) -> Vec<(u32, u32)> {
+        let listing = self.run("cuobjdump", &format!("-res-usage {binary}")).ok();
+        let pattern = Regex::new(&format!(r"Function {kernel}:\s+REG:(\d+) STACK:(\d+)")).unwrap();
+        pattern.captures_iter(&listing).map(|found| (found[1].parse().unwrap(), found[2].parse().unwrap())).collect()
+    }
+
+    /// Asserts that `binary` has so many builds of the kernel, each of which meets the goal without local memory.
+    #[track_caller]
+    fn meets_goal(&self, binary: &str, builds: usize) {
+        let usage = self.usage(binary, "polynomial");
+        assert_eq!(usage.len(), builds);
+        assert!(usage.iter().all(|&(registers, stack)| registers <= 48 && stack == 0), "{usage:?}");
+    }
+
+    /// Makes a ptxas that runs `before` and then the real one, and returns the option that names it.
+    fn ptxas_that(&self, before: &str) -> String {
+        let real = nvidia().join("bin/ptxas");
+        let script = self.0.script("real-ptxas", &format!("{before}\nexec '{}' \"$@\"", real.display()));
+        format!("--regroom-ptxas {script}")
+    }
 }
 
 /// Asserts that the run succeeded without a word.
@@ -89,15 +114,115 @@ fn where_no_kernel_has_a_goal_it_is_ptxas() {
 }
 
 #[test]
+fn every_spelling_gives_ptxass_own_answer_on_the_rewritten_ptx() {
+    let project = Project::new();
+    let original = read(project.0.path("k.ptx"));
+    quiet(project.regroom(&format!("ptxas {GOAL} -arch=sm_80 k.ptx --regroom-emit-ptx new.ptx")));
+    assert_eq!(project.take("elf.o"), None);
+    let expected = project.run("ptxas", "-v -arch=sm_80 new.ptx");
+    project.meets_goal("elf.o", 1);
+    let binary = project.take("elf.o");
+
+    project.0.write("it's a.ptx", original.replace('\n', "\r\n"));
+    project.0.write("outer", "-optf inner\r\n\"it's a.ptx\"\r\n");
+    project.0.write("inner", "-v\t--gpu-name sm_80");
+    project.0.write("regroom.toml", SETTINGS);
+    symlink(REGROOM, project.0.path("regroom-ptxas")).unwrap();
+
+    let mut from_string = project.command(REGROOM, "ptxas -v -arch=sm_80 -ias");
+    from_string.arg(&original);
+    let odd_name = OsStr::from_bytes(b"\xe4 \"k\".ptx");
+    std::fs::write(Path::new(&project.0.path("")).join(odd_name), &original).unwrap();
+    let mut from_odd_name = project.command(REGROOM, "ptxas -v -arch=sm_80");
+    from_odd_name.arg(odd_name);
+
+    for (mut command, output) in [
+        (project.command(REGROOM, "ptxas k.ptx --verbose --gpu-name=sm_80 --output-file k.cubin"), "k.cubin"),
+        (project.command(project.0.path("regroom-ptxas"), "-arch sm_80 -v -o=k.cubin -"), "k.cubin"),
+        (project.command(REGROOM, "ptxas --options-file=outer"), "elf.o"),
+        (from_string, "elf.o"),
+        (from_odd_name, "elf.o"),
+    ] {
+        let run = project.finish(&mut command, &original);
+        assert_eq!((run.code, &run.stderr), (Some(0), &expected.stderr), "{command:?}");
+        assert!(project.take(output) == binary, "{command:?}");
+    }
+
+    project.regroom("ptxas -arch=sm_80 k.ptx --regroom-emit-ptx ./k.ptx").fails(2, &["is the input"]);
+    assert_eq!(read(project.0.path("k.ptx")), original);
+}
+
+#[test]
+fn several_inputs_chosen_entries_and_the_default_gpu() {
+    let project = Project::new();
+    let ptx = run("llc-22", "-mcpu=sm_75 -mattr=+ptx87 examples/polynomial.ll -o -").ok();
+    project.0.write("a.ptx", &ptx);
+    project.0.write("b.ptx", ptx.replace("polynomial", "second"));
+    project.0.write("c.ptx", run("llc-22", "-mcpu=sm_75 examples/saxpy.ll -o -").ok());
+
+    quiet(project.regroom(&format!("ptxas {GOAL} a.ptx b.ptx c.ptx")));
+    // The default is sm_75, whose shared memory is too small to spare the kernel a stack.
+    assert_eq!(project.usage("elf.o", "polynomial")[0].0, 48);
+    assert_eq!(project.usage("elf.o", "second"), project.usage("elf.o", "polynomial"));
+    assert_eq!(project.usage("elf.o", "saxpy").len(), 1);
+
+    // The second kernel has no block, so it would fail if it were looked at.
+    let second = ptx[ptx.find(".visible .entry").unwrap()..].replace("polynomial", "second");
+    project.0.write("both.ptx", format!("{ptx}{}", second.replace("$L__BB0", "$L__BB1")));
+    project.0.write("regroom.toml", SETTINGS);
+    let strict = "ptxas --regroom-strict --regroom-max-regs 48 -arch=sm_80 both.ptx";
+    quiet(project.regroom(&format!("{strict} -e polynomial")));
+    project.meets_goal("elf.o", 1);
+    assert!(project.regroom(strict).stderr.contains("second"));
+}
+
+#[test]
+fn candidates_are_measured_with_the_callers_flags_and_only_once() {
+    let project = Project::new();
+    let logging = project.ptxas_that("echo \"$*\" >> runs");
+    let build = format!("ptxas {GOAL} {logging} -arch sm_86 -c -O2 -Werror -w --regAllocOptLevel 2 k.ptx -o k.cubin");
+    let assembling_runs = || -> Vec<String> {
+        let runs = String::from_utf8(project.take("runs").unwrap()).unwrap();
+        runs.lines().filter(|run| run.contains("sm_86")).map(str::to_owned).collect()
+    };
+
+    quiet(project.regroom(&build));
+    project.meets_goal("k.cubin", 1);
+    let binary = project.take("k.cubin");
+    let runs = assembling_runs();
+    let (last, measuring) = runs.split_last().unwrap();
+    assert!(last.starts_with("-arch sm_86 -c -O2 -Werror -w --regAllocOptLevel 2 "), "{last}");
+    assert!(measuring.len() >= 2);
+    assert!(measuring.iter().all(|run| run.contains(" -c -O2 --regAllocOptLevel 2 ")), "{measuring:?}");
+
+    quiet(project.regroom(&build));
+    assert_eq!(assembling_runs().len(), 1);
+    assert!(project.take("k.cubin") == binary);
+
+    quiet(project.finish(project.command(REGROOM, &build).env("REGROOM_CACHE", "none"), ""));
+    assert!(assembling_runs().len() > 2);
+    assert!(project.take("k.cubin") == binary);
+}
+
+#[test]
 fn what_cannot_be_handled_goes_to_ptxas_untouched_unless_strict() {
     let project = Project::new();
     let ptx = read(project.0.path("k.ptx"));
+    let dynamic = ptx.replace(".visible .entry", ".extern .shared .align 4 .b8 tile[];\n.visible .entry");
+    project.0.write("dynamic.ptx", dynamic.replace("\tret;", "\tst.shared.b32 [tile], 1;\n\tret;"));
     project.0.write("broken.toml", "version = 1\ngaol = 'auto'");
+    // Only the last run has the caller's -Werror, and only the rewritten PTX is in a file of regroom's.
+    let rejecting = project.ptxas_that(
+        r#"for word; do case "$*:$word" in *-Werror*:*regroom-*.ptx) echo "ptxas $word; error : No" >&2; exit 255;; esac; done"#,
+    );
 
     for (own, arguments, reason) in [
+        ("--regroom-max-regs 48", "k.ptx", "block"),
+        (GOAL, "dynamic.ptx", "dynamic"),
         ("--regroom-config broken.toml", "-", "broken.toml:2:1"),
         (GOAL, "-g -", "debug build"),
         (GOAL, "--override-directive-values -maxrregcount 128 k.ptx", "--override-directive-values"),
+        (&format!("{GOAL} {rejecting}"), "-Werror k.ptx", "(ptxas k.ptx; error : No)"),
     ] {
         project.finish(&mut project.command("ptxas", &format!("-arch=sm_80 {arguments}")), &ptx).ok();
         // The bytes of a debug build differ from run to run, so the machine code is compared.
@@ -118,6 +243,76 @@ fn what_cannot_be_handled_goes_to_ptxas_untouched_unless_strict() {
     project.0.write("bad.ptx", ptx.replacen("fma.rn", "fmaa.rn", 1));
     project.regroom(&format!("ptxas {GOAL} -arch=sm_80 bad.ptx")).fails(255, &["\nptxas bad.ptx, line "]);
     project.regroom("ptxas --regroom-max-reg 48 k.ptx").fails(2, &["--regroom-max-regs"]);
+}
+
+#[test]
+fn it_never_takes_itself_for_the_real_ptxas() {
+    let project = Project::new();
+    project.0.write("regroom.toml", SETTINGS);
+    quiet(project.regroom("ptxas -arch=sm_80 k.ptx"));
+    let binary = project.take("elf.o");
+
+    for folder in ["link", "script"] {
+        std::fs::create_dir(project.0.path(folder)).unwrap();
+    }
+    symlink(REGROOM, project.0.path("link/ptxas")).unwrap();
+    project.0.script("script/ptxas", &format!("exec '{REGROOM}' ptxas \"$@\""));
+    let impostors = format!("{}:{}", project.0.path("link"), project.0.path("script"));
+
+    let mut command = project.command(project.0.path("script/ptxas"), "-arch=sm_80 k.ptx");
+    command.env("PATH", format!("{impostors}:{}", nvidia().join("bin").display()));
+    quiet(project.finish(&mut command, ""));
+    assert!(project.take("elf.o") == binary);
+
+    let link = project.0.path("link/ptxas");
+    project.regroom(&format!("ptxas --regroom-ptxas {link} k.ptx")).fails(3, &["leads back to regroom"]);
+}
+
+#[test]
+fn nvcc_keeps_its_ptx_and_its_dependency_file() {
+    let project = Project::new();
+    project.0.write("flags", "-gencode arch=compute_80,code=[sm_80,compute_80] -gencode arch=compute_90a,code=sm_90a");
+    let arguments = "--options-file flags --threads 2 -MD -MF k.d -c polynomial.cu -o k.o";
+    quiet(project.run("nvcc", arguments));
+    assert!(project.usage("k.o", "polynomial").iter().all(|&(registers, _)| registers > 48));
+    let ptx_and_dependencies = || (project.run("cuobjdump", "-ptx k.o").ok(), project.take("k.d").unwrap());
+    let expected = ptx_and_dependencies();
+
+    // nvcc hands regroom's options to a shell.
+    let settings = OsStr::from_bytes(b"it's \"$HOME\", `\xe4` \\.toml");
+    std::fs::write(Path::new(&project.0.path("")).join(settings), SETTINGS).unwrap();
+    let mut command = project.command(REGROOM, &format!("wrap nvcc {arguments} --regroom-config"));
+    quiet(project.finish(command.arg(settings), ""));
+    project.meets_goal("k.o", 2);
+    assert!(ptx_and_dependencies() == expected);
+}
+
+#[test]
+fn nvcc_links_relocatable_code_and_keeps_its_files() {
+    let project = Project::new();
+    project.0.write("regroom.toml", SETTINGS);
+    quiet(project.regroom("wrap nvcc -arch=sm_80 -rdc=true -keep -c polynomial.cu"));
+    assert!(!read(project.0.path("polynomial.ptx")).contains(".maxnreg"));
+    quiet(project.regroom("wrap nvcc -arch=sm_80 -dlink polynomial.o -o linked.o"));
+    project.meets_goal("linked.o", 1);
+
+    let lto = "wrap nvcc -arch=sm_80 -dlto -dc polynomial.cu --dryrun";
+    project.regroom(lto).fails(0, &["regroom: warning: with `-dlto`"]);
+    project.regroom(&format!("{lto} --regroom-strict")).fails(1, &["-dlto"]);
+}
+
+#[test]
+fn clang_uses_its_own_ptxas_through_regroom() {
+    let project = Project::new();
+    project.ptxas_that("touch used");
+    let cuda = "-nocudainc -nocudalib --cuda-device-only --cuda-gpu-arch=sm_80 --cuda-gpu-arch=sm_90";
+    project.0.write("flags", format!("{cuda} -O2 -Werror -Wno-unknown-cuda-version --ptxas-path=./real-ptxas"));
+
+    quiet(project.regroom(&format!("wrap {GOAL} clang++-22 @flags -c -- polynomial.cu")));
+    assert!(project.take("used").is_some());
+    for cubin in files(project.0.path(""), ".o").iter() {
+        project.meets_goal(cubin, 1);
+    }
 }
 
 #[test]
@@ -147,4 +342,16 @@ fn a_call_that_assembles_nothing_is_the_compilers_own() {
     project.regroom("wrap nvcc --ptxas-prefix=env --regroom-strict").fails(1, &["already has"]);
     project.regroom("wrap --auto nvcc").fails(2, &["--regroom-OPTION"]);
     project.regroom("wrap ./no-nvcc").fails(3, &["cannot run"]);
+}
+
+#[test]
+fn as_cmakes_compiler_launcher() {
+    let project = Project::new();
+    let example = Path::new("examples/launcher").canonicalize().unwrap();
+    project.0.write("regroom.toml", read(example.join("regroom.toml")));
+
+    let launcher = format!("-DCMAKE_CUDA_COMPILER_LAUNCHER='{REGROOM};wrap'");
+    project.run("cmake", &format!("-S '{}' -B build {launcher}", example.display())).ok();
+    quiet(project.run("cmake", "--build build -j2"));
+    project.meets_goal("build/libpolynomial.a", 1);
 }
