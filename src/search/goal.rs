@@ -130,9 +130,13 @@ fn occupancy(kernel: &Kernel<'_>, registers: u32) -> Result<Occupancy, Error> {
 }
 
 fn unknown_dynamic_size() -> Error {
-    Error::input("it uses dynamic shared memory, which limits the slab; give its bytes with --dynamic-shared")
+    Error::input(
+        "it uses dynamic shared memory, which limits the slab; give its bytes with --dynamic-shared, or as `dynamic_shared` in regroom.toml",
+    )
 }
 
 fn unknown_block() -> Error {
-    Error::input("the block size is not known: the IR has no launch bounds, so give --block")
+    Error::input(
+        "the block size is not known: the kernel has no launch bounds, so give --block, or `block` in regroom.toml",
+    )
 }

@@ -73,6 +73,11 @@ impl Ptxas {
         Err(self.unreadable())
     }
 
+    /// Returns whether the flags let a kernel call functions that only the linker will see.
+    pub fn allows_outside_calls(&self) -> bool {
+        self.flags.iter().any(|flag| matches!(&**flag, "-c" | "--compile-only" | "-ewp" | "--extensible-whole-program"))
+    }
+
     /// Returns the release, such as `13.0.88`.
     pub fn version(&self) -> Result<String, Error> {
         let finished = process::run(self.bare_command().arg("--version"), b"", self.timeout)?;

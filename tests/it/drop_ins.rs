@@ -155,10 +155,15 @@ fn every_spelling_gives_ptxass_own_answer_on_the_rewritten_ptx() {
 #[test]
 fn several_inputs_chosen_entries_and_the_default_gpu() {
     let project = Project::new();
-    let ptx = run("llc-22", "-mcpu=sm_75 -mattr=+ptx87 examples/polynomial.ll -o -").ok();
+    // ptxas reads its inputs as one module, in which the numbers of source files would collide.
+    let without_lines = |name: &str| {
+        let ptx = run("llc-22", &format!("-mcpu=sm_75 -mattr=+ptx87 examples/{name}.ll -o -")).ok();
+        Regex::new(r"(?m)^\s*\.(file|loc|section)\b.*").unwrap().replace_all(&ptx, "").into_owned()
+    };
+    let ptx = without_lines("polynomial");
     project.0.write("a.ptx", &ptx);
     project.0.write("b.ptx", ptx.replace("polynomial", "second"));
-    project.0.write("c.ptx", run("llc-22", "-mcpu=sm_75 examples/saxpy.ll -o -").ok());
+    project.0.write("c.ptx", without_lines("saxpy"));
 
     quiet(project.regroom(&format!("ptxas {GOAL} a.ptx b.ptx c.ptx")));
     // The default is sm_75, whose shared memory is too small to spare the kernel a stack.
@@ -299,6 +304,24 @@ fn nvcc_links_relocatable_code_and_keeps_its_files() {
     let lto = "wrap nvcc -arch=sm_80 -dlto -dc polynomial.cu --dryrun";
     project.regroom(lto).fails(0, &["regroom: warning: with `-dlto`"]);
     project.regroom(&format!("{lto} --regroom-strict")).fails(1, &["-dlto"]);
+}
+
+#[test]
+fn a_kernel_that_calls_into_another_object_still_links() {
+    let project = Project::new();
+    project.0.write("regroom.toml", SETTINGS);
+    let source = read(project.0.path("polynomial.cu"));
+    let caller =
+        source.replace("  float c[TERMS];", "  if (batches < 0) big(coefficients, x, y, thread);\n  float c[TERMS];");
+    project.0.write("caller.cu", format!("__device__ void big(const float *, const float *, float *, int);\n{caller}"));
+    project.0.write("big.cu", source.replace("extern \"C\" __global__ void polynomial", "__device__ void big"));
+
+    // Under a cap, nvlink would refuse the callee's registers.
+    let build = "wrap nvcc -arch=sm_80 -rdc=true -cubin";
+    project.regroom(&format!("{build} caller.cu")).fails(0, &["`polynomial` is left alone", "another module"]);
+    quiet(project.regroom(&format!("{build} big.cu")));
+    quiet(project.run("nvlink", "-arch=sm_80 caller.cubin big.cubin -o linked.cubin"));
+    assert!(project.usage("linked.cubin", "polynomial")[0].0 > 48);
 }
 
 #[test]

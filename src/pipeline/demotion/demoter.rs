@@ -1,6 +1,6 @@
 //! Runs the search on each selected kernel of a module, and installs the winners.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use rayon::prelude::*;
@@ -202,12 +202,22 @@ impl Demoter<'_> {
             register_bound: info.bounds.registers,
             has_fixed_addresses: layout.has_fixed_addresses,
             uses_setmaxnreg: builder.reachable.iter().any(|&function| module.uses_setmaxnreg(function)),
-            obstacle: module.obstacle(index),
+            obstacle: module.obstacle(index).or_else(|| self.obstacle_of_linking(decoded, &builder.reachable)),
             caveats: caveats.collect(),
         };
         let Decision { mut outcome, winner } = decision::reach(&kernel, goal, self.strategy, &mut builder)?;
         self.add_notes_on_build(&mut outcome);
         Ok(Searched { tree, outcome, winner })
+    }
+
+    /// A callee in another module may need more registers than the cap, which fails the link, or so much shared memory
+    /// that the slab calls for the opt-in. Only the link would show either, and by then it is too late to fail open.
+    fn obstacle_of_linking(&self, decoded: &Decoded, reachable: &BTreeSet<usize>) -> Option<String> {
+        let is_linked_in_a_build = self.no_opt_in && self.ptxas.is_some_and(Ptxas::allows_outside_calls);
+        if is_linked_in_a_build && reachable.iter().any(|&function| decoded.calls.nodes[function].calls_unknown) {
+            return Some("it may call code of another module, whose registers and shared memory are not known".into());
+        }
+        None
     }
 
     /// Adds what the user should know of the build that is emitted.
