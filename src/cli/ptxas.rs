@@ -18,6 +18,7 @@ use super::ptxas_args::{Invocation, Source, read_regular_file};
 use super::{exit, output, own_flags, terminal};
 use crate::pipeline::{self, Options, Request};
 use crate::target::Processor;
+use crate::target::nvptx::gpu::Gpu;
 use crate::toolchain::{self, Cache, Ptxas, interrupt};
 use crate::{Error, Input, ptx, report, text};
 
@@ -147,26 +148,27 @@ impl OwnFlags {
             return Err(Error::refused(reason).within(name).into());
         }
 
-        self.measure_as(invocation, &mut options).with_context(|| name.to_string())?;
+        let gpu = self.measure_as(invocation, &mut options).with_context(|| name.to_string())?;
         // A file of controls can change under the same name, and the cache knows only the name.
         let cache = if invocation.has_controls_file { None } else { Cache::from_environment()? };
         let request = Request { cache, ..task.request.clone() };
         let compiled =
             pipeline::compile(&Input::from_bytes(&*name, bytes), &options, &request, &mut [], &|_, _, _| {})?;
 
+        // One run of a compiler may assemble the same kernels for several GPUs.
         if self.drop_in.verbose {
             for outcome in compiled.kernels.iter().filter_map(|kernel| kernel.demotion.as_ref()) {
-                terminal::diagnose(report::demotion_text(outcome).trim_end());
+                terminal::diagnose(&format!("[{gpu}] {}", report::demotion_text(outcome).trim_end()));
             }
         }
         for warning in &compiled.warnings {
-            terminal::diagnose(&format!("regroom: {warning}"));
+            terminal::diagnose(&format!("regroom: {warning} [{gpu}]"));
         }
         Ok(if compiled.text == ptx { None } else { Some(compiled.text) })
     }
 
-    /// Has candidates measured as the caller's own command would assemble them.
-    fn measure_as(&self, invocation: &Invocation, options: &mut Options) -> Result<()> {
+    /// Has candidates measured as the caller's own command would assemble them, and returns the GPU.
+    fn measure_as(&self, invocation: &Invocation, options: &mut Options) -> Result<Gpu> {
         let ptxas = Ptxas::require(self.ptxas.as_deref())?;
         let gpu = match &invocation.gpu {
             Some(name) => name.parse()?,
@@ -179,7 +181,7 @@ impl OwnFlags {
             let Some(flag) = flag.to_str() else { bail!("the flag `{}` is not UTF-8", flag.display()) };
             options.ptxas_flags.push(flag.to_owned());
         }
-        Ok(())
+        Ok(gpu)
     }
 
     /// Runs the real ptxas with temporary files in place of the caller's inputs. It is an error if ptxas fails.

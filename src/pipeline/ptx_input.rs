@@ -18,13 +18,18 @@ pub(super) struct Parsed {
 
 impl Session<'_> {
     pub fn parse_ptx(&self) -> Result<Parsed, Error> {
+        self.parse_ptx_or(|_, error| Err(error))
+    }
+
+    /// `on_conflict` decides about a kernel whose own bounds forbid the block that it is given.
+    pub fn parse_ptx_or(&self, on_conflict: impl FnMut(&str, Error) -> Result<(), Error>) -> Result<Parsed, Error> {
         let name = &self.input.name;
         let module = ptx::Module::parse(name, &self.input.bytes)?;
         let Some(gpu) = self.gpu() else {
             return Err(Error::input(format!("the `.target` of {name} does not start with a GPU such as sm_80")));
         };
         let mut info = ModuleInfo::of_ptx(&module)?;
-        self.assign_launches(&mut info)?;
+        self.assign_launches_or(&mut info, on_conflict)?;
         Ok(Parsed { module, info, gpu })
     }
 }

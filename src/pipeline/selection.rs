@@ -65,6 +65,15 @@ impl Session<'_> {
 
     /// Gives each kernel its block and its dynamic shared memory.
     pub fn assign_launches(&self, info: &mut ModuleInfo) -> Result<(), Error> {
+        self.assign_launches_or(info, |_, error| Err(error))
+    }
+
+    /// Does the same, but lets `on_conflict` decide about a kernel whose own bounds forbid its block.
+    pub fn assign_launches_or(
+        &self,
+        info: &mut ModuleInfo,
+        mut on_conflict: impl FnMut(&str, Error) -> Result<(), Error>,
+    ) -> Result<(), Error> {
         // A build gives every file the same flags, and some of its files have no kernel.
         let has_kernels = info.kernels().next().is_some();
         if let Some(host) = &self.options.host
@@ -76,7 +85,10 @@ impl Session<'_> {
 
         for kernel in info.functions.iter_mut().filter(|function| function.kernel) {
             let asked = self.block_of(&kernel.name);
-            kernel.block = kernel.bounds.reconcile(asked).map_err(|why| self.block_conflict(&kernel.name, &why))?;
+            match kernel.bounds.reconcile(asked) {
+                Ok(block) => kernel.block = block,
+                Err(why) => on_conflict(&kernel.name, self.block_conflict(&kernel.name, &why))?,
+            }
             kernel.dynamic_shared = self.dynamic_shared_of(&kernel.name);
             if self.selects(&kernel.name) {
                 self.check_launch_is_known(kernel)?;

@@ -179,6 +179,13 @@ fn several_inputs_chosen_entries_and_the_default_gpu() {
     quiet(project.regroom(&format!("{strict} -e polynomial")));
     project.meets_goal("elf.o", 1);
     assert!(project.regroom(strict).stderr.contains("second"));
+
+    // A block that one kernel's bounds forbid costs only that kernel its goal.
+    let bounded = second.replace("$L__BB0", "$L__BB1").replacen(")\n{", ")\n.maxntid 64\n{", 1);
+    project.0.write("both.ptx", format!("{ptx}{bounded}"));
+    project.regroom(&format!("ptxas {GOAL} -arch=sm_80 both.ptx")).fails(0, &["warning: `second`", "64", "[sm_80]"]);
+    project.meets_goal("elf.o", 1);
+    assert!(project.usage("elf.o", "second")[0].0 > 48);
 }
 
 #[test]

@@ -25,7 +25,14 @@ pub(super) fn compile(
     if request.emit != Emit::Assembly || !passes.is_empty() {
         return Err(Error::input(format!("{name} is PTX, so it has no IR or MIR to emit, or to run a pass on")));
     }
-    let mut parsed = session.parse_ptx()?;
+    let mut conflicts = Vec::new();
+    let mut parsed = session.parse_ptx_or(|kernel, error| {
+        if !request.fail_open {
+            return Err(error);
+        }
+        conflicts.push((kernel.to_owned(), error));
+        Ok(())
+    })?;
     let (mut decoded, remarks) = parsed.decode()?;
     session.selection(decoded.names())?;
     let mut warnings = Vec::new();
@@ -48,7 +55,12 @@ pub(super) fn compile(
     let mut outcomes = Outcomes::default();
     if session.has_goals(request.goal) {
         ptxas = session.options.find_ptxas()?;
-        let demoter = request.demoter(session, &parsed.info, ptxas.as_ref(), parsed.gpu, progress)?;
+        let mut demoter = request.demoter(session, &parsed.info, ptxas.as_ref(), parsed.gpu, progress)?;
+        for (kernel, error) in conflicts {
+            if demoter.goals.remove(&kernel).is_some() {
+                warnings.push(format!("warning: {error}; that kernel is left alone"));
+            }
+        }
         let mut module = PtxModule::new(&mut parsed, &decoded, &remarks, stays_debug);
         outcomes = demoter.run(&mut module, &decoded, &mut table, &slabs)?;
         warnings.append(&mut outcomes.warnings);
