@@ -378,19 +378,21 @@ fn a_candidate_is_built_without_its_neighbours_and_has_the_figures_that_it_has_a
     let ptxas =
         scratch.script("ptxas", &format!("cp \"$5\" {candidate}\nexec {}/bin/ptxas \"$@\"", nvidia().display()));
     let flags = format!("--mcpu sm_80 --function second --max-regs 40 --strategy cap --ptxas {ptxas}");
-    let built = Built::new(&ir, &flags);
 
-    let candidate = read(candidate);
-    assert!(!candidate.contains("first"), "{candidate}");
-    let numbered = Regex::new(r"__unnamed_\d+").unwrap();
-    for function in ["second", "taken", "in_table"] {
-        let [alone, among] =
-            [&candidate, &built.ptx].map(|ptx| numbered.replace_all(&body(ptx, function), "").into_owned());
+    for module in [ir.clone(), Built::new(&ir, "--mcpu sm_80").ptx] {
+        let built = Built::new(&module, &flags);
+        let candidate = read(&candidate);
+        assert!(!candidate.contains("first"), "{candidate}");
+        assert_eq!(built.kernel("second")["static_shared"], 96);
+
+        // The kernel's binary includes its callees.
+        let numbered = Regex::new(r"\.L_x_\d+|__unnamed_\d+").unwrap();
+        let [alone, among] = [&candidate, &built.ptx].map(|ptx| {
+            let code = disassembled(ptx, "-e second");
+            let instructions = code.lines().filter(|line| line.ends_with(" ;")).collect::<Vec<_>>().join("\n");
+            numbered.replace_all(&instructions, "").into_owned()
+        });
+        assert!(alone.contains("STL"), "{alone}");
         assert_eq!(alone, among);
     }
-    let [alone, among] = [&candidate, &built.ptx].map(|ptx| PtxasReport::of(ptx, "second"));
-    for figure in ["registers", "bytes smem", "bytes spill", "bytes stack"] {
-        assert_eq!(alone.figure(figure), among.figure(figure), "{figure}");
-    }
-    assert_eq!(built.kernel("second")["static_shared"], 96);
 }

@@ -4,13 +4,13 @@
 //! has the items that its functions name, those that these name, and so on. LLVM allows gaps in all its numberings, so
 //! each item keeps its text. One item too many does no harm, so whatever looks like a name is taken for one.
 //!
-//! llc must print the slice's functions as it does in the whole module, and three things there depend on the rest:
+//! The tools must compile the slice's functions as they do in the whole module, and three things depend on the rest:
 //!
-//! - A shared array is declared inside a function if no other uses it, which changes the layout.
-//! - A function whose address is taken has other parameters.
-//! - A declaration that the IR does not use is not printed, though inline assembly may need it.
+//! - llc declares a shared array inside a function if no other uses it, which changes the layout.
+//! - llc prints no declaration that the IR does not use, though inline assembly may need it.
+//! - If a function's address is taken, llc gives it other parameters, and ptxas compiles it for any caller.
 //!
-//! So a stand-in for the rest, which llc never prints, goes on naming those symbols.
+//! So a function that llc never prints goes on using the first two kinds, and a table holds the addresses of the third.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -87,7 +87,6 @@ impl Slicer {
 
         let mut slice = Slice { ir: String::new(), functions: Vec::new() };
         let mut annotations: Vec<&str> = Vec::new();
-        let mut outside_uses = String::new();
         for &index in &kept {
             let item = &self.items[index];
             slice.ir += &self.ir[item.range.clone()];
@@ -95,35 +94,42 @@ impl Slicer {
                 slice.functions.push(&item.name[1..]);
             }
             annotations.extend(item.annotations.iter().map(|&node| self.items[node].name.as_str()));
-            if item.users.iter().any(|user| !kept.contains(user))
-                && let Some(pointer) = self.pointer_if_uses_matter(item)
-            {
-                outside_uses += &format!("    store {pointer} @{}, ptr null\n", spell(&item.name[1..]));
-            }
         }
 
         if !annotations.is_empty() {
             slice.ir += &format!("  {ANNOTATIONS} = !{{{}}}\n", annotations.join(", "));
         }
-        if !outside_uses.is_empty() {
-            let header = "define available_externally void @__regroom$rest()";
-            slice.ir += &format!("  {header} {{\n{outside_uses}    ret void\n  }}\n");
-        }
+        slice.ir += &self.stand_ins(&kept);
         slice
     }
 
-    /// Returns the type of a pointer to a function or to a shared array, and `None` for anything else.
-    fn pointer_if_uses_matter(&self, item: &Item) -> Option<&'static str> {
-        match item.kind {
-            Kind::Function | Kind::Declaration => Some("ptr"),
-            Kind::Variable => {
-                let definition = after_first_symbol(&self.ir[item.range.clone()])?;
-                let is_qualifier = |word: &&str| !matches!(*word, "global" | "constant" | "alias");
-                let is_shared = definition.split(' ').take_while(is_qualifier).any(|word| word == "addrspace(3)");
-                if is_shared { Some("ptr addrspace(3)") } else { None }
+    /// Returns the IR that stands for what the rest of the module does with the items that are `kept`.
+    fn stand_ins(&self, kept: &BTreeSet<usize>) -> String {
+        let mut stores = String::new();
+        let mut addresses = Vec::new();
+        for item in kept.iter().map(|&index| &self.items[index]).filter(|item| !item.users.is_empty()) {
+            let symbol = spell(&item.name[1..]);
+            let first_line = self.ir[item.range.clone()].lines().next().unwrap_or_default();
+            let is_used_outside = item.users.iter().any(|user| !kept.contains(user));
+            match item.kind {
+                Kind::Function if !first_line.contains(" ptx_kernel ") => addresses.push(format!("ptr @{symbol}")),
+                Kind::Declaration if is_used_outside => stores += &format!("    store ptr @{symbol}, ptr null\n"),
+                Kind::Variable if is_used_outside && is_shared(first_line) => {
+                    stores += &format!("    store ptr addrspace(3) @{symbol}, ptr null\n");
+                }
+                _ => {}
             }
-            Kind::Common | Kind::Annotations | Kind::Other => None,
         }
+
+        let mut ir = String::new();
+        if !stores.is_empty() {
+            ir += &format!("  define available_externally void @__regroom$rest() {{\n{stores}    ret void\n  }}\n");
+        }
+        if !addresses.is_empty() {
+            let (count, list) = (addresses.len(), addresses.join(", "));
+            ir += &format!("  @__regroom$taken = addrspace(1) global [{count} x ptr] [{list}]\n");
+        }
+        ir
     }
 
     /// Finds what the item needs, and enters it in the items that must know of it.
@@ -146,24 +152,12 @@ impl Slicer {
                 // A bare `comdat` has the name of its symbol.
                 needs.extend(self.find('$', &name[1..]));
                 for used in self.used_by(&self.items[index]) {
-                    self.add_use(used, index);
+                    self.items[used].users.push(index);
                 }
             }
             Kind::Declaration | Kind::Other => {}
         }
         self.items[index].needs.extend(needs);
-    }
-
-    fn add_use(&mut self, used: usize, user: usize) {
-        let is_in_variable = self.items[user].kind == Kind::Variable;
-        let used = &mut self.items[used];
-        used.users.push(user);
-
-        // ptxas too must see that a function is in a table, since it then compiles it for any caller.
-        let header = self.ir[used.range.clone()].lines().next().unwrap_or_default();
-        if is_in_variable && used.kind == Kind::Function && !header.contains(" ptx_kernel ") {
-            used.needs.push(user);
-        }
     }
 
     fn find(&self, sigil: char, name: &str) -> Option<usize> {
@@ -217,6 +211,12 @@ impl Item {
     fn new(kind: Kind, range: Range<usize>, name: String) -> Self {
         Self { kind, range, name, needs: Vec::new(), users: Vec::new(), annotations: Vec::new() }
     }
+}
+
+/// Returns whether the line defines a variable in shared memory.
+fn is_shared(line: &str) -> bool {
+    let words = after_first_symbol(line).unwrap_or_default().split(' ');
+    words.take_while(|word| !matches!(*word, "global" | "constant" | "alias")).any(|word| word == "addrspace(3)")
 }
 
 /// Splits the module into items, without its comments. The first item is empty, and will need all the common ones.

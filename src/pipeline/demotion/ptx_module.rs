@@ -78,11 +78,15 @@ impl Rewritable for PtxModule<'_> {
             slab = ptx::array_declaration(&declared.name, variant.slab_bytes, declared.align);
         }
 
-        // A call through a pointer may reach any function whose address is taken anywhere in the module.
+        // ptxas compiles a function for any caller if its address is taken anywhere, so a table stands for those places.
         let nodes = &self.decoded.calls.nodes;
-        let may_reach_any = variant.reached.iter().any(|&function| nodes[function].address_taken);
-        let roots = if may_reach_any { module.names().collect() } else { vec![kernel.name.as_str()] };
-        let slice = module.slice(&roots, replacement, &slab);
+        let pointed_to = variant.reached.iter().filter(|&&function| nodes[function].address_taken);
+        let pointed_to: Vec<&str> = pointed_to.map(|&function| self.decoded.name(function)).collect();
+        let roots = [&[kernel.name.as_str()], &pointed_to[..]].concat();
+        let mut slice = module.slice(&roots, replacement, &slab);
+        if !pointed_to.is_empty() {
+            slice += &format!(".global .u64 __regroom$taken[] = {{{}}};\n", pointed_to.join(", "));
+        }
         Ok(if self.is_debug_build { slice } else { ptx::without_debug_target(slice) })
     }
 
