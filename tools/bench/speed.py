@@ -2,7 +2,9 @@
 """Measures regroom's speed, memory and scaling, each as a ratio within one run. Exits with 1 if a target is missed."""
 
 import argparse
+import csv
 import os
+import resource
 import statistics
 import subprocess
 import sys
@@ -52,6 +54,16 @@ def measure(command: Command) -> Cost:
     return Cost(wall, (int(user) + int(system)) / os.sysconf("SC_CLK_TCK"), peak)
 
 
+def cpu_with_tools(command: Command, **variables: str) -> float:
+    """Returns the CPU time of a command and of all that it runs, which other load on the machine hardly changes."""
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    subprocess.run(
+        command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=True, env=os.environ | variables
+    )
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+
+
 def walls(commands: list[Command], rounds: int) -> list[list[float]]:
     """Returns a row of times for each round. The commands take turns, so that a busy moment hits them alike."""
 
@@ -65,6 +77,11 @@ def walls(commands: list[Command], rounds: int) -> list[list[float]]:
 
 def median_walls(commands: list[Command], rounds: int) -> list[float]:
     return [statistics.median(column) for column in zip(*walls(commands, rounds), strict=True)]
+
+
+def settings_entry(target: dict[str, str]) -> str:
+    keys = "".join(f"{key} = {target[key]}\n" for key in ["block", "dynamic_shared", "max_regs"])
+    return f'[[kernel]]\nmatch = "{target["kernel"]}"\n{keys}'
 
 
 @dataclass
@@ -173,9 +190,65 @@ class Benchmarks:
                 line = f"  {job}, {shape:26} time {slower:5.1f} ({costs[1][0]:.2f} s)  memory {larger:4.1f}"
                 self.judge(line, max(slower, larger) <= 13)
 
+    def modules_from_ir(self) -> None:
+        self.modules("ll")
+
+    def modules_from_ptx(self) -> None:
+        self.modules("ptx")
+
+    def modules(self, language: str) -> None:
+        print(
+            f"ten times the functions in a .{language} file, as a multiple of the CPU time with the tools (at most 13)"
+        )
+        module = self.scratch / f"module.{language}"
+        ptxas = self.corpus / "bin/ptxas"
+        compiling: Command = [self.regroom, "compile", module, "--mcpu", "sm_80", "-o", os.devnull]
+        demoting: Command = [*compiling, "--max-regs", "48", "--strategy", "demote"]
+        jobs: list[tuple[str, Callable[[int], str], int, Command]] = [
+            ("--auto", synthetic.separate_kernels, 200, [*compiling, "--auto", "--ptxas", ptxas]),
+            ("one callee", synthetic.kernels_with_one_callee, 20, [*demoting, "--ptxas", ptxas]),
+            ("one callee, no ptxas", synthetic.kernels_with_one_callee, 200, [*demoting, "--ptxas", "none"]),
+            ("--explain, a chain", synthetic.chain_of_calls, 1000, [*self.analyze(module), "--explain"]),
+        ]
+        for job, generate, count, command in jobs:
+            seconds = []
+            for functions in [count, 10 * count]:
+                ir = self.scratch / "module.ll"
+                ir.write_text(generate(functions))
+                if module != ir:
+                    subprocess.run([*LLC, ir, "-o", module], check=True)
+                seconds.append(cpu_with_tools(command))
+            small, large = seconds
+            line = f"  {job:22}{count:5}:{small:7.2f} s {10 * count:6}:{large:7.2f} s {large / small:5.1f}"
+            self.judge(line, large <= 13 * small)
+
+    def rebuild(self) -> None:
+        print("regroom ptxas, as a multiple of ptxas's CPU time: with an empty cache, and again (at most 1.3)")
+        ptxas = self.corpus / "bin/ptxas"
+        ptx = self.scratch / "module.ptx"
+        arguments: Command = ["-arch=sm_80", ptx, "-o", os.devnull]
+        ours: Command = [self.regroom, "ptxas", "--regroom-ptxas", ptxas, "--regroom-strict", *arguments]
+        with (Path(__file__).parents[1] / "corpus/targets.tsv").open() as table:
+            targets = list(csv.DictReader(table, delimiter="\t"))
+
+        for module in sorted({target["module"] for target in targets}):
+            # Triton takes this mark off too, since it would make ptxas build for debugging.
+            assembly = subprocess.check_output([*LLC, self.corpus / f"ir/{module}.ll", "-o", "-"], text=True)
+            ptx.write_text(assembly.replace(", debug\n", "\n", 1))
+            settings = self.scratch / "regroom.toml"
+            entries = [settings_entry(target) for target in targets if target["module"] == module]
+            settings.write_text("version = 1\n" + "".join(entries))
+
+            variables = {"REGROOM_CONFIG": str(settings), "REGROOM_CACHE": str(self.scratch / "cache")}
+            first = cpu_with_tools(ours, **variables)
+            pairs = [(cpu_with_tools([ptxas, *arguments]), cpu_with_tools(ours, **variables)) for _ in range(5)]
+            plain = statistics.median(plain for plain, _ in pairs)
+            again = statistics.median(again / plain for plain, again in pairs)
+            self.judge(f"  {module:26}{plain:6.2f} s {first / plain:5.1f} {again:5.2f}", again <= 1.3)
+
 
 def main() -> int:
-    parts = ["wrapper", "overhead", "throughput", "scaling", "libclc"]
+    parts = ["wrapper", "overhead", "throughput", "scaling", "modules_from_ir", "modules_from_ptx", "rebuild", "libclc"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path, help="the folder that tools/corpus/build.sh filled")
     parser.add_argument("--regroom", type=Path, required=True, help="a release build")
