@@ -65,7 +65,6 @@ class WheelTest(unittest.TestCase):
                     self.assertIn("built without the Cargo feature `llvm`", finished.stderr)
                     self.assertFalse(output.exists())
 
-    @unittest.skip("needs the demotion of PTX")
     def test_a_cmake_project_changes_through_the_launcher(self) -> None:
         figures = []
         for name, launcher in (("plain", ""), ("wrapped", "regroom;wrap;--regroom-strict")):
