@@ -68,14 +68,16 @@ fn collatz() {
 }
 
 #[test]
-fn the_polynomial_is_the_same_after_demotion() {
+fn the_polynomial_is_the_same_after_demotion_by_either_road() {
     let (launch, expected) = polynomial();
     let ir = read("examples/polynomial.ll");
     let untouched = Built::new(&ir, "--ptxas none").ptx;
     assert!(execute(&untouched, &launch, "polynomial").buffers[2] == expected);
 
-    let outcome = execute(&Built::new(&ir, DEMOTE).ptx, &launch, "polynomial from IR");
-    assert!(outcome.buffers[2] == expected && reloads(&outcome) > 0);
+    for (road, input) in [("polynomial from IR", &ir), ("polynomial from PTX", &untouched)] {
+        let outcome = execute(&Built::new(input, DEMOTE).ptx, &launch, road);
+        assert!(outcome.buffers[2] == expected && reloads(&outcome) > 0, "{road}");
+    }
 }
 
 /// Each fault is one that a wrong writer could make, and is planted in the text that regroom emitted.

@@ -1,14 +1,132 @@
-//! Random PTX kernels run in the interpreter.
+//! Random PTX kernels run in the interpreter before and after regroom has rewritten them.
 
-use super::execute;
+use std::ops::Range;
+
+use super::{execute, keep, reloads};
 use crate::common::*;
-use crate::random_ptx;
+use crate::interpreter;
+use crate::random_ptx::{self, Kernel};
+
+/// Returns the seeds in `REGROOM_SEEDS`, such as `100..2000`, or else the first `count`.
+fn seeds(count: u64) -> Range<u64> {
+    let Ok(range) = std::env::var("REGROOM_SEEDS") else { return 0..count };
+    let (first, end) = range.split_once("..").expect("REGROOM_SEEDS is FIRST..END");
+    first.parse().unwrap()..end.parse().unwrap()
+}
+
+/// A case is a random kernel with the output of its untouched text.
+struct Case {
+    seed: u64,
+    kernel: Kernel,
+    expected: Vec<Vec<u8>>,
+}
+
+struct Rewrite {
+    ptx: String,
+    reloads: u64,
+}
+
+impl Case {
+    fn new(seed: u64) -> Self {
+        let kernel = random_ptx::kernel(seed);
+        let expected = execute(&kernel.ptx, &kernel.launch, &format!("seed {seed}")).buffers;
+        Self { seed, kernel, expected }
+    }
+
+    fn compile(&self, flags: &str) -> Run {
+        pipe(REGROOM, &format!("compile - -o - {} {flags}", self.kernel.flags), &self.kernel.ptx)
+    }
+
+    /// Asserts that regroom rewrites the kernel, and that the result gives the same output.
+    fn rewrite(&self, flags: &str) -> Rewrite {
+        let what = format!("seed {} {} {flags}", self.seed, self.kernel.flags);
+        let original = || keep(&self.kernel.ptx, &format!("seed {}", self.seed));
+        let run = self.compile(flags);
+        assert!(
+            run.code == Some(0) && !run.stderr.contains("bug in regroom"),
+            "{what}, {}: {}",
+            original(),
+            run.stderr
+        );
+
+        let outcome = execute(&run.stdout, &self.kernel.launch, &what);
+        assert!(outcome.buffers == self.expected, "{} differs from {}", keep(&run.stdout, &what), original());
+        Rewrite { ptx: run.stdout, reloads: reloads(&outcome) }
+    }
+}
 
 #[test]
-fn the_kernels_are_valid_and_use_no_undefined_value() {
-    for seed in 0..8 {
-        let random_ptx::Kernel { ptx, flags, launch } = random_ptx::kernel(seed);
-        execute(&ptx, &launch, &format!("seed {seed} {flags}"));
-        PtxasReport::of(&ptx.replace('\r', ""), "k");
+fn a_plan_keeps_the_output() {
+    let seeds = seeds(40);
+    let mut demoted = 0;
+    for seed in seeds.clone() {
+        let cap = [24, 24, 32, 40][seed as usize % 4];
+        if Case::new(seed).rewrite(&format!("--max-regs {cap} --ptxas none")).reloads > 0 {
+            demoted += 1;
+        }
     }
+    println!("the kernels of {demoted} of the seeds {seeds:?} reloaded a value");
+    assert!(demoted > seeds.count() / 2);
+}
+
+/// The second rewrite meets the first one's slab, registers and spills.
+#[test]
+fn a_rewritten_kernel_can_be_rewritten_again() {
+    for seed in seeds(4) {
+        let mut case = Case::new(seed);
+        case.kernel.ptx = case.rewrite("--max-regs 48 --ptxas none").ptx;
+        case.rewrite("--max-regs 24 --ptxas none");
+    }
+}
+
+#[test]
+fn every_strategy_keeps_the_output_and_assembles() {
+    let mut demoted = 0;
+    for seed in seeds(4) {
+        let case = Case::new(seed);
+        for strategy in ["best", "demote", "pragma", "cap"] {
+            let flags = format!("--max-regs 24 --strategy {strategy}");
+            // ptxas refuses the pragma beside dynamic shared memory, and elsewhere its array may cost blocks.
+            if strategy == "pragma" && case.compile(&flags).code == Some(1) {
+                continue;
+            }
+            let Rewrite { ptx, reloads } = case.rewrite(&flags);
+            assert!(PtxasReport::of(&ptx, "k").figure("registers") <= 24, "seed {seed}, {strategy}");
+            demoted += usize::from(reloads > 0);
+        }
+        case.rewrite("--auto");
+    }
+    assert!(demoted > 0);
+}
+
+/// A generator whose kernels ignored most of their values would let a wrong rewrite through. A few faults do no harm,
+/// since they are in code that no thread reaches, or the value that they spoil is not used.
+#[test]
+fn planted_faults_change_the_output() {
+    type Fault = fn(&str) -> String;
+    let lost: Fault = |_| String::new();
+    let in_the_first_row: Fault = |line| line.replace(&format!("+{}]", between(line, "+", "]")), "]");
+    let faults = [("st.volatile.shared", lost), ("ld.volatile.shared", in_the_first_row)];
+
+    let (mut planted, mut found) = (0, 0);
+    for seed in 0..4 {
+        let case = Case::new(seed);
+        let ptx = case.rewrite("--max-regs 24 --ptxas none").ptx;
+        for (opcode, fault) in faults {
+            let places = ptx.match_indices(opcode).map(|(start, _)| start..start + ptx[start..].find(';').unwrap() + 1);
+            let places: Vec<_> = places.filter(|place| !ptx[place.clone()].contains("+0]")).collect();
+            for place in fastrand::Rng::with_seed(seed).choose_multiple(places, 3) {
+                let mut wrong = ptx.clone();
+                wrong.replace_range(place.clone(), &fault(&ptx[place]));
+                planted += 1;
+                match interpreter::run(&wrong, &case.kernel.launch) {
+                    Ok(outcome) if outcome.buffers == case.expected => {}
+                    Err(error) if error.to_string().contains("cannot parse") => panic!("{error:#}"),
+                    _ => found += 1,
+                }
+            }
+        }
+    }
+    println!("{found} of {planted} faults were found");
+    assert!(planted > 0 && 2 * found > planted, "{found} of {planted}");
 }

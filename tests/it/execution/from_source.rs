@@ -44,8 +44,15 @@ fn assert_as_on_the_host(job: &Job, ptx: &str, variant: &str) -> Outcome {
     outcome
 }
 
-/// Checks every build of a manifest's kernels. Returns the variants of those builds that reloaded a value from a slab.
-fn check_kernels(kernels: &str, source_of: impl Fn(&str) -> String) -> Vec<String> {
+/// These count the kernels that reloaded a value from a slab, by the road that they took.
+#[derive(Default)]
+struct Demoted {
+    from_ir: usize,
+    from_ptx: usize,
+}
+
+/// Checks a manifest's kernels untouched, demoted from IR into shared and into local memory, and demoted from PTX.
+fn check_kernels(kernels: &str, source_of: impl Fn(&str) -> String) -> Demoted {
     let scratch = Scratch::new();
     let head = format!("version = 1\ngpu = 'sm_80'\nsweep = {{ max_regs = [{CAP}], variants = ['shared', 'local'] }}");
     let (manifest, out) = (scratch.write("kernels.toml", format!("{head}\n{kernels}")), scratch.path("out"));
@@ -55,14 +62,21 @@ fn check_kernels(kernels: &str, source_of: impl Fn(&str) -> String) -> Vec<Strin
     let untouched = run_on_host(&out, runs, source_of);
     let untouched: HashMap<&str, &Job> = untouched.iter().map(|job| (job.kernel.as_str(), job)).collect();
 
-    let check = |run: &Value| {
-        let job = Job::read(&out, run);
+    let mut demoted = Demoted::default();
+    for run in runs {
         let variant = run["variant"].as_str().unwrap();
-        let ptx = read(format!("{}/kernel.ptx", job.folder));
-        let outcome = assert_as_on_the_host(untouched[job.kernel.as_str()], &ptx, variant);
-        (reloads(&outcome) > 0).then(|| variant.to_owned())
-    };
-    runs.iter().filter_map(check).collect()
+        let job = untouched[run["kernel"].as_str().unwrap()];
+        let ptx = read(format!("{}/kernel.ptx", Job::read(&out, run).folder));
+        demoted.from_ir += usize::from(reloads(&assert_as_on_the_host(job, &ptx, variant)) > 0);
+
+        if variant == "untouched" {
+            let Launch { block: [x, y, z], dynamic_shared, .. } = launch_of(job);
+            let flags = format!("--max-regs {CAP} --block {x},{y},{z} --dynamic-shared {dynamic_shared} --ptxas none");
+            let rewritten = Built::new(&ptx, &flags).ptx;
+            demoted.from_ptx += usize::from(reloads(&assert_as_on_the_host(job, &rewritten, "from PTX")) > 0);
+        }
+    }
+    demoted
 }
 
 #[test]
@@ -70,7 +84,7 @@ fn random_kernels_with_calls() {
     let scratch = Scratch::new();
     let kernels = random_kernels::write(&scratch, RANDOM_KERNELS, |seed| seed as usize % 3);
     let demoted = check_kernels(&kernels, |name| scratch.path(&format!("{name}.cu")));
-    assert_eq!(demoted.len() as u64, RANDOM_KERNELS);
+    assert_eq!([demoted.from_ir, demoted.from_ptx], [RANDOM_KERNELS as usize; 2]);
 }
 
 #[test]
@@ -81,7 +95,7 @@ fn the_benchmark_suite() {
     let grid = Regex::new(r"(?m)^(threads|grid) = .*$").unwrap();
     let kernels = grid.replace_all(kernels, "grid = 1\nclang_flags = ['-ffp-contract=off']");
     let demoted = check_kernels(&kernels, |name| format!("tools/bench/kernels/{name}.cu"));
-    assert_eq!(demoted.len(), kernels.matches("[[kernel]]").count());
+    assert_eq!([demoted.from_ir, demoted.from_ptx], [kernels.matches("[[kernel]]").count(); 2]);
 }
 
 /// This kernel was written to catch a simulator's mistakes, so it suits an interpreter too.

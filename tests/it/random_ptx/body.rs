@@ -9,16 +9,17 @@ use regex::Regex;
 use super::templates::{FIRST_VALUES, PLAIN};
 
 static PLACEHOLDER: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"#(plain|some|all|scope|L\d|[riwmnabc](?:p|16|32|64|f|d)|[?8k])").unwrap());
+    LazyLock::new(|| Regex::new(r"#(plain|some|all|scope|L\d|[riwmnabc](?:p|16|32|64|q|f|d)|[?8k])").unwrap());
 
 const DEEPEST: usize = 3;
 
 /// A class is a type of the templates, with its declaration, its stem, and the number of its variables.
-const CLASSES: [(&str, &str, &str, usize); 6] = [
+const CLASSES: [(&str, &str, &str, usize); 7] = [
     ("p", ".pred", "%p", 3),
     ("16", ".b16", "%rs", 3),
     ("32", ".b32", "%r", 12),
     ("64", ".b64", "%rd", 4),
+    ("q", ".b128", "%rq", 1),
     ("f", ".f32", "%f", 2),
     ("d", ".f64", "%fd", 1),
 ];
@@ -96,6 +97,7 @@ impl<'a> Body<'a> {
             let widen = match class {
                 "p" => format!("selp.b64 #a64, 1, 2, {name};"),
                 "16" | "32" => format!("cvt.u64.u{class} #a64, {name};"),
+                "q" => format!("mov.b128 {{#a64, #b64}}, {name}; add.s64 #a64, #a64, #b64;"),
                 "f" => format!("mov.b64 #a64, {{{name}, {name}}};"),
                 _ => format!("mov.b64 #a64, {name};"),
             };

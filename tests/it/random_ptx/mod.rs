@@ -10,7 +10,7 @@ use fastrand::Rng;
 
 use crate::interpreter::{Argument, Launch};
 use body::{Body, Repertoire};
-use templates::{BARRIERS, CALLS, EXITS, GROUPS, REGISTER_CALLS, SHUFFLES};
+use templates::{BARRIERS, CALLS, EXITS, GROUPS, INDIRECT_CALLS, PARAMETERS, REGISTER_CALLS, SHUFFLES};
 
 const THREADS: usize = 64;
 const BLOCKS: usize = 2;
@@ -70,6 +70,7 @@ pub fn kernel(seed: u64) -> Kernel {
         repertoire.anywhere.extend(calls.iter().map(|call| call.replace('$', &name)));
     }
 
+    repertoire.anywhere.extend(PARAMETERS.iter().map(|&template| template.to_owned()));
     repertoire.convergent.extend(some_of(rng, BARRIERS));
     // A shuffle would read from the lanes that have exited.
     if rng.bool() {
@@ -77,7 +78,11 @@ pub fn kernel(seed: u64) -> Kernel {
     } else {
         repertoire.convergent.extend(some_of(rng, SHUFFLES));
     }
-    ptx += &entry(rng, &bounds, &repertoire);
+    // A second kernel shares the callees, and must not disturb the first.
+    let names = rng.choice([&["k"][..], &["k"], &["k"], &["k"], &["k", "other"], &["other", "k"]]).unwrap();
+    for name in names {
+        ptx += &entry(rng, name, &bounds, &repertoire);
+    }
     ptx += "\t.file\t1 \"random.cu\"\n";
     if rng.u8(..8) == 0 {
         ptx = ptx.replace('\n', "\r\n");
@@ -95,12 +100,12 @@ fn some_of(rng: &mut Rng, group: &[&str]) -> Vec<String> {
     (0..6).map(|_| group[rng.usize(..group.len())].to_owned()).collect()
 }
 
-fn entry(rng: &mut Rng, bounds: &str, repertoire: &Repertoire) -> String {
+fn entry(rng: &mut Rng, name: &str, bounds: &str, repertoire: &Repertoire) -> String {
     let statements = rng.usize(15..50);
     let body = Body::write(rng, repertoire, statements);
     let end = rng.choice(["ret;", "exit;", ""]).unwrap();
     format!(
-        ".visible .entry k(\n\t.param .u64 k_param_0,\n\t.param .u64 .ptr .global .align 1 k_param_1,\n\t.param .u32 turns\n)
+        ".visible .entry {name}(\n\t.param .u64 k_param_0,\n\t.param .u64 .ptr .global .align 1 k_param_1,\n\t.param .u32 turns\n)
 {bounds}
 {{
 {REGISTERS}{POSITION}st.shared.u32 [%own], %thread;
@@ -149,5 +154,5 @@ ret;
 }}
 "
     );
-    (text, CALLS)
+    (text, if rng.u8(..6) == 0 { INDIRECT_CALLS } else { CALLS })
 }

@@ -1,6 +1,6 @@
 //! The statements that random kernels are made of. Each is right whatever the values of its operands.
 //!
-//! A placeholder is `#`, a role, and a type: `p`, `16`, `32`, `64`, `f` or `d`.
+//! A placeholder is `#`, a role, and a type: `p`, `16`, `32`, `64`, `q`, `f` or `d`.
 //!
 //! | Role | Stands for |
 //! |---|---|
@@ -73,6 +73,7 @@ pub const FIRST_VALUES: &[(&str, &[&str])] = &[
         ],
     ),
     ("64", &["ld.global.u64 #a64, [%in+#8]; mul.lo.u64 $, #a64, #k;", "cvt.u64.u32 $, %turns;", "mov.u64 $, #k;"]),
+    ("q", &["ld.global.v2.u64 {#a64, #b64}, [%in+16]; mov.b128 $, {#b64, #a64};"]),
     ("f", &["ld.global.s16 #a16, [%in+#8]; cvt.rn.f32.s16 $, #a16;", "mov.f32 $, 0f3FC00000;"]),
     ("d", &["ld.global.s32 #a32, [%in+#8]; cvt.rn.f64.s32 $, #a32;"]),
 ];
@@ -127,6 +128,10 @@ const SCOPES: &[&str] = &[
     "{ .reg.b32 left; .reg.pred p; and.b32 left, #r32, 1; AGAIN: #plain sub.s32 left, left, 1; setp.ge.s32 p, left, 0; \
      @p bra AGAIN; }",
     "{ .reg .pred p; setp.lt.s32 p, #r32, 0; @p bra #L0; } #some #L0:",
+    // Inline assembly without braces declares its registers among the instructions.
+    ".reg .b32 late#L0; mov.b32 late#L0, #r32; #all add.s32 #m32, #m32, late#L0;",
+    // These are the names that regroom would like to use.
+    "{ .reg .b32 %spill<2>; mov.b32 %spill1, #r32; #plain #plain add.s32 #m32, #m32, %spill1; }",
     // A register hides a variable of the module, in a place where that variable's address is needed.
     "mov.u64 #a64, table; #plain { .reg .b64 table; mov.b64 table, #r64; #plain ld.const.u32 #w32, [#a64+8]; \
      add.s64 #m64, #m64, table; }",
@@ -144,6 +149,8 @@ const VECTORS: &[&str] = &[
     "#? mov.b64 {#w32, #w32}, #r64;",
     "mov.b64 {_, #n32}, #r64;",
     "#? mov.b32 {#w16, #w16}, #r32;",
+    "#? mov.b128 #wq, {#r64, #r64};",
+    "#? mov.b128 {#w64, #w64}, #rq;",
     "mov.b64 #n64, {#r16, #r16, #r16, #r16};",
     "{ .reg .b128 wide; mov.b128 wide, {#r64, #r64}; #plain #plain mov.b128 {#w64, #w64}, wide; }",
 ];
@@ -186,6 +193,9 @@ const MEMORY: &[&str] = &[
     "#? atom.global.add.u32 #m32, [%out+#8], #m32;",
     "#? red.global.xor.b32 [%out+#8], #r32;",
     "#? st.shared.u32 [%own], #r32;",
+    // These are spelled as a spill and a reload are.
+    "st.volatile.shared.b32 [%own+0], #r32;",
+    "ld.volatile.shared.b32 #w32, [%own+0];",
     "ld.shared.u32 #n32, [%own];",
     "cvt.u64.u32 #a64, %own; cvta.shared.u64 #b64, #a64; ld.u32 #n32, [#b64]; #plain st.u32 [#b64], #r32;",
     "and.b64 #a64, #r64, 56; add.s64 #b64, %in, #a64; #all ld.global.u64 #w64, [#b64];",
@@ -218,6 +228,13 @@ pub const SHUFFLES: &[&str] = &[
     "vote.sync.ballot.b32 #n32, #rp, -1;",
 ];
 
+/// Only the kernel has these names.
+pub const PARAMETERS: &[&str] = &[
+    "ld.param.u32 #n32, [turns];",
+    "mov.b64 #a64, turns; #all ld.param.u32 #n32, [#a64];",
+    "ld.param.u32 #a32, [turns]; { .reg .b32 turns; mov.b32 turns, #r32; #plain mad.lo.s32 #m32, #a32, turns, #m32; }",
+];
+
 /// One thread in eight leaves at each of these.
 pub const EXITS: &[&str] = &[
     "and.b32 #a32, #r32, 56; setp.eq.u32 #ap, #a32, 24; @#ap ret;",
@@ -233,7 +250,17 @@ pub const CALLS: &[&str] = &[
     "{ .param .b64 param0; .param .align 8 .b8 param1[16]; .param .b64 retval0; st.param.b64 [param0], %in; \
      st.param.b64 [param1], %out; st.param.b32 [param1+8], #r32; st.param.b32 [param1+12], %turns; \
      call (retval0), $, (param0, param1); ld.param.v2.b32 {#w32, #n32}, [retval0]; }",
+    "mov.pred #ap, #rp; { .param .b64 a; .param .align 8 .b8 b[16]; .param .b64 r; st.param.b64 [a], %in; \
+     st.param.b64 [b], %out; st.param.v2.b32 [b+8], {#r32, %turns}; @#ap call (r), $, (a, b); ld.param.b64 #a64, [r]; } \
+     #plain @#ap add.s64 #m64, #m64, #a64;",
 ];
+
+/// This calls the same kind of function through a pointer.
+pub const INDIRECT_CALLS: &[&str] =
+    &["mov.u64 #a64, $; #plain { .param .b64 a; .param .align 8 .b8 b[16]; .param .b64 r; st.param.b64 [a], %in; \
+     st.param.b64 [b], %out; st.param.v2.b32 [b+8], {#r32, %turns}; \
+     prototype : .callprototype (.param .b64 _) _ (.param .b64 _, .param .align 8 .b8 _[16]); \
+     call (r), #a64, (a, b), prototype; ld.param.b64 #w64, [r]; }"];
 
 /// These call a function, `$`, whose parameters are registers.
 pub const REGISTER_CALLS: &[&str] =
