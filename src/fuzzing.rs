@@ -3,13 +3,18 @@
 //! A test replays the inputs in `tests/cases/fuzzed` through the same checks.
 
 use crate::analysis::{Analysis, Counts};
+use crate::demote::{self, Job, Policy};
 use crate::explain::{Explanation, Labels, Listing, Origin};
 use crate::ir::DebugInfo;
 use crate::mir::{Function, Module, dump, unnamed};
+use crate::pipeline::{Goal, Input, Options, Request, Wanted};
 use crate::ptx::simulator;
+use crate::report::{self, Sections};
 use crate::shared::SizeRequest;
 use crate::target::{BlockSize, Processor, Target, amdgpu};
-use crate::{code, pipeline, ptx};
+use crate::{Error, code, pipeline, ptx};
+
+const PTX_FILE: &str = "k.ptx";
 
 /// Checks that MIR which parses prints as it was, and can be analysed and explained.
 pub fn mir(text: &str) {
@@ -78,6 +83,62 @@ pub fn assembly(text: &str) {
     }
 }
 
+/// Checks that PTX as input prints as it was, or is refused with a place, and that every later stage can take it.
+pub fn ptx_input(text: &str) {
+    let module = match ptx::Module::parse(PTX_FILE, text.as_bytes()) {
+        Ok(module) => module,
+        Err(error) => return assert_has_place(&error, text),
+    };
+    assert_eq!(module.to_string(), text);
+    let (functions, remarks) = match code::ptx::decode_module(&module) {
+        Ok(decoded) => decoded,
+        Err(error) => return assert_has_place(&error, text),
+    };
+
+    // A fuzzer's functions are small, so only a policy far below any real cap makes the planner and the writer work.
+    for (index, function) in module.functions.iter().enumerate() {
+        let is_recursive = functions[index].instrs().any(|instr| instr.callee() == Some(&function.name));
+        if is_recursive || remarks[index].obstacle.is_some() {
+            continue;
+        }
+        let functions = &functions[index..=index];
+        let job =
+            Job { functions, slab: "_slab", threads: 32, one_dimensional: false, budget_bytes: 1024, granule: 16 };
+        if let Err(error) = demote::demote(&job, &[function], Policy::new(3, Policy::CHEAP)) {
+            assert!(!error.to_string().contains("bug in regroom"), "{error}");
+        }
+    }
+
+    // Anything that is not taken for PTX would go to llc.
+    if ptx::starts_as_ptx(text.as_bytes()) {
+        run_commands(&Input::from_bytes(PTX_FILE, text));
+    }
+}
+
+/// Checks that an error starts with a line and a column, and that the text has them.
+fn assert_has_place(error: &Error, text: &str) {
+    let message = error.to_string();
+    let [PTX_FILE, line, column, _] = message.splitn(4, ':').collect::<Vec<_>>()[..] else { panic!("{message}") };
+    let [line, column] = [line, column].map(|number| number.parse::<usize>().expect(&message) - 1);
+    assert!(column <= text.split('\n').nth(line).expect(&message).chars().count(), "{message}");
+}
+
+/// Runs `analyze` and `compile` without any tool, and checks that what is emitted can be read again.
+fn run_commands(input: &Input) {
+    let block = "64".parse().ok();
+    let options = Options { ptxas: Some("none".into()), block, dynamic_shared: Some(16), ..Options::default() };
+    if let Ok(analyzed) = pipeline::analyze(input, &options, Wanted { detail: true, ..Wanted::default() }) {
+        let sections = Sections { explain: true, annotate: true, by_pass: false };
+        report::analysis_text(&analyzed, sections);
+        report::analysis_json(&analyzed, sections, None);
+    }
+
+    let request = Request { goal: Some(Goal::MaxRegisters(24)), table: true, ..Request::default() };
+    if let Ok(compiled) = pipeline::compile(input, &options, &request, &mut [], &|_, _, _| {}) {
+        code::ptx::decode_module(&ptx::Module::parse(PTX_FILE, compiled.text.as_bytes()).unwrap()).unwrap();
+    }
+}
+
 /// Checks sizes, and the other small languages of the command line.
 pub fn size(text: &str) {
     if let Ok(SizeRequest { size: Some(size), .. }) = text.parse() {
@@ -102,7 +163,8 @@ mod tests {
     type Check = fn(&str);
 
     /// The name of each fuzz target's folder, and the check that the target runs.
-    const TARGETS: [(&str, Check); 3] = [("mir", super::mir), ("ptx", super::assembly), ("size", super::size)];
+    const TARGETS: [(&str, Check); 4] =
+        [("mir", super::mir), ("ptx", super::assembly), ("ptx_input", super::ptx_input), ("size", super::size)];
 
     fn entries(folder: &Path) -> Vec<PathBuf> {
         let listing = fs::read_dir(folder).unwrap_or_else(|error| panic!("cannot list {}: {error}", folder.display()));
@@ -144,13 +206,13 @@ mod tests {
     #[test]
     #[should_panic(expected = "cannot list")]
     fn a_missing_folder_fails() {
-        replay(root_with_cases_in(&["mir", "size"]).path());
+        replay(root_with_cases_in(&["mir", "ptx_input", "size"]).path());
     }
 
     #[test]
     #[should_panic(expected = "the target `ptx` has no case")]
     fn an_empty_folder_fails() {
-        let root = root_with_cases_in(&["mir", "size"]);
+        let root = root_with_cases_in(&["mir", "ptx_input", "size"]);
         fs::create_dir(root.path().join("ptx")).unwrap();
         replay(root.path());
     }
@@ -158,6 +220,6 @@ mod tests {
     #[test]
     #[should_panic(expected = "no target replays")]
     fn a_folder_without_a_target_fails() {
-        replay(root_with_cases_in(&["mir", "ptx", "size", "misspelt"]).path());
+        replay(root_with_cases_in(&["mir", "ptx", "ptx_input", "size", "misspelt"]).path());
     }
 }
