@@ -41,20 +41,29 @@ impl Module {
         self.functions.push(copy);
     }
 
-    /// Gives a shared array a new size. With 0 bytes, it is removed.
-    pub fn resize_array(&mut self, name: &str, bytes: u64) {
+    /// Gives a shared array a new size. With 0 bytes, it is removed. Returns whether the module declares it.
+    pub fn resize_array(&mut self, name: &str, bytes: u64) -> bool {
+        let mut is_declared = false;
         for function in &mut self.functions {
             if let Some(position) = function.arrays.iter().position(|array| array.name == name) {
                 function.resize_array(position, bytes);
+                is_declared = true;
             }
         }
+
         for &piece in self.by_name.get(name).into_iter().flatten() {
             let Content::Statement(_, text) = &mut self.pieces[piece].content else { continue };
-            let Some(statement) = statements(Span::whole(text)).next() else { continue };
-            if let Some(position) = declared_by(statement).iter().position(|array| array.name == name) {
-                *text = redeclared(statement, position, bytes);
+            // An earlier change of size may have split the declaration into several.
+            let edit = statements(Span::whole(text)).find_map(|statement| {
+                let position = declared_by(statement).iter().position(|array| array.name == name)?;
+                Some((statement.range(), redeclared(statement, position, bytes)))
+            });
+            if let Some((range, declarations)) = edit {
+                text.replace_range(range, &declarations);
+                is_declared = true;
             }
         }
+        is_declared
     }
 
     /// Returns a module with `roots` and all that they name, and without debug information.

@@ -7,16 +7,16 @@ use crate::oracles::*;
 use crate::{amdgpu, check, explain, page};
 
 /// Triton's IR names neither a target nor a GPU.
-const TARGET: &str = "-march=nvptx64 -mcpu=sm_80";
+pub const TARGET: &str = "-march=nvptx64 -mcpu=sm_80";
 
 /// ptxas takes no lower cap on registers than this.
-const LOWEST_CAP: i64 = 24;
+pub const LOWEST_CAP: i64 = 24;
 
-fn corpus() -> String {
+pub fn corpus() -> String {
     std::env::var("REGROOM_CORPUS").expect("REGROOM_CORPUS names the folder that tools/corpus/build.sh filled")
 }
 
-fn modules() -> Vec<String> {
+pub fn modules() -> Vec<String> {
     files(corpus() + "/ir", ".ll")
 }
 

@@ -45,7 +45,7 @@ pub(super) fn compile(
         request.size_arrays(&parsed.info, &decoded, &mut table)?;
         verify(&parsed, &decoded, &table)?;
         check_can_grow(&decoded, &table)?;
-        commit_sizes(&mut parsed.module, &table);
+        commit_sizes(&mut parsed.module, &table)?;
     }
 
     // In someone's build, a debug build stays one.
@@ -122,10 +122,14 @@ fn check_can_grow(decoded: &Decoded, table: &SharedTable) -> Result<(), Error> {
 }
 
 /// Gives the module's own arrays their new sizes.
-fn commit_sizes(module: &mut ptx::Module, table: &SharedTable) {
+fn commit_sizes(module: &mut ptx::Module, table: &SharedTable) -> Result<(), Error> {
     for array in table.arrays.iter().filter(|array| !array.added && array.state != State::AsDeclared) {
-        module.resize_array(&array.declared.name, array.bytes());
+        let name = &array.declared.name;
+        if !module.resize_array(name, array.bytes()) {
+            return Err(Error::refused(format!("cannot size `{name}`: regroom cannot rewrite its declaration")));
+        }
     }
+    Ok(())
 }
 
 fn commit_slabs_and_limits(parsed: &mut Parsed, table: &SharedTable) {

@@ -1,6 +1,8 @@
 """Compiles a Liger kernel to LLVM IR and a cubin with Triton's defaults, with no GPU and no torch.
 
-usage: triton_liger.py SITE OUTDIR WORKDIR KERNEL
+usage: triton_liger.py SITE OUTDIR WORKDIR KERNEL [SM]
+
+With SM, such as 90, it writes the PTX for that GPU instead.
 """
 
 import ast
@@ -42,7 +44,7 @@ def load(module: str) -> ModuleType:
     return importlib.import_module(name)
 
 
-def build(kernel: Kernel) -> None:
+def build(kernel: Kernel, sm: int | None) -> None:
     function = getattr(load(kernel.module), kernel.function)
     signature = {
         name: "constexpr"
@@ -56,8 +58,11 @@ def build(kernel: Kernel) -> None:
         if kind.startswith("*") or (kind == "i32" and ("stride" in name or name == "n_cols"))
     }
     source = triton.compiler.ASTSource(function, signature, kernel.constants, aligned)
-    target = triton.backends.compiler.GPUTarget("cuda", 80, 32)
+    target = triton.backends.compiler.GPUTarget("cuda", sm or 80, 32)
     compiled = triton.compile(source, target=target, options={"num_warps": kernel.warps})
+    if sm:
+        (OUT / f"triton_{kernel.name}_sm{sm}.ptx").write_text(compiled.asm["ptx"])
+        return
     (OUT / f"triton_{kernel.name}.ll").write_text(compiled.asm["llir"])
     (OUT / f"triton_{kernel.name}.cubin").write_bytes(compiled.asm["cubin"])
 
@@ -81,4 +86,4 @@ KERNELS = [
 ]
 # fmt: on
 
-build(next(kernel for kernel in KERNELS if kernel.name == sys.argv[4]))
+build(next(kernel for kernel in KERNELS if kernel.name == sys.argv[4]), int(sys.argv[5]) if sys.argv[5:] else None)
