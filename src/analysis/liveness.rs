@@ -75,7 +75,7 @@ fn add(set: &mut Vec<VReg>, register: VReg) -> bool {
     true
 }
 
-/// Returns what each block does with each register, sorted by register.
+/// Returns what each block does with each register that crosses blocks, sorted by register.
 fn roles(code: &Code) -> Vec<(VReg, Role, BlockId)> {
     let mut roles = Vec::new();
     let mut last_defined_in: IndexVec<VReg, Option<BlockId>> = index_vec![None; code.register_bound()];
@@ -96,6 +96,12 @@ fn roles(code: &Code) -> Vec<(VReg, Role, BlockId)> {
             }
         }
     }
+
+    // Most registers live and die in one block, and sorting them would be most of the work.
+    let mut crosses_blocks = code.register_set();
+    let uses = roles.iter().filter(|(_, role, _)| *role != Role::Defines);
+    crosses_blocks.extend(uses.map(|(register, ..)| register.index()));
+    roles.retain(|(register, ..)| crosses_blocks.contains(register.index()));
     roles.sort_unstable();
     roles
 }

@@ -58,13 +58,21 @@ pub(super) fn plan(job: &Job<'_>, policy: Policy) -> Result<Plan, Error> {
     Ok(Plan { functions: plans, summary })
 }
 
-/// Guesses ptxas's count. It reorders and rematerialises too, so this is the peak after that, plus its overhead.
-pub(crate) fn estimate_registers(functions: &[Arc<Code>]) -> Result<u32, Error> {
+/// Guesses ptxas's count from MIR as the peak after reordering and rematerialising, which ptxas does too.
+///
+/// On the PTX that nvcc and Triton write, that guess is mostly too low, and the peak as it stands is the better one.
+pub(crate) fn estimate_registers(functions: &[Arc<Code>], is_ptx: bool) -> Result<u32, Error> {
     let analyses = analyse(functions)?;
+    if is_ptx {
+        return Ok(estimate_from_peak(kernel_peak(analyses.iter())));
+    }
     let half = kernel_peak(analyses.iter()) / 2;
     let functions = lower_pressure(analyses, Policy::new(half, 1))?;
-    let peak = kernel_peak(functions.iter().map(|function| &function.analysis));
-    Ok((peak + PTXAS_OVERHEAD).min(MOST_REGISTERS))
+    Ok(estimate_from_peak(kernel_peak(functions.iter().map(|function| &function.analysis))))
+}
+
+pub(crate) fn estimate_from_peak(units: u32) -> u32 {
+    (units + PTXAS_OVERHEAD).min(MOST_REGISTERS)
 }
 
 fn analyse(functions: &[Arc<Code>]) -> Result<Vec<Analysis>, Error> {

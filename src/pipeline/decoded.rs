@@ -10,12 +10,13 @@ use crate::symbols::{FunctionInfo, ModuleInfo};
 pub(super) struct Decoded {
     pub functions: Vec<Arc<Code>>,
     pub calls: CallGraph,
+    pub is_ptx: bool,
 }
 
 impl Decoded {
     pub fn new(functions: Vec<Arc<Code>>, info: &ModuleInfo) -> Self {
         let calls = CallGraph::new(&functions, info);
-        Self { functions, calls }
+        Self { functions, calls, is_ptx: false }
     }
 
     pub fn name(&self, function: usize) -> &str {

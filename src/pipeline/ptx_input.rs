@@ -38,7 +38,7 @@ impl Parsed {
     /// Decodes the functions as they are now. An edit of the module does not reach the result.
     pub fn decode(&self) -> Result<(Decoded, Vec<Remarks>), Error> {
         let (functions, remarks) = code::ptx::decode_module(&self.module)?;
-        Ok((Decoded::new(functions, &self.info), remarks))
+        Ok((Decoded { is_ptx: true, ..Decoded::new(functions, &self.info) }, remarks))
     }
 }
 

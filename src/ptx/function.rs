@@ -121,6 +121,8 @@ impl Function {
 
     /// Finds a directive of the header, such as `.maxntid 32, 8`. Returns where it lies, and its numbers.
     pub fn directive(&self, name: &str) -> Option<(Range<usize>, Vec<u64>)> {
+        // A header is mostly parameters, and it is quicker to search it than to read it.
+        memchr::memmem::find(self.header().text().as_bytes(), name.as_bytes())?;
         let mut tokens = self.header().tokens();
         let start = tokens.find(|token| token.text == name)?.offset;
         let mut numbers = Vec::new();

@@ -33,13 +33,13 @@ impl<'a> Parts<'a> {
         let mut tokens = statement.content.tokens();
 
         let mut guard = None;
-        if tokens.next_if(|token| token.text == "@").is_some() {
-            let is_negated = tokens.next_if(|token| token.text == "!").is_some();
+        if tokens.next_if_starts(b'@').is_some() {
+            let is_negated = tokens.next_if_starts(b'!').is_some();
             guard = Some(Guard { predicate: tokens.next()?, is_negated });
         }
 
         let first = tokens.next()?;
-        while tokens.next_if(|token| token.text.starts_with('.')).is_some() {}
+        while tokens.next_if_starts(b'.').is_some() {}
         let opcode = tokens.span(first.offset..tokens.offset());
 
         Some(Self { guard, opcode, operands: Operands { tokens } })

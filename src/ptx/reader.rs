@@ -141,7 +141,7 @@ impl<'a> Reader<'a> {
     }
 
     fn label_or_instruction(&mut self, first: Token<'a>) -> Statement<'a> {
-        if let Some(colon) = self.tokens.next_if(|token| token.text == ":") {
+        if let Some(colon) = self.tokens.next_if_starts(b':') {
             return self.finish(Kind::Label, first, Some(colon));
         }
         let semicolon = self.tokens.skip_to([b';']);
@@ -206,7 +206,7 @@ impl<'a> Reader<'a> {
                 _ => {}
             }
 
-            if is_function && self.tokens.peek().is_some_and(|next| next.text == "{") {
+            if is_function && self.tokens.clone().next_if_starts(b'{').is_some() {
                 return self.finish(Kind::FunctionHeader, first, None);
             }
             match self.tokens.next() {

@@ -96,20 +96,55 @@ impl<'a> Tokens<'a> {
         Some(token)
     }
 
-    /// Takes all tokens up to the first that is one of the punctuation `marks`, and returns that one.
+    /// Takes the next token if it starts with `byte`. Unlike [`Self::next_if`], this does not read one that does not.
+    #[inline]
+    pub fn next_if_starts(&mut self, byte: u8) -> Option<Token<'a>> {
+        let mut ahead = self.clone();
+        if ahead.skip_gap()? != byte {
+            return None;
+        }
+        let token = ahead.next();
+        *self = ahead;
+        token
+    }
+
+    /// Takes all tokens up to the first that is one of one or two punctuation `marks`, and returns that one.
     ///
-    /// This is several times faster than a search among the tokens, since it does not split the words on the way.
+    /// This is many times faster than a search among the tokens, since it does not split the words on the way.
     pub fn skip_to<const N: usize>(&mut self, marks: [u8; N]) -> Option<Token<'a>> {
-        let bytes = self.source.as_bytes();
-        let is_mark = |byte: u8| marks.contains(&byte);
+        const { assert!(N == 1 || N == 2) };
         loop {
             // Only a comment or a string can hide a mark, so the tokenizer takes over where one of those may start.
-            while self.at < bytes.len() && !is_mark(bytes[self.at]) && !matches!(bytes[self.at], b'/' | b'"') {
-                self.at += 1;
-            }
+            let rest = &self.source.as_bytes()[self.at..];
+            let length = if N == 1 {
+                memchr::memchr3(marks[0], b'/', b'"', rest).unwrap_or(rest.len())
+            } else {
+                let length = memchr::memchr3(marks[0], marks[N - 1], b'/', rest).unwrap_or(rest.len());
+                memchr::memchr(b'"', &rest[..length]).unwrap_or(length)
+            };
+            self.at += length;
+
             let token = self.next()?;
-            if is_mark(bytes[token.offset]) {
+            if marks.contains(&token.text.as_bytes()[0]) {
                 return Some(token);
+            }
+        }
+    }
+
+    /// Passes over white space and comments, and returns the first byte of the next token.
+    #[inline]
+    fn skip_gap(&mut self) -> Option<u8> {
+        let bytes = self.source.as_bytes();
+        loop {
+            let byte = *bytes.get(self.at)?;
+            if byte > b'/' {
+                return Some(byte);
+            }
+            match (byte, bytes.get(self.at + 1)) {
+                (b' ' | b'\t' | b'\n' | b'\r' | b'\x0C', _) => self.at += 1,
+                (b'/', Some(b'/')) => self.at += line_length(&bytes[self.at..]),
+                (b'/', Some(b'*')) => self.at += block_comment_length(&bytes[self.at..]),
+                _ => return Some(byte),
             }
         }
     }
@@ -118,21 +153,17 @@ impl<'a> Tokens<'a> {
 impl<'a> Iterator for Tokens<'a> {
     type Item = Token<'a>;
 
+    #[inline]
     fn next(&mut self) -> Option<Token<'a>> {
-        loop {
-            let rest = &self.source.as_bytes()[self.at..];
-            match rest {
-                [] => return None,
-                [byte, ..] if byte.is_ascii_whitespace() => self.at += 1,
-                [b'/', b'/', ..] => self.at += line_length(rest),
-                [b'/', b'*', ..] => self.at += block_comment_length(rest),
-                _ => {
-                    let offset = self.at;
-                    self.at += token_length(rest);
-                    return Some(Token { text: &self.source[offset..self.at], offset });
-                }
-            }
-        }
+        let first = self.skip_gap()?;
+        let offset = self.at;
+        let rest = &self.source.as_bytes()[offset..];
+        self.at += match first {
+            _ if IS_WORD_BYTE[usize::from(first)] => word_length(rest),
+            b'"' => string_length(rest),
+            _ => 1,
+        };
+        Some(Token { text: &self.source[offset..self.at], offset })
     }
 }
 
@@ -147,28 +178,30 @@ fn block_comment_length(text: &[u8]) -> usize {
     }
 }
 
-fn token_length(text: &[u8]) -> usize {
-    match text {
-        [b'"', ..] => string_length(text),
-        [byte, ..] if is_word_byte(*byte) => word_length(text),
-        _ => 1,
-    }
-}
-
 /// Bytes beyond ASCII belong to words, so that no token ends inside a character.
-fn is_word_byte(byte: u8) -> bool {
-    byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'$' | b'%' | b'.' | 0x80..)
-}
+const IS_WORD_BYTE: [bool; 256] = {
+    let mut table = [false; 256];
+    let mut index = 0;
+    while index < table.len() {
+        let byte = index as u8;
+        table[index] = byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'$' | b'%' | b'.' | 0x80..);
+        index += 1;
+    }
+    table
+};
 
+#[inline]
 fn word_length(text: &[u8]) -> usize {
     let mut length = 0;
     loop {
-        match text[length..] {
-            [byte, ..] if is_word_byte(byte) => length += 1,
-            // `::` joins the parts of a qualifier such as `.shared::cta`; a single colon ends a label.
-            [b':', b':', ..] => length += 2,
-            _ => return length,
+        while text.get(length).is_some_and(|&byte| IS_WORD_BYTE[usize::from(byte)]) {
+            length += 1;
         }
+        // `::` joins the parts of a qualifier such as `.shared::cta`; a single colon ends a label.
+        if !text[length..].starts_with(b"::") {
+            return length;
+        }
+        length += 2;
     }
 }
 

@@ -54,7 +54,8 @@ fn function_info(function: &ptx::Function, address_taken: bool) -> Result<Functi
         visible: is_weak || function.has_linkage("visible"),
         replaceable: is_weak,
         address_taken,
-        has_shared_parameter: qualifiers.any(|qualifier| qualifier == "shared"),
+        has_shared_parameter: function.header().text().contains(".shared")
+            && qualifiers.any(|qualifier| qualifier == "shared"),
         bounds: bounds(function)?,
         block: None,
         dynamic_shared: None,

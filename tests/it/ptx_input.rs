@@ -2,8 +2,6 @@
 
 use std::sync::LazyLock;
 
-use serde_json::Value;
-
 use crate::common::*;
 
 static POLYNOMIAL: LazyLock<String> = LazyLock::new(|| to_ptx(&read("examples/polynomial.ll")));
@@ -56,7 +54,7 @@ pub fn check_against_mir(ir: &str, flags: &str) -> Vec<&'static str> {
 fn llcs_ptx_prints_back_and_has_the_figures_of_its_mir() {
     let mut causes = Vec::new();
     for module in
-        [files("examples", ".ll"), files("mir-fixtures/sources", ".ll"), files("tests/cases/demote", ".ll")].concat()
+        [files("examples", ".ll"), files("mir-fixtures/sources", ".ll"), files("tests/cases/resume", ".ll")].concat()
     {
         let ir = read(&module);
         if ir.contains("amdgcn") {
@@ -79,15 +77,29 @@ fn no_llc_is_needed() {
 }
 
 #[test]
-fn the_line_behind_the_pressure_is_named_as_from_ir() {
-    let explanation = |module: &str| analysed(module, "--ptxas none --explain")["explain"].take();
-    let (of_ptx, of_ir) = (explanation(&POLYNOMIAL), explanation(&read("examples/polynomial.ll")));
-    let first = |explanation: &Value| {
-        let group = &explanation["groups"][0];
-        (group["units"].clone(), group["line"].clone(), array(&group["values"]).len())
-    };
-    assert_eq!(first(&of_ptx), (48.into(), 10.into(), 48));
-    assert_eq!(first(&of_ptx), first(&of_ir));
+fn values_are_traced_to_their_lines_and_inlined_calls() {
+    let ptx = "
+        .version 8.0
+        .target sm_80
+        .entry k(.param .u64 p) {
+            .reg .b64 %rd<3>;
+            .loc 1 7 3
+            ld.param.u64 %rd0, [p];
+            .loc 1 9 5
+            .loc 2 20 1, function_name $L__name, inlined_at 1 9 5
+            ld.global.v2.u64 {%rd1, %rd2}, [%rd0];
+            .loc 1 11 1
+            st.global.v2.u64 [%rd0], {%rd2, %rd1};
+        }
+        .file 1 \"k.cu\"
+        .file 2 \"inner.h\"
+        .section .debug_str { $L__name: .b8 95,90,51,103,101,116,118,0 }
+    ";
+    let text = pipe(REGROOM, "analyze - --ptxas none --explain", ptx).ok();
+    assert!(text.contains("inner.h:20") && text.contains("get") && text.contains("k.cu:9"), "{text}");
+    assert!(text.contains("parameter 0 (%rd0)") && text.contains("next used at k.cu:11"), "{text}");
+
+    assert_eq!(analysed(&POLYNOMIAL, "--ptxas none --explain")["explain"]["at"]["line"], 16);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Fills in the model of one instruction from its opcode and its operands.
 
 use index_vec::IndexVec;
+use smallvec::SmallVec;
 
 use super::names::Symbol;
 use super::opcodes::{Family, Opcode, Results};
@@ -89,7 +90,7 @@ impl<'a> Source<'_, 'a> {
         // Writing a part of a register may leave the rest as it was.
         let reads_results = matches!(self.opcode.results, Results::Accumulated | Results::Unknown)
             || results.iter().any(|result| result.has_selector);
-        instr.uses.extend_from_slice(if reads_results { registers } else { &registers[written..] });
+        instr.uses = SmallVec::from_slice(if reads_results { registers } else { &registers[written..] });
     }
 
     /// Returns the value of a plain operand.

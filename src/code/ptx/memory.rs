@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 use super::instruction::Source;
 use super::opcodes::{Family, Results, Space};
 use super::operands::{Form, Operand};
-use crate::code::assembly::{Size, size_of_access};
+use crate::code::assembly::Size;
 use crate::code::instr::{Details, Instr, Purity, Work};
 use crate::code::memory::{Address, Extent, Memory, Term};
 
@@ -88,7 +88,7 @@ fn address(source: &Source<'_, '_>, operand: &Operand, position: usize) -> Addre
         _ => Term::Unknown,
     };
 
-    let extent = match size_of_access(&opcode.text, position) {
+    let extent = match opcode.sizes[position.min(2)] {
         Size::Bytes(bytes) => Extent::Bytes(bytes),
         Size::InOperand(position) => match operands.list.get(position).map(|size| source.term(size)) {
             Some(Term::Register(register)) => Extent::In(register),

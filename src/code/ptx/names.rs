@@ -199,22 +199,29 @@ impl<'a> Names<'a> {
 
     /// Returns what `name` means here, if the function declares it.
     pub fn find(&self, name: &str) -> Option<Symbol> {
-        let mut found = self.singles.get(name).and_then(|bindings| bindings.last()).copied();
+        let in_range = self.find_in_range(name);
+        if let Some(binding) = in_range
+            && binding.depth == self.depth()
+        {
+            return Some(binding.symbol);
+        }
+        let single = self.singles.get(name).and_then(|bindings| bindings.last()).copied();
+        Some([in_range, single].into_iter().flatten().max_by_key(|binding| binding.depth)?.symbol)
+    }
 
+    fn find_in_range(&self, name: &str) -> Option<Binding> {
         // In `%r12`, the declared name may be `%r` or `%r1`.
-        let first_digit = name.trim_end_matches(|c: char| c.is_ascii_digit()).len();
-        for split in first_digit..name.len() {
+        let digits = name.bytes().rev().take_while(u8::is_ascii_digit).count();
+        for split in name.len() - digits..name.len() {
             let Some(bindings) = self.ranges.get(&name[..split]) else { continue };
             let Ok(number) = name[split..].parse::<usize>() else { continue };
-            let Some(binding) = bindings.iter().rfind(|binding| number < binding.count) else { continue };
-            if let Symbol::Register { first, lanes } = binding.symbol
-                && found.is_none_or(|other| other.depth < binding.depth)
+            if let Some(binding) = bindings.iter().rfind(|binding| number < binding.count)
+                && let Symbol::Register { first, lanes } = binding.symbol
             {
-                found = Some(Binding { symbol: Symbol::Register { first: first + number * lanes, lanes }, ..*binding });
+                return Some(Binding { symbol: Symbol::Register { first: first + number * lanes, lanes }, ..*binding });
             }
-            break;
         }
-        Some(found?.symbol)
+        None
     }
 
     /// Ends the function, whose nested scopes have all been closed.

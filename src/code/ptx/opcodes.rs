@@ -1,7 +1,7 @@
 //! What follows from an opcode alone. A function has few distinct opcodes, so each is looked at once.
 
 use super::purity::purity;
-use crate::code::assembly::{ASYNCHRONOUS, barrier_operand, needs_tensor_memory};
+use crate::code::assembly::{ASYNCHRONOUS, Size, barrier_operand, needs_tensor_memory, size_of_access};
 use crate::code::instr::{IndexRole, Purity};
 use crate::code::rounding::Roundings;
 use crate::ptx;
@@ -95,6 +95,8 @@ pub(super) struct Opcode {
     pub space: Space,
     /// The size of its type, times the length of its vector.
     pub bytes: u64,
+    /// What gives the size of an access through each of the first three operands. Later ones are like the third.
+    pub sizes: [Size; 3],
     /// Whether it may put a register's value into memory.
     pub stores: bool,
     pub is_asynchronous: bool,
@@ -118,6 +120,7 @@ impl Opcode {
             slots: slots(&parts),
             space: space(&parts),
             bytes: ptx::element_bytes(parts.iter().copied()),
+            sizes: [0, 1, 2].map(|position| size_of_access(&text, position)),
             stores: is_unknown || matches!(parts[0], "st" | "atom" | "red" | "stmatrix" | "multimem" | "sust"),
             is_asynchronous: is_unknown || has_late_results || ASYNCHRONOUS.iter().any(|name| text.starts_with(name)),
             uses_tensor_memory: parts[0] == "tcgen05" && needs_tensor_memory(&text),

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use rayon::prelude::*;
 
 use super::figures::{Analyzed, FunctionFigures, NextStep, Residency};
+use crate::demote::estimate_from_peak;
 use crate::pipeline::decoded::Decoded;
 use crate::pipeline::demotion::CallTree;
 use crate::pipeline::machine::Machine;
@@ -23,6 +24,12 @@ pub(super) enum Verdict {
     NotAsked,
     Assembled(Assembled),
     Failed(String),
+}
+
+impl Verdict {
+    fn has_kernel(&self, name: &str) -> bool {
+        matches!(self, Self::Assembled(assembled) if assembled.has_kernel(name))
+    }
 }
 
 /// Runs ptxas on the `given` PTX, or else on the resumed `machine`, or else on a straight run of the input.
@@ -76,8 +83,7 @@ pub(super) fn estimates(
 ) -> Result<BTreeMap<usize, u32>, Error> {
     let mut kernels = Vec::new();
     for (index, kernel) in decoded.kernels(info) {
-        let is_measured = matches!(verdict, Verdict::Assembled(assembled) if assembled.has_kernel(&kernel.name));
-        if !is_measured && selection.binary_search(&index).is_ok() {
+        if !verdict.has_kernel(&kernel.name) && selection.binary_search(&index).is_ok() {
             kernels.push((index, kernel));
         }
     }
@@ -90,6 +96,26 @@ pub(super) fn estimates(
     // Kernels differ much in size, so each is a task of its own.
     let results: Vec<_> = kernels.into_par_iter().with_max_len(1).map(estimate).collect();
     results.into_iter().collect()
+}
+
+/// Does the same for PTX, whose estimate follows from the peaks that have been measured already.
+pub(super) fn estimates_from_peaks(
+    session: &Session<'_>,
+    info: &ModuleInfo,
+    functions: &[FunctionFigures],
+    verdict: &Verdict,
+) -> BTreeMap<usize, u32> {
+    let mut estimates = BTreeMap::new();
+    for function in functions {
+        if let Some(kernel) = info.function(&function.name)
+            && kernel.kernel
+            && !verdict.has_kernel(&kernel.name)
+        {
+            let caps = [kernel.bounds.registers, cap_from_bounds(session, kernel)].into_iter().flatten();
+            estimates.insert(function.index, caps.fold(estimate_from_peak(function.depth.units), u32::min));
+        }
+    }
+    estimates
 }
 
 /// ptxas keeps to as few registers as `.minnctapersm` needs.
@@ -159,8 +185,8 @@ fn residency(sm: Multiprocessor, kernel: &FunctionFigures, claims: Claims) -> Op
     let registers = kernel.physical_registers().or(kernel.estimated_registers)?;
     let shared = kernel.static_shared?.saturating_add(kernel.dynamic_shared.unwrap_or(0).into());
     let claims = kernel.ptxas.map_or(claims, |found| found.claims(claims));
-    let at = |registers| sm.occupancy(Footprint { threads, registers, shared, claims });
-    let now = at(registers);
+    let footprint = |registers| Footprint { threads, registers, shared, claims };
+    let now = sm.occupancy(footprint(registers));
     Some(Residency {
         registers,
         is_estimate: kernel.ptxas.is_none(),
@@ -168,6 +194,6 @@ fn residency(sm: Multiprocessor, kernel: &FunctionFigures, claims: Claims) -> Op
         warps: now.warps,
         limiter: now.limiter.name(),
         next_step: now.next_step.map(|(resident, most)| NextStep { resident, used: registers, most }),
-        curve: (1..=MOST_REGISTERS).map(|registers| at(registers).blocks).collect(),
+        curve: (1..=MOST_REGISTERS).map(|registers| sm.resident_blocks(footprint(registers)).0).collect(),
     })
 }

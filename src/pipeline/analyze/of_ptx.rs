@@ -47,7 +47,7 @@ pub(super) fn module(session: &Session<'_>, wanted: Wanted) -> Result<Analyzed, 
         savings: Vec::new(),
         warnings: Vec::from_iter(warn_of_unknown_opcodes(name, &remarks)),
     };
-    let estimates = nvidia::estimates(session, &parsed.info, &decoded, &selection, &verdict)?;
+    let estimates = nvidia::estimates_from_peaks(session, &parsed.info, &analyzed.functions, &verdict);
     nvidia::add_figures(session, &parsed.info, &decoded, verdict, &estimates, &mut analyzed);
 
     if wanted.detail {

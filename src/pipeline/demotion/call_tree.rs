@@ -59,7 +59,7 @@ impl CallTree {
     /// Estimates the kernel's physical registers, for when ptxas cannot be asked.
     pub fn estimate_registers(&self, info: &ModuleInfo, decoded: &Decoded) -> Result<u32, Error> {
         let functions = self.code(decoded);
-        let estimate = demote::estimate_registers(&functions)?;
+        let estimate = demote::estimate_registers(&functions, decoded.is_ptx)?;
         let bound = functions.last().and_then(|kernel| info.function(&kernel.name)?.bounds.registers);
         Ok(estimate.min(bound.unwrap_or(u32::MAX)))
     }

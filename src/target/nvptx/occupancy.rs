@@ -122,6 +122,21 @@ impl Multiprocessor {
     }
 
     pub fn occupancy(self, block: Footprint) -> Occupancy {
+        let (blocks, limiter) = self.resident_blocks(block);
+
+        // The registers that make room for one more block may make room for several.
+        let mut next_step = None;
+        if limiter == Limiter::Registers
+            && let Some(registers) = self.registers_for(block.threads, blocks + 1)
+        {
+            let (next, _) = self.resident_blocks(Footprint { registers, ..block });
+            next_step = Some((next, registers));
+        }
+        Occupancy { blocks, warps: blocks * block.threads.div_ceil(WARP), limiter, next_step }
+    }
+
+    /// Returns how many such blocks fit, and what keeps out the next.
+    pub fn resident_blocks(self, block: Footprint) -> (u32, Limiter) {
         let warps = block.threads.div_ceil(WARP);
 
         // Of the resources that allow equally few blocks, the first is named.
@@ -139,16 +154,7 @@ impl Multiprocessor {
                 limiter = resource;
             }
         }
-
-        // The registers that make room for one more block may make room for several.
-        let mut next_step = None;
-        if limiter == Limiter::Registers
-            && let Some(registers) = self.registers_for(block.threads, blocks + 1)
-        {
-            let next = self.occupancy(Footprint { registers, ..block });
-            next_step = Some((next.blocks, registers));
-        }
-        Occupancy { blocks, warps: blocks * warps, limiter, next_step }
+        (blocks, limiter)
     }
 
     fn blocks_by_shared(self, bytes: u64) -> u32 {
