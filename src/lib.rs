@@ -1,6 +1,6 @@
-//! Exact register counts, late-sized shared memory and register demotion for GPU kernels, on a stock `llc`.
+//! Exact register counts, late-sized shared memory and register demotion for GPU kernels, from PTX or LLVM IR.
 //!
-//! [`Compiler`] drives llc. [`mir`] and [`analysis`] read what it produces, and [`pass`] changes it.
+//! [`Compiler`] drives a stock llc. [`mir`] and [`analysis`] read what it produces, and [`pass`] changes it.
 //!
 //! ```
 //! use regroom::{Compiler, Input, Target, analysis::Analysis};

@@ -22,7 +22,7 @@ enum AnalysisFormat {
 
 #[derive(Args)]
 pub(super) struct Analyze {
-    /// LLVM IR as text or bitcode, or MIR; `-` is standard input
+    /// PTX, LLVM IR as text or bitcode, or MIR; `-` is standard input
     input: PathBuf,
     /// Say which values are live at the peak, where they come from, and what would help
     #[arg(long)]

@@ -12,7 +12,7 @@ use super::diff::Diff;
 use super::experiment::Step;
 use super::launches::Launches;
 
-/// Exact register counts, late-sized shared memory and register demotion for GPU kernels, on a stock llc
+/// Exact register counts, late-sized shared memory and register demotion for GPU kernels, from PTX or LLVM IR
 #[derive(Parser)]
 #[command(
     name = "regroom",

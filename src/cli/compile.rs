@@ -35,7 +35,7 @@ enum Format {
 
 #[derive(Args)]
 pub(super) struct Compile {
-    /// LLVM IR as text or bitcode, or MIR; `-` is standard input
+    /// PTX, LLVM IR as text or bitcode, or MIR; `-` is standard input
     input: PathBuf,
     /// Where to write; `-` is standard output
     #[arg(short, long, value_name = "OUT")]

@@ -23,7 +23,7 @@ enum DiffFormat {
 
 #[derive(Args)]
 pub(super) struct Diff {
-    /// The earlier build: IR or MIR
+    /// The earlier build: PTX, IR or MIR
     old: PathBuf,
     /// The later build, which budgets apply to
     new: PathBuf,

@@ -98,7 +98,8 @@ fn verify(parsed: &Parsed, decoded: &Decoded, table: &SharedTable) -> Result<(),
     shared::verify(table, &parsed.info, &decoded.functions, &decoded.calls, parsed.gpu.static_shared_limit())
 }
 
-/// The compiler that wrote the PTX saw each size, and LLVM assumes that no access touches an array smaller than itself.
+/// The compiler that wrote the PTX saw each size. LLVM assumes that no access touches an array smaller than itself, and
+/// that the index into an array of one element is 0.
 fn check_can_grow(decoded: &Decoded, table: &SharedTable) -> Result<(), Error> {
     let mut widest = 0;
     for instr in decoded.functions.iter().flat_map(|function| function.instrs()) {
@@ -111,10 +112,10 @@ fn check_can_grow(decoded: &Decoded, table: &SharedTable) -> Result<(), Error> {
 
     for array in table.arrays.iter().filter(|array| !array.declared.external) {
         let (name, bytes) = (&array.declared.name, array.declared.bytes);
-        if array.bytes() > bytes && bytes < widest {
+        if array.bytes() > bytes && bytes <= widest {
             return Err(Error::refused(format!(
-                "`{name}` was compiled with {bytes} bytes, so the compiler may have assumed that the module's wider \
-                 accesses do not touch it, and it cannot grow; declare it `extern`"
+                "`{name}` was compiled with {bytes} bytes, no more than one access takes, so the compiler may have relied \
+                 on that, and it cannot grow; declare it `extern`"
             )));
         }
     }
