@@ -29,6 +29,7 @@ pub(crate) struct CallGraph {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Node {
+    pub name: String,
     pub callees: BTreeSet<usize>,
     /// It calls through a pointer or an alias, or calls code of another module, which may call back.
     pub calls_unknown: bool,
@@ -47,11 +48,12 @@ pub(crate) struct Node {
 
 impl CallGraph {
     pub fn new(functions: &[Arc<Code>], module: &ModuleInfo) -> Self {
-        let index: FxHashMap<&str, usize> = functions.iter().map(|code| code.name.as_str()).zip(0..).collect();
-        let mut variables: FxHashSet<&str> = module.shared.iter().map(|array| array.name.as_str()).collect();
-        variables.extend(module.assembly.arrays.iter().map(|array| array.name.as_str()));
-        let mut nodes: Vec<Node> = functions.par_iter().map(|code| scan(code, &index, module, &variables)).collect();
+        let scanner = Scanner::new(functions.iter().map(|code| code.name.as_str()), module);
+        Self::of_nodes(functions.par_iter().map(|code| scanner.scan(code)).collect(), module)
+    }
 
+    /// Links what a [`Scanner`] has found in each function.
+    pub fn of_nodes(mut nodes: Vec<Node>, module: &ModuleInfo) -> Self {
         let mut by_global: FxHashMap<String, Vec<usize>> = FxHashMap::default();
         for (function, node) in nodes.iter().enumerate() {
             for global in &node.globals {
@@ -59,9 +61,9 @@ impl CallGraph {
             }
         }
 
-        for (node, code) in nodes.iter_mut().zip(functions) {
-            let is_named = by_global.contains_key(&code.name);
-            match module.function(&code.name) {
+        for node in &mut nodes {
+            let is_named = by_global.contains_key(&node.name);
+            match module.function(&node.name) {
                 // The address of a kernel is for launching it, never for calling it.
                 Some(info) if info.kernel => node.has_shared_parameter = info.has_shared_parameter,
                 Some(info) => node.address_taken = is_named || info.address_taken,
@@ -102,6 +104,10 @@ impl CallGraph {
         self.called_from(self.pointed_to.iter().copied().chain([root]))
     }
 
+    pub fn reachable_names(&self, root: usize) -> Vec<&str> {
+        self.reachable(root).into_iter().map(|function| self.nodes[function].name.as_str()).collect()
+    }
+
     /// Returns `roots` and everything that they reach by direct calls.
     pub fn called_from(&self, roots: impl IntoIterator<Item = usize>) -> BTreeSet<usize> {
         let mut reached = BTreeSet::new();
@@ -128,28 +134,51 @@ fn mark_recursive(nodes: &mut [Node]) {
     }
 }
 
-/// Finds what one function's own instructions say. `variables` has the names of the module's shared variables.
-fn scan(code: &Code, index: &FxHashMap<&str, usize>, module: &ModuleInfo, variables: &FxHashSet<&str>) -> Node {
-    let mut node = Node { shared: SharedUse::of(code, variables), claims: claims(code), ..Node::default() };
-    for instr in code.instrs() {
-        if let Op::Call { callee, is_system } = &instr.op {
-            if let Some(&callee) = callee.as_deref().and_then(|name| index.get(name)) {
-                node.callees.insert(callee);
-            } else if !is_system {
-                node.calls_unknown = true;
-                node.undefined_callees.extend(callee.as_deref().map(String::from));
-            }
-        }
+/// Looks at the functions of a module one at a time, so that they need not all be decoded at once.
+pub(crate) struct Scanner<'a> {
+    module: &'a ModuleInfo,
+    index: FxHashMap<&'a str, usize>,
+    /// The names of the module's shared variables.
+    variables: FxHashSet<&'a str>,
+}
 
-        node.globals.extend(instr.details().globals.iter().map(|name| name.to_string()));
-        for word in instr.details().assembly_words.iter().flatten() {
-            if module.names.contains(&**word) {
-                node.globals.insert(word.to_string());
+impl<'a> Scanner<'a> {
+    /// `names` are those of the module's functions, in order.
+    pub fn new(names: impl Iterator<Item = &'a str>, module: &'a ModuleInfo) -> Self {
+        let mut variables: FxHashSet<&str> = module.shared.iter().map(|array| array.name.as_str()).collect();
+        variables.extend(module.assembly.arrays.iter().map(|array| array.name.as_str()));
+        Self { module, index: names.zip(0..).collect(), variables }
+    }
+
+    pub fn index_of(&self, function: &str) -> Option<usize> {
+        self.index.get(function).copied()
+    }
+
+    /// Finds what one function's own instructions say.
+    pub fn scan(&self, code: &Code) -> Node {
+        let Self { module, index, variables } = self;
+        let shared = SharedUse::of(code, variables);
+        let mut node = Node { name: code.name.clone(), shared, claims: claims(code), ..Node::default() };
+        for instr in code.instrs() {
+            if let Op::Call { callee, is_system } = &instr.op {
+                if let Some(&callee) = callee.as_deref().and_then(|name| index.get(name)) {
+                    node.callees.insert(callee);
+                } else if !is_system {
+                    node.calls_unknown = true;
+                    node.undefined_callees.extend(callee.as_deref().map(String::from));
+                }
+            }
+
+            node.globals.extend(instr.details().globals.iter().map(|name| name.to_string()));
+            for word in instr.details().assembly_words.iter().flatten() {
+                if module.names.contains(&**word) {
+                    node.globals.insert(word.to_string());
+                }
             }
         }
+        add_module_assembly(&mut node, module, variables);
+        node
     }
-    add_module_assembly(&mut node, module, variables);
-    node
 }
 
 /// Charges a function with what the functions of `module asm` that it calls or names will use.

@@ -5,6 +5,7 @@
 
 use index_vec::{IndexVec, index_vec};
 use rustc_hash::FxHashSet;
+use smallvec::SmallVec;
 
 use crate::code::{Code, Instr, Op, Term, VReg};
 use crate::ptx::SharedArray;
@@ -79,7 +80,7 @@ impl<'a> Sources<'a> {
     fn new(code: &Code, is_variable: &'a dyn Fn(&str) -> bool) -> Self {
         let mut sources = Self { registers: index_vec![Source::Undefined; code.register_bound()], is_variable };
         // Each register passes its source on to the results of these instructions.
-        let mut readers: IndexVec<VReg, Vec<&Instr>> = index_vec![Vec::new(); code.register_bound()];
+        let mut readers: IndexVec<VReg, SmallVec<[&Instr; 2]>> = index_vec![SmallVec::new(); code.register_bound()];
         let mut pending = Vec::new();
         for instr in code.instrs() {
             let mut own = Source::Memory;

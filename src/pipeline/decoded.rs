@@ -32,9 +32,4 @@ impl Decoded {
         let functions = self.names().enumerate().filter_map(|(index, name)| Some((index, info.function(name)?)));
         functions.filter(|(_, function)| function.kernel)
     }
-
-    /// Returns the names of `kernel` and of all that may run beneath it.
-    pub fn reachable_names(&self, kernel: usize) -> Vec<&str> {
-        self.calls.reachable(kernel).into_iter().map(|function| self.name(function)).collect()
-    }
 }

@@ -35,6 +35,10 @@ impl Session<'_> {
 }
 
 impl Parsed {
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.module.functions.iter().map(|function| function.name.as_str())
+    }
+
     /// Decodes the functions as they are now. An edit of the module does not reach the result.
     pub fn decode(&self) -> Result<(Decoded, Vec<Remarks>), Error> {
         let (functions, remarks) = code::ptx::decode_module(&self.module)?;

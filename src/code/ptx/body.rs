@@ -9,7 +9,7 @@ use super::calls::Sequences;
 use super::instruction::Source;
 use super::memory::add_accesses;
 use super::names::{Names, Symbol};
-use super::opcodes::{Family, Opcode, Results};
+use super::opcodes::{Family, Opcode, Opcodes, Results};
 use super::operands::{Name, Operands};
 use crate::code::instr::Instr;
 use crate::mir::{BlockId, InstrId, VReg};
@@ -92,7 +92,6 @@ pub(super) struct Body<'a> {
 struct Reader<'a> {
     function: &'a ptx::Function,
     body: Body<'a>,
-    opcodes: FxHashMap<&'a str, Opcode>,
     operands: Operands<'a>,
     scope: usize,
     loc: Option<usize>,
@@ -100,11 +99,10 @@ struct Reader<'a> {
     register_results: Vec<VReg>,
 }
 
-pub(super) fn read(function: &ptx::Function) -> Result<Body<'_>, Fault> {
+pub(super) fn read<'a>(function: &'a ptx::Function, opcodes: &mut Opcodes) -> Result<Body<'a>, Fault> {
     let mut reader = Reader {
         function,
         body: Body { names: Names::new(function.additions.as_ref()), ..Body::default() },
-        opcodes: FxHashMap::default(),
         operands: Operands::default(),
         scope: 0,
         loc: None,
@@ -122,7 +120,7 @@ pub(super) fn read(function: &ptx::Function) -> Result<Body<'_>, Fault> {
     for statement in ptx::statements(text) {
         let end = end_with_comment(&function.text[..text.range().end], statement.range().end);
         if statement.kind == Kind::Instruction {
-            reader.instruction(statement)?;
+            reader.instruction(statement, opcodes)?;
             reader.body.sites.push(Site { range: start..end, loc: reader.loc });
         } else {
             let kind = reader.item(statement)?;
@@ -133,7 +131,6 @@ pub(super) fn read(function: &ptx::Function) -> Result<Body<'_>, Fault> {
     if reader.scope != 0 {
         return Err(Fault::new(text.range().end, "a scope is still open here; does a statement lack its `;`?"));
     }
-    reader.body.uses_setmaxnreg = reader.opcodes.keys().any(|opcode| opcode.starts_with("setmaxnreg"));
     Ok(reader.body)
 }
 
@@ -251,7 +248,7 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    fn instruction(&mut self, statement: Statement<'a>) -> Result<(), Fault> {
+    fn instruction(&mut self, statement: Statement<'a>, opcodes: &mut Opcodes) -> Result<(), Fault> {
         let range = statement.range();
         let starts_with_letter =
             |parts: &Parts<'_>| parts.opcode.text().starts_with(|c: char| c.is_ascii_alphabetic() || c == '_');
@@ -267,7 +264,8 @@ impl<'a> Reader<'a> {
         self.operands.read(parts.operands.tokens, &body.names)?;
         expect_semicolon(statement)?;
 
-        let opcode = &*self.opcodes.entry(parts.opcode.text()).or_insert_with(|| Opcode::new(parts.opcode.compact()));
+        let opcode = &*opcodes.get(parts.opcode);
+        body.uses_setmaxnreg |= opcode.family == Family::SetMaxRegisters;
         let source = Source {
             opcode,
             operands: &self.operands,

@@ -9,6 +9,7 @@ use rayon::prelude::*;
 use super::blocks::{self, Extent};
 use super::body::{self, Body, Item, Site};
 use super::names::Registers;
+use super::opcodes::Opcodes;
 use super::undefined;
 use crate::Error;
 use crate::code::function::{Block, Code};
@@ -38,24 +39,40 @@ pub(super) struct Decoded<'a> {
     register_parameters: Vec<VReg>,
 }
 
+/// Decodes one function after another, and looks each opcode up only once for all of them.
+#[derive(Default)]
+pub(crate) struct Decoder(Opcodes);
+
+impl Decoder {
+    pub fn decode(&mut self, function: &ptx::Function) -> Result<(Code, Remarks), Error> {
+        let decoded = Decoded::with(function, &mut self.0)?;
+        Ok((decoded.code, decoded.remarks))
+    }
+}
+
 /// Decodes all the functions of a module. An error has the line and the column of the first fault.
 pub(crate) fn decode_module(module: &ptx::Module) -> Result<(Vec<Arc<Code>>, Vec<Remarks>), Error> {
-    let decode = |function| Decoded::new(function).map(|decoded| (Arc::new(decoded.code), decoded.remarks));
-    let results: Vec<Result<_, Error>> = module.functions.par_iter().map(decode).collect();
+    let decode =
+        |decoder: &mut Decoder, function| decoder.decode(function).map(|(code, remarks)| (Arc::new(code), remarks));
+    let results: Vec<Result<_, Error>> = module.functions.par_iter().map_init(Decoder::default, decode).collect();
     results.into_iter().collect()
 }
 
 impl<'a> Decoded<'a> {
     pub fn new(function: &'a ptx::Function) -> Result<Self, Error> {
-        let mut decoded = Self::as_written(function)?;
+        Self::with(function, &mut Opcodes::default())
+    }
+
+    fn with(function: &'a ptx::Function, opcodes: &mut Opcodes) -> Result<Self, Error> {
+        let mut decoded = Self::as_written(function, opcodes)?;
         undefined::mark(&mut decoded.code, &decoded.register_parameters);
         Ok(decoded)
     }
 
     /// Decodes the instructions that the text has, and adds none.
-    pub fn as_written(function: &'a ptx::Function) -> Result<Self, Error> {
+    pub fn as_written(function: &'a ptx::Function, opcodes: &mut Opcodes) -> Result<Self, Error> {
         let located = |fault: Fault| function.error(fault.offset, fault.message);
-        let mut body = body::read(function).map_err(located)?;
+        let mut body = body::read(function, opcodes).map_err(located)?;
         let (extents, cfg) = blocks::find(&mut body).map_err(located)?;
         body.sequences.tie(&mut body.instrs);
         let registers = std::mem::take(&mut body.names).finish();

@@ -8,6 +8,7 @@ use crate::ptx::{self, Locs};
 
 /// The instructions of a function, in the order of the model.
 pub(crate) struct Listed<'a> {
+    pub code: Code,
     pub printed: Vec<Printed>,
     /// The index of each instruction's directive in `locs`.
     pub loc_indices: Vec<Option<usize>>,
@@ -33,5 +34,5 @@ pub(crate) fn listed(function: &ptx::Function) -> Result<Listed<'_>, Error> {
             loc_indices.push(site.and_then(|site| decoded.sites[site].loc));
         }
     }
-    Ok(Listed { printed, loc_indices, locs: decoded.locs })
+    Ok(Listed { code: decoded.code, printed, loc_indices, locs: decoded.locs })
 }

@@ -20,5 +20,5 @@ mod tests;
 mod undefined;
 mod write;
 
-pub(crate) use decode::{Remarks, decode_module};
+pub(crate) use decode::{Decoder, Remarks, decode_module};
 pub(crate) use listing::listed;

@@ -1,10 +1,14 @@
 //! What follows from an opcode alone. A function has few distinct opcodes, so each is looked at once.
 
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+
 use super::purity::purity;
 use crate::code::assembly::{ASYNCHRONOUS, Size, barrier_operand, needs_tensor_memory, size_of_access};
 use crate::code::instr::{IndexRole, Purity};
 use crate::code::rounding::Roundings;
-use crate::ptx;
+use crate::ptx::{self, Span};
 
 /// These write the operands that come before their first address, or their first operand if they have no address.
 #[rustfmt::skip]
@@ -66,6 +70,7 @@ pub(super) enum Family {
     IndexedBranch,
     /// It is `ret` or `exit`.
     Stop,
+    SetMaxRegisters,
     Other,
 }
 
@@ -105,8 +110,23 @@ pub(super) struct Opcode {
     pub barrier: Option<usize>,
 }
 
+/// The opcodes that have been met so far.
+#[derive(Default)]
+pub(super) struct Opcodes(FxHashMap<Box<str>, Rc<Opcode>>);
+
+impl Opcodes {
+    pub fn get(&mut self, spelling: Span<'_>) -> Rc<Opcode> {
+        if let Some(known) = self.0.get(spelling.text()) {
+            return Rc::clone(known);
+        }
+        let opcode = Rc::new(Opcode::new(spelling.compact()));
+        self.0.insert(spelling.text().into(), Rc::clone(&opcode));
+        opcode
+    }
+}
+
 impl Opcode {
-    pub fn new(text: String) -> Self {
+    fn new(text: String) -> Self {
         let parts: Vec<&str> = text.split('.').collect();
         let results = results(&parts);
         let is_unknown = results == Results::Unknown;
@@ -167,6 +187,7 @@ fn family(parts: &[&str]) -> Family {
         ["bra", ..] => Family::Branch,
         ["brx", ..] => Family::IndexedBranch,
         ["ret" | "exit", ..] => Family::Stop,
+        ["setmaxnreg", ..] => Family::SetMaxRegisters,
         _ => Family::Other,
     }
 }

@@ -12,6 +12,7 @@ use rustc_hash::FxHashMap;
 use super::body::ItemKind;
 use super::decode::Decoded;
 use super::emit::Emitter;
+use super::opcodes::Opcodes;
 use crate::Error;
 use crate::code::edits::{Edit, Edits, Language};
 use crate::code::function::Code;
@@ -46,7 +47,8 @@ impl Language for ptx::Function {
         if !self.is_well_formed() {
             return Err(unreadable("it is not one function".into()));
         }
-        let mut code = Decoded::as_written(self).map_err(|error| unreadable(error.to_string()))?.code;
+        let mut code =
+            Decoded::as_written(self, &mut Opcodes::default()).map_err(|error| unreadable(error.to_string()))?.code;
         let instrs = code.blocks.iter_mut().flat_map(|block| &mut block.instrs);
         for (instr, &is_inserted) in instrs.zip(self.additions.iter().flat_map(|additions| &additions.is_inserted)) {
             instr.is_inserted = is_inserted;

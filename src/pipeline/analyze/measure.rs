@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::figures::FunctionFigures;
 use crate::Error;
-use crate::analysis::{Analysis, CallSites, Counts, depths};
+use crate::analysis::{Analysis, CallGraph, CallSites, Counts, depths};
 use crate::pipeline::decoded::Decoded;
 use crate::symbols::ModuleInfo;
 use crate::target::Target;
@@ -30,11 +30,18 @@ pub(super) fn measure(
     // A function's depth needs the pressure of its callees, whether those are selected or not.
     let needed = Vec::from_iter(decoded.calls.called_from(selection.iter().copied()));
     let results: Vec<Result<_, Error>> = needed.par_iter().map(measure_one).collect();
+    Ok(with_callees(results.into_iter().collect::<Result<_, _>>()?, &decoded.calls, selection))
+}
 
+/// Returns the selected ones among the `measured` functions, with their callees' pressure added.
+pub(super) fn with_callees(
+    measured: Vec<(FunctionFigures, CallSites)>,
+    calls: &CallGraph,
+    selection: &[usize],
+) -> Vec<FunctionFigures> {
     let mut figures = Vec::new();
-    let mut call_sites: Vec<Option<CallSites>> = decoded.functions.iter().map(|_| None).collect();
-    for result in results {
-        let (function, sites) = result?;
+    let mut call_sites: Vec<Option<CallSites>> = vec![None; calls.nodes.len()];
+    for (function, sites) in measured {
         call_sites[function.index] = Some(sites);
         if selection.binary_search(&function.index).is_ok() {
             figures.push(function);
@@ -44,13 +51,19 @@ pub(super) fn measure(
     let depths = depths(&call_sites);
     for function in &mut figures {
         function.depth = depths[function.index];
-        function.deepest_callee = function.depth.through.map(|(callee, _)| decoded.functions[callee].name.clone());
+        function.deepest_callee = function.depth.through.map(|(callee, _)| calls.nodes[callee].name.clone());
     }
-    Ok(figures)
+    figures
 }
 
 /// Returns the figures that do not depend on any other function.
-fn own_figures(info: &ModuleInfo, target: Target, index: usize, analysis: &Analysis, llvm: u32) -> FunctionFigures {
+pub(super) fn own_figures(
+    info: &ModuleInfo,
+    target: Target,
+    index: usize,
+    analysis: &Analysis,
+    llvm: u32,
+) -> FunctionFigures {
     let name = &analysis.code.name;
     let kernel = info.function(name).filter(|info| info.kernel);
     FunctionFigures {

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use rayon::prelude::*;
 
 use super::figures::{Analyzed, FunctionFigures, NextStep, Residency};
+use crate::analysis::CallGraph;
 use crate::demote::estimate_from_peak;
 use crate::pipeline::decoded::Decoded;
 use crate::pipeline::demotion::CallTree;
@@ -127,7 +128,7 @@ fn cap_from_bounds(session: &Session<'_>, kernel: &FunctionInfo) -> Option<u32> 
 pub(super) fn add_figures(
     session: &Session<'_>,
     info: &ModuleInfo,
-    decoded: &Decoded,
+    calls: &CallGraph,
     verdict: Verdict,
     estimates: &BTreeMap<usize, u32>,
     analyzed: &mut Analyzed,
@@ -143,12 +144,11 @@ pub(super) fn add_figures(
         _ => {}
     }
 
-    let calls = &decoded.calls;
     let table = SharedTable::new(&[], info);
     let sm = session.gpu().and_then(Multiprocessor::of);
     for kernel in analyzed.functions.iter_mut().filter(|function| function.kernel) {
         let layout = Layout::new(&table, calls, kernel.index);
-        let linkage = Linkage { callees: decoded.reachable_names(kernel.index), static_shared: layout.static_bytes };
+        let linkage = Linkage { callees: calls.reachable_names(kernel.index), static_shared: layout.static_bytes };
         if let Verdict::Assembled(assembled) = &verdict
             && let Some(measured) = assembled.kernel(&kernel.name, &linkage)
         {

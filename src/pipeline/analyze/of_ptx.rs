@@ -5,18 +5,17 @@ use std::sync::Arc;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-use super::figures::{Analyzed, Detail};
-use super::measure::measure;
+use super::figures::{Analyzed, Detail, FunctionFigures};
+use super::measure::{own_figures, with_callees};
 use super::sources::Sources;
 use super::wanted::Wanted;
 use super::{detail, nvidia};
-use crate::analysis::{Analysis, assembly_names};
-use crate::code::Code;
+use crate::analysis::{Analysis, CallGraph, CallSites, Node, Scanner, assembly_names};
+use crate::code::ptx::{Decoder, Remarks};
 use crate::explain::{Explanation, Labels, Listing, Origin};
 use crate::ir::{Frame, Location};
-use crate::pipeline::ptx_input::warn_of_unknown_opcodes;
+use crate::pipeline::ptx_input::{Parsed, warn_of_unknown_opcodes};
 use crate::pipeline::session::Session;
-use crate::pipeline::threads::side_by_side;
 use crate::ptx::{Locs, SourceNames};
 use crate::symbols::terse_name;
 use crate::target::Target;
@@ -26,14 +25,10 @@ use crate::{Error, code, ptx};
 pub(super) fn module(session: &Session<'_>, wanted: Wanted) -> Result<Analyzed, Error> {
     let name = &session.input.name;
     let parsed = session.parse_ptx()?;
-    let (decoded, remarks) = parsed.decode()?;
-    let selection = wanted.selection(session, decoded.names())?;
+    let selection = wanted.selection(session, parsed.names())?;
+    let Measured { functions, calls, remarks } = measure(name, &parsed, &selection)?;
+    let verdict = nvidia::assemble_input(session, parsed.gpu)?;
 
-    let (verdict, functions) = side_by_side(
-        || nvidia::assemble_input(session, parsed.gpu),
-        || measure(&parsed.info, Target::Nvptx, &decoded, &selection, BUILDER_LLVM),
-    );
-    let verdict = verdict?;
     let mut analyzed = Analyzed {
         input: name.clone(),
         target: Target::Nvptx,
@@ -42,30 +37,51 @@ pub(super) fn module(session: &Session<'_>, wanted: Wanted) -> Result<Analyzed, 
         is_final: true,
         is_debug_build: false,
         is_selection: session.options.function.is_some(),
-        functions: functions.map_err(|error| error.within(name))?,
+        functions,
         sources: Sources::default(),
         savings: Vec::new(),
         warnings: Vec::from_iter(warn_of_unknown_opcodes(name, &remarks)),
     };
     let estimates = nvidia::estimates_from_peaks(session, &parsed.info, &analyzed.functions, &verdict);
-    nvidia::add_figures(session, &parsed.info, &decoded, verdict, &estimates, &mut analyzed);
+    nvidia::add_figures(session, &parsed.info, &calls, verdict, &estimates, &mut analyzed);
 
     if wanted.detail {
         let chosen = wanted.chosen(&analyzed);
         let names = SourceNames::of(&parsed.module);
         let indices: Vec<usize> = chosen.iter().map(|&chosen| analyzed.functions[chosen].index).collect();
-        let explain = |&index: &usize| explain(&parsed.module.functions[index], &decoded.functions[index], &names);
+        let explain = |&index: &usize| explain(&parsed.module.functions[index], &names);
         detail::record(session, &chosen, indices.par_iter().map(explain).collect(), &mut analyzed)?;
     }
-
-    // Freeing the module takes a tenth of the whole time, and the command is about to end anyway.
-    rayon::spawn(move || drop((parsed, decoded)));
     Ok(analyzed)
 }
 
-fn explain(function: &ptx::Function, code: &Arc<Code>, names: &SourceNames<'_>) -> Result<Option<Detail>, Error> {
-    let analysis = Analysis::of(Arc::clone(code))?;
+struct Measured {
+    functions: Vec<FunctionFigures>,
+    calls: CallGraph,
+    remarks: Vec<Remarks>,
+}
+
+/// Each function is decoded, measured and forgotten in turn, since its model is several times as large as its text.
+fn measure(name: &str, parsed: &Parsed, selection: &[usize]) -> Result<Measured, Error> {
+    let scanner = Scanner::new(parsed.names(), &parsed.info);
+    let measure_one = |decoder: &mut Decoder, (index, function)| {
+        let (code, remarks) = decoder.decode(function)?;
+        let node = scanner.scan(&code);
+        let analysis = Analysis::of(Arc::new(code)).map_err(|error| error.within(name))?;
+        let figures = own_figures(&parsed.info, Target::Nvptx, index, &analysis, BUILDER_LLVM);
+        Ok(((figures, CallSites::new(&analysis, |callee| scanner.index_of(callee))), node, remarks))
+    };
+    let functions = parsed.module.functions.par_iter().enumerate();
+    let results: Vec<Result<_, Error>> = functions.map_init(Decoder::default, measure_one).collect();
+
+    let (measured, nodes, remarks): (_, Vec<Node>, _) = results.into_iter().collect::<Result<_, _>>()?;
+    let calls = CallGraph::of_nodes(nodes, &parsed.info);
+    Ok(Measured { functions: with_callees(measured, &calls, selection), calls, remarks })
+}
+
+fn explain(function: &ptx::Function, names: &SourceNames<'_>) -> Result<Option<Detail>, Error> {
     let listed = code::ptx::listed(function)?;
+    let analysis = Analysis::of(Arc::new(listed.code))?;
 
     // Many instructions share a directive, which is then read once.
     let mut locator = Locator { function, locs: &listed.locs, names, function_names: FxHashMap::default() };
@@ -76,7 +92,7 @@ fn explain(function: &ptx::Function, code: &Arc<Code>, names: &SourceNames<'_>) 
         origins.push(Origin { location: location.clone(), ir: None });
     }
 
-    let assembly_names = Some(assembly_names(code, Target::Nvptx, BUILDER_LLVM));
+    let assembly_names = Some(assembly_names(&analysis.code, Target::Nvptx, BUILDER_LLVM));
     let listing =
         Listing::new(&analysis, Labels { printed: listed.printed, origins, assembly_names, variable: &|_| None });
     let explanation = Explanation::new(&analysis, &listing, Target::Nvptx);

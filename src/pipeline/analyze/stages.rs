@@ -71,7 +71,7 @@ fn figures_on_nvidia(
         || stopped.measure(session),
     );
     let mut analyzed = analyzed?;
-    nvidia::add_figures(session, &machine.info, decoded, verdict, &estimates?, &mut analyzed);
+    nvidia::add_figures(session, &machine.info, &decoded.calls, verdict, &estimates?, &mut analyzed);
     Ok((stopped, analyzed))
 }
 
