@@ -157,6 +157,18 @@ class Benchmarks:
         self.throughput_of(mir)
         self.memory_of(mir, measure(self.analyze(mir)))
 
+    def ptx_throughput(self) -> None:
+        """Times the whole command. The fastest run counts, since other load on the machine can only slow one down."""
+        print("analyze on PTX, on one core: MB/s (at least 50), and memory as a multiple of the file (at most 10)")
+        largest = max(self.corpus.glob("stage/llama/*.ptx"), key=lambda path: path.stat().st_size)
+        for module in [*sorted(self.corpus.glob("ptx/ggml_*.ptx")), largest]:
+            command: Command = ["taskset", "-c", "0", self.regroom, "analyze", module, "--ptxas", "none"]
+            size = module.stat().st_size
+            rate = size / MEGABYTE / min(seconds for (seconds,) in walls([command], 21))
+            memory = measure(command).peak_bytes / size
+            line = f"  {module.stem:26}{size / MEGABYTE:5.1f} MB {rate:5.0f} {memory:5.1f}"
+            self.judge(line, rate >= 50 and memory <= 10)
+
     def wrapper(self) -> None:
         arguments: Command = ["-mcpu=sm_80", Path(__file__).parents[2] / "examples/saxpy.ll", "-o", "-"]
         plain, ours = median_walls([["llc-22", *arguments], [self.regroom, "llc", *arguments]], 60)
@@ -248,7 +260,8 @@ class Benchmarks:
 
 
 def main() -> int:
-    parts = ["wrapper", "overhead", "throughput", "scaling", "modules_from_ir", "modules_from_ptx", "rebuild", "libclc"]
+    parts = ["wrapper", "overhead", "throughput", "ptx_throughput", "scaling"]
+    parts += ["modules_from_ir", "modules_from_ptx", "rebuild", "libclc"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path, help="the folder that tools/corpus/build.sh filled")
     parser.add_argument("--regroom", type=Path, required=True, help="a release build")
