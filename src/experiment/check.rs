@@ -49,7 +49,7 @@ pub(super) fn check<'a>(
     Ok(CheckedKernel { kernel, input, options, entry, arguments, buffers, input_files, launches })
 }
 
-/// Returns the kernel's IR, and the options that compile it. CUDA source goes through clang first.
+/// Returns the kernel's PTX or IR, and the options that compile it. CUDA source goes through clang first.
 fn read_source(manifest: &Manifest, kernel: &Kernel, tools: &Options) -> Result<(Input, Options), Error> {
     let source = manifest.resolve(kernel.source.get_ref());
     // CUDA source is read here too, so that a missing file is reported at its line of the manifest.

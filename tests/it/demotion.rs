@@ -379,6 +379,7 @@ fn a_candidate_is_built_without_its_neighbours_and_has_the_figures_that_it_has_a
         scratch.script("ptxas", &format!("cp \"$5\" {candidate}\nexec {}/bin/ptxas \"$@\"", nvidia().display()));
     let flags = format!("--mcpu sm_80 --function second --max-regs 40 --strategy cap --ptxas {ptxas}");
 
+    let numbered = Regex::new(r"\.L_x_\d+|__unnamed_\d+").unwrap();
     for module in [ir.clone(), Built::new(&ir, "--mcpu sm_80").ptx] {
         let built = Built::new(&module, &flags);
         let candidate = read(&candidate);
@@ -386,7 +387,6 @@ fn a_candidate_is_built_without_its_neighbours_and_has_the_figures_that_it_has_a
         assert_eq!(built.kernel("second")["static_shared"], 96);
 
         // The kernel's binary includes its callees.
-        let numbered = Regex::new(r"\.L_x_\d+|__unnamed_\d+").unwrap();
         let [alone, among] = [&candidate, &built.ptx].map(|ptx| {
             let code = disassembled(ptx, "-e second");
             let instructions = code.lines().filter(|line| line.ends_with(" ;")).collect::<Vec<_>>().join("\n");

@@ -226,6 +226,27 @@ fn line_tables_alone_do_not_make_a_debug_build() {
     let built = Built::new(&ptx, DEMOTE);
     assert!(built.log.contains("`debug` has been taken off"), "{}", built.log);
     built.fits("polynomial", 48);
+
+    // An experiment must not set optimised variants against an untouched debug build.
+    let scratch = Scratch::new();
+    scratch.write("k.ptx", ptx);
+    let manifest = "
+        version = 1
+        gpu = 'sm_80'
+        sweep = { max_regs = [48] }
+        [[kernel]]
+        name = 'polynomial'
+        source = 'k.ptx'
+        threads = 128
+        block = 128
+        args = [{ buffer = 'y' }, { buffer = 'y' }, { buffer = 'y' }, { i32 = 0 }]
+        buffers.y = { type = 'f32', count = 8192, output = true }
+    ";
+    let out = scratch.path("out");
+    regroom(&format!("experiment run {} --runner static --out {out}", scratch.write("m.toml", manifest))).ok();
+    let results = read_json(out + "/results.json");
+    let registers: Vec<_> = array(&results["runs"]).iter().map(|run| run["registers"].as_u64().unwrap()).collect();
+    assert_eq!(registers[..2], [64, 48]);
 }
 
 #[test]

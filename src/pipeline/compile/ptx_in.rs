@@ -1,15 +1,19 @@
 //! This file lists the stages of compiling PTX to PTX: size the arrays, demote, and write the side table into the text.
 
+use std::collections::BTreeMap;
+
 use super::compiled::{Compiled, KernelFigures};
 use super::request::{Emit, Request};
 use crate::code::Extent;
+use crate::code::ptx::Remarks;
 use crate::pass::{Declarations, MachinePass};
 use crate::pipeline::decoded::Decoded;
 use crate::pipeline::demotion::{self, Outcomes, PRAGMA_VERSION, Progress, PtxModule};
 use crate::pipeline::diff::Rewritten;
 use crate::pipeline::ptx_input::{Parsed, warn_of_unknown_opcodes};
 use crate::pipeline::session::Session;
-use crate::shared::{self, SharedTable, State};
+use crate::shared::{self, SharedId, SharedTable, State};
+use crate::toolchain::Ptxas;
 use crate::{Error, ptx};
 
 const NO_LONGER_DEBUG: &str = "note: `debug` has been taken off the `.target` line, where llc puts it for line tables \
@@ -25,77 +29,158 @@ pub(super) fn compile(
     if request.emit != Emit::Assembly || !passes.is_empty() {
         return Err(Error::input(format!("{name} is PTX, so it has no IR or MIR to emit, or to run a pass on")));
     }
-    let mut conflicts = Vec::new();
-    let mut parsed = session.parse_ptx_or(|kernel, error| {
-        if !request.fail_open {
-            return Err(error);
-        }
-        conflicts.push((kernel.to_owned(), error));
-        Ok(())
-    })?;
-    let (mut decoded, remarks) = parsed.decode()?;
-    session.selection(decoded.names())?;
-    let mut warnings = Vec::new();
-
-    let mut declarations = Declarations::new(&parsed.info);
-    let slabs = request.declare_slabs(session, &parsed.info, &mut declarations);
-    let slab_arrays = declarations.arrays;
-    let mut table = SharedTable::new(&slab_arrays, &parsed.info);
+    let mut job = Job::new(session, request)?;
     if !request.sizes.is_empty() {
-        request.size_arrays(&parsed.info, &decoded, &mut table)?;
-        verify(&parsed, &decoded, &table)?;
-        check_can_grow(&decoded, &table)?;
-        commit_sizes(&mut parsed.module, &table)?;
+        job.size_arrays()?;
     }
-
-    // In someone's build, a debug build stays one.
-    let is_debug = ptx::is_debug_build(session.input.text());
-    let stays_debug = is_debug && (request.fail_open || parsed.module.has_full_debug_info());
-    let mut ptxas = None;
-    let mut outcomes = Outcomes::default();
     if session.has_goals(request.goal) {
-        ptxas = session.options.find_ptxas()?;
-        let mut demoter = request.demoter(session, &parsed.info, ptxas.as_ref(), parsed.gpu, progress)?;
-        for (kernel, error) in conflicts {
-            if demoter.goals.remove(&kernel).is_some() {
-                warnings.push(format!("warning: {error}; that kernel is left alone"));
-            }
-        }
-        let mut module = PtxModule::new(&mut parsed, &decoded, &remarks, stays_debug);
-        outcomes = demoter.run(&mut module, &decoded, &mut table, &slabs)?;
-        warnings.append(&mut outcomes.warnings);
+        job.demote(progress)?;
     }
-    let is_demoted = outcomes.by_kernel.values().any(|outcome| outcome.winner.is_some());
-    if is_demoted {
-        warnings.extend(warn_of_unknown_opcodes(name, &remarks));
-        parsed.info.shared.extend(slab_arrays);
-        decoded = parsed.decode()?.0;
-    }
-
-    verify(&parsed, &decoded, &table)?;
-    commit_slabs_and_limits(&mut parsed, &table);
-    let mut text = parsed.module.to_string();
-    if outcomes.has_pragma() {
-        text = ptx::with_version_at_least(&text, PRAGMA_VERSION);
-    }
-    if is_demoted && is_debug && !stays_debug {
-        text = ptx::without_debug_target(text);
-        warnings.push(NO_LONGER_DEBUG.into());
-    }
-    if let Some(ptxas) = &ptxas {
-        demotion::confirm_copies(ptxas, parsed.gpu, &text, &outcomes, request.cache.as_ref())?;
-    }
-
-    let mut rewritten = None;
-    if request.compare {
-        rewritten = Some(Rewritten { module: text.clone().into(), stop: None, ptx: None });
-    }
-    let kernels = KernelFigures::of_module(&parsed.info, &decoded, &table, &outcomes);
-    Ok(Compiled { text, kernels, arrays: table.arrays, warnings, rewritten, ..Compiled::default() })
+    job.verify()?;
+    let text = job.commit()?;
+    Ok(job.into_compiled(text))
 }
 
-fn verify(parsed: &Parsed, decoded: &Decoded, table: &SharedTable) -> Result<(), Error> {
-    shared::verify(table, &parsed.info, &decoded.functions, &decoded.calls, parsed.gpu.static_shared_limit())
+/// A module on its way from PTX to PTX. Each stage is one method.
+struct Job<'a> {
+    session: &'a Session<'a>,
+    request: &'a Request,
+    parsed: Parsed,
+    decoded: Decoded,
+    remarks: Vec<Remarks>,
+    /// The kernels whose bounds forbid the block that they were given, in a request that fails open.
+    conflicts: Vec<(String, Error)>,
+    table: SharedTable,
+    slabs: BTreeMap<String, SharedId>,
+    debug: DebugMark,
+    outcomes: Outcomes,
+    /// The ptxas that demotion measured with.
+    ptxas: Option<Ptxas>,
+    warnings: Vec<String>,
+}
+
+/// What `debug` on the `.target` line means for this job.
+#[derive(Clone, Copy, PartialEq)]
+enum DebugMark {
+    Absent,
+    /// llc has put it there for line tables alone, so it goes if anything is demoted.
+    ForLines,
+    /// The module describes its variables, or is in someone's build, which is not regroom's to optimise.
+    Stays,
+}
+
+impl<'a> Job<'a> {
+    fn new(session: &'a Session<'a>, request: &'a Request) -> Result<Self, Error> {
+        let mut conflicts = Vec::new();
+        let parsed = session.parse_ptx_or(|kernel, error| {
+            if !request.fail_open {
+                return Err(error);
+            }
+            conflicts.push((kernel.to_owned(), error));
+            Ok(())
+        })?;
+        let (decoded, remarks) = parsed.decode()?;
+        session.selection(decoded.names())?;
+
+        let mut declarations = Declarations::new(&parsed.info);
+        let slabs = request.declare_slabs(session, &parsed.info, &mut declarations);
+        let table = SharedTable::new(&declarations.arrays, &parsed.info);
+
+        let debug = if !ptx::is_debug_build(session.input.text()) {
+            DebugMark::Absent
+        } else if request.fail_open || parsed.module.has_full_debug_info() {
+            DebugMark::Stays
+        } else {
+            DebugMark::ForLines
+        };
+        Ok(Self {
+            session,
+            request,
+            parsed,
+            decoded,
+            remarks,
+            conflicts,
+            table,
+            slabs,
+            debug,
+            outcomes: Outcomes::default(),
+            ptxas: None,
+            warnings: Vec::new(),
+        })
+    }
+
+    /// Writes the user's sizes into the text at once, so that every candidate is measured with them.
+    fn size_arrays(&mut self) -> Result<(), Error> {
+        self.request.size_arrays(&self.parsed.info, &self.decoded, &mut self.table)?;
+        self.verify()?;
+        check_can_grow(&self.decoded, &self.table)?;
+        commit_sizes(&mut self.parsed.module, &self.table)
+    }
+
+    fn demote(&mut self, progress: Progress<'_>) -> Result<(), Error> {
+        self.ptxas = self.session.options.find_ptxas()?;
+        let Self { session, request, parsed, .. } = self;
+        let mut demoter = request.demoter(session, &parsed.info, self.ptxas.as_ref(), parsed.gpu, progress)?;
+        for (kernel, error) in &self.conflicts {
+            if demoter.goals.remove(kernel).is_some() {
+                self.warnings.push(format!("warning: {error}; that kernel is left alone"));
+            }
+        }
+
+        let mut module = PtxModule::new(parsed, &self.decoded, &self.remarks, self.debug == DebugMark::Stays);
+        self.outcomes = demoter.run(&mut module, &self.decoded, &mut self.table, &self.slabs)?;
+        self.warnings.append(&mut self.outcomes.warnings);
+        if self.is_demoted() {
+            self.warnings.extend(warn_of_unknown_opcodes(&self.session.input.name, &self.remarks));
+            let slabs = self.table.arrays.iter().filter(|array| array.added);
+            self.parsed.info.shared.extend(slabs.map(|slab| slab.declared.clone()));
+            (self.decoded, self.remarks) = self.parsed.decode()?;
+        }
+        Ok(())
+    }
+
+    fn is_demoted(&self) -> bool {
+        self.outcomes.by_kernel.values().any(|outcome| outcome.winner.is_some())
+    }
+
+    fn verify(&self) -> Result<(), Error> {
+        let Self { table, parsed, decoded, .. } = self;
+        shared::verify(table, &parsed.info, &decoded.functions, &decoded.calls, parsed.gpu.static_shared_limit())
+    }
+
+    /// Writes the slabs and the kernels' limits into the module, and returns its text.
+    fn commit(&mut self) -> Result<String, Error> {
+        commit_slabs_and_limits(&mut self.parsed, &self.table);
+        let mut text = self.parsed.module.to_string();
+        if self.outcomes.has_pragma() {
+            text = ptx::with_version_at_least(&text, PRAGMA_VERSION);
+        }
+        if self.debug == DebugMark::ForLines && self.is_demoted() {
+            text = ptx::without_debug_target(text);
+            self.debug = DebugMark::Absent;
+            self.warnings.push(NO_LONGER_DEBUG.into());
+        }
+        if let Some(ptxas) = &self.ptxas {
+            demotion::confirm_copies(ptxas, self.parsed.gpu, &text, &self.outcomes, self.request.cache.as_ref())?;
+        }
+        Ok(text)
+    }
+
+    fn into_compiled(self, text: String) -> Compiled {
+        let mut rewritten = None;
+        if self.request.compare {
+            rewritten = Some(Rewritten { module: text.clone().into(), stop: None, ptx: None });
+        }
+        Compiled {
+            text,
+            kernels: KernelFigures::of_module(&self.parsed.info, &self.decoded, &self.table, &self.outcomes),
+            arrays: self.table.arrays,
+            warnings: self.warnings,
+            is_debug_by_lines: self.debug == DebugMark::ForLines,
+            rewritten,
+            ..Compiled::default()
+        }
+    }
 }
 
 /// The compiler that wrote the PTX saw each size. LLVM assumes that no access touches an array smaller than itself, and
