@@ -87,10 +87,18 @@ impl<'a> Sources<'a> {
             if !instr.memory().is_accessed {
                 own = sources.of_other_inputs(instr);
                 for &input in &instr.uses {
+                    own = own.max(sources.registers[input]);
                     readers[input].push(instr);
                 }
             }
-            pending.extend(instr.defs.iter().map(|&result| (result, own)));
+            // Most inputs have their final source by now, so few registers are visited again.
+            for &result in &instr.defs {
+                if readers[result].is_empty() {
+                    sources.registers[result] = own.max(sources.registers[result]);
+                } else {
+                    pending.push((result, own));
+                }
+            }
         }
 
         while let Some((register, source)) = pending.pop() {

@@ -82,6 +82,18 @@ impl<'a> Tokens<'a> {
         self.at + line_length(&self.source.as_bytes()[self.at..])
     }
 
+    /// Returns the source from the next token on.
+    #[inline]
+    pub fn rest(&mut self) -> &'a [u8] {
+        self.skip_gap();
+        &self.source.as_bytes()[self.at..]
+    }
+
+    /// Passes over `length` bytes of [`Self::rest`], which must be whole tokens.
+    pub fn skip(&mut self, length: usize) {
+        self.at += length;
+    }
+
     pub fn peek(&self) -> Option<Token<'a>> {
         self.clone().next()
     }

@@ -128,3 +128,20 @@ pub fn assert_all_ran(run: Run, runs: &[Value]) {
     assert_eq!(run.code, Some(0), "{}", run.stdout);
     assert!(runs.iter().all(|run| run["status"] == "ok"), "{}", run.stdout);
 }
+
+/// Returns the source of the kernel with unusual instructions, and its entry for a manifest.
+pub fn quirks() -> (String, String) {
+    let source = format!("{ROOT}/tests/cases/experiment/quirks.cu");
+    let kernel = format!(
+        "[[kernel]]
+        name = 'quirks'
+        source = '{source}'
+        grid = 1
+        block = 64
+        dynamic_shared = 256
+        args = [{{ buffer = 'in' }}, {{ buffer = 'out' }}]
+        buffers.in = {{ type = 'u64', count = 128, fill = 'random' }}
+        buffers.out = {{ type = 'u64', count = 2048, output = true }}"
+    );
+    (source, kernel)
+}

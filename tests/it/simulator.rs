@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::common::*;
 use crate::experiment::{LAUNCHER, runs};
-use crate::host_reference::{Output, ROOT, assert_all_ran, with_host_reference};
+use crate::host_reference::{Output, ROOT, assert_all_ran, quirks, with_host_reference};
 use crate::random_kernels;
 
 const HEAD: &str = "version = 1\ngpu = 'sm_86'\n";
@@ -66,18 +66,7 @@ fn are_close(host: &[f64], device: &[f64]) -> bool {
 #[test]
 #[ignore = "needs GPGPUSIM_ROOT"]
 fn every_workaround_matches_the_host() {
-    let source = format!("{ROOT}/tests/cases/experiment/quirks.cu");
-    let kernel = format!(
-        "[[kernel]]
-        name = 'quirks'
-        source = '{source}'
-        grid = 1
-        block = 64
-        dynamic_shared = 256
-        args = [{{ buffer = 'in' }}, {{ buffer = 'out' }}]
-        buffers.in = {{ type = 'u64', count = 128, fill = 'random' }}
-        buffers.out = {{ type = 'u64', count = 2048, output = true }}"
-    );
+    let (source, kernel) = quirks();
     let scratch = Scratch::new();
     let (run, runs) = experiment(&scratch, &format!("{HEAD}{}{}{kernel}", simulator(true), simulator(false)), "");
     assert_all_ran(run, &runs);

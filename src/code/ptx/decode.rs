@@ -78,15 +78,26 @@ impl<'a> Decoded<'a> {
         let registers = std::mem::take(&mut body.names).finish();
         anchor(&mut body, &registers);
 
-        let Registers { classes, declarations, confined, .. } = registers;
+        let Registers { mut classes, declarations, confined, .. } = registers;
         let mut named = FixedBitSet::with_capacity(classes.len());
-        named.extend(body.instrs.iter().flat_map(Instr::registers).map(VReg::index));
+        let mut is_read = named.clone();
+        for instr in &body.instrs {
+            named.extend(instr.defs.iter().map(|result| result.index()));
+            is_read.extend(instr.uses.iter().map(|input| input.index()));
+        }
+        named.union_with(&is_read);
+
+        // Front ends declare a register in a nested scope for the half of a value that they do not want. It takes no room.
+        let own = declarations.outside_nested_scopes(&named);
+        for sink in named.difference(&own).filter(|&register| !is_read.contains(register)) {
+            classes[VReg::new(sink)] = None;
+        }
         let code = Code {
             name: function.name.clone(),
             blocks: into_blocks(body.instrs, &extents),
             cfg,
             classes,
-            printed: declarations.outside_nested_scopes(&named),
+            printed: own,
             named,
             parts: None,
             declared: Some(Arc::new(declarations)),

@@ -41,6 +41,16 @@ struct Binding {
     count: usize,
 }
 
+/// Front ends declare one range for each type.
+const MOST_USUAL: usize = 8;
+
+/// A declaration such as `%rd<9>`. The letters of its name are packed into a number, which is quick to compare.
+struct UsualRange {
+    letters: u32,
+    first: usize,
+    count: usize,
+}
+
 /// A name, with its N if it was declared as `name<N>`.
 type Declared<'a> = (&'a str, Option<usize>);
 
@@ -51,6 +61,10 @@ type Bindings<'a> = FxHashMap<&'a str, SmallVec<[Binding; 1]>>;
 pub(super) struct Names<'a> {
     singles: Bindings<'a>,
     ranges: Bindings<'a>,
+    /// The first few ranges of the function's own scope, which nearly every operand is in.
+    usual: SmallVec<[UsualRange; MOST_USUAL]>,
+    /// How many names that start with `%` the open nested scopes declare. Any of them may hide a usual one.
+    hiding: usize,
     /// What each open nested scope has declared.
     scopes: Vec<Vec<Declared<'a>>>,
     /// The names that mean something else, or nothing, in a part of the function.
@@ -98,6 +112,7 @@ impl<'a> Names<'a> {
         for (name, count) in self.scopes.pop().unwrap_or_default() {
             let bindings = if count.is_some() { &mut self.ranges } else { &mut self.singles };
             bindings.entry(name).or_default().pop();
+            self.hiding -= usize::from(name.starts_with('%'));
         }
     }
 
@@ -113,6 +128,13 @@ impl<'a> Names<'a> {
 
         if let Some(scope) = self.scopes.last_mut() {
             scope.push(declared);
+            self.hiding += usize::from(name.starts_with('%'));
+        } else if let (Some(count), Symbol::Register { first, lanes: 1 }) = (count, symbol)
+            && let (letters, length) = packed_letters(name.as_bytes())
+            && length == name.len()
+            && self.usual.len() < MOST_USUAL
+        {
+            self.usual.push(UsualRange { letters, first, count });
         }
         if self.has_started || self.depth() > 0 {
             self.uneven.insert(declared);
@@ -197,6 +219,29 @@ impl<'a> Names<'a> {
         Some(numbers)
     }
 
+    /// Recognises a register such as `%rd12` at the start of `text`, and returns it with the length of its name.
+    ///
+    /// This is only a short cut, several times as fast as [`Self::find`]. The caller checks that the word ends there.
+    #[inline]
+    pub fn usual_register(&self, text: &[u8]) -> Option<(VReg, usize)> {
+        const MOST_DIGITS: usize = 8;
+
+        let (letters, start) = packed_letters(text);
+        let range = self.usual.iter().find(|range| range.letters == letters)?;
+        let mut number = 0;
+        let mut end = start;
+        while let Some(digit @ b'0'..=b'9') = text.get(end)
+            && end - start < MOST_DIGITS
+        {
+            number = 10 * number + usize::from(digit - b'0');
+            end += 1;
+        }
+        if end == start || number >= range.count || self.hiding > 0 {
+            return None;
+        }
+        Some((VReg::new(range.first + number), end))
+    }
+
     /// Returns what `name` means here, if the function declares it.
     pub fn find(&self, name: &str) -> Option<Symbol> {
         let in_range = self.find_in_range(name);
@@ -209,19 +254,14 @@ impl<'a> Names<'a> {
         Some([in_range, single].into_iter().flatten().max_by_key(|binding| binding.depth)?.symbol)
     }
 
+    /// As in ptxas, all the digits at the end are the number, so `%r012` is `%r12`, and never belongs to `%r1<4>`.
     fn find_in_range(&self, name: &str) -> Option<Binding> {
-        // In `%r12`, the declared name may be `%r` or `%r1`.
         let digits = name.bytes().rev().take_while(u8::is_ascii_digit).count();
-        for split in name.len() - digits..name.len() {
-            let Some(bindings) = self.ranges.get(&name[..split]) else { continue };
-            let Ok(number) = name[split..].parse::<usize>() else { continue };
-            if let Some(binding) = bindings.iter().rfind(|binding| number < binding.count)
-                && let Symbol::Register { first, lanes } = binding.symbol
-            {
-                return Some(Binding { symbol: Symbol::Register { first: first + number * lanes, lanes }, ..*binding });
-            }
-        }
-        None
+        let (stem, number) = name.split_at(name.len() - digits);
+        let number: usize = number.parse().ok()?;
+        let binding = self.ranges.get(stem)?.iter().rfind(|binding| number < binding.count)?;
+        let Symbol::Register { first, lanes } = binding.symbol else { return None };
+        Some(Binding { symbol: Symbol::Register { first: first + number * lanes, lanes }, ..*binding })
     }
 
     /// Ends the function, whose nested scopes have all been closed.
@@ -244,6 +284,23 @@ impl<'a> Names<'a> {
         let Self { classes, declarations, confined, .. } = self;
         Registers { classes, declarations: Declarations(declarations), confined, uneven_names }
     }
+}
+
+/// Packs the `%` and up to three letters with which `text` starts into a number. Returns that, and their length.
+#[inline]
+fn packed_letters(text: &[u8]) -> (u32, usize) {
+    if text.first() != Some(&b'%') {
+        return (0, 0);
+    }
+    let mut letters = 1;
+    let mut length = 1;
+    while let Some(&letter @ b'a'..=b'z') = text.get(length)
+        && length <= 3
+    {
+        letters = letters << 8 | u32::from(letter);
+        length += 1;
+    }
+    (letters, length)
 }
 
 fn register_type(words: Span<'_>) -> Option<RegisterType> {

@@ -76,9 +76,17 @@ impl<'a> Operands<'a> {
         self.names.clear();
         self.open.clear();
 
-        let Some(mut first) = tokens.next() else { return Ok(()) };
-        while let Some(comma) = self.read_operand(first, &mut tokens, names)? {
-            first = tokens.next().ok_or_else(|| Fault::new(comma.end(), "expected an operand"))?;
+        if tokens.rest().is_empty() {
+            return Ok(());
+        }
+        loop {
+            let has_comma = match self.read_usual_register(&mut tokens, names) {
+                Some(has_comma) => has_comma,
+                None => self.read_operand(&mut tokens, names)?,
+            };
+            if !has_comma {
+                break;
+            }
         }
         match self.open.last() {
             Some(&(_, offset)) => Err(Fault::new(offset, "this bracket is never closed")),
@@ -86,28 +94,33 @@ impl<'a> Operands<'a> {
         }
     }
 
-    /// Reads the operand that starts with `first`, and returns the comma after it.
-    fn read_operand(
-        &mut self,
-        first: Token<'a>,
-        tokens: &mut Tokens<'a>,
-        names: &Names<'_>,
-    ) -> Result<Option<Token<'a>>, Fault> {
+    /// Reads an operand such as `%r12`, as most are, without the tokenizer. Returns whether a comma follows it.
+    fn read_usual_register(&mut self, tokens: &mut Tokens<'a>, names: &Names<'_>) -> Option<bool> {
+        let rest = tokens.rest();
+        let (register, length) = names.usual_register(rest)?;
+        let has_comma = match rest.get(length) {
+            Some(b',') => true,
+            Some(_) => return None,
+            None => false,
+        };
+        tokens.skip(length + usize::from(has_comma));
+
+        self.registers.push(register);
+        let (registers, names) = (self.registers.len(), self.names.len());
+        self.list.push(Operand::empty(Form::Plain, registers - 1..registers, names..names));
+        Some(has_comma)
+    }
+
+    /// Reads any operand, and returns whether a comma follows it.
+    fn read_operand(&mut self, tokens: &mut Tokens<'a>, names: &Names<'_>) -> Result<bool, Fault> {
+        let Some(first) = tokens.next() else { return Err(Fault::new(tokens.offset(), "expected an operand")) };
         let form = match first.text {
             "," => return Err(Fault::new(first.offset, "expected an operand")),
             "{" => Form::Vector,
             "(" => Form::List,
             _ => Form::Plain,
         };
-        let mut operand = Operand {
-            form,
-            registers: self.registers.len()..0,
-            names: self.names.len()..0,
-            number: 0,
-            literals: 0,
-            is_simple: true,
-            has_selector: false,
-        };
+        let mut operand = Operand::empty(form, self.registers.len()..0, self.names.len()..0);
 
         let mut is_negative = false;
         let mut follows_value = false;
@@ -139,7 +152,7 @@ impl<'a> Operands<'a> {
         operand.registers.end = self.registers.len();
         operand.names.end = self.names.len();
         self.list.push(operand);
-        Ok(next)
+        Ok(next.is_some())
     }
 
     fn open_bracket(&mut self, token: Token<'_>, operand: &mut Operand) {
@@ -166,6 +179,12 @@ impl<'a> Operands<'a> {
     }
 
     fn add_name(&mut self, token: Token<'a>, names: &Names<'_>, operand: &mut Operand) {
+        if let Some((register, length)) = names.usual_register(token.text.as_bytes())
+            && length == token.text.len()
+        {
+            self.registers.push(register);
+            return;
+        }
         let (name, selector) = match token.text.bytes().position(|byte| byte == b'.') {
             Some(dot) => token.text.split_at(dot),
             None => (token.text, ""),
@@ -189,6 +208,10 @@ impl<'a> Operands<'a> {
 }
 
 impl Operand {
+    fn empty(form: Form, registers: Range<usize>, names: Range<usize>) -> Self {
+        Self { form, registers, names, number: 0, literals: 0, is_simple: true, has_selector: false }
+    }
+
     pub fn has_only_registers(&self) -> bool {
         self.is_simple && self.literals == 0 && self.names.is_empty()
     }

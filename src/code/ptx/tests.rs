@@ -54,6 +54,8 @@ fn what_each_instruction_writes_and_reads() {
         ("call (%r1), f, (%r2, %r3);", "%r1", "%r2 %r3"),
         (".reg .v2 .b32 v; mov.b32 v.y, %r1;", "v.y", "%r1"),
         (".reg .v2 .b32 v; ld.global.v2.b32 v, [%rd1];", "v.x v.y", "%rd1"),
+        ("add.s32 %r1 ,%r08, %r2/* , */;", "%r1", "%r8 %r2"),
+        (".reg .b32 %r1x, %ra<2>; add.s32 %r1x, %ra1, %r1;", "%r1x", "%ra1 %r1"),
         ("tomorrow.b32 [%rd1], %r1;", "%rd1 %r1", "%rd1 %r1"),
     ] {
         let code = code(text);
@@ -96,6 +98,13 @@ fn each_scope_has_its_own_registers_and_labels() {
     assert_eq!(edges(&code), [vec![1], vec![1, 2], vec![3], vec![3, 4], vec![]]);
     let guards: Vec<VReg> = code.instrs().filter_map(|instr| instr.guard).collect();
     assert!(guards[0] != guards[1] && guards.iter().all(|guard| code.confined.contains(guard.index())));
+}
+
+#[test]
+fn a_nested_name_hides_one_of_a_range_until_its_scope_ends() {
+    let code = code("mov.b32 %r1, 0; { .reg .b32 %r1; mov.b32 %r1, %r2; } mov.b32 %r1, 2;");
+    let results: Vec<VReg> = written(&code).iter().map(|instr| instr.defs[0]).collect();
+    assert!(results[0] != results[1] && results[0] == results[2]);
 }
 
 #[test]

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::{execute, keep, reloads};
 use crate::common::*;
-use crate::host_reference::{Job, ROOT, run_on_host};
+use crate::host_reference::{Job, ROOT, quirks, run_on_host};
 use crate::interpreter::{Argument, Launch, Outcome};
 use crate::random_kernels;
 
@@ -101,17 +101,6 @@ fn the_benchmark_suite() {
 /// This kernel was written to catch a simulator's mistakes, so it suits an interpreter too.
 #[test]
 fn unusual_instructions() {
-    let source = format!("{ROOT}/tests/cases/experiment/quirks.cu");
-    let kernel = format!(
-        "[[kernel]]
-        name = 'quirks'
-        source = '{source}'
-        grid = 1
-        block = 64
-        dynamic_shared = 256
-        args = [{{ buffer = 'in' }}, {{ buffer = 'out' }}]
-        buffers.in = {{ type = 'u64', count = 128, fill = 'random' }}
-        buffers.out = {{ type = 'u64', count = 2048, output = true }}"
-    );
+    let (source, kernel) = quirks();
     check_kernels(&kernel, |_| source.clone());
 }
