@@ -130,7 +130,7 @@ fn run_commands(input: &Input) {
     if let Ok(analyzed) = pipeline::analyze(input, &options, Wanted { detail: true, ..Wanted::default() }) {
         let sections = Sections { explain: true, annotate: true, by_pass: false };
         report::analysis_text(&analyzed, sections);
-        report::analysis_json(&analyzed, sections, None);
+        report::analysis_json(&analyzed, sections, &report::Verdict::default());
     }
 
     let request = Request { goal: Some(Goal::MaxRegisters(24)), table: true, ..Request::default() };

@@ -38,6 +38,7 @@ pub mod pass;
 mod pipeline;
 mod ptx;
 mod report;
+mod sass;
 mod search;
 mod shared;
 mod symbols;

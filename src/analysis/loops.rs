@@ -32,14 +32,19 @@ pub(crate) struct Loops {
 
 impl Loops {
     pub fn new(code: &Code) -> Result<Self, Error> {
-        let mut forest = Self { loops: Vec::new(), innermost: index_vec![None; code.blocks.len()] };
+        Self::of_graph(&code.cfg).map_err(|limit| code.beyond_limit(&limit))
+    }
+
+    /// The error names the limit that the graph is beyond.
+    pub fn of_graph(cfg: &Cfg) -> Result<Self, String> {
+        let mut forest = Self { loops: Vec::new(), innermost: index_vec![None; cfg.successors.len()] };
         // Each region that is yet to be searched comes with the loop whose body it is.
-        let mut regions: Vec<(Vec<BlockId>, Option<usize>)> = vec![(code.cfg.order.clone(), None)];
+        let mut regions: Vec<(Vec<BlockId>, Option<usize>)> = vec![(cfg.order.clone(), None)];
         while let Some((region, parent)) = regions.pop() {
             let depth = parent.map_or(1, |parent| forest.loops[parent].depth + 1);
-            for blocks in cycles(&code.cfg, &region) {
+            for blocks in cycles(cfg, &region) {
                 if depth > DEEPEST_NEST {
-                    return Err(code.beyond_limit(&format!("its loops nest more than {DEEPEST_NEST} deep")));
+                    return Err(format!("its loops nest more than {DEEPEST_NEST} deep"));
                 }
                 let index = forest.loops.len();
                 for &block in &blocks {

@@ -17,7 +17,7 @@ pub(crate) use counts::{Counts, assembly_names};
 pub(crate) use depth::{CallSites, Depth, depths};
 pub use function::Analysis;
 pub(crate) use liveness::{LiveSet, Liveness};
-pub(crate) use loops::TRIPS;
+pub(crate) use loops::{Loops, TRIPS};
 pub use pressure::Pressure;
 pub(crate) use ranges::live_ranges;
 pub(crate) use shared_use::Source;

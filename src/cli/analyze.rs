@@ -8,8 +8,8 @@ use clap::{Args, ValueEnum};
 
 use super::args::{Budgets, Settings};
 use super::{exit, input, output, terminal};
-use crate::pipeline::{self, Analyzed, Breach, Options, Wanted};
-use crate::report::{self, Sections};
+use crate::pipeline::{self, Analyzed, Baseline, Options, Subject, Wanted};
+use crate::report::{self, Sections, Verdict};
 
 #[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
 enum AnalysisFormat {
@@ -18,15 +18,21 @@ enum AnalysisFormat {
     Json,
     /// One self-contained page
     Html,
+    /// Spills and broken budgets, for code scanning
+    Sarif,
 }
 
 #[derive(Args)]
 pub(super) struct Analyze {
-    /// PTX, LLVM IR as text or bitcode, or MIR; `-` is standard input
-    input: PathBuf,
-    /// Say which values are live at the peak, where they come from, and what would help
+    /// PTX, LLVM IR, MIR, a cubin, an object, a library, a program, a wheel, or a folder; `-` is standard input
+    #[arg(required = true, value_name = "INPUT")]
+    inputs: Vec<PathBuf>,
+    /// Say where the registers are live and where they spill, which values those are, and what would help
     #[arg(long)]
     explain: bool,
+    /// Do not build the advice to see what it gives
+    #[arg(long)]
+    no_trials: bool,
     /// Show the counts and the peak after each machine pass
     #[arg(long)]
     by_pass: bool,
@@ -35,6 +41,9 @@ pub(super) struct Analyze {
     annotate: bool,
     #[command(flatten)]
     budgets: Budgets,
+    /// Exit with 1 only for what is worse than in this report of `--format json`
+    #[arg(long, value_name = "FILE")]
+    baseline: Option<PathBuf>,
     /// How to print the result
     #[arg(long, value_enum, default_value_t)]
     format: AnalysisFormat,
@@ -52,25 +61,61 @@ impl Analyze {
             bail!("--by-pass is printed as text or JSON, not as a page");
         }
         let options = self.settings.options()?;
-        let also_read = self.settings.files().chain(options.settings.file.as_deref());
-        output::check_distinct(&self.input, also_read, &[&self.output])?;
+        let subjects = input::read_subjects(&self.inputs)?;
+        self.check_output(&subjects, &options)?;
+        let baseline = self.baseline.as_deref().map(Baseline::read).transpose()?;
 
-        let input = input::read(&self.input)?;
-        let needs_detail = self.explain || self.annotate || is_page;
-        let wanted = Wanted { detail: needs_detail, by_pass: self.by_pass, ..Wanted::default() };
-        let analyzed = pipeline::analyze(&input, &options, wanted)?;
+        let analyzed = self.survey(&subjects, &options)?;
         for warning in &analyzed.warnings {
             terminal::diagnose(warning);
         }
-        warn_of_unused_entries(&options, input.name(), kernels_of(&analyzed));
+        warn_of_unused_entries(&options, &analyzed.input, kernels_of(&analyzed));
+        if self.annotate
+            && analyzed.functions.iter().any(|function| !function.has_virtual_figures() && function.machine.is_some())
+        {
+            terminal::diagnose(
+                "warning: --annotate lists PTX, and some machine code has none; nvdisasm -plr lists that",
+            );
+        }
 
-        let breaches = pipeline::breaches(&analyzed, &self.budgets.budget, &options.settings)?;
-        let text = self.report(&analyzed, breaches.as_deref());
-        output::write_all(&[(&self.output, text.as_bytes())])?;
-        Ok(report_breaches(&breaches.unwrap_or_default()))
+        let mut breaches = pipeline::breaches(&analyzed, &self.budgets.budget, &options.settings)?;
+        let judged = breaches.as_deref_mut().unwrap_or_default();
+        let comparison = baseline.map(|baseline| baseline.compare(&analyzed, judged)).transpose()?;
+        let verdict = Verdict { breaches, comparison };
+        output::write_all(&[(&self.output, self.report(&analyzed, &verdict).as_bytes())])?;
+        Ok(report_verdict(&analyzed, &verdict))
     }
 
-    fn report(&self, analyzed: &Analyzed, breaches: Option<&[Breach]>) -> String {
+    fn check_output(&self, subjects: &[Subject], options: &Options) -> Result<()> {
+        let mut also_read: Vec<&Path> = self.settings.files().collect();
+        also_read.extend(options.settings.file.as_deref());
+        also_read.extend(self.baseline.as_deref());
+        also_read.extend(self.inputs[1..].iter().map(PathBuf::as_path));
+        also_read.extend(subjects.iter().flat_map(Subject::binary_paths));
+        output::check_distinct(&self.inputs[0], also_read, &[&self.output])
+    }
+
+    fn survey(&self, subjects: &[Subject], options: &Options) -> Result<Analyzed> {
+        let is_explained = self.explain || self.format == AnalysisFormat::Html;
+        let has_binaries = subjects.iter().any(|subject| matches!(subject, Subject::Binaries { .. }));
+        let wanted = Wanted {
+            detail: is_explained || self.annotate,
+            // A binary's PTX is looked at along with its machine code.
+            machine_code: is_explained || (self.annotate && has_binaries),
+            trials: self.explain && !self.no_trials && self.format != AnalysisFormat::Sarif,
+            spill_lines: self.format == AnalysisFormat::Sarif,
+            by_pass: self.by_pass,
+            ..Wanted::default()
+        };
+        let bar = terminal::progress_bar("done")?;
+        let progress = |task: &str, done, total| {
+            bar.set_message(task.to_owned());
+            terminal::advance(&bar, done, total);
+        };
+        Ok(pipeline::survey(subjects, options, wanted, &progress)?)
+    }
+
+    fn report(&self, analyzed: &Analyzed, verdict: &Verdict) -> String {
         let sections = Sections { explain: self.explain, annotate: self.annotate, by_pass: self.by_pass };
         match self.format {
             AnalysisFormat::Text => {
@@ -81,7 +126,10 @@ impl Analyze {
                     terminal::without_colours(&text)
                 }
             }
-            AnalysisFormat::Json => report::analysis_json(analyzed, sections, breaches),
+            AnalysisFormat::Json => report::analysis_json(analyzed, sections, verdict),
+            AnalysisFormat::Sarif => {
+                report::analysis_sarif(analyzed, verdict, &std::env::current_dir().unwrap_or_default())
+            }
             AnalysisFormat::Html => report::analysis_page(&[("", analyzed)]),
         }
     }
@@ -103,10 +151,10 @@ pub(super) fn warn_of_unused_entries<'a>(options: &Options, input: &str, kernels
     }
 }
 
-/// Prints each broken budget, and returns the exit code that follows.
-pub(super) fn report_breaches(breaches: &[Breach]) -> ExitCode {
-    for breach in breaches {
-        terminal::diagnose(&report::breach_text(breach));
+/// Prints each reason to fail, and returns the exit code that follows.
+pub(super) fn report_verdict(analyzed: &Analyzed, verdict: &Verdict) -> ExitCode {
+    for line in verdict.lines(analyzed) {
+        terminal::diagnose(&line);
     }
-    if breaches.is_empty() { ExitCode::SUCCESS } else { ExitCode::from(exit::FINDING) }
+    if verdict.fails() { ExitCode::from(exit::FINDING) } else { ExitCode::SUCCESS }
 }

@@ -155,7 +155,7 @@ pub(super) struct Rewrite {
 /// The flag that sets limits on the figures.
 #[derive(Args)]
 pub(super) struct Budgets {
-    /// Exit with 1 unless peak, registers or shared stays within N, or blocks reaches it
+    /// Exit with 1 unless peak, registers, spills, stack or shared stays within N, or blocks reaches it
     #[arg(long, value_name = "KEY=N", value_delimiter = ',')]
     pub budget: Vec<Budget>,
 }

@@ -29,7 +29,7 @@ enum Format {
     /// What was done, on standard error
     #[default]
     Text,
-    /// Also a page with the pressure before and after, on standard output
+    /// Also a page with what was done, and the code before and after, on standard output
     Html,
 }
 
@@ -121,13 +121,14 @@ fn compile_with_progress(input: &Input, options: &Options, request: &Request) ->
 }
 
 fn print_diagnostics(compiled: &Compiled) {
+    let names = report::ShortNames::of(compiled.kernels.iter().map(|kernel| kernel.name.as_str()));
     for kernel in &compiled.kernels {
         if let Some(outcome) = &kernel.demotion {
-            terminal::diagnose(report::demotion_text(outcome).trim_end());
+            terminal::diagnose(report::demotion_text(outcome, &names).trim_end());
         }
     }
     for saving in &compiled.savings {
-        terminal::diagnose(&report::saving_text(saving));
+        terminal::diagnose(&report::saving_text(saving, &names));
     }
     for warning in &compiled.warnings {
         terminal::diagnose(warning);
@@ -148,7 +149,7 @@ fn write_outputs(files: &Files<'_>, request: &Request, compiled: &Compiled) -> R
     if request.compare
         && let Some(builds) = &compiled.comparison
     {
-        page = report::analysis_page(&[("before", &builds.old), ("after", &builds.new)]);
+        page = report::compile_page(compiled, builds);
         outputs.push((Path::new("-"), page.as_bytes()));
     }
 

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::{Result, bail};
 use clap::{Args, ValueEnum};
 
-use super::analyze::{kernels_of, report_breaches, warn_of_unused_entries};
+use super::analyze::{kernels_of, report_verdict, warn_of_unused_entries};
 use super::args::{Budgets, Settings};
 use super::{input, terminal};
 use crate::{pipeline, report};
@@ -23,10 +23,13 @@ enum DiffFormat {
 
 #[derive(Args)]
 pub(super) struct Diff {
-    /// The earlier build: PTX, IR or MIR
+    /// The earlier build: anything that `analyze` takes, such as a library or a folder
     old: PathBuf,
     /// The later build, which budgets apply to
     new: PathBuf,
+    /// Further pairs of an earlier and a later file
+    #[arg(value_name = "OLD NEW")]
+    more: Vec<PathBuf>,
     #[command(flatten)]
     budgets: Budgets,
     /// How to print the result
@@ -42,22 +45,30 @@ impl Diff {
             bail!("only one build can come from standard input");
         }
 
-        let old = input::read(&self.old)?;
-        let new = input::read(&self.new)?;
+        let (pairs, []) = self.more.as_chunks() else {
+            bail!("the files come in pairs of an earlier and a later one, and the last has no partner");
+        };
+        let (mut old, mut new) = (vec![self.old.clone()], vec![self.new.clone()]);
+        for [earlier, later] in pairs {
+            old.push(earlier.clone());
+            new.push(later.clone());
+        }
+        let old = input::read_subjects(&old)?;
+        let new = input::read_subjects(&new)?;
         let options = self.settings.options()?;
         let builds = pipeline::diff(&old, &new, &options)?;
         for warning in builds.old.warnings.iter().chain(&builds.new.warnings) {
             terminal::diagnose(warning);
         }
-        warn_of_unused_entries(&options, new.name(), kernels_of(&builds.new));
+        warn_of_unused_entries(&options, &builds.new.input, kernels_of(&builds.new));
 
-        let breaches = pipeline::breaches(&builds.new, &self.budgets.budget, &options.settings)?.unwrap_or_default();
+        let breaches = pipeline::breaches(&builds.new, &self.budgets.budget, &options.settings)?;
         let text = match self.format {
             DiffFormat::Text => terminal::for_stdout(report::diff_text(&builds)),
             DiffFormat::Json => report::diff_json(&builds),
             DiffFormat::Markdown => report::diff_markdown(&builds),
         };
         terminal::print(text)?;
-        Ok(report_breaches(&breaches))
+        Ok(report_verdict(&builds.new, &report::Verdict { breaches, comparison: None }))
     }
 }

@@ -27,6 +27,7 @@ pub(super) fn run(tools: &Tools) -> Result<ExitCode> {
     };
     text += &format!("llc      {llc}\n");
     text += &format!("ptxas    {}\n", ptxas.unwrap_or_else(unusable));
+    text += &format!("nvdisasm {}\n", describe_nvdisasm(tools).unwrap_or_else(unusable));
     terminal::print(text)?;
 
     Ok(if is_usable { ExitCode::SUCCESS } else { ExitCode::from(exit::TOOL_FAILED) })
@@ -55,4 +56,14 @@ fn describe_ptxas(tools: &Tools) -> Result<String, Error> {
         return Ok("not found; physical registers will be estimates (`pip install nvidia-cuda-nvcc` has it)".into());
     };
     Ok(format!("{} at {}", ptxas.version()?, ptxas.path.display()))
+}
+
+/// Describes the nvdisasm that would be used. Only `--explain` misses it.
+fn describe_nvdisasm(tools: &Tools) -> Result<String, Error> {
+    Ok(match tools.options().find_nvdisasm()? {
+        Some(nvdisasm) => format!("at {}", nvdisasm.path.display()),
+        None => {
+            "not found; --explain will lack live physical registers (`pip install nvidia-cuda-nvdisasm` has it)".into()
+        }
+    })
 }

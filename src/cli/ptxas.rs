@@ -157,8 +157,9 @@ impl OwnFlags {
 
         // One run of a compiler may assemble the same kernels for several GPUs.
         if self.drop_in.verbose {
+            let names = report::ShortNames::of(compiled.kernels.iter().map(|kernel| kernel.name.as_str()));
             for outcome in compiled.kernels.iter().filter_map(|kernel| kernel.demotion.as_ref()) {
-                terminal::diagnose(&format!("[{gpu}] {}", report::demotion_text(outcome).trim_end()));
+                terminal::diagnose(&format!("[{gpu}] {}", report::demotion_text(outcome, &names).trim_end()));
             }
         }
         for warning in &compiled.warnings {

@@ -165,14 +165,6 @@ impl Parser<'_> {
         let Some(table) = value.get_ref().as_table() else {
             return Err(self.mistake(value.span(), "`budget` is a table, as in { registers = 128 }"));
         };
-        for key in table.keys() {
-            if matches!(key.get_ref().as_ref(), "spills" | "stack") {
-                let keys = Budget::KEYS.join(", ");
-                return Err(
-                    self.mistake(key.span(), format!("a budget for `{key}` is not supported; there are {keys}"))
-                );
-            }
-        }
         self.check_keys(table, &Budget::KEYS)?;
 
         let mut budgets = Vec::new();
@@ -291,7 +283,7 @@ mod tests {
             ("block = [1, 2, 3, 4]", "9: a block is a number of threads"),
             ("dynamic_shared = -1", "18: expected a number of bytes"),
             ("budget = { regsters = 1 }", "12: unknown key `regsters`; did you mean `registers`?"),
-            ("budget = { spills = 0 }", "12: a budget for `spills` is not supported"),
+            ("budget = { spill = 0 }", "12: unknown key `spill`; did you mean `spills`?"),
             ("budget = { peak = 1.5 }", "19: the budget for `peak` must be a whole number"),
         ] {
             let message = parse(&format!("version = 1\n[[kernel]]\nmatch = 'k'\n{line}")).unwrap_err().to_string();

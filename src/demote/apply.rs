@@ -1,7 +1,7 @@
 //! Has a plan written into the functions, and lets nothing through that the checker has not proved.
 
 use super::checker::{self, Slab, Versions};
-use super::job::{Job, Policy, Summary};
+use super::job::{Job, Moved, Policy, Summary};
 use super::plan::{Plan, plan};
 use crate::Error;
 use crate::code::Language;
@@ -10,6 +10,7 @@ pub(crate) struct Demoted<F> {
     /// These are in the order of [`Job::functions`]. `None` stands for a function that is unchanged.
     pub functions: Vec<Option<F>>,
     pub summary: Summary,
+    pub moved: Vec<Moved>,
 }
 
 /// Plans, writes and checks. Whoever adopts the result gives the slab its [`Summary::slab_bytes`].
@@ -27,7 +28,7 @@ pub(crate) fn demote<F: Language>(job: &Job<'_>, sources: &[&F], policy: Policy)
     }
 
     check(job, &plan, &functions)?;
-    Ok(Demoted { functions, summary: plan.summary })
+    Ok(Demoted { functions, summary: plan.summary, moved: plan.moved })
 }
 
 /// Checks what was written. Of the plan, the checker sees only the claimed order of each block and the slab's size.

@@ -63,3 +63,15 @@ pub(crate) struct Summary {
     /// The most units that are live before any value is spilled.
     pub peak: u32,
 }
+
+/// A value that a rewrite no longer keeps in its register all the time.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Moved {
+    pub function: String,
+    /// The register's name in the text that was rewritten, which is MIR or PTX.
+    pub register: String,
+    pub is_recomputed: bool,
+    pub stores: usize,
+    /// A value has a slot exactly if it has loads.
+    pub loads: usize,
+}

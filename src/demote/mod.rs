@@ -37,5 +37,5 @@ mod uniform;
 
 pub(crate) use apply::{Demoted, demote};
 pub(crate) use cost::{Profile, WORTHWHILE_GAIN};
-pub(crate) use job::{Job, PTXAS_OVERHEAD, Policy, Summary};
+pub(crate) use job::{Job, Moved, PTXAS_OVERHEAD, Policy, Summary};
 pub(crate) use plan::{estimate_from_peak, estimate_registers};

@@ -1,25 +1,27 @@
 //! Runs the planner's stages in order, and turns their decisions into edits.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use fixedbitset::FixedBitSet;
 use index_vec::IndexVec;
 use log::debug;
 
-use super::job::{Job, PTXAS_OVERHEAD, Policy, Summary};
+use super::job::{Job, Moved, PTXAS_OVERHEAD, Policy, Summary};
 use super::slots::{self, Assignment, Rows};
 use super::spills::{self, Accesses, Direction};
 use super::steps::{CalleePeaks, Steps};
 use super::{belady, rematerialize, reorder, uniform};
 use crate::Error;
 use crate::analysis::Analysis;
-use crate::code::{BlockId, Code, Edit, Edits, Transfer};
+use crate::code::{BlockId, Code, Edit, Edits, Transfer, VReg};
 use crate::target::nvptx::occupancy::MOST_REGISTERS;
 
 pub(super) struct Plan {
     /// These are in the order of [`Job::functions`].
     pub functions: Vec<FunctionPlan>,
     pub summary: Summary,
+    pub moved: Vec<Moved>,
 }
 
 pub(super) struct FunctionPlan {
@@ -41,8 +43,10 @@ pub(super) fn plan(job: &Job<'_>, policy: Policy) -> Result<Plan, Error> {
         ..Summary::default()
     };
     let mut plans = Vec::new();
+    let mut moved = Vec::new();
     for ((function, accesses), assignment) in functions.into_iter().zip(&accesses).zip(&assignments) {
         add_to_summary(&mut summary, &function, accesses, assignment);
+        moved.extend(moved_values(&function, accesses, assignment));
         let mut plan = FunctionPlan { edits: None, order: function.order };
         if function.is_changed || !assignment.is_empty() {
             plan.edits = Some(Edits {
@@ -55,7 +59,7 @@ pub(super) fn plan(job: &Job<'_>, policy: Policy) -> Result<Plan, Error> {
         plans.push(plan);
     }
     debug!("the plan has {summary:?}");
-    Ok(Plan { functions: plans, summary })
+    Ok(Plan { functions: plans, summary, moved })
 }
 
 /// Guesses ptxas's count from MIR as the peak after reordering and rematerialising, which ptxas does too.
@@ -85,7 +89,7 @@ struct BeforeSpilling {
     analysis: Analysis,
     order: IndexVec<BlockId, Vec<usize>>,
     is_changed: bool,
-    rematerialized: usize,
+    rematerialized: Vec<VReg>,
     optimised_out: FixedBitSet,
 }
 
@@ -107,8 +111,13 @@ fn lower_pressure(analyses: Vec<Analysis>, policy: Policy) -> Result<Vec<BeforeS
         let blocks = analysis.code.blocks.iter();
         let order = blocks.map(|block| block.instrs.iter().map(|instr| instr.id.index).collect()).collect();
 
-        let mut function =
-            BeforeSpilling { analysis, order, is_changed, rematerialized: 0, optimised_out: FixedBitSet::new() };
+        let mut function = BeforeSpilling {
+            analysis,
+            order,
+            is_changed,
+            rematerialized: Vec::new(),
+            optimised_out: FixedBitSet::new(),
+        };
         if let Some(result) = rematerialize::apply(&function.analysis, policy, in_kernel)? {
             function.analysis.follow_edit(result.code, result.liveness);
             function.is_changed = true;
@@ -144,7 +153,7 @@ fn kernel_peak<'a>(analyses: impl Iterator<Item = &'a Analysis>) -> u32 {
 }
 
 fn add_to_summary(summary: &mut Summary, function: &BeforeSpilling, accesses: &Accesses, assignment: &Assignment) {
-    summary.recomputed += function.rematerialized;
+    summary.recomputed += function.rematerialized.len();
     summary.values += assignment.len();
     summary.overflow += accesses.values.len() - assignment.len();
     for access in accesses.list.iter().filter(|access| assignment.contains_key(&access.value)) {
@@ -153,6 +162,26 @@ fn add_to_summary(summary: &mut Summary, function: &BeforeSpilling, accesses: &A
             Direction::Reload => summary.loads += 1,
         }
     }
+}
+
+/// Returns the values that have a slot or a recipe, in the order of their registers.
+fn moved_values(function: &BeforeSpilling, accesses: &Accesses, assignment: &Assignment) -> Vec<Moved> {
+    let mut by_register: BTreeMap<VReg, Moved> = BTreeMap::new();
+    for &register in &function.rematerialized {
+        by_register.entry(register).or_default().is_recomputed = true;
+    }
+    for access in accesses.list.iter().filter(|access| assignment.contains_key(&access.value)) {
+        let moved = by_register.entry(access.value).or_default();
+        match access.direction {
+            Direction::Spill => moved.stores += 1,
+            Direction::Reload => moved.loads += 1,
+        }
+    }
+
+    let code = &function.analysis.code;
+    let named =
+        |(register, moved)| Moved { function: code.name.clone(), register: code.register_name(register), ..moved };
+    by_register.into_iter().map(named).collect()
 }
 
 /// Lists each block's instructions, with the spills and reloads in between. A value without a slot gets neither.

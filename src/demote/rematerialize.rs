@@ -20,8 +20,8 @@ const REUSE_WITHIN: usize = 12;
 pub(super) struct Rematerialized {
     pub code: Code,
     pub liveness: Liveness,
-    /// The number of values that have a recipe.
-    pub values: usize,
+    /// The values that have a recipe.
+    pub values: Vec<VReg>,
     /// The registers that have lost a definition.
     pub dropped: FixedBitSet,
 }
@@ -44,7 +44,7 @@ pub(super) fn apply(analysis: &Analysis, policy: Policy, in_kernel: bool) -> Res
         let newly_dropped = drop_dead(&mut code, &liveness, &repeated);
         if newly_dropped.is_clear() {
             debug!("{}: rematerialising leaves {} definitions dead", code.name, dropped.count_ones(..));
-            return Ok(Some(Rematerialized { code, liveness, values: recipes.len(), dropped }));
+            return Ok(Some(Rematerialized { code, liveness, values: recipes.into_keys().collect(), dropped }));
         }
         dropped.union_with(&newly_dropped);
     }

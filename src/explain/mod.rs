@@ -4,10 +4,14 @@ mod advice;
 mod compare;
 mod explanation;
 mod listing;
+mod machine;
 mod next_use;
+mod own_line;
 mod peak;
 
 pub(crate) use compare::{LineChange, line_changes};
 pub(crate) use explanation::Explanation;
 pub(crate) use listing::{Labels, Listing, Origin, Step, Value};
+pub(crate) use machine::{MachineLoop, MachineStep, MachineView, Made, Registers, Site};
+pub(crate) use own_line::{own_frame, own_index};
 pub(crate) use peak::{Group, Held, InLoop};

@@ -8,11 +8,14 @@ use crate::target::Target;
 
 /// A function that does not keep a budget.
 pub(crate) struct Breach {
-    pub function: String,
+    /// The function's index among the analysed ones.
+    pub index: usize,
     pub budget: Budget,
     pub found: u64,
     /// The function would have a lower peak by itself.
     pub has_callees: bool,
+    /// The baseline was no better, so this breach does not fail the run.
+    pub is_in_baseline: bool,
 }
 
 /// One budget of one function.
@@ -20,6 +23,7 @@ struct Check<'a> {
     budget: Budget,
     /// The entry of the settings that the budget comes from, if it is not from the command line.
     place: Option<&'a str>,
+    index: usize,
     function: &'a FunctionFigures,
     analyzed: &'a Analyzed,
 }
@@ -29,8 +33,27 @@ impl Check<'_> {
     fn figure(&self) -> Result<u64, Error> {
         let function = self.function;
         match self.budget.figure {
+            Figure::Peak if function.shipped.is_some() => {
+                Err(Error::input(self.needs("PTX or IR") + "; budget the registers"))
+            }
             Figure::Peak => Ok(function.depth.units.into()),
             Figure::Registers => Ok(self.physical_registers()?.into()),
+            Figure::Spills => {
+                self.physical_registers()?;
+                let unknown = || Error::input(self.needs("a cubin from CUDA 12.6 or later") + "; budget the stack");
+                Ok(function.spill_bytes().ok_or_else(unknown)?.into())
+            }
+            Figure::Stack => {
+                self.physical_registers()?;
+                let bytes = function.stack_bytes().ok_or_else(|| Error::input(self.needs("llc's allocation")))?.into();
+                // A stack that is over its budget already is so whatever recursion adds.
+                if function.is_stack_unbounded() && self.budget.is_kept_by(bytes) {
+                    return Err(Error::input(
+                        self.needs("a bound on the stack") + ", which recurses or calls through a pointer",
+                    ));
+                }
+                Ok(bytes)
+            }
             Figure::Shared => {
                 let Some(static_shared) = function.static_shared else {
                     return Err(Error::input(self.needs("IR")));
@@ -38,6 +61,11 @@ impl Check<'_> {
                 Ok(static_shared.saturating_add(function.dynamic_shared.unwrap_or(0).into()))
             }
             Figure::Blocks => {
+                if function.omits_dynamic_shared && function.shipped.is_some() {
+                    return Err(Error::input(
+                        self.needs("--dynamic-shared") + ", if only 0: a cubin does not record it",
+                    ));
+                }
                 if function.omits_dynamic_shared {
                     return Err(Error::input(self.needs("--dynamic-shared")));
                 }
@@ -58,7 +86,7 @@ impl Check<'_> {
         if self.analyzed.target == Target::Amdgpu {
             return Err(Error::input(self.needs("llc's allocation") + "; give IR"));
         }
-        if self.analyzed.gpu.is_none() {
+        if self.analyzed.gpu_of(self.function).is_none() {
             return Err(Error::input(self.needs("a GPU") + "; give --mcpu"));
         }
         Err(Error::tool(self.needs("ptxas's figures") + "; see `regroom doctor`, or budget the peak"))
@@ -88,10 +116,11 @@ pub(crate) fn breaches(
     }
 
     let mut checks = Vec::new();
-    for function in analyzed.ranked() {
+    for index in analyzed.ranking() {
+        let function = &analyzed.functions[index];
         for &budget in budgets {
             if function.kernel || !budget.is_for_kernels_only() {
-                checks.push(Check { budget, place: None, function, analyzed });
+                checks.push(Check { budget, place: None, index, function, analyzed });
             }
         }
         if function.kernel
@@ -99,7 +128,7 @@ pub(crate) fn breaches(
         {
             for &budget in &entry.budgets {
                 if !budgets.iter().any(|given| given.figure == budget.figure) {
-                    checks.push(Check { budget, place: Some(&entry.place), function, analyzed });
+                    checks.push(Check { budget, place: Some(&entry.place), index, function, analyzed });
                 }
             }
         }
@@ -110,11 +139,11 @@ pub(crate) fn breaches(
 
     let mut breaches = Vec::new();
     for check in checks {
-        let Check { budget, function, .. } = check;
+        let Check { budget, index, function, .. } = check;
         let found = check.figure()?;
         if !budget.is_kept_by(found) {
             let has_callees = budget.figure == Figure::Peak && function.depth.through.is_some();
-            breaches.push(Breach { function: function.name.clone(), budget, found, has_callees });
+            breaches.push(Breach { index, budget, found, has_callees, is_in_baseline: false });
         }
     }
     Ok(Some(breaches))

@@ -10,20 +10,28 @@ use crate::shared::parse_bytes;
 pub(super) enum Figure {
     Peak,
     Registers,
+    Spills,
+    Stack,
     Shared,
     Blocks,
 }
 
 impl Figure {
-    const ALL: [Self; 4] = [Self::Peak, Self::Registers, Self::Shared, Self::Blocks];
+    pub const ALL: [Self; 6] = [Self::Peak, Self::Registers, Self::Spills, Self::Stack, Self::Shared, Self::Blocks];
 
-    fn key(self) -> &'static str {
+    pub fn key(self) -> &'static str {
         match self {
             Self::Peak => "peak",
             Self::Registers => "registers",
+            Self::Spills => "spills",
+            Self::Stack => "stack",
             Self::Shared => "shared",
             Self::Blocks => "blocks",
         }
+    }
+
+    pub fn is_worse(self, found: u64, than: u64) -> bool {
+        if self == Self::Blocks { found < than } else { found > than }
     }
 
     /// Finds a figure by its key, or by what it is called on AMDGPU.
@@ -31,6 +39,8 @@ impl Figure {
         match key.to_ascii_lowercase().as_str() {
             "peak" => Some(Self::Peak),
             "registers" | "vgprs" => Some(Self::Registers),
+            "spills" => Some(Self::Spills),
+            "stack" | "scratch" => Some(Self::Stack),
             "shared" | "lds" => Some(Self::Shared),
             "blocks" | "waves" => Some(Self::Blocks),
             _ => None,
@@ -63,14 +73,17 @@ impl fmt::Display for Budget {
 
 impl Budget {
     /// Every key, followed by the names that the figures have on AMDGPU.
-    pub const KEYS: [&str; 7] = ["peak", "registers", "shared", "blocks", "vgprs", "lds", "waves"];
+    pub const KEYS: [&str; 10] =
+        ["peak", "registers", "spills", "stack", "shared", "blocks", "vgprs", "scratch", "lds", "waves"];
 
     fn parse(text: &str) -> Option<Self> {
         let (key, limit) = text.split_once('=')?;
         let figure = Figure::named(key.trim())?;
         let limit = match limit.trim().parse() {
             Ok(number) => number,
-            Err(_) if figure == Figure::Shared => parse_bytes(limit.trim())?.into(),
+            Err(_) if matches!(figure, Figure::Spills | Figure::Stack | Figure::Shared) => {
+                parse_bytes(limit.trim())?.into()
+            }
             Err(_) => return None,
         };
         Some(Self { figure, limit })
@@ -86,7 +99,7 @@ impl Budget {
     }
 
     pub(super) fn is_kept_by(self, found: u64) -> bool {
-        if self.is_floor() { found >= self.limit } else { found <= self.limit }
+        !self.figure.is_worse(found, self.limit)
     }
 
     /// A device function has a peak, and none of the other figures.

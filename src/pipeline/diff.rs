@@ -1,6 +1,7 @@
 //! This file sets two builds side by side, function by function.
 
 use std::cmp::Reverse;
+use std::hash::Hash;
 
 use rustc_hash::FxHashMap;
 
@@ -11,12 +12,11 @@ use crate::Error;
 use crate::explain::{LineChange, line_changes};
 use crate::symbols::terse_name;
 
-/// This is what `regroom diff` needs to know about each side.
-pub(super) const WANTED: Wanted = Wanted { detail: true, all_detail: true, by_pass: false, may_select_none: true };
-
 pub(crate) struct Builds {
     pub old: Analyzed,
     pub new: Analyzed,
+    /// One of the builds is for several GPUs, so a function is matched only with one for its own.
+    pub has_several_gpus: bool,
 }
 
 /// A function in both builds, or in one of them.
@@ -37,7 +37,8 @@ pub(super) struct Rewritten {
 
 /// Analyses a module as it was taken in, but not specialised, and as it has been rewritten.
 pub(super) fn before_and_after(intake: &Intake<'_>, rewritten: Rewritten) -> Result<Builds, Error> {
-    let wanted = Wanted { detail: true, ..Wanted::default() };
+    // A kernel that was demoted may no longer be among the worst, and its code is wanted all the same.
+    let wanted = Wanted { detail: true, all_detail: true, ..Wanted::default() };
     let session = &intake.session;
     let before = intake.specialization.as_ref().map_or(session, |specialization| &specialization.before);
     let old = analyze::module(before, wanted, None)?;
@@ -48,7 +49,13 @@ pub(super) fn before_and_after(intake: &Intake<'_>, rewritten: Rewritten) -> Res
         after.ancestor = Some(session.input.clone());
     }
     let new = analyze::module(&after, wanted, rewritten.ptx.as_deref())?;
-    Ok(Builds { old, new })
+
+    let mut builds = Builds { old, new, has_several_gpus: false };
+    for side in [&mut builds.old, &mut builds.new] {
+        let chosen = wanted.chosen(side);
+        analyze::add_machine_views(side, &chosen, Some(session.options), &|_, _, _| {})?;
+    }
+    Ok(builds)
 }
 
 impl Builds {
@@ -63,24 +70,33 @@ impl Builds {
         {
             return Err(Error::input(format!("neither {} nor {} defines a function `{name}`", old.input, new.input)));
         }
-        Ok(Self { old, new })
+        // Two builds for one GPU each are compared whichever those are. That is how a change of GPU is studied.
+        let has_several_gpus = old.has_several_gpus() || new.has_several_gpus();
+        Ok(Self { old, new, has_several_gpus })
     }
 
     /// Matches the functions of the two builds. Kernels come first, and among them the one that grew most.
     pub fn pairs(&self) -> Vec<Pair<'_>> {
-        let mut unmatched: FxHashMap<&str, &FunctionFigures> =
-            self.old.functions.iter().map(|old| (old.name.as_str(), old)).collect();
-
-        let mut pairs = Vec::new();
+        let mut pairs: Vec<Pair<'_>> = Vec::new();
         for new in &self.new.functions {
-            let old = unmatched.remove(new.name.as_str());
-            pairs.push(Pair { name: &new.name, old, new: Some(new), lines: Vec::new() });
+            pairs.push(Pair { name: &new.name, old: None, new: Some(new), lines: Vec::new() });
         }
-        match_by_terse_name(&mut pairs, &mut unmatched);
-        for old in &self.old.functions {
-            if unmatched.contains_key(old.name.as_str()) {
-                pairs.push(Pair { name: &old.name, old: Some(old), new: None, lines: Vec::new() });
-            }
+        let mut unmatched: Vec<&FunctionFigures> = self.old.functions.iter().collect();
+
+        let gpu = |function: &FunctionFigures| if self.has_several_gpus { function.module.gpu.clone() } else { None };
+        // A library can have one symbol in several modules, and Triton's cache has one for each configuration.
+        let launch =
+            |function: &FunctionFigures| (function.block.map(|block| block.threads()), function.dynamic_shared);
+        let member = |function: &FunctionFigures| function.module.input.rsplit(['/', '(']).next().map(String::from);
+        let place = |function: &FunctionFigures| {
+            Some((gpu(function), function.name.clone(), member(function), launch(function)))
+        };
+        match_by(&mut pairs, &mut unmatched, true, place);
+        match_by(&mut pairs, &mut unmatched, true, |function| Some((gpu(function), function.name.clone())));
+        // A new parameter changes a C++ symbol, and any edit a Rust one, but it is still the same function.
+        match_by(&mut pairs, &mut unmatched, false, |function| Some((gpu(function), terse_name(&function.name)?)));
+        for old in unmatched {
+            pairs.push(Pair { name: &old.name, old: Some(old), new: None, lines: Vec::new() });
         }
 
         for pair in &mut pairs {
@@ -89,44 +105,52 @@ impl Builds {
         pairs.sort_by_key(|pair| {
             let registers = pair.growth(FunctionFigures::physical_registers).unwrap_or(0);
             let peak = pair.growth(|function| Some(function.depth.units)).unwrap_or(0);
-            Reverse((pair.is_kernel(), registers, peak))
+            let spills = pair.growth(FunctionFigures::spill_bytes).unwrap_or(0);
+            Reverse((pair.is_kernel(), spills, registers, peak))
         });
         pairs
     }
 }
 
-/// A new parameter changes a C++ symbol, and any edit a Rust one, but it is still the same function.
+/// Gives the new functions without a partner the `unmatched` old ones that have the same `key`.
 ///
-/// So two functions without a partner are matched if they alone have their terse name.
-fn match_by_terse_name<'a>(pairs: &mut [Pair<'a>], unmatched: &mut FxHashMap<&'a str, &'a FunctionFigures>) {
+/// If several have one key, they are matched in their order, or else not at all.
+fn match_by<'a, K: Hash + Eq>(
+    pairs: &mut [Pair<'a>],
+    unmatched: &mut Vec<&'a FunctionFigures>,
+    in_order: bool,
+    key: impl Fn(&FunctionFigures) -> Option<K>,
+) {
+    /// These are indices into `unmatched` and into `pairs`.
     #[derive(Default)]
-    struct Namesakes<'a> {
-        old: Vec<&'a FunctionFigures>,
-        /// These are indices into `pairs`.
+    struct Namesakes {
+        old: Vec<usize>,
         new: Vec<usize>,
     }
 
-    let mut by_terse_name = FxHashMap::<String, Namesakes<'a>>::default();
-    for &old in unmatched.values() {
-        if let Some(terse) = terse_name(&old.name) {
-            by_terse_name.entry(terse).or_default().old.push(old);
+    let mut by_key = FxHashMap::<K, Namesakes>::default();
+    for (index, &old) in unmatched.iter().enumerate() {
+        if let Some(key) = key(old) {
+            by_key.entry(key).or_default().old.push(index);
         }
     }
     for (index, pair) in pairs.iter().enumerate() {
         if pair.old.is_none()
-            && let Some(terse) = terse_name(pair.name)
+            && let Some(key) = pair.new.and_then(&key)
         {
-            by_terse_name.entry(terse).or_default().new.push(index);
+            by_key.entry(key).or_default().new.push(index);
         }
     }
 
-    for namesakes in by_terse_name.values() {
-        if let [old] = namesakes.old[..]
-            && let [index] = namesakes.new[..]
-        {
-            pairs[index].old = unmatched.remove(old.name.as_str());
+    let mut left: Vec<Option<&FunctionFigures>> = unmatched.drain(..).map(Some).collect();
+    for Namesakes { old, new } in by_key.into_values() {
+        if in_order || (old.len() == 1 && new.len() == 1) {
+            for (old, new) in old.into_iter().zip(new) {
+                pairs[new].old = left[old].take();
+            }
         }
     }
+    unmatched.extend(left.into_iter().flatten());
 }
 
 impl Pair<'_> {

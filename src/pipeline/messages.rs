@@ -38,3 +38,7 @@ pub(super) fn unknown_intrinsic(name: &str, intrinsic: &str) -> String {
          function; the result cannot be assembled, so use a newer llc or an older front end"
     )
 }
+
+pub(super) fn left_alone_warning(kernel: &str, reason: &str) -> String {
+    format!("warning: `{kernel}` is left alone: {reason}")
+}

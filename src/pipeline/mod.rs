@@ -9,6 +9,7 @@
 //! PTX as input skips both runs of llc: it is parsed, and the edits go straight into its text.
 
 mod analyze;
+mod baseline;
 mod breaches;
 mod budget;
 mod check;
@@ -33,10 +34,12 @@ mod selection;
 mod session;
 mod settings;
 mod stages;
+mod survey;
 mod threads;
 mod too_new;
 
-pub(crate) use analyze::{AfterPass, Analyzed, Detail, FunctionFigures, Saving, Sources, Wanted};
+pub(crate) use analyze::{AfterPass, Analyzed, Detail, FunctionFigures, Saving, Sources, Trial, TrialResult, Wanted};
+pub(crate) use baseline::{Baseline, Comparison, Regression};
 pub(crate) use breaches::{Breach, breaches};
 pub(crate) use budget::Budget;
 pub(crate) use check::Checked;
@@ -49,3 +52,4 @@ pub(crate) use messages::DEBUG_BUILD;
 pub(crate) use options::Options;
 pub(crate) use settings::{Entry, Settings, nearest};
 pub(crate) use stages::{analyze, check, compile, diff, is_for_nvidia, machine_ir};
+pub(crate) use survey::{Subject, survey};

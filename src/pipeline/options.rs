@@ -8,7 +8,7 @@ use super::settings::Settings;
 use crate::Error;
 use crate::symbols::is_named;
 use crate::target::{BlockSize, Processor};
-use crate::toolchain::Ptxas;
+use crate::toolchain::{Nvdisasm, Ptxas};
 
 /// The tools, the GPU, the launch and the changes to the IR that the user has asked for.
 #[derive(Clone, Debug, Default)]
@@ -50,6 +50,11 @@ impl Options {
 
     pub fn find_ptxas(&self) -> Result<Option<Ptxas>, Error> {
         Ptxas::find(self.ptxas.as_deref(), &self.ptxas_flags, self.timeout)
+    }
+
+    pub fn find_nvdisasm(&self) -> Result<Option<Nvdisasm>, Error> {
+        let ptxas = self.find_ptxas()?;
+        Nvdisasm::find(ptxas.as_ref().map(|ptxas| ptxas.path.as_path()), self.timeout)
     }
 
     /// Returns whether there is anything to check the module's kernels against.

@@ -62,9 +62,10 @@ fn by_magic_number(bytes: &[u8], emit: &str) -> Option<OtherKind> {
             OtherKind::new("bitcode that was saved as text, as PowerShell's `>` does", "write it again with `-o FILE`")
         }
         // These start an ELF file and a fatbin.
-        [0x7F, b'E', b'L', b'F', ..] | [0x50, 0xED, 0x55, 0xBA, ..] => {
-            OtherKind::new("a compiled binary", format!("make IR from its source with {emit}"))
-        }
+        [0x7F, b'E', b'L', b'F', ..] | [0x50, 0xED, 0x55, 0xBA, ..] => OtherKind::new(
+            "a compiled binary",
+            format!("`analyze` and `diff` read that; make IR from its source with {emit}"),
+        ),
         // These start the files of gzip, zstd and zip.
         [0x1F, 0x8B, ..] | [0x28, 0xB5, 0x2F, 0xFD, ..] | [b'P', b'K', 3, 4, ..] => {
             OtherKind::new("compressed", "unpack it first")

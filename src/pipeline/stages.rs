@@ -10,6 +10,7 @@ use super::intake::{Intake, Purpose};
 use super::options::Options;
 use super::recognize::{self, EMIT_DEVICE_IR};
 use super::session::Session;
+use super::survey::{Subject, survey};
 use super::{failure, too_new};
 use crate::pass::MachinePass;
 use crate::target::Target;
@@ -44,9 +45,11 @@ pub(crate) fn analyze(input: &Input, options: &Options, wanted: Wanted) -> Resul
     })
 }
 
-pub(crate) fn diff(old: &Input, new: &Input, options: &Options) -> Result<Builds, Error> {
-    let old = analyze(old, options, diff::WANTED)?;
-    let new = analyze(new, options, diff::WANTED)?;
+pub(crate) fn diff(old: &[Subject], new: &[Subject], options: &Options) -> Result<Builds, Error> {
+    let wanted =
+        Wanted { detail: true, all_detail: true, spill_lines: true, may_select_none: true, ..Wanted::default() };
+    let old = survey(old, options, wanted, &|_, _, _| {})?;
+    let new = survey(new, options, wanted, &|_, _, _| {})?;
     Builds::new(old, new, options)
 }
 

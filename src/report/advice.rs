@@ -1,9 +1,11 @@
 //! The sentences that say what would lower a function's peak or raise its occupancy.
 
 use super::figures::{limiter_unit, occupancy_unit};
+use super::machine::values_phrase;
 use super::names::{full_name, line_of};
 use super::text::counted;
-use super::values::{MOST_NAMES, value_names};
+use super::trial::trial_sentences;
+use super::values::{MOST_NAMES, defining_line, first_use, value_names};
 use crate::explain::{Held, Listing};
 use crate::pipeline::{Analyzed, Detail, FunctionFigures};
 use crate::target::Target;
@@ -12,18 +14,32 @@ use crate::target::Target;
 const MOST_LINES: usize = 3;
 
 /// Returns at least one sentence of advice.
-pub(super) fn advice(analyzed: &Analyzed, function: &FunctionFigures, detail: &Detail) -> Vec<String> {
-    let sentences = [
-        occupancy_advice(analyzed, function),
-        callee_advice(function),
-        index_advice(detail),
-        demotion_advice(function, detail),
-    ];
-    let mut sentences: Vec<String> = sentences.into_iter().flatten().collect();
+pub(super) fn advice(analyzed: &Analyzed, function: &FunctionFigures) -> Vec<String> {
+    let mut sentences = Vec::new();
+    sentences.extend(spill_advice(function));
+    sentences.extend(occupancy_advice(analyzed, function));
+    if let Some(trial) = &function.trial {
+        sentences.extend(trial_sentences(function, trial));
+    }
+    sentences.extend(callee_advice(function));
+    if let Some(detail) = &function.detail {
+        sentences.extend(index_advice(detail));
+        sentences.extend(demotion_advice(function, detail));
+    }
     if sentences.is_empty() {
         sentences.push("Nothing stands out.".into());
     }
     sentences
+}
+
+fn spill_advice(function: &FunctionFigures) -> Option<String> {
+    let values = function.machine.as_ref()?.spilled_values();
+    let (most, total) = (values.first()?, function.spill_bytes()?);
+    Some(format!(
+        "Hold fewer {}, or hold them for less long: they make {} of the {total} bytes of spills.",
+        values_phrase(most),
+        most.amount
+    ))
 }
 
 fn occupancy_advice(analyzed: &Analyzed, function: &FunctionFigures) -> Option<String> {
@@ -46,6 +62,7 @@ fn occupancy_advice(analyzed: &Analyzed, function: &FunctionFigures) -> Option<S
     };
     let command = match analyzed.target {
         Target::Amdgpu => String::new(),
+        Target::Nvptx if function.trial.is_some() || function.shipped.is_some() => String::new(),
         Target::Nvptx => format!(": `compile --max-regs {}`", step.most),
     };
     let fewer = step.used - step.most;
@@ -60,7 +77,7 @@ fn occupancy_advice(analyzed: &Analyzed, function: &FunctionFigures) -> Option<S
 fn missing_flag(analyzed: &Analyzed, function: &FunctionFigures) -> Option<&'static str> {
     if analyzed.target != Target::Nvptx || !function.kernel {
         None
-    } else if analyzed.gpu.is_none() {
+    } else if analyzed.gpu_of(function).is_none() {
         Some("--mcpu")
     } else if function.block.is_none() {
         Some("--block")
@@ -115,24 +132,32 @@ fn units(held: Held, listing: &Listing) -> u32 {
     listing.values[held.value].class.units()
 }
 
-/// Lists values by name, followed by the source lines that define them.
+/// Lists values by name or else counts them, followed by the source lines that define them or first use them.
 fn names_and_lines(values: &[Held], listing: &Listing) -> String {
-    let mut lines: Vec<String> = values.iter().filter_map(|&held| defining_line(held, listing)).collect();
-    lines.sort();
-    lines.dedup();
+    let mut lines = Vec::new();
+    for &held in values {
+        let frame = defining_line(held, listing).or_else(|| first_use(held, listing));
+        if let Some(line) = frame.map(line_of)
+            && !lines.contains(&line)
+        {
+            lines.push(line);
+        }
+    }
 
     let names = value_names(values, listing);
-    if lines.is_empty() {
+    let is_named = |held: &Held| listing.values[held.value].variable.is_some();
+    let subject = if lines.is_empty() || values.iter().all(is_named) {
         names
-    } else if lines.len() > MOST_LINES {
-        format!("{names}, from {} and others", lines[..MOST_LINES].join(", "))
+    } else if names.is_empty() {
+        counted(values.len() as u32, "value")
     } else {
-        format!("{names}, from {}", lines.join(", "))
+        format!("{} ({names} among them)", counted(values.len() as u32, "value"))
+    };
+    if lines.is_empty() {
+        subject
+    } else if lines.len() > MOST_LINES {
+        format!("{subject}, at {} and others", lines[..MOST_LINES].join(", "))
+    } else {
+        format!("{subject}, at {}", lines.join(", "))
     }
-}
-
-/// Returns the line of the function itself that defines a value, or that calls the inlined code which does.
-fn defining_line(held: Held, listing: &Listing) -> Option<String> {
-    let location = listing.step(held.definition?).origin.location.as_ref()?;
-    location.frames.last().map(line_of)
 }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::caveats::caveats_text;
 use super::columns::{columns, or_dash};
 use super::figures::{kind, next_step_cell};
-use super::names::display_name;
+use super::short_names::ShortNames;
 use crate::pipeline::{Analyzed, FunctionFigures};
 use crate::target::RegClass;
 
@@ -17,12 +17,12 @@ pub(super) const HEADER: [&str; 12] = [
 ];
 
 /// Returns the function's name, and then a cell for each column of [`HEADER`].
-pub(super) fn cells(function: &FunctionFigures) -> Vec<String> {
+pub(super) fn cells(function: &FunctionFigures, names: &ShortNames<'_>) -> Vec<String> {
     let allocation = function.allocation.unwrap_or_default();
     let dynamic_stack_mark = if allocation.has_dynamic_stack == Some(true) { "+" } else { "" };
     let waves = function.residency.as_ref().map(|residency| residency.resident).or(allocation.occupancy);
     vec![
-        display_name(&function.name),
+        names.get(&function.name),
         kind(function).into(),
         function.highest.count(RegClass::Vgpr).to_string(),
         function.highest.count(RegClass::Agpr).to_string(),
@@ -38,7 +38,7 @@ pub(super) fn cells(function: &FunctionFigures) -> Vec<String> {
     ]
 }
 
-pub(super) fn table(analyzed: &Analyzed, shown: &[&FunctionFigures]) -> String {
+pub(super) fn table(analyzed: &Analyzed, shown: &[&FunctionFigures], names: &ShortNames<'_>) -> String {
     let title = match &analyzed.gpu {
         Some(gpu) => format!("on {gpu}"),
         None => "function".into(),
@@ -49,7 +49,7 @@ pub(super) fn table(analyzed: &Analyzed, shown: &[&FunctionFigures]) -> String {
 
     let mut rows = Vec::new();
     for function in shown {
-        let mut row = cells(function);
+        let mut row = cells(function, names);
         row.push(or_dash(function.residency.as_ref().map(|residency| residency.limiter)));
         row.push(next_step_cell(function));
         rows.push(row);

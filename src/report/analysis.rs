@@ -1,11 +1,12 @@
 //! The text of `regroom analyze`: the target's tables, and then the sections on each function.
 
 use super::by_pass::passes_text;
-use super::explain::explanation_text;
+use super::explain::{explanation_text, missing_text};
+use super::kernel_table::kernel_tables;
 use super::listing::listing_text;
-use super::names::{display_name, full_name};
+use super::short_names::ShortNames;
 use super::{amd, nvidia};
-use crate::pipeline::{Analyzed, Breach, FunctionFigures, Saving};
+use crate::pipeline::{Analyzed, FunctionFigures, Saving};
 use crate::target::Target;
 
 /// The table stops after this many device functions, since a library has thousands.
@@ -20,21 +21,25 @@ pub(crate) struct Sections {
 }
 
 pub(crate) fn analysis_text(analyzed: &Analyzed, sections: Sections) -> String {
-    let mut text = tables_text(analyzed);
+    let names = &ShortNames::of(analyzed.functions.iter().map(|function| function.name.as_str()));
+    let mut text = tables_text(analyzed, names);
     for saving in &analyzed.savings {
-        text += &saving_text(saving);
+        text += &saving_text(saving, names);
         text.push('\n');
     }
 
     let mut detailed = 0;
     for function in analyzed.ranked() {
-        let details = sections_text(analyzed, function, sections);
+        let details = sections_text(analyzed, function, sections, names);
         if !details.is_empty() {
             text += &details;
             detailed += 1;
         }
     }
 
+    if sections.explain {
+        text += &missing_text(analyzed);
+    }
     let total = analyzed.functions.len();
     if detailed > 0 && detailed < total && !analyzed.is_selection {
         text += &format!("\nThese are the {detailed} worst of {total} functions; --function picks others.\n");
@@ -42,14 +47,17 @@ pub(crate) fn analysis_text(analyzed: &Analyzed, sections: Sections) -> String {
     text
 }
 
-fn tables_text(analyzed: &Analyzed) -> String {
+fn tables_text(analyzed: &Analyzed, names: &ShortNames<'_>) -> String {
+    if analyzed.functions.iter().any(|function| function.shipped.is_some()) || analyzed.has_several_inputs() {
+        return kernel_tables(analyzed, names);
+    }
     let kernels = analyzed.functions.iter().filter(|function| function.kernel).count();
     let most = if analyzed.is_selection { usize::MAX } else { kernels + MOST_DEVICE_FUNCTIONS };
     let shown: Vec<&FunctionFigures> = analyzed.ranked().take(most).collect();
 
     let (mut text, below) = match analyzed.target {
-        Target::Nvptx => (nvidia::table(&shown), nvidia::below_table(analyzed, &shown)),
-        Target::Amdgpu => (amd::table(analyzed, &shown), amd::below_table(analyzed)),
+        Target::Nvptx => (nvidia::table(&shown, names), nvidia::below_table(analyzed, &shown, names)),
+        Target::Amdgpu => (amd::table(analyzed, &shown, names), amd::below_table(analyzed)),
     };
     let hidden = analyzed.functions.len() - shown.len();
     if hidden > 0 {
@@ -59,34 +67,29 @@ fn tables_text(analyzed: &Analyzed) -> String {
 }
 
 /// Returns the sections on one function, each after an empty line. Only the worst functions have any.
-fn sections_text(analyzed: &Analyzed, function: &FunctionFigures, sections: Sections) -> String {
+fn sections_text(
+    analyzed: &Analyzed,
+    function: &FunctionFigures,
+    sections: Sections,
+    names: &ShortNames<'_>,
+) -> String {
     let mut text = String::new();
-    if sections.explain
-        && let Some(detail) = &function.detail
-    {
-        text += &format!("\n{}", explanation_text(analyzed, function, detail));
+    if sections.explain && (function.detail.is_some() || function.machine.is_some()) {
+        text += &format!("\n{}", explanation_text(analyzed, function, names));
     }
     if let Some(passes) = &function.passes {
-        text += &format!("\n{}", passes_text(function, passes));
+        text += &format!("\n{}", passes_text(function, passes, names));
     }
     if sections.annotate
         && let Some(detail) = &function.detail
     {
-        text += &format!("\n{}", listing_text(function, detail));
+        text += &format!("\n{}", listing_text(function, detail, names));
     }
     text
 }
 
-/// Returns the line that says how a function breaks a budget.
-pub(crate) fn breach_text(breach: &Breach) -> String {
-    let Breach { function, budget, found, has_callees } = breach;
-    let side = if budget.is_floor() { "under" } else { "over" };
-    let callees = if *has_callees { " with its callees" } else { "" };
-    format!("over budget: {} has {} {found}{callees}, {side} {}", full_name(function), budget.key(), budget.limit)
-}
-
 /// Returns the line that says what `--specialize` saved in a kernel.
-pub(crate) fn saving_text(saving: &Saving) -> String {
+pub(crate) fn saving_text(saving: &Saving, names: &ShortNames<'_>) -> String {
     let block = match saving.block {
         Some(block) => format!("for a block of {block}"),
         None => "without an exact block (give --block)".into(),
@@ -106,5 +109,5 @@ pub(crate) fn saving_text(saving: &Saving) -> String {
         }
     }
 
-    format!("{} is specialised {block}: {}", display_name(&saving.kernel), changes.join(", "))
+    format!("{} is specialised {block}: {}", names.get(&saving.kernel), changes.join(", "))
 }

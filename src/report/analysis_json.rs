@@ -1,34 +1,43 @@
 //! The JSON of `regroom analyze`.
 
+use rayon::prelude::*;
 use serde_json::{Value, json};
 
 use super::analysis::Sections;
 use super::by_pass::passes_json;
 use super::explain_json::{explanation_json, listing_json};
 use super::json::{SCHEMA, pretty};
+use super::machine_json::machine_json;
+use super::trial::trial_json;
+use super::verdict::Verdict;
 use super::{amd, nvidia};
-use crate::pipeline::{Analyzed, Breach, FunctionFigures, Saving};
+use crate::pipeline::{Analyzed, FunctionFigures, Saving};
 use crate::symbols::demangle;
 use crate::target::{LaunchBounds, Target};
 
-/// Returns the whole document. `breaches` is `None` if no budget was set, and then its key is left out.
-pub(crate) fn analysis_json(analyzed: &Analyzed, sections: Sections, breaches: Option<&[Breach]>) -> String {
-    let functions: Value =
-        analyzed.functions.iter().map(|function| function_json(analyzed, function, sections)).collect();
+/// Returns the whole document. It has the keys for budgets and for a baseline only if those were given.
+pub(crate) fn analysis_json(analyzed: &Analyzed, sections: Sections, verdict: &Verdict) -> String {
+    let has_several_inputs = analyzed.has_several_inputs();
+    let with_input = |function: &FunctionFigures| {
+        let mut json = function_json(analyzed, function, sections);
+        if has_several_inputs || function.shipped.is_some() {
+            json["input"] = function.module.input.as_str().into();
+        }
+        json
+    };
+    let functions: Vec<Value> = analyzed.functions.par_iter().map(with_input).collect();
     let mut document = json!({
         "schema": SCHEMA,
         "gpu": analyzed.gpu,
         "stop_after": analyzed.stop,
         "final": analyzed.is_final,
         "debug_build": analyzed.is_debug_build,
-        "functions": functions,
     });
+    document["functions"] = functions.into();
     if !analyzed.savings.is_empty() {
         document["specialized"] = analyzed.savings.iter().map(saving_json).collect();
     }
-    if let Some(breaches) = breaches {
-        document["over_budget"] = breaches.iter().map(breach_json).collect();
-    }
+    verdict.add_json(analyzed, &mut document);
     pretty(&document)
 }
 
@@ -37,6 +46,8 @@ fn function_json(analyzed: &Analyzed, function: &FunctionFigures, sections: Sect
     let detail = function.detail.as_ref();
     if sections.explain {
         json["explain"] = detail.map(|detail| explanation_json(detail, &analyzed.sources)).into();
+        json["machine"] = function.machine.as_ref().map(|view| machine_json(view, &analyzed.sources)).into();
+        json["trial"] = function.trial.as_ref().map(|trial| trial_json(function, trial)).into();
     }
     if sections.annotate {
         json["listing"] = detail.map(|detail| listing_json(&detail.listing)).into();
@@ -45,15 +56,6 @@ fn function_json(analyzed: &Analyzed, function: &FunctionFigures, sections: Sect
         json["by_pass"] = function.passes.as_deref().map(passes_json).into();
     }
     json
-}
-
-fn breach_json(breach: &Breach) -> Value {
-    json!({
-        "function": breach.function,
-        "key": breach.budget.key(),
-        "limit": breach.budget.limit,
-        "found": breach.found,
-    })
 }
 
 pub(super) fn saving_json(saving: &Saving) -> Value {
@@ -91,6 +93,7 @@ pub(super) fn figures_json(function: &FunctionFigures, target: Target) -> Value 
             "callees_complete": !function.depth.is_lower_bound,
         },
         "static_shared": function.static_shared,
+        "dynamic_shared": function.dynamic_shared,
         "threads": function.block.map(|block| block.threads()),
         "bounds": function.bounds.map(bounds_json),
     });

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::columns::columns;
 use super::json::by_class;
-use super::names::full_name;
+use super::short_names::ShortNames;
 use super::style::{STRONG, WORSE, paint};
 use crate::pipeline::{AfterPass, FunctionFigures};
 use crate::target::RegClass;
@@ -33,8 +33,8 @@ fn increases(passes: &[AfterPass], index: usize) -> Vec<Increase> {
     increases
 }
 
-pub(super) fn passes_text(function: &FunctionFigures, passes: &[AfterPass]) -> String {
-    let title = paint(STRONG, format!("{}, pass by pass", full_name(&function.name)));
+pub(super) fn passes_text(function: &FunctionFigures, passes: &[AfterPass], names: &ShortNames<'_>) -> String {
+    let title = paint(STRONG, format!("{}, pass by pass", names.get(&function.name)));
     let table = table(passes);
     let mut lines = table.lines();
     let header = lines.next().unwrap_or_default();

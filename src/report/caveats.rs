@@ -1,5 +1,7 @@
 //! What is missing from the kernels' figures, and what they must not be mistaken for.
 
+use std::collections::BTreeSet;
+
 use crate::pipeline::{Analyzed, FunctionFigures};
 use crate::target::Target;
 use crate::target::nvptx::occupancy::Multiprocessor;
@@ -13,26 +15,53 @@ pub(super) fn caveats(analyzed: &Analyzed) -> Vec<String> {
         lines.push("These are the figures of a debug build, which ptxas does not optimise.".to_owned());
     }
     if analyzed.target == Target::Nvptx && !kernels.is_empty() {
-        match &analyzed.gpu {
-            None => lines.push("ptxas and occupancy need a GPU: give --mcpu.".into()),
-            Some(gpu) if !is_occupancy_known(gpu) => {
-                lines.push(format!("Occupancy is known for the GPUs from sm_70 to sm_121, and not for {gpu}."));
-            }
-            Some(_) => {}
+        let gpus: BTreeSet<Option<&str>> = kernels.iter().map(|kernel| analyzed.gpu_of(kernel)).collect();
+        if gpus.contains(&None) {
+            lines.push("ptxas and occupancy need a GPU: give --mcpu.".into());
+        }
+        let unknown: Vec<&str> = gpus.into_iter().flatten().filter(|gpu| !is_occupancy_known(gpu)).collect();
+        if !unknown.is_empty() {
+            let unknown = unknown.join(", ");
+            lines.push(format!("Occupancy is known for the GPUs from sm_70 to sm_121, and not for {unknown}."));
         }
         if kernels.iter().any(|kernel| kernel.block.is_none()) {
             lines.push("Occupancy needs a block size: give --block.".into());
         }
     }
-    if kernels.iter().any(|kernel| kernel.omits_dynamic_shared && kernel.residency.is_some()) {
+    let omits_dynamic = |kernel: &FunctionFigures| kernel.omits_dynamic_shared && kernel.residency.is_some();
+    if kernels.iter().any(|kernel| omits_dynamic(kernel) && kernel.has_virtual_figures()) {
         lines.push("Dynamic shared memory is used but counted as 0 bytes: give --dynamic-shared.".into());
+    } else if kernels.iter().any(|kernel| omits_dynamic(kernel)) {
+        lines.push(
+            "A cubin does not record dynamic shared memory, so it is counted as 0 bytes: give --dynamic-shared.".into(),
+        );
     }
+    lines.extend(caveats_of_binaries(&kernels));
     if kernels.iter().any(|kernel| has_dynamic_stack(kernel)) {
         lines.push(
             "Scratch marked + is a dynamic stack: recursion, unknown callees or variable arrays need more.".into(),
         );
     }
     lines
+}
+
+fn caveats_of_binaries(kernels: &[&FunctionFigures]) -> Vec<String> {
+    let shipped: Vec<_> = kernels.iter().filter_map(|kernel| kernel.shipped).collect();
+    let mut lines = Vec::new();
+    if shipped.iter().any(|kernel| kernel.reserved_shared > 0) {
+        lines.push("From sm_90 on, a cubin's shared bytes include the 1024 that the driver keeps.");
+    }
+    if shipped.iter().any(|kernel| !kernel.knows_spills) {
+        lines.push("Spills marked ? cannot be told from local arrays: ptxas marks them only since CUDA 12.6.");
+    }
+    if shipped.iter().any(|kernel| kernel.is_stack_unbounded) {
+        lines.push("A stack marked + has no bound: the kernel recurses, or calls through a pointer.");
+    }
+    if shipped.iter().any(|kernel| kernel.is_relocatable) {
+        lines
+            .push("Some code is yet to be linked, which can add registers, stack and shared memory: give the program.");
+    }
+    lines.into_iter().map(String::from).collect()
 }
 
 /// Returns the caveats, one on each line.

@@ -47,8 +47,14 @@ impl Change {
 
 /// Returns the figures that differ. One that is missing counts as 0.
 pub(super) fn changes(pair: &Pair<'_>) -> Vec<Change> {
-    let old_figures = pair.old.map(figures).unwrap_or_default();
-    let new_figures = pair.new.map(figures).unwrap_or_default();
+    // A binary has no virtual figures and an old one no spills, and what is not known has not changed.
+    let sides = || pair.old.into_iter().chain(pair.new);
+    let known = Known {
+        virtual_figures: sides().all(FunctionFigures::has_virtual_figures),
+        spills: sides().all(|side| side.shipped.is_none_or(|shipped| shipped.knows_spills)),
+    };
+    let old_figures = pair.old.map(|old| figures(old, known)).unwrap_or_default();
+    let new_figures = pair.new.map(|new| figures(new, known)).unwrap_or_default();
     let either = if old_figures.is_empty() { &new_figures } else { &old_figures };
 
     let mut changes = Vec::new();
@@ -62,11 +68,18 @@ pub(super) fn changes(pair: &Pair<'_>) -> Vec<Change> {
     changes
 }
 
+/// What both builds can tell.
+#[derive(Clone, Copy)]
+struct Known {
+    virtual_figures: bool,
+    spills: bool,
+}
+
 /// Returns the same figures in the same order for every function, so that two builds can be compared by index.
-fn figures(function: &FunctionFigures) -> Vec<Figure> {
+fn figures(function: &FunctionFigures, known: Known) -> Vec<Figure> {
     let allocation = function.allocation.unwrap_or_default();
     let peak = function.peak.units();
-    let peak_with_callees = (function.depth.units > peak).then_some(function.depth.units);
+    let peak_with_callees = (known.virtual_figures && function.depth.units > peak).then_some(function.depth.units);
 
     // An estimate is a figure of its own, so that it is never compared with a measurement.
     let mut waves = None;
@@ -80,7 +93,7 @@ fn figures(function: &FunctionFigures) -> Vec<Figure> {
     }
 
     let mut figures = vec![
-        Figure::cost("peak", Some(peak)),
+        Figure::cost("peak", known.virtual_figures.then_some(peak)),
         Figure::cost("peak with callees", peak_with_callees),
         Figure::cost("live SGPRs", Some(function.highest.count(RegClass::Sgpr))),
         Figure::cost("VGPRs", allocation.vgprs),
@@ -89,15 +102,16 @@ fn figures(function: &FunctionFigures) -> Vec<Figure> {
         Figure::cost("scratch bytes", allocation.scratch),
         Figure::occupancy("waves per SIMD", waves),
         Figure::cost("physical registers", function.ptxas.map(|ptxas| ptxas.registers)),
-        Figure::cost("spill bytes", spill_bytes(function)),
+        Figure::cost("spill bytes", if known.spills { spill_bytes(function) } else { None }),
         Figure::cost("stack bytes", function.ptxas.map(|ptxas| ptxas.stack_frame)),
         Figure::occupancy("blocks per SM", blocks),
         Figure::occupancy("blocks per SM (estimated)", estimated_blocks),
         Figure::cost("shared bytes", function.static_shared),
+        Figure::cost("dynamic shared bytes", function.dynamic_shared),
     ];
     for class in RegClass::ALL {
         let emitted = function.counts.emitted.get(&class).copied().unwrap_or(0);
-        figures.push(Figure::cost(format!("virtual {}", class.name()), Some(emitted)));
+        figures.push(Figure::cost(format!("virtual {}", class.name()), known.virtual_figures.then_some(emitted)));
     }
     figures
 }

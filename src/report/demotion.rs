@@ -5,19 +5,28 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::columns::columns;
-use super::names::display_name;
+use super::short_names::ShortNames;
 use crate::pipeline::{Figures, Outcome, Tried};
 use crate::toolchain::{Measured, performance_code};
 
 /// Returns a headline, a table of the builds that ptxas measured, and indented lines on the choice.
-pub(crate) fn demotion_text(outcome: &Outcome) -> String {
-    let mut text = headline(outcome);
-    let mut details = Vec::new();
-
+pub(crate) fn demotion_text(outcome: &Outcome, names: &ShortNames<'_>) -> String {
+    let mut text = format!("{}: {}\n", names.get(&outcome.kernel), headline(outcome));
     if let Some(untouched) = &outcome.untouched
         && !outcome.tried.is_empty()
     {
         text += &builds_table(outcome, untouched);
+    }
+    for line in remarks(outcome) {
+        text += &format!("   {line}\n");
+    }
+    text
+}
+
+/// Returns the lines on what counted against the losers, on the choice, and the notes.
+pub(super) fn remarks(outcome: &Outcome) -> Vec<String> {
+    let mut details = Vec::new();
+    if let Some(untouched) = &outcome.untouched {
         details.extend(refusals(outcome));
         details.extend(losers_warnings(outcome, untouched));
     }
@@ -25,15 +34,13 @@ pub(crate) fn demotion_text(outcome: &Outcome) -> String {
         Some(chosen) => details.extend(describe_winner(chosen)),
         None => details.push("left alone".into()),
     }
-
-    for line in details.iter().chain(&outcome.notes) {
-        text += &format!("   {line}\n");
-    }
-    text
+    details.extend(outcome.notes.iter().cloned());
+    details
 }
 
-fn headline(outcome: &Outcome) -> String {
-    let mut line = format!("{}: {} registers", display_name(&outcome.kernel), outcome.registers_before);
+/// Returns where the kernel started, and what the search aimed at.
+pub(super) fn headline(outcome: &Outcome) -> String {
+    let mut line = format!("{} registers", outcome.registers_before);
     if outcome.untouched.is_none() {
         line += " (an estimate; ptxas was not asked)";
     }
@@ -43,7 +50,7 @@ fn headline(outcome: &Outcome) -> String {
             line += &format!(" for {blocks} blocks per SM");
         }
     }
-    line + "\n"
+    line
 }
 
 fn builds_table(outcome: &Outcome, untouched: &Figures) -> String {
@@ -58,7 +65,7 @@ fn builds_table(outcome: &Outcome, untouched: &Figures) -> String {
     columns(header.map(String::from).into(), rows, 2)
 }
 
-fn build_row(mark: &str, name: String, figures: &Figures) -> Vec<String> {
+pub(super) fn build_row(mark: &str, name: String, figures: &Figures) -> Vec<String> {
     let Measured { resources, traffic, .. } = &figures.measured;
     vec![
         mark.to_owned(),

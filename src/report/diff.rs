@@ -1,5 +1,8 @@
 //! The report of `regroom diff`, as text, Markdown and JSON.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
 use serde_json::{Value, json};
 
 use super::analysis_json::figures_json;
@@ -7,10 +10,11 @@ use super::changes::{Status, changes};
 use super::columns::or_dash;
 use super::explain_json::place_json;
 use super::json::{SCHEMA, pretty};
-use super::names::{full_name, place};
+use super::names::{line_of, place};
+use super::short_names::ShortNames;
 use super::style::{BETTER, FAINT, STRONG, WORSE, paint};
 use super::text::{counted, printable, shortened};
-use crate::explain::LineChange;
+use crate::explain::{LineChange, own_frame};
 use crate::pipeline::{Builds, Pair};
 
 /// Text and Markdown name at most this many source lines for a function.
@@ -22,16 +26,17 @@ const WIDEST_CODE_SPAN: usize = 160;
 
 pub(crate) fn diff_text(builds: &Builds) -> String {
     let pairs = builds.pairs();
+    let names = ShortNames::of(pairs.iter().map(|pair| pair.name));
     let mut text = String::new();
     for pair in differing(&pairs) {
-        text += &function_text(builds, pair);
+        text += &function_text(builds, pair, &names);
         text.push('\n');
     }
     text + &summary(&pairs) + "\n"
 }
 
-fn function_text(builds: &Builds, pair: &Pair<'_>) -> String {
-    let mut text = format!("{} ({})\n", paint(STRONG, full_name(pair.name)), Status::of(pair).name());
+fn function_text(builds: &Builds, pair: &Pair<'_>, names: &ShortNames<'_>) -> String {
+    let mut text = format!("{} ({})\n", paint(STRONG, names.get(pair.name)), status_text(builds, pair));
     for change in changes(pair) {
         text += &format!("  {:26}{:>7} → {:>7}", change.figure, or_dash(change.old), or_dash(change.new));
         if let Some(growth) = change.growth() {
@@ -39,6 +44,10 @@ fn function_text(builds: &Builds, pair: &Pair<'_>) -> String {
             text += &paint(style, format!("  {growth:+}"));
         }
         text.push('\n');
+    }
+
+    for (line, [old, new]) in spill_changes(pair).into_iter().take(MOST_LINES) {
+        text += &format!("  {:26}{old:>7} → {new:>7}  {line}\n", "spill bytes at");
     }
 
     if !pair.lines.is_empty() {
@@ -56,14 +65,44 @@ fn function_text(builds: &Builds, pair: &Pair<'_>) -> String {
     text
 }
 
+/// Says what became of a function, and on which GPU if there are several.
+fn status_text(builds: &Builds, pair: &Pair<'_>) -> String {
+    let status = Status::of(pair).name();
+    match pair.new.or(pair.old).and_then(|function| function.module.gpu.as_ref()) {
+        Some(gpu) if builds.has_several_gpus => format!("{status} on {gpu}"),
+        _ => status.to_owned(),
+    }
+}
+
+/// Returns the source lines whose spill bytes differ, with the bytes in each build, the largest difference first.
+fn spill_changes(pair: &Pair<'_>) -> Vec<(String, [u32; 2])> {
+    let mut by_line: BTreeMap<String, [u32; 2]> = BTreeMap::new();
+    for (side, function) in [pair.old, pair.new].into_iter().enumerate() {
+        // Without lines on both sides, every spill would seem to have come or gone.
+        let Some(view) = function.and_then(|function| function.machine.as_ref()).filter(|view| view.entry.is_some())
+        else {
+            return Vec::new();
+        };
+        for site in &view.spills {
+            if let Some(frame) = site.location.as_ref().and_then(|location| own_frame(&location.frames)) {
+                by_line.entry(line_of(frame)).or_default()[side] += site.bytes.total();
+            }
+        }
+    }
+    let mut changes: Vec<_> = by_line.into_iter().filter(|(_, [old, new])| old != new).collect();
+    changes.sort_by_key(|&(_, [old, new])| Reverse(old.abs_diff(new)));
+    changes
+}
+
 pub(crate) fn diff_markdown(builds: &Builds) -> String {
     let pairs = builds.pairs();
+    let names = ShortNames::of(pairs.iter().map(|pair| pair.name));
     let mut text = format!("### Registers: {} → {}\n", code_span(&builds.old.input), code_span(&builds.new.input));
     text += &format!("\n{}\n", summary(&pairs));
 
     let differing = differing(&pairs);
     for pair in differing.iter().take(MOST_FUNCTIONS_IN_MARKDOWN) {
-        text += &function_markdown(builds, pair);
+        text += &function_markdown(builds, pair, &names);
     }
     if differing.len() > MOST_FUNCTIONS_IN_MARKDOWN {
         text += &format!("\n… and {} more.\n", differing.len() - MOST_FUNCTIONS_IN_MARKDOWN);
@@ -71,8 +110,8 @@ pub(crate) fn diff_markdown(builds: &Builds) -> String {
     text
 }
 
-fn function_markdown(builds: &Builds, pair: &Pair<'_>) -> String {
-    let mut text = format!("\n#### {} ({})\n", code_span(&full_name(pair.name)), Status::of(pair).name());
+fn function_markdown(builds: &Builds, pair: &Pair<'_>, names: &ShortNames<'_>) -> String {
+    let mut text = format!("\n#### {} ({})\n", code_span(&names.get(pair.name)), status_text(builds, pair));
     text += "\n| | old | new | change |\n|---|--:|--:|--:|\n";
     for change in changes(pair) {
         let growth = match change.growth() {

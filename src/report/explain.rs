@@ -1,11 +1,15 @@
-//! The text of `regroom analyze --explain`: the values at the peak by their source line, its place, and advice.
+//! The text of `regroom analyze --explain`: the machine code, the virtual registers as its reason, and advice.
 
 use super::advice::advice;
-use super::names::{full_name, line_of, place};
+use super::machine::machine_text;
+use super::names::line_of;
+use super::places::own_place_with_callers;
+use super::short_names::ShortNames;
 use super::style::{FAINT, PLACE, STRONG, paint};
 use super::text::{counted, printable, shortened};
-use super::values::{bits, value_names};
-use crate::explain::{Group, Held, InLoop, Listing, Step};
+use super::trial::settings_entry;
+use super::values::{bits, first_use, value_names};
+use crate::explain::{Group, Held, InLoop, Listing, Step, own_frame};
 use crate::ir::Frame;
 use crate::pipeline::{Analyzed, Detail, FunctionFigures, Sources};
 
@@ -13,20 +17,50 @@ const MOST_GROUPS: usize = 12;
 const MOST_ROWS_IN_GROUP: usize = 5;
 const WIDEST_QUOTE: usize = 110;
 
-pub(super) fn explanation_text(analyzed: &Analyzed, function: &FunctionFigures, detail: &Detail) -> String {
-    let mut text = headline(function, detail.listing.step(detail.explanation.step));
-    text += &groups_text(detail, &analyzed.sources);
-    text += &peak_place_text(detail, &analyzed.sources);
+pub(super) fn explanation_text(analyzed: &Analyzed, function: &FunctionFigures, names: &ShortNames<'_>) -> String {
+    let name = names.get(&function.name);
+    let mut text = String::new();
+    if let Some(view) = &function.machine {
+        text += &machine_text(&name, analyzed.gpu_of(function).unwrap_or_default(), function, view, &analyzed.sources);
+    }
+    if let Some(detail) = &function.detail {
+        let subject = if function.machine.is_some() { "  Before ptxas, in virtual registers" } else { &name };
+        text += &headline(subject, detail.listing.step(detail.explanation.step));
+        text += &groups_text(detail, &analyzed.sources);
+        text += &peak_place_text(detail, &analyzed.sources);
+    }
 
     text += &format!("  {}\n", paint(STRONG, "What would help:"));
-    for sentence in advice(analyzed, function, detail) {
+    for sentence in advice(analyzed, function) {
         text += &format!("    - {sentence}\n");
+    }
+    if let Some(entry) = function.trial.as_ref().and_then(|trial| settings_entry(function, trial)) {
+        text += "  This entry of regroom.toml builds what was tried:\n";
+        for line in entry.lines() {
+            text += &format!("      {}\n", printable(line));
+        }
     }
     text
 }
 
-fn headline(function: &FunctionFigures, peak: &Step) -> String {
-    let title = format!("{}: the peak is {}", full_name(&function.name), counted(peak.units, "unit"));
+/// Says once what the explanations lack, and how to get it.
+pub(super) fn missing_text(analyzed: &Analyzed) -> String {
+    let explained = || analyzed.functions.iter().filter_map(|function| Some((function, function.machine.as_ref()?)));
+    let mut text = String::new();
+    if explained().any(|(_, view)| view.registers.is_none()) {
+        text += "Live physical registers, loops and the spilled values need nvdisasm: `pip install nvidia-cuda-nvdisasm`.\n";
+    }
+    if explained().any(|(_, view)| view.entry.is_none()) {
+        text += "Machine code has source lines if it is built with -lineinfo (clang: -gline-tables-only).\n";
+    }
+    if explained().any(|(function, _)| function.shipped.is_some() && function.source.is_none()) {
+        text += "Advice can be tried where the PTX is at hand too: in the fat binary, or as the input.\n";
+    }
+    if text.is_empty() { text } else { format!("\n{text}") }
+}
+
+fn headline(name: &str, peak: &Step) -> String {
+    let title = format!("{name}: the peak is {}", counted(peak.units, "unit"));
     let within = match peak.loop_depth {
         0 => String::new(),
         1 => ", in a loop".into(),
@@ -71,17 +105,17 @@ fn peak_place_text(detail: &Detail, sources: &Sources) -> String {
 
 fn step_place(listing: &Listing, step: u32) -> String {
     match &listing.step(step).origin.location {
-        Some(location) => place(&location.frames),
+        Some(location) => own_place_with_callers(&location.frames),
         None => format!("instruction {}", step + 1),
     }
 }
 
-/// Quotes a source line and, if it was inlined, the function's own line that it came in through.
+/// Quotes the user's own line and, if it was inlined, the function's line that it came in through.
 fn quotes(frames: &[Frame], sources: &Sources) -> String {
-    match frames {
-        [] => String::new(),
-        [only] => quote(only, sources),
-        [innermost, .., outermost] => quote(innermost, sources) + &quote(outermost, sources),
+    match (own_frame(frames), frames.last()) {
+        (Some(own), Some(outermost)) if own != outermost => quote(own, sources) + &quote(outermost, sources),
+        (Some(own), _) => quote(own, sources),
+        (None, _) => String::new(),
     }
 }
 
@@ -99,8 +133,11 @@ struct Row {
 
 fn group_text(group: &Group, listing: &Listing, sources: &Sources) -> String {
     let source = match &group.frames[..] {
-        [] => format!("{} (no source line)", printable(&group.operation)),
-        frames => place(frames),
+        [] => match group.held.iter().find_map(|&held| first_use(held, listing)) {
+            Some(frame) => format!("{}, for {}", printable(&group.operation), line_of(frame)),
+            None => format!("{} (no source line)", printable(&group.operation)),
+        },
+        frames => own_place_with_callers(frames),
     };
     let mut text = format!("{:4}  {}\n", group.units, paint(PLACE, source));
     text += &quotes(&group.frames, sources);
@@ -108,7 +145,10 @@ fn group_text(group: &Group, listing: &Listing, sources: &Sources) -> String {
     let rows = rows(group, listing);
     for row in rows.iter().take(MOST_ROWS_IN_GROUP) {
         let times = if row.values.len() > 1 { format!("{} × ", row.values.len()) } else { String::new() };
-        text += &format!("      {}\n", value_names(&row.values, listing));
+        let names = value_names(&row.values, listing);
+        if !names.is_empty() {
+            text += &format!("      {names}\n");
+        }
         text += &format!("        {times}{}{}\n", row.facts, distance_to_use(&row.values));
 
         // Without a source line to quote, the defining instruction stands in for one.
@@ -151,7 +191,8 @@ fn facts(held: Held, listing: &Listing) -> String {
     let next_use = match held.next_use {
         None => "never used".into(),
         Some((_, 0)) => "used at the peak".into(),
-        Some((step, _)) => match listing.step(step).origin.location.as_ref().and_then(|found| found.frames.last()) {
+        Some((step, _)) => match listing.step(step).origin.location.as_ref().and_then(|found| own_frame(&found.frames))
+        {
             Some(frame) => format!("next used at {},", line_of(frame)),
             None => "next used".into(),
         },

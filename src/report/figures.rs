@@ -14,7 +14,7 @@ pub(super) fn depth_cell(function: &FunctionFigures) -> String {
 
 /// Returns the bytes of ptxas's spill stores and spill loads together.
 pub(super) fn spill_bytes(function: &FunctionFigures) -> Option<u32> {
-    function.ptxas.map(|ptxas| ptxas.spill_stores + ptxas.spill_loads)
+    function.ptxas.and(function.spill_bytes())
 }
 
 /// Returns what a target's occupancy is counted in.

@@ -1,6 +1,7 @@
 //! The text of `regroom analyze --annotate`: the code, with the live count beside each instruction.
 
-use super::names::{full_name, place};
+use super::names::place;
+use super::short_names::ShortNames;
 use super::style::{FAINT, STRONG, WORSE, paint};
 use super::text::printable;
 use crate::explain::Step;
@@ -10,9 +11,9 @@ use crate::target::RegClass;
 /// The blank that stands in for the counts on a line that has none.
 const MARGIN: &str = "                ";
 
-pub(super) fn listing_text(function: &FunctionFigures, detail: &Detail) -> String {
+pub(super) fn listing_text(function: &FunctionFigures, detail: &Detail, names: &ShortNames<'_>) -> String {
     let second_count = if function.highest.count(RegClass::Sgpr) > 0 { "sgpr" } else { "pred" };
-    let mut text = paint(STRONG, format!("{}, with the units live at each instruction", full_name(&function.name)));
+    let mut text = paint(STRONG, format!("{}, with the units live at each instruction", names.get(&function.name)));
     text += &format!("\nlive {second_count} loop\n");
 
     let peak = detail.listing.step(detail.explanation.step).units;

@@ -8,7 +8,7 @@ use super::caveats::caveats_text;
 use super::columns::{columns, or_dash};
 use super::figures::{depth_cell, kind, next_step_cell, spill_bytes};
 use super::json::by_class;
-use super::names::display_name;
+use super::short_names::ShortNames;
 use crate::pipeline::{Analyzed, FunctionFigures};
 use crate::target::RegClass;
 
@@ -26,27 +26,28 @@ pub(super) const PAGE_HEADER: [&str; 9] = [
 ];
 
 /// Returns the function's name, and then a cell for each column of [`PAGE_HEADER`].
-pub(super) fn page_cells(function: &FunctionFigures) -> Vec<String> {
+pub(super) fn page_cells(function: &FunctionFigures, names: &ShortNames<'_>) -> Vec<String> {
     let estimate_mark = if function.estimated_registers.is_some() { "~" } else { "" };
     let marked = |figure: u32| format!("{estimate_mark}{figure}");
+    let if_virtual = |cell: String| or_dash(function.has_virtual_figures().then_some(cell));
     let registers = function.physical_registers().or(function.estimated_registers);
     let blocks = function.residency.as_ref().map(|residency| residency.resident);
     vec![
-        display_name(&function.name),
+        names.get(&function.name),
         kind(function).into(),
-        function.counts.emitted.values().sum::<u32>().to_string(),
-        function.peak.units().to_string(),
-        depth_cell(function),
+        if_virtual(function.counts.emitted.values().sum::<u32>().to_string()),
+        if_virtual(function.peak.units().to_string()),
+        if_virtual(depth_cell(function)),
         or_dash(function.static_shared),
         or_dash(registers.map(marked)),
         or_dash(spill_bytes(function)),
-        or_dash(function.ptxas.map(|ptxas| ptxas.stack_frame)),
+        or_dash(function.stack_bytes()) + if function.is_stack_unbounded() { "+" } else { "" },
         or_dash(blocks.map(marked)),
     ]
 }
 
 /// Returns the table of virtual registers. It leaves out the columns that would say nothing of any function.
-pub(super) fn table(functions: &[&FunctionFigures]) -> String {
+pub(super) fn table(functions: &[&FunctionFigures], names: &ShortNames<'_>) -> String {
     let is_used = |class: &RegClass| functions.iter().any(|function| function.counts.declared.contains_key(class));
     let classes: Vec<RegClass> = RegClass::ALL.into_iter().filter(is_used).collect();
     let callees_matter =
@@ -62,7 +63,7 @@ pub(super) fn table(functions: &[&FunctionFigures]) -> String {
 
     let mut rows = Vec::new();
     for function in functions {
-        let mut cells = vec![display_name(&function.name), kind(function).into()];
+        let mut cells = vec![names.get(&function.name), kind(function).into()];
         cells.extend(classes.iter().map(|class| class_cell(function, class)));
         cells.push(function.peak.units().to_string());
         if callees_matter {
@@ -83,7 +84,7 @@ fn class_cell(function: &FunctionFigures, class: &RegClass) -> String {
 }
 
 /// Returns the legend of [`table`], and then what is known of each kernel on the GPU itself.
-pub(super) fn below_table(analyzed: &Analyzed, shown: &[&FunctionFigures]) -> String {
+pub(super) fn below_table(analyzed: &Analyzed, shown: &[&FunctionFigures], names: &ShortNames<'_>) -> String {
     let mut text = String::from(
         "\nPTX virtual registers: emitted <declared>. Peak: the most 32-bit units live at once. Shared: static bytes.\n",
     );
@@ -96,18 +97,18 @@ pub(super) fn below_table(analyzed: &Analyzed, shown: &[&FunctionFigures]) -> St
 
     let kernels: Vec<&FunctionFigures> = shown.iter().copied().filter(|function| function.kernel).collect();
     if !kernels.is_empty() {
-        text += &physical_text(analyzed, &kernels);
+        text += &physical_text(analyzed, &kernels, names);
     }
     text
 }
 
-fn physical_text(analyzed: &Analyzed, kernels: &[&FunctionFigures]) -> String {
+fn physical_text(analyzed: &Analyzed, kernels: &[&FunctionFigures], names: &ShortNames<'_>) -> String {
     let title = match &analyzed.gpu {
         Some(gpu) => format!("on {gpu}"),
         None => "no GPU".into(),
     };
     let header = [&title, "registers", "spills", "stack", "threads", "blocks/SM", "limited by", "next step"];
-    let rows = kernels.iter().map(|kernel| physical_cells(kernel)).collect();
+    let rows = kernels.iter().map(|kernel| physical_cells(kernel, names)).collect();
     let table = columns(header.map(String::from).into(), rows, 1);
 
     let legend = if kernels.iter().all(|kernel| kernel.ptxas.is_some()) {
@@ -118,7 +119,7 @@ fn physical_text(analyzed: &Analyzed, kernels: &[&FunctionFigures]) -> String {
     format!("\n{table}\n{legend}\n{}", caveats_text(analyzed))
 }
 
-fn physical_cells(kernel: &FunctionFigures) -> Vec<String> {
+fn physical_cells(kernel: &FunctionFigures, names: &ShortNames<'_>) -> Vec<String> {
     let registers = match (kernel.ptxas, kernel.estimated_registers) {
         (Some(ptxas), _) => ptxas.registers.to_string(),
         (None, Some(estimate)) => format!("~{estimate}"),
@@ -126,7 +127,7 @@ fn physical_cells(kernel: &FunctionFigures) -> Vec<String> {
     };
     let residency = kernel.residency.as_ref();
     vec![
-        display_name(&kernel.name),
+        names.get(&kernel.name),
         registers,
         or_dash(spill_bytes(kernel)),
         or_dash(kernel.ptxas.map(|ptxas| ptxas.stack_frame)),
@@ -139,24 +140,40 @@ fn physical_cells(kernel: &FunctionFigures) -> Vec<String> {
 
 /// Adds the keys that only NVPTX has to a function's object.
 pub(super) fn add_json(function: &FunctionFigures, json: &mut Value) {
+    json["gpu"] = function.module.gpu.as_deref().into();
+    json["ptxas"] = ptxas_json(function);
+    json["estimated_registers"] = function.estimated_registers.into();
+    json["occupancy"] = occupancy_json(function);
+    if let Some(shipped) = function.shipped {
+        json["binary"] = json!({
+            "reserved_shared": shipped.reserved_shared,
+            "unbounded_stack": shipped.is_stack_unbounded,
+            "relocatable": shipped.is_relocatable,
+        });
+    }
+    if !function.has_virtual_figures() {
+        for key in ["peak", "registers", "declared"] {
+            json[key] = Value::Null;
+        }
+        return;
+    }
+
     let value_classes = RegClass::ALL.into_iter().filter(|&class| class != RegClass::Pred);
     json["peak"]["classes"] = by_class(value_classes.map(|class| (class, function.peak.count(class)))).into();
     json["peak"]["predicates"] = function.highest.count(RegClass::Pred).into();
     json["registers"] = by_class(function.counts.emitted.clone()).into();
     json["declared"] = by_class(function.counts.declared.clone()).into();
-    json["ptxas"] = ptxas_json(function);
-    json["estimated_registers"] = function.estimated_registers.into();
-    json["occupancy"] = occupancy_json(function);
 }
 
 fn ptxas_json(function: &FunctionFigures) -> Value {
     let Some(ptxas) = function.ptxas else { return Value::Null };
+    let knows_spills = function.spill_bytes().is_some();
     json!({
         "registers": ptxas.registers,
         "static_shared": ptxas.static_shared,
         "stack_frame": ptxas.stack_frame,
-        "spill_stores": ptxas.spill_stores,
-        "spill_loads": ptxas.spill_loads,
+        "spill_stores": knows_spills.then_some(ptxas.spill_stores),
+        "spill_loads": knows_spills.then_some(ptxas.spill_loads),
         "barriers": ptxas.barriers,
         "warnings": function.ptxas_warnings,
     })

@@ -6,4 +6,6 @@ mod of_ptx;
 
 pub(crate) use self::info::SharedVariable;
 pub use self::info::{FunctionInfo, ModuleInfo};
-pub(crate) use self::names::{Names, demangle, has_source_name, is_named, is_symbol, terse_name};
+pub(crate) use self::names::{
+    Names, bare_name, demangle, full_and_terse_name, has_source_name, is_named, is_symbol, last_name, terse_name,
+};

@@ -27,12 +27,31 @@ fn ends_in_rust_hash(name: &str) -> bool {
 
 /// Returns the source-level spelling of a symbol without its parameters and its return type.
 pub(crate) fn terse_name(symbol: &str) -> Option<String> {
+    Some(full_and_terse_name(symbol)?.1)
+}
+
+/// Returns what [`demangle`] and [`terse_name`] do, for less than the price of both.
+pub(crate) fn full_and_terse_name(symbol: &str) -> Option<(String, String)> {
     let full = demangle(symbol)?;
-    if !full.contains('(') {
-        return Some(full);
+    let mut terse = None;
+    if full.contains('(')
+        && let Ok(parsed) = cpp_demangle::Symbol::new(symbol)
+    {
+        let options = cpp_demangle::DemangleOptions::new().no_params().no_return_type();
+        terse = parsed.demangle_with_options(&options).ok();
     }
-    let options = cpp_demangle::DemangleOptions::new().no_params().no_return_type();
-    cpp_demangle::Symbol::new(symbol).ok()?.demangle_with_options(&options).ok()
+    let terse = terse.unwrap_or_else(|| full.clone());
+    Some((full, terse))
+}
+
+/// Returns a symbol's scopes and its name, without parameters or template arguments, such as `ns::kernel::tile`.
+pub(crate) fn bare_name(symbol: &str) -> Option<String> {
+    Some(Spellings::of(symbol)?.bare)
+}
+
+/// Returns the `g` of `a::F<b::T>::g<int>`, which is a name that is not mangled.
+pub(crate) fn last_name(name: &str) -> String {
+    without_scopes(&without_brackets(name, '<', '>')).to_owned()
 }
 
 /// Returns `text` without each `open`, its `close`, and all between them.
@@ -75,8 +94,7 @@ impl Spellings {
         static QUALIFIERS: LazyLock<Regex> =
             LazyLock::new(|| Regex::new(r"(?: const| volatile| &&?)+(::|$)").expect("valid pattern"));
 
-        let full = demangle(symbol)?;
-        let terse = terse_name(symbol).unwrap_or_else(|| full.clone());
+        let (full, terse) = full_and_terse_name(symbol)?;
         let as_written = UNWRITTEN.replace_all(&full, "").into_owned();
 
         // A variable's scope may be a function, which comes with its parameters even in the terse name.

@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::cubin::{Cubin, Traffic};
 use super::ptxas_log::{Log, Resources, performance_code};
+use crate::sass::{Cubin, Traffic};
 
 /// All that ptxas says of one kernel.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,7 +52,7 @@ pub(crate) struct Assembled {
 impl Assembled {
     /// Returns `None` if the binary is not one that ptxas writes.
     pub(super) fn new(log: &str, binary: Vec<u8>, is_debug: bool) -> Option<Self> {
-        let cubin = Cubin::read(&binary)?;
+        let cubin = Cubin::read(&binary).ok()?;
         let log = Log::parse(log, &cubin);
         Some(Self { binary, is_debug, cubin, log })
     }
@@ -68,14 +68,14 @@ impl Assembled {
     /// Returns the figures that the kernel has once it is linked with its callees.
     pub fn kernel(&self, name: &str, linkage: &Linkage<'_>) -> Option<Measured> {
         let mut resources = *self.log.functions.get(name)?;
-        let mut traffic = self.cubin.functions.get(name)?.traffic;
+        let mut traffic = self.cubin.function(name)?.traffic;
 
         for &callee in &linkage.callees {
             if callee == name {
                 continue;
             }
             // A callee without code of its own was compiled into the kernel, whose figures already include it.
-            let Some(code) = self.cubin.functions.get(callee) else { continue };
+            let Some(code) = self.cubin.function(callee) else { continue };
             let callee_resources = self.log.functions.get(callee).copied().unwrap_or_default();
 
             traffic += code.traffic;

@@ -1,13 +1,13 @@
-//! This module finds and runs llc, ptxas and clang, and turns their failures into errors that name the cause.
+//! This module finds and runs llc, ptxas, nvdisasm and clang, and turns their failures into errors that name the cause.
 
 mod assembled;
 mod cache;
 mod child;
 mod clang;
-mod cubin;
 mod find;
 pub(crate) mod interrupt;
 mod llc;
+mod nvdisasm;
 mod process;
 mod ptxas;
 mod ptxas_log;
@@ -17,6 +17,7 @@ pub(crate) use cache::{Cache, fingerprint};
 pub(crate) use clang::{cuda_to_ir, ptxas_of_clang};
 pub(crate) use find::{companion_program, is_run_as_tool};
 pub(crate) use llc::{Llc, Output, SELECTION_PASS, Source, Verdict};
+pub(crate) use nvdisasm::Nvdisasm;
 pub(crate) use process::run;
 pub(crate) use ptxas::{Ptxas, temporary_folder};
 pub(crate) use ptxas_log::{Resources, is_mishap, performance_code};

@@ -164,7 +164,7 @@ fn is_turned_off(given: Option<&Path>) -> bool {
 }
 
 /// Lists where to look for a ptxas that the user has not named: on `PATH`, and then in a CUDA toolkit.
-fn usual_places() -> Vec<PathBuf> {
+pub(super) fn usual_places() -> Vec<PathBuf> {
     let mut places = vec![PathBuf::from("ptxas")];
     for variable in ["CUDA_HOME", "CUDA_PATH"] {
         if let Some(toolkit) = std::env::var_os(variable) {

@@ -13,7 +13,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 
-use super::cubin::Cubin;
+use crate::sass::Cubin;
 use crate::target::nvptx::occupancy::Claims;
 
 /// The resources that ptxas gave one kernel, its callees included.
@@ -63,7 +63,7 @@ impl Log {
                 kernel = rest.split('\'').next().unwrap_or(rest);
                 subject = kernel;
             } else if let Some(function) = message.strip_prefix("Function properties for ") {
-                subject = if cubin.functions.contains_key(function) { function } else { kernel };
+                subject = if cubin.function(function).is_some() { function } else { kernel };
             } else if !subject.is_empty() {
                 add_figures(message, log.functions.entry(subject.to_owned()).or_default());
             }

@@ -105,8 +105,9 @@ fn the_core_does_no_io() {
 #[test]
 fn analyses_and_planners_see_only_the_instruction_model() {
     let above_the_model = ["search", "explain", "demote", "shared", "analysis"];
-    // This one file turns the public API's machine function into the model.
-    assert_eq!(files_matching(&above_the_model, r"\bmir::|\.opcode\(\)"), ["src/analysis/of_mir.rs"]);
+    // The first reads machine code, which has no model. The second turns the public API's machine function into one.
+    let exceptions = ["src/explain/machine.rs", "src/analysis/of_mir.rs"];
+    assert_eq!(files_matching(&above_the_model, r"\bmir::|\.opcode\(\)"), exceptions);
 }
 
 #[test]

@@ -129,7 +129,7 @@ fn other_files_are_told_what_they_are() {
         }
     }
     pipe(REGROOM, "check -", &ptx).fails(2, &["is PTX", "only `analyze`"]);
-    regroom(&format!("analyze {REGROOM}")).fails(2, &["is a compiled binary"]);
+    regroom(&format!("compile {REGROOM} -o -")).fails(2, &["is a compiled binary"]);
 }
 
 #[test]

@@ -2,9 +2,11 @@
 
 mod amdgpu;
 mod architecture;
+mod binaries;
 mod check;
 mod common;
 mod corpus;
+mod corpus_binaries;
 mod corpus_ptx;
 mod demotion;
 mod driver;
@@ -16,11 +18,14 @@ mod faults;
 mod figures;
 mod fixtures;
 mod front_ends;
+mod gates;
 mod gpu;
 mod host_reference;
 mod imports;
 mod interpreter;
 mod launches;
+mod machine_code;
+mod machine_oracles;
 mod older_llc;
 mod oracles;
 mod page;

@@ -97,7 +97,7 @@ fn values_are_traced_to_their_lines_and_inlined_calls() {
     ";
     let text = pipe(REGROOM, "analyze - --ptxas none --explain", ptx).ok();
     assert!(text.contains("inner.h:20") && text.contains("get") && text.contains("k.cu:9"), "{text}");
-    assert!(text.contains("parameter 0 (%rd0)") && text.contains("next used at k.cu:11"), "{text}");
+    assert!(text.contains("parameter 0\n") && text.contains("next used at k.cu:11"), "{text}");
 
     assert_eq!(analysed(&POLYNOMIAL, "--ptxas none --explain")["explain"]["at"]["line"], 16);
 }

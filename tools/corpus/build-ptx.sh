@@ -1,7 +1,8 @@
 #!/bin/bash
 # usage: build-ptx.sh DIR
 # Adds 15 real PTX modules to DIR/ptx, after build.sh DIR (about 2 minutes): CUB by nvcc, Liger's kernels by Triton 3.9 with
-# its defaults, and llama.cpp as it ships. DIR/cuda13 gets a whole nvcc. Needs pip and micromamba.
+# its defaults, and llama.cpp as it ships. DIR/cuda13 gets a whole nvcc, and DIR/libs cuRAND and cuBLAS.
+# Needs pip and micromamba.
 set -euo pipefail
 # shellcheck source=tools/corpus/lib.sh
 source "$(dirname "$0")/lib.sh"
@@ -13,6 +14,7 @@ if [[ ! -e .unpacked-ptx ]]; then
     nvidia-cuda-runtime==13.5.76 nvidia-cuda-cccl==13.3.5.0.6 nvidia-cuda-cuobjdump==13.4.92
   ln -sfn cuda13-wheels/nvidia/cu13 cuda13
   pip install -q --no-deps --no-compile --target py39 triton==3.9.0 liger-kernel==0.8.7
+  pip install -q --no-deps --target libs nvidia-curand==10.4.4.72 nvidia-cublas==13.10.0.20
   CONDA_OVERRIDE_CUDA=12.9 micromamba create -q -y --no-deps -p "$PWD/llama" -c conda-forge 'llama.cpp=7880=cuda129*'
   (cd stage/llama && ../../cuda13/bin/cuobjdump -xptx all ../../llama/lib/libggml-cuda.so >/dev/null)
   touch .unpacked-ptx

@@ -7,7 +7,6 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::figures::{Analyzed, Detail};
 use super::origins::{Origins, Recompiled};
-use super::sources::Sources;
 use crate::analysis::{Analysis, assembly_names};
 use crate::code::{self, Printed};
 use crate::explain::{Explanation, Labels, Listing};
@@ -66,7 +65,7 @@ pub(super) fn record(
 
     let listings = analyzed.functions.iter().filter_map(|function| Some(&function.detail.as_ref()?.listing));
     let locations = listings.flat_map(|listing| &listing.steps).filter_map(|step| step.origin.location.as_deref());
-    analyzed.sources = Sources::read(locations.flat_map(|location| &location.frames), &session.input);
+    analyzed.sources.add(locations.flat_map(|location| &location.frames), session.input.folder.as_deref());
     Ok(())
 }
 

@@ -4,6 +4,7 @@ mod amd;
 mod by_pass;
 mod detail;
 mod figures;
+mod machine_views;
 mod measure;
 mod nvidia;
 mod of_ptx;
@@ -13,7 +14,11 @@ mod sources;
 mod stages;
 mod wanted;
 
-pub(crate) use figures::{AfterPass, Analyzed, Detail, FunctionFigures, Saving};
+pub(crate) use figures::{
+    AfterPass, Analyzed, Detail, FunctionFigures, Module, Saving, Shipped, Source, Trial, TrialResult,
+};
+pub(super) use machine_views::add_machine_views;
+pub(super) use nvidia::residency;
 pub(super) use savings::savings;
 pub(crate) use sources::Sources;
 pub(super) use stages::module;

@@ -1,10 +1,11 @@
 //! This stage adds a kernel's figures on an NVIDIA GPU: its shared memory, ptxas's figures, and the occupancy.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use rayon::prelude::*;
 
-use super::figures::{Analyzed, FunctionFigures, NextStep, Residency};
+use super::figures::{Analyzed, FunctionFigures, Module, NextStep, Residency};
 use crate::analysis::CallGraph;
 use crate::demote::estimate_from_peak;
 use crate::pipeline::decoded::Decoded;
@@ -13,6 +14,7 @@ use crate::pipeline::machine::Machine;
 use crate::pipeline::messages::DEBUG_BUILD;
 use crate::pipeline::resume::Resumer;
 use crate::pipeline::session::Session;
+use crate::sass::Image;
 use crate::shared::{Layout, Placed, SharedTable};
 use crate::symbols::{FunctionInfo, ModuleInfo};
 use crate::target::nvptx::gpu::Gpu;
@@ -164,7 +166,18 @@ pub(super) fn add_figures(
         kernel.estimated_registers = estimates.get(&kernel.index).copied();
         kernel.dynamic_shared = info.function(&kernel.name).and_then(|function| function.dynamic_shared);
         add_shared_memory(kernel, layout);
-        kernel.residency = sm.and_then(|sm| residency(sm, kernel, calls.claims(kernel.index)));
+        kernel.residency = sm.and_then(|sm| residency(sm, kernel, calls.claims(kernel.index), true));
+    }
+
+    let input = &session.input;
+    let cubin = match verdict {
+        Verdict::Assembled(assembled) => Some(Image::of_assembled(&input.name, assembled.binary)),
+        Verdict::NotAsked | Verdict::Failed(_) => None,
+    };
+    let module =
+        Arc::new(Module { input: input.name.clone(), gpu: analyzed.gpu.clone(), folder: input.folder.clone(), cubin });
+    for function in &mut analyzed.functions {
+        function.module = Arc::clone(&module);
     }
 }
 
@@ -180,13 +193,20 @@ fn add_shared_memory(kernel: &mut FunctionFigures, layout: Layout) {
     }
 }
 
-fn residency(sm: Multiprocessor, kernel: &FunctionFigures, claims: Claims) -> Option<Residency> {
+/// Only a page draws the curve, and for a large library it takes longer than all the rest.
+pub(in crate::pipeline) fn residency(
+    sm: Multiprocessor,
+    kernel: &FunctionFigures,
+    claims: Claims,
+    with_curve: bool,
+) -> Option<Residency> {
     let threads = kernel.block?.threads();
     let registers = kernel.physical_registers().or(kernel.estimated_registers)?;
     let shared = kernel.static_shared?.saturating_add(kernel.dynamic_shared.unwrap_or(0).into());
     let claims = kernel.ptxas.map_or(claims, |found| found.claims(claims));
     let footprint = |registers| Footprint { threads, registers, shared, claims };
     let now = sm.occupancy(footprint(registers));
+    let curve_end = if with_curve { MOST_REGISTERS } else { 0 };
     Some(Residency {
         registers,
         is_estimate: kernel.ptxas.is_none(),
@@ -194,6 +214,6 @@ fn residency(sm: Multiprocessor, kernel: &FunctionFigures, claims: Claims) -> Op
         warps: now.warps,
         limiter: now.limiter.name(),
         next_step: now.next_step.map(|(resident, most)| NextStep { resident, used: registers, most }),
-        curve: (1..=MOST_REGISTERS).map(|registers| sm.resident_blocks(footprint(registers)).0).collect(),
+        curve: (1..=curve_end).map(|registers| sm.resident_blocks(footprint(registers)).0).collect(),
     })
 }

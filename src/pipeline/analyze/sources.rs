@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use crate::ir::Frame;
-use crate::pipeline::input::Input;
 
 const LARGEST_FILE: u64 = 16 << 20;
 
@@ -13,20 +12,29 @@ const LARGEST_FILE: u64 = 16 << 20;
 pub(crate) struct Sources(BTreeMap<PathBuf, Option<Vec<String>>>);
 
 impl Sources {
-    pub(super) fn read<'a>(frames: impl Iterator<Item = &'a Frame>, input: &Input) -> Self {
-        let mut files = BTreeMap::new();
+    /// Reads the files of the `frames`, whose module was read from `folder`.
+    pub(super) fn add<'a>(&mut self, frames: impl Iterator<Item = &'a Frame>, folder: Option<&Path>) {
+        let files = &mut self.0;
         for frame in frames {
             if files.contains_key(&frame.path) {
                 continue;
             }
             // The module may have been moved together with its source.
-            let beside = |name: &Path| input.folder.as_ref().map(|folder| folder.join(name));
+            let beside = |name: &Path| folder.map(|folder| folder.join(name));
             let file = Path::new(&frame.file);
             let places =
                 [Some(frame.path.clone()), beside(file), file.file_name().and_then(|name| beside(name.as_ref()))];
             files.insert(frame.path.clone(), places.iter().flatten().find_map(|path| lines(path)));
         }
-        Self(files)
+    }
+
+    pub(in crate::pipeline) fn extend(&mut self, other: Self) {
+        for (path, lines) in other.0 {
+            let known = self.0.entry(path).or_default();
+            if known.is_none() {
+                *known = lines;
+            }
+        }
     }
 
     pub fn lines(&self, frame: &Frame) -> Option<&[String]> {

@@ -1,5 +1,7 @@
 //! This file says how far an analysis goes, and for which functions.
 
+use std::sync::Arc;
+
 use super::figures::Analyzed;
 use crate::Error;
 use crate::pipeline::session::Session;
@@ -13,6 +15,12 @@ pub(crate) struct Wanted {
     pub detail: bool,
     /// Every function gets its detail, however many there are.
     pub all_detail: bool,
+    /// The functions that get detail also get their machine code explained.
+    pub machine_code: bool,
+    /// What the advice would be is built.
+    pub trials: bool,
+    /// Every function gets the lines of its spills, which takes no nvdisasm.
+    pub spill_lines: bool,
     pub by_pass: bool,
     /// `--function` may be meant for another module.
     pub may_select_none: bool,
@@ -32,9 +40,14 @@ impl Wanted {
     }
 
     /// Returns the functions that are looked at in detail, as indices into the analysed ones.
-    pub(super) fn chosen(self, analyzed: &Analyzed) -> Vec<usize> {
+    pub(in crate::pipeline) fn chosen(self, analyzed: &Analyzed) -> Vec<usize> {
         let mut chosen = analyzed.ranking();
-        if !analyzed.is_selection && !self.all_detail {
+        // A cubin alone has no virtual view, so each of its functions takes few lines, and all of them are explained.
+        let is_one_cubin = analyzed.functions.iter().all(|function| {
+            let is_bare = function.shipped.is_some() && function.source.is_none();
+            is_bare && Arc::ptr_eq(&function.module, &analyzed.functions[0].module)
+        });
+        if !analyzed.is_selection && !self.all_detail && !is_one_cubin {
             chosen.truncate(MOST_DETAILED);
         }
         chosen

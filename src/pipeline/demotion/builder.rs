@@ -14,7 +14,7 @@ use super::call_tree::CallTree;
 use super::outcome::{Figures, Progress};
 use super::rewritable::{PRAGMA_VERSION, Rewritable, Variant};
 use crate::code::Language;
-use crate::demote::{self, Demoted, Job, Policy, Profile, Summary};
+use crate::demote::{self, Demoted, Job, Moved, Policy, Profile, Summary};
 use crate::pipeline::decoded::Decoded;
 use crate::search::{Build, Builder, Candidate, Conditions, Goal, Launch, Limits, MOST_BUILDS, Measurement, Verdict};
 use crate::shared::{Layout, SharedId, SharedTable};
@@ -47,6 +47,7 @@ pub(super) struct Written<F> {
     /// The new version of each member of the call tree, or `None` for one that is unchanged.
     pub functions: Vec<Option<F>>,
     pub summary: Option<Summary>,
+    pub moved: Vec<Moved>,
     pub slab_bytes: u64,
     /// The PTX for ptxas, if there is a ptxas.
     pub assembly: Option<String>,
@@ -56,6 +57,7 @@ pub(super) struct Written<F> {
 pub(super) struct Rewrite<F> {
     /// The new version of each member of the call tree, or `None` for one that is unchanged.
     pub functions: Vec<Option<F>>,
+    pub moved: Vec<Moved>,
     /// ptxas's answer, or `None` if there is no ptxas.
     pub measured: Option<Result<Figures, String>>,
     /// The fingerprint of the PTX that ptxas was given.
@@ -156,10 +158,12 @@ impl<'a, M: Rewritable> KernelBuilder<'a, M> {
 
         let mut functions = vec![None; tree.members.len()];
         let mut summary = None;
+        let mut moved = Vec::new();
         if let Some(policy) = candidate.plan {
             let demoted = self.demote(policy, limits)?;
             functions = demoted.functions;
             summary = Some(demoted.summary);
+            moved = demoted.moved;
         }
         if candidate.pragma
             && let Some(rewritten) = functions.last_mut()
@@ -173,12 +177,12 @@ impl<'a, M: Rewritable> KernelBuilder<'a, M> {
             let text = module.assembly(&self.variant(&functions, limits.registers, slab_bytes))?;
             assembly = Some(if candidate.pragma { ptx::with_version_at_least(&text, PRAGMA_VERSION) } else { text });
         }
-        Ok(Written { functions, summary, slab_bytes, assembly })
+        Ok(Written { functions, summary, moved, slab_bytes, assembly })
     }
 
     fn build_one(&self, candidate: Candidate, limits: &Limits) -> Result<Build<Rewrite<M::Function>>, Error> {
-        let Written { functions, summary, slab_bytes, assembly } = self.rewrite(candidate, limits)?;
-        let mut rewrite = Rewrite { functions, measured: None, ptx: None };
+        let Written { functions, summary, moved, slab_bytes, assembly } = self.rewrite(candidate, limits)?;
+        let mut rewrite = Rewrite { functions, moved, measured: None, ptx: None };
         if let Some((ptxas, assembly)) = self.context.ptxas.zip(assembly) {
             let ptx = fingerprint(&assembly);
             let known = self.answers().get(&ptx).cloned();

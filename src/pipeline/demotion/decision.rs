@@ -4,6 +4,8 @@
 //! the very PTX that ptxas measured. So the cache cannot make a kernel wrong, nor give it the figures of another build.
 //! An entry that fails this is stale, and the search replaces it.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::builder::{KernelBuilder, Rewrite};
@@ -95,7 +97,7 @@ fn rebuild<M: Rewritable>(
         return None;
     }
     let winner = Winner { cap: limits.registers, slab_bytes: written.slab_bytes, functions: written.functions, ptx };
-    Some(Decision { outcome, winner: Some(winner) })
+    Some(Decision { outcome: Outcome { moved: written.moved, ..outcome }, winner: Some(winner) })
 }
 
 /// Separates what is reported, which covers every trial, from the code that is installed, which is the winner's.
@@ -106,15 +108,17 @@ fn split_conclusion<F>(
 ) -> Decision<F> {
     let mut tried = Vec::new();
     let mut winner = None;
+    let mut winners_moves = Vec::new();
     for (index, trial) in conclusion.trials.into_iter().enumerate() {
         let slab_bytes = trial.slab_bytes();
         let Trial { candidate, build } = trial;
-        let Rewrite { functions, measured, ptx } = build.output;
+        let Rewrite { functions, moved, measured, ptx } = build.output;
         tried.push(Tried { candidate, summary: build.summary, measured });
         if conclusion.winner == Some(index)
             && let Some(limits) = conclusion.limits
         {
             winner = Some(Winner { cap: limits.registers, slab_bytes, functions, ptx });
+            winners_moves = moved;
         }
     }
 
@@ -126,7 +130,8 @@ fn split_conclusion<F>(
         tried,
         winner: conclusion.winner,
         notes: conclusion.notes,
-        copied_callees: false,
+        moved: winners_moves,
+        copies: BTreeMap::new(),
     };
     Decision { outcome, winner }
 }

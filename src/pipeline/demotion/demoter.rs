@@ -13,7 +13,7 @@ use super::outcome::{Outcome, Progress};
 use super::rewritable::Rewritable;
 use crate::Error;
 use crate::pipeline::decoded::Decoded;
-use crate::pipeline::messages::DEBUG_BUILD;
+use crate::pipeline::messages::{DEBUG_BUILD, left_alone_warning};
 use crate::pipeline::options::Options;
 use crate::search::{self, Goal, Launch, Strategy};
 use crate::shared::{Layout, SharedId, SharedTable};
@@ -87,7 +87,7 @@ impl Demoter<'_> {
             };
             if let Some(winner) = winner {
                 let threads = kernel.info.block.map_or(0, |block| block.threads());
-                outcome.copied_callees = installer.install(&tree, winner.functions, threads)?;
+                outcome.copies = installer.install(&tree, winner.functions, threads)?;
                 kernel.record(table, winner.cap, winner.slab_bytes);
             }
             outcomes.by_kernel.insert(kernel.info.name, outcome);
@@ -128,7 +128,7 @@ impl Demoter<'_> {
         }
         let message = error.to_string();
         let reason = message.strip_prefix(&format!("`{kernel}`: ")).unwrap_or(&message);
-        Ok(format!("warning: `{kernel}` is left alone: {reason}"))
+        Ok(left_alone_warning(kernel, reason))
     }
 
     /// Searches each kernel on the unchanged module. Those after an error that ends the run may be skipped.
@@ -247,7 +247,7 @@ pub(in crate::pipeline) fn confirm_copies(
     /// This is well under the system's limit on one argument.
     const LONGEST_LIST: usize = 100_000;
 
-    let with_copies = outcomes.by_kernel.values().filter(|outcome| outcome.copied_callees);
+    let with_copies = outcomes.by_kernel.values().filter(|outcome| !outcome.copies.is_empty());
     let kernels: Vec<&str> = with_copies.map(|outcome| outcome.kernel.as_str()).collect();
     if kernels.is_empty() {
         return Ok(());

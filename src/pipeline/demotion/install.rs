@@ -32,13 +32,15 @@ impl<'a, M: Rewritable> Installer<'a, M> {
         Self { module, decoded, caller_counts, copies: Vec::new(), taken_names: FxHashSet::default() }
     }
 
-    /// Installs `rewritten`, which has an entry for each member of `tree`. Returns whether any callee was copied.
+    /// Installs `rewritten`, which has an entry for each member of `tree`.
+    ///
+    /// Returns the callees that were copied, each with the name of its copy.
     pub fn install(
         &mut self,
         tree: &CallTree,
         rewritten: Vec<Option<M::Function>>,
         threads: u32,
-    ) -> Result<bool, Error> {
+    ) -> Result<BTreeMap<String, String>, Error> {
         let decoded = self.decoded;
         let affected = affected_members(&decoded.calls, tree, &rewritten);
         let copy_names = self.name_copies(tree, &affected, threads);
@@ -65,7 +67,7 @@ impl<'a, M: Rewritable> Installer<'a, M> {
                 None => self.module.replace(member, function),
             }
         }
-        Ok(!copy_names.is_empty())
+        Ok(copy_names)
     }
 
     pub fn finish(self) -> Result<(), Error> {

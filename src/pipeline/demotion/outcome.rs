@@ -1,8 +1,10 @@
 //! Tells the rest of the program what demotion did to each kernel.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
-use crate::demote::Summary;
+use crate::demote::{Moved, Summary};
 use crate::search::{Candidate, Limits};
 use crate::toolchain::Measured;
 
@@ -55,8 +57,12 @@ pub(crate) struct Outcome {
     /// An index into `tried`, or `None` if the kernel is left alone.
     pub winner: Option<usize>,
     pub notes: Vec<String>,
-    /// Whether the kernel now calls copies of some of its callees.
-    pub(super) copied_callees: bool,
+    /// What the winner moved. The cache leaves it out, as it does the code.
+    #[serde(skip)]
+    pub moved: Vec<Moved>,
+    /// The callees of which the kernel now calls a copy, each with the name of that copy.
+    #[serde(skip)]
+    pub copies: BTreeMap<String, String>,
 }
 
 impl Outcome {

@@ -50,7 +50,9 @@ impl Project {
         let compiled = pipeline::compile(&input, &self.options, &self.request, &mut [], &|_, _, _| {}).unwrap();
 
         let outcomes = compiled.kernels.iter().filter_map(|kernel| kernel.demotion.as_ref());
-        let log: String = outcomes.map(report::demotion_text).chain(compiled.warnings.clone()).collect();
+        let names = report::ShortNames::of(compiled.kernels.iter().map(|kernel| kernel.name.as_str()));
+        let log: String =
+            outcomes.map(|outcome| report::demotion_text(outcome, &names)).chain(compiled.warnings.clone()).collect();
         (format!("{log}{}{}", report::table_json(&compiled), compiled.text), fs::read(runs).unwrap().len())
     }
 }

@@ -1,4 +1,3 @@
-"use strict";
 // The three charts. They know nothing of the page around them.
 
 const LEFT = 40, RIGHT = 8;
@@ -36,7 +35,13 @@ function axis({ pen, ink, label, span }, most, top, bottom) {
 
 function stepAt(canvas, offsetX, count) {
   const share = (offsetX - LEFT) / (canvas.clientWidth - LEFT - RIGHT);
-  return Math.min(count - 1, Math.max(0, Math.floor(share * count)));
+  return clamp(Math.floor(share * count), 0, count - 1);
+}
+
+// Returns the instruction to which a key moves along a chart, or undefined if it is not such a key.
+function stepAfter({ key, shiftKey }, picked) {
+  const stride = shiftKey ? 20 : 1;
+  return { ArrowLeft: picked - stride, ArrowRight: picked + stride, Home: 0, End: Infinity }[key];
 }
 
 // A pixel can stand for many instructions; it shows the highest, so that no peak is lost.
@@ -49,7 +54,8 @@ function columns(steps, span, read) {
   return highest;
 }
 
-function drawPressure(canvas, detail, picked, most, other) {
+// Draws the virtual code or the machine code. Only the steps of the latter have `stores` and `loads`.
+function drawPressure(canvas, detail, picked, most, unit) {
   const chart = surface(canvas), { pen, ink, label, span, width } = chart, top = 16, bottom = chart.height - 18;
   const steps = detail.steps, x = (index) => LEFT + ((index + 0.5) / steps.length) * span;
   const outline = (heights, y) => {
@@ -73,12 +79,10 @@ function drawPressure(canvas, detail, picked, most, other) {
   pen.fill();
   ink("blue");
   pen.stroke();
-  if (other) {
-    outline(columns(other.detail.steps, span, (step) => step.units), y);
-    ink("faint");
-    pen.setLineDash([3, 3]);
-    pen.stroke();
-    label("dashed: " + other.name, LEFT + span / 2, chart.height - 3, "center");
+  ink("ink");
+  for (const [index, { stores, loads }] of steps.entries()) {
+    if (stores > 0) pen.fillRect(x(index) - 0.5, bottom - 22, 1, 10);
+    if (loads > 0) pen.fillRect(x(index) - 0.5, bottom - 10, 1, 10);
   }
   ink("faint");
   label("instruction 1", LEFT, chart.height - 3, "left");
@@ -86,23 +90,46 @@ function drawPressure(canvas, detail, picked, most, other) {
   ink("orange");
   pen.fillRect(x(picked) - 1, 0, 2, bottom);
   const side = x(picked) > width - 120 ? -1 : 1;
-  label(steps[picked].units + (picked === detail.peak ? " units: the peak" : " units"), x(picked) + 6 * side, 11, side < 0 ? "right" : "left");
+  label(counted(steps[picked].units, unit) + (picked === detail.peak ? ": the peak" : ""), x(picked) + 6 * side, 11, side < 0 ? "right" : "left");
 }
 
-function drawRanges(canvas, detail, picked, live) {
+const rangeHeight = (canvas, detail) => Math.min(8, canvas.clientHeight / Math.max(1, detail.rows));
+
+// Returns the value whose bar is nearest to a position on the chart, if any is within a few pixels.
+function valueAt(canvas, detail, offsetX, offsetY) {
+  const REACH = 4, points = 2 * detail.steps.length, height = rangeHeight(canvas, detail);
+  const within = (pixels) => [offsetX - pixels, offsetX + pixels].map((x) => stepAt(canvas, x, points));
+  const [under, near] = [within(0), within(REACH)];
+
+  let nearest, least = REACH + height / 2;
+  for (const value of detail.values) {
+    const above = Math.abs((value.row + 0.5) * height - offsetY);
+    if (above >= least || !isLiveWithin(value, ...near)) continue;
+    const distance = above + (isLiveWithin(value, ...under) ? 0 : height / 2);
+    if (distance < least) [nearest, least] = [value, distance];
+  }
+  return nearest;
+}
+
+function drawRanges(canvas, detail, picked, selected) {
   const { pen, ink, span, height } = surface(canvas), points = 2 * detail.steps.length;
-  const row = Math.min(8, height / Math.max(1, detail.rows));
-  const draw = (value) => {
-    for (let at = 0; at < value.ranges.length; at += 2) {
-      const [start, end] = [value.ranges[at], value.ranges[at + 1]].map((point) => LEFT + (point / points) * span);
-      pen.fillRect(start, value.row * row, Math.max(end - start - 1, 1), Math.max(row - (row > 2.5), 1));
+  const row = rangeHeight(canvas, detail);
+  const draw = (values, thickness) => {
+    for (const { ranges, row: number } of values) {
+      for (let at = 0; at < ranges.length; at += 2) {
+        const [start, end] = [ranges[at], ranges[at + 1]].map((point) => LEFT + (point / points) * span);
+        pen.fillRect(start, number * row, Math.max(end - start - 1, 1), thickness);
+      }
     }
   };
+  const thickness = Math.max(row > 2.5 ? row - 1 : row, 1);
   ink("blue", 0.6);
-  detail.values.forEach(draw);
+  draw(detail.values, thickness);
   ink("orange", 0.85);
-  live.forEach(draw);
+  draw(liveAt(detail, picked), thickness);
   pen.fillRect(LEFT + ((picked + 0.5) / detail.steps.length) * span - 1, 0, 2, height);
+  ink("ink");
+  draw(selected, Math.max(thickness, 2));
 }
 
 function drawOccupancy(canvas, { curve, registers, estimated }) {

@@ -3,34 +3,66 @@
 use serde_json::{Value, json};
 
 use super::detail::detail_json;
+use super::machine::machine_json;
+use super::shared::shared_json;
 use crate::pipeline::{Analyzed, FunctionFigures};
 use crate::report::advice::advice;
 use crate::report::caveats::caveats;
 use crate::report::figures::occupancy_unit;
 use crate::report::names::full_name;
+use crate::report::short_names::ShortNames;
 use crate::report::{amd, nvidia};
 use crate::target::Target;
 
 /// Functions get their detail in the order of their rank until the page has this much of it.
 const DETAIL_BYTES: usize = 3_600_000;
+/// No instruction takes less, so most of what does not fit is never written.
+const LEAST_STEP_BYTES: usize = 20;
 const MOST_FUNCTIONS: usize = 1000;
 
-pub(super) fn page_data(builds: &[(&str, &Analyzed)]) -> String {
-    let builds: Value =
-        builds.iter().map(|(name, analyzed)| build_json(name, analyzed, DETAIL_BYTES / builds.len())).collect();
-    builds.to_string()
+/// The functions that `is_first` accepts go to the top of the list, so they are the last to lose their detail.
+pub(super) fn builds_json(
+    builds: &[(&str, &Analyzed)],
+    names: &ShortNames<'_>,
+    is_first: &dyn Fn(&str) -> bool,
+) -> Value {
+    let room = DETAIL_BYTES / builds.len();
+    builds.iter().map(|(name, analyzed)| build_json(name, analyzed, names, is_first, room)).collect()
 }
 
-/// Returns one build, with about `room` bytes of detail. Its worst function gets its detail whatever the size.
-fn build_json(name: &str, analyzed: &Analyzed, mut room: usize) -> Value {
+/// Returns one build, with about `room` bytes of detail. Its first function gets its detail whatever the size.
+fn build_json(
+    name: &str,
+    analyzed: &Analyzed,
+    names: &ShortNames<'_>,
+    is_first: &dyn Fn(&str) -> bool,
+    mut room: usize,
+) -> Value {
+    let mut ranked: Vec<&FunctionFigures> = analyzed.ranked().collect();
+    ranked.sort_by_key(|function| !is_first(&function.name));
+
+    ranked.truncate(MOST_FUNCTIONS);
+
     let mut functions = Vec::new();
-    for (rank, function) in analyzed.ranked().take(MOST_FUNCTIONS).enumerate() {
-        let mut json = function_json(analyzed, function);
-        let detail = function.detail.as_ref().map(|detail| detail_json(detail, &analyzed.sources));
-        let size = detail.as_ref().map_or(0, |detail| detail.to_string().len());
-        if size <= room || rank == 0 {
-            room = room.saturating_sub(size);
-            json["detail"] = detail.into();
+    for (rank, &function) in ranked.iter().enumerate() {
+        let mut json = function_json(analyzed, function, names, &distinction(&ranked, rank));
+        let might_fit = |steps: usize, room: usize| rank == 0 || steps * LEAST_STEP_BYTES <= room;
+        let mut add = |key: &str, part: Value, room: &mut usize| {
+            let size = part.to_string().len();
+            if size <= *room || rank == 0 {
+                *room = room.saturating_sub(size);
+                json[key] = part;
+            }
+        };
+        if let Some(view) = &function.machine
+            && might_fit(view.registers.as_ref().map_or(0, |registers| registers.steps.len()), room)
+        {
+            add("machine", machine_json(view, &analyzed.sources), &mut room);
+        }
+        if let Some(detail) = &function.detail
+            && might_fit(detail.listing.steps.len(), room)
+        {
+            add("detail", detail_json(detail, &analyzed.sources), &mut room);
         }
         functions.push(json);
     }
@@ -50,16 +82,37 @@ fn build_json(name: &str, analyzed: &Analyzed, mut room: usize) -> Value {
     })
 }
 
-fn function_json(analyzed: &Analyzed, function: &FunctionFigures) -> Value {
-    let cells = match analyzed.target {
-        Target::Nvptx => nvidia::page_cells(function),
-        Target::Amdgpu => amd::cells(function),
+/// Returns what tells the function at `rank` from others with its symbol, as binaries have them.
+fn distinction(ranked: &[&FunctionFigures], rank: usize) -> String {
+    let FunctionFigures { name, module, .. } = ranked[rank];
+    let mut namesakes: Vec<usize> = (0..ranked.len()).filter(|&other| ranked[other].name == *name).collect();
+    let mut text = String::new();
+    if namesakes.iter().any(|&other| ranked[other].module.gpu != module.gpu) {
+        text += &format!(" on {}", module.gpu.as_deref().unwrap_or("no GPU"));
+        namesakes.retain(|&other| ranked[other].module.gpu == module.gpu);
+    }
+    if namesakes.iter().any(|&other| ranked[other].module.input != module.input) {
+        text += &format!(" in {}", module.input);
+        namesakes.retain(|&other| ranked[other].module.input == module.input);
+    }
+    if namesakes.len() > 1 {
+        text += &format!(", copy {}", namesakes.partition_point(|&other| other <= rank));
+    }
+    text
+}
+
+fn function_json(analyzed: &Analyzed, function: &FunctionFigures, names: &ShortNames<'_>, distinction: &str) -> Value {
+    let mut cells = match analyzed.target {
+        Target::Nvptx => nvidia::page_cells(function, names),
+        Target::Amdgpu => amd::cells(function, names),
     };
+    cells[0] += distinction;
     json!({
-        "symbol": function.name,
-        "name": full_name(&function.name),
+        "symbol": format!("{}{distinction}", function.name),
+        "signature": full_name(&function.name),
         "cells": cells,
-        "advice": function.detail.as_ref().map(|detail| advice(analyzed, function, detail)),
+        "lacks_ptx": function.shipped.is_some() && function.source.is_none(),
+        "advice": (function.detail.is_some() || function.machine.is_some()).then(|| advice(analyzed, function)),
         "occupancy": occupancy_json(function, analyzed.target),
         "shared": shared_json(function),
     })
@@ -73,11 +126,4 @@ fn occupancy_json(function: &FunctionFigures, target: Target) -> Value {
         "estimated": residency.is_estimate,
         "curve": residency.curve,
     })
-}
-
-fn shared_json(function: &FunctionFigures) -> Value {
-    let Some(bytes) = function.static_shared else { return Value::Null };
-    let arrays: Value =
-        function.arrays.iter().map(|array| json!([full_name(&array.name), array.offset, array.bytes])).collect();
-    json!({"bytes": bytes, "dynamic": function.dynamic_shared, "arrays": arrays})
 }

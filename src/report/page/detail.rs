@@ -1,7 +1,7 @@
 //! The JSON of one function's code, values and source lines.
 //!
 //! To keep the page small, arrays stand in for objects where there is one for each instruction, place or value.
-//! `page.js` reads them by position.
+//! `data.js` reads them by position.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::explain;
 use crate::ir::Frame;
 use crate::pipeline::{Detail, Sources};
-use crate::report::names::place;
+use crate::report::names::{file_name, inlined_name, place};
 use crate::report::values::bits;
 
 /// The page holds this many source lines on either side of each line that it points to.
@@ -25,7 +25,7 @@ pub(super) fn detail_json(detail: &Detail, sources: &Sources) -> Value {
     for step in &listing.steps {
         let mut place = None;
         if let Some(location) = &step.origin.location {
-            place = Some(places.number(&location.frames, sources));
+            place = Some(places.number(&location.frames));
         }
         let text = step.printed.text.replace('\n', " ");
         // The side is 0 if the units are live before the instruction, and 1 if after it.
@@ -41,6 +41,7 @@ pub(super) fn detail_json(detail: &Detail, sources: &Sources) -> Value {
         "peak": explanation.step,
         "steps": steps,
         "places": places.entries,
+        "frames": places.frames,
         "files": files,
         "values": values,
     })
@@ -49,9 +50,12 @@ pub(super) fn detail_json(detail: &Detail, sources: &Sources) -> Value {
 /// The source lines that instructions come from, each listed once, and the files that they are in.
 #[derive(Default)]
 struct Places<'a> {
-    /// Each place as its name, the index of its file, and its line.
+    /// Each place as its name and the indices of its frames: the line itself, then each call that it was inlined at.
     entries: Vec<Value>,
     numbers: FxHashMap<&'a [Frame], usize>,
+    /// Each frame as the index of its file, its line, and its function.
+    frames: Vec<Value>,
+    frame_numbers: FxHashMap<&'a Frame, usize>,
     files: Vec<SourceFile<'a>>,
 }
 
@@ -64,21 +68,31 @@ struct SourceFile<'a> {
 
 impl<'a> Places<'a> {
     /// Returns the index of a place among the entries, and adds it if it is new.
-    fn number(&mut self, frames: &'a [Frame], sources: &Sources) -> usize {
+    fn number(&mut self, frames: &'a [Frame]) -> usize {
         if let Some(&number) = self.numbers.get(frames) {
             return number;
         }
 
-        // An inlined line is shown at its innermost frame whose source is at hand.
-        let frame = frames.iter().find(|frame| sources.quote(frame).is_some()).unwrap_or(&frames[0]);
+        let chain: Vec<usize> = frames.iter().map(|frame| self.frame_number(frame)).collect();
+        let number = self.entries.len();
+        self.entries.push(json!([place(frames), chain]));
+        self.numbers.insert(frames, number);
+        number
+    }
+
+    fn frame_number(&mut self, frame: &'a Frame) -> usize {
+        if let Some(&number) = self.frame_numbers.get(frame) {
+            return number;
+        }
+
         let file = self.file_number(frame);
         let first_line = frame.line.saturating_sub(CONTEXT_LINES).max(1);
         let last_line = frame.line.saturating_add(CONTEXT_LINES);
         self.files[file].lines.extend(first_line..=last_line);
 
-        let number = self.entries.len();
-        self.entries.push(json!([place(frames), file, frame.line]));
-        self.numbers.insert(frames, number);
+        let number = self.frames.len();
+        self.frames.push(json!([file, frame.line, inlined_name(frame)]));
+        self.frame_numbers.insert(frame, number);
         number
     }
 
@@ -99,7 +113,7 @@ fn file_json(file: &SourceFile<'_>, sources: &Sources) -> Value {
             lines.insert(number, text);
         }
     }
-    json!({"name": file.frame.file, "lines": lines})
+    json!({"name": file_name(file.frame), "path": file.frame.file, "lines": lines})
 }
 
 fn value_json(value: &explain::Value, detail: &Detail) -> Value {
@@ -108,5 +122,5 @@ fn value_json(value: &explain::Value, detail: &Detail) -> Value {
     let ir_name = ir.and_then(|ir| ir.split_once(" = ")).map(|(name, _)| name);
     let alias = value.variable.as_deref().or(ir_name);
     let ranges: Vec<u32> = value.ranges.iter().flat_map(|range| [range.start, range.end]).collect();
-    json!([value.name, value.class.units(), bits(value.class), definition, ranges, alias])
+    json!([value.name, value.class.units(), bits(value.class), ranges, alias, value.defs, value.uses])
 }

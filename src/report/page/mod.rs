@@ -1,23 +1,59 @@
-//! The analysis as one page that needs nothing else.
+//! An analysis or a compilation as one page that needs nothing else.
 //!
 //! The markup is fixed. All names and source text travel as JSON, which the script only ever sets as text.
 
 mod data;
 mod detail;
+mod done;
+mod machine;
+mod shared;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
+use serde_json::Value;
 
-use crate::pipeline::Analyzed;
+use super::short_names::ShortNames;
+use crate::pipeline::{Analyzed, Builds, Compiled};
 
 /// The content security policy, under which the page can load nothing from anywhere.
 const POLICY: &str = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data:";
 
-/// Returns the page for some builds, each with its name. `analyze` has one, and `compile` has `before` and `after`.
+/// These make one script. Each uses only those above it, and the last starts the page.
+const SCRIPTS: [&str; 11] = [
+    include_str!("dom.js"),
+    include_str!("data.js"),
+    include_str!("charts.js"),
+    include_str!("code.js"),
+    include_str!("source.js"),
+    include_str!("shared.js"),
+    include_str!("machine.js"),
+    include_str!("side.js"),
+    include_str!("functions.js"),
+    include_str!("done.js"),
+    include_str!("page.js"),
+];
+
+/// Returns the page for some builds, each with its name. They are shown side by side.
 pub(crate) fn analysis_page(builds: &[(&str, &Analyzed)]) -> String {
     let title = builds.first().map_or("", |(_, analyzed)| &analyzed.input);
-    // Inside a script element, `</script` and `<!--` would be markup even within a string.
-    let data = data::page_data(builds).replace('<', "\\u003c");
+    page(title, &data::builds_json(builds, &short_names(builds), &|_| false), &Value::Null)
+}
 
+/// Returns the page that says what was done to each kernel, and shows it before and after.
+pub(crate) fn compile_page(compiled: &Compiled, builds: &Builds) -> String {
+    let changed = done::changed_functions(compiled);
+    let sides = [("before", &builds.old), ("after", &builds.new)];
+    let names = short_names(&sides);
+    let data = data::builds_json(&sides, &names, &|name| changed.contains(name));
+    page(&builds.old.input, &data, &done::done_json(compiled, builds, &names))
+}
+
+/// A function has the same name in every build.
+fn short_names<'a>(builds: &[(&str, &'a Analyzed)]) -> ShortNames<'a> {
+    let functions = builds.iter().flat_map(|(_, analyzed)| &analyzed.functions);
+    ShortNames::of(functions.map(|function| function.name.as_str()))
+}
+
+fn page(title: &str, builds: &Value, done: &Value) -> String {
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -33,52 +69,103 @@ pub(crate) fn analysis_page(builds: &[(&str, &Analyzed)]) -> String {
                 header {
                     h1 { (title) }
                     span #subtitle {}
-                    nav #builds {}
                 }
-                noscript { "This page draws with JavaScript. `regroom analyze --explain` prints the same as text." }
-                div #functions .scroll { table {} }
+                noscript {
+                    "This page draws with JavaScript. " code { "regroom analyze --explain" } " prints the same as text."
+                }
+                div #summary {}
+                div #functions .scroll tabindex="0" role="grid" aria-label="Functions" { table { thead {} tbody {} } }
                 div #caveats .faint {}
-                h2 #name {}
-                ul #advice {}
-                (detail_sections())
-                (occupancy_and_shared_sections())
-                script #data type="application/json" { (PreEscaped(data)) }
-                script {
-                    (PreEscaped(include_str!("charts.js")))
-                    (PreEscaped(include_str!("page.js")))
+                main #function {
+                    h2 #name {}
+                    details #signature { summary { "Full name" } div.names {} }
+                    @if done.is_null() { (advice_section("What would help")) }
+                    (done_section())
+                    div #sides {}
+                    @if !done.is_null() { (advice_section("What would help further")) }
                 }
+                template #side { (side()) }
+                script #data type="application/json" { (embedded(builds)) }
+                script #done-data type="application/json" { (embedded(done)) }
+                script { @for script in SCRIPTS { (PreEscaped(script)) } }
             }
         }
     };
     page.into_string() + "\n"
 }
 
-/// Returns the empty charts and panes that the script fills with the picked function's code.
-fn detail_sections() -> Markup {
+/// Inside a script element, `</script` and `<!--` would be markup even within a string.
+fn embedded(data: &Value) -> Markup {
+    PreEscaped(data.to_string().replace('<', "\\u003c"))
+}
+
+fn advice_section(title: &str) -> Markup {
+    html! { section #advice { h3 { (title) } ul {} } }
+}
+
+/// Returns the empty tables that the script fills with what was done to the picked function.
+fn done_section() -> Markup {
     html! {
-        div #detail {
-            section {
-                h3 { "Pressure along the program" small { "click, or use the arrow keys; shading marks loops" } }
-                canvas #pressure tabindex="0" {}
-            }
-            section {
-                h3 { "Live ranges" small { "one bar a value; those live at the picked point stand out" } }
-                canvas #ranges {}
-            }
-            div.panes {
-                section { h3 #source-title {} div #source .scroll.code {} }
-                section { h3 #code-title {} div #code .scroll.code { div #rows {} } }
-                section { h3 #live-title {} div #live .scroll {} }
+        div #done hidden {
+            ul #remarks {}
+            div.beside {
+                section #candidates {
+                    h3 { "Candidates" small { "traffic is in bytes, with each instruction counted once" } }
+                    div.scroll { table {} }
+                }
+                section #moved {
+                    h3 { "Values that moved" small { "choose a line to see them in the code" } }
+                    div.scroll role="listbox" aria-label="Values that moved" tabindex="0" {}
+                }
             }
         }
     }
 }
 
-fn occupancy_and_shared_sections() -> Markup {
+/// Returns the empty charts and panes of one build. The script makes a copy for each, and fills it.
+fn side() -> Markup {
     html! {
-        div.halves {
-            section #occupancy-box { h3 #occupancy-title {} canvas #occupancy {} }
-            section #shared-box { h3 { "Shared memory" } div #shared {} }
+        div.side {
+            h2.side-title {}
+            section.machine-box {
+                h3 { "Live registers in the machine code" small { "ticks mark spills above and reloads below" } }
+                canvas.physical tabindex="0" role="slider" aria-label="Machine instruction" aria-valuemin="1" {}
+                div.note.names role="status" {}
+                div.spills.scroll role="listbox" aria-label="Spills" tabindex="0" {}
+            }
+            div.absent.faint {}
+            div.detail {
+                section {
+                    h3 { "Virtual registers along the program" small { "click, then ← →; shading marks loops" } }
+                    canvas.pressure tabindex="0" role="slider" aria-label="Instruction" aria-valuemin="1" {}
+                }
+                section {
+                    h3 { "Live ranges" small { "one bar a value; point at it or click it, then ↑ ↓" } }
+                    canvas.ranges tabindex="0" role="application" aria-label="Live ranges" {}
+                    div.caption.names role="status" {}
+                }
+                div.panes {
+                    section.source-box {
+                        h3.source-title {}
+                        div.stack {
+                            div.frames.scroll role="listbox" aria-label="Inlined calls" tabindex="0" {}
+                            div.source.scroll role="listbox" aria-label="Source" tabindex="0" {}
+                        }
+                    }
+                    section.code-box {
+                        h3.code-title {}
+                        div.code.scroll role="listbox" aria-label="Code" tabindex="0" { div.rows {} }
+                    }
+                    section.live-box {
+                        h3.live-title {}
+                        div.live.scroll role="listbox" aria-label="Live values" tabindex="0" {}
+                    }
+                }
+            }
+            div.halves {
+                section.occupancy-box { h3.occupancy-title {} canvas.occupancy {} }
+                section.shared-box { h3 { "Shared memory" } div.shared {} }
+            }
         }
     }
 }

@@ -1,0 +1,113 @@
+//! This file reads what the user names, and tells a module from machine code by its content.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use crate::Error;
+use crate::pipeline::input::Input;
+use crate::sass::{self, Image};
+
+/// This is several times the largest of NVIDIA's libraries.
+const MOST_BYTES: u64 = 8 << 30;
+
+/// One thing to analyse.
+pub(crate) enum Subject {
+    Module(Input),
+    /// A file with machine code, or a folder of such files.
+    Binaries {
+        name: String,
+        files: Vec<BinaryFile>,
+    },
+}
+
+pub(crate) struct BinaryFile {
+    /// Standard input has none.
+    pub(super) path: Option<PathBuf>,
+    pub(super) images: Vec<Image>,
+}
+
+impl Subject {
+    pub fn read(path: &Path) -> Result<Self, Error> {
+        let name = path.display().to_string();
+        if path.is_dir() {
+            return Ok(Self::Binaries { name, files: binaries_in(path)? });
+        }
+        if !path.is_file() {
+            // A pipe can be read only once.
+            return Self::from_reader(&name, File::open(path).map_err(|error| unreadable(&name, error))?);
+        }
+        match read_binary(path)? {
+            Some(file) => Ok(Self::Binaries { name, files: vec![file] }),
+            None => Ok(Self::Module(Input::read(path)?)),
+        }
+    }
+
+    pub fn from_reader(name: &str, mut reader: impl Read) -> Result<Self, Error> {
+        let start = read_start(name, &mut reader)?;
+        if !sass::is_container(&start) {
+            return Ok(Self::Module(Input::from_reader(name, start.chain(reader))?));
+        }
+        let images = sass::unpack(name, read_rest(name, start, reader)?)?;
+        Ok(Self::Binaries { name: name.to_owned(), files: vec![BinaryFile { path: None, images }] })
+    }
+
+    /// Returns the files with device code that were found for this subject.
+    pub fn binary_paths(&self) -> Vec<&Path> {
+        match self {
+            Self::Module(_) => Vec::new(),
+            Self::Binaries { files, .. } => files.iter().filter_map(|file| file.path.as_deref()).collect(),
+        }
+    }
+}
+
+/// Links are not followed, so a library with several names is read once.
+fn binaries_in(folder: &Path) -> Result<Vec<BinaryFile>, Error> {
+    let mut files = Vec::new();
+    for entry in walkdir::WalkDir::new(folder).sort_by_file_name() {
+        let entry = entry.map_err(|error| Error::input(format!("cannot read {}: {error}", folder.display())))?;
+        if entry.file_type().is_file()
+            && let Some(file) = read_binary(entry.path())?
+            && !file.images.is_empty()
+        {
+            files.push(file);
+        }
+    }
+    Ok(files)
+}
+
+/// Returns `None` if the file is not of a kind that can carry machine code.
+fn read_binary(path: &Path) -> Result<Option<BinaryFile>, Error> {
+    let name = path.display().to_string();
+    let mut file = File::open(path).map_err(|error| unreadable(&name, error))?;
+    let mut start = read_start(&name, &mut file)?;
+    if !sass::is_container(&start) {
+        return Ok(None);
+    }
+    let size = file.metadata().map_or(0, |metadata| metadata.len());
+    if size > MOST_BYTES {
+        return Err(too_large(&name));
+    }
+    start.reserve_exact(size as usize);
+    let images = sass::unpack(&name, read_rest(&name, start, file)?)?;
+    Ok(Some(BinaryFile { path: Some(path.to_owned()), images }))
+}
+
+fn read_start(name: &str, reader: &mut impl Read) -> Result<Vec<u8>, Error> {
+    let mut start = Vec::new();
+    reader.take(sass::MAGIC_LENGTH).read_to_end(&mut start).map_err(|error| unreadable(name, error))?;
+    Ok(start)
+}
+
+fn read_rest(name: &str, mut bytes: Vec<u8>, reader: impl Read) -> Result<Vec<u8>, Error> {
+    reader.take(MOST_BYTES).read_to_end(&mut bytes).map_err(|error| unreadable(name, error))?;
+    if bytes.len() as u64 > MOST_BYTES { Err(too_large(name)) } else { Ok(bytes) }
+}
+
+fn unreadable(name: &str, error: std::io::Error) -> Error {
+    Error::input(format!("cannot read {name}: {error}"))
+}
+
+fn too_large(name: &str) -> Error {
+    Error::input(format!("{name} is over the limit of {} GiB for a binary", MOST_BYTES >> 30))
+}

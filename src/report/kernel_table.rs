@@ -1,0 +1,100 @@
+//! The table of kernels for binaries, and for several inputs at once. Each GPU gets a table of its own.
+
+use std::collections::BTreeMap;
+
+use super::caveats::caveats_text;
+use super::columns::{columns, or_dash};
+use super::figures::next_step_cell;
+use super::short_names::ShortNames;
+use super::text::{counted, printable};
+use crate::pipeline::{Analyzed, FunctionFigures};
+
+const WIDEST_INPUT: usize = 32;
+
+pub(super) fn kernel_tables(analyzed: &Analyzed, names: &ShortNames<'_>) -> String {
+    let is_shown =
+        |function: &FunctionFigures| function.kernel || (analyzed.is_selection && function.shipped.is_some());
+    let mut by_gpu: BTreeMap<_, Vec<&FunctionFigures>> = BTreeMap::new();
+    for function in analyzed.ranked().filter(|function| is_shown(function)) {
+        let gpu = analyzed.gpu_of(function);
+        by_gpu.entry((gpu.map(number_of), gpu)).or_default().push(function);
+    }
+
+    let with_input = analyzed.has_several_inputs();
+    let mut text = String::new();
+    for ((_, gpu), functions) in by_gpu {
+        let mut header = vec![gpu.map_or("no GPU".to_owned(), |gpu| format!("on {gpu}"))];
+        if with_input {
+            header.push("in".into());
+        }
+        let word_columns = header.len();
+        let figures = ["registers", "spills", "stack", "shared", "threads", "blocks/SM", "limited by", "next step"];
+        header.extend(figures.map(String::from));
+        let rows = functions.iter().map(|function| cells(function, with_input, names)).collect();
+        text += &(columns(header, rows, word_columns) + "\n");
+    }
+
+    let hidden = analyzed.functions.iter().filter(|function| !is_shown(function) && function.shipped.is_some()).count();
+    if hidden > 0 {
+        text += &format!("… and {}; --function '*' lists them too.\n", counted(hidden as u32, "device function"));
+    }
+    text += "Spills are the bytes stored and loaded. A stack without spills holds local arrays, or serves calls.\n";
+    text + &caveats_text(analyzed)
+}
+
+/// `sm_100` sorts after `sm_90`.
+fn number_of(gpu: &str) -> u32 {
+    gpu.trim_matches(|c: char| !c.is_ascii_digit()).parse().unwrap_or(0)
+}
+
+fn cells(function: &FunctionFigures, with_input: bool, names: &ShortNames<'_>) -> Vec<String> {
+    let mut cells = vec![names.get(&function.name)];
+    if with_input {
+        cells.push(ending(&function.module.input));
+    }
+    let estimate = function.estimated_registers.map(|estimate| format!("~{estimate}"));
+    let registers = function.physical_registers().map(|registers| registers.to_string()).or(estimate);
+    let spills = match function.spill_bytes() {
+        None if function.shipped.is_some() => "?".to_owned(),
+        bytes => or_dash(bytes),
+    };
+    let stack_mark = if function.is_stack_unbounded() { "+" } else { "" };
+    let residency = function.residency.as_ref();
+    cells.extend([
+        or_dash(registers),
+        spills,
+        or_dash(function.stack_bytes()) + stack_mark,
+        shared_cell(function),
+        or_dash(function.block.map(|block| block.threads())),
+        or_dash(residency.map(|residency| residency.resident)),
+        or_dash(residency.map(|residency| residency.limiter)),
+        next_step_cell(function),
+    ]);
+    cells
+}
+
+/// Returns the static bytes as the cubin counts them, and then any dynamic ones.
+fn shared_cell(function: &FunctionFigures) -> String {
+    let fixed = or_dash(function.ptxas.map(|ptxas| ptxas.static_shared).or(function.static_shared));
+    match function.dynamic_shared {
+        Some(dynamic) if dynamic > 0 => format!("{fixed} + {dynamic}"),
+        _ => fixed,
+    }
+}
+
+/// Paths are told apart by their ends. In Triton's cache the folder does that, so the file's name is left out.
+fn ending(input: &str) -> String {
+    let input = printable(input);
+    if input.chars().count() <= WIDEST_INPUT {
+        return input;
+    }
+    if let Some((folders, file)) = input.rsplit_once('/')
+        && file.ends_with(".cubin")
+        && let Some(folder) = folders.rsplit('/').next()
+        && folder.len() > WIDEST_INPUT
+    {
+        return folder.chars().take(12).chain("…/".chars()).collect();
+    }
+    let skipped = input.chars().count() - WIDEST_INPUT + 1;
+    "…".chars().chain(input.chars().skip(skipped)).collect()
+}

@@ -1,0 +1,140 @@
+//! The JSON of what `compile` did: the candidates of each kernel, the winner, and the values that it moved.
+
+use std::collections::BTreeSet;
+
+use rustc_hash::FxHashMap;
+use serde_json::{Map, Value, json};
+
+use crate::demote::Moved;
+use crate::explain::{self, Listing, own_frame};
+use crate::pipeline::{Analyzed, Builds, Compiled, Figures, Outcome};
+use crate::report::analysis::saving_text;
+use crate::report::demotion::{build_row, headline, remarks};
+use crate::report::names::line_of;
+use crate::report::short_names::ShortNames;
+use crate::report::text::shortened;
+use crate::report::values::first_read;
+
+const CANDIDATES_HEADER: [&str; 7] =
+    ["build", "registers", "blocks per SM", "shared bytes", "local traffic", "shared traffic", "other traffic"];
+const WIDEST_QUOTE: usize = 200;
+
+pub(super) fn done_json(compiled: &Compiled, builds: &Builds, names: &ShortNames<'_>) -> Value {
+    let listings = Listings {
+        before: listings_by_name(&builds.old),
+        after: listings_by_name(&builds.new),
+        is_specialized: !compiled.savings.is_empty(),
+        builds,
+    };
+    let kernels: Map<String, Value> =
+        outcomes(compiled).map(|outcome| (outcome.kernel.clone(), outcome_json(outcome, &listings))).collect();
+    let savings = compiled.savings.iter().map(|saving| saving_text(saving, names));
+    let notes: Vec<String> = savings.chain(compiled.warnings.clone()).collect();
+    json!({"header": CANDIDATES_HEADER, "kernels": kernels, "notes": notes})
+}
+
+/// Returns the kernels that have a winner, and the functions in which it moved values, with their copies.
+pub(super) fn changed_functions(compiled: &Compiled) -> BTreeSet<&str> {
+    let mut changed = BTreeSet::new();
+    for outcome in outcomes(compiled).filter(|outcome| outcome.winner.is_some()) {
+        changed.insert(outcome.kernel.as_str());
+        changed.extend(outcome.moved.iter().map(|moved| moved.function.as_str()));
+        changed.extend(outcome.copies.values().map(String::as_str));
+    }
+    changed
+}
+
+fn outcomes(compiled: &Compiled) -> impl Iterator<Item = &Outcome> {
+    compiled.kernels.iter().filter_map(|kernel| kernel.demotion.as_ref())
+}
+
+fn outcome_json(outcome: &Outcome, listings: &Listings<'_>) -> Value {
+    let mut candidates = Vec::new();
+    if !outcome.tried.is_empty() {
+        candidates.push(candidate_cells("untouched".into(), outcome.untouched.as_ref()));
+    }
+    for tried in &outcome.tried {
+        let refused = if tried.refusal().is_some() { " (refused)" } else { "" };
+        candidates.push(candidate_cells(format!("{}{refused}", tried.candidate), tried.figures()));
+    }
+    let moved: Value = outcome.moved.iter().map(|moved| moved_json(moved, outcome, listings)).collect();
+    json!({
+        "headline": headline(outcome),
+        "candidates": candidates,
+        // The untouched build is the first row, and it is what a kernel without a winner keeps.
+        "winner": outcome.winner.map_or(0, |winner| winner + 1),
+        "remarks": remarks(outcome),
+        "moved": moved,
+        "copies": outcome.copies,
+    })
+}
+
+fn candidate_cells(name: String, figures: Option<&Figures>) -> Vec<String> {
+    match figures {
+        // The text's first column is for the winner's mark.
+        Some(figures) => build_row("", name, figures).split_off(1),
+        None => {
+            let mut cells = vec![name];
+            cells.resize(CANDIDATES_HEADER.len(), "-".into());
+            cells
+        }
+    }
+}
+
+/// The code of both builds, in which moved values are looked up.
+struct Listings<'a> {
+    before: FxHashMap<&'a str, &'a Listing>,
+    after: FxHashMap<&'a str, &'a Listing>,
+    /// The planner worked on specialised code, so its registers mean nothing in the build before.
+    is_specialized: bool,
+    builds: &'a Builds,
+}
+
+fn listings_by_name(analyzed: &Analyzed) -> FxHashMap<&str, &Listing> {
+    let functions = analyzed.functions.iter();
+    functions.filter_map(|function| Some((function.name.as_str(), &function.detail.as_ref()?.listing))).collect()
+}
+
+fn moved_json(moved: &Moved, outcome: &Outcome, listings: &Listings<'_>) -> Value {
+    let function = outcome.copies.get(&moved.function).unwrap_or(&moved.function);
+    let after = find(listings.after.get(function.as_str()).copied(), moved);
+    let mut before = None;
+    if !listings.is_specialized {
+        before = find(listings.before.get(moved.function.as_str()).copied(), moved);
+    }
+
+    // A reload writes the register too, under the line of its use, so afterwards only the first write can be trusted.
+    let (definition, sources) = match (before, after) {
+        (Some((listing, value)), _) => {
+            (listing.definition(value, 0).map(|step| listing.step(step)), &listings.builds.old.sources)
+        }
+        (None, Some((listing, value))) => {
+            (value.defs.first().map(|&step| listing.step(step)), &listings.builds.new.sources)
+        }
+        (None, None) => (None, &listings.builds.new.sources),
+    };
+    let defined_at = definition.and_then(|step| own_frame(&step.origin.location.as_ref()?.frames));
+    let own = defined_at.or_else(|| before.and_then(|(listing, value)| first_read(value, listing)));
+
+    json!({
+        "function": function,
+        "register": moved.register,
+        "names": ([before, after].map(|found| found.map(|(_, value)| &value.name))),
+        "variable": after.or(before).and_then(|(_, value)| value.variable.as_ref()),
+        "recomputed": moved.is_recomputed,
+        "stores": moved.stores,
+        "loads": moved.loads,
+        "line": own.map(line_of),
+        "hoisted": defined_at.is_none(),
+        "quote": own.and_then(|frame| sources.quote(frame)).map(|quote| shortened(quote, WIDEST_QUOTE)),
+        "operation": definition.map(|step| &step.printed.operation),
+    })
+}
+
+/// A listing names its values as PTX does. If the planner worked on MIR, it knew them by their numbers there.
+fn find<'a>(listing: Option<&'a Listing>, moved: &Moved) -> Option<(&'a Listing, &'a explain::Value)> {
+    let listing = listing?;
+    let by_name = listing.values.iter().find(|value| value.name == moved.register);
+    let value = by_name.or_else(|| listing.values.iter().find(|value| value.register.to_string() == moved.register))?;
+    Some((listing, value))
+}

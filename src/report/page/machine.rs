@@ -1,0 +1,55 @@
+//! The JSON of one function's machine code: the live registers at each instruction, and the spills.
+//!
+//! As in `detail.rs`, arrays stand in for objects. `machine.js` reads them by position.
+
+use rustc_hash::FxHashMap;
+use serde_json::{Value, json};
+
+use crate::explain::{MachineView, own_frame};
+use crate::ir::{Frame, Location};
+use crate::pipeline::Sources;
+use crate::report::machine::{site_place, values_phrase};
+use crate::report::places::own_place;
+
+const MOST_VALUES_OF_SITE: usize = 2;
+
+pub(super) fn machine_json(view: &MachineView, sources: &Sources) -> Value {
+    let mut places = Places { sources, entries: Vec::new(), numbers: FxHashMap::default() };
+    let mut steps = Vec::new();
+    for step in view.registers.iter().flat_map(|registers| &registers.steps) {
+        let place = places.number(step.location.as_deref());
+        steps.push(json!([step.offset, step.live, step.loop_depth, step.spills.stores, step.spills.loads, place]));
+    }
+
+    let mut sites = Vec::new();
+    for site in &view.spills {
+        let values = site.values.iter().take(MOST_VALUES_OF_SITE);
+        let values: Vec<_> =
+            values.map(|value| format!("{} bytes are of {}", value.amount, values_phrase(value))).collect();
+        // A callee's offsets are not on the kernel's chart.
+        let offset = site.callee.is_none().then_some(site.first_offset);
+        let place = places.number(site.location.as_deref());
+        sites.push(json!([site_place(site), site.bytes.stores, site.bytes.loads, values, offset, place]));
+    }
+    let peak = view.registers.as_ref().map(|registers| registers.peak);
+    json!({"steps": steps, "peak": peak, "sites": sites, "places": places.entries})
+}
+
+struct Places<'a> {
+    sources: &'a Sources,
+    /// Each place as its name, and the path, the number and the text of the user's own line.
+    entries: Vec<Value>,
+    numbers: FxHashMap<&'a [Frame], usize>,
+}
+
+impl<'a> Places<'a> {
+    fn number(&mut self, location: Option<&'a Location>) -> Option<usize> {
+        let frames = &location?.frames;
+        let own = own_frame(frames)?;
+        let number = *self.numbers.entry(frames).or_insert(self.entries.len());
+        if number == self.entries.len() {
+            self.entries.push(json!([own_place(frames), own.file, own.line, self.sources.quote(own)]));
+        }
+        Some(number)
+    }
+}

@@ -1,0 +1,112 @@
+//! How the advice quotes what was built, and the entry of `regroom.toml` that builds it.
+
+use serde_json::{Value, json};
+
+use super::text::{counted, printable};
+use crate::pipeline::{Figures, FunctionFigures, Goal, Outcome, Trial, TrialResult, Tried};
+use crate::symbols::terse_name;
+
+pub(super) fn trial_sentences(kernel: &FunctionFigures, trial: &Trial) -> Vec<String> {
+    let wish = match trial.goal {
+        Goal::MaxRegisters(cap) => format!("a cap of {cap}"),
+        Goal::BlocksPerSm(blocks) => format!("{blocks} blocks per SM"),
+        Goal::Auto => "`--auto`".to_owned(),
+    };
+    let outcome = match &trial.result {
+        TrialResult::Built(outcome) => outcome,
+        TrialResult::Refused(reason) => {
+            return vec![format!("Tried {wish}, in vain: {}.", printable(reason.trim_end_matches('.')))];
+        }
+    };
+    let Some((chosen, figures)) = outcome.chosen().and_then(|chosen| Some((chosen, chosen.figures()?))) else {
+        return Vec::new();
+    };
+
+    let mut sentence = format!("Tried: {wish} gives {}{}.", result_phrase(figures), means_phrase(chosen, outcome));
+    let is_plain_cap = |tried: &&Tried| tried.candidate.plan.is_none() && !tried.candidate.pragma;
+    if !is_plain_cap(&chosen)
+        && let Some(plain) = outcome.tried.iter().find(is_plain_cap).and_then(Tried::figures)
+    {
+        sentence += &format!(" The cap alone gives {}.", spill_phrase(plain));
+    }
+    let mut sentences = vec![sentence];
+    if let Some(untouched) = &outcome.untouched
+        && Some(untouched.measured.resources.registers) != kernel.physical_registers()
+    {
+        let registers = untouched.measured.resources.registers;
+        sentences.push(format!(
+            "The ptxas at hand gives the untouched kernel {registers} registers, so your build may differ."
+        ));
+    }
+    sentences
+}
+
+fn result_phrase(figures: &Figures) -> String {
+    match figures.blocks {
+        Some(blocks) => format!("{} per SM with {}", counted(blocks, "block"), spill_phrase(figures)),
+        None => spill_phrase(figures),
+    }
+}
+
+fn spill_phrase(figures: &Figures) -> String {
+    let resources = figures.measured.resources;
+    match resources.spill_stores + resources.spill_loads {
+        0 => "no spill".into(),
+        bytes => format!("{bytes} bytes of spills"),
+    }
+}
+
+fn means_phrase(chosen: &Tried, outcome: &Outcome) -> String {
+    let shared = |figures: Option<&Figures>| figures.map_or(0, |figures| figures.measured.resources.static_shared);
+    match shared(chosen.figures()).saturating_sub(shared(outcome.untouched.as_ref())) {
+        0 if chosen.candidate.plan.is_some() => ", by reordering and recomputing values".into(),
+        0 => String::new(),
+        bytes => format!(", by keeping values in {bytes} bytes of shared memory"),
+    }
+}
+
+/// Returns the entry for `regroom.toml`, if the trial was built.
+pub(super) fn settings_entry(kernel: &FunctionFigures, trial: &Trial) -> Option<String> {
+    if matches!(trial.result, TrialResult::Refused(_)) {
+        return None;
+    }
+    // A pattern takes `*` and `?` for wildcards, and a long one is no easier to read than the symbol.
+    let is_plain = |name: &String| name.len() <= 60 && !name.contains(['*', '?']);
+    let pattern = terse_name(&kernel.name).filter(is_plain).unwrap_or_else(|| kernel.name.clone());
+
+    let mut entry = format!("[[kernel]]\nmatch = {}\n", toml::Value::String(pattern));
+    if let Some(block) = kernel.block {
+        entry += &match block.dimensions() {
+            [threads, 1, 1] => format!("block = {threads}\n"),
+            sizes => format!("block = {sizes:?}\n"),
+        };
+    }
+    if let Some(bytes) = kernel.dynamic_shared {
+        entry += &format!("dynamic_shared = {bytes}\n");
+    }
+    entry += &match trial.goal {
+        Goal::MaxRegisters(cap) => format!("max_regs = {cap}\n"),
+        Goal::BlocksPerSm(blocks) => format!("blocks_per_sm = {blocks}\n"),
+        Goal::Auto => "goal = \"auto\"\n".to_owned(),
+    };
+    Some(entry)
+}
+
+pub(super) fn trial_json(kernel: &FunctionFigures, trial: &Trial) -> Value {
+    let mut json = json!({"settings": settings_entry(kernel, trial), "refused": null, "result": null});
+    match &trial.result {
+        TrialResult::Refused(reason) => json["refused"] = reason.as_str().into(),
+        TrialResult::Built(outcome) => {
+            if let Some(Figures { measured, blocks, .. }) = outcome.final_figures() {
+                json["result"] = json!({
+                    "registers": measured.resources.registers,
+                    "spill_stores": measured.resources.spill_stores,
+                    "spill_loads": measured.resources.spill_loads,
+                    "static_shared": measured.resources.static_shared,
+                    "blocks_per_sm": blocks,
+                });
+            }
+        }
+    }
+    json
+}

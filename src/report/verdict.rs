@@ -1,0 +1,102 @@
+//! What fails a run: broken budgets, and figures that are worse than the baseline's.
+
+use serde_json::{Value, json};
+
+use super::names::full_name;
+use super::text::printable;
+use crate::pipeline::{Analyzed, Breach, Comparison, Regression};
+
+/// Each part is `None` if it was not asked for.
+#[derive(Default)]
+pub(crate) struct Verdict {
+    pub breaches: Option<Vec<Breach>>,
+    pub comparison: Option<Comparison>,
+}
+
+impl Verdict {
+    pub(super) fn breaches(&self) -> &[Breach] {
+        self.breaches.as_deref().unwrap_or_default()
+    }
+
+    pub(super) fn regressions(&self) -> &[Regression] {
+        self.comparison.as_ref().map_or(&[], |comparison| &comparison.regressions)
+    }
+
+    pub fn fails(&self) -> bool {
+        !self.regressions().is_empty() || self.breaches().iter().any(|breach| !breach.is_in_baseline)
+    }
+
+    /// Returns a line for each reason to fail, and then what did not count.
+    pub fn lines(&self, analyzed: &Analyzed) -> Vec<String> {
+        let (old, new): (Vec<&Breach>, _) = self.breaches().iter().partition(|breach| breach.is_in_baseline);
+        let mut lines: Vec<String> = new.into_iter().map(|breach| breach_text(analyzed, breach)).collect();
+        lines.extend(self.regressions().iter().map(|regression| regression_text(analyzed, regression)));
+        if !old.is_empty() {
+            lines.push(format!("note: budgets that are broken, but no more than in the baseline: {}", old.len()));
+        }
+        if let Some(Comparison { new_functions: count @ 1.., .. }) = self.comparison {
+            lines.push(format!("note: functions that are not in the baseline, and that only budgets judge: {count}"));
+        }
+        lines
+    }
+
+    pub(super) fn add_json(&self, analyzed: &Analyzed, document: &mut Value) {
+        if let Some(breaches) = &self.breaches {
+            let mut list = Vec::new();
+            for breach in breaches {
+                let mut json = finding_json(analyzed, breach.index, breach.budget.key(), breach.found);
+                json["limit"] = breach.budget.limit.into();
+                if self.comparison.is_some() {
+                    json["in_baseline"] = breach.is_in_baseline.into();
+                }
+                list.push(json);
+            }
+            document["over_budget"] = list.into();
+        }
+        if self.comparison.is_some() {
+            let mut list = Vec::new();
+            for regression in self.regressions() {
+                let mut json = finding_json(analyzed, regression.function, regression.key, regression.found);
+                json["before"] = regression.before.into();
+                list.push(json);
+            }
+            document["worse"] = list.into();
+        }
+    }
+}
+
+fn finding_json(analyzed: &Analyzed, index: usize, key: &str, found: u64) -> Value {
+    let function = &analyzed.functions[index];
+    let mut json = json!({"function": function.name, "key": key, "found": found});
+    if analyzed.gpu.is_none() && function.module.gpu.is_some() {
+        json["gpu"] = analyzed.gpu_of(function).into();
+    }
+    json
+}
+
+/// Names a function, with its GPU and its file where a binary or several inputs leave those open.
+pub(super) fn subject(analyzed: &Analyzed, index: usize) -> String {
+    let function = &analyzed.functions[index];
+    let mut text = full_name(&function.name);
+    if let Some(gpu) = &function.module.gpu
+        && (function.shipped.is_some() || analyzed.gpu.is_none())
+    {
+        text += &format!(" on {gpu}");
+    }
+    if !function.module.input.is_empty() && function.module.input != analyzed.input {
+        text += &format!(" in {}", printable(&function.module.input));
+    }
+    text
+}
+
+pub(super) fn breach_text(analyzed: &Analyzed, breach: &Breach) -> String {
+    let Breach { index, budget, found, has_callees, .. } = breach;
+    let side = if budget.is_floor() { "under" } else { "over" };
+    let callees = if *has_callees { " with its callees" } else { "" };
+    format!("over budget: {} has {} {found}{callees}, {side} {}", subject(analyzed, *index), budget.key(), budget.limit)
+}
+
+pub(super) fn regression_text(analyzed: &Analyzed, regression: &Regression) -> String {
+    let Regression { function, key, before, found } = regression;
+    format!("worse than the baseline: {} has {key} {found}, and had {before}", subject(analyzed, *function))
+}

@@ -1,0 +1,305 @@
+//! This file reads each function's resources from a cubin, which is the ELF file that ptxas and nvlink write.
+
+use std::collections::BTreeSet;
+
+use object::elf::FileHeader64;
+use object::read::elf::{FileHeader, SectionHeader, Sym, SymbolTable};
+use object::{LittleEndian, Object, ObjectKind, SymbolIndex};
+use rustc_hash::FxHashMap;
+
+use super::attributes::{self, Attribute};
+use super::encoding::{self, LocalAccess, Traffic};
+use super::header::Header;
+use super::{damaged, saves};
+use crate::Error;
+
+type Elf = FileHeader64<LittleEndian>;
+
+/// This flag marks the symbol of a kernel.
+const ENTRY: u8 = 0x10;
+
+pub(crate) struct Cubin {
+    pub header: Header,
+    /// The binary is yet to be linked, as `ptxas -c` leaves it.
+    pub is_relocatable: bool,
+    /// These functions have code of their own. ptxas puts the others into the code of each kernel that calls them.
+    pub functions: Vec<Function>,
+    by_name: FxHashMap<String, usize>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Function {
+    pub name: String,
+    /// The indices of its symbol and of the section with its code.
+    pub symbol: usize,
+    pub section: usize,
+    pub code_bytes: usize,
+    pub is_kernel: bool,
+    pub registers: u32,
+    pub frame: u32,
+    pub stack: Stack,
+    /// A kernel has no section for shared memory if nothing in its module is shared.
+    pub shared: Option<u64>,
+    pub barriers: u32,
+    pub uses_tensor_memory: bool,
+    pub largest_block: Option<[u32; 3]>,
+    pub required_block: Option<[u32; 3]>,
+    pub local_accesses: Vec<LocalAccess>,
+    pub traffic: Traffic,
+    /// These are indices into the cubin's functions.
+    callees: Vec<usize>,
+    /// It calls a function that is in another object.
+    calls_outside: bool,
+}
+
+/// The stack that a kernel needs together with its callees.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Stack {
+    /// It is no kernel, or the linker is yet to add it up.
+    #[default]
+    NotGiven,
+    Bytes(u32),
+    /// It recurses, or calls through a pointer.
+    Unbounded,
+}
+
+/// The bytes that spills move, counting each instruction once, as `ptxas -v` does.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Spills {
+    pub stores: u32,
+    pub loads: u32,
+}
+
+impl Spills {
+    pub fn add(&mut self, is_store: bool, bytes: u32) {
+        if is_store {
+            self.stores += bytes;
+        } else {
+            self.loads += bytes;
+        }
+    }
+
+    pub fn total(self) -> u32 {
+        self.stores + self.loads
+    }
+}
+
+impl Cubin {
+    pub fn read(bytes: &[u8]) -> Result<Self, Error> {
+        let file = object::File::parse(bytes).map_err(damaged)?;
+        if !file.is_64() {
+            return Err(Error::input("this is a 32-bit cubin, and regroom reads only 64-bit ones"));
+        }
+        let mut cubin = Self {
+            header: Header::read(bytes, &file),
+            is_relocatable: file.kind() == ObjectKind::Relocatable,
+            functions: Vec::new(),
+            by_name: FxHashMap::default(),
+        };
+        cubin.read_sections(bytes).map_err(damaged)?;
+        Ok(cubin)
+    }
+
+    pub fn position(&self, name: &str) -> Option<usize> {
+        self.by_name.get(name).copied()
+    }
+
+    pub fn function(&self, name: &str) -> Option<&Function> {
+        Some(&self.functions[self.position(name)?])
+    }
+
+    /// Returns the function at `index` and then those that it may call, as far as they have code of their own.
+    pub fn with_callees(&self, index: usize) -> Vec<&Function> {
+        let mut seen = BTreeSet::from([index]);
+        let mut reached = vec![&self.functions[index]];
+        let mut next = 0;
+        while let Some(&caller) = reached.get(next) {
+            for &callee in &caller.callees {
+                if seen.insert(callee) {
+                    reached.push(&self.functions[callee]);
+                }
+            }
+            next += 1;
+        }
+        reached
+    }
+
+    /// Returns whether the linker will add to the figures of the function at `index`.
+    pub fn awaits_callees(&self, index: usize) -> bool {
+        let calls = |function: &&Function| function.calls_outside || !function.callees.is_empty();
+        self.is_relocatable && self.with_callees(index).iter().any(calls)
+    }
+
+    /// Returns the spills of the function at `index` and of its callees, or `None` if they cannot be told from arrays.
+    pub fn spills(&self, index: usize) -> Option<Spills> {
+        let mut spills = Spills::default();
+        for function in self.with_callees(index) {
+            if !self.knows_spills(function) {
+                return None;
+            }
+            for access in &function.local_accesses {
+                if access.is_spill {
+                    spills.add(access.is_store, access.bytes);
+                }
+            }
+        }
+        Some(spills)
+    }
+
+    pub fn knows_spills(&self, function: &Function) -> bool {
+        // Before sm_50 the instructions are not decoded, so only the lack of a frame tells.
+        let is_decoded = self.header.architecture >= 50;
+        self.header.marks_spills() || (function.local_accesses.is_empty() && (is_decoded || function.frame == 0))
+    }
+
+    fn read_sections(&mut self, bytes: &[u8]) -> object::Result<()> {
+        let table = Elf::parse(bytes)?.sections(LittleEndian, bytes)?;
+        let mut sections = Vec::new();
+        for (index, section) in table.enumerate() {
+            let name = String::from_utf8_lossy(table.section_name(LittleEndian, section)?);
+            if let Some(name) = name.strip_prefix(".text.") {
+                self.add_function(name, index.0, section, section.data(LittleEndian, bytes)?);
+            } else {
+                sections.push((name, section));
+            }
+        }
+        let symbols = table.symbols(LittleEndian, bytes, object::elf::SHT_SYMTAB)?;
+        let by_symbol = self.read_symbols(&symbols)?;
+
+        for (name, section) in sections {
+            if name == ".nv.info" {
+                self.read_totals(section.data(LittleEndian, bytes)?, &by_symbol);
+            } else if name == ".nv.callgraph" {
+                self.read_calls(section.data(LittleEndian, bytes)?, &by_symbol);
+            } else if let Some(&index) = name.strip_prefix(".nv.shared.").and_then(|name| self.by_name.get(name)) {
+                self.functions[index].shared = Some(section.sh_size(LittleEndian));
+            } else if let Some(&index) = name.strip_prefix(".nv.info.").and_then(|name| self.by_name.get(name)) {
+                for attribute in attributes::read(section.data(LittleEndian, bytes)?) {
+                    if attribute.name == attributes::CUDA_API_VERSION {
+                        self.header.release = self.header.release.or(attribute.words().first().copied());
+                    }
+                    self.functions[index].apply(&attribute);
+                }
+            }
+        }
+        self.count_spills_of_callees(&symbols);
+        Ok(())
+    }
+
+    fn add_function(&mut self, name: &str, index: usize, section: &<Elf as FileHeader>::SectionHeader, code: &[u8]) {
+        let (local_accesses, traffic) = encoding::accesses(code, self.header.architecture);
+        self.by_name.insert(name.to_owned(), self.functions.len());
+        // Older releases keep the registers and the barriers in the section's header. An attribute overrides them.
+        self.functions.push(Function {
+            name: name.to_owned(),
+            section: index,
+            code_bytes: code.len(),
+            symbol: (section.sh_info(LittleEndian) & 0xff_ffff) as usize,
+            registers: section.sh_info(LittleEndian) >> 24,
+            barriers: (section.sh_flags(LittleEndian).0 >> 20 & 0x1f) as u32,
+            local_accesses,
+            traffic,
+            ..Function::default()
+        });
+    }
+
+    /// Marks the kernels, and returns the index of each function by that of its symbol.
+    fn read_symbols(&mut self, symbols: &SymbolTable<'_, Elf>) -> object::Result<BySymbol> {
+        let mut by_symbol = BySymbol::default();
+        for (index, function) in self.functions.iter_mut().enumerate() {
+            function.is_kernel = symbols.symbol(SymbolIndex(function.symbol))?.st_other().0 & ENTRY != 0;
+            by_symbol.insert(function.symbol as u32, index);
+        }
+        Ok(by_symbol)
+    }
+
+    /// Makes the marks agree with `ptxas -v`, which counts a callee's saves and leaves out ptxas's own subroutines.
+    ///
+    /// A callee has a section of its own, or a part of the section of each kernel that calls it.
+    fn count_spills_of_callees(&mut self, symbols: &SymbolTable<'_, Elf>) {
+        let by_section: FxHashMap<usize, usize> =
+            self.functions.iter().enumerate().map(|(index, function)| (function.section, index)).collect();
+        for (index, symbol) in symbols.enumerate() {
+            if symbol.st_type() == object::elf::STT_FUNC
+                && symbol.st_other().0 & ENTRY == 0
+                && let Ok(Some(section)) = symbols.symbol_section(LittleEndian, symbol, index)
+                && let Some(&function) = by_section.get(&section.0)
+            {
+                let start = symbol.st_value(LittleEndian);
+                let end = start.saturating_add(symbol.st_size(LittleEndian));
+                let accesses = &mut self.functions[function].local_accesses;
+                let position = |offset: u64| accesses.partition_point(|access| u64::from(access.offset) < offset);
+                let range = position(start)..position(end);
+                if symbols.symbol_name(LittleEndian, symbol).is_ok_and(|name| name.starts_with(b"$__internal_")) {
+                    for access in &mut accesses[range] {
+                        access.is_spill = false;
+                    }
+                } else {
+                    saves::mark(&mut accesses[range]);
+                }
+            }
+        }
+    }
+
+    /// Each attribute of the whole module has a function's symbol and a value.
+    fn read_totals(&mut self, section: &[u8], by_symbol: &BySymbol) {
+        for attribute in attributes::read(section) {
+            let [symbol, value] = attribute.words()[..] else { continue };
+            let Some(&index) = by_symbol.get(&symbol) else { continue };
+            let function = &mut self.functions[index];
+            match attribute.name {
+                attributes::REGCOUNT => function.registers = value,
+                attributes::FRAME_SIZE => function.frame = value,
+                attributes::MIN_STACK_SIZE if value == u32::MAX => function.stack = Stack::Unbounded,
+                attributes::MIN_STACK_SIZE => function.stack = Stack::Bytes(value),
+                _ => {}
+            }
+        }
+    }
+
+    /// The section has pairs of symbols. A pair with a negative number starts a list, and the first lists the calls.
+    fn read_calls(&mut self, section: &[u8], by_symbol: &BySymbol) {
+        const LIST_OF_CALLS: i32 = -1;
+
+        let (words, _) = section.as_chunks();
+        for &[caller, callee] in words.as_chunks().0 {
+            let (caller, callee) = (u32::from_le_bytes(caller), i32::from_le_bytes(callee));
+            if callee < LIST_OF_CALLS {
+                break;
+            }
+            let Some(&caller) = by_symbol.get(&caller) else { continue };
+            match by_symbol.get(&callee.cast_unsigned()) {
+                Some(&callee) => self.functions[caller].callees.push(callee),
+                None => self.functions[caller].calls_outside = true,
+            }
+        }
+    }
+}
+
+type BySymbol = FxHashMap<u32, usize>;
+
+impl Function {
+    fn apply(&mut self, attribute: &Attribute<'_>) {
+        match attribute.name {
+            attributes::MAX_THREADS => self.largest_block = attribute.words().try_into().ok(),
+            attributes::REQNTID => self.required_block = attribute.words().try_into().ok(),
+            attributes::NUM_BARRIERS => self.barriers = attribute.value.into(),
+            attributes::TCGEN05_1CTA_USED | attributes::TCGEN05_2CTA_USED => self.uses_tensor_memory = true,
+            attributes::ANNOTATIONS => self.mark_spills(&attribute.words()),
+            _ => {}
+        }
+    }
+
+    /// Each annotation is a kind and an instruction's offset.
+    fn mark_spills(&mut self, annotations: &[u32]) {
+        const SPILL_OR_REFILL: u32 = 1;
+
+        for &[kind, offset] in annotations.as_chunks().0 {
+            if kind == SPILL_OR_REFILL
+                && let Ok(index) = self.local_accesses.binary_search_by_key(&offset, |access| access.offset)
+            {
+                self.local_accesses[index].is_spill = true;
+            }
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! This file finds the memory accesses in machine code, without nvdisasm, which takes longer than ptxas itself.
+//!
+//! From sm_70 on, an instruction is 128 bits with its opcode at the bottom. From sm_50 to sm_62 it is 64 bits with its
+//! opcode at the top, and every fourth word schedules the three after it.
+
+use std::ops::AddAssign;
+
+use serde::{Deserialize, Serialize};
+
+/// Traffic is the number of bytes that one thread moves if each instruction runs once.
+///
+/// `ptxas -v` cannot tell what a rewrite costs: its spill figures leave out the accesses that it moved to shared
+/// memory, and can be negative.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Traffic {
+    pub local: u32,
+    pub shared: u32,
+    /// These accesses are global or generic. A generic access may be a local one in disguise.
+    pub other: u32,
+}
+
+impl AddAssign for Traffic {
+    fn add_assign(&mut self, more: Self) {
+        self.local += more.local;
+        self.shared += more.shared;
+        self.other += more.other;
+    }
+}
+
+/// A load from local memory, or a store to it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct LocalAccess {
+    /// The instruction's offset in its function.
+    pub offset: u32,
+    pub bytes: u32,
+    pub is_store: bool,
+    /// ptxas counts it as a spill or a reload. The others belong to local arrays and to the arguments of calls.
+    pub is_spill: bool,
+    /// The first register that it stores or loads.
+    pub(super) register: u8,
+    /// The offset of its address from the stack pointer, unless another register is the base.
+    pub(super) slot: Option<u32>,
+}
+
+const STACK_POINTER: u8 = 1;
+const OFFSET_MASK: u32 = 0xff_ffff;
+
+const OPCODE_MASK: u128 = 0x1ff;
+const WIDTH_SHIFT: u32 = 73;
+
+const LOAD_GLOBAL_256: u128 = 0x17e;
+const STORE_GLOBAL_256: u128 = 0x17f;
+const LOAD_GENERIC: u128 = 0x180;
+const LOAD_GLOBAL: u128 = 0x181;
+const STORE_GENERIC: u128 = 0x185;
+const STORE_GLOBAL: u128 = 0x186;
+const LOAD_LOCAL: u128 = 0x183;
+const LOAD_SHARED: u128 = 0x184;
+const STORE_LOCAL: u128 = 0x187;
+const STORE_SHARED: u128 = 0x188;
+
+/// Returns the accesses to local memory in order, none of them yet marked as a spill, and the traffic of all spaces.
+pub(super) fn accesses(code: &[u8], architecture: u32) -> (Vec<LocalAccess>, Traffic) {
+    if architecture < 70 {
+        return (local_accesses_before_volta(code), Traffic::default());
+    }
+    let mut local = Vec::new();
+    let mut traffic = Traffic::default();
+    for (index, &word) in code.as_chunks().0.iter().enumerate() {
+        let instruction = u128::from_le_bytes(word);
+        let bytes = width((instruction >> WIDTH_SHIFT) as u64);
+        // Accesses below 32 bits still take a whole register.
+        let register_bytes = bytes.max(4);
+        match instruction & OPCODE_MASK {
+            opcode @ (LOAD_LOCAL | STORE_LOCAL) => {
+                traffic.local += register_bytes;
+                let offset = (index * word.len()) as u32;
+                let is_store = opcode == STORE_LOCAL;
+                let [_, _, result, base, value, ..] = word;
+                let register = if is_store { value } else { result };
+                let slot = (base == STACK_POINTER).then_some((instruction >> 40) as u32 & OFFSET_MASK);
+                local.push(LocalAccess { offset, bytes, is_store, is_spill: false, register, slot });
+            }
+            LOAD_SHARED | STORE_SHARED => traffic.shared += register_bytes,
+            LOAD_GENERIC | LOAD_GLOBAL | STORE_GENERIC | STORE_GLOBAL => traffic.other += register_bytes,
+            LOAD_GLOBAL_256 | STORE_GLOBAL_256 => traffic.other += 32,
+            _ => {}
+        }
+    }
+    (local, traffic)
+}
+
+fn local_accesses_before_volta(code: &[u8]) -> Vec<LocalAccess> {
+    const LOAD: u64 = 0xef40;
+    const STORE: u64 = 0xef50;
+
+    let mut local = Vec::new();
+    for (index, &word) in code.as_chunks().0.iter().enumerate() {
+        let top = u64::from_le_bytes(word) >> 48;
+        let opcode = top & !0b111;
+        if index % 4 != 0 && (opcode == LOAD || opcode == STORE) {
+            let offset = (index * word.len()) as u32;
+            let [register, base, ..] = word;
+            let slot = (base == STACK_POINTER).then_some((u64::from_le_bytes(word) >> 20) as u32 & OFFSET_MASK);
+            let is_store = opcode == STORE;
+            local.push(LocalAccess { offset, bytes: width(top), is_store, is_spill: false, register, slot });
+        }
+    }
+    local
+}
+
+/// Returns the bytes that the lowest three bits stand for.
+fn width(bits: u64) -> u32 {
+    match bits & 0b111 {
+        0 | 1 => 1,
+        2 | 3 => 2,
+        5 => 8,
+        6 => 16,
+        _ => 4,
+    }
+}

@@ -1,0 +1,43 @@
+//! This module reads NVIDIA's machine code: the files that carry it, the cubins in them, and nvdisasm's listings.
+//!
+//! NVIDIA documents none of these formats. Tests hold each reader against cuobjdump, nvdisasm or ptxas.
+
+mod attributes;
+mod container;
+mod cubin;
+mod disassembly;
+mod encoding;
+mod fatbin;
+mod flow;
+mod header;
+mod lines;
+mod part;
+mod saves;
+
+pub(crate) use container::{MAGIC_LENGTH, is_container, unpack};
+pub(crate) use cubin::{Cubin, Function, Spills, Stack};
+pub(crate) use disassembly::{Instruction, parse_listing};
+pub(crate) use encoding::{LocalAccess, Traffic};
+pub(crate) use fatbin::{Image, ImageKind};
+pub(crate) use flow::Flow;
+pub(crate) use lines::LineTable;
+
+use crate::Error;
+
+fn damaged(reason: impl std::fmt::Display) -> Error {
+    Error::input(format!("the file is cut short or damaged: {reason}"))
+}
+
+/// Returns the little-endian number of `N` bytes at `offset`, or `None` if the bytes end before it does.
+fn number<const N: usize>(bytes: &[u8], offset: usize) -> Option<u64> {
+    let mut whole = [0; 8];
+    whole[..N].copy_from_slice(bytes.get(offset..)?.first_chunk::<N>()?);
+    Some(u64::from_le_bytes(whole))
+}
+
+/// Returns the text that starts at `offset` and ends with a zero byte or with the bytes.
+fn text_at(bytes: &[u8], offset: u64) -> Option<String> {
+    let rest = bytes.get(usize::try_from(offset).ok()?..)?;
+    let length = memchr::memchr(0, rest).unwrap_or(rest.len());
+    Some(String::from_utf8_lossy(&rest[..length]).into_owned())
+}

@@ -1,0 +1,150 @@
+//! These tests give `analyze` and `diff` the files that nvcc, the linker, pip and Triton leave behind.
+
+use serde_json::json;
+
+use crate::common::*;
+use crate::machine_oracles::*;
+
+const GPUS: &str = "-gencode arch=compute_80,code=sm_80 -gencode arch=compute_90a,code=sm_90a \
+                    -gencode arch=compute_120,code=sm_120";
+
+#[test]
+fn every_container_has_the_figures_of_cuobjdump() {
+    let scratch = Scratch::new();
+    let object = build(&scratch, "k.o", &format!("-c -Xcompiler -fPIC {GPUS}"));
+    scratch.write("main.c", "int main() {}");
+    let link = "-Wl,--unresolved-symbols=ignore-all";
+    let steps = format!(
+        "ar rc k.a k.o; c++ -shared k.o -o k.so; c++ main.c k.o {link} -o k; python3 -m zipfile -c k.whl k.so main.c"
+    );
+    shell(&steps, &scratch.path("")).ok();
+
+    for name in ["k.o", "k.a", "k.so", "k"] {
+        assert_eq!(check_against_cuobjdump(&scratch.path(name)), 12, "{name}");
+    }
+    check_against_cuobjdump(&build(&scratch, "k.cubin", "-cubin -arch=sm_100"));
+    check_against_cuobjdump(&build(&scratch, "rdc.o", "-dc -arch=sm_90"));
+    for mode in ["none", "speed", "size"] {
+        let flags = format!("-fatbin -arch=sm_80 -Xfatbin -compress-all --compress-mode={mode}");
+        check_against_cuobjdump(&build(&scratch, "k.fatbin", &flags));
+    }
+
+    let wheel = regroom(&format!("analyze {} --format json", scratch.path("k.whl"))).json();
+    assert_eq!(wheel["functions"][0]["input"], scratch.path("k.whl(k.so)"));
+    let both = regroom(&format!("analyze {object} {} --mcpu sm_90 --format json", scratch.path("k.whl"))).json();
+    assert_eq!((array(&both["functions"]).len(), &both["gpu"]), (8, &json!("sm_90a")));
+    regroom(&format!("analyze {object} --mcpu sm_75")).fails(2, &["no kernel for sm_75", "sm_80, sm_90a"]);
+}
+
+#[test]
+fn a_binary_has_the_figures_and_the_occupancy_of_its_ptx() {
+    let scratch = Scratch::new();
+    for gpu in ["sm_75", "sm_90", "sm_120"] {
+        let [of_cubin, of_ptx] = ["cubin", "ptx"].map(|kind| {
+            let file = build(&scratch, &format!("k.{kind}"), &format!("-{kind} -arch={gpu}"));
+            regroom(&format!("analyze {file} --block 128 --format json")).json()
+        });
+        for name in ["spilling", "indexed", "tiled"] {
+            let [ours, theirs] = [&of_cubin, &of_ptx].map(|report| function_in(report, name));
+            for key in ["registers", "stack_frame", "spill_stores", "spill_loads", "barriers"] {
+                assert_eq!(ours["ptxas"][key], theirs["ptxas"][key], "{gpu} {name} {key}");
+            }
+            for key in ["static_shared", "occupancy"] {
+                assert_eq!(ours[key], theirs[key], "{gpu} {name} {key}");
+            }
+        }
+    }
+}
+
+#[test]
+fn the_table_has_the_worst_first_and_tells_a_spill_from_an_array() {
+    let scratch = Scratch::new();
+    let text = regroom(&format!("analyze {}", build(&scratch, "k.cubin", "-cubin -arch=sm_80"))).ok();
+    let rows: Vec<Vec<&str>> = text.lines().map(|line| line.split_whitespace().collect()).collect();
+    let row = |name| rows.iter().find(|row| row.first() == Some(&name)).unwrap();
+
+    assert_eq!(rows[1][..2], ["spilling", "32"]);
+    assert_ne!(rows[1][2], "0");
+    assert_eq!(row("indexed")[2..4], ["0", "128"]);
+    assert_eq!(row("tiled")[4..7], ["12000", "128", "12"]);
+    assert!(text.contains("give --block"), "{text}");
+}
+
+#[test]
+fn launches_come_from_tritons_cache_and_from_the_settings() {
+    let scratch = Scratch::new();
+    for (folder, shared) in [("cache/AAAA", 0), ("cache/BBBB", 60000)] {
+        std::fs::create_dir_all(scratch.path(folder)).unwrap();
+        build(&scratch, &format!("{folder}/indexed.cubin"), "-cubin -arch=sm_80");
+        let metadata = json!({"name": "indexed", "num_warps": 8, "shared": shared, "target": {"arch": 80}});
+        scratch.write(&format!("{folder}/indexed.json"), metadata.to_string());
+    }
+    let report = regroom(&format!("analyze {} --function indexed --format json", scratch.path("cache"))).json();
+    let launches: Vec<_> =
+        kernels_in(&report).map(|kernel| json!([kernel["threads"], kernel["dynamic_shared"]])).collect();
+    assert_eq!(launches, [json!([256, 0]), json!([256, 60000])]);
+    assert_eq!(report["functions"][1]["occupancy"]["blocks_per_sm"], 2);
+
+    let settings = scratch.write("s.toml", "version = 1\n[[kernel]]\nmatch = 'spill*'\nblock = 64\n");
+    let report = regroom(&format!("analyze {} --config {settings} --format json", scratch.path("cache"))).json();
+    assert_eq!(function_in(&report, "spilling")["threads"], 64);
+}
+
+#[test]
+fn a_binary_with_ptx_alone_is_assembled() {
+    let scratch = Scratch::new();
+    let object = build(&scratch, "k.o", "-c -gencode arch=compute_80,code=compute_80");
+    let run = regroom(&format!("analyze {object} --format json"));
+    assert!(run.stderr.contains("has PTX and no machine code"), "{}", run.stderr);
+    assert_eq!(function_in(&run.json(), "spilling")["ptxas"]["registers"], 32);
+}
+
+#[test]
+fn a_truncated_or_foreign_file_gets_a_clear_error() {
+    let scratch = Scratch::new();
+    build(&scratch, "k.o", "-c -arch=sm_80");
+    build(&scratch, "k.cubin", "-cubin -arch=sm_80");
+    build(&scratch, "k.fatbin", "-fatbin -arch=sm_80");
+    shell("ar rc k.a k.o; python3 -m zipfile -c k.whl k.o", &scratch.path("")).ok();
+    for name in ["k.o", "k.cubin", "k.fatbin", "k.a", "k.whl"] {
+        let whole = std::fs::read(scratch.path(name)).unwrap();
+        for length in [30, whole.len() / 2, whole.len() * 9 / 10] {
+            let cut = scratch.write("cut", &whole[..length]);
+            regroom(&format!("analyze {cut}")).fails(2, &[&cut, "cut short or damaged"]);
+        }
+    }
+    regroom("analyze /bin/sh").fails(2, &["/bin/sh has no code for an NVIDIA GPU"]);
+    regroom("analyze docs").fails(2, &["docs has no code for an NVIDIA GPU"]);
+}
+
+#[test]
+fn no_damaged_byte_makes_it_panic() {
+    let scratch = Scratch::new();
+    let whole =
+        std::fs::read(build(&scratch, "k.fatbin", "-fatbin -lineinfo -arch=sm_80 --compress-mode=none")).unwrap();
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..150 {
+        let mut bytes = whole.clone();
+        for _ in 0..20 {
+            bytes[random.usize(16..whole.len())] = random.choice([0, 1, 0x7f, 0x80, 0xff]).unwrap();
+        }
+        let run = regroom(&format!("analyze {} --format sarif", scratch.write("damaged", bytes)));
+        assert!(matches!(run.code, Some(0 | 2)) && !run.stderr.contains("panicked"), "{}", run.stderr);
+    }
+}
+
+#[test]
+fn diff_pairs_kernels_by_gpu_and_names_the_lines_that_spill_more() {
+    let scratch = Scratch::new();
+    let old = build(&scratch, "old.o", &format!("-c -lineinfo -DCAP=64 {GPUS}"));
+    let new = build(&scratch, "new.o", &format!("-c -lineinfo {GPUS}"));
+    let text = regroom(&format!("diff {old} {new}")).ok();
+    assert!(text.ends_with("12 functions: 3 changed, 9 unchanged.\n"), "{text}");
+    assert!(text.contains("spilling (changed on sm_90a)"), "{text}");
+    assert!(text.contains(&format!("kernels.cu:{}", line_marked("READS"))), "{text}");
+
+    let ptx = build(&scratch, "k.ptx", "-ptx -arch=sm_90");
+    let cubin = build(&scratch, "k.cubin", "-cubin -arch=sm_90");
+    let text = regroom(&format!("diff {ptx} {cubin} --function tiled")).ok();
+    assert_eq!(text, "1 function: 1 unchanged.\n");
+}
