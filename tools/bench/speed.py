@@ -3,6 +3,7 @@
 
 import argparse
 import csv
+import json
 import os
 import resource
 import statistics
@@ -19,6 +20,11 @@ import synthetic
 LLC = ["llc-22", "-march=nvptx64", "-mcpu=sm_80"]
 STOP = "-stop-after=stack-frame-layout"
 MEGABYTE = 1e6
+LIBRARIES = [
+    "libs/nvidia/cu13/lib/libcurand.so.10",
+    "libs/nvidia/cu13/lib/libcublas.so.13",
+    "llama/lib/libggml-cuda.so",
+]
 
 Command = list[str | Path]
 
@@ -169,6 +175,32 @@ class Benchmarks:
             line = f"  {module.stem:26}{size / MEGABYTE:5.1f} MB {rate:5.0f} {memory:5.1f}"
             self.judge(line, rate >= 50 and memory <= 10)
 
+    def binaries(self) -> None:
+        for library in LIBRARIES:
+            path = self.corpus / library
+            commands: list[Command] = [[self.regroom, "analyze", path], ["cuobjdump", "-res-usage", path]]
+            ours, theirs = median_walls(commands, 5)
+            self.judge(f"{path.name}: {ours:.2f} s, {ours / theirs:.2f} times cuobjdump's", ours <= 2 * theirs)
+
+    def explain(self) -> None:
+        """Needs cuxray and NVIDIA's tools on the path."""
+        for name in ["nvcc_cub_scan_select", "ggml_attention_mma"]:
+            cubin = self.scratch / f"{name}.cubin"
+            ptxas: Command = ["ptxas", "-arch=sm_80", "-lineinfo", self.corpus / "ptx" / f"{name}.ptx", "-o", cubin]
+            subprocess.run(ptxas, check=True)
+            listed = subprocess.run(
+                [self.regroom, "analyze", cubin, "--format", "json"], check=True, capture_output=True
+            )
+            kernels = [function for function in json.loads(listed.stdout)["functions"] if function["kernel"]]
+            largest = max(kernels, key=lambda kernel: kernel["ptxas"]["registers"])["name"]
+
+            explain: Command = [self.regroom, "analyze", cubin, "--explain", "--function"]
+            every, one, theirs = median_walls(
+                [[*explain, "*"], [*explain, largest], ["cuxray", "report", "--no-cache", cubin]], 3
+            )
+            line = f"{name}: {len(kernels)} kernels in {every:.2f} s, {every / theirs:.2f} times cuxray's"
+            self.judge(f"{line}; the one with the most registers in {one / every:.2f} of that", every <= theirs / 2)
+
     def wrapper(self) -> None:
         arguments: Command = ["-mcpu=sm_80", Path(__file__).parents[2] / "examples/saxpy.ll", "-o", "-"]
         plain, ours = median_walls([["llc-22", *arguments], [self.regroom, "llc", *arguments]], 60)
@@ -260,7 +292,7 @@ class Benchmarks:
 
 
 def main() -> int:
-    parts = ["wrapper", "overhead", "throughput", "ptx_throughput", "scaling"]
+    parts = ["wrapper", "overhead", "throughput", "ptx_throughput", "binaries", "explain", "scaling"]
     parts += ["modules_from_ir", "modules_from_ptx", "rebuild", "libclc"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path, help="the folder that tools/corpus/build.sh filled")
