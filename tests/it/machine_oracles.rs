@@ -112,15 +112,16 @@ pub fn check_against_nvdisasm(cubin: &str, report: &Value) {
                 }
                 chain.push(line.as_str().parse::<u64>().unwrap());
             } else {
-                is_complete = true;
-                chains.insert(u64::from_str_radix(&found[2], 16).unwrap(), chain.clone());
+                // nvdisasm does not print a new chain while the innermost line stays the same.
+                let is_fresh = !std::mem::replace(&mut is_complete, true);
+                chains.insert(u64::from_str_radix(&found[2], 16).unwrap(), (chain.clone(), is_fresh));
             }
         }
         for place in array(&function_in(report, name)["machine"]["lines"]) {
-            let chain = &chains[&place["offset"].as_u64().unwrap()];
+            let (chain, is_fresh) = &chains[&place["offset"].as_u64().unwrap()];
             let own = place["line"].as_u64().unwrap();
             assert_eq!(place["library"]["line"].as_u64().unwrap_or(own), chain[0], "{name}: {place}");
-            assert!(chain.contains(&own), "{name}: {place} is not in {chain:?}");
+            assert!(!is_fresh || chain.contains(&own), "{name}: {place} is not in {chain:?}");
         }
     }
 }
