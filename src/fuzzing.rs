@@ -102,9 +102,17 @@ pub fn ptx_input(text: &str) {
             continue;
         }
         let functions = &functions[index..=index];
-        let job =
-            Job { functions, slab: "_slab", threads: 32, one_dimensional: false, budget_bytes: 1024, granule: 16 };
-        if let Err(error) = demote::demote(&job, &[function], Policy::new(3, Policy::CHEAP)) {
+        let job = Job {
+            functions,
+            spilled: &[],
+            slab: "_slab",
+            start: 0,
+            threads: 32,
+            one_dimensional: false,
+            budget_bytes: 1024,
+            granule: 16,
+        };
+        if let Err(error) = demote::demote(&job, &[function], Policy { packs: true, ..Policy::new(3, Policy::CHEAP) }) {
             assert!(!error.to_string().contains("bug in regroom"), "{error}");
         }
     }

@@ -2,12 +2,14 @@
 
 import hashlib
 import importlib.metadata
+import json
 import os
 import shutil
 import subprocess
 import sys
 import warnings
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 
@@ -56,6 +58,15 @@ def is_set(variable: str) -> bool:
     return os.environ.get(variable, "").lower() not in ("", "0", "n", "no", "f", "false", "off")
 
 
+@dataclass
+class Rewritten:
+    """A kernel's PTX, with the bytes of shared memory that it is now to be launched with, and that it declares."""
+
+    ptx: str
+    dynamic_shared: int
+    static_shared: int = 0
+
+
 class Command:
     """`regroom ptxas` with fixed options and settings.
 
@@ -74,9 +85,12 @@ class Command:
         digest.update(self._executable.read_bytes())
         self.key = digest.hexdigest()
 
-    def rewrite(self, name: str, ptxas_command: Sequence[str], folder: Path, *, threads: int, dynamic: int) -> str:
+    def rewrite(
+        self, name: str, ptxas_command: Sequence[str], folder: Path, *, threads: int, dynamic: int
+    ) -> Rewritten:
         """Returns the PTX that `ptxas_command` should get in place of its input. `folder` is for temporary files."""
         output = folder / "rewritten.ptx"
+        table = folder / "table.json"
         settings_copy = folder / "regroom.toml"
         if self._settings is not None:
             settings_copy.write_bytes(self._settings)
@@ -92,6 +106,7 @@ class Command:
             f"--regroom-dynamic-shared={dynamic}",
             f"--regroom-ptxas={ptxas}",
             f"--regroom-emit-ptx={output}",
+            f"--regroom-table={table}",
             *ptxas_arguments,
         ]
         # These two were read when the options were fixed.
@@ -110,4 +125,9 @@ class Command:
             print(log, file=sys.stderr)
         elif log:
             warnings.warn(log, RegroomWarning, stacklevel=1)
-        return output.read_text(encoding="utf-8")
+
+        ptx = output.read_text(encoding="utf-8")
+        for kernel in json.loads(table.read_bytes())["kernels"]:
+            if kernel["name"] == name:
+                return Rewritten(ptx, kernel["dynamic_shared"], kernel["static_shared"])
+        return Rewritten(ptx, dynamic)

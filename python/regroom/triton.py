@@ -3,8 +3,7 @@
     import regroom.triton
     regroom.triton.enable()
 
-Triton opts in to more than 48 KiB of shared memory only if a kernel's dynamic bytes alone are above that. The hook
-tells `regroom ptxas` those bytes, and that command never makes a kernel need an opt-in that it did not need before.
+The slab goes behind the kernel's dynamic shared memory, and the hook gives Triton the new size to launch with.
 """
 
 import functools
@@ -35,8 +34,10 @@ def enable(
     max_regs: int | None = None,
     blocks_per_sm: int | None = None,
     auto: bool = False,
+    no_spills: bool = False,
     function: str | None = None,
     strategy: Literal["best", "demote", "pragma", "cap"] | None = None,
+    slab: Literal["dynamic", "static"] = "dynamic",
     config: str | os.PathLike[str] | None = None,
     strict: bool | None = None,
     verbose: bool | None = None,
@@ -51,7 +52,7 @@ def enable(
     """
     global _active
 
-    goals = ["--regroom-auto"] if auto else []
+    goals = [flag for flag, is_given in (("--regroom-auto", auto), ("--regroom-no-spills", no_spills)) if is_given]
     for name, value in (("max_regs", max_regs), ("blocks_per_sm", blocks_per_sm)):
         if value is None:
             continue
@@ -59,13 +60,17 @@ def enable(
             raise ValueError(f"{name} must be a whole number above 0, not {value!r}")
         goals.append(f"--regroom-{name.replace('_', '-')}={value}")
     if len(goals) > 1:
-        raise ValueError("give only one of max_regs, blocks_per_sm and auto")
+        raise ValueError("give only one of max_regs, blocks_per_sm, auto and no_spills")
     if strategy not in (None, "best", "demote", "pragma", "cap"):
         raise ValueError(f"strategy must be 'best', 'demote', 'pragma' or 'cap', not {strategy!r}")
+    if slab not in ("dynamic", "static"):
+        raise ValueError(f"slab must be 'dynamic' or 'static', not {slab!r}")
 
     strict = is_set("REGROOM_STRICT") if strict is None else strict
     verbose = is_set("REGROOM_VERBOSE") if verbose is None else verbose
-    options = ["--regroom-strict"] if strict else []
+    options = [f"--regroom-slab={slab}"]
+    if strict:
+        options.append("--regroom-strict")
     if function is not None:
         options.append(f"--regroom-function={function}")
     if strategy is not None:
@@ -141,12 +146,18 @@ class _Hook:
             ptxas_command = _ptxas_command(ptx, backend, options, metadata, folder)
             rewritten = self._command.rewrite(metadata["name"], ptxas_command, folder, threads=threads, dynamic=dynamic)
 
-        if rewritten != ptx and dynamic > _SHARED_WITHOUT_OPT_IN and _is_for_c_launcher():
+        # Triton opts in to more than 48 KiB only if the dynamic bytes alone are above that.
+        opts_in = rewritten.dynamic_shared > _SHARED_WITHOUT_OPT_IN
+        total = rewritten.dynamic_shared + rewritten.static_shared
+        if rewritten.dynamic_shared != dynamic and total > _SHARED_WITHOUT_OPT_IN and not opts_in:
+            raise RegroomError("its static shared memory and the slab need an opt-in that Triton would not make")
+        if rewritten.static_shared > 0 and opts_in and _is_for_c_launcher():
             raise RegroomError(
                 "above 48 KiB, the launcher of `triton.tools.compile` claims all shared memory as dynamic, "
-                "which fails beside a slab"
+                "which fails beside a static slab"
             )
-        return rewritten
+        metadata["shared"] = rewritten.dynamic_shared
+        return rewritten.ptx
 
 
 _active: _Hook | None = None

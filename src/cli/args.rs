@@ -23,6 +23,14 @@ enum StrategyName {
     Cap,
 }
 
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum SlabName {
+    /// In static shared memory, so that the host stays as it is [default]
+    Static,
+    /// Behind the dynamic shared memory, past the static limit; the host must launch with the table's new size
+    Dynamic,
+}
+
 /// The flags that `analyze`, `compile` and `diff` have in common.
 #[derive(Args)]
 pub(super) struct Settings {
@@ -133,9 +141,15 @@ pub(super) struct Goals {
     /// Take each next occupancy step where the cost model says that it pays
     #[arg(long, group = "goal")]
     auto: bool,
+    /// Keep each kernel's blocks per SM, and move its spills to idle shared memory
+    #[arg(long, group = "goal")]
+    no_spills: bool,
     /// How to get there
     #[arg(long, value_enum)]
     strategy: Option<StrategyName>,
+    /// Where demoted values go
+    #[arg(long, value_enum)]
+    slab: Option<SlabName>,
 }
 
 /// The flags that ask for fewer registers or for other sizes of shared arrays.
@@ -275,12 +289,17 @@ impl Rewrite {
         Request { sizes: self.shared.clone(), table: self.table.is_some(), ..self.goals.request() }
     }
 
-    /// Refuses a strategy without a goal. clap cannot, because the goal may be in the settings.
+    /// Refuses a strategy or a slab without a goal. clap cannot, because the goal may be in the settings.
     pub fn check_strategy(&self, options: &Options) -> Result<(), Error> {
-        if self.goals.strategy.is_some() && self.goals.goal().is_none() && !options.settings.has_goals() {
-            return Err(Error::input(
-                "--strategy needs a goal: --max-regs, --blocks-per-sm, --auto, or one in regroom.toml",
-            ));
+        if self.goals.goal().is_some() || options.settings.has_goals() {
+            return Ok(());
+        }
+        for (flag, is_given) in [("--strategy", self.goals.strategy.is_some()), ("--slab", self.goals.slab.is_some())] {
+            if is_given {
+                return Err(Error::input(format!(
+                    "{flag} needs a goal: --max-regs, --blocks-per-sm, --auto, --no-spills, or one in regroom.toml"
+                )));
+            }
         }
         Ok(())
     }
@@ -294,7 +313,12 @@ impl Goals {
             Some(StrategyName::Pragma) => Strategy::Pragma,
             Some(StrategyName::Cap) => Strategy::Cap,
         };
-        Request { goal: self.goal(), strategy, ..Request::default() }
+        Request {
+            goal: self.goal(),
+            strategy,
+            dynamic_slab: self.slab == Some(SlabName::Dynamic),
+            ..Request::default()
+        }
     }
 
     /// Returns the goal that was given. clap allows at most one.
@@ -305,6 +329,8 @@ impl Goals {
             Some(Goal::BlocksPerSm(blocks))
         } else if self.auto {
             Some(Goal::Auto)
+        } else if self.no_spills {
+            Some(Goal::NoSpills)
         } else {
             None
         }

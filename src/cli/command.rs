@@ -11,6 +11,7 @@ use super::compile::Compile;
 use super::diff::Diff;
 use super::experiment::Step;
 use super::launches::Launches;
+use super::tune::Tune;
 
 /// Exact register counts, late-sized shared memory and register demotion for GPU kernels, from PTX or LLVM IR
 #[derive(Parser)]
@@ -59,6 +60,8 @@ pub(super) enum Command {
         #[command(subcommand)]
         step: Step,
     },
+    /// Measure the best few builds of each kernel, and write the fastest into regroom.toml
+    Tune(Tune),
     /// Show which tools were found
     Doctor {
         #[command(flatten)]

@@ -51,6 +51,17 @@ impl DropIn {
         Ok(Some(Task { options, request }))
     }
 
+    /// A host that knows nothing of the slab would launch with the old size, and the kernel would trap.
+    pub fn refuse_dynamic_slab(&self) -> Result<(), Error> {
+        if self.goals.request().dynamic_slab {
+            return Err(Error::input(
+                "a dynamic slab changes the launch, so it needs `regroom ptxas --regroom-emit-ptx` with \
+                 --regroom-table, or `regroom compile`",
+            ));
+        }
+        Ok(())
+    }
+
     /// Does `work`. If it fails or panics, there is a warning that ends in `consequence`, and the result is `None`.
     /// With the strict switch, that is an error instead.
     pub fn fail_open<T>(&self, consequence: &str, work: impl FnOnce() -> Result<Option<T>>) -> Result<Option<T>> {

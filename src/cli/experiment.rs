@@ -10,7 +10,7 @@ use clap::{Args, Subcommand, ValueEnum};
 
 use super::args::{Tools, seconds};
 use super::{exit, output, terminal};
-use crate::experiment::{self, Execution, Executor, Plan, Row, RunnerKind};
+use crate::experiment::{self, Execution, Executor, Plan, Purpose, Results, Row, RunnerKind};
 use crate::report;
 
 #[derive(Subcommand)]
@@ -19,18 +19,8 @@ pub(super) enum Step {
     Run {
         #[command(flatten)]
         setup: Setup,
-        /// Where the jobs run
-        #[arg(long, value_enum, default_value = "local")]
-        executor: ExecutorName,
-        /// One more argument for sbatch, such as --sbatch=--gpus=1
-        #[arg(long, value_name = "ARG", allow_hyphen_values = true)]
-        sbatch: Vec<String>,
-        /// How many jobs run at once [default: a core each, or one at a time on a GPU]
-        #[arg(short, long, value_name = "N")]
-        jobs: Option<std::num::NonZeroU16>,
-        /// The limit for each job
-        #[arg(long, value_name = "SECONDS", value_parser = seconds, default_value = "3600")]
-        job_timeout: Duration,
+        #[command(flatten)]
+        how: How,
     },
     /// Build every variant and write the job folders, for regroom-launch to run elsewhere
     Prepare {
@@ -48,13 +38,47 @@ pub(super) enum Step {
     },
 }
 
+/// The flags that say how jobs are run.
+#[derive(Args)]
+pub(super) struct How {
+    /// Where the jobs run
+    #[arg(long, value_enum, default_value = "local")]
+    executor: ExecutorName,
+    /// One more argument for sbatch, such as --sbatch=--gpus=1
+    #[arg(long, value_name = "ARG", allow_hyphen_values = true)]
+    sbatch: Vec<String>,
+    /// How many jobs run at once [default: a core each, or one at a time on a GPU]
+    #[arg(short, long, value_name = "N")]
+    jobs: Option<std::num::NonZeroU16>,
+    /// The limit for each job
+    #[arg(long, value_name = "SECONDS", value_parser = seconds, default_value = "3600")]
+    job_timeout: Duration,
+}
+
+impl How {
+    fn execution(self) -> Execution {
+        let executor = match self.executor {
+            ExecutorName::Local => Executor::Local,
+            ExecutorName::Slurm => Executor::Slurm(self.sbatch),
+        };
+        Execution { executor, jobs: self.jobs.map(|jobs| jobs.get().into()), timeout: self.job_timeout }
+    }
+}
+
 #[derive(Args)]
 pub(super) struct Setup {
-    /// The TOML file that describes the experiment
-    manifest: PathBuf,
+    #[command(flatten)]
+    subject: Subject,
     /// The folder for jobs and results; jobs that have a result there are not run again
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
+}
+
+/// The manifest, and what it is built and run with.
+#[derive(Args)]
+pub(super) struct Subject {
+    /// The TOML file that describes the experiment
+    pub manifest: PathBuf,
     /// [default: gpgpu-sim if GPGPUSIM_ROOT is set and the manifest has a config, else cuda if there is a GPU, else static]
     #[arg(long, value_enum)]
     runner: Option<RunnerName>,
@@ -80,21 +104,9 @@ pub(super) enum ExecutorName {
 
 pub(super) fn run(step: Step) -> Result<ExitCode> {
     match step {
-        Step::Run { setup, executor, sbatch, jobs, job_timeout } => {
-            let executor = match executor {
-                ExecutorName::Local => Executor::Local,
-                ExecutorName::Slurm => Executor::Slurm(sbatch),
-            };
-            let execution = Execution { executor, jobs: jobs.map(|jobs| jobs.get().into()), timeout: job_timeout };
-
-            let plan = prepare(&setup)?;
-            let _lock = lock_folder(&setup.out);
-            plan.write(&setup.out)?;
-            execute(&plan, &setup.out, &execution)?;
-            write_results(&setup.out)
-        }
+        Step::Run { setup, how } => Ok(exit_code(&measure(&setup.subject, Purpose::Sweep, how, &setup.out)?)),
         Step::Prepare { setup } => {
-            let plan = prepare(&setup)?;
+            let plan = prepare(&setup.subject, Purpose::Sweep, &setup.out)?;
             let _lock = lock_folder(&setup.out);
             plan.write(&setup.out)?;
 
@@ -109,9 +121,22 @@ pub(super) fn run(step: Step) -> Result<ExitCode> {
             // clap requires exactly one of the two.
             let folder = folder.or(out).unwrap_or_default();
             let _lock = lock_folder(&folder);
-            write_results(&folder)
+            Ok(exit_code(&write_results(&folder)?))
         }
     }
+}
+
+/// Prepares the jobs in `folder`, runs them, and writes and prints the results.
+pub(super) fn measure(subject: &Subject, purpose: Purpose, how: How, folder: &Path) -> Result<Results> {
+    let plan = prepare(subject, purpose, folder)?;
+    let _lock = lock_folder(folder);
+    plan.write(folder)?;
+    execute(&plan, folder, &how.execution())?;
+    write_results(folder)
+}
+
+pub(super) fn exit_code(results: &Results) -> ExitCode {
+    if results.rows.iter().any(Row::is_failure) { ExitCode::from(exit::FINDING) } else { ExitCode::SUCCESS }
 }
 
 /// Locks a folder until the result is dropped, or returns `None` if it cannot be locked.
@@ -126,8 +151,8 @@ fn lock_folder(folder: &Path) -> Option<File> {
     Some(lock)
 }
 
-fn prepare(setup: &Setup) -> Result<Plan> {
-    let runner = setup.runner.map(|name| match name {
+fn prepare(subject: &Subject, purpose: Purpose, folder: &Path) -> Result<Plan> {
+    let runner = subject.runner.map(|name| match name {
         RunnerName::Static => RunnerKind::Static,
         RunnerName::GpgpuSim => RunnerKind::GpgpuSim,
         RunnerName::Cuda => RunnerKind::Cuda,
@@ -137,7 +162,7 @@ fn prepare(setup: &Setup) -> Result<Plan> {
         bar.set_length(total as u64);
         bar.inc(1);
     };
-    experiment::prepare(&setup.manifest, runner, &setup.tools.options(), &setup.out, &count_one)
+    experiment::prepare(&subject.manifest, purpose, runner, &subject.tools.options(), folder, &count_one)
 }
 
 fn execute(plan: &Plan, folder: &Path, execution: &Execution) -> Result<()> {
@@ -152,7 +177,7 @@ fn execute(plan: &Plan, folder: &Path, execution: &Execution) -> Result<()> {
     Ok(())
 }
 
-fn write_results(folder: &Path) -> Result<ExitCode> {
+fn write_results(folder: &Path) -> Result<Results> {
     let results = experiment::collect(folder)?;
     output::write_all(&[
         (&folder.join("results.csv"), report::results_csv(&results)?.as_bytes()),
@@ -160,7 +185,5 @@ fn write_results(folder: &Path) -> Result<ExitCode> {
         (&folder.join("report.html"), report::results_page(&results).as_bytes()),
     ])?;
     terminal::print(report::results_text(&results))?;
-
-    let has_failure = results.rows.iter().any(Row::is_failure);
-    Ok(if has_failure { ExitCode::from(exit::FINDING) } else { ExitCode::SUCCESS })
+    Ok(results)
 }

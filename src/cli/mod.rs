@@ -26,6 +26,7 @@ mod ptxas_args;
 mod response_files;
 mod settings_file;
 mod terminal;
+mod tune;
 mod wrap;
 mod wrapper;
 
@@ -70,6 +71,7 @@ fn run(arguments: Vec<OsString>) -> Result<ExitCode> {
         Command::Ptxas { arguments } => ptxas::run(&arguments),
         Command::Wrap { arguments } => wrap::run(&arguments),
         Command::Experiment { step } => experiment::run(step),
+        Command::Tune(tune) => tune.run(),
         Command::Completions { shell } => manual::completions(shell),
         Command::Man => manual::man_page(),
         Command::Doctor { tools } => doctor::run(&tools),

@@ -16,7 +16,7 @@ use clap::Parser;
 use super::drop_in::{self, DropIn, Task};
 use super::ptxas_args::{Invocation, Source, read_regular_file};
 use super::{exit, output, own_flags, terminal};
-use crate::pipeline::{self, Options, Request};
+use crate::pipeline::{self, Compiled, Options, Request};
 use crate::target::Processor;
 use crate::target::nvptx::gpu::Gpu;
 use crate::toolchain::{self, Cache, Ptxas, interrupt};
@@ -34,6 +34,9 @@ struct OwnFlags {
     /// Write the PTX that would be assembled, and no binary; `-` is standard output
     #[arg(long, value_name = "FILE")]
     emit_ptx: Option<PathBuf>,
+    /// Beside that PTX, write what the host needs to know, as JSON
+    #[arg(long, value_name = "FILE", requires = "emit_ptx")]
+    table: Option<PathBuf>,
     #[command(flatten)]
     drop_in: DropIn,
 }
@@ -53,6 +56,9 @@ struct Printed {
 
 pub(super) fn run(arguments: &[OsString]) -> Result<ExitCode> {
     let own_flags::Split { flags, others: arguments, .. } = own_flags::split::<OwnFlags>(arguments);
+    if flags.table.is_none() {
+        flags.drop_in.refuse_dynamic_slab()?;
+    }
     drop_in::silence_panics();
     if let Some(destination) = &flags.emit_ptx {
         return flags.emit_ptx(&arguments, destination);
@@ -90,7 +96,7 @@ impl OwnFlags {
             let original = read(source, stdin)?;
             let rewritten =
                 self.drop_in.fail_open(UNTOUCHED, || self.rewrite(source, &original, &invocation, &task))?;
-            modules.push(Module { source, original, rewritten });
+            modules.push(Module { source, original, rewritten: rewritten.map(|compiled| compiled.text) });
         }
         if modules.iter().all(|module| module.rewritten.is_none()) {
             return Ok(None);
@@ -104,25 +110,30 @@ impl OwnFlags {
             bail!("--regroom-emit-ptx needs exactly one input, and a file must exist to count as one");
         };
         let read_from = if let Source::File(path) = source { path } else { Path::new("-") };
-        output::check_distinct(read_from, [], &[destination])?;
+        let outputs: Vec<&Path> = [destination].into_iter().chain(self.table.as_deref()).collect();
+        output::check_distinct(read_from, [], &outputs)?;
         let original = read(source, &mut None)?;
 
         interrupt::clean_up_on_signals()?;
         let rewritten = self.drop_in.fail_open(UNTOUCHED, || {
             let Some(task) = self.drop_in.task()?.filter(|_| invocation.makes_code()) else { return Ok(None) };
-            let Some(ptx) = self.rewrite(source, &original, &invocation, &task)? else { return Ok(None) };
+            let Some(compiled) = self.rewrite(source, &original, &invocation, &task)? else { return Ok(None) };
 
             // The caller's own run of ptxas cannot fall back on the original, so it is tried here first.
-            let modules = [Module { source, original: Vec::new(), rewritten: Some(ptx.clone()) }];
+            let modules = [Module { source, original: Vec::new(), rewritten: Some(compiled.text.clone()) }];
             self.assemble(&modules, &invocation.options, &["-o".into(), "/dev/null".into()])?;
-            Ok(Some(ptx))
+            Ok(Some(compiled))
         })?;
-        output::write_all(&[(destination, rewritten.as_ref().map_or(&original[..], String::as_bytes))])?;
+
+        // The table of a module that stays as it is lists no kernel.
+        let table = report::table_json(rewritten.as_ref().unwrap_or(&Compiled::default()));
+        let ptx = rewritten.as_ref().map_or(&original[..], |compiled| compiled.text.as_bytes());
+        output::write_all(&outputs.into_iter().zip([ptx, table.as_bytes()]).collect::<Vec<_>>())?;
         Ok(ExitCode::SUCCESS)
     }
 
     /// Returns the module with its kernels brought to their goals, or `None` if that changes nothing.
-    fn rewrite(&self, source: &Source, bytes: &[u8], invocation: &Invocation, task: &Task) -> Result<Option<String>> {
+    fn rewrite(&self, source: &Source, bytes: &[u8], invocation: &Invocation, task: &Task) -> Result<Option<Compiled>> {
         let name = source.name().to_string_lossy();
         let normalized = text::normalized(bytes);
         let ptx = String::from_utf8_lossy(&normalized);
@@ -165,7 +176,7 @@ impl OwnFlags {
         for warning in &compiled.warnings {
             terminal::diagnose(&format!("regroom: {warning} [{gpu}]"));
         }
-        Ok(if compiled.text == ptx { None } else { Some(compiled.text) })
+        Ok(if compiled.text == ptx { None } else { Some(compiled) })
     }
 
     /// Has candidates measured as the caller's own command would assemble them, and returns the GPU.

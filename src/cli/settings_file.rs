@@ -21,7 +21,8 @@ const VERSION: u32 = 1;
 const MOST_BYTES: u64 = 16 << 20;
 
 const TOP_KEYS: [&str; 3] = ["version", "goal", "kernel"];
-const KERNEL_KEYS: [&str; 7] = ["match", "block", "dynamic_shared", "max_regs", "blocks_per_sm", "goal", "budget"];
+const KERNEL_KEYS: [&str; 8] =
+    ["match", "block", "dynamic_shared", "max_regs", "blocks_per_sm", "goal", "build", "budget"];
 
 type Value<'a> = Spanned<DeValue<'a>>;
 
@@ -34,8 +35,11 @@ pub(super) fn load(named: Option<&Path>) -> Result<Settings, Error> {
     let Some(path) = path.filter(|path| path.as_os_str() != "none") else { return Ok(Settings::default()) };
 
     log::info!("settings from {}", path.display());
-    let text = read_text(&path)?;
-    Parser { path: &path, text: &text }.settings()
+    parse(&path, &read_text(&path)?)
+}
+
+pub(super) fn parse(path: &Path, text: &str) -> Result<Settings, Error> {
+    Parser { path, text }.settings()
 }
 
 fn nearest_file() -> Option<PathBuf> {
@@ -47,7 +51,7 @@ fn nearest_file() -> Option<PathBuf> {
     start.ancestors().map(|folder| folder.join(FILE_NAME)).find(|path| path.is_file())
 }
 
-fn read_text(path: &Path) -> Result<String, Error> {
+pub(super) fn read_text(path: &Path) -> Result<String, Error> {
     let name = path.display();
     let mut bytes = Vec::new();
     if let Err(error) = File::open(path).and_then(|file| file.take(MOST_BYTES + 1).read_to_end(&mut bytes)) {
@@ -125,6 +129,9 @@ impl Parser<'_> {
     }
 
     fn goal(&self, entry: &DeTable<'_>, default: Option<Goal>) -> Result<Option<Goal>, Error> {
+        if let Some(build) = entry.get("build") {
+            return self.exact_build(entry, build).map(Some);
+        }
         match (entry.get("max_regs"), entry.get("blocks_per_sm"), entry.get("goal")) {
             (None, None, None) => Ok(default),
             (Some(registers), None, None) => Ok(Some(Goal::MaxRegisters(self.count(registers)?))),
@@ -136,14 +143,24 @@ impl Parser<'_> {
         }
     }
 
-    fn named_goal(&self, value: &Value<'_>) -> Result<Option<Goal>, Error> {
-        let problem = match value.get_ref().as_str() {
-            Some("none") => return Ok(None),
-            Some("auto") => return Ok(Some(Goal::Auto)),
-            Some("no-spills") => "the goal \"no-spills\" is not supported; write \"none\" or \"auto\"",
-            _ => "the goal is \"none\" or \"auto\"",
+    fn exact_build(&self, entry: &DeTable<'_>, build: &Value<'_>) -> Result<Goal, Error> {
+        let (Some(cap), None, None) = (entry.get("max_regs"), entry.get("blocks_per_sm"), entry.get("goal")) else {
+            return Err(self.mistake(build.span(), "`build` goes with `max_regs`, and with no other goal"));
         };
-        Err(self.mistake(value.span(), problem))
+        let candidate = build.get_ref().as_str().unwrap_or_default().parse();
+        Ok(Goal::Exactly {
+            cap: self.count(cap)?,
+            candidate: candidate.map_err(|error| self.mistake(build.span(), error))?,
+        })
+    }
+
+    fn named_goal(&self, value: &Value<'_>) -> Result<Option<Goal>, Error> {
+        match value.get_ref().as_str() {
+            Some("none") => Ok(None),
+            Some("auto") => Ok(Some(Goal::Auto)),
+            Some("no-spills") => Ok(Some(Goal::NoSpills)),
+            _ => Err(self.mistake(value.span(), "the goal is \"none\", \"no-spills\" or \"auto\"")),
+        }
     }
 
     fn block(&self, value: &Value<'_>) -> Result<BlockSize, Error> {
@@ -225,7 +242,7 @@ mod tests {
     use super::*;
 
     fn parse(text: &str) -> Result<Settings, Error> {
-        Parser { path: Path::new(FILE_NAME), text }.settings()
+        super::parse(Path::new(FILE_NAME), text)
     }
 
     #[test]
@@ -267,7 +284,7 @@ mod tests {
             ("version = 1\nmax_regs = 64", "2:1: unknown key `max_regs`; it belongs in a `[[kernel]]` entry"),
             ("version = 1\n[kernel]", "2:1: each entry starts with `[[kernel]]`"),
             ("version = 1\n[[kernel]]", "2:1: this entry needs a `match`"),
-            ("version = 1\ngoal = 'no-spills'", "2:8: the goal \"no-spills\" is not supported"),
+            ("version = 1\ngoal = 'no_spills'", "2:8: the goal is \"none\", \"no-spills\" or"),
             ("version = 1\ngoal = auto", "2:8: "),
         ] {
             let message = parse(text).unwrap_err().to_string();
@@ -279,6 +296,8 @@ mod tests {
             ("zzz = 1", "1: unknown key `zzz`; the keys here are match, block,"),
             ("max_regs = 0", "12: expected a whole number above 0"),
             ("blocks_per_sm = 2\nmax_regs = 64", "17: an entry takes only one of"),
+            ("build = 'cap'", "9: `build` goes with `max_regs`"),
+            ("build = 'demote'\nmax_regs = 64", "9: expected a build as `compile` names it"),
             ("block = 2048", "9: a block has 1 to 1024 threads"),
             ("block = [1, 2, 3, 4]", "9: a block is a number of threads"),
             ("dynamic_shared = -1", "18: expected a number of bytes"),

@@ -46,6 +46,7 @@ pub(super) fn run(arguments: &[OsString]) -> Result<ExitCode> {
         bail!("`{}` is no compiler; regroom's own options are spelled --regroom-OPTION here", compiler.display());
     }
 
+    drop_in.refuse_dynamic_slab()?;
     drop_in::silence_panics();
     let wrapped = drop_in.fail_open("it runs without regroom", || {
         if drop_in.task()?.is_none() {

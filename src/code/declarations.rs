@@ -22,6 +22,8 @@ pub(super) struct Declaration {
     pub class: Option<RegClass>,
     /// Whether it is inside a nested scope.
     pub is_nested: bool,
+    /// Whether its type is one such as `.f16x2`, which ptxas refuses in a vector with integers.
+    pub is_small_float: bool,
 }
 
 impl Declaration {
@@ -31,9 +33,17 @@ impl Declaration {
 }
 
 impl Declarations {
-    pub fn name(&self, register: VReg) -> String {
+    fn of(&self, register: VReg) -> Option<&Declaration> {
         let after = self.0.partition_point(|declaration| declaration.first <= register.index());
-        let Some(declaration) = self.0[..after].last() else { return register.to_string() };
+        self.0[..after].last()
+    }
+
+    pub(super) fn can_be_in_vector(&self, register: VReg) -> bool {
+        self.of(register).is_some_and(|declaration| !declaration.is_small_float)
+    }
+
+    pub fn name(&self, register: VReg) -> String {
+        let Some(declaration) = self.of(register) else { return register.to_string() };
         let position = register.index() - declaration.first;
 
         let mut name = declaration.name.to_string();

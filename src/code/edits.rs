@@ -28,11 +28,12 @@ pub(crate) enum Edit {
     Reload(Transfer),
 }
 
-/// A register and the rows of the slab that hold it.
+/// Some registers of one class, and the rows of the slab that hold them.
 pub(crate) struct Transfer {
-    pub value: VReg,
+    /// Several values lie side by side in one element, which they fill.
+    pub values: SmallVec<[VReg; 4]>,
     pub width: Width,
-    /// Where its rows start in the slab. It has one row, or one for its low half and one for its high half.
+    /// Where the rows start in the slab. There is one, or one for the low half of a lone value and one for the high half.
     pub offsets: SmallVec<[u32; 2]>,
 }
 
@@ -41,14 +42,25 @@ pub(crate) struct Transfer {
 pub(crate) enum Width {
     Narrow,
     Wide,
+    Quad,
 }
 
 impl Width {
+    pub const ALL: [Self; 3] = [Self::Narrow, Self::Wide, Self::Quad];
+
     pub fn bytes(self) -> u32 {
-        match self {
-            Self::Narrow => 4,
-            Self::Wide => 8,
-        }
+        4 << self as u32
+    }
+}
+
+impl Edits {
+    /// Returns the widths of the rows that are accessed.
+    pub(super) fn widths(&self) -> Vec<Width> {
+        let has_rows = |&width: &Width| {
+            let mut all = self.blocks.iter().flatten();
+            all.any(|edit| matches!(edit, Edit::Spill(transfer) | Edit::Reload(transfer) if transfer.width == width))
+        };
+        Width::ALL.into_iter().filter(has_rows).collect()
     }
 }
 

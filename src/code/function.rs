@@ -155,6 +155,11 @@ impl Code {
         }
     }
 
+    /// Returns whether the register may stand in a vector operand beside any other of its class.
+    pub fn can_be_in_vector(&self, register: VReg) -> bool {
+        self.declared.as_ref().is_none_or(|declared| declared.can_be_in_vector(register))
+    }
+
     /// Makes the error for a function that is far larger than any real one.
     pub fn beyond_limit(&self, limit: &str) -> Error {
         Error::input(format!("`{}` is beyond the limit: {limit}", self.name))

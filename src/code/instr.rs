@@ -103,12 +103,12 @@ pub(crate) enum Op {
     PredicateToWord,
     /// Its result is whether a 32-bit input differs from 0.
     WordToPredicate,
-    /// It is a volatile load of a whole register from shared memory. Its input is a 32-bit address.
+    /// It is a volatile load of whole registers, each of `bits`, from shared memory. Its input is a 32-bit address.
     LoadShared {
         offset: i64,
         bits: u32,
     },
-    /// It is a volatile store of a whole register to shared memory. Its inputs are the value and a 32-bit address.
+    /// It is a volatile store of whole registers to shared memory. Its inputs are the values, and then a 32-bit address.
     StoreShared {
         offset: i64,
         bits: u32,

@@ -48,6 +48,7 @@ pub(super) fn check<F: Language>(job: &Job<'_>, plan: &Plan, written: &[Option<F
     }
     let slab = Slab {
         name: job.slab,
+        start: job.start.into(),
         bytes: plan.summary.slab_bytes,
         threads: job.threads,
         one_dimensional: job.one_dimensional,

@@ -8,7 +8,8 @@
 //! - **At a join,** the values that all predecessors kept stay resident.
 //! - **At a loop's header,** those that are needed soonest are resident, and every branch to it must supply them. A
 //!   value that a back edge had to reload for that purpose was better not kept, so the walk is repeated without it. That
-//!   also evicts values that only pass through a loop before the loop.
+//!   also evicts values that only pass through a loop before the loop. After the first few walks no other value may take
+//!   its place, so that the walks end with no reload in a latch.
 
 use std::collections::BTreeMap;
 
@@ -18,16 +19,22 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::job::Policy;
 use super::next_use::{LOOP_EXIT, NextUses};
+use super::room::Room;
 use super::steps::{Gap, Step, Steps};
 use crate::code::{BlockId, Code, VReg};
 
-const MOST_WALKS: usize = 4;
+/// A value that ptxas has spilled is still kept for a use within this many steps.
+const NEAR_USE: u64 = 24;
+const MOST_WALKS: usize = 8;
+/// From this walk on, a header only loses residents.
+const FIRST_SHRINKING_WALK: usize = 3;
 
 #[derive(Default)]
 pub(super) struct Splits {
     pub reloads: Vec<(Gap, VReg)>,
     /// An eviction is at the earliest gap of its block from which the value's register is not read again.
     pub evictions: Vec<(Gap, VReg)>,
+    pub room: Room,
 }
 
 pub(super) fn split(steps: &Steps<'_>, policy: Policy) -> Splits {
@@ -46,12 +53,13 @@ pub(super) fn split(steps: &Steps<'_>, policy: Policy) -> Splits {
             not_kept: &not_kept,
             entries: index_vec![None; steps.blocks.len()],
             exits: index_vec![None; steps.blocks.len()],
-            splits: Splits::default(),
+            splits: Splits { room: Room(index_vec![Vec::new(); steps.blocks.len()]), ..Splits::default() },
         };
         for &block in &steps.code.cfg.order {
             walk.walk_block(block);
         }
         let reloaded_on_back_edges = walk.join_edges();
+        let left_out = if number + 1 >= FIRST_SHRINKING_WALK { walk.left_out_at_headers() } else { Vec::new() };
         splits = walk.splits;
         if reloaded_on_back_edges.is_empty() || number == MOST_WALKS {
             trace!("{}: walk {number} is the one that counts", steps.code.name);
@@ -61,6 +69,7 @@ pub(super) fn split(steps: &Steps<'_>, policy: Policy) -> Splits {
             trace!("{} will not keep {register}, which a back edge had to reload", steps.describe_block(*header));
         }
         not_kept.extend(reloaded_on_back_edges);
+        not_kept.extend(left_out);
     }
 
     for (gap, register) in &splits.evictions {
@@ -127,9 +136,23 @@ impl Walk<'_> {
             let gap = Gap { block, step: index };
             self.reload_inputs(&mut residents, gap, step);
             self.make_room(&mut residents, gap, 0, &step.uses);
+            let taken = self.taken(File::General, &residents);
+            self.splits.room.0[block].push(taken);
             self.execute(&mut residents, gap, step, &next_uses[index]);
+            for &(register, next_use) in &next_uses[index] {
+                if self.is_let_go(register, next_use - index as u64)
+                    && let Some(resident) = residents.remove(&register)
+                {
+                    self.evict(block, register, resident);
+                }
+            }
         }
         self.exits[block] = Some(residents);
+    }
+
+    /// Returns whether a value is evicted even where there seems to be room, because ptxas has found none for it.
+    fn is_let_go(&self, register: VReg, distance: u64) -> bool {
+        distance > NEAR_USE && self.steps.spilled.contains(register.index()) && !self.steps.is_pinned(register)
     }
 
     fn reload_inputs(&mut self, residents: &mut Residents, gap: Gap, step: &Step) {
@@ -162,6 +185,7 @@ impl Walk<'_> {
 
         if let Some((_, callee_units)) = step.callee {
             self.make_room(residents, gap, callee_units, &[]);
+            self.note_taken(gap, self.taken(File::General, residents) + callee_units);
         }
 
         for &result in &step.defs {
@@ -174,6 +198,7 @@ impl Walk<'_> {
             residents.insert(result, resident);
         }
         self.make_room(residents, gap, 0, &step.defs);
+        self.note_taken(gap, self.taken(File::General, residents));
 
         // A result that nothing reads needed its register only for this step.
         for &result in &step.defs {
@@ -187,8 +212,38 @@ impl Walk<'_> {
     fn make_room(&mut self, residents: &mut Residents, gap: Gap, spare: u32, needed: &[VReg]) {
         for (register, resident) in self.victims(residents, gap, spare, needed) {
             residents.remove(&register);
-            self.splits.evictions.push((Gap { step: resident.idle_from, ..gap }, register));
+            self.evict(gap.block, register, resident);
         }
+    }
+
+    fn evict(&mut self, block: BlockId, register: VReg, resident: Resident) {
+        self.splits.evictions.push((Gap { block, step: resident.idle_from }, register));
+        let units = self.size(File::General, register, &resident);
+        self.splits.room.free(block, resident.idle_from + 1..usize::MAX, units);
+    }
+
+    fn taken(&self, file: File, residents: &Residents) -> u32 {
+        residents.iter().map(|(&register, resident)| self.size(file, register, resident)).sum()
+    }
+
+    fn note_taken(&mut self, gap: Gap, units: u32) {
+        let most = &mut self.splits.room.0[gap.block][gap.step];
+        *most = units.max(*most);
+    }
+
+    /// Returns the values that are live at each loop's header and not resident there.
+    fn left_out_at_headers(&self) -> Vec<(BlockId, VReg)> {
+        let analysis = self.steps.analysis;
+        let mut left_out = Vec::new();
+        for (block, entry) in self.entries.iter_enumerated() {
+            if let Some(entry) = entry
+                && analysis.loops.headed_by(block).is_some()
+            {
+                let absent = analysis.live_in(block).iter().filter(|register| !entry.contains_key(register));
+                left_out.extend(absent.map(|&register| (block, register)));
+            }
+        }
+        left_out
     }
 
     /// Chooses the residents to evict: from each file that is over its limit, those that are most worth it.
@@ -197,8 +252,7 @@ impl Walk<'_> {
             [(File::General, self.policy.units.saturating_sub(spare)), (File::Predicates, self.policy.predicates)];
         let mut victims = Vec::new();
         for (file, limit) in limits {
-            let mut taken: u32 =
-                residents.iter().map(|(&register, resident)| self.size(file, register, resident)).sum();
+            let mut taken = self.taken(file, residents);
             if taken <= limit {
                 continue;
             }
@@ -245,6 +299,9 @@ impl Walk<'_> {
 
     /// Scores a value by the steps of relief per access. One that needs a reload but no spill costs half as much.
     fn worth_evicting(&self, register: VReg, resident: &Resident, gap: Gap) -> u64 {
+        if self.steps.steering.contains(register.index()) {
+            return 0;
+        }
         let distance = resident.next_use.saturating_sub(gap.step as u64);
         // A value that is only written outside this loop can be spilled there.
         let is_invariant = self.deepest_definition[register] < self.steps.analysis.loop_depth(gap.block);
@@ -264,6 +321,8 @@ impl Walk<'_> {
             let never_leaves = self.steps.is_pinned(register) || analysis.class(register).is_none();
             let is_resident = if never_leaves || block == Code::ENTRY {
                 true
+            } else if self.is_let_go(register, if is_header { u64::MAX } else { next_use }) {
+                false
             } else if is_header {
                 let is_used_in_loop = next_use < LOOP_EXIT;
                 (is_kept_everywhere || is_used_in_loop) && !self.not_kept.contains(&(block, register))

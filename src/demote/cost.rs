@@ -1,8 +1,8 @@
 //! Predicts whether more resident warps are worth the instructions that buy them.
 //!
 //! A warp alone takes `latency` cycles, and `n` of them overlap, until the SM's issue slots, its shared memory or its
-//! link to L2 is busy all the time. Loops count as eight trips. The constants are rough figures for Ampere, adjusted to
-//! the benchmark suite in GPGPU-Sim.
+//! link to L2 is busy all the time. Loops count as eight trips. The constants start from rough figures for Ampere, and
+//! are fitted to half of the benchmark kernels in GPGPU-Sim, as `docs/benchmarks.md` describes.
 
 use std::sync::Arc;
 
@@ -16,33 +16,36 @@ use crate::code::{Code, Instr, VReg, Work};
 /// Below this the gain is within the model's error.
 pub(crate) const WORTHWHILE_GAIN: f64 = 1.03;
 
-/// An SM has four schedulers, of which integer arithmetic can keep only every other cycle busy.
-const INSTRUCTIONS_PER_CYCLE: f64 = 2.5;
+/// An SM has four schedulers, but most kinds of instruction can issue only every other cycle or less.
+const INSTRUCTIONS_PER_CYCLE: f64 = 1.6;
 /// This many cycles pass between two instructions of one warp, which mostly depend on each other.
-const INSTRUCTION_LATENCY: f64 = 4.0;
+const INSTRUCTION_LATENCY: f64 = 3.7;
 /// This is what is left of a shared load's latency after ptxas has hoisted it.
-const SHARED_LATENCY: f64 = 8.0;
+const SHARED_LATENCY: f64 = 11.0;
 const LOCAL_LATENCY: f64 = 60.0;
-const MEMORY_LATENCY: f64 = 400.0;
+const MEMORY_LATENCY: f64 = 250.0;
 /// Each load in flight needs a register, which these kernels are short of.
 const LOADS_IN_FLIGHT: u32 = 4;
-/// The link moves a 32-byte sector a cycle. A warp's word is four sectors, of which L1 is taken to hold half; in a
+/// The link moves a 32-byte sector a cycle. A warp's word is four sectors, of which L1 is taken to hold one; in a
 /// gather it is up to one for each thread.
-const SECTORS: f64 = 2.0;
-const SECTORS_IN_A_GATHER: f64 = 24.0;
+const SECTORS: f64 = 3.0;
+const SECTORS_IN_A_GATHER: f64 = 32.0;
 
 /// What one thread does, weighted by loop depth.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Profile {
+    /// The instructions that become machine code, and the issue slots that they take.
+    instructions: f64,
     issue_slots: f64,
-    /// The 32-bit words of shared memory that it moves.
-    words: f64,
-    sectors: f64,
-    /// The sectors of gathers, which depend on L1 for their hits.
-    gathered_sectors: f64,
-    latency: f64,
-    /// How often the hottest block runs.
-    hottest: f64,
+    /// The 32-bit words that it moves.
+    shared_words: f64,
+    local_words: f64,
+    streamed_words: f64,
+    /// The words of gathers, which depend on L1 for their hits.
+    gathered_words: f64,
+    /// How often it waits for a load from shared memory, and for a batch of loads from further away.
+    shared_waits: f64,
+    memory_waits: f64,
 }
 
 impl Profile {
@@ -72,25 +75,30 @@ impl Profile {
         total
     }
 
-    fn step(issue_slots: f64, words: f64, wait: f64) -> Self {
-        Self { issue_slots, words, latency: issue_slots * INSTRUCTION_LATENCY + wait, hottest: 1.0, ..Self::default() }
+    fn instruction(issue_slots: f64) -> Self {
+        Self { instructions: issue_slots.min(1.0), issue_slots, ..Self::default() }
     }
 
     fn add(&mut self, other: Self, times: f64) {
+        self.instructions += other.instructions * times;
         self.issue_slots += other.issue_slots * times;
-        self.words += other.words * times;
-        self.sectors += other.sectors * times;
-        self.gathered_sectors += other.gathered_sectors * times;
-        self.latency += other.latency * times;
-        self.hottest = self.hottest.max(other.hottest * times);
+        self.shared_words += other.shared_words * times;
+        self.local_words += other.local_words * times;
+        self.streamed_words += other.streamed_words * times;
+        self.gathered_words += other.gathered_words * times;
+        self.shared_waits += other.shared_waits * times;
+        self.memory_waits += other.memory_waits * times;
     }
 
-    /// Adds ptxas's own spills, in bytes. Where those are is not known, so they count as being in the hottest block.
-    pub fn with_spills(mut self, local: u32, shared: u32) -> Self {
-        let hottest = self.hottest;
-        for (bytes, latency) in [(local, LOCAL_LATENCY), (shared, SHARED_LATENCY)] {
-            self.add(Self::step(1.0, 1.0, latency / 2.0), hottest * f64::from(bytes / 4));
-        }
+    /// Turns the untouched kernel's profile into a build's, from how their machine code differs.
+    ///
+    /// The differences are multiples of the untouched kernel's instructions. The last two count words.
+    pub fn with_changes(mut self, instructions: f64, shared: f64, local: f64) -> Self {
+        // About half of the accesses are loads.
+        let words = Self { shared_words: shared, shared_waits: shared / 2.0, local_words: local, ..Self::default() };
+        let size = self.instructions;
+        self.add(Self::instruction(1.0), size * instructions);
+        self.add(words, size);
         self
     }
 
@@ -98,9 +106,15 @@ impl Profile {
     ///
     /// That share comes out of L1. The bounds blend, since queues form before any is met.
     pub fn cycles_per_warp(self, warps: u32, shared_share: f64) -> f64 {
-        let link = self.sectors + self.gathered_sectors * (1.0 + shared_share / 2.0);
-        let busy = (self.issue_slots / INSTRUCTIONS_PER_CYCLE).max(self.words).max(link);
-        busy.hypot(self.latency / f64::from(warps))
+        log::debug!("{warps} warps take {shared_share:.3} of the shared memory, and each has {self:?}");
+        let gathered = self.gathered_words * SECTORS_IN_A_GATHER * (1.0 + shared_share / 2.0);
+        let link = self.streamed_words * SECTORS + gathered;
+        let busy = (self.issue_slots / INSTRUCTIONS_PER_CYCLE).max(self.shared_words + self.local_words).max(link);
+        let latency = self.issue_slots * INSTRUCTION_LATENCY
+            + self.shared_waits * SHARED_LATENCY
+            + self.local_words * LOCAL_LATENCY / 2.0
+            + self.memory_waits * MEMORY_LATENCY;
+        busy.hypot(latency / f64::from(warps))
     }
 }
 
@@ -125,32 +139,26 @@ impl Dependences {
             self.loaded.extend(&instr.defs);
         }
 
-        let cost = match instr.work {
-            Work::Arithmetic { slots } => Profile::step(slots.into(), 0.0, 0.0),
-            Work::Shared { words, loads: false } => Profile::step(1.0, words.into(), 0.0),
-            Work::Shared { words, loads: true } => Profile::step(1.0, words.into(), SHARED_LATENCY),
-            Work::Memory { words, loads: false } => {
-                Profile { sectors: f64::from(words) * SECTORS, ..Profile::step(1.0, 0.0, 0.0) }
-            }
-            Work::Memory { words, loads: true } => {
-                depth += 1;
-                let access = Profile::step(1.0, 0.0, self.wait_for_load(depth));
-                if reads_loaded {
-                    Profile { gathered_sectors: f64::from(words) * SECTORS_IN_A_GATHER, ..access }
-                } else {
-                    Profile { sectors: f64::from(words) * SECTORS, ..access }
-                }
-            }
-        };
+        let mut cost = Profile::instruction(1.0);
+        match instr.work {
+            Work::Arithmetic { slots } => cost = Profile::instruction(slots.into()),
+            Work::Shared { words, loads } => (cost.shared_words, cost.shared_waits) = (words.into(), loads.into()),
+            Work::Memory { words, loads: true } if reads_loaded => cost.gathered_words = words.into(),
+            Work::Memory { words, .. } => cost.streamed_words = words.into(),
+        }
+        if matches!(instr.work, Work::Memory { loads: true, .. }) {
+            depth += 1;
+            cost.memory_waits = self.starts_batch(depth).into();
+        }
         self.depth.extend(instr.defs.iter().map(|&result| (result, depth)));
         cost
     }
 
     /// ptxas issues independent loads together, so a warp waits once for each batch at each depth of a chain.
-    fn wait_for_load(&mut self, depth: u32) -> f64 {
+    fn starts_batch(&mut self, depth: u32) -> bool {
         let issued = self.loads_at.entry(depth).or_default();
         let starts_batch = issued.is_multiple_of(LOADS_IN_FLIGHT);
         *issued += 1;
-        if starts_batch { MEMORY_LATENCY } else { 0.0 }
+        starts_batch
     }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use fixedbitset::FixedBitSet;
 use serde::{Deserialize, Serialize};
 
 use crate::code::Code;
@@ -18,6 +19,10 @@ pub(crate) struct Policy {
     pub predicates: u32,
     /// The most machine instructions to spend on rematerialising one value.
     pub recompute: u32,
+    /// Whether values that are used together share their accesses. ptxas then needs aligned runs of registers.
+    pub packs: bool,
+    /// Whether the values of [`Job::spilled`] are demoted however many units are live.
+    pub follows_trace: bool,
 }
 
 impl Policy {
@@ -29,7 +34,7 @@ impl Policy {
     const PREDICATES: u32 = 7 + 32;
 
     pub fn new(units: u32, recompute: u32) -> Self {
-        Self { units, predicates: Self::PREDICATES, recompute }
+        Self { units, predicates: Self::PREDICATES, recompute, packs: false, follows_trace: false }
     }
 }
 
@@ -37,8 +42,12 @@ impl Policy {
 pub(crate) struct Job<'a> {
     /// Callees come before their callers, so the kernel is last. Nothing but these functions calls any of them.
     pub functions: &'a [Arc<Code>],
+    /// For each function, the registers whose values ptxas has spilled. It is empty unless the policy follows them.
+    pub spilled: &'a [FixedBitSet],
     /// The name of the shared array that spills go to.
     pub slab: &'a str,
+    /// The slab starts this far into that array. The bytes before it are the kernel's own.
+    pub start: u32,
     /// The most threads in a block.
     pub threads: u32,
     /// Whether `%tid.x` alone tells the threads apart.

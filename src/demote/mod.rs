@@ -7,7 +7,9 @@
 //! | [`recipes`], [`rematerialize`] | Which cheap values are computed again at their uses instead of being kept |
 //! | [`belady`] | Where the other values are evicted from their registers, and where they are reloaded |
 //! | [`spills`] | Where each reloaded value is stored |
-//! | [`slots`] | Which rows of the slab it gets |
+//! | [`packs`] | Which values share their accesses |
+//! | [`slots`] | Which rows of the slab they get |
+//! | [`hoist`] | How long before its use each reload is issued |
 //! | [`checker`] | Whether the result is right, from the written instructions alone |
 //!
 //! [`plan`] runs the stages in this order and returns edits, and [`apply`] has them written and checked. With
@@ -20,13 +22,17 @@ mod apply;
 mod belady;
 mod checker;
 mod cost;
+mod dependence;
+mod hoist;
 mod job;
 mod next_use;
+mod packs;
 mod pinned;
 mod plan;
 mod recipes;
 mod rematerialize;
 mod reorder;
+mod room;
 mod schedule;
 mod slots;
 mod spills;
@@ -38,4 +44,4 @@ mod uniform;
 pub(crate) use apply::{Demoted, demote};
 pub(crate) use cost::{Profile, WORTHWHILE_GAIN};
 pub(crate) use job::{Job, Moved, PTXAS_OVERHEAD, Policy, Summary};
-pub(crate) use plan::{estimate_from_peak, estimate_registers};
+pub(crate) use plan::{estimate_from_peak, estimate_registers, planners_peak};

@@ -1,34 +1,10 @@
 //! Finds the registers that a plan must neither spill, reload nor rematerialise.
 
 use fixedbitset::FixedBitSet;
-use rustc_hash::FxHashMap;
 
+use super::dependence::Dependence;
 use crate::code::rounding::{Fold, Rounding};
 use crate::code::{Code, Instr, Op, VReg};
-
-/// A directed graph whose nodes are registers.
-#[derive(Default)]
-struct Flow(FxHashMap<VReg, Vec<VReg>>);
-
-impl Flow {
-    fn connect(&mut self, from: &[VReg], to: &[VReg]) {
-        for &source in from {
-            self.0.entry(source).or_default().extend(to);
-        }
-    }
-
-    /// Returns `seeds` and all that they reach.
-    fn spread(&self, mut seeds: Vec<VReg>) -> FixedBitSet {
-        let mut reached = FixedBitSet::new();
-        while let Some(register) = seeds.pop() {
-            if !reached.contains(register.index()) {
-                reached.grow_and_insert(register.index());
-                seeds.extend(self.0.get(&register).into_iter().flatten());
-            }
-        }
-        reached
-    }
-}
 
 /// Returns the registers of asynchronous instructions, with all that ptxas will coalesce with them.
 pub(super) fn asynchronous(code: &Code) -> FixedBitSet {
@@ -36,7 +12,7 @@ pub(super) fn asynchronous(code: &Code) -> FixedBitSet {
     if seeds.is_empty() {
         return FixedBitSet::new();
     }
-    let mut copies = Flow::default();
+    let mut copies = Dependence::default();
     for instr in code.instrs().filter(|instr| instr.moves_bits()) {
         copies.connect(&instr.uses, &instr.defs);
         copies.connect(&instr.defs, &instr.uses);
@@ -75,9 +51,9 @@ pub(super) fn folded(code: &Code) -> FixedBitSet {
 }
 
 /// Returns the edges along which ptxas can see a value, from inputs to results and from results to inputs.
-fn transparent_paths(code: &Code, roles: &[(&Instr, Rounding)]) -> (Flow, Flow) {
-    let mut forward = Flow::default();
-    let mut backward = Flow::default();
+fn transparent_paths(code: &Code, roles: &[(&Instr, Rounding)]) -> (Dependence, Dependence) {
+    let mut forward = Dependence::default();
+    let mut backward = Dependence::default();
     let mut connect = |from: &[VReg], to: &[VReg]| {
         forward.connect(from, to);
         backward.connect(to, from);

@@ -7,14 +7,15 @@ use fixedbitset::FixedBitSet;
 use index_vec::IndexVec;
 use log::debug;
 
+use super::dependence::Dependence;
 use super::job::{Job, Moved, PTXAS_OVERHEAD, Policy, Summary};
-use super::slots::{self, Assignment, Rows};
+use super::slots::{self, Assignment, Rows, Slab};
 use super::spills::{self, Accesses, Direction};
 use super::steps::{CalleePeaks, Steps};
-use super::{belady, rematerialize, reorder, uniform};
+use super::{belady, hoist, packs, rematerialize, reorder, uniform};
 use crate::Error;
 use crate::analysis::Analysis;
-use crate::code::{BlockId, Code, Edit, Edits, Transfer, VReg};
+use crate::code::{BlockId, Code, Edit, Edits, InstrId, Transfer, VReg};
 use crate::target::nvptx::occupancy::MOST_REGISTERS;
 
 pub(super) struct Plan {
@@ -33,9 +34,12 @@ pub(super) struct FunctionPlan {
 
 pub(super) fn plan(job: &Job<'_>, policy: Policy) -> Result<Plan, Error> {
     debug!("planning for {policy:?}, with {} threads and a slab of at most {} bytes", job.threads, job.budget_bytes);
-    let functions = lower_pressure(analyse(job.functions)?, policy)?;
-    let accesses = place_spills_and_reloads(&functions, policy);
-    let (rows, assignments) = slots::assign(&accesses, job);
+    let functions = lower_pressure(analyse(job.functions)?, policy, job.spilled)?;
+    let steps = steps_of(&functions, policy);
+    let (accesses, Slab { rows, assignments, .. }) = place_accesses(&steps, job, policy);
+    let edits: Vec<_> = (steps.iter().zip(&accesses).zip(&assignments))
+        .map(|((steps, accesses), assignment)| edits_by_block(steps, accesses, assignment, rows, job))
+        .collect();
 
     let mut summary = Summary {
         slab_bytes: rows.slab_bytes(job.threads).next_multiple_of(job.granule),
@@ -44,13 +48,15 @@ pub(super) fn plan(job: &Job<'_>, policy: Policy) -> Result<Plan, Error> {
     };
     let mut plans = Vec::new();
     let mut moved = Vec::new();
-    for ((function, accesses), assignment) in functions.into_iter().zip(&accesses).zip(&assignments) {
+    for (((function, accesses), assignment), blocks) in
+        functions.into_iter().zip(&accesses).zip(&assignments).zip(edits)
+    {
         add_to_summary(&mut summary, &function, accesses, assignment);
         moved.extend(moved_values(&function, accesses, assignment));
         let mut plan = FunctionPlan { edits: None, order: function.order };
-        if function.is_changed || !assignment.is_empty() {
+        if function.is_changed || assignment.iter().any(Option::is_some) {
             plan.edits = Some(Edits {
-                blocks: edits_by_block(&function.analysis.code, accesses, assignment, rows, job.threads),
+                blocks,
                 optimised_out: function.optimised_out,
                 slab: job.slab.to_owned(),
                 one_dimensional: job.one_dimensional,
@@ -71,8 +77,14 @@ pub(crate) fn estimate_registers(functions: &[Arc<Code>], is_ptx: bool) -> Resul
         return Ok(estimate_from_peak(kernel_peak(analyses.iter())));
     }
     let half = kernel_peak(analyses.iter()) / 2;
-    let functions = lower_pressure(analyses, Policy::new(half, 1))?;
+    let functions = lower_pressure(analyses, Policy::new(half, 1), &[])?;
     Ok(estimate_from_peak(kernel_peak(functions.iter().map(|function| &function.analysis))))
+}
+
+/// Returns the most units that the planner counts as live. A plan for that many or more changes nothing.
+pub(crate) fn planners_peak(functions: &[Arc<Code>]) -> Result<u32, Error> {
+    let functions = lower_pressure(analyse(functions)?, Policy::new(u32::MAX, Policy::FREE), &[])?;
+    Ok(kernel_peak(functions.iter().map(|function| &function.analysis)))
 }
 
 pub(crate) fn estimate_from_peak(units: u32) -> u32 {
@@ -89,19 +101,27 @@ struct BeforeSpilling {
     analysis: Analysis,
     order: IndexVec<BlockId, Vec<usize>>,
     is_changed: bool,
+    steering: FixedBitSet,
+    spilled: FixedBitSet,
     rematerialized: Vec<VReg>,
     optimised_out: FixedBitSet,
 }
 
 /// Callees come first and the kernel last, here and below.
-fn lower_pressure(analyses: Vec<Analysis>, policy: Policy) -> Result<Vec<BeforeSpilling>, Error> {
-    let functions: Vec<&Code> = analyses.iter().map(|analysis| &*analysis.code).collect();
-    let uniform = uniform::find(&functions);
+fn lower_pressure(
+    analyses: Vec<Analysis>,
+    policy: Policy,
+    spilled: &[FixedBitSet],
+) -> Result<Vec<BeforeSpilling>, Error> {
+    let uniform = uniform::find(&analyses);
 
     let mut lowered = Vec::new();
     for (index, mut analysis) in analyses.into_iter().enumerate() {
         let in_kernel = index + 1 == uniform.len();
-        analysis.ignore(&uniform[index]);
+        let spilled = spilled.get(index).map(|traced| with_copies(&analysis.code, traced)).unwrap_or_default();
+        let mut free = uniform[index].free.clone();
+        free.difference_with(&spilled);
+        analysis.ignore(&free);
 
         let mut is_changed = false;
         if let Some(reordered) = reorder::apply(&analysis, policy.units, in_kernel) {
@@ -115,6 +135,8 @@ fn lower_pressure(analyses: Vec<Analysis>, policy: Policy) -> Result<Vec<BeforeS
             analysis,
             order,
             is_changed,
+            spilled,
+            steering: uniform[index].steering.clone(),
             rematerialized: Vec::new(),
             optimised_out: FixedBitSet::new(),
         };
@@ -129,16 +151,53 @@ fn lower_pressure(analyses: Vec<Analysis>, policy: Policy) -> Result<Vec<BeforeS
     Ok(lowered)
 }
 
-fn place_spills_and_reloads(functions: &[BeforeSpilling], policy: Policy) -> Vec<Accesses> {
+/// ptxas coalesces copies, so what it spills is a value under all its names.
+fn with_copies(code: &Code, registers: &FixedBitSet) -> FixedBitSet {
+    let mut copies = Dependence::default();
+    for instr in code.instrs().filter(|instr| instr.moves_bits()) {
+        copies.connect(&instr.uses, &instr.defs);
+    }
+    copies.spread(registers.ones().map(VReg::new).collect())
+}
+
+fn steps_of(functions: &[BeforeSpilling], policy: Policy) -> Vec<Steps<'_>> {
     let mut peaks = CalleePeaks::default();
-    let mut accesses = Vec::new();
+    let mut all = Vec::new();
     for function in functions {
-        let steps = Steps::with_callees(&function.analysis, &peaks);
-        accesses.push(spills::place(&steps, &belady::split(&steps, policy)));
+        let mut steps = Steps::with_callees(&function.analysis, &peaks);
+        steps.spilled.clone_from(&function.spilled);
+        steps.steering.clone_from(&function.steering);
         // Once it is demoted, a callee needs no more than the policy allows.
         peaks.insert(steps.code.name.clone(), steps.peak().min(policy.units));
+        all.push(steps);
     }
-    accesses
+    all
+}
+
+/// Returns each function's spills and reloads, and the slab that they go to.
+fn place_accesses(functions: &[Steps<'_>], job: &Job<'_>, policy: Policy) -> (Vec<Accesses>, Slab) {
+    let mut accesses: Vec<Accesses> =
+        functions.iter().map(|steps| spills::place(steps, belady::split(steps, policy))).collect();
+    let mut slab = slots::assign(&accesses, job);
+
+    if policy.packs {
+        let pack = |(steps, single)| packs::pack(steps, single, policy.units);
+        let packed: Vec<Accesses> = functions.iter().zip(&accesses).map(pack).collect();
+        // A pack holds its row for as long as any member needs it, which costs rows where they are scarce.
+        let for_packed = slots::assign(&packed, job);
+        if for_packed.cost_left_out <= slab.cost_left_out {
+            (accesses, slab) = (packed, for_packed);
+        }
+    }
+    slab.log(&accesses);
+
+    // A value without a slot is in a register after all, so then there is no room to hoist into.
+    if slab.cost_left_out == 0 {
+        for (steps, accesses) in functions.iter().zip(&mut accesses) {
+            hoist::hoist_reloads(steps, accesses, policy.units);
+        }
+    }
+    (accesses, slab)
 }
 
 /// Returns the most units that are live in the kernel and beneath it.
@@ -154,12 +213,13 @@ fn kernel_peak<'a>(analyses: impl Iterator<Item = &'a Analysis>) -> u32 {
 
 fn add_to_summary(summary: &mut Summary, function: &BeforeSpilling, accesses: &Accesses, assignment: &Assignment) {
     summary.recomputed += function.rematerialized.len();
-    summary.values += assignment.len();
-    summary.overflow += accesses.values.len() - assignment.len();
-    for access in accesses.list.iter().filter(|access| assignment.contains_key(&access.value)) {
-        match access.direction {
-            Direction::Spill => summary.stores += 1,
-            Direction::Reload => summary.loads += 1,
+    for (value, slot) in accesses.values.iter().zip(assignment) {
+        if slot.is_some() {
+            summary.values += value.registers.len();
+            summary.stores += value.count(Direction::Spill);
+            summary.loads += value.count(Direction::Reload);
+        } else {
+            summary.overflow += value.registers.len();
         }
     }
 }
@@ -170,11 +230,11 @@ fn moved_values(function: &BeforeSpilling, accesses: &Accesses, assignment: &Ass
     for &register in &function.rematerialized {
         by_register.entry(register).or_default().is_recomputed = true;
     }
-    for access in accesses.list.iter().filter(|access| assignment.contains_key(&access.value)) {
-        let moved = by_register.entry(access.value).or_default();
-        match access.direction {
-            Direction::Spill => moved.stores += 1,
-            Direction::Reload => moved.loads += 1,
+    for (value, _) in accesses.values.iter().zip(assignment).filter(|(_, slot)| slot.is_some()) {
+        for &register in &value.registers {
+            let moved = by_register.entry(register).or_default();
+            moved.stores = value.count(Direction::Spill);
+            moved.loads = value.count(Direction::Reload);
         }
     }
 
@@ -186,23 +246,30 @@ fn moved_values(function: &BeforeSpilling, accesses: &Accesses, assignment: &Ass
 
 /// Lists each block's instructions, with the spills and reloads in between. A value without a slot gets neither.
 fn edits_by_block(
-    code: &Code,
+    steps: &Steps<'_>,
     accesses: &Accesses,
     assignment: &Assignment,
     rows: Rows,
-    threads: u32,
+    job: &Job<'_>,
 ) -> IndexVec<BlockId, Vec<Edit>> {
-    let mut accesses = accesses.list.iter().peekable();
+    let mut transfers = Vec::new();
+    for (value, slot) in accesses.values.iter().zip(assignment) {
+        let Some(slot) = slot else { continue };
+        for &access in &value.accesses {
+            let offsets = slot.rows.iter().map(|&row| job.start + rows.offset(slot.width, row, job.threads)).collect();
+            transfers.push((access, Transfer { values: value.registers.clone(), width: slot.width, offsets }));
+        }
+    }
+    transfers.sort_by_key(|&(access, _)| access);
+
+    let mut transfers = transfers.into_iter().peekable();
     let mut blocks = IndexVec::new();
-    for (id, block) in code.blocks.iter_enumerated() {
+    for (id, block) in steps.code.blocks.iter_enumerated() {
         let mut edits = Vec::new();
         for index in 0..=block.instrs.len() {
-            while let Some(access) =
-                accesses.next_if(|access| access.before.block == id && access.before.index == index)
+            let here = InstrId { block: id, index };
+            while let Some((access, transfer)) = transfers.next_if(|(access, _)| steps.instr_after(access.gap) == here)
             {
-                let Some(slot) = assignment.get(&access.value) else { continue };
-                let offsets = slot.rows.iter().map(|&row| rows.offset(slot.width, row, threads)).collect();
-                let transfer = Transfer { value: access.value, width: slot.width, offsets };
                 edits.push(match access.direction {
                     Direction::Spill => Edit::Spill(transfer),
                     Direction::Reload => Edit::Reload(transfer),

@@ -1,7 +1,7 @@
 //! Gives each spilled value rows of the slab, by colouring the values' conflicts.
 //!
-//! A row has one element per thread, side by side, so a warp's access has no bank conflict. Elements are 4 or 8 bytes
-//! wide. Rows of different widths never overlap: the bytes that one gives to a thread, the other gives to its neighbour.
+//! A row has one element per thread, side by side, so a warp's access has no bank conflict. Elements are 4, 8 or 16
+//! bytes wide. Rows of different widths never overlap: the bytes that one gives to a thread, the other gives to its neighbour.
 
 use std::cmp::Reverse;
 
@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 
 use super::job::Job;
 use super::spills::{Accesses, Value};
-use crate::code::{VReg, Width};
+use crate::code::Width;
 use crate::target::RegClass;
 
 /// A slot has one row for a whole value, or one for each half.
@@ -22,72 +22,66 @@ pub(super) struct Slot {
     pub rows: SmallVec<[u32; 2]>,
 }
 
-pub(super) type Assignment = FxHashMap<VReg, Slot>;
+/// The slot of each of a function's values. One that has found none stays in its register.
+pub(super) type Assignment = Vec<Option<Slot>>;
 
-/// How many rows of each width there are. The wide ones come first in the slab, which keeps them aligned.
+/// How many rows of each width there are. The wider ones come first in the slab, which keeps them aligned.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Rows {
-    narrow: u32,
-    wide: u32,
-}
+pub(super) struct Rows([u32; Width::ALL.len()]);
 
 impl Rows {
     pub fn offset(self, width: Width, row: u32, threads: u32) -> u32 {
-        let before = if width == Width::Wide { 0 } else { self.wide * Width::Wide.bytes() };
+        let wider = Width::ALL.into_iter().filter(|other| other.bytes() > width.bytes());
+        let before: u32 = wider.map(|other| self.0[other as usize] * other.bytes()).sum();
         (before + row * width.bytes()) * threads
     }
 
     pub fn slab_bytes(self, threads: u32) -> u64 {
-        self.offset(Width::Narrow, self.narrow, threads).into()
+        self.offset(Width::Narrow, self.0[Width::Narrow as usize], threads).into()
     }
 
     fn count(self, width: Width) -> usize {
-        match width {
-            Width::Narrow => self.narrow as usize,
-            Width::Wide => self.wide as usize,
-        }
+        self.0[width as usize] as usize
     }
 
     fn union(self, other: Self) -> Self {
-        Self { narrow: self.narrow.max(other.narrow), wide: self.wide.max(other.wide) }
+        Self(std::array::from_fn(|width| self.0[width].max(other.0[width])))
     }
 
-    fn including(self, slot: &Slot) -> Self {
-        let needed = slot.rows.iter().map(|row| row + 1).max().unwrap_or(0);
-        match slot.width {
-            Width::Narrow => self.union(Self { narrow: needed, wide: 0 }),
-            Width::Wide => self.union(Self { narrow: 0, wide: needed }),
-        }
+    fn including(mut self, slot: &Slot) -> Self {
+        let count = &mut self.0[slot.width as usize];
+        *count = slot.rows.iter().map(|row| row + 1).fold(*count, u32::max);
+        self
     }
 }
 
-/// Returns the slab's rows and each function's slots. Callees come first and the kernel last.
-pub(super) fn assign(functions: &[Accesses], job: &Job<'_>) -> (Rows, Vec<Assignment>) {
+/// Returns the slab for these functions, of which callees come first and the kernel last.
+pub(super) fn assign(functions: &[Accesses], job: &Job<'_>) -> Slab {
     let budget_bytes = job.budget_bytes / job.granule * job.granule;
     let rules = Rules { threads: job.threads, budget_bytes, allows_wide_rows: true };
 
     // Wide rows save instructions, but two narrow values cannot take turns in one, so they lose when rows are scarce.
-    let mut slab = fill_slab(functions, rules);
-    if slab.cost_left_out > 0 {
-        let narrow = fill_slab(functions, Rules { allows_wide_rows: false, ..rules });
-        if narrow.cost_left_out < slab.cost_left_out {
-            slab = narrow;
-        }
+    let slab = fill_slab(functions, rules);
+    if slab.cost_left_out == 0 {
+        return slab;
     }
+    let narrow = fill_slab(functions, Rules { allows_wide_rows: false, ..rules });
+    std::cmp::min_by_key(slab, narrow, |slab| slab.cost_left_out)
+}
 
-    for (function, assignment) in functions.iter().zip(&slab.assignments) {
-        for Value { register, cost, .. } in &function.values {
-            match assignment.get(register) {
-                Some(slot) => {
-                    debug!("{}: {register} gets the {:?} rows {:?}", function.function, slot.width, slot.rows)
-                }
-                None => {
-                    debug!("{}: {register}, of cost {cost}, finds no row and stays in a register", function.function)
+impl Slab {
+    pub fn log(&self, functions: &[Accesses]) {
+        for (Accesses { function, values, .. }, assignment) in functions.iter().zip(&self.assignments) {
+            for (Value { registers, cost, .. }, slot) in values.iter().zip(assignment) {
+                for register in registers {
+                    match slot {
+                        Some(slot) => debug!("{function}: {register} gets the {:?} rows {:?}", slot.width, slot.rows),
+                        None => debug!("{function}: {register}, of cost {cost}, finds no row and stays in a register"),
+                    }
                 }
             }
         }
     }
-    (slab.rows, slab.assignments)
 }
 
 #[derive(Clone, Copy)]
@@ -99,11 +93,11 @@ struct Rules {
 }
 
 #[derive(Default)]
-struct Slab {
-    rows: Rows,
-    assignments: Vec<Assignment>,
+pub(super) struct Slab {
+    pub rows: Rows,
+    pub assignments: Vec<Assignment>,
     /// The cost of the values that have found no row.
-    cost_left_out: u64,
+    pub cost_left_out: u64,
 }
 
 /// A function's frame is the rows that it, or anything beneath it, may write.
@@ -117,16 +111,9 @@ fn fill_slab(functions: &[Accesses], rules: Rules) -> Slab {
         slab.rows = colouring.rows;
         slab.cost_left_out += colouring.cost_left_out();
 
-        let mut frame =
-            function.callees.iter().map(|callee| frames[callee.as_str()]).fold(Rows::default(), Rows::union);
-        let mut assignment = Assignment::default();
-        for (value, slot) in function.values.iter().zip(colouring.slots) {
-            if let Some(slot) = slot {
-                frame = frame.including(&slot);
-                assignment.insert(value.register, slot);
-            }
-        }
-        frames.insert(&function.function, frame);
+        let beneath = function.callees.iter().map(|callee| frames[callee.as_str()]).fold(Rows::default(), Rows::union);
+        let assignment = colouring.slots;
+        frames.insert(&function.function, assignment.iter().flatten().fold(beneath, Rows::including));
         slab.assignments.push(assignment);
     }
     slab
@@ -164,7 +151,10 @@ struct Colouring<'a> {
 impl Colouring<'_> {
     /// Gives a value the first shape of slot that keeps the slab within its budget, if there is one.
     fn place(&mut self, value: usize) {
-        let shapes: &[(Width, usize)] = match self.values[value].class {
+        let Value { registers, class, .. } = &self.values[value];
+        let shapes: &[(Width, usize)] = match class {
+            _ if registers.len() > 1 && registers.len() as u32 * class.units() == 2 => &[(Width::Wide, 1)],
+            _ if registers.len() > 1 => &[(Width::Quad, 1)],
             RegClass::B128 => &[(Width::Wide, 2)],
             RegClass::B64 | RegClass::F64 if self.rules.allows_wide_rows => &[(Width::Wide, 1), (Width::Narrow, 2)],
             RegClass::B64 | RegClass::F64 => &[(Width::Narrow, 2)],

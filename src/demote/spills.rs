@@ -8,30 +8,34 @@ use fixedbitset::FixedBitSet;
 use index_vec::{IndexVec, index_vec};
 use log::debug;
 use rustc_hash::FxHashMap;
+use smallvec::{SmallVec, smallvec};
 
 use super::belady::Splits;
+use super::room::Room;
 use super::steps::{Gap, Steps};
-use crate::code::{BlockId, InstrId, VReg};
+use crate::code::{BlockId, VReg};
 use crate::target::RegClass;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// In one gap, the spills come first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Direction {
     Spill,
     Reload,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Access {
-    /// It goes in front of this instruction, or at the end of a block that has none there.
-    pub before: InstrId,
-    pub value: VReg,
+    pub gap: Gap,
     pub direction: Direction,
 }
 
-/// A value that needs a slot.
+/// A value that needs a slot, or a [pack](super::packs) of them.
 pub(super) struct Value {
-    pub register: VReg,
+    pub registers: SmallVec<[VReg; 4]>,
     pub class: RegClass,
-    /// The number of its accesses, weighted by how often they run.
+    /// These are in program order.
+    pub accesses: Vec<Access>,
+    /// The number of its registers' accesses, weighted by how often they run.
     pub cost: u64,
     /// The values, by index, whose slots are in use when this one's is.
     pub conflicts: Vec<usize>,
@@ -39,15 +43,33 @@ pub(super) struct Value {
     pub outlives_calls_to: Vec<String>,
 }
 
+impl Value {
+    pub fn new(class: RegClass) -> Self {
+        let (accesses, conflicts, outlives_calls_to) = Default::default();
+        Self { registers: SmallVec::new(), class, accesses, cost: 0, conflicts, outlives_calls_to }
+    }
+
+    pub fn count(&self, direction: Direction) -> usize {
+        self.accesses.iter().filter(|access| access.direction == direction).count()
+    }
+
+    /// Lists each conflict and each callee once.
+    pub fn tidy(&mut self) {
+        self.conflicts.sort_unstable();
+        self.conflicts.dedup();
+        self.outlives_calls_to.sort_unstable();
+        self.outlives_calls_to.dedup();
+    }
+}
+
 /// One function's spills and reloads.
 pub(super) struct Accesses {
     pub function: String,
     /// The demoted functions that it calls.
     pub callees: Vec<String>,
-    /// The accesses are in program order.
-    pub list: Vec<Access>,
     /// The values are in the order in which their first reloads were planned.
     pub values: Vec<Value>,
+    pub room: Room,
 }
 
 /// What can happen around one step, in the order in which it does. A value goes by its index.
@@ -55,6 +77,7 @@ pub(super) struct Accesses {
 enum Kind {
     Evict(usize),
     Reload(usize),
+    Read(usize),
     Call,
     Undefine(usize),
     Define(usize),
@@ -70,7 +93,7 @@ struct Event {
 
 type Events = IndexVec<BlockId, Vec<Event>>;
 
-pub(super) fn place(steps: &Steps<'_>, splits: &Splits) -> Accesses {
+pub(super) fn place(steps: &Steps<'_>, splits: Splits) -> Accesses {
     let mut index_of = FxHashMap::default();
     let mut values = Vec::new();
     for &(_, register) in &splits.reloads {
@@ -79,18 +102,39 @@ pub(super) fn place(steps: &Steps<'_>, splits: &Splits) -> Accesses {
         }
         index_of.insert(register, values.len());
         let class = steps.analysis.class(register).unwrap_or(RegClass::B32);
-        values.push(Value { register, class, cost: 0, conflicts: Vec::new(), outlives_calls_to: Vec::new() });
+        values.push(Value { registers: smallvec![register], ..Value::new(class) });
     }
 
-    let mut events = events(steps, splits, &index_of);
-    mark_spills_that_reach_a_reload(steps, &mut events, values.len());
-    unmark_evictions_of_clean_values(steps, &mut events, values.len());
-    keep_the_cheaper_scheme(steps, &mut events, values.len());
+    let mut events = events(steps, &splits, &index_of);
+    loop {
+        mark_spills_that_reach_a_reload(steps, &mut events, values.len());
+        unmark_evictions_of_clean_values(steps, &mut events, values.len());
+        keep_the_cheaper_scheme(steps, &mut events, values.len());
+        if !drop_dead_reloads(steps, &mut events, values.len()) {
+            break;
+        }
+    }
     find_conflicts(steps, &events, &mut values);
-    let list = list_accesses(steps, &events, &mut values);
+    list_accesses(steps, &events, &mut values);
 
     let calls = steps.blocks.iter().flatten().filter_map(|step| step.callee.as_ref());
-    Accesses { function: steps.code.name.clone(), callees: calls.map(|(name, _)| name.clone()).collect(), list, values }
+    let callees = calls.map(|(name, _)| name.clone()).collect();
+    Accesses { function: steps.code.name.clone(), callees, values: without_unused(values), room: splits.room }
+}
+
+/// Leaves out the values whose reloads were all dead. Nothing conflicts with those.
+fn without_unused(mut values: Vec<Value>) -> Vec<Value> {
+    let mut kept = 0;
+    let mut new_index = Vec::new();
+    for value in &values {
+        new_index.push(kept);
+        kept += usize::from(!value.accesses.is_empty());
+    }
+    values.retain(|value| !value.accesses.is_empty());
+    for other in values.iter_mut().flat_map(|value| &mut value.conflicts) {
+        *other = new_index[*other];
+    }
+    values
 }
 
 /// Lists what happens to the values of `index_of` in each block, in order.
@@ -109,6 +153,9 @@ fn events(steps: &Steps<'_>, splits: &Splits, index_of: &FxHashMap<VReg, usize>)
     for (block, list) in steps.blocks.iter_enumerated() {
         for (index, step) in list.iter().enumerate() {
             let gap = Gap { block, step: index };
+            for &value in step.uses.iter().filter_map(|input| index_of.get(input)) {
+                add(gap, Kind::Read(value));
+            }
             for &value in step.defs.iter().filter_map(|result| index_of.get(result)) {
                 add(gap, if step.defines_nothing { Kind::Undefine(value) } else { Kind::Define(value) });
             }
@@ -175,7 +222,7 @@ fn mark_spills_that_reach_a_reload(steps: &Steps<'_>, events: &mut Events, count
         match event.kind {
             Kind::Reload(value) => reloaded_later.insert(value),
             Kind::Define(value) | Kind::Undefine(value) => reloaded_later.remove(value),
-            Kind::Evict(_) | Kind::Call => {}
+            Kind::Evict(_) | Kind::Read(_) | Kind::Call => {}
         }
     }
 
@@ -196,7 +243,7 @@ fn unmark_evictions_of_clean_values(steps: &Steps<'_>, events: &mut Events, coun
             Kind::Define(value) => dirty.insert(value),
             Kind::Evict(value) if event.spills => dirty.remove(value),
             Kind::Reload(value) | Kind::Undefine(value) => dirty.remove(value),
-            Kind::Evict(_) | Kind::Call => {}
+            Kind::Evict(_) | Kind::Read(_) | Kind::Call => {}
         }
     }
 
@@ -236,6 +283,36 @@ fn keep_the_cheaper_scheme(steps: &Steps<'_>, events: &mut Events, count: usize)
     }
 }
 
+/// Drops each reload whose register nothing reads afterwards, and returns whether there was any.
+///
+/// A block's end supplies what its successor keeps, and that may then be evicted unused. ptxas could not drop such a
+/// reload, since it is volatile.
+fn drop_dead_reloads(steps: &Steps<'_>, events: &mut Events, count: usize) -> bool {
+    fn step_back(read_later: &mut FixedBitSet, event: &Event) {
+        match event.kind {
+            Kind::Read(value) => read_later.insert(value),
+            Kind::Evict(value) if event.spills => read_later.insert(value),
+            Kind::Reload(value) | Kind::Define(value) | Kind::Undefine(value) => read_later.remove(value),
+            Kind::Evict(_) | Kind::Call => {}
+        }
+    }
+
+    let mut has_dropped = false;
+    for (block, mut read_later) in solve(steps, events, count, Flow::Backward, step_back).into_iter_enumerated() {
+        let mut kept = Vec::new();
+        for event in events[block].iter().rev() {
+            match event.kind {
+                Kind::Reload(value) if !read_later.contains(value) => has_dropped = true,
+                _ => kept.push(*event),
+            }
+            step_back(&mut read_later, event);
+        }
+        kept.reverse();
+        events[block] = kept;
+    }
+    has_dropped
+}
+
 /// A slot is in use from a spill to each reload that it reaches. A spill conflicts with every slot that is then in use.
 fn find_conflicts(steps: &Steps<'_>, events: &Events, values: &mut [Value]) {
     fn step_back(in_use: &mut FixedBitSet, event: &Event) {
@@ -243,7 +320,7 @@ fn find_conflicts(steps: &Steps<'_>, events: &Events, values: &mut [Value]) {
             Kind::Reload(value) => in_use.insert(value),
             Kind::Undefine(value) => in_use.remove(value),
             Kind::Define(value) | Kind::Evict(value) if event.spills => in_use.remove(value),
-            Kind::Define(_) | Kind::Evict(_) | Kind::Call => {}
+            Kind::Define(_) | Kind::Evict(_) | Kind::Read(_) | Kind::Call => {}
         }
     }
 
@@ -269,16 +346,12 @@ fn find_conflicts(steps: &Steps<'_>, events: &Events, values: &mut [Value]) {
     }
 
     for value in values {
-        value.conflicts.sort_unstable();
-        value.conflicts.dedup();
-        value.outlives_calls_to.sort_unstable();
-        value.outlives_calls_to.dedup();
+        value.tidy();
     }
 }
 
-/// Returns the accesses that the events call for, and adds each to its value's cost.
-fn list_accesses(steps: &Steps<'_>, events: &Events, values: &mut [Value]) -> Vec<Access> {
-    let mut accesses = Vec::new();
+/// Gives each value the accesses that the events call for, and their cost.
+fn list_accesses(steps: &Steps<'_>, events: &Events, values: &mut [Value]) {
     for (block, events) in events.iter_enumerated() {
         for event in events {
             let (value, direction, step) = match event.kind {
@@ -288,11 +361,10 @@ fn list_accesses(steps: &Steps<'_>, events: &Events, values: &mut [Value]) -> Ve
                 _ => continue,
             };
             let gap = Gap { block, step };
-            let register = values[value].register;
+            let register = values[value].registers[0];
             debug!("{}: {direction:?} {register}", steps.describe(gap));
-            accesses.push(Access { before: steps.instr_after(gap), value: register, direction });
+            values[value].accesses.push(Access { gap, direction });
             values[value].cost += steps.frequency(block);
         }
     }
-    accesses
 }

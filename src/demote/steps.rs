@@ -39,6 +39,10 @@ pub(super) struct Steps<'a> {
     pub code: &'a Code,
     pub analysis: &'a Analysis,
     pub blocks: IndexVec<BlockId, Vec<Step>>,
+    /// The values that are evicted last, because [uniform branches](super::uniform) depend on them.
+    pub steering: FixedBitSet,
+    /// The values that ptxas has spilled. They stay in a register only from one use to a near one.
+    pub spilled: FixedBitSet,
     asynchronous: OnceLock<FixedBitSet>,
     folded: OnceLock<FixedBitSet>,
 }
@@ -51,7 +55,15 @@ impl<'a> Steps<'a> {
     pub fn with_callees(analysis: &'a Analysis, callees: &CalleePeaks) -> Self {
         let code = &*analysis.code;
         let blocks = code.blocks.iter().map(|block| steps(&block.instrs, callees)).collect();
-        Self { code, analysis, blocks, asynchronous: OnceLock::new(), folded: OnceLock::new() }
+        Self {
+            code,
+            analysis,
+            blocks,
+            steering: FixedBitSet::new(),
+            spilled: FixedBitSet::new(),
+            asynchronous: OnceLock::new(),
+            folded: OnceLock::new(),
+        }
     }
 
     /// Returns 0 for a predicate, and for a value that costs no register.

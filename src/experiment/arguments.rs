@@ -21,11 +21,18 @@ pub(super) fn encode(
         return Err(manifest.mistake(&kernel.args, message));
     }
 
+    // Some compilers declare a pointer as they do any 64-bit integer.
+    let marks_pointers = parameters.contains(&Parameter::Pointer);
     let mut arguments = Vec::new();
     for (index, (argument, &wanted)) in given.iter().zip(parameters).enumerate() {
         let layout = lay_out(argument.get_ref(), kernel).map_err(|message| manifest.mistake(argument, message))?;
         let found = parameter_for(argument.get_ref(), layout.encoded.bytes.len());
-        if found != wanted {
+        let is_match = match (argument.get_ref(), wanted) {
+            (Argument::Buffer(_), Parameter::Integer { bytes: POINTER_BYTES }) => !marks_pointers,
+            (Argument::U64(0), Parameter::Pointer) => true,
+            _ => found == wanted,
+        };
+        if !is_match {
             let message = format!("argument {} must be {}, not {}", index + 1, describe(wanted), describe(found));
             return Err(manifest.mistake(argument, message));
         }

@@ -16,9 +16,17 @@ pub(super) struct Code {
     /// The binary, if ptxas has assembled this very PTX.
     pub cubin: Option<Vec<u8>>,
     pub figures: Figures,
-    pub claims: Claims,
+    pub needs: Needs,
     /// The warnings of ptxas, and a remark if this is a debug build.
     pub notes: Vec<String>,
+}
+
+/// What a build takes of an SM, beside its registers and its static shared memory.
+#[derive(Clone, Copy)]
+pub(super) struct Needs {
+    pub claims: Claims,
+    /// The bytes to launch it with, which include a dynamic slab.
+    pub dynamic_shared: u32,
 }
 
 /// The reason why a variant has no code.
@@ -35,7 +43,7 @@ pub(super) enum NotBuilt {
 struct Unmeasured {
     ptx: String,
     static_shared: u64,
-    claims: Claims,
+    needs: Needs,
 }
 
 pub(super) struct Builder<'a> {
@@ -49,6 +57,7 @@ pub(super) struct Builder<'a> {
     pub ptxas: Option<&'a Ptxas>,
     /// The code is for the simulator, which runs PTX and not the binary.
     pub is_simulated: bool,
+    pub dynamic_slab: bool,
 }
 
 impl Builder<'_> {
@@ -81,6 +90,9 @@ impl Builder<'_> {
     /// Builds the same demotion as `demoted`, but with its slots in local memory.
     pub fn with_local_slots(&self, demoted: &Compiled, cap: u32, untouched: &Code) -> Result<Code, NotBuilt> {
         let shared = self.measure(demoted, cap)?;
+        if shared.needs.dynamic_shared != self.launch.dynamic_shared {
+            return Err(NotBuilt::Refused("only a static slab can be moved to local memory".into()));
+        }
         let Some(slab) = demoted.arrays.iter().find(|array| array.added && array.bytes() > 0) else {
             return Ok(shared);
         };
@@ -94,20 +106,27 @@ impl Builder<'_> {
 
         // The simulator runs the slots as written, so it gets the registers that the same plan needed with shared ones.
         if self.is_simulated {
-            let figures = self.figures(registers, static_shared, shared.figures.spill_bytes, shared.claims);
+            let figures = self.figures(registers, static_shared, shared.figures.spill_bytes, shared.needs);
             return Ok(Code { ptx, cubin: None, figures, ..shared });
         }
-        self.measure_ptx(Unmeasured { ptx, static_shared, claims: shared.claims }, registers)
+        self.measure_ptx(Unmeasured { ptx, static_shared, needs: shared.needs }, registers)
     }
 
-    pub fn occupancy(&self, registers: u32, static_shared: u64, claims: Claims) -> Occupancy {
+    pub fn occupancy(&self, registers: u32, static_shared: u64, needs: Needs) -> Occupancy {
         let threads = self.launch.block.threads();
-        let shared = static_shared + u64::from(self.launch.dynamic_shared);
-        self.multiprocessor.occupancy(Footprint { threads, registers, shared, claims })
+        let shared = static_shared + u64::from(needs.dynamic_shared);
+        self.multiprocessor.occupancy(Footprint { threads, registers, shared, claims: needs.claims })
     }
 
     fn compile(&self, goal: Option<Goal>, strategy: Strategy) -> Result<Compiled, Error> {
-        let request = Request { goal, strategy, table: true, ..Request::default() };
+        let request = Request {
+            goal,
+            strategy,
+            table: true,
+            dynamic_slab: self.dynamic_slab,
+            is_simulated: self.is_simulated,
+            ..Request::default()
+        };
         pipeline::compile(self.input, &self.options, &request, &mut [], &|_, _, _| {})
     }
 
@@ -122,10 +141,12 @@ impl Builder<'_> {
         if compiled.is_debug_by_lines {
             ptx = ptx::without_debug_target(ptx);
         }
-        match compiled.kernels.iter().find(|kernel| kernel.name == self.entry) {
-            Some(kernel) => Unmeasured { ptx, static_shared: kernel.static_shared, claims: kernel.claims },
-            None => Unmeasured { ptx, static_shared: 0, claims: Claims::default() },
-        }
+        let kernel = compiled.kernels.iter().find(|kernel| kernel.name == self.entry);
+        let needs = Needs {
+            claims: kernel.map(|kernel| kernel.claims).unwrap_or_default(),
+            dynamic_shared: kernel.and_then(|kernel| kernel.dynamic_shared).unwrap_or(self.launch.dynamic_shared),
+        };
+        Unmeasured { ptx, static_shared: kernel.map_or(0, |kernel| kernel.static_shared), needs }
     }
 
     fn measure_ptx(&self, unmeasured: Unmeasured, estimated_registers: u32) -> Result<Code, NotBuilt> {
@@ -136,13 +157,13 @@ impl Builder<'_> {
     }
 
     fn estimated(&self, unmeasured: Unmeasured, registers: u32) -> Code {
-        let Unmeasured { ptx, static_shared, claims } = unmeasured;
-        let figures = self.figures(registers, static_shared, None, claims);
-        Code { ptx, cubin: None, figures, claims, notes: Vec::new() }
+        let Unmeasured { ptx, static_shared, needs } = unmeasured;
+        let figures = self.figures(registers, static_shared, None, needs);
+        Code { ptx, cubin: None, figures, needs, notes: Vec::new() }
     }
 
     fn assemble(&self, ptxas: &Ptxas, unmeasured: Unmeasured) -> Result<Code, NotBuilt> {
-        let Unmeasured { ptx, static_shared, claims } = unmeasured;
+        let Unmeasured { ptx, static_shared, needs } = unmeasured;
         let assembled = ptxas.assemble(&ptx, self.gpu, Some(self.entry))?.map_err(NotBuilt::Refused)?;
         if assembled.is_relocatable() {
             let message = "an experiment needs binaries that can be loaded, so ptxas cannot be given -c";
@@ -161,14 +182,14 @@ impl Builder<'_> {
             notes.push(DEBUG_BUILD.into());
         }
 
-        let claims = resources.claims(claims);
+        let needs = Needs { claims: resources.claims(needs.claims), ..needs };
         let spill_bytes = resources.spill_stores + resources.spill_loads;
-        let figures = self.figures(resources.registers, resources.static_shared, Some(spill_bytes), claims);
-        Ok(Code { ptx, cubin: Some(assembled.binary), figures, claims, notes })
+        let figures = self.figures(resources.registers, resources.static_shared, Some(spill_bytes), needs);
+        Ok(Code { ptx, cubin: Some(assembled.binary), figures, needs, notes })
     }
 
-    fn figures(&self, registers: u32, static_shared: u64, spill_bytes: Option<u32>, claims: Claims) -> Figures {
-        let Occupancy { blocks, warps, .. } = self.occupancy(registers, static_shared, claims);
+    fn figures(&self, registers: u32, static_shared: u64, spill_bytes: Option<u32>, needs: Needs) -> Figures {
+        let Occupancy { blocks, warps, .. } = self.occupancy(registers, static_shared, needs);
         Figures { registers, static_shared, spill_bytes, blocks_per_sm: blocks, warps_per_sm: warps }
     }
 }

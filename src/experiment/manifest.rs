@@ -43,6 +43,7 @@ pub(super) struct Contents {
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Sweep {
     pub auto: bool,
+    pub no_spills: bool,
     /// Each goal here is a number of occupancy steps above the untouched kernel, so 1 is the next step.
     pub steps: Vec<NonZeroU8>,
     pub max_regs: Vec<u32>,
@@ -54,7 +55,7 @@ pub(super) struct Sweep {
 impl Sweep {
     /// Returns how many runs the sweep makes of one kernel on one config, the untouched ones included.
     fn runs(&self) -> usize {
-        let mut goals = self.steps.len() + self.max_regs.len() + self.blocks_per_sm.len();
+        let mut goals = self.steps.len() + self.max_regs.len() + self.blocks_per_sm.len() + usize::from(self.no_spills);
         if self.auto || goals == 0 {
             goals += 1;
         }
@@ -115,12 +116,22 @@ pub(super) struct Kernel {
     pub threads: Option<Spanned<Dimensions>>,
     pub block: Spanned<Dimensions>,
     pub dynamic_shared: Option<Spanned<toml::Value>>,
+    #[serde(default)]
+    pub slab: Slab,
     pub args: Spanned<Vec<Spanned<Argument>>>,
     /// A job knows a buffer by its index, which follows the order of the names.
     #[serde(default)]
     pub buffers: BTreeMap<String, Spanned<Buffer>>,
     pub tolerance: Option<Tolerance>,
     pub sweep: Option<Sweep>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Slab {
+    #[default]
+    Static,
+    Dynamic,
 }
 
 #[derive(Clone, Deserialize)]

@@ -7,6 +7,7 @@
 mod arguments;
 mod buffers;
 mod builder;
+mod candidates;
 mod check;
 mod collect;
 mod compare;
@@ -19,10 +20,12 @@ mod plan;
 mod prepare;
 mod results;
 mod simulator_config;
+mod tuning;
 mod variants;
 
 pub(crate) use collect::collect;
 pub(crate) use execute::{Execution, Executor, execute};
 pub(crate) use plan::{Plan, RunnerKind, Variant};
-pub(crate) use prepare::prepare;
+pub(crate) use prepare::{Purpose, prepare};
 pub(crate) use results::{Results, Row, Status};
+pub(crate) use tuning::{Choice, choose};

@@ -95,8 +95,23 @@ pub(crate) struct Run {
     #[serde(default)]
     pub build_failed: bool,
     pub notes: Vec<String>,
+    /// The kernel's symbol, and the dynamic shared memory that the manifest gives it.
+    #[serde(default)]
+    pub entry: String,
+    #[serde(default)]
+    pub dynamic_shared: u32,
+    /// Only a candidate for tuning has this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exactly: Option<Exactly>,
     pub(super) outputs: Vec<Output>,
     pub(super) tolerance: Option<Tolerance>,
+}
+
+/// The keys of `regroom.toml` that repeat one build.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Exactly {
+    pub max_regs: u32,
+    pub build: String,
 }
 
 impl Run {

@@ -13,21 +13,31 @@ use super::check::{CheckedKernel, check};
 use super::job::{CUBIN_FILE, JOB_FILE, JOBS_FOLDER, Job, PTX_FILE, Runner, SCHEMA};
 use super::job_folder::{self, Files};
 use super::launches::Launch;
-use super::manifest::{Kernel, Manifest, Simulator};
+use super::manifest::{Kernel, Manifest, Simulator, Slab};
 use super::plan::{Output, Plan, Run, RunnerKind};
-use super::simulator_config;
 use super::variants::{self, Build};
+use super::{candidates, simulator_config};
 use crate::Error;
 use crate::pipeline::Options;
 use crate::ptx::{self, Program};
 use crate::target::nvptx::occupancy::{Multiprocessor, REGISTER_STEP};
 use crate::toolchain::{Llc, Ptxas};
 
+/// What is compared with each untouched kernel.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Purpose {
+    /// The variants that the manifest's sweep names.
+    Sweep,
+    /// The search's best few candidates.
+    Tuning,
+}
+
 /// Builds every variant that the manifest at `path` asks for, and writes their jobs into the folder `out`.
 ///
 /// `progress` is called each time that a kernel has been built at one block size, with how many such steps there are.
 pub(crate) fn prepare(
     path: &Path,
+    purpose: Purpose,
     runner: Option<RunnerKind>,
     tools: &Options,
     out: &Path,
@@ -35,7 +45,10 @@ pub(crate) fn prepare(
 ) -> Result<Plan> {
     let manifest = Manifest::read(path)?;
     let runner = runner.unwrap_or_else(|| default_runner(&manifest));
-    let preparer = Preparer::new(&manifest, runner, tools, out)?;
+    let preparer = Preparer::new(&manifest, purpose, runner, tools, out)?;
+    if purpose == Purpose::Tuning {
+        candidates::check_tunable(&manifest, runner, preparer.ptxas.is_some())?;
+    }
 
     let kernels = check_kernels(&manifest, tools)?;
     std::fs::create_dir_all(out.join(JOBS_FOLDER)).with_context(|| format!("cannot create {}", out.display()))?;
@@ -88,6 +101,7 @@ fn configs(manifest: &Manifest, runner: RunnerKind) -> Result<Vec<Config<'_>>, E
 /// What all the kernels of an experiment are prepared with.
 struct Preparer<'a> {
     manifest: &'a Manifest,
+    purpose: Purpose,
     runner: RunnerKind,
     ptxas: Option<Ptxas>,
     /// The version of ptxas and its flags, which together decide what binary it makes.
@@ -97,14 +111,20 @@ struct Preparer<'a> {
 }
 
 impl<'a> Preparer<'a> {
-    fn new(manifest: &'a Manifest, runner: RunnerKind, tools: &Options, out: &'a Path) -> Result<Self, Error> {
+    fn new(
+        manifest: &'a Manifest,
+        purpose: Purpose,
+        runner: RunnerKind,
+        tools: &Options,
+        out: &'a Path,
+    ) -> Result<Self, Error> {
         let ptxas = tools.find_ptxas()?;
         let ptxas_description = match &ptxas {
             Some(ptxas) => Some(describe(ptxas)?),
             None => None,
         };
         let configs = configs(manifest, runner)?;
-        Ok(Self { manifest, runner, ptxas, ptxas_description, configs, out })
+        Ok(Self { manifest, purpose, runner, ptxas, ptxas_description, configs, out })
     }
 
     fn all_runs(&self, kernels: &[CheckedKernel<'_>], progress: &(dyn Fn(usize) + Sync)) -> Result<Vec<Run>> {
@@ -134,7 +154,11 @@ impl<'a> Preparer<'a> {
     /// Builds the variants of one kernel at one block size, and returns a run for each on each config.
     fn runs(&self, checked: &CheckedKernel<'_>, launch: Launch) -> Result<Vec<Run>> {
         let builder = self.builder(checked, launch)?;
-        let builds = variants::build_sweep(&builder, self.manifest.sweep_of(checked.kernel))?;
+        let rivals = match self.purpose {
+            Purpose::Sweep => variants::build_sweep,
+            Purpose::Tuning => candidates::build_best,
+        };
+        let builds = variants::build_all(&builder, self.manifest.sweep_of(checked.kernel), rivals)?;
 
         let mut runs = Vec::new();
         for config in &self.configs {
@@ -164,6 +188,7 @@ impl<'a> Preparer<'a> {
             multiprocessor,
             ptxas: self.ptxas.as_ref(),
             is_simulated: self.runner == RunnerKind::GpgpuSim,
+            dynamic_slab: checked.kernel.slab == Slab::Dynamic,
         })
     }
 
@@ -181,6 +206,9 @@ impl<'a> Preparer<'a> {
             refusal: None,
             build_failed: matches!(build.code, Err(NotBuilt::Failed(_))),
             notes: build.notes.clone(),
+            entry: checked.entry.clone(),
+            dynamic_shared: launch.dynamic_shared,
+            exactly: build.exactly.clone(),
             outputs: outputs(kernel),
             tolerance: kernel.tolerance,
         };
@@ -197,6 +225,7 @@ impl<'a> Preparer<'a> {
             return Ok(run);
         }
 
+        let launch = Launch { dynamic_shared: code.needs.dynamic_shared, ..launch };
         let executable = match config.simulator {
             Some(simulator) => Executable::for_simulator(code, &checked.entry, launch, simulator),
             None => Ok(Executable::for_gpu(code, self.manifest)),
@@ -235,14 +264,15 @@ impl<'a> Preparer<'a> {
     }
 
     fn settings(&self, tools: &Options) -> Result<BTreeMap<String, String>, Error> {
-        let llc = Llc::unchecked(tools.llc.as_deref(), &[], tools.timeout)?.checked()?;
+        // A manifest whose sources are all PTX has been built without llc.
+        let llc = Llc::unchecked(tools.llc.as_deref(), &[], tools.timeout).and_then(Llc::checked);
         let register_counts = match &self.ptxas_description {
             Some(description) => format!("ptxas {description}"),
             None => "estimates, and for rewritten kernels the cap; there was no ptxas".into(),
         };
         Ok(BTreeMap::from([
             ("regroom".into(), env!("CARGO_PKG_VERSION").into()),
-            ("llc".into(), llc.version),
+            ("llc".into(), llc.map_or("none".into(), |llc| llc.version)),
             ("gpu".into(), self.manifest.gpu.to_string()),
             ("register counts".into(), register_counts),
         ]))

@@ -20,7 +20,7 @@ pub(super) fn files(simulator: &Simulator, manifest: &Manifest) -> Result<Files,
 
     // Of two values for an option the later one wins, so ours go at the end.
     let mut config = String::from_utf8_lossy(&read(&folder.join(CONFIG_FILE))?).into_owned();
-    config += "\n-gpgpu_ptx_use_cuobjdump 0\n";
+    config += &format!("\n-gpgpu_ptx_use_cuobjdump 0\n{}", shuffle_timings(&config));
     for (option, value) in &simulator.options {
         config += &option_line(option, value)?;
     }
@@ -35,6 +35,18 @@ pub(super) fn files(simulator: &Simulator, manifest: &Manifest) -> Result<Files,
     }
     files.insert(CONFIG_FILE.into(), config.into_bytes());
     Ok(files)
+}
+
+/// Some configs list five integer timings where the simulator reads a sixth for shuffles, and then a shuffle crashes it.
+fn shuffle_timings(config: &str) -> String {
+    let mut lines = String::new();
+    for (option, sixth) in [("-ptx_opcode_latency_int", 32), ("-ptx_opcode_initiation_int", 4)] {
+        let listed = config.lines().rev().find_map(|line| line.strip_prefix(option)).unwrap_or_default().trim();
+        if listed.split(',').count() == 5 {
+            lines += &format!("{option} {listed},{sixth}\n");
+        }
+    }
+    lines
 }
 
 /// Returns the folder of the config `name`, which is relative to the manifest or else one of the simulator's own.

@@ -5,8 +5,8 @@
 
 use super::builder::{Builder, Code, NotBuilt};
 use super::manifest::Sweep;
-use super::plan::Variant;
-use crate::pipeline::{Compiled, Goal, Outcome, Strategy};
+use super::plan::{Exactly, Variant};
+use crate::pipeline::{Candidate, Compiled, Goal, Outcome, Strategy};
 use crate::{Error, ErrorKind};
 
 /// One variant at one goal.
@@ -15,15 +15,21 @@ pub(super) struct Build {
     pub goal: String,
     pub code: Result<Code, NotBuilt>,
     pub notes: Vec<String>,
+    /// The settings that repeat it, if it is one of the candidates for tuning.
+    pub exactly: Option<Exactly>,
 }
 
 impl Build {
+    pub fn new(variant: Variant, goal: &str, code: Result<Code, NotBuilt>, notes: Vec<String>) -> Self {
+        Self { variant, goal: goal.to_owned(), code, notes, exactly: None }
+    }
+
     fn without_code(variant: Variant, goal: &str, reason: NotBuilt) -> Self {
-        Self { variant, goal: goal.to_owned(), code: Err(reason), notes: Vec::new() }
+        Self::new(variant, goal, Err(reason), Vec::new())
     }
 
     /// A tool that fails on one build must not end the sweep. Any other error does.
-    fn unless_fatal(self) -> Result<Self, Error> {
+    pub fn unless_fatal(self) -> Result<Self, Error> {
         match self.code {
             Err(NotBuilt::Failed(error)) if error.kind() != ErrorKind::Tool => Err(error),
             _ => Ok(self),
@@ -32,27 +38,31 @@ impl Build {
 }
 
 /// A goal of the sweep, with its name in the results.
-struct NamedGoal {
-    name: String,
+pub(super) struct NamedGoal {
+    pub name: String,
     /// The goal is `None` for an occupancy step that does not exist.
-    goal: Option<Goal>,
+    pub goal: Option<Goal>,
 }
 
-/// Returns the builds of a sweep. The untouched kernel is the first, and the only one if it cannot be built.
-pub(super) fn build_sweep(builder: &Builder<'_>, sweep: &Sweep) -> Result<Vec<Build>, Error> {
+/// This function makes the builds that are compared with an untouched kernel.
+pub(super) type Rivals = fn(&Builder<'_>, &Sweep, &Code) -> Result<Vec<Build>, Error>;
+
+/// Returns the untouched kernel and then its rivals, of which there are none if it cannot be built.
+pub(super) fn build_all(builder: &Builder<'_>, sweep: &Sweep, rivals: Rivals) -> Result<Vec<Build>, Error> {
     let untouched = match builder.untouched() {
         Ok(code) => code,
         Err(error) => return Ok(vec![Build::without_code(Variant::Untouched, "", error.into()).unless_fatal()?]),
     };
-    let mut builds = vec![Build {
-        variant: Variant::Untouched,
-        goal: String::new(),
-        code: Ok(untouched.clone()),
-        notes: untouched.notes.clone(),
-    }];
+    let mut builds = vec![Build::new(Variant::Untouched, "", Ok(untouched.clone()), untouched.notes.clone())];
+    builds.extend(rivals(builder, sweep, &untouched)?);
+    Ok(builds)
+}
 
+/// Builds each variant at each goal.
+pub(super) fn build_sweep(builder: &Builder<'_>, sweep: &Sweep, untouched: &Code) -> Result<Vec<Build>, Error> {
+    let mut builds = Vec::new();
     let variants = variants(sweep, builder.is_simulated);
-    for goal in goals(builder, sweep, &untouched) {
+    for goal in goals(builder, sweep, untouched) {
         let mut demoted = None;
         for &variant in &variants {
             let compiled = if variant == Variant::Best {
@@ -61,7 +71,7 @@ pub(super) fn build_sweep(builder: &Builder<'_>, sweep: &Sweep) -> Result<Vec<Bu
                 &*demoted.get_or_insert_with(|| compile(builder, &goal, Strategy::Demote))
             };
             let build = match compiled {
-                Ok(compiled) => build_variant(builder, variant, &goal.name, compiled, &untouched),
+                Ok(compiled) => build_variant(builder, variant, &goal.name, compiled, untouched),
                 Err(reason) => Build::without_code(variant, &goal.name, reason.clone()),
             };
             builds.push(build.unless_fatal()?);
@@ -84,8 +94,11 @@ fn variants(sweep: &Sweep, is_simulated: bool) -> Vec<Variant> {
     variants
 }
 
-fn goals(builder: &Builder<'_>, sweep: &Sweep, untouched: &Code) -> Vec<NamedGoal> {
+pub(super) fn goals(builder: &Builder<'_>, sweep: &Sweep, untouched: &Code) -> Vec<NamedGoal> {
     let mut goals = Vec::new();
+    if sweep.no_spills {
+        goals.push(NamedGoal { name: "no spills".into(), goal: Some(Goal::NoSpills) });
+    }
     for steps in &sweep.steps {
         let cap = cap_for_steps(builder, untouched, steps.get());
         goals.push(NamedGoal { name: format!("step {steps}"), goal: cap.map(Goal::MaxRegisters) });
@@ -106,7 +119,7 @@ fn goals(builder: &Builder<'_>, sweep: &Sweep, untouched: &Code) -> Vec<NamedGoa
 fn cap_for_steps(builder: &Builder<'_>, untouched: &Code, steps: u8) -> Option<u32> {
     let mut registers = untouched.figures.registers;
     for _ in 0..steps {
-        let occupancy = builder.occupancy(registers, untouched.figures.static_shared, untouched.claims);
+        let occupancy = builder.occupancy(registers, untouched.figures.static_shared, untouched.needs);
         let (_blocks, cap) = occupancy.next_step?;
         registers = cap;
     }
@@ -128,7 +141,7 @@ fn build_variant(builder: &Builder<'_>, variant: Variant, goal: &str, compiled: 
     {
         let mut notes = vec!["left alone".to_owned()];
         notes.extend_from_slice(&outcome.notes);
-        return Build { variant, goal: goal.to_owned(), code: Ok(untouched.clone()), notes };
+        return Build::new(variant, goal, Ok(untouched.clone()), notes);
     }
 
     let code = variant_code(builder, variant, compiled, untouched);
@@ -140,7 +153,7 @@ fn build_variant(builder: &Builder<'_>, variant: Variant, goal: &str, compiled: 
         (Ok(code), _) => code.notes.clone(),
         (Err(NotBuilt::Refused(_)), _) => Vec::new(),
     };
-    Build { variant, goal: goal.to_owned(), code, notes }
+    Build::new(variant, goal, code, notes)
 }
 
 fn variant_code(
@@ -150,18 +163,18 @@ fn variant_code(
     untouched: &Code,
 ) -> Result<Code, NotBuilt> {
     let cap = register_cap(compiled);
-    let strategy = match variant {
+    let candidate = match variant {
         Variant::Untouched | Variant::Shared | Variant::Best => return builder.measure(compiled, cap),
         Variant::Local => return builder.with_local_slots(compiled, cap, untouched),
         Variant::Pragma if builder.ptxas.is_none() => return Err(NotBuilt::Refused("the pragma needs ptxas".into())),
-        Variant::Pragma => Strategy::Pragma,
-        Variant::Cap => Strategy::Cap,
+        Variant::Pragma => Candidate::PRAGMA,
+        Variant::Cap => Candidate::CAP,
     };
-    let capped = builder.compile_for(Goal::MaxRegisters(cap), strategy)?;
+    let capped = builder.compile_for(Goal::Exactly { cap, candidate }, Strategy::Best)?;
     builder.measure(&capped, cap)
 }
 
-fn outcome_of(compiled: &Compiled) -> Option<&Outcome> {
+pub(super) fn outcome_of(compiled: &Compiled) -> Option<&Outcome> {
     compiled.kernels.iter().find_map(|kernel| kernel.demotion.as_ref())
 }
 

@@ -1,6 +1,7 @@
 //! This file sets two builds side by side, function by function.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::hash::Hash;
 
 use rustc_hash::FxHashMap;
@@ -36,14 +37,18 @@ pub(super) struct Rewritten {
 }
 
 /// Analyses a module as it was taken in, but not specialised, and as it has been rewritten.
-pub(super) fn before_and_after(intake: &Intake<'_>, rewritten: Rewritten) -> Result<Builds, Error> {
+pub(super) fn before_and_after(
+    intake: &Intake<'_>,
+    rewritten: Rewritten,
+    enlarged_dynamic_shared: BTreeMap<String, u32>,
+) -> Result<Builds, Error> {
     // A kernel that was demoted may no longer be among the worst, and its code is wanted all the same.
     let wanted = Wanted { detail: true, all_detail: true, ..Wanted::default() };
     let session = &intake.session;
     let before = intake.specialization.as_ref().map_or(session, |specialization| &specialization.before);
     let old = analyze::module(before, wanted, None)?;
 
-    let options = Options { stop_after: rewritten.stop, ..session.options.clone() };
+    let options = Options { stop_after: rewritten.stop, enlarged_dynamic_shared, ..session.options.clone() };
     let mut after = session.derive(session.input.rewritten_as(rewritten.module), &options)?;
     if after.input.is_mir {
         after.ancestor = Some(session.input.clone());

@@ -1,5 +1,6 @@
 //! The options are the user's settings that all commands share.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -25,6 +26,8 @@ pub(crate) struct Options {
     pub entries: Vec<String>,
     pub block: Option<BlockSize>,
     pub dynamic_shared: Option<u32>,
+    /// The dynamic shared memory of the kernels that now have a slab in theirs. It overrides all else.
+    pub enlarged_dynamic_shared: BTreeMap<String, u32>,
     pub stop_after: Option<String>,
     pub timeout: Option<Duration>,
     pub libraries: Vec<Input>,

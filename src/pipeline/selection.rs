@@ -52,6 +52,9 @@ impl Session<'_> {
 
     /// Returns the kernel's dynamic shared memory from `--dynamic-shared`, or else the host, or else the settings.
     pub fn dynamic_shared_of(&self, kernel: &str) -> Option<u32> {
+        if let Some(&bytes) = self.options.enlarged_dynamic_shared.get(kernel) {
+            return Some(bytes);
+        }
         if self.options.dynamic_shared.is_some() && self.selects(kernel) {
             return self.options.dynamic_shared;
         }

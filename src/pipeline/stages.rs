@@ -29,7 +29,7 @@ pub(crate) fn compile(
         compile::check_launchable(&intake, request, &compiled)?;
         compiled.savings = analyze::savings(&intake, None)?;
         if let Some(rewritten) = compiled.rewritten.take() {
-            compiled.comparison = Some(diff::before_and_after(&intake, rewritten)?);
+            compiled.comparison = Some(diff::before_and_after(&intake, rewritten, compiled.enlarged_dynamic_shared())?);
         }
         Ok(compiled)
     })

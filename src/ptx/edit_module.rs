@@ -13,6 +13,11 @@ pub(crate) fn array_declaration(name: &str, bytes: u64, align: u64) -> String {
     format!(".shared .align {align} .b8 {name}[{bytes}];")
 }
 
+/// Returns the declaration of one more name for the dynamic shared memory.
+pub(crate) fn dynamic_array_declaration(name: &str, align: u64) -> String {
+    format!(".extern .shared .align {align} .b8 {name}[];")
+}
+
 impl Module {
     /// Declares a variable just before the first function, which is after the module's own as front ends write it.
     pub fn declare(&mut self, declaration: String) {

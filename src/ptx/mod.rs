@@ -30,7 +30,7 @@ mod token;
 pub(crate) use compare::first_difference;
 pub(crate) use debug_sections::DebugRepair;
 pub(crate) use declaration::{declared_names, element_bytes, is_function_keyword, is_identifier, qualifiers};
-pub(crate) use edit_module::array_declaration;
+pub(crate) use edit_module::{array_declaration, dynamic_array_declaration};
 pub(crate) use function::{Additions, Function};
 pub(crate) use header::{is_debug_build, target, with_version_at_least, without_debug_target};
 pub(crate) use instruction::{Instruction, Parts, instructions};
@@ -38,7 +38,8 @@ pub(crate) use marks::{marked, marks};
 pub(crate) use module::{Module, check_declaration, starts_as_ptx};
 pub(crate) use module_assembly::ModuleAssembly;
 pub(crate) use outline::{
-    called_intrinsic, defined_functions, kernels, restore_image_parameters, with_directive, with_instruction,
+    called_intrinsic, defined_functions, kernels, restore_image_parameters, results_on_lines, with_directive,
+    with_instruction, with_word,
 };
 pub(crate) use place::Fault;
 pub(crate) use program::Program;

@@ -67,6 +67,35 @@ pub(crate) fn with_instruction<'a>(ptx: &'a str, mnemonic: &str) -> BTreeSet<&'a
         .collect()
 }
 
+/// Returns the functions whose bodies have one of `words`, such as the name of a special register.
+pub(crate) fn with_word<'a>(ptx: &'a str, words: &[&str]) -> BTreeSet<&'a str> {
+    if !words.iter().any(|word| ptx.contains(word)) {
+        return BTreeSet::new();
+    }
+    functions(ptx)
+        .filter(|function| function.body.words().any(|word| words.contains(&word)))
+        .map(Function::name)
+        .collect()
+}
+
+/// Returns the registers that the instructions on `lines` write, each after its function. Lines count from 1.
+pub(crate) fn results_on_lines<'a>(ptx: &'a str, lines: &BTreeSet<u32>) -> BTreeSet<(&'a str, &'a str)> {
+    let line_ends: Vec<usize> = memchr::memchr_iter(b'\n', ptx.as_bytes()).collect();
+    let mut results = BTreeSet::new();
+    for function in functions(ptx) {
+        for mut instruction in instructions_in(function.body) {
+            let line = 1 + line_ends.partition_point(|&end| end < instruction.opcode.range().start);
+            if lines.contains(&(line as u32))
+                && let Some(first) = instruction.operands.next()
+                && !first.text().starts_with('[')
+            {
+                results.extend(first.words().map(|word| (function.name(), word)));
+            }
+        }
+    }
+    results
+}
+
 /// Turns `.param .u64 .ptr .surfref NAME` back into `.param .surfref NAME`, and likewise for textures and samplers.
 pub(crate) fn restore_image_parameters(ptx: &str, names: &BTreeSet<Cow<'_, str>>) -> String {
     let mut restored = String::with_capacity(ptx.len());

@@ -54,18 +54,18 @@ pub(super) fn headline(outcome: &Outcome) -> String {
 }
 
 fn builds_table(outcome: &Outcome, untouched: &Figures) -> String {
-    let mut rows = vec![build_row("", "untouched".into(), untouched)];
+    let mut rows = vec![build_row("", "untouched".into(), untouched, untouched)];
     for (index, tried) in outcome.tried.iter().enumerate() {
         let Some(figures) = tried.figures() else { continue };
         let mark = if outcome.winner == Some(index) { "*" } else { "" };
-        rows.push(build_row(mark, tried.candidate.to_string(), figures));
+        rows.push(build_row(mark, tried.candidate.to_string(), figures, untouched));
     }
 
-    let header = ["", "build", "registers", "blocks", "shared bytes", "traffic: local", "shared", "other"];
+    let header = ["", "build", "registers", "blocks", "shared bytes", "traffic: local", "shared", "other", "cost"];
     columns(header.map(String::from).into(), rows, 2)
 }
 
-pub(super) fn build_row(mark: &str, name: String, figures: &Figures) -> Vec<String> {
+pub(super) fn build_row(mark: &str, name: String, figures: &Figures, untouched: &Figures) -> Vec<String> {
     let Measured { resources, traffic, .. } = &figures.measured;
     vec![
         mark.to_owned(),
@@ -76,6 +76,7 @@ pub(super) fn build_row(mark: &str, name: String, figures: &Figures) -> Vec<Stri
         traffic.local.to_string(),
         traffic.shared.to_string(),
         traffic.other.to_string(),
+        format!("{:.3}", figures.cost(untouched)),
     ]
 }
 
@@ -144,6 +145,7 @@ pub(super) fn demotion_json(outcome: &Outcome) -> Value {
         Some(_) => None,
         None => Some(outcome.registers_before),
     };
+    let tried_json = |tried| tried_json(tried, outcome.untouched.as_ref());
     json!({
         "untouched": outcome.untouched.as_ref().map(figures_json),
         "estimated_registers": estimated_registers,
@@ -153,11 +155,12 @@ pub(super) fn demotion_json(outcome: &Outcome) -> Value {
     })
 }
 
-fn tried_json(tried: &Tried) -> Value {
+fn tried_json(tried: &Tried, untouched: Option<&Figures>) -> Value {
     json!({
         "plan": plan_json(tried),
         "pragma": tried.candidate.pragma,
         "ptxas": tried.figures().map(figures_json),
+        "cost": tried.figures().zip(untouched).map(|(figures, untouched)| figures.cost(untouched)),
         "refused": tried.refusal(),
     })
 }
@@ -168,6 +171,8 @@ fn plan_json(tried: &Tried) -> Option<Value> {
     Some(json!({
         "units": policy.units,
         "recompute_limit": policy.recompute,
+        "packs": policy.packs,
+        "follows_trace": policy.follows_trace,
         "slab_bytes": summary.slab_bytes,
         "values": summary.values,
         "recomputed": summary.recomputed,
@@ -178,7 +183,7 @@ fn plan_json(tried: &Tried) -> Option<Value> {
 }
 
 fn figures_json(figures: &Figures) -> Value {
-    let Measured { resources, traffic, warnings } = &figures.measured;
+    let Measured { resources, traffic, warnings, .. } = &figures.measured;
     json!({
         "registers": resources.registers,
         "blocks_per_sm": figures.blocks,

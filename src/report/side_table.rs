@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::analysis_json::saving_json;
 use super::demotion::demotion_json;
 use super::json::{SCHEMA, pretty};
-use crate::pipeline::Compiled;
+use crate::pipeline::{Compiled, Outcome};
 use crate::shared::{Array, State};
 use crate::target::nvptx::gpu::SHARED_WITHOUT_OPT_IN;
 
@@ -24,6 +24,7 @@ fn global_json(array: &Array) -> Option<Value> {
 pub(crate) fn table_json(compiled: &Compiled) -> String {
     let mut kernels = Vec::new();
     for kernel in &compiled.kernels {
+        let slab = kernel.demotion.as_ref().and_then(Outcome::dynamic_slab);
         kernels.push(json!({
             "name": kernel.name,
             "static_shared": kernel.static_shared,
@@ -31,6 +32,7 @@ pub(crate) fn table_json(compiled: &Compiled) -> String {
             "max_threads": kernel.max_threads,
             "max_registers": kernel.max_registers,
             "dynamic_shared": kernel.dynamic_shared,
+            "dynamic_slab": slab.map(|slab| json!({"offset": slab.start, "bytes": slab.len()})),
             "needs_opt_in": kernel.dynamic_shared.map(|dynamic| needs_opt_in(kernel.static_shared, dynamic)),
             "demotion": kernel.demotion.as_ref().map(demotion_json),
         }));

@@ -11,6 +11,8 @@ pub(super) fn trial_sentences(kernel: &FunctionFigures, trial: &Trial) -> Vec<St
         Goal::MaxRegisters(cap) => format!("a cap of {cap}"),
         Goal::BlocksPerSm(blocks) => format!("{blocks} blocks per SM"),
         Goal::Auto => "`--auto`".to_owned(),
+        Goal::NoSpills => "`--no-spills`".to_owned(),
+        Goal::Exactly { candidate, .. } => format!("`{candidate}`"),
     };
     let outcome = match &trial.result {
         TrialResult::Built(outcome) => outcome,
@@ -84,12 +86,18 @@ pub(super) fn settings_entry(kernel: &FunctionFigures, trial: &Trial) -> Option<
     if let Some(bytes) = kernel.dynamic_shared {
         entry += &format!("dynamic_shared = {bytes}\n");
     }
-    entry += &match trial.goal {
+    entry += &goal_keys(trial.goal);
+    Some(entry)
+}
+
+fn goal_keys(goal: Goal) -> String {
+    match goal {
         Goal::MaxRegisters(cap) => format!("max_regs = {cap}\n"),
         Goal::BlocksPerSm(blocks) => format!("blocks_per_sm = {blocks}\n"),
         Goal::Auto => "goal = \"auto\"\n".to_owned(),
-    };
-    Some(entry)
+        Goal::NoSpills => "goal = \"no-spills\"\n".to_owned(),
+        Goal::Exactly { cap, candidate } => format!("max_regs = {cap}\nbuild = \"{candidate}\"\n"),
+    }
 }
 
 pub(super) fn trial_json(kernel: &FunctionFigures, trial: &Trial) -> Value {

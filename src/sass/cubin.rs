@@ -10,7 +10,9 @@ use rustc_hash::FxHashMap;
 use super::attributes::{self, Attribute};
 use super::encoding::{self, LocalAccess, Traffic};
 use super::header::Header;
-use super::{damaged, saves};
+use super::regions::Subroutine;
+use super::word::Word;
+use super::{damaged, saves, word};
 use crate::Error;
 
 type Elf = FileHeader64<LittleEndian>;
@@ -34,6 +36,10 @@ pub(crate) struct Function {
     pub symbol: usize,
     pub section: usize,
     pub code_bytes: usize,
+    /// Where its code starts in the file.
+    pub(super) code_start: usize,
+    /// The callees that share its section, in order.
+    pub(super) subroutines: Vec<Subroutine>,
     pub is_kernel: bool,
     pub registers: u32,
     pub frame: u32,
@@ -81,6 +87,13 @@ impl Spills {
 
     pub fn total(self) -> u32 {
         self.stores + self.loads
+    }
+}
+
+impl Function {
+    /// Returns its instructions. `cubin` is the file that it was read from, for sm_70 or later.
+    pub(super) fn words(&self, cubin: &[u8]) -> Vec<Word> {
+        Word::all(cubin.get(self.code_start..).and_then(|rest| rest.get(..self.code_bytes)).unwrap_or_default())
     }
 }
 
@@ -182,7 +195,7 @@ impl Cubin {
                 }
             }
         }
-        self.count_spills_of_callees(&symbols);
+        self.read_callees(&symbols);
         Ok(())
     }
 
@@ -194,6 +207,7 @@ impl Cubin {
             name: name.to_owned(),
             section: index,
             code_bytes: code.len(),
+            code_start: section.sh_offset(LittleEndian) as usize,
             symbol: (section.sh_info(LittleEndian) & 0xff_ffff) as usize,
             registers: section.sh_info(LittleEndian) >> 24,
             barriers: (section.sh_flags(LittleEndian).0 >> 20 & 0x1f) as u32,
@@ -213,10 +227,11 @@ impl Cubin {
         Ok(by_symbol)
     }
 
-    /// Makes the marks agree with `ptxas -v`, which counts a callee's saves and leaves out ptxas's own subroutines.
+    /// Notes where each callee starts, and makes the marks agree with `ptxas -v`, which counts a callee's saves and
+    /// leaves out ptxas's own subroutines.
     ///
     /// A callee has a section of its own, or a part of the section of each kernel that calls it.
-    fn count_spills_of_callees(&mut self, symbols: &SymbolTable<'_, Elf>) {
+    fn read_callees(&mut self, symbols: &SymbolTable<'_, Elf>) {
         let by_section: FxHashMap<usize, usize> =
             self.functions.iter().enumerate().map(|(index, function)| (function.section, index)).collect();
         for (index, symbol) in symbols.enumerate() {
@@ -227,10 +242,18 @@ impl Cubin {
             {
                 let start = symbol.st_value(LittleEndian);
                 let end = start.saturating_add(symbol.st_size(LittleEndian));
-                let accesses = &mut self.functions[function].local_accesses;
+                let is_internal =
+                    symbols.symbol_name(LittleEndian, symbol).is_ok_and(|name| name.starts_with(b"$__internal_"));
+                let Function { local_accesses: accesses, subroutines, code_bytes, .. } = &mut self.functions[function];
+                if (1..*code_bytes as u64).contains(&start) {
+                    let start = start as usize / word::BYTES;
+                    let position = subroutines.partition_point(|other| other.start < start);
+                    subroutines.insert(position, Subroutine { start, is_internal });
+                }
+
                 let position = |offset: u64| accesses.partition_point(|access| u64::from(access.offset) < offset);
                 let range = position(start)..position(end);
-                if symbols.symbol_name(LittleEndian, symbol).is_ok_and(|name| name.starts_with(b"$__internal_")) {
+                if is_internal {
                     for access in &mut accesses[range] {
                         access.is_spill = false;
                     }

@@ -7,6 +7,8 @@ use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
 
+use super::word::Word;
+
 /// Traffic is the number of bytes that one thread moves if each instruction runs once.
 ///
 /// `ptxas -v` cannot tell what a rewrite costs: its spill figures leave out the accesses that it moved to shared
@@ -45,19 +47,18 @@ pub(crate) struct LocalAccess {
 const STACK_POINTER: u8 = 1;
 const OFFSET_MASK: u32 = 0xff_ffff;
 
-const OPCODE_MASK: u128 = 0x1ff;
 const WIDTH_SHIFT: u32 = 73;
 
-const LOAD_GLOBAL_256: u128 = 0x17e;
-const STORE_GLOBAL_256: u128 = 0x17f;
-const LOAD_GENERIC: u128 = 0x180;
-const LOAD_GLOBAL: u128 = 0x181;
-const STORE_GENERIC: u128 = 0x185;
-const STORE_GLOBAL: u128 = 0x186;
-const LOAD_LOCAL: u128 = 0x183;
-const LOAD_SHARED: u128 = 0x184;
-const STORE_LOCAL: u128 = 0x187;
-const STORE_SHARED: u128 = 0x188;
+const LOAD_GLOBAL_256: u32 = 0x17e;
+const STORE_GLOBAL_256: u32 = 0x17f;
+const LOAD_GENERIC: u32 = 0x180;
+const LOAD_GLOBAL: u32 = 0x181;
+const STORE_GENERIC: u32 = 0x185;
+const STORE_GLOBAL: u32 = 0x186;
+const LOAD_LOCAL: u32 = 0x183;
+const LOAD_SHARED: u32 = 0x184;
+const STORE_LOCAL: u32 = 0x187;
+const STORE_SHARED: u32 = 0x188;
 
 /// Returns the accesses to local memory in order, none of them yet marked as a spill, and the traffic of all spaces.
 pub(super) fn accesses(code: &[u8], architecture: u32) -> (Vec<LocalAccess>, Traffic) {
@@ -66,28 +67,36 @@ pub(super) fn accesses(code: &[u8], architecture: u32) -> (Vec<LocalAccess>, Tra
     }
     let mut local = Vec::new();
     let mut traffic = Traffic::default();
-    for (index, &word) in code.as_chunks().0.iter().enumerate() {
-        let instruction = u128::from_le_bytes(word);
-        let bytes = width((instruction >> WIDTH_SHIFT) as u64);
-        // Accesses below 32 bits still take a whole register.
-        let register_bytes = bytes.max(4);
-        match instruction & OPCODE_MASK {
-            opcode @ (LOAD_LOCAL | STORE_LOCAL) => {
-                traffic.local += register_bytes;
-                let offset = (index * word.len()) as u32;
-                let is_store = opcode == STORE_LOCAL;
-                let [_, _, result, base, value, ..] = word;
-                let register = if is_store { value } else { result };
-                let slot = (base == STACK_POINTER).then_some((instruction >> 40) as u32 & OFFSET_MASK);
-                local.push(LocalAccess { offset, bytes, is_store, is_spill: false, register, slot });
-            }
-            LOAD_SHARED | STORE_SHARED => traffic.shared += register_bytes,
-            LOAD_GENERIC | LOAD_GLOBAL | STORE_GENERIC | STORE_GLOBAL => traffic.other += register_bytes,
-            LOAD_GLOBAL_256 | STORE_GLOBAL_256 => traffic.other += 32,
-            _ => {}
+    for (index, &bytes) in code.as_chunks().0.iter().enumerate() {
+        let word = Word(u128::from_le_bytes(bytes));
+        traffic += traffic_of(word);
+        if let opcode @ (LOAD_LOCAL | STORE_LOCAL) = word.opcode() {
+            let is_store = opcode == STORE_LOCAL;
+            let [_, _, result, base, value, ..] = bytes;
+            local.push(LocalAccess {
+                offset: (index * bytes.len()) as u32,
+                bytes: width(word.bits(WIDTH_SHIFT, 3).into()),
+                is_store,
+                is_spill: false,
+                register: if is_store { value } else { result },
+                slot: (base == STACK_POINTER).then_some(word.bits(40, 32) & OFFSET_MASK),
+            });
         }
     }
     (local, traffic)
+}
+
+pub(super) fn traffic_of(word: Word) -> Traffic {
+    // Accesses below 32 bits still take a whole register.
+    let bytes = width(word.bits(WIDTH_SHIFT, 3).into()).max(4);
+    let none = Traffic::default();
+    match word.opcode() {
+        LOAD_LOCAL | STORE_LOCAL => Traffic { local: bytes, ..none },
+        LOAD_SHARED | STORE_SHARED => Traffic { shared: bytes, ..none },
+        LOAD_GENERIC | LOAD_GLOBAL | STORE_GENERIC | STORE_GLOBAL => Traffic { other: bytes, ..none },
+        LOAD_GLOBAL_256 | STORE_GLOBAL_256 => Traffic { other: 32, ..none },
+        _ => none,
+    }
 }
 
 fn local_accesses_before_volta(code: &[u8]) -> Vec<LocalAccess> {
@@ -110,7 +119,7 @@ fn local_accesses_before_volta(code: &[u8]) -> Vec<LocalAccess> {
 }
 
 /// Returns the bytes that the lowest three bits stand for.
-fn width(bits: u64) -> u32 {
+pub(super) fn width(bits: u64) -> u32 {
     match bits & 0b111 {
         0 | 1 => 1,
         2 | 3 => 2,

@@ -33,8 +33,17 @@ struct Row {
 impl LineTable {
     /// Reads the rows of the sections that are `wanted`. The table is empty if the cubin was built without lines.
     pub fn read(cubin: &[u8], wanted: &dyn Fn(usize) -> bool) -> Result<Self, Error> {
+        Self::from_section(cubin, ".debug_line", wanted)
+    }
+
+    /// Reads the second table that `-lineinfo` adds, whose lines are those of the PTX.
+    pub(super) fn of_ptx(cubin: &[u8]) -> Result<Self, Error> {
+        Self::from_section(cubin, ".nv_debug_line_sass", &|_| true)
+    }
+
+    fn from_section(cubin: &[u8], name: &str, wanted: &dyn Fn(usize) -> bool) -> Result<Self, Error> {
         let file = object::File::parse(cubin).map_err(damaged)?;
-        let Some(section) = file.section_by_name(".debug_line") else { return Ok(Self::default()) };
+        let Some(section) = file.section_by_name(name) else { return Ok(Self::default()) };
         let programs = relocated(&file, &section).map_err(damaged)?;
         let names = file.section_by_name(".debug_str").and_then(|section| section.data().ok()).unwrap_or_default();
 
@@ -108,9 +117,13 @@ fn location_of(
         gimli::AttributeValue::<Bytes<'_>>::String(text) => Some(text.to_string_lossy().into_owned()),
         _ => None,
     };
-    let entry = row.file(header)?;
-    let folder = entry.directory(header).and_then(text).unwrap_or_default();
-    let path = PathBuf::from(folder).join(text(entry.path_name())?);
+    // The table of PTX lines names no file.
+    let mut path = PathBuf::new();
+    if !header.file_names().is_empty() {
+        let entry = row.file(header)?;
+        path.push(entry.directory(header).and_then(text).unwrap_or_default());
+        path.push(text(entry.path_name())?);
+    }
     let path = path.strip_prefix(".").unwrap_or(&path).to_owned();
 
     let function = if caller.is_some() { function.to_owned() } else { String::new() };

@@ -11,8 +11,13 @@ mod fatbin;
 mod flow;
 mod header;
 mod lines;
+mod origins;
 mod part;
+mod regions;
 mod saves;
+mod trips;
+mod word;
+mod work;
 
 pub(crate) use container::{MAGIC_LENGTH, is_container, unpack};
 pub(crate) use cubin::{Cubin, Function, Spills, Stack};
@@ -21,6 +26,8 @@ pub(crate) use encoding::{LocalAccess, Traffic};
 pub(crate) use fatbin::{Image, ImageKind};
 pub(crate) use flow::Flow;
 pub(crate) use lines::LineTable;
+pub(crate) use origins::spilled_lines;
+pub(crate) use work::{Executed, Work};
 
 use crate::Error;
 

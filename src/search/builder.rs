@@ -5,6 +5,7 @@ use super::kernel::{Kernel, Measurement};
 use super::limits::Limits;
 use crate::Error;
 use crate::demote::Summary;
+use crate::sass::Executed;
 
 /// A builder makes and measures the candidates for one kernel.
 pub(crate) trait Builder {
@@ -13,6 +14,9 @@ pub(crate) trait Builder {
 
     /// Builds each candidate under `limits`, and returns the builds in the same order. They may run in parallel.
     fn build(&mut self, batch: &[Candidate], limits: &Limits) -> Result<Vec<Build<Self::Output>>, Error>;
+
+    /// Returns the most units that the planner counts as live in the untouched kernel.
+    fn peak(&self) -> Result<u32, Error>;
 
     /// Returns whether ptxas assembles the untouched kernel under this cap.
     fn accepts_cap(&self, registers: u32) -> bool;
@@ -46,15 +50,15 @@ pub(crate) struct Conditions {
     pub warps: u32,
     /// How much of the SM's shared memory their blocks take, from 0 to 1.
     pub shared_share: f64,
-    /// The traffic of ptxas's own spills to local memory, in bytes.
-    pub local_spills: u32,
-    /// The traffic of its spills to shared memory, which it makes only under the pragma.
-    pub shared_spills: u32,
+    /// What its machine code executes, and what the untouched kernel's does. It is `None` without ptxas.
+    pub executed: Option<[Executed; 2]>,
 }
 
 /// A trial is a candidate that has been built.
 pub(crate) struct Trial<T> {
     pub candidate: Candidate,
+    /// The register cap that it was built under.
+    pub cap: u32,
     pub build: Build<T>,
 }
 
@@ -74,6 +78,7 @@ impl<T> Trial<T> {
     pub(super) fn static_shared(&self, kernel: &Kernel<'_>) -> u64 {
         match self.measurement() {
             Some(measurement) => measurement.static_shared,
+            None if kernel.launch.has_dynamic_slab => kernel.static_shared,
             None => kernel.static_shared + self.slab_bytes(),
         }
     }

@@ -1,21 +1,22 @@
 //! Runs the search for one kernel.
 //!
 //! A *round* builds candidates for one register cap, a batch at a time, and ends with a winner or with the reason why
-//! there is none. A fixed goal takes one round. `--auto` takes one for each occupancy step, for as long as each step
-//! pays. All the rounds draw on one budget of builds.
+//! there is none. A fixed goal takes one round. `--auto` takes one for each occupancy step, for as long as the
+//! predicted speed rises. All the rounds draw on one budget of builds.
 
 use super::builder::{Builder, Trial, Verdict};
 use super::candidate::Candidate;
 use super::goal::{self, Decision, FIXED_ADDRESSES, Goal, Strategy};
-use super::kernel::Kernel;
+use super::kernel::{Kernel, Launch};
 use super::limits::Limits;
-use super::ranking::{Ranking, Score};
-use super::{gain, order, shortfall};
-use crate::Error;
+use super::order::Round;
+use super::ranking::{Aim, Ranking, Score};
+use super::{gain, shortfall};
 use crate::demote::WORTHWHILE_GAIN;
+use crate::{Error, ErrorKind};
 
-/// The most candidates that are built for one kernel. Two at a time, that keeps a search within ten plain builds.
-pub(crate) const MOST_BUILDS: usize = 10;
+/// How often ptxas may run for one kernel's candidates. With the untouched kernel, that makes eight builds.
+pub(crate) const MOST_BUILDS: usize = 7;
 /// The size of a batch is fixed, so that the result does not depend on the machine.
 const BATCH_SIZE: usize = 2;
 
@@ -43,42 +44,49 @@ pub(crate) fn run<B: Builder>(
     let name = kernel.name;
     log::debug!("`{name}` has {} registers, and its goal is {goal:?}", kernel.registers);
     let decision = goal::decide(kernel, goal, strategy).map_err(|error| error.within(format!("`{name}`")))?;
-    let (first_limits, strategy) = match decision {
-        Decision::Search { cap, strategy } => (Limits::new(kernel, cap), strategy),
-        Decision::LeaveAlone(reason) => {
-            log::debug!("`{name}` is left alone: {reason}");
-            return Ok(Conclusion { limits: None, trials: Vec::new(), winner: None, notes: vec![reason] });
-        }
+    let mut search = Search {
+        kernel,
+        goal,
+        strategy,
+        builder,
+        trials: Vec::new(),
+        notes: Vec::new(),
+        first_limits: None,
+        peak: None,
     };
-
-    let mut search = Search { kernel, goal, strategy, builder, trials: Vec::new(), notes: Vec::new() };
-    if kernel.has_fixed_addresses {
-        search.notes.push(format!("no shared memory is added: {FIXED_ADDRESSES}"));
+    let choice = search.pursue(decision)?;
+    // A refit of the cost model needs its inputs for the steps that `--auto` would not take, too.
+    if log::max_level() >= log::Level::Debug
+        && let Ok(winner) = choice
+        && winner.limits.blocks.is_some()
+        && let Ok(step) = search.predict(winner)
+    {
+        log::debug!("{}", step.prediction());
     }
-    search.notes.extend_from_slice(&kernel.caveats);
 
-    let choice = match goal {
-        Goal::Auto if kernel.blocks_at(kernel.registers) == Some(0) => search.make_launchable(first_limits)?,
-        Goal::Auto => search.climb(first_limits)?,
-        Goal::MaxRegisters(_) | Goal::BlocksPerSm(_) => search.round(first_limits)?,
-    };
-
-    let Search { trials, mut notes, .. } = search;
+    let Search { trials, notes, first_limits, .. } = search;
+    let mut notes = if trials.is_empty() { notes } else { [notes_on_rewriting(kernel), notes].concat() };
     match choice {
         Ok(Winner { index, limits }) => {
             log::debug!("`{name}` gets `{}` at {} registers", trials[index].candidate, limits.registers);
-            if let Some(note) = opt_in_note(kernel, trials[index].static_shared(kernel)) {
-                notes.push(note);
-            }
+            notes.extend(note_for_host(kernel, &trials[index], &limits));
             Ok(Conclusion { limits: Some(limits), trials, winner: Some(index), notes })
         }
-        Err(reason) if goal == Goal::Auto => {
+        Err(reason) => {
             log::debug!("`{name}` is left alone: {reason}");
             notes.push(reason);
-            Ok(Conclusion { limits: Some(first_limits), trials, winner: None, notes })
+            Ok(Conclusion { limits: first_limits, trials, winner: None, notes })
         }
-        Err(reason) => Err(Error::refused(format!("`{name}`: {reason}"))),
     }
+}
+
+fn notes_on_rewriting(kernel: &Kernel<'_>) -> Vec<String> {
+    let mut notes = Vec::new();
+    if kernel.has_fixed_addresses && !kernel.launch.has_dynamic_slab {
+        notes.push(format!("no shared memory is added: {FIXED_ADDRESSES}"));
+    }
+    notes.extend_from_slice(&kernel.caveats);
+    notes
 }
 
 #[derive(Clone, Copy)]
@@ -114,44 +122,128 @@ struct Search<'a, B: Builder> {
     /// The trials of all the rounds so far.
     trials: Vec<Trial<B::Output>>,
     notes: Vec<String>,
+    first_limits: Option<Limits>,
+    /// The planner's peak, once it has been asked for.
+    peak: Option<u32>,
 }
 
 impl<B: Builder> Search<'_, B> {
+    /// The choice is the reason for leaving the kernel alone only if that does not fail the goal.
+    fn pursue(&mut self, decision: Decision) -> Result<Choice, Error> {
+        let kernel = self.kernel;
+        let limits = match decision {
+            Decision::LeaveAlone(reason) => return self.remove_spills(reason, MOST_BUILDS),
+            Decision::Search { cap, strategy } => {
+                self.strategy = strategy;
+                Limits::new(kernel, cap)
+            }
+        };
+        match self.goal {
+            Goal::Auto if kernel.blocks_at(kernel.registers) == Some(0) => self.make_launchable(limits),
+            Goal::Auto => self.choose_step(limits),
+            _ => match self.round(limits, Aim::Cap, MOST_BUILDS)? {
+                Ok(winner) => Ok(Ok(winner)),
+                Err(reason) => Err(Error::refused(format!("`{}`: {reason}", kernel.name))),
+            },
+        }
+    }
+
+    /// Removes the spills of a kernel that keeps its blocks for the reason `why`, with the search's first `most` builds.
+    fn remove_spills(&mut self, why: String, most: usize) -> Result<Choice, Error> {
+        let is_asked_for = self.goal == Goal::NoSpills;
+        let cap = match goal::cap_for_spills(self.kernel, self.goal) {
+            Ok(Some(cap)) => cap,
+            Ok(None) if is_asked_for => return Ok(Err("it has no spills".into())),
+            Ok(None) => return Ok(Err(why)),
+            Err(error) if is_asked_for && error.kind() == ErrorKind::Input => {
+                return Err(error.within(format!("`{}`", self.kernel.name)));
+            }
+            Err(error) => return Ok(Err(format!("{why}; its spills stay, because {error}"))),
+        };
+
+        // A host that launches the kernel today must not come to need an opt-in that it was never asked about.
+        let mut kernel = self.kernel.clone();
+        kernel.launch.no_opt_in |= !is_asked_for;
+        let aim = if is_asked_for { Aim::NoSpills } else { Aim::FewerSpills };
+        let choice = self.round(Limits::new(&kernel, cap), aim, most)?;
+        Ok(choice.map_err(|reason| format!("{why}; its spills stay, because {reason}")))
+    }
+
+    /// Weighs the next occupancy steps against the same blocks without spills.
+    fn choose_step(&mut self, first_limits: Limits) -> Result<Choice, Error> {
+        let mut gain_in_place = 1.0;
+        if let Ok(winner) = self.remove_spills(String::new(), MOST_BUILDS / 2)? {
+            gain_in_place = self.predict(winner)?.gain.max(1.0);
+        }
+
+        // The builds that are left go to the cap that has been chosen.
+        match self.climb(gain_in_place, first_limits)? {
+            Ok(step) => {
+                let refined = self.round(step.winner.limits, Aim::Cap, MOST_BUILDS)?.unwrap_or(step.winner);
+                let step = self.predict(refined)?;
+                self.notes.push(step.prediction());
+                Ok(Ok(refined))
+            }
+            Err(why_not) => {
+                let choice = self.remove_spills(why_not.clone(), MOST_BUILDS)?;
+                if choice.is_ok() {
+                    self.notes.push(format!("it keeps its blocks per SM: {why_not}"));
+                }
+                Ok(choice)
+            }
+        }
+    }
+
     /// Takes the first step, which lets the kernel run. One that cannot be launched has no speed to compare steps with.
     fn make_launchable(&mut self, limits: Limits) -> Result<Choice, Error> {
-        let choice = self.round(limits)?;
+        let choice = self.round(limits, Aim::Step, MOST_BUILDS)?;
         if choice.is_ok() {
             self.notes.push("it had too many registers to be launched with this block".into());
         }
         Ok(choice)
     }
 
-    /// Takes one occupancy step after another, while each pays and builds are left.
-    fn climb(&mut self, first_limits: Limits) -> Result<Choice, Error> {
-        let mut reached = match self.try_step(first_limits, 1.0)? {
-            Ok(step) => step,
-            Err(reason) => return Ok(Err(reason)),
-        };
-
-        while self.trials.len() < MOST_BUILDS
-            && let Some(limits) = reached.winner.limits.next_step(self.kernel)
+    /// Tries one occupancy step after another, while the prediction rises and builds are left.
+    ///
+    /// Returns the last step that is clearly faster than the one taken before it. The inner error says why none is.
+    fn climb(&mut self, gain_in_place: f64, first_limits: Limits) -> Result<Result<Step, String>, Error> {
+        let mut taken: Result<Step, String> = Err(String::new());
+        let mut highest_gain = gain_in_place;
+        let mut next = Some(first_limits);
+        while self.builds_spent() < MOST_BUILDS
+            && let Some(limits) = next.take()
         {
-            match self.try_step(limits, reached.gain)? {
-                Ok(step) => reached = step,
-                Err(reason) => {
-                    log::debug!("the step to {} registers is not taken: {reason}", limits.registers);
-                    break;
+            let mut attempt = self.try_step(limits)?;
+            if let Ok(step) = &attempt {
+                // Two small steps may pay together where neither does alone.
+                if step.gain > highest_gain {
+                    highest_gain = step.gain;
+                    next = limits.next_step(self.kernel);
+                }
+                if step.gain < WORTHWHILE_GAIN * taken.as_ref().map_or(gain_in_place, |taken| taken.gain) {
+                    attempt = Err(format!("{}, which does not pay", step.prediction()));
                 }
             }
+            match (attempt, &mut taken) {
+                (Ok(step), _) => taken = Ok(step),
+                (Err(reason), Err(first_reason)) if first_reason.is_empty() => *first_reason = reason,
+                (Err(reason), _) => log::debug!("the step to {} registers is not taken: {reason}", limits.registers),
+            }
         }
-
-        self.notes.push(reached.prediction());
-        Ok(Ok(reached.winner))
+        Ok(taken)
     }
 
-    /// Runs a round, and returns its winner if that is clearly faster than `gain_so_far`. The inner error says why not.
-    fn try_step(&mut self, limits: Limits, gain_so_far: f64) -> Result<Result<Step, String>, Error> {
-        let winner = match self.round(limits)? {
+    fn predict(&self, winner: Winner) -> Result<Step, Error> {
+        Ok(Step { winner, gain: gain::predict(&self.trials[winner.index], self.kernel, &winner.limits, self.builder)? })
+    }
+
+    fn builds_spent(&self) -> usize {
+        self.trials.iter().map(|trial| trial.candidate.builds()).sum()
+    }
+
+    /// Runs a round, and predicts its winner's speed. The inner error says why the step cannot be taken.
+    fn try_step(&mut self, limits: Limits) -> Result<Result<Step, String>, Error> {
+        let winner = match self.round(limits, Aim::Step, MOST_BUILDS)? {
             Ok(winner) => winner,
             Err(reason) => return Ok(Err(reason)),
         };
@@ -164,65 +256,94 @@ impl<B: Builder> Search<'_, B> {
             return Ok(Err(format!("every build at {} registers is slowed down: {warning}", limits.registers)));
         }
 
-        let step = Step { winner, gain: gain::predict(trial, self.kernel, &limits, self.builder)? };
-        if step.gain >= gain_so_far * WORTHWHILE_GAIN {
-            log::debug!("{}, which pays", step.prediction());
-            Ok(Ok(step))
-        } else {
-            Ok(Err(format!("{}, which does not pay", step.prediction())))
-        }
+        Ok(Ok(self.predict(winner)?))
     }
 
-    /// Builds candidates under `limits` until none is promising or the budget is spent, and chooses among them.
-    fn round(&mut self, limits: Limits) -> Result<Choice, Error> {
+    /// Builds candidates under `limits` until none is promising or the search has made `most` builds, and chooses.
+    ///
+    /// A second round under the same cap goes on from the first.
+    fn round(&mut self, limits: Limits, aim: Aim, most: usize) -> Result<Choice, Error> {
+        self.first_limits.get_or_insert(limits);
         log::debug!("searching with the strategy {:?} under {limits:?}", self.strategy);
-        let start = self.trials.len();
+        let round = Round { kernel: self.kernel, aim, strategy: self.strategy, limits, peak: self.peak()? };
         loop {
-            let batch = self.next_batch(&limits, &self.trials[start..]);
+            let batch = self.next_batch(&round, most);
             if batch.is_empty() {
                 break;
             }
             let builds = self.builder.build(&batch, &limits)?;
             for (candidate, build) in batch.into_iter().zip(builds) {
-                let trial = Trial { candidate, build };
+                let trial = Trial { candidate, cap: limits.registers, build };
                 log_trial(&trial, self.kernel, &limits);
                 self.trials.push(trial);
             }
         }
 
         // Without ptxas a round has a single candidate.
-        if self.kernel.measured.is_none() {
-            return Ok(Ok(Winner { index: start, limits }));
+        if self.kernel.measured.is_none()
+            && let Some(index) = self.trials.iter().position(|trial| trial.cap == limits.registers)
+        {
+            return Ok(Ok(Winner { index, limits }));
         }
-        let trials = &self.trials[start..];
-        let Some(winner) = Ranking::new(trials, self.kernel, &limits).winner() else {
-            return Ok(Err(shortfall::explain(trials, self.kernel, limits.registers, self.builder)));
+        let ranking = Ranking::new(&self.trials, self.kernel, &limits, aim);
+        let winner = if aim.removes_spills() {
+            ranking.better_than_untouched(self.kernel, aim).ok_or_else(|| shortfall::of_spills(&limits, self.kernel))
+        } else {
+            ranking.best().ok_or_else(|| shortfall::explain(&self.trials, self.kernel, limits.registers, self.builder))
         };
-        log::debug!("`{}` ranks first of {} builds: it {}", winner.candidate, trials.len(), winner.score);
-        Ok(Ok(Winner { index: start + winner.index, limits }))
+        let winner = match winner {
+            Ok(winner) => winner,
+            Err(reason) => return Ok(Err(reason)),
+        };
+        log::debug!("`{}` ranks first: it {}", winner.candidate, winner.score);
+        Ok(Ok(Winner { index: winner.index, limits }))
     }
 
-    /// Returns the most promising candidates that are not among `tried`, which are the trials of this round.
-    fn next_batch(&self, limits: &Limits, tried: &[Trial<B::Output>]) -> Vec<Candidate> {
+    /// Only a choice among plans needs the planner's peak, which takes an analysis of the kernel.
+    fn peak(&mut self) -> Result<u32, Error> {
+        let has_plans = matches!(self.strategy, Strategy::Best | Strategy::Demote);
+        if self.peak.is_none() && has_plans && self.kernel.measured.is_some() {
+            self.peak = Some(self.builder.peak()?);
+        }
+        Ok(self.peak.unwrap_or(0))
+    }
+
+    /// Returns the most promising candidates that the round has not tried, as far as builds are left for them.
+    fn next_batch(&self, round: &Round<'_>, most: usize) -> Vec<Candidate> {
+        let of_round = self.trials.iter().filter(|trial| trial.cap == round.limits.registers);
+        let tried: Vec<Candidate> = of_round.map(|trial| trial.candidate).collect();
+        let proposals = match self.goal {
+            Goal::Exactly { candidate, .. } => vec![candidate],
+            _ => round.proposals(&tried, &Ranking::new(&self.trials, self.kernel, &round.limits, round.aim)),
+        };
+
+        // A step often needs only one build, and `--auto` has few to spare.
+        let size = if round.aim == Aim::Step { 1 } else { BATCH_SIZE };
+        let mut spent = self.builds_spent();
         let mut batch = Vec::new();
-        for candidate in order::proposals(self.kernel, self.goal, self.strategy, limits, tried) {
-            let is_tried = tried.iter().any(|trial| trial.candidate == candidate);
-            if !is_tried && !batch.contains(&candidate) {
+        for candidate in proposals {
+            let is_new = !tried.contains(&candidate) && !batch.contains(&candidate);
+            if is_new && batch.len() < size && spent + candidate.builds() <= most {
+                spent += candidate.builds();
                 batch.push(candidate);
             }
         }
-
-        let builds_left = MOST_BUILDS - self.trials.len();
-        if builds_left == 0 && !batch.is_empty() {
-            log::debug!("all {MOST_BUILDS} builds are spent");
-        }
-        batch.truncate(BATCH_SIZE.min(builds_left));
         batch
     }
 }
 
-/// Returns a note if the added shared memory is what makes the host have to opt in.
-fn opt_in_note(kernel: &Kernel<'_>, static_shared: u64) -> Option<String> {
+/// Returns a note if the added shared memory calls for a change in the host.
+fn note_for_host<T>(kernel: &Kernel<'_>, winner: &Trial<T>, limits: &Limits) -> Option<String> {
+    let static_shared = winner.static_shared(kernel);
+    if let Some(slab) = limits.dynamic_slab(winner.slab_bytes()) {
+        let mut note = format!("launch it with exactly {} bytes of dynamic shared memory, or it traps", slab.end);
+        let launch = Launch { dynamic_shared: Some(slab.end), ..kernel.launch };
+        if launch.needs_opt_in(static_shared) {
+            note += "; the host must first set cudaFuncAttributeMaxDynamicSharedMemorySize to that";
+        }
+        return Some(note);
+    }
+
     let launch = &kernel.launch;
     if launch.needs_opt_in(kernel.static_shared) || !launch.needs_opt_in(static_shared) {
         return None;

@@ -1,5 +1,6 @@
 //! Turns the user's goal into a register cap, or into the reason why the kernel is left alone.
 
+use super::candidate::Candidate;
 use super::kernel::Kernel;
 use crate::Error;
 use crate::target::nvptx::occupancy::{FEWEST_REGISTERS, MOST_REGISTERS, Occupancy};
@@ -15,6 +16,13 @@ pub(crate) enum Goal {
     BlocksPerSm(u32),
     /// The kernel takes one occupancy step after another, while the cost model says that each pays.
     Auto,
+    /// The kernel keeps its blocks per SM, and spills as little as the idle shared memory allows.
+    NoSpills,
+    /// The kernel gets this very build, as `regroom tune` has chosen it.
+    Exactly {
+        cap: u32,
+        candidate: Candidate,
+    },
 }
 
 /// A strategy says which kinds of candidate may be tried.
@@ -36,13 +44,40 @@ pub(super) enum Decision {
     LeaveAlone(String),
 }
 
+/// Returns the cap under which a kernel that meets its `goal` may lose its spills, or `None` if it has none.
+///
+/// The error says why that cannot be tried.
+pub(super) fn cap_for_spills(kernel: &Kernel<'_>, goal: Goal) -> Result<Option<u32>, Error> {
+    if !kernel.spills() {
+        return Ok(None);
+    }
+    if let Some(reason) = obstacle(kernel) {
+        return Err(Error::refused(reason));
+    }
+    let blocks = occupancy(kernel, kernel.registers)?.blocks;
+    let Some(for_blocks) = kernel.launch.sm.registers_for(kernel.launch.threads(), blocks).filter(|_| blocks > 0)
+    else {
+        return Err(Error::refused("it has too many registers to be launched with this block"));
+    };
+    let asked = if let Goal::MaxRegisters(cap) = goal { cap } else { MOST_REGISTERS };
+    let cap = for_blocks.min(asked).min(kernel.register_bound.unwrap_or(MOST_REGISTERS));
+    Ok(Some(cap.max(kernel.registers)))
+}
+
+fn obstacle(kernel: &Kernel<'_>) -> Option<String> {
+    if kernel.uses_setmaxnreg {
+        return Some(SETMAXNREG.to_owned());
+    }
+    kernel.obstacle.as_ref().map(|obstacle| format!("it cannot be rewritten safely: {obstacle}"))
+}
+
 /// Returns the cap to search under, or why there is nothing to do. The error says why the goal cannot be pursued.
 pub(super) fn decide(kernel: &Kernel<'_>, goal: Goal, strategy: Strategy) -> Result<Decision, Error> {
     let decision = decide_at(kernel, kernel.registers, goal, strategy)?;
 
     // An estimate that meets the goal narrowly proves nothing. A cap makes sure, and costs nothing if it was right.
     let rests_on_estimate = kernel.measured.is_none() && matches!(decision, Decision::LeaveAlone(_));
-    if rests_on_estimate && goal != Goal::Auto {
+    if rests_on_estimate && matches!(goal, Goal::MaxRegisters(_) | Goal::BlocksPerSm(_)) {
         let at_worst = (kernel.registers * 3 / 2).min(kernel.register_bound.unwrap_or(MOST_REGISTERS));
         return decide_at(kernel, at_worst, goal, Strategy::Cap);
     }
@@ -55,19 +90,20 @@ fn decide_at(kernel: &Kernel<'_>, registers: u32, goal: Goal, strategy: Strategy
         Goal::MaxRegisters(cap) => for_max_registers(kernel, registers, cap, strategy)?,
         Goal::BlocksPerSm(blocks) => for_blocks(kernel, registers, blocks, strategy)?,
         Goal::Auto => for_next_step(kernel, registers, strategy)?,
+        Goal::NoSpills if kernel.measured.is_none() => {
+            return Err(Error::tool("only ptxas can tell whether it spills"));
+        }
+        Goal::NoSpills => Decision::LeaveAlone("it keeps its blocks per SM".into()),
+        Goal::Exactly { cap, candidate } => for_one_build(kernel, cap, candidate)?,
     };
     if matches!(decision, Decision::LeaveAlone(_)) {
         return Ok(decision);
     }
 
-    if kernel.has_fixed_addresses && strategy == Strategy::Pragma {
+    if kernel.has_fixed_addresses && matches!(decision, Decision::Search { strategy: Strategy::Pragma, .. }) {
         return Err(Error::refused(format!("the pragma cannot be used: {FIXED_ADDRESSES}")));
     }
-    let reason = match &kernel.obstacle {
-        _ if kernel.uses_setmaxnreg => SETMAXNREG.to_owned(),
-        Some(obstacle) => format!("it cannot be rewritten safely: {obstacle}"),
-        None => return Ok(decision),
-    };
+    let Some(reason) = obstacle(kernel) else { return Ok(decision) };
     if goal == Goal::Auto { Ok(Decision::LeaveAlone(reason)) } else { Err(Error::refused(reason)) }
 }
 
@@ -90,6 +126,15 @@ fn for_max_registers(kernel: &Kernel<'_>, registers: u32, cap: u32, strategy: St
         return Err(unknown_block());
     }
     Ok(Decision::Search { cap, strategy })
+}
+
+fn for_one_build(kernel: &Kernel<'_>, cap: u32, candidate: Candidate) -> Result<Decision, Error> {
+    let strategy = match candidate {
+        Candidate { pragma: true, .. } => Strategy::Pragma,
+        Candidate { plan: Some(_), .. } => Strategy::Demote,
+        Candidate { plan: None, .. } => Strategy::Cap,
+    };
+    for_max_registers(kernel, u32::MAX, cap.min(MOST_REGISTERS), strategy)
 }
 
 fn for_blocks(kernel: &Kernel<'_>, registers: u32, blocks: u32, strategy: Strategy) -> Result<Decision, Error> {

@@ -1,6 +1,7 @@
 //! Describes a kernel to the search, in plain values that name no tool and no instruction.
 
 use crate::Error;
+use crate::sass::Executed;
 use crate::target::BlockSize;
 use crate::target::nvptx::gpu::{Gpu, SHARED_WITHOUT_OPT_IN};
 use crate::target::nvptx::occupancy::{Claims, Footprint, Multiprocessor, Occupancy};
@@ -32,6 +33,10 @@ impl Kernel<'_> {
         self.launch.blocks(registers, self.static_shared)
     }
 
+    pub(super) fn spills(&self) -> bool {
+        self.measured.as_ref().is_some_and(|measured| measured.executed.spills > 0.0)
+    }
+
     /// Returns the most static shared memory that it may come to have, if the host sets a limit to that.
     pub(super) fn most_static_for_host(&self) -> Option<u64> {
         if !self.launch.no_opt_in {
@@ -44,18 +49,14 @@ impl Kernel<'_> {
 }
 
 /// What ptxas made of one build.
-///
-/// Traffic is the bytes that a thread loads and stores if each instruction runs once.
 #[derive(Clone, Debug)]
 pub(crate) struct Measurement {
     pub registers: u32,
     pub static_shared: u64,
     /// The blocks per SM, or `None` if the launch is not known.
     pub blocks: Option<u32>,
-    pub local_traffic: u32,
-    pub shared_traffic: u32,
-    /// The traffic of global and generic accesses.
-    pub other_traffic: u32,
+    /// What a thread executes for the work that it does in the untouched kernel.
+    pub executed: Executed,
     /// The first warning of lost performance that the untouched kernel does not get.
     pub added_warning: Option<String>,
 }
@@ -73,6 +74,8 @@ pub(crate) struct Launch {
     pub claims: Claims,
     /// The host cannot be changed to opt in to more than 48 KiB.
     pub no_opt_in: bool,
+    /// A slab goes behind the dynamic shared memory, and the host launches the kernel with that much more.
+    pub has_dynamic_slab: bool,
 }
 
 impl Launch {
@@ -89,6 +92,7 @@ impl Launch {
             uses_dynamic_shared: false,
             claims: Claims::default(),
             no_opt_in: false,
+            has_dynamic_slab: false,
         })
     }
 

@@ -3,6 +3,8 @@
 //! The cap allows some number of blocks per SM. Those blocks divide the SM's shared memory among them, and the slab may
 //! take only what the kernel leaves of its part. So a slab never costs the occupancy that the cap has won.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
 use super::kernel::{Kernel, Measurement};
@@ -21,17 +23,40 @@ pub(crate) struct Limits {
     pub slab_budget: u64,
     /// The slab's size must be a multiple of this.
     pub slab_granule: u64,
+    /// Where the slab starts in the dynamic shared memory, or `None` if it is static.
+    pub dynamic_start: Option<u32>,
 }
 
 impl Limits {
     pub(super) fn new(kernel: &Kernel<'_>, cap: u32) -> Self {
         let blocks = kernel.blocks_at(cap);
+        let launch = &kernel.launch;
+        if !launch.has_dynamic_slab {
+            return Self {
+                registers: cap,
+                blocks,
+                slab_budget: static_budget(kernel, blocks.unwrap_or(1)),
+                slab_granule: if launch.uses_dynamic_shared { DYNAMIC_ALIGNMENT } else { SLAB_ALIGNMENT },
+                dynamic_start: None,
+            };
+        }
+
+        let start = launch.dynamic_bytes().next_multiple_of(SLAB_ALIGNMENT);
+        let taken = kernel.static_shared.next_multiple_of(SLAB_ALIGNMENT) + start;
         Self {
             registers: cap,
             blocks,
-            slab_budget: slab_budget(kernel, blocks.unwrap_or(1)),
-            slab_granule: if kernel.launch.uses_dynamic_shared { DYNAMIC_ALIGNMENT } else { SLAB_ALIGNMENT },
+            slab_budget: launch.sm.shared_for(blocks.unwrap_or(1)).saturating_sub(taken),
+            slab_granule: SLAB_ALIGNMENT,
+            dynamic_start: Some(start.try_into().unwrap_or(u32::MAX)),
         }
+    }
+
+    /// Returns the part of the dynamic shared memory that a slab of `bytes` takes, if it takes any.
+    pub fn dynamic_slab(&self, bytes: u64) -> Option<Range<u32>> {
+        let start = self.dynamic_start.filter(|_| bytes > 0)?;
+        // The slab is within its budget, so it ends inside the SM's shared memory.
+        Some(start..start + bytes as u32)
     }
 
     /// Returns the limits of the next occupancy step, if registers alone stand in its way.
@@ -53,7 +78,7 @@ impl Limits {
     }
 }
 
-fn slab_budget(kernel: &Kernel<'_>, blocks: u32) -> u64 {
+fn static_budget(kernel: &Kernel<'_>, blocks: u32) -> u64 {
     if kernel.has_fixed_addresses {
         return 0;
     }

@@ -32,3 +32,4 @@ pub(crate) use driver::{Conclusion, MOST_BUILDS, run};
 pub(crate) use goal::{Goal, Strategy};
 pub(crate) use kernel::{Kernel, Launch, Measurement};
 pub(crate) use limits::Limits;
+pub(crate) use ranking::cost;

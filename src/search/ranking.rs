@@ -4,9 +4,8 @@
 //! rules, in this order:
 //!
 //! 1. A build that adds a warning of lost performance loses to any that does not.
-//! 2. The winner leaves no more traffic in local memory than the better of NVIDIA's two ways, the cap and the pragma.
-//! 3. The build that adds the least weighted traffic wins.
-//! 4. On a tie, the earlier and simpler build wins.
+//! 2. The build with the lowest [`cost`] wins. Where the aim is to remove spills, those that are left count for more.
+//! 3. On a tie, the earlier and simpler build wins.
 
 use std::fmt;
 
@@ -14,54 +13,98 @@ use super::builder::Trial;
 use super::candidate::Candidate;
 use super::kernel::Kernel;
 use super::limits::Limits;
+use crate::sass::Executed;
 
-/// Local memory is cached in L1 at best, and more resident warps leave less of that to each.
-const LOCAL_TO_SHARED_COST: u32 = 16;
+/// These are the issue slots that a word costs on top of its instruction. Local memory is cached in L1 at best, and more
+/// resident warps leave less of that to each.
+const SHARED_WORD: f64 = 1.0;
+const LOCAL_WORD: f64 = 8.0;
+/// A user who asks for no spills would give this many more slots to be rid of a word.
+const UNWANTED_WORD: f64 = 56.0;
+/// A build up to this cost is as good as the untouched kernel, as far as counting can tell.
+const SAME_COST: f64 = 1.005;
+const WORD_BYTES: f64 = 4.0;
 
-/// What a build adds to the untouched kernel. Traffic is in bytes, and a saving counts as nothing.
+/// What a round of builds is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Aim {
+    /// The user has asked for this cap.
+    Cap,
+    /// `--auto` tries an occupancy step, and may go on to the next.
+    Step,
+    /// The user has asked for no spills, and will pay a little for that.
+    NoSpills,
+    /// The kernel meets its goal already, and loses its spills only if that costs nothing.
+    FewerSpills,
+}
+
+impl Aim {
+    /// Returns whether the kernel is within the cap already, so that a build must beat the untouched one.
+    pub fn removes_spills(self) -> bool {
+        matches!(self, Self::NoSpills | Self::FewerSpills)
+    }
+}
+
+/// Returns what a build executes in issue slots, as a multiple of what the `untouched` kernel does.
+///
+/// Added global and generic accesses count as local ones, because a slab's stores can make ptxas load a value again
+/// instead of spilling it.
+pub(crate) fn cost(build: &Executed, untouched: &Executed) -> f64 {
+    let slots = |build: &Executed| {
+        let far = build.local + (build.other - untouched.other).max(0.0);
+        let near = (build.shared - untouched.shared).max(0.0);
+        build.instructions + (LOCAL_WORD * far + SHARED_WORD * near) / WORD_BYTES
+    };
+    slots(build) / slots(untouched).max(1.0)
+}
+
+/// How a build compares with the untouched kernel.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Score {
     pub adds_warning: bool,
-    pub local: u32,
-    pub shared: u32,
-    /// The added traffic of global and generic accesses.
-    pub other: u32,
+    pub cost: f64,
+    /// The part of the cost that is due to spills, and to added global and generic accesses.
+    pub of_spills: f64,
+    /// The part that is due to added shared traffic.
+    pub of_shared: f64,
+    /// The bytes of spills that it executes.
+    pub spills: f64,
 }
 
 impl Score {
     /// Returns the trial's score, or `None` if it was not measured or misses the limits.
     pub fn of<T>(trial: &Trial<T>, kernel: &Kernel<'_>, limits: &Limits) -> Option<Self> {
-        let before = kernel.measured.as_ref()?;
-        let after = trial.measurement()?;
-        if !limits.are_met_by(after, kernel) {
+        let before = &kernel.measured.as_ref()?.executed;
+        let measurement = trial.measurement()?;
+        if !limits.are_met_by(measurement, kernel) {
             return None;
         }
-        Some(Self {
-            adds_warning: after.added_warning.is_some(),
-            local: after.local_traffic.saturating_sub(before.local_traffic),
-            shared: after.shared_traffic.saturating_sub(before.shared_traffic),
-            other: after.other_traffic.saturating_sub(before.other_traffic),
-        })
+        Some(Self::new(&measurement.executed, before, measurement.added_warning.is_some()))
     }
 
-    /// Returns the traffic that counts as spills to local memory.
-    ///
-    /// Other accesses are among it, because a slab's stores can make ptxas load a value again instead of spilling it.
-    pub fn spills(&self) -> u32 {
-        self.local + self.other
+    fn new(after: &Executed, before: &Executed, adds_warning: bool) -> Self {
+        let without_spills = Executed { local: after.local - after.spills, other: before.other, ..*after };
+        let without_slab = Executed { shared: before.shared, ..*after };
+        let whole = cost(after, before);
+        Self {
+            adds_warning,
+            cost: whole,
+            of_spills: whole - cost(&without_spills, before),
+            of_shared: whole - cost(&without_slab, before),
+            spills: after.spills,
+        }
     }
 
-    fn weighted_traffic(&self) -> u32 {
-        LOCAL_TO_SHARED_COST * self.spills() + self.shared
+    fn rank(&self, aim: Aim) -> f64 {
+        if aim.removes_spills() { self.cost + self.of_spills * UNWANTED_WORD / LOCAL_WORD } else { self.cost }
     }
 }
 
 impl fmt::Display for Score {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { adds_warning, local, shared, other } = self;
-        write!(f, "adds {local} local, {shared} shared and {other} other bytes, weighted {}", self.weighted_traffic())?;
-        if *adds_warning {
-            f.write_str(", and a warning")?;
+        write!(f, "costs {:.3}, of which {:.3} is for spills", self.cost, self.of_spills)?;
+        if self.adds_warning {
+            f.write_str(", and adds a warning")?;
         }
         Ok(())
     }
@@ -70,24 +113,29 @@ impl fmt::Display for Score {
 /// An entry stands for a trial that meets the limits.
 #[derive(Clone, Copy)]
 pub(super) struct Entry {
-    /// The trial's position among those for this cap.
+    /// The trial's position among all those of the search.
     pub index: usize,
     pub candidate: Candidate,
     pub score: Score,
 }
 
-/// The trials that meet the limits, from the best to the worst by every rule but the second.
+/// The trials for one cap that meet its limits, from the best to the worst.
 pub(super) struct Ranking(Vec<Entry>);
 
 impl Ranking {
-    pub fn new<T>(trials: &[Trial<T>], kernel: &Kernel<'_>, limits: &Limits) -> Self {
+    pub fn new<T>(trials: &[Trial<T>], kernel: &Kernel<'_>, limits: &Limits, aim: Aim) -> Self {
         let mut entries = Vec::new();
         for (index, trial) in trials.iter().enumerate() {
-            if let Some(score) = Score::of(trial, kernel, limits) {
+            if trial.cap == limits.registers
+                && let Some(score) = Score::of(trial, kernel, limits)
+            {
                 entries.push(Entry { index, candidate: trial.candidate, score });
             }
         }
-        entries.sort_by_key(|entry| (entry.score.adds_warning, entry.score.weighted_traffic(), entry.index));
+        entries.sort_by(|one, other| {
+            let by_warning = one.score.adds_warning.cmp(&other.score.adds_warning);
+            by_warning.then(one.score.rank(aim).total_cmp(&other.score.rank(aim)))
+        });
         Self(entries)
     }
 
@@ -95,26 +143,21 @@ impl Ranking {
         self.0.first().copied()
     }
 
-    /// Returns the best of the plans that do without the pragma.
+    /// Returns the best of the plans that a walk can start from, which need neither the pragma nor a trace.
     pub fn best_plan(&self) -> Option<Entry> {
-        self.0.iter().find(|entry| entry.candidate.plan.is_some() && !entry.candidate.pragma).copied()
+        let is_plain = |Candidate { plan, pragma }| plan.is_some_and(|plan| !plan.follows_trace) && !pragma;
+        self.0.iter().find(|entry| is_plain(entry.candidate)).copied()
     }
 
-    /// Returns the best entry that leaves no more in local memory than NVIDIA's better way does.
-    pub fn winner(&self) -> Option<Entry> {
-        // Warnings are compared first, so a way that adds one sets no bound for a build that does not.
-        let local_use = |entry: &Entry| (entry.score.adds_warning, entry.score.local);
-        let nvidias_ways = self.0.iter().filter(|entry| entry.candidate.plan.is_none());
-        let Some(bound) = nvidias_ways.map(local_use).min() else {
-            return self.best();
+    /// Returns the best entry that spills less than the untouched kernel, at a cost that `aim` allows.
+    pub fn better_than_untouched(&self, kernel: &Kernel<'_>, aim: Aim) -> Option<Entry> {
+        let before = &kernel.measured.as_ref()?.executed;
+        let untouched = Score::new(before, before, false);
+        let is_better = |Entry { score, .. }: &&Entry| {
+            let is_worth_it =
+                score.rank(aim) < untouched.rank(aim) && (aim == Aim::NoSpills || score.cost <= SAME_COST);
+            !score.adds_warning && score.spills < untouched.spills && is_worth_it
         };
-
-        for entry in &self.0 {
-            if local_use(entry) <= bound {
-                return Some(*entry);
-            }
-            log::debug!("`{}` is passed over: it has more local traffic than NVIDIA's better way", entry.candidate);
-        }
-        None
+        self.0.iter().find(is_better).copied()
     }
 }

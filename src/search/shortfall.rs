@@ -2,15 +2,17 @@
 
 use super::builder::{Builder, Trial, Verdict};
 use super::kernel::{Kernel, Measurement};
+use super::limits::Limits;
 
-/// Returns the explanation for `trials`, of which none meets the limits of `cap`.
+/// Returns the explanation for `trials`, of which none that was built under `cap` meets its limits.
 pub(super) fn explain<B: Builder>(trials: &[Trial<B::Output>], kernel: &Kernel<'_>, cap: u32, builder: &B) -> String {
-    let measurements = trials.iter().filter_map(Trial::measurement);
+    let mut trials = trials.iter().filter(|trial| trial.cap == cap);
+    let measurements = trials.clone().filter_map(Trial::measurement);
     if let Some(nearest) = measurements.min_by_key(|measurement| measurement.registers) {
         return every_build_misses(cap, nearest);
     }
 
-    let reason = match trials.first().map(|trial| &trial.build.verdict) {
+    let reason = match trials.next().map(|trial| &trial.build.verdict) {
         Some(Verdict::Refused(reason)) => reason.as_str(),
         _ => "",
     };
@@ -19,6 +21,15 @@ pub(super) fn explain<B: Builder>(trials: &[Trial<B::Output>], kernel: &Kernel<'
         text += &format!("; the nearest cap that it accepts is {nearest}");
     }
     text
+}
+
+/// Returns why no build with fewer spills beats the untouched kernel.
+pub(super) fn of_spills(limits: &Limits, kernel: &Kernel<'_>) -> String {
+    if limits.slab_budget < 4 * u64::from(kernel.launch.threads()) {
+        "its blocks leave no shared memory for a slab".to_owned()
+    } else {
+        "no build with fewer of them executes less".to_owned()
+    }
 }
 
 fn every_build_misses(cap: u32, nearest: &Measurement) -> String {

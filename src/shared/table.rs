@@ -95,12 +95,11 @@ impl SharedTable {
         table
     }
 
-    /// Returns a table with nothing but one array of this one, at a size of `bytes`.
-    pub(crate) fn only(&self, id: SharedId, bytes: u64) -> Self {
+    /// Returns a table with nothing but one array of this one, and that array's id in it.
+    pub(crate) fn only(&self, id: SharedId) -> (Self, SharedId) {
         let mut table = Self::empty();
         table.add(self.arrays[id.0].clone());
-        table.resize(SharedId(0), bytes);
-        table
+        (table, SharedId(0))
     }
 
     fn empty() -> Self {
@@ -158,6 +157,12 @@ impl SharedTable {
     /// Removes the array from the output. Compilation fails if an instruction still names it.
     pub fn cancel(&mut self, id: SharedId) {
         self.arrays[id.0].state = State::Cancelled;
+    }
+
+    /// Makes an array that a pass has added one more name for the dynamic shared memory.
+    pub(crate) fn make_dynamic(&mut self, id: SharedId) {
+        self.arrays[id.0].state = State::AsDeclared;
+        self.dynamic.push(id);
     }
 
     /// Makes a launch of `kernel` with more threads than `block` fail. Call it when a size depends on the block.

@@ -3,13 +3,14 @@
 use serde::{Deserialize, Serialize};
 
 use super::ptxas_log::{Log, Resources, performance_code};
-use crate::sass::{Cubin, Traffic};
+use crate::sass::{Cubin, Traffic, Work};
 
 /// All that ptxas says of one kernel.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Measured {
     pub resources: Resources,
     pub traffic: Traffic,
+    pub work: Work,
     pub warnings: Vec<String>,
 }
 
@@ -68,7 +69,10 @@ impl Assembled {
     /// Returns the figures that the kernel has once it is linked with its callees.
     pub fn kernel(&self, name: &str, linkage: &Linkage<'_>) -> Option<Measured> {
         let mut resources = *self.log.functions.get(name)?;
-        let mut traffic = self.cubin.function(name)?.traffic;
+        let own = self.cubin.function(name)?;
+        let mut traffic = own.traffic;
+        let mut work = Work::default();
+        work.add(own, &self.binary, self.cubin.header.architecture);
 
         for &callee in &linkage.callees {
             if callee == name {
@@ -79,6 +83,7 @@ impl Assembled {
             let callee_resources = self.log.functions.get(callee).copied().unwrap_or_default();
 
             traffic += code.traffic;
+            work.add(code, &self.binary, self.cubin.header.architecture);
             resources.awaits_callees = self.is_relocatable();
             resources.registers = resources.registers.max(code.registers);
             resources.stack_frame = resources.stack_frame.max(callee_resources.stack_frame);
@@ -90,7 +95,7 @@ impl Assembled {
             resources.static_shared = resources.static_shared.max(linkage.static_shared);
         }
 
-        Some(Measured { resources, traffic, warnings: self.warnings_about(name, &linkage.callees) })
+        Some(Measured { resources, traffic, work, warnings: self.warnings_about(name, &linkage.callees) })
     }
 
     /// Returns, once each, the warnings that name the kernel, one of its callees, or no function at all.

@@ -94,7 +94,7 @@ fn dynamic_shared_memory_keeps_its_alignment() {
     let flags = "--function beside_dynamic --block 96 --max-regs 48";
     let built = Built::new(&KERNELS, &format!("{flags} --dynamic-shared 384"));
     let bytes = built.fits("beside_dynamic", 48).figure("bytes smem");
-    assert!(bytes > 0 && bytes % 1024 == 0 && built.log.contains("ptxas refused `pragma`"), "{}", built.log);
+    assert!(bytes > 0 && bytes % 1024 == 0 && !built.log.contains("pragma"), "{}", built.log);
     assert_eq!(built.kernel("beside_dynamic")["needs_opt_in"], false);
     pipe(REGROOM, &format!("compile - -o - {flags} --dynamic-shared 384 --strategy pragma"), &KERNELS)
         .fails(1, &["ptxas refuses", "dynamic"]);

@@ -154,10 +154,10 @@ fn the_page_the_table_and_the_text_agree() {
         let outputs = format!("--format html -o {} --table {table}", scratch.path("out"));
         let run = regroom(&format!("compile {POLYNOMIAL} {GOAL} --strategy {strategy} {outputs}"));
 
-        // A star marks the chosen build in the text. The three figures start at the sixth column from its end.
+        // A star marks the chosen build in the text. The three figures start at the seventh column from its end.
         let chosen_row = run.stderr.lines().find(|line| line.starts_with('*')).unwrap();
         let cells: Vec<&str> = chosen_row.split_whitespace().collect();
-        let in_text = &cells[cells.len() - 6..][..3];
+        let in_text = &cells[cells.len() - 7..][..3];
 
         let kernel = &read_json(table)["kernels"][0];
         let chosen = &kernel["demotion"]["chosen"]["ptxas"];

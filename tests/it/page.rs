@@ -246,7 +246,7 @@ fn compile_says_what_was_done_and_shows_both_builds() {
         assert!(at(&result, "/row").contains("64 → 48"), "{result}");
 
         // The text on standard error has the same table, with a star at the winner.
-        let table: Vec<&str> = run.stderr.lines().filter(|line| line.ends_with(" 256")).collect();
+        let table: Vec<&str> = run.stderr.lines().filter(|line| line.contains(" 256  ")).collect();
         assert_eq!(result["candidates"], table.len(), "{}", run.stderr);
         let starred = table.iter().find(|line| line.starts_with('*')).unwrap();
         let cells: Vec<&str> = array(&result["winner"]).iter().map(|cell| cell.as_str().unwrap()).collect();

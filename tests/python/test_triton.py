@@ -100,11 +100,11 @@ class HookTest(unittest.TestCase):
             compile_kernel()
         disable()
 
-    def test_a_kernel_moves_registers_into_shared_memory(self) -> None:
+    def test_a_kernel_moves_registers_into_static_shared_memory(self) -> None:
         for gpu in (80, 90):
             disable()
             plain = compile_kernel(gpu)
-            enable(max_regs=CAP, strict=True)
+            enable(max_regs=CAP, slab="static", strict=True)
             changed = compile_kernel(gpu)
 
             before, after = usage(plain), usage(changed)
@@ -117,6 +117,19 @@ class HookTest(unittest.TestCase):
             self.assertIn(f".maxnreg {CAP}", changed.asm["ptx"])
             self.assertEqual(changed.metadata.shared, plain.metadata.shared)
         self.assertEqual(list((self.folder / "tmp").iterdir()), [])
+
+    def test_the_slab_is_dynamic_and_triton_launches_with_the_new_size(self) -> None:
+        # With so many bytes of its own, the kernel has no room for a static slab.
+        knobs.runtime.add_stages_inspection_hook = RaiseDynamicBytes(OPT_IN)
+        plain = compile_kernel()
+        enable(max_regs=CAP, strict=True)
+        # The second comes from Triton's cache.
+        for changed in (compile_kernel(), compile_kernel()):
+            self.assertEqual(usage(changed) | {"REG": 0}, usage(plain) | {"REG": 0})
+            self.assertLessEqual(usage(changed)["REG"], CAP)
+            self.assertGreater(changed.metadata.shared, OPT_IN)
+            self.assertIn(f"%regroom_size, {changed.metadata.shared};", changed.asm["ptx"])
+            self.assertIn(changed.metadata.shared, changed.packed_metadata)
 
     def test_one_line_reaches_a_launch_with_the_nearest_settings(self) -> None:
         self.settings(f"[[kernel]]\nmatch = 'moments'\nmax_regs = {CAP}").rename(self.folder / "regroom.toml")
@@ -184,7 +197,7 @@ class HookTest(unittest.TestCase):
             disable()
             earlier = knobs.runtime.add_stages_inspection_hook = RaiseDynamicBytes(dynamic)
             reserved = usage(compile_kernel(gpu))["SHARED"]
-            enable(max_regs=CAP)
+            enable(max_regs=CAP, slab="static")
             kernel = compile_kernel(gpu)
 
             self.assertEqual(kernel.metadata.shared, dynamic)
@@ -206,7 +219,7 @@ class HookTest(unittest.TestCase):
             "import regroom.triton, test_triton, triton\n"
             "from kernels import moments\n"
             f"triton.knobs.runtime.add_stages_inspection_hook = test_triton.RaiseDynamicBytes({OPT_IN + 1024})\n"
-            f"regroom.triton.enable(max_regs={CAP}, strict=True)\n"
+            f"regroom.triton.enable(max_regs={CAP}, slab='static', strict=True)\n"
         )
         path = json.dumps([str(Path(__file__).parent), *sys.path])
         # The tool asks the driver for the kernel's specialisation, which a machine without a GPU cannot answer.

@@ -103,6 +103,8 @@ triton() { python3 "$SOURCES/triton_liger.py" "$PWD/py" "$PWD/${out%/*}" "$PWD/s
 
 library() { opt-22 -S -mtriple=nvptx64-nvidia-cuda -mcpu=sm_80 -O3 "$1" -o "$out"; }
 
+inlined() { opt-22 -S -passes='forceattrs,always-inline,default<O3>' -force-attribute=alwaysinline "$1" -o "$out"; }
+
 openmp() { opt-22 -S "$OPENMP" -o "$out"; }
 
 # native_* and half_* use intrinsics that llc cannot lower. The hidden `.str` globals stay: they are illegal PTX names.

@@ -1,22 +1,28 @@
 #!/usr/bin/env python3
-"""Compares regroom with NVIDIA's two ways of reaching a kernel's next occupancy step on an A100.
+"""Compares regroom with NVIDIA's register cap and spilling pragma on an A100, from nvdisasm's listings.
 
-Each target is built four ways: freely, under a plain register cap, with `enable_smem_spilling`, and
-by regroom. Traffic is the static bytes of SASS loads and stores beyond the free build's, callees
-included. It stands in for run time, which needs a GPU. The search's time is given as a multiple of one
-llc plus ptxas build. Exits 0 when regroom reaches every step,
-never leaves more local traffic than NVIDIA's better way, and leaves at most half of it in total.
+A target is a module (DIR/ptx/NAME.ptx, or else DIR/ir/NAME.ll) and a cap. If the kernel is within the cap already, and
+spills, the job is to remove those spills at the same occupancy.
+
+A build's score is its instructions as a multiple of the untouched build's, with each loop counted as eight trips. Each
+word of local traffic or of added global traffic is charged 8 more, and each added word of shared traffic 1 more. It
+stands in for time at equal occupancy. Exits 0 when regroom reaches every step, never scores over 1% worse than
+NVIDIA's better way, and the geometric mean of their ratios is at most --aim.
 """
 
 import argparse
 import csv
 import re
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
+
+import sass
 
 
 @dataclass
@@ -32,19 +38,12 @@ class Target:
 class Build:
     regs: int
     blocks: int
-    local: int
-    shared: int
+    cost: Counter[str]
 
-
-@dataclass
-class Totals:
-    """The traffic is in bytes beyond the free builds', summed over the targets."""
-
-    nvidias_local: int = 0
-    nvidias_shared: int = 0
-    our_local: int = 0
-    our_shared: int = 0
-    failures: int = 0
+    def score(self, free: "Build") -> float:
+        far = self.cost["local"] + max(0, self.cost["other"] - free.cost["other"])
+        near = max(0, self.cost["shared"] - free.cost["shared"])
+        return (self.cost["instructions"] + 8 * far / 4 + near / 4) / free.cost["instructions"]
 
 
 def run(*command: object) -> subprocess.CompletedProcess[str]:
@@ -62,21 +61,16 @@ def blocks_per_sm(regs: int, block: int, shared_bytes: int) -> int:
     return min(32, 64 // warps, by_regs, by_shared)
 
 
-def traffic(sass: str, opcodes: str) -> int:
-    suffixes = re.findall(rf"\b(?:{opcodes})(\.\S+)? ", sass)
-    return sum(16 if ".128" in s else 8 if ".64" in s else 4 for s in suffixes)
-
-
 def assemble(ptx: str, target: Target, tools: Path) -> Build:
     with tempfile.TemporaryDirectory() as scratch:
         source, cubin = Path(scratch, "k.ptx"), Path(scratch, "k.cubin")
         source.write_text(ptx)
         log = run(tools / "ptxas", "-arch=sm_80", "-v", "-e", target.kernel, source, "-o", cubin).stderr
-        sass = run(tools / "nvdisasm", "-c", cubin).stdout
+        listing = run(tools / "nvdisasm", "-c", cubin).stdout
     regs = int(re.findall(r"Used (\d+) registers", log)[0])
     static_shared = sum(map(int, re.findall(r"(\d+) bytes smem", log)))
     blocks = blocks_per_sm(regs, target.block, static_shared + target.dynamic_shared)
-    return Build(regs, blocks, traffic(sass, "STL|LDL"), traffic(sass, "STS|LDS"))
+    return Build(regs, blocks, sass.cost(listing))
 
 
 def capped(ptx: str, target: Target, pragma: str = "") -> str:
@@ -97,7 +91,10 @@ def by_regroom(regroom: Path, module: Path, target: Target, tools: Path, strateg
 
 def plain_ptx(module: Path) -> str:
     """Triton's IR names no target, and Triton takes `debug` off the `.target` line before it assembles."""
+    if module.suffix == ".ptx":
+        return module.read_text()
     ptx = run("llc-22", "-O3", "-march=nvptx64", "-mcpu=sm_80", module, "-o", "-").stdout
+    ptx = re.sub(r"\.version \S+", ".version 8.8", ptx, count=1)
     return re.sub(r"(?m)^(\.target .*), debug$", r"\1", ptx, count=1)
 
 
@@ -128,74 +125,51 @@ def nvidias_builds(ptx: str, target: Target, tools: Path) -> dict[str, Build]:
     return builds
 
 
-def compare(target: Target, corpus: Path, regroom: Path | None, strategy: str, totals: Totals) -> None:
-    """Builds one target in every way, prints its row, and adds it to the totals."""
+def compare(target: Target, corpus: Path, regroom: Path, strategy: str) -> tuple[float, bool]:
+    """Builds one target in every way and prints its row. Returns regroom's score over NVIDIA's, and whether it fails."""
     tools = corpus / "bin"
-    module = corpus / "ir" / f"{target.module}.ll"
-    ptx = re.sub(r"\.version \S+", ".version 8.8", plain_ptx(module), count=1)
+    module = corpus / "ptx" / f"{target.module}.ptx"
+    if not module.exists():
+        module = corpus / "ir" / f"{target.module}.ll"
+    ptx = plain_ptx(module)
     free = assemble(ptx, target, tools)
     builds = nvidias_builds(ptx, target, tools)
-
     step = builds["cap"].blocks
-    reach_the_step = [build for build in builds.values() if build.blocks >= step]
-    better = min(reach_the_step, key=lambda build: (build.local, build.shared))
-    nvidias_local = max(0, better.local - free.local)
-    totals.nvidias_local += nvidias_local
-    totals.nvidias_shared += better.shared - free.shared
+    nvidias = min(build.score(free) for build in builds.values() if build.blocks >= step)
 
-    verdict = ""
-    timing = ""
-    if regroom:
-        try:
-            start = time.perf_counter()
-            rewritten = by_regroom(regroom, module, target, tools, strategy)
-            timing = f"search {(time.perf_counter() - start) / plain_build_seconds(module, target, tools):.1f}x"
-            ours = assemble(rewritten, target, tools)
-        except subprocess.CalledProcessError as error:
-            our_local = nvidias_local
-            verdict = "FAILED " + error.stderr.strip()[:200]
-        else:
-            builds["regroom"] = ours
-            totals.our_shared += ours.shared - free.shared
-            our_local = max(0, ours.local - free.local)
-            if ours.blocks < step:
-                verdict = "MISSES THE STEP"
-            elif our_local > nvidias_local:
-                verdict = "WORSE"
-        totals.our_local += our_local
-        if verdict:
-            totals.failures += 1
+    start = time.perf_counter()
+    rewritten = by_regroom(regroom, module, target, tools, strategy)
+    search = (time.perf_counter() - start) / plain_build_seconds(module, target, tools)
+    ours = assemble(rewritten, target, tools)
+    ratio = ours.score(free) / nvidias
+    verdict = "MISSES THE STEP" if ours.blocks < step else "WORSE" if ratio > 1.01 else ""
 
-    head = f"{target.module:24}{target.kernel[:16]:18}free {free.regs}/{free.blocks}"
     cells = [
-        f"{name} {build.regs}/{build.blocks}/{build.local - free.local}/{build.shared - free.shared}"
-        for name, build in builds.items()
+        f"{name} {build.regs}/{build.blocks}/{build.cost['local']}/{build.score(free):.3f}"
+        for name, build in {"free": free, **builds, "regroom": ours}.items()
     ]
-    print(head, *cells, timing, verdict, sep="  ")
+    print(f"{target.module:26}{target.kernel[:16]:18}", *cells, f"search {search:.1f}x", verdict, sep="  ", flush=True)
+    return ratio, bool(verdict)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("corpus", type=Path, help="the folder that build.sh filled")
-    parser.add_argument("--regroom", type=Path, help="the binary; without it, NVIDIA's figures alone")
+    parser.add_argument("corpus", type=Path, help="the folder that build.sh and build-ptx.sh filled")
+    parser.add_argument("--regroom", type=Path, required=True, help="the binary")
     parser.add_argument("--targets", type=Path, default=Path(__file__).with_name("targets.tsv"))
     parser.add_argument("--strategy", default="best", help="regroom's --strategy")
+    parser.add_argument("--aim", type=float, default=1.0)
     args = parser.parse_args()
 
-    totals = Totals()
-    print("regs/blocks/local/shared traffic")
-    for target in read_targets(args.targets):
-        compare(target, args.corpus, args.regroom, args.strategy, totals)
-
-    if not args.regroom:
-        print(f"local traffic left by NVIDIA's better way: {totals.nvidias_local} bytes")
-        return 0
-    print(
-        f"local traffic left: regroom {totals.our_local}, NVIDIA's better way {totals.nvidias_local} bytes;",
-        f"{totals.failures} targets fail",
-    )
-    print(f"shared traffic added: regroom {totals.our_shared}, NVIDIA's better way {totals.nvidias_shared} bytes")
-    return 1 if totals.failures or 2 * totals.our_local > totals.nvidias_local else 0
+    print("registers/blocks/weighted local bytes/score")
+    try:
+        results = [compare(target, args.corpus, args.regroom, args.strategy) for target in read_targets(args.targets)]
+    except subprocess.CalledProcessError as error:
+        sys.exit(f"{error.cmd[0]} failed: {error.stderr}")
+    mean = statistics.geometric_mean(ratio for ratio, _ in results)
+    failures = sum(fails for _, fails in results)
+    print(f"regroom's score over NVIDIA's better way: {mean:.3f} (at most {args.aim}); {failures} targets fail")
+    return 1 if failures or mean > args.aim else 0
 
 
 if __name__ == "__main__":

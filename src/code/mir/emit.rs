@@ -145,13 +145,13 @@ impl Emitter<'_, '_> {
     }
 
     /// Loads one, two or four registers of one class in a single access.
-    fn load_vector(&mut self, values: &[VReg], address: VReg, offset: u32) -> Result<(), Error> {
+    pub(super) fn load_vector(&mut self, values: &[VReg], address: VReg, offset: u32) -> Result<(), Error> {
         let (opcode, bits) = self.access("LD", values, address)?;
         let [ordering, scope, space] = VOLATILE_SHARED;
         self.assign(values, &format!("{opcode} {ordering}, {scope}, {space}, 3, {bits}, -1, {address}, {offset}"))
     }
 
-    fn store_vector(&mut self, values: &[VReg], address: VReg, offset: u32) -> Result<(), Error> {
+    pub(super) fn store_vector(&mut self, values: &[VReg], address: VReg, offset: u32) -> Result<(), Error> {
         let (opcode, bits) = self.access("ST", values, address)?;
         let [ordering, scope, space] = VOLATILE_SHARED;
         let values = values.iter().map(VReg::to_string).collect::<Vec<_>>().join(", ");

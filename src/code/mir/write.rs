@@ -56,39 +56,27 @@ impl Language for mir::Function {
 }
 
 /// The registers that point at the thread's own element of the slab's first row, for each width of row.
-struct Columns {
-    narrow: VReg,
-    wide: VReg,
-}
+struct Columns([VReg; Width::ALL.len()]);
 
 impl Columns {
     /// Emits the addresses that the edits need, which is nothing if they spill nothing.
     fn emit(emitter: &mut Emitter<'_, '_>, edits: &Edits) -> Result<Self, Error> {
-        let has_rows = |width: Width| {
-            let mut all = edits.blocks.iter().flatten();
-            all.any(|edit| matches!(edit, Edit::Spill(transfer) | Edit::Reload(transfer) if transfer.width == width))
-        };
         let unused = VReg::new(0);
-        let mut columns = Self { narrow: unused, wide: unused };
-        if !has_rows(Width::Narrow) && !has_rows(Width::Wide) {
+        let mut columns = Self([unused; _]);
+        let widths = edits.widths();
+        if widths.is_empty() {
             return Ok(columns);
         }
 
         let thread = if edits.one_dimensional { emitter.special_register("TID_x") } else { emitter.thread_index() };
-        if has_rows(Width::Narrow) {
-            columns.narrow = emitter.shared_address(&edits.slab, thread, Width::Narrow.bytes())?;
-        }
-        if has_rows(Width::Wide) {
-            columns.wide = emitter.shared_address(&edits.slab, thread, Width::Wide.bytes())?;
+        for width in widths {
+            columns.0[width as usize] = emitter.shared_address(&edits.slab, thread, width.bytes())?;
         }
         Ok(columns)
     }
 
     fn of(&self, width: Width) -> VReg {
-        match width {
-            Width::Narrow => self.narrow,
-            Width::Wide => self.wide,
-        }
+        self.0[width as usize]
     }
 }
 
@@ -103,22 +91,28 @@ fn next_location<'a>(function: &'a mir::Function, rest: &[Edit]) -> Option<&'a s
 }
 
 fn spill(emitter: &mut Emitter<'_, '_>, transfer: &Transfer, column: VReg) -> Result<(), Error> {
-    let [low_offset, high_offset] = transfer.offsets[..] else {
-        return emitter.store_shared(transfer.value, column, transfer.offsets[0]);
+    let [value] = transfer.values[..] else {
+        return emitter.store_vector(&transfer.values, column, transfer.offsets[0]);
     };
-    let [low, high] = emitter.split(transfer.value)?;
+    let [low_offset, high_offset] = transfer.offsets[..] else {
+        return emitter.store_shared(value, column, transfer.offsets[0]);
+    };
+    let [low, high] = emitter.split(value)?;
     emitter.store_shared(low, column, low_offset)?;
     emitter.store_shared(high, column, high_offset)
 }
 
 fn reload(emitter: &mut Emitter<'_, '_>, transfer: &Transfer, column: VReg) -> Result<(), Error> {
+    let [value] = transfer.values[..] else {
+        return emitter.load_vector(&transfer.values, column, transfer.offsets[0]);
+    };
     let [low_offset, high_offset] = transfer.offsets[..] else {
-        return emitter.load_shared_into(transfer.value, column, transfer.offsets[0]);
+        return emitter.load_shared_into(value, column, transfer.offsets[0]);
     };
     let half = if transfer.width == Width::Wide { RegClass::B64 } else { RegClass::B32 };
     let low = emitter.load_shared(half, column, low_offset)?;
     let high = emitter.load_shared(half, column, high_offset)?;
-    emitter.join_into(transfer.value, [low, high])
+    emitter.join_into(value, [low, high])
 }
 
 /// A debugger must say "optimised out" rather than show a register that has not been written yet.

@@ -1,6 +1,6 @@
 //! Spells the instructions of spills and reloads in PTX.
 
-use crate::code::edits::{Edit, Edits, Transfer, Width};
+use crate::code::edits::{Edits, Transfer, Width};
 use crate::code::function::Code;
 use crate::target::RegClass;
 
@@ -12,8 +12,7 @@ pub(super) struct Emitter<'a> {
     words: usize,
     double_words: usize,
     /// The registers that point at the thread's own element of the slab's first row, for each width of row.
-    narrow_column: String,
-    wide_column: String,
+    columns: [String; Width::ALL.len()],
 }
 
 impl<'a> Emitter<'a> {
@@ -23,7 +22,7 @@ impl<'a> Emitter<'a> {
         while text.contains(&prefix) {
             prefix.push('_');
         }
-        Self { code, prefix, words: 0, double_words: 0, narrow_column: String::new(), wide_column: String::new() }
+        Self { code, prefix, words: 0, double_words: 0, columns: Default::default() }
     }
 
     /// Returns the declarations of the registers that have been used, each on a line of its own.
@@ -40,12 +39,9 @@ impl<'a> Emitter<'a> {
 
     /// Works out the addresses that the edits need, which is nothing if they spill nothing.
     pub fn prologue(&mut self, edits: &Edits) -> Vec<String> {
-        let has_rows = |width: Width| {
-            let mut all = edits.blocks.iter().flatten();
-            all.any(|edit| matches!(edit, Edit::Spill(transfer) | Edit::Reload(transfer) if transfer.width == width))
-        };
+        let widths = edits.widths();
         let mut lines = Vec::new();
-        if !has_rows(Width::Narrow) && !has_rows(Width::Wide) {
+        if widths.is_empty() {
             return lines;
         }
 
@@ -64,17 +60,15 @@ impl<'a> Emitter<'a> {
             }
         }
         let start = define("mov.u32", &edits.slab);
-        for (width, column) in [(Width::Narrow, &mut self.narrow_column), (Width::Wide, &mut self.wide_column)] {
-            if has_rows(width) {
-                *column = define("mad.lo.s32", &format!("{thread}, {}, {start}", width.bytes()));
-            }
+        for width in widths {
+            self.columns[width as usize] = define("mad.lo.s32", &format!("{thread}, {}, {start}", width.bytes()));
         }
         lines
     }
 
     /// The accesses are volatile, or ptxas would turn them back into registers.
     pub fn spill(&mut self, transfer: &Transfer) -> Vec<String> {
-        let (value, bits, parts) = self.parts(transfer);
+        let Parts { value, shape, bits, parts } = self.parts(transfer);
         let mut lines = Vec::new();
         match &parts[..] {
             [low, high] => lines.push(format!("mov.b{} \t{{{low}, {high}}}, {value};", 2 * bits)),
@@ -82,16 +76,22 @@ impl<'a> Emitter<'a> {
             _ => {}
         }
         for (part, offset) in parts.iter().zip(&transfer.offsets) {
-            lines.push(format!("st.volatile.shared.b{bits} \t[{}+{offset}], {part};", self.column(transfer.width)));
+            lines.push(format!(
+                "st.volatile.shared{shape}.b{bits} \t[{}+{offset}], {part};",
+                self.column(transfer.width)
+            ));
         }
         lines
     }
 
     pub fn reload(&mut self, transfer: &Transfer) -> Vec<String> {
-        let (value, bits, parts) = self.parts(transfer);
+        let Parts { value, shape, bits, parts } = self.parts(transfer);
         let mut lines = Vec::new();
         for (part, offset) in parts.iter().zip(&transfer.offsets) {
-            lines.push(format!("ld.volatile.shared.b{bits} \t{part}, [{}+{offset}];", self.column(transfer.width)));
+            lines.push(format!(
+                "ld.volatile.shared{shape}.b{bits} \t{part}, [{}+{offset}];",
+                self.column(transfer.width)
+            ));
         }
         match &parts[..] {
             [low, high] => lines.push(format!("mov.b{} \t{value}, {{{low}, {high}}};", 2 * bits)),
@@ -101,10 +101,13 @@ impl<'a> Emitter<'a> {
         lines
     }
 
-    /// Returns the name of the value, the bits of each access, and the registers that the accesses move.
-    fn parts(&mut self, transfer: &Transfer) -> (String, u32, Vec<String>) {
-        let value = self.code.register_name(transfer.value);
-        let (bits, parts) = match self.code.classes[transfer.value] {
+    fn parts(&mut self, transfer: &Transfer) -> Parts {
+        let names: Vec<String> = transfer.values.iter().map(|&value| self.code.register_name(value)).collect();
+        let (value, shape) = match &names[..] {
+            [name] => (name.clone(), String::new()),
+            _ => (format!("{{{}}}", names.join(", ")), format!(".v{}", names.len())),
+        };
+        let (bits, parts) = match self.code.classes[transfer.values[0]] {
             _ if transfer.offsets.len() == 2 => {
                 (8 * transfer.width.bytes(), vec![self.register(transfer.width), self.register(transfer.width)])
             }
@@ -112,22 +115,29 @@ impl<'a> Emitter<'a> {
             Some(RegClass::B16) => (16, vec![value.clone()]),
             class => (32 * class.map_or(1, RegClass::units), vec![value.clone()]),
         };
-        (value, bits, parts)
+        Parts { value, shape, bits, parts }
     }
 
     fn register(&mut self, width: Width) -> String {
         let (kind, count) = match width {
             Width::Narrow => ("", &mut self.words),
-            Width::Wide => ("_wide", &mut self.double_words),
+            Width::Wide | Width::Quad => ("_wide", &mut self.double_words),
         };
         *count += 1;
         format!("{}{kind}{}", self.prefix, *count - 1)
     }
 
     fn column(&self, width: Width) -> &str {
-        match width {
-            Width::Narrow => &self.narrow_column,
-            Width::Wide => &self.wide_column,
-        }
+        &self.columns[width as usize]
     }
+}
+
+/// How a transfer is spelled.
+struct Parts {
+    /// The register, or the vector of registers with its `shape`, such as `.v4`.
+    value: String,
+    shape: String,
+    /// The bits of each register that is accessed, and the operand of each access.
+    bits: u32,
+    parts: Vec<String>,
 }

@@ -38,8 +38,8 @@ impl<'a> Source<'_, 'a> {
         match instr.op {
             // The halves of a word are no registers of their own, so it takes an instruction to get at them.
             Op::Repack if opcode.bytes == 4 && instr.purity.is_movable => instr.purity.remat_cost = Some(1),
-            // The model has the value first.
-            Op::StoreShared { .. } => instr.uses.swap(0, 1),
+            // The model has the values first.
+            Op::StoreShared { .. } => instr.uses.rotate_left(1),
             _ => {}
         }
         self.add_names(instr);
@@ -174,16 +174,20 @@ impl<'a> Source<'_, 'a> {
         })
     }
 
-    /// Returns the width of an access that moves a whole register at a 32-bit register plus a number.
-    fn bits_of_whole_access(&self, value: &Operand, address: &Operand) -> Option<u32> {
-        let bits = self.bits(self.operands.register(value)?)?;
+    /// Returns the bits of each value, if an access moves different whole registers at a 32-bit register plus a number.
+    fn bits_of_whole_access(&self, values: &Operand, address: &Operand) -> Option<u32> {
+        let values = match values.form {
+            Form::Plain | Form::Vector if values.has_only_registers() => self.operands.registers_of(values),
+            _ => return None,
+        };
+        let bits = self.bits(*values.first()?)?;
+        let is_lane =
+            |(lane, &value): (usize, &VReg)| self.bits(value) == Some(bits) && !values[..lane].contains(&value);
+        let is_whole = values.iter().enumerate().all(is_lane) && values.len() as u64 * bits == 8 * self.opcode.bytes;
+
         let &[base] = self.operands.registers_of(address) else { return None };
         let is_plain_address = address.form == Form::Address && address.is_simple && address.names.is_empty();
-        if is_plain_address && bits == 8 * self.opcode.bytes && self.bits(base)? == 32 {
-            Some(bits as u32)
-        } else {
-            None
-        }
+        if is_plain_address && is_whole && self.bits(base)? == 32 { Some(bits as u32) } else { None }
     }
 
     /// Returns the operand of a call that names the function, or that has the pointer to it.

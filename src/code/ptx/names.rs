@@ -93,6 +93,7 @@ struct RegisterType {
     class: RegClass,
     lanes: usize,
     is_byte: bool,
+    is_small_float: bool,
 }
 
 impl<'a> Names<'a> {
@@ -213,6 +214,7 @@ impl<'a> Names<'a> {
                 first,
                 class,
                 is_nested,
+                is_small_float: kind.is_small_float,
             });
         }
         self.bind(declared, Symbol::Register { first, lanes: kind.lanes });
@@ -307,6 +309,7 @@ fn register_type(words: Span<'_>) -> Option<RegisterType> {
     let mut class = None;
     let mut lanes = 1;
     let mut is_byte = false;
+    let mut is_small_float = false;
     for qualifier in words.words().flat_map(ptx::qualifiers) {
         match qualifier {
             "reg" | "align" => {}
@@ -316,7 +319,8 @@ fn register_type(words: Span<'_>) -> Option<RegisterType> {
             "pred" => class = Some(RegClass::Pred),
             "b8" | "u8" | "s8" => (class, is_byte) = (Some(RegClass::B16), true),
             "b16" | "u16" | "s16" | "f16" | "bf16" => class = Some(RegClass::B16),
-            "b32" | "u32" | "s32" | "f16x2" | "bf16x2" | "tf32" => class = Some(RegClass::B32),
+            "b32" | "u32" | "s32" => class = Some(RegClass::B32),
+            "f16x2" | "bf16x2" | "tf32" => (class, is_small_float) = (Some(RegClass::B32), true),
             "b64" | "u64" | "s64" => class = Some(RegClass::B64),
             "b128" => class = Some(RegClass::B128),
             "f32" => class = Some(RegClass::F32),
@@ -324,5 +328,5 @@ fn register_type(words: Span<'_>) -> Option<RegisterType> {
             _ => return None,
         }
     }
-    Some(RegisterType { class: class?, lanes, is_byte })
+    Some(RegisterType { class: class?, lanes, is_byte, is_small_float })
 }

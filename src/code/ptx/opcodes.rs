@@ -182,6 +182,8 @@ fn family(parts: &[&str]) -> Family {
         ["setp", "ne", "b32" | "u32" | "s32"] => Family::NotEqual,
         ["ld", "volatile", "shared", "b16" | "b32" | "b64"] => Family::Reload,
         ["st", "volatile", "shared", "b16" | "b32" | "b64"] => Family::Spill,
+        ["ld", "volatile", "shared", "v2" | "v4", "b32" | "b64"] => Family::Reload,
+        ["st", "volatile", "shared", "v2" | "v4", "b32" | "b64"] => Family::Spill,
         ["ld", "param" | "param::entry" | "param::func", ..] => Family::LoadParameter,
         ["call", ..] => Family::Call,
         ["bra", ..] => Family::Branch,

@@ -196,7 +196,7 @@ fn an_instruction_that_moves_takes_its_source_line_along() {
     let list = &mut edits.blocks[Code::ENTRY];
     list.swap(0, 1);
     let value = code.blocks[Code::ENTRY].instrs[0].defs[0];
-    list.push(Edit::Spill(Transfer { value, width: Width::Narrow, offsets: smallvec![128] }));
+    list.push(Edit::Spill(Transfer { values: smallvec![value], width: Width::Narrow, offsets: smallvec![128] }));
 
     let text = function.write(&edits).unwrap().text;
     let words: Vec<&str> = text.split_whitespace().collect();

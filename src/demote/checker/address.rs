@@ -11,6 +11,8 @@ use crate::code::{Instr, Op, Special, Term, VReg};
 /// What a launch guarantees.
 pub(in crate::demote) struct Slab<'a> {
     pub name: &'a str,
+    /// The slab is the `bytes` from this offset of the array on.
+    pub start: u64,
     pub bytes: u64,
     /// The most threads in a block.
     pub threads: u32,
@@ -31,12 +33,19 @@ pub(super) fn check_rows(rows: &BTreeSet<Row>, slab: &Slab<'_>) -> Result<(), Re
         if offset % width != 0 {
             return Err(reject(Reason::Misaligned));
         }
+        if offset < slab.start {
+            return Err(reject(Reason::OutsideSlab).with_detail(format!("which starts at {}", slab.start)));
+        }
         if offset < free_from {
             return Err(reject(Reason::Overlaps));
         }
         free_from = offset + width * u64::from(slab.threads);
-        if free_from > slab.bytes {
-            return Err(reject(Reason::OutsideSlab).with_detail(format!("at {free_from} of {} bytes", slab.bytes)));
+        if free_from > slab.start + slab.bytes {
+            return Err(reject(Reason::OutsideSlab).with_detail(format!(
+                "at {} of {} bytes",
+                free_from - slab.start,
+                slab.bytes
+            )));
         }
     }
     Ok(())

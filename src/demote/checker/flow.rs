@@ -14,7 +14,7 @@
 //! | Dropped original | Any `Holds` about `v` fails | |
 //! | Either, being `i` | `Equation(i)` is met; any other equation that names `v` fails | |
 //! | Copy of `i` | `Holds(v, v, Whole)` is met; any other in `v` fails | `Equation(i)`, and the inputs' |
-//! | Load, store, split, join | Passed on to what it reads, if the part fits | |
+//! | Load, store, split, join | Passed on to what it reads, if the part fits; any other in a stored element fails | |
 //! | Call | Any in a row that the callee writes fails | |
 //!
 //! An obligation that reaches the entry, or an instruction that undefines its value, is about a value that the original
@@ -101,6 +101,14 @@ pub(super) fn check(trace: &Trace<'_>, rows: &RowsByFunction<'_>) -> Result<(), 
     Ok(())
 }
 
+/// No register that is loaded or stored has fewer bits.
+const NARROWEST_BITS: u32 = 16;
+
+/// Returns the places of the registers of `bits` each that fit into an element of `row`.
+fn lanes(row: Row, bits: u32) -> impl Iterator<Item = Place> {
+    (0..row.width).step_by(bits.max(NARROWEST_BITS) as usize / 8).map(move |byte| Place::Slot(row, byte))
+}
+
 impl<'a> Obligations<'a> {
     /// Adds an obligation, and returns whether it is new.
     fn owe(&mut self, place: Place, holds: Holds<'a>) -> bool {
@@ -145,13 +153,16 @@ impl<'a> Obligations<'a> {
                     self.owe_inputs(instr);
                 }
             }
-            Action::Move { to, from, bits } => {
-                for holds in self.take(to) {
-                    if holds.bits(code) != bits {
-                        return Err(holds.broken_by(instr, Reason::WrongWidth));
-                    }
-                    self.owe(from, holds);
+            Action::Load { row, bits } => {
+                for (&value, slot) in instr.defs.iter().zip(lanes(row, bits)) {
+                    self.pass_on(instr, code, bits, Place::Register(value), slot)?;
                 }
+            }
+            Action::Store { row, bits } => {
+                for (&value, slot) in instr.uses[..instr.uses.len() - 1].iter().zip(lanes(row, bits)) {
+                    self.pass_on(instr, code, bits, slot, Place::Register(value))?;
+                }
+                self.clobber(row, instr, Reason::WrongWidth)?;
             }
             Action::Split { halves: [low, high], whole } => {
                 self.convert(instr, &[(low, Part::Half(0)), (high, Part::Half(1))], &[(whole, Part::Whole)])?;
@@ -164,6 +175,27 @@ impl<'a> Obligations<'a> {
             }
             Action::Decode { predicate, word } => {
                 self.convert(instr, &[(predicate, Part::Whole)], &[(word, Part::Flag)])?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Goes back over a copy of `bits` from one place to another.
+    fn pass_on(&mut self, instr: &Instr, code: &Code, bits: u32, to: Place, from: Place) -> Result<(), Rejection> {
+        for holds in self.take(to) {
+            if holds.bits(code) != bits {
+                return Err(holds.broken_by(instr, Reason::WrongWidth));
+            }
+            self.owe(from, holds);
+        }
+        Ok(())
+    }
+
+    /// Fails if any part of the thread's element of `row` still owes something.
+    fn clobber(&mut self, row: Row, instr: &Instr, reason: Reason) -> Result<(), Rejection> {
+        for slot in lanes(row, NARROWEST_BITS) {
+            if let Some(holds) = self.take(slot).first() {
+                return Err(holds.broken_by(instr, reason));
             }
         }
         Ok(())
@@ -198,9 +230,7 @@ impl<'a> Obligations<'a> {
         self.redefine(instr)?;
 
         for &row in instr.callee().and_then(|callee| rows.get(callee)).into_iter().flatten() {
-            if let Some(holds) = self.take(Place::Slot(row)).first() {
-                return Err(holds.broken_by(instr, Reason::ClobberedByCallee));
-            }
+            self.clobber(row, instr, Reason::ClobberedByCallee)?;
         }
         self.owe_inputs(instr);
         Ok(())

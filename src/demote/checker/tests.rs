@@ -67,11 +67,13 @@ enum Fault {
     Swap(usize),
     /// The entry's first instruction is claimed to run twice.
     Repeat,
+    /// The bytes before this offset are the kernel's own dynamic shared memory.
+    SlabStartsAt(u64),
 }
 
 /// The match has no wildcard, so a new reason does not compile until it has a fault here.
 fn faults_for(reason: Reason) -> Vec<Fault> {
-    use Fault::{Edit, Repeat, Swap};
+    use Fault::{Edit, Repeat, SlabStartsAt, Swap};
     match reason {
         Reason::NotAPermutation => vec![Repeat],
         Reason::ReadsOtherDefinition => vec![Swap(0)],
@@ -105,11 +107,13 @@ fn faults_for(reason: Reason) -> Vec<Fault> {
             Edit("%20, 4, %21", "%20, 2, %21"),
             Edit("32, %22, 384", "32, %0, 384"),
         ],
-        Reason::WiderThanElement => vec![Edit("64, %23, 0", "64, %22, 0")],
+        Reason::WiderThanElement => {
+            vec![Edit("64, %23, 0", "64, %22, 0"), Edit("ST_i32 %2, 8, 0, 3, 32", "STV_i32_v2 %2, %3, 8, 0, 3, 32")]
+        }
         Reason::OffsetOutOfRange => vec![Edit("32, %22, 384", "32, %22, -4")],
         Reason::Misaligned => vec![Edit("%23, 0", "%23, 644")],
         Reason::Overlaps => vec![Edit("%22, 384", "%22, 380"), Edit("%22, 384", "%23, 384")],
-        Reason::OutsideSlab => vec![Edit("%22, 512", "%22, 516")],
+        Reason::OutsideSlab => vec![Edit("%22, 512", "%22, 516"), SlabStartsAt(16)],
         Reason::Recursive => vec![Edit("@callee", "@kernel")],
 
         Reason::WrongWidth => vec![Edit("ST_i64 %5, 8, 0, 3, 64", "ST_i32 %0, 8, 0, 3, 32")],
@@ -165,7 +169,7 @@ fn verdict(fault: Fault, one_dimensional: bool) -> Result<(), Reason> {
     match fault {
         Fault::Swap(index) => order[Code::ENTRY].swap(index, index + 1),
         Fault::Repeat => order[Code::ENTRY][1] = 0,
-        Fault::None | Fault::Edit(..) => {}
+        Fault::None | Fault::Edit(..) | Fault::SlabStartsAt(_) => {}
     }
 
     let callee = decode("callee", CALLEE, &["-"]);
@@ -173,7 +177,8 @@ fn verdict(fault: Fault, one_dimensional: bool) -> Result<(), Reason> {
         Versions { original: &callee, order: &given_order(&callee), rewritten: &decode("callee", CALLEE, &["+"]) },
         Versions { original: &kernel, order: &order, rewritten: &decode("kernel", &diff, &["+", "="]) },
     ];
-    let slab = Slab { name: "slab", bytes: 640, threads: 32, one_dimensional };
+    let start = if let Fault::SlabStartsAt(start) = fault { start } else { 0 };
+    let slab = Slab { name: "slab", start, bytes: 640 - start, threads: 32, one_dimensional };
     check(&functions, &slab).map_err(|fault| fault.rejection.reason)
 }
 

@@ -15,7 +15,8 @@ use crate::target::RegClass;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum Place {
     Register(VReg),
-    Slot(Row),
+    /// The part of the thread's element that starts at this byte.
+    Slot(Row, u64),
 }
 
 /// What tells an instruction from all that do something else. In a nested scope, the same text can mean other registers.
@@ -34,10 +35,13 @@ pub(super) enum Action {
     Dropped,
     /// It is a copy of an original instruction.
     Rematerialize,
-    /// It is a spill or a reload.
-    Move {
-        to: Place,
-        from: Place,
+    /// It is a reload or a spill of registers that have `bits` each, and lie side by side from the element's start.
+    Load {
+        row: Row,
+        bits: u32,
+    },
+    Store {
+        row: Row,
         bits: u32,
     },
     Split {
@@ -186,11 +190,11 @@ impl Tracer<'_> {
         }
 
         Ok(match (instr.guard, &instr.op, &instr.defs[..], &instr.uses[..]) {
-            (None, &Op::LoadShared { offset, bits }, &[value], &[address]) => {
-                Action::Move { to: Place::Register(value), from: self.slot(instr, address, offset, bits)?, bits }
+            (None, &Op::LoadShared { offset, bits }, values, &[address]) => {
+                Action::Load { row: self.row(instr, address, offset, bits * values.len() as u32)?, bits }
             }
-            (None, &Op::StoreShared { offset, bits }, [], &[value, address]) => {
-                Action::Move { to: self.slot(instr, address, offset, bits)?, from: Place::Register(value), bits }
+            (None, &Op::StoreShared { offset, bits }, [], &[ref values @ .., address]) => {
+                Action::Store { row: self.row(instr, address, offset, bits * values.len() as u32)?, bits }
             }
             (None, Op::Split, &[low, high], &[whole]) if low != high => Action::Split { halves: [low, high], whole },
             (None, Op::Join, &[whole], &[low, high]) => Action::Join { whole, halves: [low, high] },
@@ -200,7 +204,7 @@ impl Tracer<'_> {
         })
     }
 
-    fn slot(&mut self, instr: &Instr, address: VReg, offset: i64, bits: u32) -> Result<Place, Rejection> {
+    fn row(&mut self, instr: &Instr, address: VReg, offset: i64, bits: u32) -> Result<Row, Rejection> {
         let Some(width) = self.prologue.width(address, self.slab) else {
             return Err(Rejection::of(instr, Reason::NotOwnElement));
         };
@@ -211,7 +215,7 @@ impl Tracer<'_> {
 
         let row = Row { offset: offset.into(), width };
         self.rows.insert(row);
-        Ok(Place::Slot(row))
+        Ok(row)
     }
 }
 

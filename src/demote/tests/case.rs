@@ -52,5 +52,14 @@ pub fn decode(function: &Function) -> Code {
 }
 
 fn job(functions: &[Arc<Code>], rows: u64) -> Job<'_> {
-    Job { functions, slab: "slab", threads: THREADS, one_dimensional: false, budget_bytes: rows * ROW, granule: 16 }
+    Job {
+        functions,
+        spilled: &[],
+        slab: "slab",
+        start: 0,
+        threads: THREADS,
+        one_dimensional: false,
+        budget_bytes: rows * ROW,
+        granule: 16,
+    }
 }

@@ -103,3 +103,38 @@ fn asynchronous_registers_and_fusable_products_stay_in_registers() {
     let case = Case::new(around(8, middle), Policy::new(1, 0), 100);
     assert_eq!(spilled(&case), (0..6).collect());
 }
+
+/// Makes a kernel whose loop reads `count` values in turn, and has a step that needs four more registers.
+fn looping_over(count: usize) -> Vec<Function> {
+    let latch = "%90:b128 = SOURCE\nSINK %90\n%91:b1 = SOURCE\nCBranch %91, %bb.1";
+    kernel(&format!("bb.0:\n{}bb.1:\n{}{latch}\nbb.2:\nReturn", define(0..count), read(0..count)))
+}
+
+#[test]
+fn a_loop_reloads_each_demoted_value_once_and_none_in_its_latch() {
+    let case = Case::new(looping_over(24), Policy::new(12, 0), 100);
+    assert_eq!(case.summary.loads, case.summary.values);
+
+    let code = decode(&case.rewritten[0]);
+    let body = &code.blocks.raw[1].instrs;
+    for (index, reload) in body.iter().enumerate().filter(|(_, instr)| matches!(instr.op, Op::LoadShared { .. })) {
+        assert!(body[index..].iter().any(|later| later.uses.contains(&reload.defs[0])), "{reload} is dead");
+    }
+}
+
+#[test]
+fn values_that_are_used_together_move_four_at_a_time() {
+    let single = Case::new(looping_over(24), Policy::new(12, 0), 100).summary;
+    let packed = Case::new(looping_over(24), Policy { packs: true, ..Policy::new(12, 0) }, 100).summary;
+    assert_eq!((packed.values, packed.slab_bytes), (single.values, single.slab_bytes));
+    assert!(2 * packed.loads < single.loads, "{packed:?}");
+}
+
+#[test]
+fn a_reload_is_issued_early_where_there_is_room() {
+    let middle = format!("%20:b128 = SOURCE\nSINK %20\n{}", "SINK\n".repeat(20));
+    let case = Case::new(around(1, &middle), Policy::new(4, 0), 100);
+    let code = decode(&case.rewritten[0]);
+    let from_reload = code.instrs().skip_while(|instr| !matches!(instr.op, Op::LoadShared { .. }));
+    assert_eq!(from_reload.take_while(|instr| !instr.uses.iter().any(|input| input.index() == 0)).count(), 9);
+}

@@ -76,6 +76,14 @@ impl Machine<'_> {
         let is_pure = PURE.iter().chain(&JOINS).any(|start| opcode.starts_with(start));
         match (opcode, inputs) {
             _ if opcode.starts_with("LD_") => vec![self.slots.get(&offset()).cloned().unwrap_or(made("garbage"))],
+            // Rows do not overlap, so a lane can go by its row's offset plus its number.
+            _ if opcode.starts_with("LDV_") => {
+                (0..4).map(|lane| self.slots.get(&(offset() + lane)).cloned().unwrap_or(made("garbage"))).collect()
+            }
+            (_, [values @ .., _]) if opcode.starts_with("STV_") => {
+                self.slots.extend((offset()..).zip(values.iter().cloned()));
+                vec![]
+            }
             (_, [value, _]) if opcode.starts_with("ST_") => {
                 self.slots.insert(offset(), value.clone());
                 vec![]

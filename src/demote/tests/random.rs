@@ -19,7 +19,7 @@ fn case_count() -> u64 {
 
 fn random_case(seed: u64) -> Case {
     let mut rng = Rng::with_seed(!seed);
-    let policy = Policy { units: rng.u32(8..40), predicates: rng.u32(1..4), recompute: rng.u32(..5) };
+    let policy = Policy { predicates: rng.u32(1..4), packs: rng.bool(), ..Policy::new(rng.u32(8..40), rng.u32(..5)) };
     let rows = if rng.u8(..4) == 0 { rng.u64(..24) } else { 1000 };
     Case::new(generate::functions(seed), policy, rows)
 }
@@ -46,7 +46,18 @@ fn random_rewrites_pass_and_behave() {
         assert!(behaves(&case, &case.rewritten), "seed {seed}");
         opcodes.extend(case.rewritten.iter().flat_map(inserted).map(|(_, instr)| instr.opcode().to_owned()));
     }
-    for needed in ["LD_i16", "LD_i32", "LD_i64", "V2I32toI64", "V2I64toI128", "SELP_b32ii", "ADD64rr"] {
+    for needed in [
+        "LD_i16",
+        "LD_i32",
+        "LD_i64",
+        "LDV_i32_v2",
+        "LDV_i32_v4",
+        "LDV_i64_v2",
+        "V2I32toI64",
+        "V2I64toI128",
+        "SELP_b32ii",
+        "ADD64rr",
+    ] {
         assert!(opcodes.contains(needed), "the generator never needs {needed}");
     }
 }
@@ -75,6 +86,13 @@ const SWAPPED_HALVES: Fault = |instrs, at, _| {
     let (bits, halves) = halves.split_once(' ').unwrap();
     let (low, high) = halves.split_once(", ").unwrap();
     instrs[at] = Instr::build(&format!("{start}toI{bits} {high}, {low}"));
+};
+
+const SWAPPED_LANES: Fault = |instrs, at, _| {
+    let (opcode, operands) = instrs[at].text().split_once(' ').unwrap();
+    let mut operands: Vec<&str> = operands.split(", ").collect();
+    operands.swap(0, 1);
+    instrs[at] = Instr::build(&format!("{opcode} {}", operands.join(", ")));
 };
 
 const SHARED_SLOT: Fault = |instrs, at, rng| {
@@ -107,6 +125,7 @@ fn planted_faults_that_do_harm_are_caught() {
         ("a reload before its spill", "LD_", EARLIER),
         ("a dropped rematerialisation", "ADD", DROPPED),
         ("swapped halves", "V2I", SWAPPED_HALVES),
+        ("swapped lanes", "STV_", SWAPPED_LANES),
         ("two live values in one slot", "ST_i32", SHARED_SLOT),
     ];
     let cases: Vec<Case> = (0..case_count() / 4).map(random_case).collect();

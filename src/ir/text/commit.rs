@@ -87,6 +87,10 @@ impl<'a> Editor<'a> {
                 (State::Cancelled, Some(&index)) => {
                     self.removed.insert(index);
                 }
+                (State::AsDeclared, None) if array.added => {
+                    let (name, align) = (spell(&declared.name), declared.align);
+                    self.lines.push(format!("  @{name} = external addrspace(3) global [0 x i8], align {align}"));
+                }
                 (State::Cancelled, None) | (State::AsDeclared, _) => {}
             }
         }

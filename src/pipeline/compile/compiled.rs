@@ -1,5 +1,7 @@
 //! This file holds the result of `regroom compile`: the code, and what the host must know to launch it.
 
+use std::collections::BTreeMap;
+
 use crate::ir::Renamed;
 use crate::pipeline::analyze::Saving;
 use crate::pipeline::decoded::Decoded;
@@ -27,6 +29,15 @@ pub(crate) struct Compiled {
     pub(in crate::pipeline) rewritten: Option<Rewritten>,
 }
 
+impl Compiled {
+    /// Returns the new dynamic shared memory of each kernel that has its slab there.
+    pub(in crate::pipeline) fn enlarged_dynamic_shared(&self) -> BTreeMap<String, u32> {
+        let enlarged =
+            |kernel: &KernelFigures| Some((kernel.name.clone(), kernel.demotion.as_ref()?.dynamic_slab()?.end));
+        self.kernels.iter().filter_map(enlarged).collect()
+    }
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct KernelFigures {
     pub name: String,
@@ -35,6 +46,7 @@ pub(crate) struct KernelFigures {
     pub block: Option<BlockSize>,
     pub max_threads: Option<u32>,
     pub max_registers: Option<u32>,
+    /// The bytes that it is to be launched with, which include a slab that lies there.
     pub dynamic_shared: Option<u32>,
     pub claims: Claims,
     pub demotion: Option<Outcome>,
@@ -48,16 +60,22 @@ impl KernelFigures {
         table: &SharedTable,
         outcomes: &Outcomes,
     ) -> Vec<Self> {
+        // Each kernel was measured alone, and ptxas pads them all once the module has a dynamic array.
+        let dynamic_slab = table.dynamic_arrays().find(|array| array.added);
+        let padding = dynamic_slab.map_or(1, |slab| slab.declared.align);
+
         let mut kernels = Vec::new();
         for (index, kernel) in decoded.kernels(info) {
             let demotion = outcomes.by_kernel.get(&kernel.name).cloned();
             // Under the pragma, ptxas adds shared memory of its own.
             let static_shared = match demotion.as_ref().and_then(Outcome::final_figures) {
-                Some(figures) => figures.measured.resources.static_shared,
+                Some(figures) => figures.measured.resources.static_shared.next_multiple_of(padding),
                 None => Layout::new(table, &decoded.calls, index).static_bytes,
             };
             let claims = decoded.calls.claims(index);
-            kernels.push(Self { demotion, claims, ..Self::new(kernel, table, static_shared) });
+            let slab = demotion.as_ref().and_then(Outcome::dynamic_slab);
+            let dynamic_shared = slab.map(|slab| slab.end).or(kernel.dynamic_shared);
+            kernels.push(Self { demotion, claims, dynamic_shared, ..Self::new(kernel, table, static_shared) });
         }
         kernels
     }

@@ -13,6 +13,7 @@ use crate::pipeline::diff::Rewritten;
 use crate::pipeline::ptx_input::{Parsed, warn_of_unknown_opcodes};
 use crate::pipeline::session::Session;
 use crate::shared::{self, SharedId, SharedTable, State};
+use crate::symbols::SharedVariable;
 use crate::toolchain::Ptxas;
 use crate::{Error, ptx};
 
@@ -219,9 +220,15 @@ fn commit_sizes(module: &mut ptx::Module, table: &SharedTable) -> Result<(), Err
 }
 
 fn commit_slabs_and_limits(parsed: &mut Parsed, table: &SharedTable) {
-    let slabs = table.arrays.iter().filter(|array| array.added && array.bytes() > 0);
-    let declarations: Vec<String> =
-        slabs.map(|slab| ptx::array_declaration(&slab.declared.name, slab.bytes(), slab.declared.align)).collect();
+    let mut declarations = Vec::new();
+    for slab in table.arrays.iter().filter(|array| array.added) {
+        let SharedVariable { name, align, .. } = &slab.declared;
+        if slab.is_dynamic() {
+            declarations.push(ptx::dynamic_array_declaration(name, *align));
+        } else if slab.bytes() > 0 {
+            declarations.push(ptx::array_declaration(name, slab.bytes(), *align));
+        }
+    }
     if !declarations.is_empty() {
         parsed.module.declare(declarations.join("\n"));
     }

@@ -27,6 +27,10 @@ pub(crate) struct Request {
     pub fail_open: bool,
     /// The host cannot be changed, so no kernel may come to need its opt-in to more than 48 KiB of shared memory.
     pub no_opt_in: bool,
+    /// Each slab goes behind its kernel's dynamic shared memory, and the host gives the kernel that much more.
+    pub dynamic_slab: bool,
+    /// The code is for a simulator that runs PTX, where a build that spills could not be judged.
+    pub is_simulated: bool,
     /// Each kernel's decision is looked up here first, and is kept here for the next build.
     pub cache: Option<Cache>,
 }
@@ -89,6 +93,8 @@ impl Request {
             strategy: self.strategy,
             fail_open: self.fail_open,
             no_opt_in: self.no_opt_in,
+            dynamic_slab: self.dynamic_slab,
+            is_simulated: self.is_simulated,
             cache: self.cache.as_ref(),
             progress,
         })

@@ -7,12 +7,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use fixedbitset::FixedBitSet;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::call_tree::CallTree;
 use super::outcome::{Figures, Progress};
-use super::rewritable::{PRAGMA_VERSION, Rewritable, Variant};
+use super::rewritable::{PRAGMA, PRAGMA_VERSION, Rewritable, Slab, Variant, size_guard};
+use super::trace;
 use crate::code::Language;
 use crate::demote::{self, Demoted, Job, Moved, Policy, Profile, Summary};
 use crate::pipeline::decoded::Decoded;
@@ -32,13 +34,17 @@ pub(super) struct SelectedKernel {
 }
 
 impl SelectedKernel {
-    /// Writes into `table` what a build assumes: its cap, its block and the size of its slab.
-    pub fn record(&self, table: &mut SharedTable, cap: u32, slab_bytes: u64) {
-        table.limit_registers(&self.info.name, cap);
+    /// Writes into `table` what a build assumes: its cap, its block and its slab.
+    pub fn record(&self, table: &mut SharedTable, limits: &Limits, slab_bytes: u64) {
+        table.limit_registers(&self.info.name, limits.registers);
         if let Some(block) = self.info.block {
             table.limit_block(&self.info.name, block);
         }
-        table.resize(self.slab, slab_bytes);
+        if limits.dynamic_slab(slab_bytes).is_some() {
+            table.make_dynamic(self.slab);
+        } else {
+            table.resize(self.slab, slab_bytes);
+        }
     }
 }
 
@@ -73,6 +79,7 @@ pub(super) struct Context<'a, M> {
     pub tree: &'a CallTree,
     pub ptxas: Option<&'a Ptxas>,
     pub progress: Progress<'a>,
+    pub is_simulated: bool,
 }
 
 /// The search's [`Builder`] for one kernel.
@@ -121,7 +128,7 @@ impl<'a, M: Rewritable> KernelBuilder<'a, M> {
         let figures = match self.cache.as_ref().and_then(|cache| cache.load(KEY)) {
             Some(figures) => figures,
             None => {
-                let figures = self.assemble(ptxas, &assembly, 0)?.map_err(|reason| {
+                let figures = self.assemble(ptxas, &assembly, Slab::Static(0))?.map_err(|reason| {
                     let name = &kernel.info.name;
                     let advice = "`--ptxas none` goes on without it";
                     Error::tool(format!("ptxas rejects `{name}` even untouched: {reason}; {advice}"))
@@ -165,16 +172,20 @@ impl<'a, M: Rewritable> KernelBuilder<'a, M> {
             summary = Some(demoted.summary);
             moved = demoted.moved;
         }
-        if candidate.pragma
-            && let Some(rewritten) = functions.last_mut()
-        {
-            *rewritten = Some(module.with_pragma(rewritten.as_ref().unwrap_or(module.function(kernel.index)))?);
+        let slab_bytes = summary.map_or(0, |summary| summary.slab_bytes);
+        let slab = Slab::under(limits, slab_bytes);
+
+        let guard = if let Slab::Dynamic { end } = slab { Some(size_guard(end)) } else { None };
+        for statement in guard.as_deref().into_iter().chain(candidate.pragma.then_some(PRAGMA)) {
+            if let Some(rewritten) = functions.last_mut() {
+                let function = rewritten.as_ref().unwrap_or(module.function(kernel.index));
+                *rewritten = Some(module.starting_with(function, statement)?);
+            }
         }
 
-        let slab_bytes = summary.map_or(0, |summary| summary.slab_bytes);
         let mut assembly = None;
         if ptxas.is_some() {
-            let text = module.assembly(&self.variant(&functions, limits.registers, slab_bytes))?;
+            let text = module.assembly(&self.variant(&functions, limits.registers, slab))?;
             assembly = Some(if candidate.pragma { ptx::with_version_at_least(&text, PRAGMA_VERSION) } else { text });
         }
         Ok(Written { functions, summary, moved, slab_bytes, assembly })
@@ -188,7 +199,7 @@ impl<'a, M: Rewritable> KernelBuilder<'a, M> {
             let known = self.answers().get(&ptx).cloned();
             let measured = match known {
                 Some(measured) => measured,
-                None => self.assemble(ptxas, &assembly, slab_bytes)?,
+                None => self.assemble(ptxas, &assembly, Slab::under(limits, slab_bytes))?,
             };
             self.answers().insert(ptx.clone(), measured.clone());
             rewrite.measured = Some(measured);
@@ -208,6 +219,8 @@ impl<'a, M: Rewritable> KernelBuilder<'a, M> {
         let Context { table, decoded, kernel, tree, .. } = self.context;
         let job = Job {
             functions: &tree.code(decoded),
+            spilled: &if policy.follows_trace { self.trace(limits.registers)? } else { Vec::new() },
+            start: limits.dynamic_start.unwrap_or(0),
             slab: table.name(kernel.slab),
             threads: kernel.info.block.map_or(0, |block| block.threads()),
             one_dimensional: kernel.info.bounds.is_one_dimensional(),
@@ -215,6 +228,14 @@ impl<'a, M: Rewritable> KernelBuilder<'a, M> {
             granule: limits.slab_granule,
         };
         demote::demote(&job, &self.originals(), policy)
+    }
+
+    /// Returns the registers of each member of the call tree that ptxas spills under `cap` alone.
+    fn trace(&self, cap: u32) -> Result<Vec<FixedBitSet>, Error> {
+        let Context { module, decoded, tree, ptxas, .. } = self.context;
+        let Some(ptxas) = ptxas else { return Err(Error::tool("only ptxas can tell which values it spills")) };
+        let assembly = module.assembly(&self.variant(&[], cap, Slab::Static(0)))?;
+        trace::spilled_registers(ptxas, self.launch.gpu, &assembly, &tree.code(decoded))
     }
 
     /// Returns the members of the call tree as the module has them.
@@ -231,20 +252,15 @@ impl<'a, M: Rewritable> KernelBuilder<'a, M> {
             replaced: BTreeMap::new(),
             table,
             limits: table.limits.get(&kernel.info.name).copied().unwrap_or_default(),
-            slab: kernel.slab,
-            slab_bytes: 0,
+            slab_array: kernel.slab,
+            slab: Slab::Static(0),
         }
     }
 
     /// Returns the kernel as it would be installed. `rewritten` has an entry for each member of the call tree.
-    fn variant<'v>(
-        &'v self,
-        rewritten: &'v [Option<M::Function>],
-        cap: u32,
-        slab_bytes: u64,
-    ) -> Variant<'v, M::Function> {
+    fn variant<'v>(&'v self, rewritten: &'v [Option<M::Function>], cap: u32, slab: Slab) -> Variant<'v, M::Function> {
         let Context { kernel, tree, .. } = self.context;
-        let mut variant = Variant { slab_bytes, ..self.untouched_variant() };
+        let mut variant = Variant { slab, ..self.untouched_variant() };
         variant.limits.registers = Some(cap);
         if let Some(block) = kernel.info.block {
             variant.limits.limit_block(block);
@@ -257,8 +273,8 @@ impl<'a, M: Rewritable> KernelBuilder<'a, M> {
         variant
     }
 
-    /// Runs ptxas on the kernel, whose slab has `slab_bytes` in `assembly`.
-    fn assemble(&self, ptxas: &Ptxas, assembly: &str, slab_bytes: u64) -> Result<Result<Figures, String>, Error> {
+    /// Runs ptxas on the kernel, which has this `slab` in `assembly`.
+    fn assemble(&self, ptxas: &Ptxas, assembly: &str, slab: Slab) -> Result<Result<Figures, String>, Error> {
         let Context { table, decoded, kernel, .. } = self.context;
         let assembled = match ptxas.assemble(assembly, self.launch.gpu, Some(&kernel.info.name))? {
             Ok(assembled) => assembled,
@@ -268,6 +284,10 @@ impl<'a, M: Rewritable> KernelBuilder<'a, M> {
             }
         };
 
+        let (slab_bytes, dynamic_shared) = match slab {
+            Slab::Static(bytes) => (bytes, self.launch.dynamic_shared),
+            Slab::Dynamic { end } => (0, Some(end)),
+        };
         let linkage = Linkage {
             callees: self.reachable.iter().map(|&function| decoded.name(function)).collect(),
             // The call graph is from before the rewrite, so it does not know that the kernel uses its slab.
@@ -277,25 +297,26 @@ impl<'a, M: Rewritable> KernelBuilder<'a, M> {
         let measured = assembled.kernel(&kernel.info.name, &linkage).ok_or_else(|| ptxas.unreadable())?;
 
         let resources = measured.resources;
-        let launch = Launch { claims: resources.claims(self.launch.claims), ..self.launch };
+        let launch = Launch { claims: resources.claims(self.launch.claims), dynamic_shared, ..self.launch };
         let blocks = launch.blocks(resources.registers, resources.static_shared);
         Ok(Ok(Figures { measured, blocks, is_debug: assembled.is_debug }))
     }
 
     /// Returns the part of ptxas's figures that the search judges by.
     fn measurement(&self, figures: &Figures) -> Measurement {
-        let Measured { resources, traffic, .. } = &figures.measured;
-        let added_warnings = match &self.untouched {
+        let Measured { resources, work, .. } = &figures.measured;
+        let mut added_warnings = match &self.untouched {
             Some(untouched) => figures.measured.added_warnings(&untouched.measured),
             None => Vec::new(),
         };
+        if self.context.is_simulated && resources.spill_stores > 0 {
+            added_warnings.push("ptxas spills, and the simulator would not run that");
+        }
         Measurement {
             registers: resources.registers,
             static_shared: resources.static_shared,
             blocks: figures.blocks,
-            local_traffic: traffic.local,
-            shared_traffic: traffic.shared,
-            other_traffic: traffic.other,
+            executed: work.executed(&self.untouched.as_ref().unwrap_or(figures).measured.work),
             added_warning: added_warnings.first().map(|&warning| warning.to_owned()),
         }
     }
@@ -317,23 +338,32 @@ impl<M: Rewritable> Builder for KernelBuilder<'_, M> {
         let results: Vec<_> = batch.par_iter().map(|&candidate| self.build_one(candidate, limits)).collect();
         let builds = results.into_iter().collect::<Result<Vec<_>, _>>()?;
 
-        self.builds_done += builds.len();
+        self.builds_done += batch.iter().map(|candidate| candidate.builds()).sum::<usize>();
         self.report_progress();
         Ok(builds)
+    }
+
+    fn peak(&self) -> Result<u32, Error> {
+        demote::planners_peak(&self.context.tree.code(self.context.decoded))
     }
 
     fn accepts_cap(&self, registers: u32) -> bool {
         let Some(ptxas) = self.context.ptxas else { return false };
         let mut variant = self.untouched_variant();
         variant.limits.registers = Some(registers);
-        let answer = self.context.module.assembly(&variant).and_then(|assembly| self.assemble(ptxas, &assembly, 0));
+        let answer = self
+            .context
+            .module
+            .assembly(&variant)
+            .and_then(|assembly| self.assemble(ptxas, &assembly, Slab::Static(0)));
         self.had_mishap.fetch_or(answer.is_err(), Ordering::Relaxed);
         matches!(answer, Ok(Ok(_)))
     }
 
     fn cycles_per_warp(&self, rewrite: Option<&Self::Output>, conditions: Conditions) -> Result<f64, Error> {
         let mut functions = self.originals();
-        if let Some(rewrite) = rewrite {
+        // The machine code tells better than the plan what a build adds.
+        if let Some(rewrite) = rewrite.filter(|_| conditions.executed.is_none()) {
             for (function, rewritten) in functions.iter_mut().zip(&rewrite.functions) {
                 if let Some(rewritten) = rewritten {
                     *function = rewritten;
@@ -345,7 +375,17 @@ impl<M: Rewritable> Builder for KernelBuilder<'_, M> {
         for function in functions {
             decoded.push(Arc::new(function.read_back()?));
         }
-        let profile = Profile::of(&decoded)?.with_spills(conditions.local_spills, conditions.shared_spills);
+        let mut profile = Profile::of(&decoded)?;
+        if let Some([build, untouched]) = conditions.executed {
+            let share = |count: f64| count / untouched.instructions.max(1.0);
+            let far_bytes = build.spills + (build.other - untouched.other).max(0.0);
+            let shared_bytes = (build.shared - untouched.shared).max(0.0);
+            profile = profile.with_changes(
+                share(build.instructions) - 1.0,
+                share(shared_bytes / 4.0),
+                share(far_bytes / 4.0),
+            );
+        }
         Ok(profile.cycles_per_warp(conditions.warps, conditions.shared_share))
     }
 }

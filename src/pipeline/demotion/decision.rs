@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::builder::{KernelBuilder, Rewrite};
 use super::outcome::{Figures, Outcome, Tried};
 use super::rewritable::Rewritable;
-use crate::search::{self, Conclusion, Goal, Kernel, Strategy, Trial};
+use crate::search::{self, Conclusion, Goal, Kernel, Limits, Strategy, Trial};
 use crate::toolchain::fingerprint;
 use crate::{Error, ErrorKind};
 
@@ -22,7 +22,7 @@ pub(super) struct Decision<F> {
 
 /// What has to go into the module for the candidate that won.
 pub(super) struct Winner<F> {
-    pub cap: u32,
+    pub limits: Limits,
     pub slab_bytes: u64,
     pub functions: Vec<Option<F>>,
     /// The fingerprint of the PTX that ptxas measured.
@@ -96,7 +96,7 @@ fn rebuild<M: Rewritable>(
     if written.summary != chosen.summary || Some(fingerprint(&written.assembly?)) != ptx {
         return None;
     }
-    let winner = Winner { cap: limits.registers, slab_bytes: written.slab_bytes, functions: written.functions, ptx };
+    let winner = Winner { limits, slab_bytes: written.slab_bytes, functions: written.functions, ptx };
     Some(Decision { outcome: Outcome { moved: written.moved, ..outcome }, winner: Some(winner) })
 }
 
@@ -111,13 +111,13 @@ fn split_conclusion<F>(
     let mut winners_moves = Vec::new();
     for (index, trial) in conclusion.trials.into_iter().enumerate() {
         let slab_bytes = trial.slab_bytes();
-        let Trial { candidate, build } = trial;
+        let Trial { candidate, build, .. } = trial;
         let Rewrite { functions, moved, measured, ptx } = build.output;
         tried.push(Tried { candidate, summary: build.summary, measured });
         if conclusion.winner == Some(index)
             && let Some(limits) = conclusion.limits
         {
-            winner = Some(Winner { cap: limits.registers, slab_bytes, functions, ptx });
+            winner = Some(Winner { limits, slab_bytes, functions, ptx });
             winners_moves = moved;
         }
     }

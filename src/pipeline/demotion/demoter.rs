@@ -33,6 +33,10 @@ pub(in crate::pipeline) struct Demoter<'a> {
     pub fail_open: bool,
     /// No kernel may come to need the host's opt-in to more than 48 KiB.
     pub no_opt_in: bool,
+    /// Slabs go behind the dynamic shared memory, in the kernels that allow it.
+    pub dynamic_slab: bool,
+    /// A build that spills loses to any that does not.
+    pub is_simulated: bool,
     pub cache: Option<&'a Cache>,
     pub progress: Progress<'a>,
 }
@@ -88,7 +92,7 @@ impl Demoter<'_> {
             if let Some(winner) = winner {
                 let threads = kernel.info.block.map_or(0, |block| block.threads());
                 outcome.copies = installer.install(&tree, winner.functions, threads)?;
-                kernel.record(table, winner.cap, winner.slab_bytes);
+                kernel.record(table, &winner.limits, winner.slab_bytes);
             }
             outcomes.by_kernel.insert(kernel.info.name, outcome);
         }
@@ -174,17 +178,21 @@ impl Demoter<'_> {
         let SelectedKernel { index, ref info, goal, .. } = *selected;
         let tree = CallTree::of(module.info(), decoded, index, |callee| module.obstacle(callee));
         let layout = Layout::new(table, &decoded.calls, index);
+        let against_dynamic = if self.dynamic_slab { against_dynamic_slab(module, decoded, index) } else { None };
+        // A build that was measured must come out the same under any flags, and in the drop-ins.
+        let is_exact = matches!(goal, Goal::Exactly { .. });
         let launch = Launch {
             block: info.block,
             dynamic_shared: info.dynamic_shared,
             uses_dynamic_shared: layout.uses_dynamic,
             claims: decoded.calls.claims(index),
-            no_opt_in: self.no_opt_in,
+            no_opt_in: self.no_opt_in || is_exact,
+            has_dynamic_slab: self.dynamic_slab && against_dynamic.is_none() && !is_exact,
             ..Launch::on(self.gpu)?
         };
 
-        let Self { ptxas, progress, .. } = *self;
-        let context = Context { module, table, decoded, kernel: selected, tree: &tree, ptxas, progress };
+        let Self { ptxas, progress, is_simulated, .. } = *self;
+        let context = Context { module, table, decoded, kernel: selected, tree: &tree, ptxas, progress, is_simulated };
         let mut builder = KernelBuilder::new(context, launch);
         let measured = builder.measure_untouched(cache)?;
         let (registers, static_shared) = match &measured {
@@ -193,6 +201,7 @@ impl Demoter<'_> {
         };
 
         let caveats = tree.excluded.iter().map(|callee| format!("`{}` is left alone: {}", callee.name, callee.reason));
+        let caveats = caveats.chain(against_dynamic.map(|reason| format!("its slab is static, because {reason}")));
         let kernel = search::Kernel {
             name: &info.name,
             launch: builder.launch,
@@ -233,6 +242,20 @@ impl Demoter<'_> {
             notes.push("ptxas rejects the pragma under some flags, such as -c; --ptxas-flags gives it yours".into());
         }
         outcome.notes.extend(notes);
+    }
+}
+
+/// Returns why the kernel might take a slab behind its dynamic shared memory for a part of its own.
+fn against_dynamic_slab(module: &impl Rewritable, decoded: &Decoded, kernel: usize) -> Option<&'static str> {
+    let reachable = decoded.calls.reachable(kernel);
+    if reachable.iter().any(|&function| module.reads_shared_size(function)) {
+        Some("it asks for the size of its shared memory")
+    } else if reachable.iter().any(|&function| decoded.calls.nodes[function].calls_unknown) {
+        Some("it calls code of another module, which may ask for the size of its shared memory")
+    } else if decoded.calls.nodes[kernel].has_shared_parameter {
+        Some("the driver lays out its `local` arguments")
+    } else {
+        None
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::OnceLock;
 
 use super::mir_slice::{Slices, renumber_frame};
-use super::rewritable::{CalleeCopy, PRAGMA, Rewritable, Variant};
+use super::rewritable::{CalleeCopy, Rewritable, SIZE_REGISTERS, Variant};
 use crate::analysis::Analysis;
 use crate::ir::Cloner;
 use crate::mir::quoting::spell;
@@ -26,6 +26,7 @@ pub(in crate::pipeline) struct MirModule<'a> {
     /// The assembly from which untouched kernels are measured, unless each gets a slice.
     untouched: Option<String>,
     with_setmaxnreg: BTreeSet<String>,
+    reading_shared_size: BTreeSet<String>,
     slices: OnceLock<Result<Slices, Error>>,
 }
 
@@ -44,10 +45,11 @@ impl<'a> MirModule<'a> {
             function.reset_origins();
         }
         let with_setmaxnreg = ptx::with_instruction(&assembly, "setmaxnreg").into_iter().map(String::from).collect();
+        let reading_shared_size = ptx::with_word(&assembly, &SIZE_REGISTERS).into_iter().map(String::from).collect();
 
         let slices_pay = assembly.len() > SMALL_MODULE_BYTES && machine.info.kernels().count() > 1;
         let untouched = if is_current && !(slices_pay && can_resume) { Some(assembly) } else { None };
-        Self { machine, resumer, untouched, with_setmaxnreg, slices: OnceLock::new() }
+        Self { machine, resumer, untouched, with_setmaxnreg, reading_shared_size, slices: OnceLock::new() }
     }
 
     pub fn decode(&self) -> Result<Decoded, Error> {
@@ -74,10 +76,14 @@ impl Rewritable for MirModule<'_> {
         self.with_setmaxnreg.contains(self.function(index).name())
     }
 
-    fn with_pragma(&self, kernel: &Function) -> Result<Function, Error> {
+    fn reads_shared_size(&self, index: usize) -> bool {
+        self.reading_shared_size.contains(self.function(index).name())
+    }
+
+    fn starting_with(&self, kernel: &Function, statement: &str) -> Result<Function, Error> {
         let analysis = Analysis::new(kernel, Target::Nvptx)?;
         let mut editor = FunctionEditor::new(kernel, &analysis);
-        editor.at_start(BlockId::new(0)).inline_ptx(PRAGMA, &[], &[])?;
+        editor.at_start(BlockId::new(0)).inline_ptx(statement, &[], &[])?;
         Ok(editor.finish().unwrap_or_else(|| kernel.clone()))
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use rustc_hash::FxHashMap;
 
-use super::rewritable::Variant;
+use super::rewritable::{Slab, Variant};
 use crate::ir::{self, Slicer};
 use crate::mir::{self, Function, OperandKind};
 use crate::pipeline::machine::Machine;
@@ -54,7 +54,11 @@ impl Slices {
             }
         }
 
-        let mut table = variant.table.only(variant.slab, variant.slab_bytes);
+        let (mut table, slab) = variant.table.only(variant.slab_array);
+        match variant.slab {
+            Slab::Static(bytes) => table.resize(slab, bytes),
+            Slab::Dynamic { .. } => table.make_dynamic(slab),
+        }
         table.limits.insert(module.functions[variant.kernel].name().to_owned(), variant.limits);
         let mut slice = module.with_functions(functions);
         slice.set_ir(ir::commit(&ir, &table, info)?);

@@ -16,6 +16,7 @@ mod rewritable;
 #[cfg(test)]
 #[cfg(feature = "llvm")]
 mod tests;
+mod trace;
 
 pub(super) use call_tree::CallTree;
 pub(super) use demoter::{Demoter, Outcomes, confirm_copies};
@@ -24,4 +25,4 @@ pub(crate) use outcome::{Figures, Outcome, Progress, Tried};
 pub(super) use ptx_module::{PtxModule, tighten_bounds};
 pub(super) use rewritable::PRAGMA_VERSION;
 
-pub(crate) use crate::search::{Goal, Strategy};
+pub(crate) use crate::search::{Candidate, Goal, Strategy};

@@ -1,11 +1,12 @@
 //! Tells the rest of the program what demotion did to each kernel.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
 use crate::demote::{Moved, Summary};
-use crate::search::{Candidate, Limits};
+use crate::search::{self, Candidate, Limits};
 use crate::toolchain::Measured;
 
 /// This callback gets the kernel's name, the builds that are finished for it, and the most that there will be.
@@ -18,6 +19,14 @@ pub(crate) struct Figures {
     /// The blocks per SM, or `None` if the block size or the dynamic shared memory is not known.
     pub blocks: Option<u32>,
     pub is_debug: bool,
+}
+
+impl Figures {
+    /// Returns what the build executes, as a multiple of what the `untouched` kernel does.
+    pub fn cost(&self, untouched: &Self) -> f64 {
+        let reference = &untouched.measured.work;
+        search::cost(&self.measured.work.executed(reference), &reference.executed(reference))
+    }
 }
 
 /// A candidate that was built, and what came of it.
@@ -68,6 +77,11 @@ pub(crate) struct Outcome {
 impl Outcome {
     pub fn chosen(&self) -> Option<&Tried> {
         self.tried.get(self.winner?)
+    }
+
+    /// Returns the bytes of the dynamic shared memory that the winner's slab takes, if it lies there.
+    pub fn dynamic_slab(&self) -> Option<Range<u32>> {
+        self.limits?.dynamic_slab(self.chosen()?.summary?.slab_bytes)
     }
 
     /// Returns ptxas's figures for the kernel as it is emitted.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::rewritable::{CalleeCopy, PRAGMA, Rewritable, Variant};
+use super::rewritable::{CalleeCopy, Rewritable, SIZE_REGISTERS, Slab, Variant};
 use crate::code::ptx::Remarks;
 use crate::pipeline::decoded::Decoded;
 use crate::pipeline::ptx_input::Parsed;
@@ -56,9 +56,13 @@ impl Rewritable for PtxModule<'_> {
         self.remarks[index].uses_setmaxnreg
     }
 
-    fn with_pragma(&self, kernel: &Function) -> Result<Function, Error> {
+    fn reads_shared_size(&self, index: usize) -> bool {
+        !ptx::with_word(&self.function(index).text, &SIZE_REGISTERS).is_empty()
+    }
+
+    fn starting_with(&self, kernel: &Function, statement: &str) -> Result<Function, Error> {
         let mut kernel = kernel.clone();
-        kernel.prepend(PRAGMA);
+        kernel.prepend(statement);
         Ok(kernel)
     }
 
@@ -72,11 +76,12 @@ impl Rewritable for PtxModule<'_> {
         let replacement =
             |index| if index == variant.kernel { Some(&kernel) } else { variant.replaced.get(&index).copied() };
 
-        let mut slab = String::new();
-        if variant.slab_bytes > 0 {
-            let declared = &variant.table.arrays[variant.slab.0].declared;
-            slab = ptx::array_declaration(&declared.name, variant.slab_bytes, declared.align);
-        }
+        let declared = &variant.table.arrays[variant.slab_array.0].declared;
+        let slab = match variant.slab {
+            Slab::Static(0) => String::new(),
+            Slab::Static(bytes) => ptx::array_declaration(&declared.name, bytes, declared.align),
+            Slab::Dynamic { .. } => ptx::dynamic_array_declaration(&declared.name, declared.align),
+        };
 
         // ptxas compiles a function for any caller if its address is taken anywhere, so a table stands for those places.
         let nodes = &self.decoded.calls.nodes;

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::Error;
 use crate::code::Language;
+use crate::search::Limits;
 use crate::shared::{KernelLimits, SharedId, SharedTable};
 use crate::symbols::ModuleInfo;
 
@@ -25,8 +26,11 @@ pub(in crate::pipeline) trait Rewritable: Sync {
 
     fn uses_setmaxnreg(&self, index: usize) -> bool;
 
-    /// Returns `kernel` with [`PRAGMA`] as its first statement. The caller raises the module's version.
-    fn with_pragma(&self, kernel: &Self::Function) -> Result<Self::Function, Error>;
+    /// Returns whether the function reads one of [`SIZE_REGISTERS`].
+    fn reads_shared_size(&self, index: usize) -> bool;
+
+    /// Returns `kernel` with a `statement` of PTX before all others.
+    fn starting_with(&self, kernel: &Self::Function, statement: &str) -> Result<Self::Function, Error>;
 
     /// Returns the PTX from which ptxas can assemble this variant of a kernel as it would in the whole module.
     fn assembly(&self, variant: &Variant<'_, Self::Function>) -> Result<String, Error>;
@@ -48,6 +52,20 @@ pub(in crate::pipeline) const PRAGMA: &str = ".pragma \"enable_smem_spilling\";"
 /// The first PTX version that knows the pragma.
 pub(in crate::pipeline) const PRAGMA_VERSION: (u32, u32) = (8, 7);
 
+/// These special registers tell a kernel how much shared memory it has.
+pub(super) const SIZE_REGISTERS: [&str; 3] = ["%dynamic_smem_size", "%total_smem_size", "%aggr_smem_size"];
+
+/// Returns the statement that traps unless the kernel was launched with exactly `bytes` of dynamic shared memory.
+///
+/// With less, the slab would lie outside it. A host that gives more may want more for the kernel's own data, and that
+/// would lie on top of the slab.
+pub(super) fn size_guard(bytes: u32) -> String {
+    format!(
+        "{{ .reg .b32 %regroom_size; .reg .pred %regroom_wrong; mov.u32 %regroom_size, %dynamic_smem_size; \
+         setp.ne.u32 %regroom_wrong, %regroom_size, {bytes}; @%regroom_wrong trap; }}"
+    )
+}
+
 /// One version of one kernel, given by how it differs from the module.
 pub(in crate::pipeline) struct Variant<'a, F> {
     pub kernel: usize,
@@ -59,9 +77,22 @@ pub(in crate::pipeline) struct Variant<'a, F> {
     pub table: &'a SharedTable,
     /// The kernel's cap and block, with those of `table` taken into account. A tighter bound of its own stays.
     pub limits: KernelLimits,
-    pub slab: SharedId,
-    /// The slab is not declared if this is 0.
-    pub slab_bytes: u64,
+    pub slab_array: SharedId,
+    pub slab: Slab,
+}
+
+#[derive(Clone, Copy)]
+pub(in crate::pipeline) enum Slab {
+    /// A slab of 0 bytes is not declared.
+    Static(u64),
+    /// The slab is the last part of the dynamic shared memory, which then has `end` bytes.
+    Dynamic { end: u32 },
+}
+
+impl Slab {
+    pub fn under(limits: &Limits, bytes: u64) -> Self {
+        limits.dynamic_slab(bytes).map_or(Self::Static(bytes), |range| Self::Dynamic { end: range.end })
+    }
 }
 
 /// A callee as it has been rewritten for one kernel, while other callers keep the original.

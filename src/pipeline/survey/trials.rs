@@ -34,11 +34,14 @@ pub(super) fn add(analyzed: &mut Analyzed, chosen: &[usize], options: &Options, 
     }
 }
 
-/// Returns the goal of reaching the next step of occupancy, if the kernel has one and can be built again.
+/// Returns the goal of losing its spills, or else of reaching its next step, if the kernel can be built again.
 fn goal_for(kernel: &FunctionFigures) -> Option<Goal> {
     // A slab beside dynamic shared memory of unknown size would make the figures of the trial a guess.
     if kernel.source.is_none() || kernel.ptxas.is_none() || kernel.omits_dynamic_shared {
         return None;
+    }
+    if kernel.spill_bytes() > Some(0) && kernel.residency.is_some() {
+        return Some(Goal::NoSpills);
     }
     Some(Goal::MaxRegisters(kernel.residency.as_ref()?.next_step?.most))
 }

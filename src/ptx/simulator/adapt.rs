@@ -23,7 +23,8 @@ pub(crate) fn adapt(mut program: Program, launch: Launch<'_>) -> Result<String, 
 
     let mut items = Vec::new();
     let mut first_dynamic_array: Option<String> = None;
-    let mut aliases = Aliases::new();
+    // The simulator lacks this register, but its value is known.
+    let mut aliases = Aliases::from([("%dynamic_smem_size".to_owned(), launch.dynamic_shared.to_string())]);
     for item in program.items {
         match item {
             Item::Header(mut words) => {

@@ -11,7 +11,7 @@ use super::workarounds;
 use crate::ptx::instruction::Instruction;
 use crate::ptx::program::Statement;
 
-/// A map from each array that is no longer declared to the one that stands for it.
+/// A map from each name that the simulator will not know to what stands for it.
 pub(super) type Aliases = BTreeMap<String, String>;
 
 pub(super) fn rewrite(body: Vec<Statement>, aliases: &Aliases) -> Result<Vec<Statement>, String> {
@@ -84,7 +84,11 @@ fn vector(out: &mut Emitter, opcode: &str, lanes: &str) -> String {
             registers.push(lane.to_owned());
         }
     }
-    format!("{{{}}}", registers.join(", "))
+    match &registers[..] {
+        // Triton puts even a lone value in braces, which the simulator takes for no register at all.
+        [alone] if opcode.starts_with("ld.") || opcode.starts_with("st.") => alone.clone(),
+        _ => format!("{{{}}}", registers.join(", ")),
+    }
 }
 
 /// Respells an address so that a global variable is reached through a register.

@@ -32,7 +32,7 @@ fn fault(instruction: &Instruction, functional: bool) -> Option<&'static str> {
         ["red", ..] => "cannot run `red`",
         ["atom", .., "f64"] if has("add") => "cannot add doubles atomically",
         ["bfind", ..] => "cannot run `bfind`",
-        _ if names("%lanemask_lt") || names("%dynamic_smem_size") => "lacks this special register",
+        _ if names("%lanemask_lt") => "lacks this special register",
         ["lop3" | "tanh", ..] => "cannot parse this instruction",
         _ if has("NaN") || instruction.opcode.contains("::") => "cannot parse this qualifier",
         _ => return None,

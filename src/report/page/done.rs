@@ -15,8 +15,8 @@ use crate::report::short_names::ShortNames;
 use crate::report::text::shortened;
 use crate::report::values::first_read;
 
-const CANDIDATES_HEADER: [&str; 7] =
-    ["build", "registers", "blocks per SM", "shared bytes", "local traffic", "shared traffic", "other traffic"];
+const CANDIDATES_HEADER: [&str; 8] =
+    ["build", "registers", "blocks per SM", "shared bytes", "local traffic", "shared traffic", "other traffic", "cost"];
 const WIDEST_QUOTE: usize = 200;
 
 pub(super) fn done_json(compiled: &Compiled, builds: &Builds, names: &ShortNames<'_>) -> Value {
@@ -51,11 +51,11 @@ fn outcomes(compiled: &Compiled) -> impl Iterator<Item = &Outcome> {
 fn outcome_json(outcome: &Outcome, listings: &Listings<'_>) -> Value {
     let mut candidates = Vec::new();
     if !outcome.tried.is_empty() {
-        candidates.push(candidate_cells("untouched".into(), outcome.untouched.as_ref()));
+        candidates.push(candidate_cells("untouched".into(), outcome.untouched.as_ref(), outcome));
     }
     for tried in &outcome.tried {
         let refused = if tried.refusal().is_some() { " (refused)" } else { "" };
-        candidates.push(candidate_cells(format!("{}{refused}", tried.candidate), tried.figures()));
+        candidates.push(candidate_cells(format!("{}{refused}", tried.candidate), tried.figures(), outcome));
     }
     let moved: Value = outcome.moved.iter().map(|moved| moved_json(moved, outcome, listings)).collect();
     json!({
@@ -69,10 +69,10 @@ fn outcome_json(outcome: &Outcome, listings: &Listings<'_>) -> Value {
     })
 }
 
-fn candidate_cells(name: String, figures: Option<&Figures>) -> Vec<String> {
-    match figures {
+fn candidate_cells(name: String, figures: Option<&Figures>, outcome: &Outcome) -> Vec<String> {
+    match figures.zip(outcome.untouched.as_ref()) {
         // The text's first column is for the winner's mark.
-        Some(figures) => build_row("", name, figures).split_off(1),
+        Some((figures, untouched)) => build_row("", name, figures, untouched).split_off(1),
         None => {
             let mut cells = vec![name];
             cells.resize(CANDIDATES_HEADER.len(), "-".into());

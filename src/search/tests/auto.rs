@@ -1,6 +1,6 @@
 //! Pins how far `--auto` climbs, and what it tells the cost model.
 
-use super::fake::{FREE, Fake, Reply, WARNS, kernel, kernel_with, local, shared, winner_of};
+use super::fake::{FREE, Fake, Reply, WARNS, kernel, kernel_with, local, shared, spilling, winner_of};
 use crate::search::builder::Conditions;
 use crate::search::driver::Conclusion;
 use crate::search::goal::{Goal, Strategy};
@@ -24,13 +24,27 @@ fn it_climbs_while_registers_limit_the_blocks() {
 }
 
 #[test]
-fn all_steps_share_ten_builds_and_none_is_spent_on_shared_traffic() {
-    let mut fake = Fake::new(kernel(), shared(100)).with("cap", local(100)).with("pragma", local(100));
+fn all_steps_share_seven_builds_and_none_is_spent_on_shared_traffic() {
+    let mut fake = Fake::new(kernel(), shared(100)).with("cap", local(100));
     let conclusion = climb(&mut fake);
-    let first_of_each: Vec<_> = fake.batches.iter().map(|batch| batch[0].as_str()).collect();
-    assert_eq!(first_of_each, ["cap", "demote to 78", "cap", "demote to 62", "cap"]);
-    assert_eq!(conclusion.winner, Some(8));
-    assert_eq!(cap_of(&conclusion), 48);
+    assert_eq!(fake.batches.concat(), ["cap", "demote to 78", "cap", "demote to 62", "cap", "demote to 46", "cap"]);
+    assert_eq!(cap_of(&conclusion), 40);
+}
+
+#[test]
+fn the_builds_that_are_left_improve_the_step_that_was_taken() {
+    let mut fake = Fake::new(kernel(), shared(100)).with("cap", local(100)).with("pragma", shared(50));
+    fake.cycles = |conditions| if conditions.warps == 16 { 2.0 } else { 1.0 };
+    let conclusion = climb(&mut fake);
+    assert_eq!((winner_of(&conclusion).as_str(), cap_of(&conclusion)), ("pragma", 80));
+}
+
+#[test]
+fn a_kernel_that_spills_loses_its_spills_where_no_step_pays() {
+    let mut fake = Fake::new(spilling(), shared(100));
+    fake.cycles = |_| 1.0;
+    let conclusion = climb(&mut fake);
+    assert_eq!((winner_of(&conclusion).as_str(), cap_of(&conclusion)), ("pragma", 64));
 }
 
 #[test]
@@ -40,13 +54,21 @@ fn each_step_must_beat_the_one_before_by_three_per_cent() {
         2 => 1.0,
         3 => 1.0 / 1.031,
         4 => 1.0 / (1.031 * 1.029),
-        _ => panic!("the climb ends at the first step that does not pay"),
+        5 => 1.0 / 1.031,
+        _ => panic!("the climb ends where the prediction falls"),
     };
     let conclusion = climb(&mut fake);
-    assert_eq!(conclusion.trials.len(), 4);
+    assert_eq!(conclusion.trials.len(), 3);
     assert_eq!(conclusion.winner, Some(0));
     assert_eq!(cap_of(&conclusion), 80);
     assert_eq!(conclusion.notes, ["the cost model predicts 1.031 times the speed at 3 blocks per SM"]);
+}
+
+#[test]
+fn two_small_steps_pay_together() {
+    let mut fake = Fake::new(kernel(), FREE);
+    fake.cycles = |conditions| 1.0 / (1.0 + 0.02 * f64::from(conditions.warps.min(32) / 8 - 2));
+    assert_eq!(cap_of(&climb(&mut fake)), 64);
 }
 
 #[test]
@@ -91,15 +113,12 @@ fn a_kernel_that_cannot_be_launched_gets_one_step_at_any_cost() {
 }
 
 #[test]
-fn the_cost_model_is_told_of_the_spills_that_are_not_in_the_code() {
-    let first_conditions = |strategy| {
-        let mut fake = Fake::new(kernel(), Reply { local: 8, other: 4, shared: 100, static_shared: 1024, ..FREE });
-        fake.search(Goal::Auto, strategy).unwrap();
-        fake.conditions.into_inner()[0]
-    };
-    let under_pragma = Conditions { warps: 24, shared_share: 3.0 / 163.0, local_spills: 12, shared_spills: 100 };
-    assert_eq!(first_conditions(Strategy::Pragma), under_pragma);
-    assert_eq!(first_conditions(Strategy::Demote), Conditions { shared_spills: 0, ..under_pragma });
+fn the_cost_model_is_told_the_occupancy_and_what_is_executed() {
+    let mut fake = Fake::new(kernel(), Reply { local: 8, static_shared: 1024, ..FREE });
+    fake.search(Goal::Auto, Strategy::Pragma).unwrap();
+    let Conditions { warps, shared_share, executed } = fake.conditions.into_inner()[0];
+    assert_eq!((warps, shared_share), (24, 3.0 / 163.0));
+    assert_eq!(executed.unwrap().map(|executed| executed.spills), [8.0, 0.0]);
 }
 
 #[test]

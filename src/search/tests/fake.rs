@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 
 use crate::demote::Summary;
+use crate::sass::Executed;
 use crate::search::builder::{Build, Builder, Conditions, Verdict};
 use crate::search::candidate::Candidate;
 use crate::search::driver::{self, Conclusion};
@@ -14,10 +15,8 @@ use crate::{BlockSize, Error};
 
 /// The goal of most tests. It takes [`kernel`] from two blocks per SM to four.
 pub const TO_64: Goal = Goal::MaxRegisters(64);
-/// The untouched kernel has this much of each kind of traffic.
-const UNTOUCHED_TRAFFIC: u32 = 500;
-/// Every plan reports this as the peak of live units before demotion.
-const PLANNERS_PEAK: u32 = 50;
+/// The untouched kernel executes this much.
+const UNTOUCHED: Executed = Executed { instructions: 1000.0, local: 500.0, spills: 0.0, shared: 500.0, other: 500.0 };
 
 /// Returns a kernel with 96 registers and 256 threads on sm_80.
 ///
@@ -33,9 +32,7 @@ pub fn kernel_with(registers: u32, threads: u32, static_shared: u64) -> Kernel<'
         registers,
         static_shared,
         blocks: launch.blocks(registers, static_shared),
-        local_traffic: UNTOUCHED_TRAFFIC,
-        shared_traffic: UNTOUCHED_TRAFFIC,
-        other_traffic: UNTOUCHED_TRAFFIC,
+        executed: UNTOUCHED,
         added_warning: None,
     };
     Kernel {
@@ -52,6 +49,13 @@ pub fn kernel_with(registers: u32, threads: u32, static_shared: u64) -> Kernel<'
     }
 }
 
+/// Returns a kernel that spills 100 bytes at 64 registers, which give it 4 blocks per SM.
+pub fn spilling() -> Kernel<'static> {
+    let mut kernel = kernel_with(64, 256, 0);
+    kernel.measured.as_mut().unwrap().executed = Executed { local: 600.0, spills: 100.0, ..UNTOUCHED };
+    kernel
+}
+
 pub fn with_dynamic_shared(mut kernel: Kernel<'static>, bytes: Option<u32>) -> Kernel<'static> {
     kernel.launch.uses_dynamic_shared = true;
     kernel.launch.dynamic_shared = bytes;
@@ -61,7 +65,8 @@ pub fn with_dynamic_shared(mut kernel: Kernel<'static>, bytes: Option<u32>) -> K
 /// How a build differs from the untouched kernel.
 #[derive(Clone, Copy)]
 pub struct Reply {
-    /// The added traffic, which is negative for a saving.
+    /// What it executes beyond [`UNTOUCHED`]. The local bytes are spills.
+    pub instructions: i32,
     pub local: i32,
     pub shared: i32,
     pub other: i32,
@@ -70,13 +75,19 @@ pub struct Reply {
     pub over_cap: u32,
     pub warns: bool,
     pub is_refused: bool,
-    /// How many values its plan demotes, if it has a plan.
-    pub demoted: usize,
 }
 
 /// A build that meets the cap and adds nothing.
-pub const FREE: Reply =
-    Reply { local: 0, shared: 0, other: 0, static_shared: 0, over_cap: 0, warns: false, is_refused: false, demoted: 1 };
+pub const FREE: Reply = Reply {
+    instructions: 0,
+    local: 0,
+    shared: 0,
+    other: 0,
+    static_shared: 0,
+    over_cap: 0,
+    warns: false,
+    is_refused: false,
+};
 pub const WARNS: Reply = Reply { warns: true, ..FREE };
 pub const REFUSED: Reply = Reply { is_refused: true, ..FREE };
 
@@ -96,6 +107,8 @@ pub struct Fake {
     otherwise: Reply,
     /// ptxas refuses every cap below this.
     pub lowest_cap: u32,
+    /// The planner's peak of live units.
+    pub peak: u32,
     /// The cost model, which by default rewards every added warp in full.
     pub cycles: fn(Conditions) -> f64,
     /// The names in each batch that the search asked for.
@@ -111,6 +124,7 @@ impl Fake {
             script: BTreeMap::new(),
             otherwise,
             lowest_cap: 0,
+            peak: 96,
             cycles: |conditions| 1.0 / f64::from(conditions.warps),
             batches: Vec::new(),
             conditions: RefCell::default(),
@@ -151,14 +165,19 @@ impl Fake {
         }
 
         let registers = limits.registers + reply.over_cap;
-        let static_shared = self.kernel.static_shared + reply.static_shared;
+        let added = if self.kernel.launch.has_dynamic_slab { 0 } else { reply.static_shared };
+        let static_shared = self.kernel.static_shared + added;
         Verdict::Measured(Measurement {
             registers,
             static_shared,
             blocks: self.kernel.launch.blocks(registers, static_shared),
-            local_traffic: UNTOUCHED_TRAFFIC.saturating_add_signed(reply.local),
-            shared_traffic: UNTOUCHED_TRAFFIC.saturating_add_signed(reply.shared),
-            other_traffic: UNTOUCHED_TRAFFIC.saturating_add_signed(reply.other),
+            executed: Executed {
+                instructions: UNTOUCHED.instructions + f64::from(reply.instructions),
+                local: UNTOUCHED.local + f64::from(reply.local),
+                spills: reply.local.into(),
+                shared: UNTOUCHED.shared + f64::from(reply.shared),
+                other: UNTOUCHED.other + f64::from(reply.other),
+            },
             added_warning: if reply.warns { Some("wgmma is serialised".into()) } else { None },
         })
     }
@@ -173,16 +192,15 @@ impl Builder for Fake {
         let mut builds = Vec::new();
         for candidate in batch {
             let reply = *self.script.get(candidate.to_string().as_str()).unwrap_or(&self.otherwise);
-            let summary = Summary {
-                slab_bytes: reply.static_shared,
-                values: reply.demoted,
-                peak: PLANNERS_PEAK,
-                ..Summary::default()
-            };
+            let summary = Summary { slab_bytes: reply.static_shared, ..Summary::default() };
             let summary = if candidate.plan.is_some() { Some(summary) } else { None };
             builds.push(Build { summary, verdict: self.verdict(reply, limits), output: () });
         }
         Ok(builds)
+    }
+
+    fn peak(&self) -> Result<u32, Error> {
+        Ok(self.peak)
     }
 
     fn accepts_cap(&self, registers: u32) -> bool {

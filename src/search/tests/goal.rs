@@ -1,6 +1,6 @@
 //! Pins the limits that each goal leads to, and the goals that lead to no build at all.
 
-use super::fake::{FREE, Fake, Reply, TO_64, kernel, kernel_with, local, winner_of, with_dynamic_shared};
+use super::fake::{FREE, Fake, Reply, TO_64, kernel, kernel_with, winner_of, with_dynamic_shared};
 use crate::ErrorKind;
 use crate::search::goal::{Goal, Strategy};
 use crate::search::kernel::{Kernel, Launch};
@@ -32,7 +32,8 @@ fn assert_fails(kernel: Kernel<'static>, goal: Goal, strategy: Strategy, kind: E
 
 #[test]
 fn a_number_of_blocks_becomes_the_highest_cap_that_allows_them() {
-    let expected = Limits { registers: 64, blocks: Some(4), slab_budget: 40 * KIB, slab_granule: 16 };
+    let expected =
+        Limits { registers: 64, blocks: Some(4), slab_budget: 40 * KIB, slab_granule: 16, dynamic_start: None };
     assert_eq!(limits(kernel(), Goal::BlocksPerSm(4)), expected);
     assert_eq!(limits(kernel(), TO_64), expected);
 }
@@ -138,14 +139,19 @@ fn a_host_that_cannot_be_changed_never_has_to_opt_in() {
     assert_eq!(limits(fixed_host(48 * 1024), goal).slab_budget, 0);
     // This host opts in already.
     assert!(limits(fixed_host(49 * 1024), goal).slab_budget >= 4 * KIB);
+}
 
-    // ptxas sizes the pragma's array by itself, so such a build can only be passed over.
-    let winner = |static_shared| {
-        let mut fake = Fake::new(fixed_host(46 * 1024), local(100)).with("pragma", Reply { static_shared, ..FREE });
-        winner_of(&fake.search(goal, Strategy::Best).unwrap())
-    };
-    assert_eq!(winner(2 * KIB), "pragma");
-    assert_eq!(winner(3 * KIB), "cap");
+#[test]
+fn a_dynamic_slab_follows_the_kernels_own_bytes_past_the_static_limit() {
+    let mut kernel = with_dynamic_shared(kernel(), Some(1000));
+    kernel.launch.has_dynamic_slab = true;
+    let mut fake = Fake::new(kernel, Reply { static_shared: 50 * KIB, ..FREE });
+    let conclusion = fake.search(Goal::BlocksPerSm(3), Strategy::Demote).unwrap();
+
+    // Three blocks have 54.5 KiB each, of which the driver keeps one.
+    let limits = conclusion.limits.unwrap();
+    assert_eq!((limits.dynamic_start, limits.slab_budget), (Some(1008), 53 * KIB + 640 - 1008));
+    assert!(conclusion.notes[0].contains("exactly 52208 bytes") && conclusion.notes[0].contains("cudaFuncAttribute"));
 }
 
 #[test]

@@ -5,3 +5,4 @@ mod fake;
 mod goal;
 mod order;
 mod ranking;
+mod spills;

@@ -10,18 +10,24 @@ fn winner_between(cap: Reply, pragma: Reply) -> String {
 }
 
 #[test]
-fn a_local_byte_costs_sixteen_shared_bytes() {
-    let against_ten_local =
-        |plan| Fake::new(kernel(), REFUSED).with("cap", local(10)).with("demote to 62", plan).winner();
-    assert_eq!(against_ten_local(shared(159)), "demote to 62");
-    assert_eq!(against_ten_local(shared(161)), "cap");
+fn a_local_word_costs_eight_instructions_and_a_shared_word_one() {
+    assert_eq!(winner_between(local(40), Reply { instructions: 79, ..FREE }), "pragma");
+    assert_eq!(winner_between(local(40), Reply { instructions: 81, ..FREE }), "cap");
+    assert_eq!(winner_between(local(40), shared(316)), "pragma");
+    assert_eq!(winner_between(local(40), shared(324)), "cap");
 }
 
 #[test]
 fn added_global_traffic_costs_as_much_as_local() {
-    let ten_other = Reply { other: 10, ..FREE };
-    assert_eq!(winner_between(ten_other, shared(159)), "pragma");
-    assert_eq!(winner_between(ten_other, shared(161)), "cap");
+    let other = Reply { other: 40, ..FREE };
+    assert_eq!(winner_between(other, shared(316)), "pragma");
+    assert_eq!(winner_between(other, shared(324)), "cap");
+}
+
+#[test]
+fn a_plan_that_executes_more_loses_to_a_cap_that_spills() {
+    let plans = Reply { instructions: 230, ..FREE };
+    assert_eq!(Fake::new(kernel(), plans).with("cap", local(16)).winner(), "cap");
 }
 
 #[test]
@@ -32,21 +38,6 @@ fn on_a_tie_the_earlier_build_wins() {
         Fake::new(kernel(), shared(100)).with("cap", local(100)).with("pragma", REFUSED).winner(),
         "demote to 62"
     );
-}
-
-#[test]
-fn a_saving_does_not_pay_for_added_traffic() {
-    assert_eq!(winner_between(shared(10), Reply { local: -100, ..shared(11) }), "cap");
-}
-
-#[test]
-fn the_winner_spills_no_more_than_nvidias_better_way() {
-    let winner = |plan| {
-        let fake = Fake::new(kernel(), REFUSED).with("cap", local(400));
-        fake.with("pragma", Reply { shared: 1000, ..local(8) }).with("demote to 62", plan).winner()
-    };
-    assert_eq!(winner(local(8)), "demote to 62");
-    assert_eq!(winner(local(9)), "pragma");
 }
 
 #[test]
@@ -77,9 +68,9 @@ fn a_build_whose_shared_memory_costs_a_block_cannot_win() {
 fn a_build_that_misaligns_dynamic_shared_memory_cannot_win() {
     let winner = |static_shared| {
         let fake = Fake::new(with_dynamic_shared(kernel(), Some(4096)), local(100));
-        fake.with("pragma", Reply { static_shared, ..FREE }).winner()
+        fake.with("demote to 62", Reply { static_shared, ..FREE }).winner()
     };
-    assert_eq!(winner(2048), "pragma");
+    assert_eq!(winner(2048), "demote to 62");
     assert_eq!(winner(512), "cap");
 }
 

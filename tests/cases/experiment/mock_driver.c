@@ -1,11 +1,13 @@
 // Stands in for libcuda. Its one kernel is `scale(in, out, n)` of scale.toml, which it runs on the host.
 // The nth launch "takes" n milliseconds. MOCK_FAULT makes it misbehave on any module with a slab.
-// MOCK_NO_GPU is the error that cuInit returns.
+// MOCK_NO_GPU is the error that cuInit returns. With MOCK_SLOW, every launch takes as long, and those of a module that
+// has none of that text in it take twice as long. A job that has the host's output beside it gets that for its own.
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-static int launches;
+static int launches, slowdown;
 static const char *fault = "";
 
 #define SUCCEEDS(name) int name() { return 0; }
@@ -20,9 +22,10 @@ int cuMemAlloc_v2(void **address, size_t bytes) { return !(*address = malloc(byt
 int cuMemcpyHtoD_v2(void *to, void *from, size_t bytes) { return !memcpy(to, from, bytes); }
 int cuMemcpyDtoD_v2(void *to, void *from, size_t bytes) { return !memcpy(to, from, bytes); }
 int cuMemcpyDtoH_v2(void *to, void *from, size_t bytes) { return !memcpy(to, from, bytes); }
-int cuEventElapsedTime(float *milliseconds) { return *milliseconds = launches, 0; }
+int cuEventElapsedTime(float *milliseconds) { return *milliseconds = slowdown ? slowdown : launches, 0; }
 
 int cuModuleLoadData() {
+  if (getenv("MOCK_SLOW")) slowdown = system("grep -q \"$MOCK_SLOW\" kernel.ptx") == 0 ? 1 : 2;
   if (getenv("MOCK_FAULT") && system("grep -q 'shared.*regroom_slab' kernel.ptx") == 0) fault = getenv("MOCK_FAULT");
   return 0;
 }
@@ -34,6 +37,8 @@ int cuLaunchKernel(void *function, int gx, int gy, int gz, int bx, int by, int b
   if (!strcmp(fault, "crash")) abort();
   if (!strcmp(fault, "hang")) sleep(600);
   if (getenv("MOCK_IDLE")) return 0;
+  FILE *host = fopen("1.host", "rb");
+  if (host) return fread(out, 1, 1 << 20, host), fclose(host);
   for (int i = 0; i < gx * bx; i++) out[i] = source->in[i] * source->factor;
   if (!strcmp(fault, "rounding")) out[5] *= 1.000001f;
   return 0;

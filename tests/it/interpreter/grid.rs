@@ -86,6 +86,7 @@ fn load<'a>(module: &'a Module, launch: &Launch) -> Result<Machine<'a>> {
         grid: launch.grid,
         block: launch.block,
         block_index: [0; 3],
+        dynamic_shared: launch.dynamic_shared,
         global: Memory::default(),
         constant: Memory::default(),
         shared: Shared::default(),

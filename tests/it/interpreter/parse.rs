@@ -13,7 +13,7 @@ use super::program::{Function, Module, Operand, Space, Variable};
 use super::tokens::{Tokens, literal};
 use super::value::Type;
 
-const SPECIAL_REGISTERS: [&str; 6] = ["%tid", "%ntid", "%ctaid", "%nctaid", "%laneid", "%smid"];
+const SPECIAL_REGISTERS: [&str; 7] = ["%tid", "%ntid", "%ctaid", "%nctaid", "%laneid", "%smid", "%dynamic_smem_size"];
 
 pub fn module(text: &str) -> Result<Module> {
     let mut parser = Parser {

@@ -19,6 +19,7 @@ pub struct Machine<'a> {
     pub grid: [u32; 3],
     pub block: [u32; 3],
     pub block_index: [u32; 3],
+    pub dynamic_shared: usize,
     pub global: Memory,
     pub constant: Memory,
     pub shared: Shared,
@@ -421,6 +422,7 @@ impl<'a> Thread<'a> {
             Operand::Special("%nctaid", axis) => machine.grid[axis].into(),
             Operand::Special("%laneid", _) => (self.number % 32).into(),
             Operand::Special("%smid", _) => 0,
+            Operand::Special("%dynamic_smem_size", _) => machine.dynamic_shared as u128,
             _ => machine.constant_in(operand, of)?,
         }))
     }

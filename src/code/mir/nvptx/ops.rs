@@ -59,26 +59,38 @@ pub(super) fn op(instr: &mir::Instr, inputs: &[Term], function: &mir::Function) 
     }
 }
 
-/// Recognises a scalar load or store with exactly the operands that a reload or a spill has.
+/// Recognises a load or a store with exactly the operands that a reload or a spill has.
 fn volatile_shared_access(instr: &mir::Instr, inputs: &[Term], function: &mir::Function) -> Option<Op> {
     const UNTYPED: i64 = 3;
     const ALL_BYTES_USED: i64 = -1;
 
-    let (kind, digits) = instr.opcode().split_once("_i")?;
+    let (kind, shape) = instr.opcode().split_once("_i")?;
+    let (digits, lanes) = match shape.split_once("_v") {
+        Some((digits, lanes)) => (digits, lanes.parse().ok()?),
+        None => (shape, 1),
+    };
     let bits: u32 = digits.parse().ok()?;
-    let (op, value, address, flags, width) = match (kind, inputs) {
+    let (op, values, address, flags, width): (_, Vec<_>, _, _, _) = match (kind, inputs) {
         (
-            "LD",
+            "LD" | "LDV",
             [flags @ .., Number(UNTYPED), Number(width), Number(ALL_BYTES_USED), Register(address), Number(offset)],
-        ) => (Op::LoadShared { offset: *offset, bits }, instr.defs().next()?, *address, flags, *width),
-        ("ST", [Register(value), flags @ .., Number(width), Register(address), Number(offset)]) => {
-            (Op::StoreShared { offset: *offset, bits }, *value, *address, flags, *width)
+        ) => (Op::LoadShared { offset: *offset, bits }, instr.defs().collect(), *address, flags, *width),
+        ("ST" | "STV", [rest @ .., Number(width), Register(address), Number(offset)]) => {
+            let (values, flags) = rest.split_at_checked(lanes)?;
+            let registers =
+                values.iter().filter_map(|value| if let Register(value) = value { Some(*value) } else { None });
+            (Op::StoreShared { offset: *offset, bits }, registers.collect(), *address, flags, *width)
         }
         _ => return None,
     };
 
-    let moves_whole_register = width == i64::from(bits) && function.class_name(value)?.strip_prefix('b')? == digits;
-    if flags == VOLATILE_SHARED.map(Number) && moves_whole_register && function.class_name(address)? == "b32" {
+    let is_lane = |(lane, value): (usize, &mir::VReg)| {
+        function.class_name(*value).and_then(|name| name.strip_prefix('b')) == Some(digits)
+            && !values[..lane].contains(value)
+    };
+    let moves_whole_registers =
+        width == i64::from(bits) && values.len() == lanes && values.iter().enumerate().all(is_lane);
+    if flags == VOLATILE_SHARED.map(Number) && moves_whole_registers && function.class_name(address)? == "b32" {
         Some(op)
     } else {
         None

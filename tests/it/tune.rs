@@ -1,0 +1,71 @@
+//! These tests run `regroom tune` against the mock of the GPU driver.
+
+use crate::common::*;
+use crate::experiment::{MockExperiment, runs};
+
+/// Only the builds with this text in their PTX are fast.
+const FAST_WITH_A_SLAB: (&str, &str) = ("MOCK_SLOW", "regroom_slab");
+
+fn tune(mock: &MockExperiment, variables: &[(&str, &str)], flags: &str) -> Run {
+    let (manifest, settings) = (mock.scratch.path("scale.toml"), mock.scratch.path("regroom.toml"));
+    let mut command = command(REGROOM, &format!("tune {manifest} -o {settings} {flags}"));
+    command.args(["--out", &mock.out]).env("LD_LIBRARY_PATH", mock.scratch.path("")).env_remove("GPGPUSIM_ROOT");
+    finish(command.envs(variables.iter().copied()), b"")
+}
+
+fn entries(mock: &MockExperiment) -> Vec<toml::Value> {
+    let settings: toml::Table = read(mock.scratch.path("regroom.toml")).parse().unwrap();
+    settings["kernel"].as_array().unwrap().clone()
+}
+
+#[test]
+fn a_later_build_repeats_the_fastest_candidate_exactly() {
+    let mock = MockExperiment::new();
+    assert!(tune(&mock, &[FAST_WITH_A_SLAB], "--runner cuda").ok().contains("at 2.000 times the speed"));
+    let job = |row: &serde_json::Value| format!("{}/jobs/{}/kernel.ptx", mock.out, row["job"].as_str().unwrap());
+    let rows = runs(&mock.out);
+    let measured = read(job(rows.iter().find(|row| row["speedup"] == 2.0).unwrap()));
+
+    let ir = cuda_to_ir("tests/cases/experiment/scale.cu", "-O3");
+    for flags in ["", "--ptxas none", "--slab dynamic"] {
+        let built = Built::new(&ir, &format!("--config {} {flags}", mock.scratch.path("regroom.toml")));
+        assert_eq!(between(&built.ptx, ".entry", "\0"), between(&measured, ".entry", "\0"), "{flags}");
+    }
+}
+
+#[test]
+fn a_gain_within_the_noise_or_with_wrong_outputs_is_not_kept() {
+    // Without a variable, the mock's times have a wide spread and are the same for all builds.
+    for (variables, code) in [(&[][..], 0), (&[FAST_WITH_A_SLAB, ("MOCK_FAULT", "rounding")][..], 1)] {
+        let mock = MockExperiment::new();
+        let run = tune(&mock, variables, "--runner cuda");
+        assert!(run.code == Some(code) && run.stdout.contains("left alone"), "{run:?}");
+        assert_eq!(entries(&mock)[0]["goal"].as_str(), Some("none"));
+    }
+}
+
+#[test]
+fn the_users_own_settings_are_kept_and_a_second_run_changes_nothing() {
+    let mock = MockExperiment::new();
+    let own =
+        "# Ours.\nversion = 1\ngoal = 'auto'\n\n# All the rest.\n[[kernel]]\nmatch = '*'\nbudget = { spills = 0 }\n";
+    let path = mock.scratch.write("regroom.toml", own);
+    tune(&mock, &[FAST_WITH_A_SLAB], "--runner cuda").ok();
+    let first = read(&path);
+    assert!(own.split("\n\n").all(|part| first.contains(part)), "{first}");
+    let [tuned, rest] = &entries(&mock)[..] else { panic!("{first}") };
+    assert!(tuned["build"].is_str() && tuned["budget"] == rest["budget"] && rest["match"].as_str() == Some("*"));
+
+    assert!(tune(&mock, &[FAST_WITH_A_SLAB], "--runner cuda").stderr.contains("ran 0 jobs"));
+    assert_eq!(read(&path), first);
+}
+
+#[test]
+fn what_cannot_end_in_a_choice_is_refused_before_anything_runs() {
+    let mock = MockExperiment::new();
+    tune(&mock, &[], "--runner static").fails(3, &["needs a GPU"]);
+    tune(&mock, &[], "--runner cuda --ptxas none").fails(3, &["needs ptxas"]);
+    let path = mock.scratch.write("regroom.toml", "version = 1\ngoals = 'auto'");
+    tune(&mock, &[], "--runner cuda").fails(2, &["regroom.toml:2:1"]);
+    assert_eq!(read(path), "version = 1\ngoals = 'auto'");
+}
