@@ -6,12 +6,27 @@ use std::time::Duration;
 use crate::pass::MachinePass;
 use crate::pipeline::{self, Input, Options, Request};
 use crate::target::BlockSize;
-use crate::{Error, mir, report};
+use crate::{Error, figures, mir, report};
 
-/// How to run llc. Each setting means what the command's flag of the same name does.
+/// What demotion is to reach in each kernel. Each is the command's flag of the same name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Goal {
+    /// At most so many physical registers.
+    MaxRegs(u32),
+    /// At least so many blocks on an SM.
+    BlocksPerSm(u32),
+    /// The same blocks per SM, with as few spills as the idle shared memory allows.
+    NoSpills,
+    /// Whatever the cost model expects to be fastest.
+    Auto,
+}
+
+/// How to analyse and compile. Each setting means what the command's flag of the same name does.
 #[derive(Clone, Debug, Default)]
 pub struct Compiler {
     options: Options,
+    goal: Option<Goal>,
 }
 
 impl Compiler {
@@ -44,6 +59,30 @@ impl Compiler {
         self
     }
 
+    /// The most dynamic shared memory that the kernels will be launched with, in bytes.
+    pub fn dynamic_shared(mut self, bytes: u32) -> Self {
+        self.options.dynamic_shared = Some(bytes);
+        self
+    }
+
+    /// The functions to analyse, and the kernels to bring to the goal. Passes still see every function.
+    pub fn function(mut self, pattern: impl Into<String>) -> Self {
+        self.options.function = Some(pattern.into());
+        self
+    }
+
+    /// The ptxas to measure with, or `none`.
+    pub fn ptxas(mut self, path: impl Into<PathBuf>) -> Self {
+        self.options.ptxas = Some(path.into());
+        self
+    }
+
+    /// Has [`compile`](Self::compile) demote each kernel, after the passes have run.
+    pub fn goal(mut self, goal: Goal) -> Self {
+        self.goal = Some(goal);
+        self
+    }
+
     /// The pass after which llc stops and yours run. The default is the last one before the assembly printer.
     pub fn stop_after(mut self, pass: impl Into<String>) -> Self {
         self.options.stop_after = Some(pass.into());
@@ -61,11 +100,41 @@ impl Compiler {
         pipeline::machine_ir(input, &self.options)
     }
 
-    /// Compiles to PTX, with `passes` run in order at the stop. If they change nothing, the PTX is plain llc's.
+    /// Returns the figures of each function, in the order of the module.
+    pub fn analyze(&self, input: &Input) -> Result<Vec<figures::Function>, Error> {
+        let analyzed = pipeline::analyze(input, &self.options, Default::default())?;
+        Ok(analyzed.functions.iter().map(figures::Function::of).collect())
+    }
+
+    /// Compiles to PTX, with `passes` run in order: on IR at the stop, and on PTX as it is.
+    ///
+    /// If they change nothing and there is no goal, the PTX is plain llc's, or the input itself.
     pub fn compile(&self, input: &Input, passes: &mut [&mut dyn MachinePass]) -> Result<Output, Error> {
-        let request = Request { table: true, ..Request::default() };
+        // ptxas must measure what the passes have made, with their buffers and limits, so the goal starts from that PTX.
+        if self.goal.is_some() && !passes.is_empty() {
+            let edited = Self { goal: None, ..self.clone() }.compile(input, passes)?;
+            let options = Options { llc_flags: Vec::new(), stop_after: None, ..self.options.clone() };
+            let mut output = Self { options, goal: self.goal }
+                .compile(&Input::from_bytes(input.name(), edited.assembly), &mut [])?;
+            output.warnings.splice(..0, edited.warnings);
+            return Ok(output);
+        }
+
+        let goal = self.goal.map(|goal| match goal {
+            Goal::MaxRegs(registers) => pipeline::Goal::MaxRegisters(registers),
+            Goal::BlocksPerSm(blocks) => pipeline::Goal::BlocksPerSm(blocks),
+            Goal::NoSpills => pipeline::Goal::NoSpills,
+            Goal::Auto => pipeline::Goal::Auto,
+        });
+        let request = Request { goal, table: true, ..Request::default() };
         let compiled = pipeline::compile(input, &self.options, &request, passes, &|_, _, _| {})?;
-        Ok(Output { table: report::table_json(&compiled), assembly: compiled.text, warnings: compiled.warnings })
+        let outcomes = compiled.kernels.iter().filter_map(|kernel| kernel.demotion.as_ref());
+        Ok(Output {
+            demotions: outcomes.map(figures::Demotion::of).collect(),
+            table: report::table_json(&compiled),
+            assembly: compiled.text,
+            warnings: compiled.warnings,
+        })
     }
 }
 
@@ -75,6 +144,7 @@ pub struct Output {
     assembly: String,
     table: String,
     warnings: Vec<String>,
+    demotions: Vec<figures::Demotion>,
 }
 
 impl Output {
@@ -86,6 +156,11 @@ impl Output {
     /// What the host needs to know, as `regroom compile --table` writes it.
     pub fn table_json(&self) -> String {
         self.table.clone()
+    }
+
+    /// What the goal has done to each kernel.
+    pub fn demotions(&self) -> &[figures::Demotion] {
+        &self.demotions
     }
 
     /// What llc or regroom has to say that is no error. Show it to the user.

@@ -78,7 +78,7 @@ pub fn assembly(text: &str) {
     let _ = program.to_string();
     for kernel in program.kernels().take(2) {
         program.parameters(kernel);
-        let launch = simulator::Launch { kernel, dynamic_shared: 16, functional: false };
+        let launch = simulator::Launches { kernels: &[(kernel, 16)], functional: false };
         let _ = simulator::adapt(program.clone(), launch);
     }
 }

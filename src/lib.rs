@@ -1,6 +1,7 @@
 //! Exact register counts, late-sized shared memory and register demotion for GPU kernels, from PTX or LLVM IR.
 //!
-//! [`Compiler`] drives a stock llc. [`mir`] and [`analysis`] read what it produces, and [`pass`] changes it.
+//! [`Compiler`] does what the command does, and gives its [`figures`] as values. [`mir`] and [`analysis`] read what
+//! llc produces, and [`pass`] changes that or PTX.
 //!
 //! ```
 //! use regroom::{Compiler, Input, Target, analysis::Analysis};
@@ -14,7 +15,7 @@
 //! ```
 //!
 //! The Cargo feature `llvm`, which is on by default, links LLVM's library. Without it there is no `launches` and no
-//! `inkwell`, and [`Compiler`] fails with an error that names the feature. [`mir`] and [`analysis`] do not need it.
+//! `inkwell`, and [`Compiler`] fails on IR with an error that names the feature. All else does without it.
 
 // Much of the crate is reached only through the library. The default build still reports what is really unused.
 #![cfg_attr(not(feature = "llvm"), allow(dead_code))]
@@ -28,6 +29,7 @@ mod demote;
 mod error;
 mod experiment;
 mod explain;
+pub mod figures;
 mod finding;
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]
@@ -46,7 +48,7 @@ mod target;
 mod text;
 mod toolchain;
 
-pub use compiler::{Compiler, Output};
+pub use compiler::{Compiler, Goal, Output};
 pub use error::{Error, ErrorKind};
 /// The version of inkwell whose types [`launches`] takes and gives.
 #[cfg(feature = "llvm")]

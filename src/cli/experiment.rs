@@ -3,9 +3,10 @@
 use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::{Args, Subcommand, ValueEnum};
 
 use super::args::{Tools, seconds};
@@ -44,7 +45,7 @@ pub(super) struct How {
     /// Where the jobs run
     #[arg(long, value_enum, default_value = "local")]
     executor: ExecutorName,
-    /// One more argument for sbatch, such as --sbatch=--gpus=1
+    /// One more argument for sbatch, such as --sbatch=--partition=gpu
     #[arg(long, value_name = "ARG", allow_hyphen_values = true)]
     sbatch: Vec<String>,
     /// How many jobs run at once [default: a core each, or one at a time on a GPU]
@@ -157,19 +158,16 @@ fn prepare(subject: &Subject, purpose: Purpose, folder: &Path) -> Result<Plan> {
         RunnerName::GpgpuSim => RunnerKind::GpgpuSim,
         RunnerName::Cuda => RunnerKind::Cuda,
     });
-    let bar = terminal::progress_bar("kernels built")?;
-    let count_one = |total: usize| {
-        bar.set_length(total as u64);
-        bar.inc(1);
-    };
+    let progress = terminal::Progress::new("kernels built")?;
+    let built = AtomicUsize::new(0);
+    let count_one = |total: usize| progress.advance(built.fetch_add(1, Ordering::Relaxed) + 1, total);
     experiment::prepare(&subject.manifest, purpose, runner, &subject.tools.options(), folder, &count_one)
 }
 
 fn execute(plan: &Plan, folder: &Path, execution: &Execution) -> Result<()> {
-    let bar = terminal::progress_bar("jobs")?;
-    let progress = |done, total| terminal::advance(&bar, done, total);
-    let (ran, reused) = experiment::execute(plan, folder, execution, &progress)?;
-    drop(bar);
+    let progress = terminal::Progress::new("jobs ended")?;
+    let (ran, reused) = experiment::execute(plan, folder, execution, &|done, total| progress.advance(done, total))?;
+    drop(progress);
 
     if plan.runner != RunnerKind::Static {
         terminal::diagnose(&format!("ran {ran} jobs; {reused} already had a result"));
@@ -184,6 +182,12 @@ fn write_results(folder: &Path) -> Result<Results> {
         (&folder.join("results.json"), report::results_json(&results).as_bytes()),
         (&folder.join("report.html"), report::results_page(&results).as_bytes()),
     ])?;
+    for plot in report::results_plots(&results) {
+        let path = folder.join(&plot.file);
+        std::fs::create_dir_all(path.parent().unwrap_or(folder))
+            .with_context(|| format!("cannot write {}", path.display()))?;
+        output::write_all(&[(&path, plot.document().as_bytes())])?;
+    }
     terminal::print(report::results_text(&results))?;
     Ok(results)
 }

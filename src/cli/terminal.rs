@@ -1,6 +1,7 @@
 //! Standard output and standard error: reports, their colours, diagnostics and progress bars.
 
 use std::io::{self, IsTerminal, Write};
+use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
@@ -43,4 +44,31 @@ pub(super) fn progress_bar(items: &str) -> Result<ProgressBar> {
 pub(super) fn advance(bar: &ProgressBar, done: usize, total: usize) {
     bar.set_length(total as u64);
     bar.set_position(done as u64);
+}
+
+/// The progress of work that may take hours. Where no bar is drawn, as in a batch job's log, each step is a line.
+pub(super) struct Progress {
+    bar: ProgressBar,
+    items: &'static str,
+    /// The highest count so far.
+    shown: Mutex<Option<usize>>,
+}
+
+impl Progress {
+    pub fn new(items: &'static str) -> Result<Self> {
+        Ok(Self { bar: progress_bar(items)?, items, shown: Mutex::default() })
+    }
+
+    pub fn advance(&self, done: usize, total: usize) {
+        let mut shown = self.shown.lock().unwrap_or_else(PoisonError::into_inner);
+        if Some(done) <= *shown {
+            return;
+        }
+        *shown = Some(done);
+        if self.bar.is_hidden() {
+            diagnose(&format!("{done} of {total} {}", self.items));
+        } else {
+            advance(&self.bar, done, total);
+        }
+    }
 }

@@ -1,4 +1,4 @@
-//! What a planner asks a language to write.
+//! What a planner or a pass asks a language to write.
 
 use fixedbitset::FixedBitSet;
 use index_vec::IndexVec;
@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 use super::function::Code;
 use crate::Error;
 use crate::mir::{BlockId, InstrId, VReg};
+use crate::target::RegClass;
 
 /// The new contents of a function, in terms of the one that was decoded.
 pub(crate) struct Edits {
@@ -18,6 +19,8 @@ pub(crate) struct Edits {
     pub slab: String,
     /// Whether `%tid.x` alone tells the threads of a block apart.
     pub one_dimensional: bool,
+    /// The classes of the registers that a pass has added, which are numbered after the function's own.
+    pub added: Vec<RegClass>,
 }
 
 pub(crate) enum Edit {
@@ -26,6 +29,9 @@ pub(crate) enum Edit {
     Rematerialize(InstrId),
     Spill(Transfer),
     Reload(Transfer),
+    /// Put this text, which is in the function's language, where the instruction stood.
+    Respell(InstrId, String),
+    Insert(String),
 }
 
 /// Some registers of one class, and the rows of the slab that hold them.
@@ -50,6 +56,16 @@ impl Width {
 
     pub fn bytes(self) -> u32 {
         4 << self as u32
+    }
+}
+
+impl Edit {
+    /// Returns the instruction of the original that it runs.
+    pub(super) fn original(&self) -> Option<InstrId> {
+        match self {
+            Self::Keep(at) | Self::Rematerialize(at) | Self::Respell(at, _) => Some(*at),
+            Self::Spill(_) | Self::Reload(_) | Self::Insert(_) => None,
+        }
     }
 }
 

@@ -10,6 +10,7 @@ mod assembly;
 mod cfg;
 mod declarations;
 mod edits;
+mod facts;
 mod function;
 mod groups;
 mod instr;
@@ -21,6 +22,8 @@ pub(crate) mod rounding;
 
 pub(crate) use cfg::Cfg;
 pub(crate) use edits::{Edit, Edits, Language, Transfer, Width};
+pub use facts::{Access, Kind, Space};
+pub(crate) use facts::{Facts, Renaming};
 pub(crate) use function::{Block, Code, Printed, SoleDefinitions};
 pub(crate) use groups::groups;
 pub(crate) use instr::{IndexRole, Instr, Op, Parameter, Special, Work};

@@ -152,7 +152,8 @@ impl Walk<'_> {
 
     /// Returns whether a value is evicted even where there seems to be room, because ptxas has found none for it.
     fn is_let_go(&self, register: VReg, distance: u64) -> bool {
-        distance > NEAR_USE && self.steps.spilled.contains(register.index()) && !self.steps.is_pinned(register)
+        let near = if self.policy.is_users_choice { 1 } else { NEAR_USE };
+        distance > near && self.steps.spilled.contains(register.index()) && !self.steps.is_pinned(register)
     }
 
     fn reload_inputs(&mut self, residents: &mut Residents, gap: Gap, step: &Step) {

@@ -23,6 +23,8 @@ pub(crate) struct Policy {
     pub packs: bool,
     /// Whether the values of [`Job::spilled`] are demoted however many units are live.
     pub follows_trace: bool,
+    /// Whether those values are a user's choice, and so leave their registers between any two uses that are not neighbours.
+    pub is_users_choice: bool,
 }
 
 impl Policy {
@@ -34,7 +36,14 @@ impl Policy {
     const PREDICATES: u32 = 7 + 32;
 
     pub fn new(units: u32, recompute: u32) -> Self {
-        Self { units, predicates: Self::PREDICATES, recompute, packs: false, follows_trace: false }
+        Self {
+            units,
+            predicates: Self::PREDICATES,
+            recompute,
+            packs: false,
+            follows_trace: false,
+            is_users_choice: false,
+        }
     }
 }
 

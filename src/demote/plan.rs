@@ -60,6 +60,7 @@ pub(super) fn plan(job: &Job<'_>, policy: Policy) -> Result<Plan, Error> {
                 optimised_out: function.optimised_out,
                 slab: job.slab.to_owned(),
                 one_dimensional: job.one_dimensional,
+                added: Vec::new(),
             });
         }
         plans.push(plan);
@@ -192,7 +193,7 @@ fn place_accesses(functions: &[Steps<'_>], job: &Job<'_>, policy: Policy) -> (Ve
     slab.log(&accesses);
 
     // A value without a slot is in a register after all, so then there is no room to hoist into.
-    if slab.cost_left_out == 0 {
+    if slab.cost_left_out == 0 && !policy.is_users_choice {
         for (steps, accesses) in functions.iter().zip(&mut accesses) {
             hoist::hoist_reloads(steps, accesses, policy.units);
         }

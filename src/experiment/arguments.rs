@@ -1,24 +1,25 @@
 //! This module encodes a kernel's arguments as bytes, and checks them against the kernel's signature.
 
 use super::job::{self, Pointer};
-use super::manifest::{Argument, Kernel, Manifest};
+use super::manifest::{Argument, Arguments, Kernel, Manifest};
 use crate::Error;
 use crate::ptx::Parameter;
 
 const POINTER_BYTES: usize = 8;
 
-/// Returns the arguments that the manifest gives `kernel`, whose signature has `parameters`.
+/// Encodes `args` for a signature with `parameters`. They may name the buffers of `kernel`.
 pub(super) fn encode(
     manifest: &Manifest,
     kernel: &Kernel,
+    args: &Arguments,
     parameters: &[Parameter],
 ) -> Result<Vec<job::Argument>, Error> {
-    let given = kernel.args.get_ref();
+    let given = args.get_ref();
     if given.len() != parameters.len() {
         let signature: Vec<String> = parameters.iter().map(|&parameter| describe(parameter)).collect();
         let message =
             format!("the kernel takes {} arguments, not {}: {}", parameters.len(), given.len(), signature.join(", "));
-        return Err(manifest.mistake(&kernel.args, message));
+        return Err(manifest.mistake(args, message));
     }
 
     // Some compilers declare a pointer as they do any 64-bit integer.

@@ -3,7 +3,7 @@
 use std::io;
 use std::path::Path;
 
-use super::job::recipe::{Element, Recipe};
+use super::job::recipe::{Element, Fill, Recipe};
 use super::job::{self, sha256};
 use super::manifest::{Buffer, Manifest};
 
@@ -11,16 +11,24 @@ const NUMPY_MAGIC: &[u8] = b"\x93NUMPY";
 
 pub(super) struct Prepared {
     pub description: job::Buffer,
+    pub bytes: usize,
     /// The contents of a buffer that comes from a file. They have to travel with the job.
     pub contents: Option<Vec<u8>>,
 }
 
 /// Reads or generates the buffer called `name`. The error says what is wrong with its entry in the manifest.
-pub(super) fn prepare(name: &str, buffer: &Buffer, manifest: &Manifest) -> Result<Prepared, String> {
+///
+/// A variable has `room` for so many bytes, and fills them unless it has a `count` or a `file`.
+pub(super) fn prepare(
+    name: &str,
+    buffer: &Buffer,
+    room: Option<usize>,
+    manifest: &Manifest,
+) -> Result<Prepared, String> {
     if let Some(file) = &buffer.file {
         let contents = file_contents(buffer, file, manifest)?;
-        let description = job::Buffer { output: buffer.output, recipe: None, sha256: sha256(&contents) };
-        return Ok(Prepared { description, contents: Some(contents) });
+        let description = job::Buffer { output: buffer.output, recipe: None, sha256: sha256(&contents), symbol: None };
+        return Ok(Prepared { description, bytes: contents.len(), contents: Some(contents) });
     }
 
     if buffer.fill.is_none() && !buffer.output {
@@ -28,14 +36,27 @@ pub(super) fn prepare(name: &str, buffer: &Buffer, manifest: &Manifest) -> Resul
     }
     let recipe = Recipe {
         element: buffer.element,
-        count: buffer.count.unwrap_or(0),
+        count: buffer.count.unwrap_or(room.unwrap_or(0) / buffer.element.bytes()),
         fill: buffer.fill,
         min: buffer.min.unwrap_or(0.0),
         max: buffer.max,
         seed: buffer.seed.unwrap_or_else(|| default_seed(name)),
     };
-    let description = job::Buffer { output: buffer.output, recipe: Some(recipe), sha256: sha256(&recipe.generate()?) };
-    Ok(Prepared { description, contents: None })
+    from_recipe(recipe, buffer.output)
+}
+
+/// Returns an output that starts as zeros, as a variable does.
+pub(super) fn zeroed_output(bytes: usize) -> Result<Prepared, String> {
+    from_recipe(
+        Recipe { element: Element::U8, count: bytes, fill: Some(Fill::Zeros), min: 0.0, max: None, seed: 0 },
+        true,
+    )
+}
+
+fn from_recipe(recipe: Recipe, output: bool) -> Result<Prepared, String> {
+    let contents = recipe.generate()?;
+    let description = job::Buffer { output, recipe: Some(recipe), sha256: sha256(&contents), symbol: None };
+    Ok(Prepared { description, bytes: contents.len(), contents: None })
 }
 
 /// Derives a seed from the buffer's name, so that two random buffers without a seed still differ.

@@ -46,9 +46,10 @@ struct Unmeasured {
     needs: Needs,
 }
 
+#[derive(Clone)]
 pub(super) struct Builder<'a> {
     pub input: &'a Input,
-    /// The options, which already name the kernel and describe its launch.
+    /// These come from [`options_for`].
     pub options: Options,
     pub entry: &'a str,
     pub launch: Launch,
@@ -60,7 +61,23 @@ pub(super) struct Builder<'a> {
     pub dynamic_slab: bool,
 }
 
-impl Builder<'_> {
+/// Returns `options`, naming the kernel and describing its launch.
+pub(super) fn options_for(options: &Options, entry: &str, launch: Launch) -> Options {
+    let Launch { block, dynamic_shared, .. } = launch;
+    Options {
+        function: Some(entry.to_owned()),
+        block: Some(block),
+        dynamic_shared: Some(dynamic_shared),
+        ..options.clone()
+    }
+}
+
+impl<'a> Builder<'a> {
+    /// Returns a builder of another kernel, for the same GPU and runner.
+    pub fn of_other(&self, input: &'a Input, options: &Options, entry: &'a str, launch: Launch) -> Self {
+        Self { input, options: options_for(options, entry, launch), entry, launch, ..*self }
+    }
+
     /// Builds the kernel as llc alone would.
     pub fn untouched(&self) -> Result<Code, Error> {
         let unmeasured = self.unmeasured(&self.compile(None, Strategy::Best)?);
@@ -103,13 +120,18 @@ impl Builder<'_> {
         let ptx = program.to_string();
         let static_shared = untouched.figures.static_shared;
         let registers = shared.figures.registers;
+        let slots = slab.bytes().div_ceil(threads.into()) as u32;
 
         // The simulator runs the slots as written, so it gets the registers that the same plan needed with shared ones.
         if self.is_simulated {
-            let figures = self.figures(registers, static_shared, shared.figures.spill_bytes, shared.needs);
+            let local_bytes = Some(shared.figures.local_bytes.unwrap_or(0) + slots);
+            let figures = self.figures(registers, static_shared, shared.needs);
+            let figures = Figures { spill_bytes: shared.figures.spill_bytes, local_bytes, ..figures };
             return Ok(Code { ptx, cubin: None, figures, ..shared });
         }
-        self.measure_ptx(Unmeasured { ptx, static_shared, needs: shared.needs }, registers)
+        let mut code = self.measure_ptx(Unmeasured { ptx, static_shared, needs: shared.needs }, registers)?;
+        code.figures.local_bytes.get_or_insert(slots);
+        Ok(code)
     }
 
     pub fn occupancy(&self, registers: u32, static_shared: u64, needs: Needs) -> Occupancy {
@@ -158,7 +180,7 @@ impl Builder<'_> {
 
     fn estimated(&self, unmeasured: Unmeasured, registers: u32) -> Code {
         let Unmeasured { ptx, static_shared, needs } = unmeasured;
-        let figures = self.figures(registers, static_shared, None, needs);
+        let figures = self.figures(registers, static_shared, needs);
         Code { ptx, cubin: None, figures, needs, notes: Vec::new() }
     }
 
@@ -183,13 +205,23 @@ impl Builder<'_> {
         }
 
         let needs = Needs { claims: resources.claims(needs.claims), ..needs };
-        let spill_bytes = resources.spill_stores + resources.spill_loads;
-        let figures = self.figures(resources.registers, resources.static_shared, Some(spill_bytes), needs);
+        let figures = Figures {
+            spill_bytes: Some(resources.spill_stores + resources.spill_loads),
+            local_bytes: Some(resources.stack_frame),
+            ..self.figures(resources.registers, resources.static_shared, needs)
+        };
         Ok(Code { ptx, cubin: Some(assembled.binary), figures, needs, notes })
     }
 
-    fn figures(&self, registers: u32, static_shared: u64, spill_bytes: Option<u32>, needs: Needs) -> Figures {
+    fn figures(&self, registers: u32, static_shared: u64, needs: Needs) -> Figures {
         let Occupancy { blocks, warps, .. } = self.occupancy(registers, static_shared, needs);
-        Figures { registers, static_shared, spill_bytes, blocks_per_sm: blocks, warps_per_sm: warps }
+        Figures {
+            registers,
+            static_shared,
+            spill_bytes: None,
+            local_bytes: None,
+            blocks_per_sm: blocks,
+            warps_per_sm: warps,
+        }
     }
 }

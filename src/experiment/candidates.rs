@@ -21,8 +21,10 @@ pub(super) fn check_tunable(manifest: &Manifest, runner: RunnerKind, has_ptxas: 
     if !has_ptxas {
         return Err(Error::tool("tuning needs ptxas, which tells the candidates apart"));
     }
-    if let Some(second) = manifest.contents.simulators.get(1).filter(|_| runner == RunnerKind::GpgpuSim) {
-        return Err(manifest.mistake(second, "tuning takes one simulator"));
+    for (index, simulator) in manifest.contents.simulators.iter().enumerate() {
+        if runner == RunnerKind::GpgpuSim && (index > 0 || simulator.get_ref().count() > 1) {
+            return Err(manifest.mistake(simulator, "tuning takes one simulator, with one value for each option"));
+        }
     }
     for listed in &manifest.contents.kernels {
         let kernel = listed.get_ref();
@@ -36,7 +38,7 @@ pub(super) fn check_tunable(manifest: &Manifest, runner: RunnerKind, has_ptxas: 
     Ok(())
 }
 
-pub(super) fn build_best(builder: &Builder<'_>, sweep: &Sweep, untouched: &Code) -> Result<Vec<Build>, Error> {
+pub(super) fn build_best(builder: &Builder<'_>, sweep: &Sweep, untouched: &Code) -> Vec<Build> {
     // The cost model is what tuning replaces, so `auto` is no goal here.
     let mut sweep = Sweep { auto: false, ..sweep.clone() };
     if sweep.steps.is_empty() && sweep.max_regs.is_empty() && sweep.blocks_per_sm.is_empty() && !sweep.no_spills {
@@ -52,13 +54,13 @@ pub(super) fn build_best(builder: &Builder<'_>, sweep: &Sweep, untouched: &Code)
         match builder.compile_for(goal, strategy) {
             Ok(compiled) => {
                 for (cap, candidate) in outcome_of(&compiled).map(cheapest).unwrap_or_default() {
-                    builds.push(build_exactly(builder, cap, candidate).unless_fatal()?);
+                    builds.push(build_exactly(builder, cap, candidate));
                 }
             }
-            Err(reason) => builds.push(Build::new(Variant::Best, &named.name, Err(reason), Vec::new()).unless_fatal()?),
+            Err(reason) => builds.push(Build::without_code(Variant::Best, &named.name, reason)),
         }
     }
-    Ok(builds)
+    builds
 }
 
 /// Returns the search's winner, and the cheapest others that meet its limits and differ in their machine code.

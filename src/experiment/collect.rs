@@ -9,23 +9,33 @@ use std::path::Path;
 use anyhow::{Context, Result};
 
 use super::compare::difference;
-use super::job::{self, Ending, JobResult, RESULT_FILE};
-use super::job_folder;
+use super::job::recipe::Element;
+use super::job::result::{Contents, Ending, JobResult, RESULT_FILE};
 use super::plan::{Output, Plan, Run, RunnerKind, Variant};
 use super::results::{Results, Row, Status, means};
+use super::{job, job_folder};
 
 /// Returns the results of the experiment in the folder `out`, as far as its jobs have run.
 pub(crate) fn collect(out: &Path) -> Result<Results> {
     let plan = Plan::read(out)?;
-    let mut collector = Collector { out, runner: plan.runner, rows: Vec::new(), devices: BTreeSet::new() };
+    let mut collector = Collector {
+        out,
+        runner: plan.runner,
+        rows: Vec::new(),
+        devices: BTreeSet::new(),
+        simulator_builds: BTreeSet::new(),
+    };
     for run in plan.runs {
         collector.add(run)?;
     }
 
-    let Collector { rows, devices, .. } = collector;
+    let Collector { rows, devices, simulator_builds, .. } = collector;
+    let l2_states = rows.iter().filter_map(|row| Some(row.run.l2?.name().to_owned())).collect();
     let mut settings = plan.settings;
-    if !devices.is_empty() {
-        settings.insert("device".into(), Vec::from_iter(devices).join("; "));
+    for (key, values) in [("device", devices), ("simulator build", simulator_builds), ("L2", l2_states)] {
+        if !values.is_empty() {
+            settings.insert(key.into(), Vec::from_iter(values).join("; "));
+        }
     }
     Ok(Results { runner: plan.runner, settings, manifest: plan.manifest, means: means(&rows), rows })
 }
@@ -37,6 +47,7 @@ struct Collector<'a> {
     rows: Vec<Row>,
     /// The GPUs or simulators that the jobs ran on.
     devices: BTreeSet<String>,
+    simulator_builds: BTreeSet<String>,
 }
 
 /// The reason why a run that finished gets no speed-up.
@@ -54,8 +65,14 @@ impl Objection {
 impl Collector<'_> {
     fn add(&mut self, run: Run) -> Result<()> {
         let result = self.read_result(&run)?;
-        let mut row =
-            Row { run, status: Status::Ok, metrics: BTreeMap::new(), speedup: None, outputs: BTreeMap::new() };
+        let mut row = Row {
+            run,
+            status: Status::Ok,
+            metrics: BTreeMap::new(),
+            speedup: None,
+            outputs: BTreeMap::new(),
+            machine: None,
+        };
 
         if let Some(reason) = &row.run.refusal {
             row.status = if row.run.build_failed { Status::BuildFailed } else { Status::Refused };
@@ -81,7 +98,11 @@ impl Collector<'_> {
     }
 
     fn record(&mut self, row: &mut Row, result: JobResult) -> Result<()> {
+        row.machine = result.machine().map(String::from);
         if !result.device.is_empty() {
+            if let Some(build) = row.machine.clone().filter(|machine| *machine != result.device) {
+                self.simulator_builds.insert(build);
+            }
             self.devices.insert(result.device);
         }
         if !result.message.is_empty() {
@@ -97,13 +118,20 @@ impl Collector<'_> {
             row.run.notes.extend(objection.note);
         } else {
             row.speedup = self.speedup(row);
+            if row.run.variant == Variant::Untouched {
+                let notes = self.notes_on_uniform_outputs(row)?;
+                row.run.notes.extend(notes);
+            }
         }
         Ok(())
     }
 
     fn objection_to(&self, row: &Row) -> Result<Option<Objection>> {
+        if let Some(doubt) = &row.run.doubt {
+            return Ok(Some(Objection::new(Status::Unchecked, doubt)));
+        }
         if row.run.variant == Variant::Untouched {
-            return Ok(unwritten_output(row));
+            return self.empty_output(row);
         }
         let reference = match self.reference_for(&row.run) {
             Some(reference) if reference.status == Status::Ok => reference,
@@ -116,6 +144,13 @@ impl Collector<'_> {
             }
         }
 
+        if let (Some(own), Some(other)) = (&row.machine, &reference.machine)
+            && own != other
+            && row.time().is_some()
+        {
+            let note = format!("it ran on {own}, and the untouched kernel on {other}");
+            return Ok(Some(Objection::new(Status::Unfair, note)));
+        }
         let has_simulated_time = self.runner == RunnerKind::GpgpuSim && row.time().is_some();
         let is_other_code = row.run.job != reference.run.job;
         if has_simulated_time && is_other_code && (spills(&row.run) || spills(&reference.run)) {
@@ -123,6 +158,47 @@ impl Collector<'_> {
             return Ok(Some(Objection::new(Status::Unfair, note)));
         }
         Ok(None)
+    }
+
+    /// Objects to a reference with an output that says nothing. Two runs that write nothing, or only NaNs, would agree.
+    fn empty_output(&self, row: &Row) -> Result<Option<Objection>> {
+        for output in &row.run.outputs {
+            let name = &output.name;
+            if !row.outputs.get(&output.index).is_some_and(|found| found.written) {
+                return Ok(Some(Objection::new(Status::Unchecked, format!("nothing was written to `{name}`"))));
+            }
+            let has_numbers = match (output.element, self.contents(row, output)?) {
+                (Element::F32, Some(contents)) => contents.has_finite_f32,
+                (Element::F64, Some(contents)) => contents.has_finite_f64,
+                _ => true,
+            };
+            if !has_numbers {
+                return Ok(Some(Objection::new(Status::Unchecked, format!("all of `{name}` is NaN or infinite"))));
+            }
+        }
+        Ok(None)
+    }
+
+    fn notes_on_uniform_outputs(&self, row: &Row) -> Result<Vec<String>> {
+        let mut notes = Vec::new();
+        for output in &row.run.outputs {
+            let size = output.element.bytes();
+            if let Some(Contents { period: Some(period), bytes, .. }) = self.contents(row, output)?
+                && period <= size
+                && bytes > size
+            {
+                notes.push(format!("all of `{}` holds one value, so it checks little", output.name));
+            }
+        }
+        Ok(notes)
+    }
+
+    /// An older result does not describe its outputs, but may have their files beside it.
+    fn contents(&self, row: &Row, output: &Output) -> Result<Option<Contents>> {
+        match row.outputs.get(&output.index).and_then(|found| found.contents) {
+            Some(contents) => Ok(Some(contents)),
+            None => Ok(self.read_output(row, output)?.map(|bytes| Contents::of(&bytes))),
+        }
     }
 
     fn speedup(&self, row: &Row) -> Option<f64> {
@@ -175,17 +251,6 @@ impl Collector<'_> {
         }
         Ok(Some(bytes))
     }
-}
-
-/// Objects to a reference that left an output as it was. Two runs that both write nothing would agree.
-fn unwritten_output(row: &Row) -> Option<Objection> {
-    for output in &row.run.outputs {
-        let is_written = row.outputs.get(&output.index).is_some_and(|found| found.written);
-        if !is_written {
-            return Some(Objection::new(Status::Unchecked, format!("nothing was written to `{}`", output.name)));
-        }
-    }
-    None
 }
 
 fn digest<'a>(row: &'a Row, output: &Output) -> Option<&'a str> {

@@ -28,12 +28,15 @@ pub(super) fn path(out: &Path, name: &str) -> PathBuf {
     out.join(JOBS_FOLDER).join(name)
 }
 
-/// Writes a job that consists of all the files in `groups`, unless it is there already, and returns its name.
+/// Writes a job that consists of these names and contents, unless it is there already, and returns its name.
 ///
 /// `assembled_by` describes the ptxas that made the job's binary, if it has one.
-pub(super) fn write(out: &Path, groups: &[&Files], assembled_by: Option<&str>) -> Result<String> {
-    let all_files = groups.iter().copied().flatten();
-    let mut files: Vec<File<'_>> = all_files.map(|(name, contents)| File { name, contents }).collect();
+pub(super) fn write<'a>(
+    out: &Path,
+    files: impl Iterator<Item = (&'a String, &'a Vec<u8>)>,
+    assembled_by: Option<&str>,
+) -> Result<String> {
+    let mut files: Vec<File<'_>> = files.map(|(name, contents)| File { name, contents }).collect();
     // The job file marks the folder as complete, so it is written last.
     files.sort_by_key(|file| (file.name == JOB_FILE, file.name));
 

@@ -2,7 +2,7 @@
 
 use toml::Spanned;
 
-use super::manifest::{Dimensions, Kernel, Manifest, unquoted};
+use super::manifest::{Dimensions, Kernel, Manifest, Step, unquoted};
 use crate::Error;
 use crate::shared::Size;
 use crate::target::BlockSize;
@@ -22,25 +22,68 @@ pub(super) fn of_kernel(manifest: &Manifest, listed: &Spanned<Kernel>) -> Result
 
     let mut launches = Vec::new();
     for given in block_sizes {
-        let [x, y, z] = three_dimensions(manifest, given)?;
-        let block = BlockSize::new(x, y, z).map_err(|error| manifest.mistake(given, error))?;
-        let grid = grid(manifest, listed, block)?;
-        let dynamic_shared = dynamic_shared(manifest, kernel, block)?;
+        let block = block(manifest, given)?;
+        let grid = grid(manifest, listed, (&kernel.grid, &kernel.threads), block, !swept.is_empty())?;
+        let dynamic_shared = dynamic_shared(manifest, kernel.dynamic_shared.as_ref(), block)?;
         launches.push(Launch { grid, block, dynamic_shared });
     }
     Ok(launches)
 }
 
-fn grid(manifest: &Manifest, listed: &Spanned<Kernel>, block: BlockSize) -> Result<[u32; 3], Error> {
-    let kernel = listed.get_ref();
-    let sweeps_blocks = !manifest.sweep_of(kernel).blocks.is_empty();
-    match (&kernel.grid, &kernel.threads) {
-        (Some(grid), None) if sweeps_blocks => {
+/// Returns the launch of a step before or after `kernel`.
+///
+/// `same_as` is the kernel's own launch if the step runs that kernel again. Its variants are built for that launch.
+pub(super) fn of_step(
+    manifest: &Manifest,
+    kernel: &Kernel,
+    listed: &Spanned<Step>,
+    same_as: Option<Launch>,
+) -> Result<Launch, Error> {
+    let step = listed.get_ref();
+    let size = (&step.grid, &step.threads);
+    match (same_as, &step.block) {
+        (Some(launch), None) if step.dynamic_shared.is_none() => {
+            if step.grid.is_none() && step.threads.is_none() {
+                return Ok(launch);
+            }
+            let is_swept = !manifest.sweep_of(kernel).blocks.is_empty();
+            Ok(Launch { grid: grid(manifest, listed, size, launch.block, is_swept)?, ..launch })
+        }
+        (Some(_), _) => Err(manifest.mistake(
+            listed,
+            "this is the same kernel, so it has the same `block` and `dynamic_shared`; leave them out",
+        )),
+        (None, None) => Err(manifest.mistake(listed, "missing field `block`")),
+        (None, Some(given)) => {
+            let block = block(manifest, given)?;
+            let dynamic_shared = dynamic_shared(manifest, step.dynamic_shared.as_ref(), block)?;
+            Ok(Launch { grid: grid(manifest, listed, size, block, false)?, block, dynamic_shared })
+        }
+    }
+}
+
+fn block(manifest: &Manifest, given: &Spanned<Dimensions>) -> Result<BlockSize, Error> {
+    let [x, y, z] = three_dimensions(manifest, given)?;
+    BlockSize::new(x, y, z).map_err(|error| manifest.mistake(given, error))
+}
+
+/// The keys `grid` and `threads` of one table.
+type GridOrThreads<'a> = (&'a Option<Spanned<Dimensions>>, &'a Option<Spanned<Dimensions>>);
+
+fn grid<T>(
+    manifest: &Manifest,
+    table: &Spanned<T>,
+    size: GridOrThreads<'_>,
+    block: BlockSize,
+    is_block_swept: bool,
+) -> Result<[u32; 3], Error> {
+    match size {
+        (Some(grid), None) if is_block_swept => {
             Err(manifest.mistake(grid, "a sweep of block sizes needs `threads` instead of `grid`"))
         }
         (Some(grid), None) => three_dimensions(manifest, grid),
         (None, Some(threads)) => grid_for_threads(manifest, threads, block),
-        _ => Err(manifest.mistake(listed, "give either `grid` or `threads`")),
+        _ => Err(manifest.mistake(table, "give either `grid` or `threads`")),
     }
 }
 
@@ -57,8 +100,8 @@ fn grid_for_threads(manifest: &Manifest, threads: &Spanned<Dimensions>, block: B
     Ok(grid)
 }
 
-fn dynamic_shared(manifest: &Manifest, kernel: &Kernel, block: BlockSize) -> Result<u32, Error> {
-    let Some(given) = &kernel.dynamic_shared else { return Ok(0) };
+fn dynamic_shared(manifest: &Manifest, given: Option<&Spanned<toml::Value>>, block: BlockSize) -> Result<u32, Error> {
+    let Some(given) = given else { return Ok(0) };
     if let Some(size) = Size::parse(&unquoted(given.get_ref()))
         && let Ok(bytes) = u32::try_from(size.bytes(block.threads()))
     {

@@ -14,7 +14,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::job::recipe::{Element, Fill};
-use super::plan::{Tolerance, Variant};
+use super::plan::{L2, Tolerance, Variant};
 use crate::mir::ParseError;
 use crate::target::nvptx::gpu::Gpu;
 use crate::{Error, text};
@@ -35,6 +35,8 @@ pub(super) struct Contents {
     pub timing: Timing,
     #[serde(default, rename = "simulator")]
     pub simulators: Vec<Spanned<Simulator>>,
+    #[serde(default, rename = "variant")]
+    pub own_variants: Vec<Spanned<OwnVariant>>,
     #[serde(rename = "kernel")]
     pub kernels: Vec<Spanned<Kernel>>,
 }
@@ -54,7 +56,7 @@ pub(super) struct Sweep {
 
 impl Sweep {
     /// Returns how many runs the sweep makes of one kernel on one config, the untouched ones included.
-    fn runs(&self) -> usize {
+    fn runs(&self, own_variants: usize) -> usize {
         let mut goals = self.steps.len() + self.max_regs.len() + self.blocks_per_sm.len() + usize::from(self.no_spills);
         if self.auto || goals == 0 {
             goals += 1;
@@ -64,7 +66,7 @@ impl Sweep {
             None => Variant::ALL.len() - 1,
         };
 
-        let runs_per_block_size = goals.saturating_mul(variants).saturating_add(1);
+        let runs_per_block_size = goals.saturating_mul(variants + own_variants).saturating_add(1);
         runs_per_block_size.saturating_mul(self.blocks.len().max(1))
     }
 }
@@ -74,15 +76,16 @@ impl Sweep {
 pub(super) struct Timing {
     pub warm_up: u32,
     pub repeats: NonZeroU32,
+    pub l2: L2,
 }
 
 impl Default for Timing {
     fn default() -> Self {
-        Self { warm_up: 3, repeats: DEFAULT_REPEATS }
+        Self { warm_up: 3, repeats: DEFAULT_REPEATS, l2: L2::Warm }
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Simulator {
     pub name: Option<String>,
@@ -91,6 +94,7 @@ pub(super) struct Simulator {
     #[serde(default)]
     pub functional: bool,
     #[serde(default)]
+    /// An option with a list of values is swept.
     pub options: BTreeMap<String, toml::Value>,
 }
 
@@ -98,6 +102,28 @@ impl Simulator {
     /// Returns the config's name in the results.
     pub fn label(&self) -> &str {
         self.name.as_ref().unwrap_or(&self.config)
+    }
+
+    /// Returns how many configs the lists among its options make.
+    pub fn count(&self) -> usize {
+        self.options.values().filter_map(toml::Value::as_array).map(Vec::len).fold(1, usize::saturating_mul)
+    }
+
+    /// Returns a config for each combination of the swept values, which it has in its name.
+    pub fn combinations(&self) -> Vec<Self> {
+        let mut all = vec![self.clone()];
+        for (option, value) in &self.options {
+            let Some(values) = value.as_array() else { continue };
+            for earlier in std::mem::take(&mut all) {
+                for value in values {
+                    let mut combined = earlier.clone();
+                    combined.name = Some(format!("{}, {option}={}", earlier.label(), unquoted(value)));
+                    combined.options.insert(option.clone(), value.clone());
+                    all.push(combined);
+                }
+            }
+        }
+        all
     }
 }
 
@@ -107,8 +133,11 @@ pub(super) struct Kernel {
     pub name: String,
     pub source: Spanned<PathBuf>,
     pub entry: Option<String>,
+    pub compiler: Option<Compiler>,
     #[serde(default)]
     pub clang_flags: Vec<String>,
+    #[serde(default)]
+    pub nvcc_flags: Vec<String>,
     #[serde(default)]
     pub llc_flags: Vec<String>,
     pub grid: Option<Spanned<Dimensions>>,
@@ -118,12 +147,79 @@ pub(super) struct Kernel {
     pub dynamic_shared: Option<Spanned<toml::Value>>,
     #[serde(default)]
     pub slab: Slab,
-    pub args: Spanned<Vec<Spanned<Argument>>>,
-    /// A job knows a buffer by its index, which follows the order of the names.
+    pub args: Arguments,
     #[serde(default)]
     pub buffers: BTreeMap<String, Spanned<Buffer>>,
+    /// The contents of the module's `__constant__` and `__device__` variables.
+    #[serde(default)]
+    pub variables: BTreeMap<String, Spanned<Buffer>>,
+    #[serde(default)]
+    pub before: Vec<Spanned<Step>>,
+    #[serde(default)]
+    pub after: Vec<Spanned<Step>>,
+    #[serde(default)]
+    pub timed: Timed,
     pub tolerance: Option<Tolerance>,
     pub sweep: Option<Sweep>,
+    #[serde(default, rename = "variant")]
+    pub own_variants: Vec<Spanned<OwnVariant>>,
+}
+
+impl Kernel {
+    /// Returns the buffers and then the variables. A job knows each by its place in this order.
+    pub fn data(&self) -> impl Iterator<Item = (&String, &Spanned<Buffer>)> {
+        self.buffers.iter().chain(&self.variables)
+    }
+
+    pub fn steps(&self) -> impl Iterator<Item = &Spanned<Step>> {
+        self.before.iter().chain(&self.after)
+    }
+}
+
+pub(super) type Arguments = Spanned<Vec<Spanned<Argument>>>;
+
+/// Another launch from the same source, over the same buffers.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Step {
+    pub entry: Spanned<String>,
+    pub grid: Option<Spanned<Dimensions>>,
+    pub threads: Option<Spanned<Dimensions>>,
+    pub block: Option<Spanned<Dimensions>>,
+    pub dynamic_shared: Option<Spanned<toml::Value>>,
+    pub args: Arguments,
+}
+
+/// A variant that the user builds in a way of their own. Its flags come after the kernel's.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct OwnVariant {
+    pub name: String,
+    pub source: Option<Spanned<PathBuf>>,
+    pub compiler: Option<Compiler>,
+    pub clang_flags: Vec<String>,
+    pub nvcc_flags: Vec<String>,
+    pub llc_flags: Vec<String>,
+    pub ptxas_flags: Vec<String>,
+    /// A program and its arguments, which makes the variant's PTX.
+    pub command: Vec<String>,
+    /// The variables of the variant's own that are saved after the run.
+    pub collect: Vec<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Compiler {
+    Clang,
+    Nvcc,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Timed {
+    #[default]
+    Kernel,
+    All,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Deserialize)]
@@ -204,6 +300,11 @@ impl Manifest {
         kernel.sweep.as_ref().unwrap_or(&self.contents.sweep)
     }
 
+    /// Returns the manifest's own variants, and then the kernel's.
+    pub fn own_variants_of<'a>(&'a self, kernel: &'a Kernel) -> impl Iterator<Item = &'a Spanned<OwnVariant>> {
+        self.contents.own_variants.iter().chain(&kernel.own_variants)
+    }
+
     fn parse(path: &Path, text: String) -> Result<Self, Error> {
         let contents: Contents = toml::from_str(&text)
             .map_err(|error| located(path, &text, error.span().unwrap_or_default(), error.message()))?;
@@ -218,13 +319,28 @@ impl Manifest {
         Ok(Self { path: path.to_owned(), text, gpu, contents })
     }
 
-    /// The results tell kernels apart by their names, and likewise simulators.
+    /// The results tell kernels apart by their names, and likewise simulators and variants.
     fn check_names(&self) -> Result<(), Error> {
         self.check_unique("kernel", &self.contents.kernels, |kernel| &kernel.name)?;
-        self.check_unique("simulator", &self.contents.simulators, Simulator::label)
+        self.check_unique("simulator", &self.contents.simulators, Simulator::label)?;
+        for kernel in &self.contents.kernels {
+            self.check_unique("variant", self.own_variants_of(kernel.get_ref()), |variant| &variant.name)?;
+            for listed in self.own_variants_of(kernel.get_ref()) {
+                let name = &listed.get_ref().name;
+                if name.trim().is_empty() || Variant::ALL.iter().any(|ours| ours.name() == name) {
+                    return Err(self.mistake(listed, "give this variant a `name` that none of regroom's has"));
+                }
+            }
+        }
+        Ok(())
     }
 
-    fn check_unique<T>(&self, kind: &str, tables: &[Spanned<T>], name_of: fn(&T) -> &str) -> Result<(), Error> {
+    fn check_unique<'a, T: 'a>(
+        &self,
+        kind: &str,
+        tables: impl IntoIterator<Item = &'a Spanned<T>>,
+        name_of: fn(&T) -> &str,
+    ) -> Result<(), Error> {
         let mut seen = BTreeSet::new();
         for table in tables {
             let name = name_of(table.get_ref());
@@ -237,10 +353,18 @@ impl Manifest {
     }
 
     fn check_number_of_runs(&self) -> Result<(), Error> {
-        let configs = self.contents.simulators.len().max(1);
+        let mut configs: usize = 0;
+        for simulator in &self.contents.simulators {
+            if simulator.get_ref().count() == 0 {
+                return Err(self.mistake(simulator, "an option has an empty list of values"));
+            }
+            configs = configs.saturating_add(simulator.get_ref().count());
+        }
+
         let mut runs: usize = 0;
         for kernel in &self.contents.kernels {
-            let runs_of_kernel = self.sweep_of(kernel.get_ref()).runs().saturating_mul(configs);
+            let own_variants = self.own_variants_of(kernel.get_ref()).count();
+            let runs_of_kernel = self.sweep_of(kernel.get_ref()).runs(own_variants).saturating_mul(configs.max(1));
             runs = runs.saturating_add(runs_of_kernel);
             if runs > MOST_RUNS {
                 let message = format!("the sweeps come to {runs} runs by here, over the limit of {MOST_RUNS}");

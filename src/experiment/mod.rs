@@ -5,27 +5,32 @@
 //! jobs can run on another machine.
 
 mod arguments;
+mod binding;
 mod buffers;
 mod builder;
 mod candidates;
 mod check;
+mod cluster;
 mod collect;
 mod compare;
 mod execute;
 mod job;
+mod job_files;
 mod job_folder;
 mod launches;
 mod manifest;
+mod own_variants;
 mod plan;
 mod prepare;
 mod results;
 mod simulator_config;
+mod source;
 mod tuning;
 mod variants;
 
 pub(crate) use collect::collect;
 pub(crate) use execute::{Execution, Executor, execute};
-pub(crate) use plan::{Plan, RunnerKind, Variant};
+pub(crate) use plan::{Plan, Run, RunnerKind, Variant};
 pub(crate) use prepare::{Purpose, prepare};
 pub(crate) use results::{Results, Row, Status};
 pub(crate) use tuning::{Choice, choose};

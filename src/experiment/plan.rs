@@ -21,10 +21,11 @@ pub(crate) enum RunnerKind {
     Cuda,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Variant {
-    /// The kernel as llc compiles it. The other variants are compared with this one.
+    /// The kernel as its compiler leaves it. The other variants are compared with this one.
+    #[default]
     Untouched,
     /// The kernel with values demoted to shared memory.
     Shared,
@@ -36,9 +37,29 @@ pub(crate) enum Variant {
     Pragma,
     /// The build that `compile` picks by default, among the demotions, the cap and the pragma.
     Best,
+    /// One that the manifest defines. Its run has its name.
+    Own,
+}
+
+/// Whether the buffers are in L2 when the first kernel starts, as far as they fit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum L2 {
+    Warm,
+    Cold,
+}
+
+impl L2 {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Warm => "warm",
+            Self::Cold => "cold",
+        }
+    }
 }
 
 impl Variant {
+    /// These are the variants that regroom builds itself.
     pub const ALL: [Self; 6] = [Self::Untouched, Self::Shared, Self::Local, Self::Cap, Self::Pragma, Self::Best];
 
     pub fn name(self) -> &'static str {
@@ -49,6 +70,7 @@ impl Variant {
             Self::Cap => "cap",
             Self::Pragma => "pragma",
             Self::Best => "best",
+            Self::Own => "own",
         }
     }
 }
@@ -76,10 +98,12 @@ impl Plan {
 }
 
 /// A run is one variant of one kernel, at one goal and block size, on one config.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Run {
     pub kernel: String,
     pub variant: Variant,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub own_name: Option<String>,
     /// The goal's name, which is empty for the untouched kernel.
     pub goal: String,
     pub block: String,
@@ -91,7 +115,7 @@ pub(crate) struct Run {
     pub job: Option<String>,
     /// The reason why the variant cannot be built or run.
     pub refusal: Option<String>,
-    /// The refusal is a failure of llc or ptxas.
+    /// The refusal is a failure of a compiler, of ptxas or of the user's command.
     #[serde(default)]
     pub build_failed: bool,
     pub notes: Vec<String>,
@@ -103,6 +127,12 @@ pub(crate) struct Run {
     /// Only a candidate for tuning has this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub exactly: Option<Exactly>,
+    /// Only a run that is timed has this, and none of the first release.
+    #[serde(default)]
+    pub l2: Option<L2>,
+    /// The reason why equal outputs would prove nothing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) doubt: Option<String>,
     pub(super) outputs: Vec<Output>,
     pub(super) tolerance: Option<Tolerance>,
 }
@@ -115,6 +145,10 @@ pub(crate) struct Exactly {
 }
 
 impl Run {
+    pub fn variant_name(&self) -> &str {
+        self.own_name.as_deref().unwrap_or(self.variant.name())
+    }
+
     /// Tells whether this is the untouched kernel that `other` is to be compared with.
     pub(super) fn is_reference_for(&self, other: &Self) -> bool {
         self.variant == Variant::Untouched
@@ -130,6 +164,9 @@ pub(crate) struct Figures {
     pub static_shared: u64,
     /// Spills are not known without ptxas.
     pub spill_bytes: Option<u32>,
+    /// A thread's local memory: its spills, its own arrays, and the slots of the `local` variant.
+    #[serde(default)]
+    pub local_bytes: Option<u32>,
     pub blocks_per_sm: u32,
     pub warps_per_sm: u32,
 }

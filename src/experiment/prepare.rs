@@ -8,20 +8,21 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use rayon::prelude::*;
 
-use super::builder::{Builder, Code, NotBuilt};
-use super::check::{CheckedKernel, check};
-use super::job::{CUBIN_FILE, JOB_FILE, JOBS_FOLDER, Job, PTX_FILE, Runner, SCHEMA};
+use super::binding::Binding;
+use super::builder::{Builder, NotBuilt, options_for};
+use super::check::{Checked, CheckedKernel, check};
+use super::job::{self, JOBS_FOLDER, SCHEMA};
+use super::job_files::Launchable;
 use super::job_folder::{self, Files};
 use super::launches::Launch;
 use super::manifest::{Kernel, Manifest, Simulator, Slab};
-use super::plan::{Output, Plan, Run, RunnerKind};
+use super::plan::{L2, Output, Plan, Run, RunnerKind, Variant};
 use super::variants::{self, Build};
-use super::{candidates, simulator_config};
-use crate::Error;
+use super::{candidates, own_variants, simulator_config};
 use crate::pipeline::Options;
-use crate::ptx::{self, Program};
-use crate::target::nvptx::occupancy::{Multiprocessor, REGISTER_STEP};
+use crate::target::nvptx::occupancy::Multiprocessor;
 use crate::toolchain::{Llc, Ptxas};
+use crate::{Error, ErrorKind};
 
 /// What is compared with each untouched kernel.
 #[derive(Clone, Copy, PartialEq)]
@@ -68,22 +69,33 @@ fn default_runner(manifest: &Manifest) -> RunnerKind {
     }
 }
 
-fn check_kernels<'a>(manifest: &'a Manifest, tools: &Options) -> Result<Vec<CheckedKernel<'a>>, Error> {
+fn check_kernels<'a>(manifest: &'a Manifest, tools: &Options) -> Result<Vec<Checked<'a>>, Error> {
     // All results are gathered first, so that the error is the manifest's first and not that of the fastest thread.
     let results: Vec<_> = manifest.contents.kernels.par_iter().map(|kernel| check(manifest, kernel, tools)).collect();
-    results.into_iter().collect()
+    let kernels: Vec<Checked<'_>> = results.into_iter().collect::<Result<_, _>>()?;
+
+    // One kernel that does not compile is a row of the results, but with no other there would be no results.
+    if let Some(Checked { compiled: Err(first), .. }) = kernels.first()
+        && kernels.iter().all(|kernel| kernel.compiled.is_err())
+    {
+        return Err(first.clone());
+    }
+    Ok(kernels)
 }
 
 /// Every build is run once on each config. Only the simulator has a choice of them; the other runners have the default.
 #[derive(Default)]
-struct Config<'a> {
-    simulator: Option<&'a Simulator>,
+struct Config {
+    simulator: Option<Simulator>,
     files: Files,
+    /// Only a config that times its runs has this.
+    l2: Option<L2>,
 }
 
-fn configs(manifest: &Manifest, runner: RunnerKind) -> Result<Vec<Config<'_>>, Error> {
+fn configs(manifest: &Manifest, runner: RunnerKind) -> Result<Vec<Config>, Error> {
     if runner != RunnerKind::GpgpuSim {
-        return Ok(vec![Config::default()]);
+        let l2 = (runner == RunnerKind::Cuda).then_some(manifest.contents.timing.l2);
+        return Ok(vec![Config { l2, ..Config::default() }]);
     }
     if manifest.contents.simulators.is_empty() {
         return Err(Error::input(format!("{} has no [[simulator]] to name a config", manifest.path.display())));
@@ -91,9 +103,12 @@ fn configs(manifest: &Manifest, runner: RunnerKind) -> Result<Vec<Config<'_>>, E
 
     let mut configs = Vec::new();
     for listed in &manifest.contents.simulators {
-        let simulator = listed.get_ref();
-        let files = simulator_config::files(simulator, manifest).map_err(|reason| manifest.mistake(listed, reason))?;
-        configs.push(Config { simulator: Some(simulator), files });
+        for simulator in listed.get_ref().combinations() {
+            let files =
+                simulator_config::files(&simulator, manifest).map_err(|reason| manifest.mistake(listed, reason))?;
+            let l2 = (!simulator.functional).then(|| simulator_config::l2(&files));
+            configs.push(Config { simulator: Some(simulator), files, l2 });
+        }
     }
     Ok(configs)
 }
@@ -106,7 +121,7 @@ struct Preparer<'a> {
     ptxas: Option<Ptxas>,
     /// The version of ptxas and its flags, which together decide what binary it makes.
     ptxas_description: Option<String>,
-    configs: Vec<Config<'a>>,
+    configs: Vec<Config>,
     out: &'a Path,
 }
 
@@ -127,7 +142,7 @@ impl<'a> Preparer<'a> {
         Ok(Self { manifest, purpose, runner, ptxas, ptxas_description, configs, out })
     }
 
-    fn all_runs(&self, kernels: &[CheckedKernel<'_>], progress: &(dyn Fn(usize) + Sync)) -> Result<Vec<Run>> {
+    fn all_runs(&self, kernels: &[Checked<'_>], progress: &(dyn Fn(usize) + Sync)) -> Result<Vec<Run>> {
         let mut steps = Vec::new();
         for checked in kernels {
             for &launch in &checked.launches {
@@ -135,38 +150,60 @@ impl<'a> Preparer<'a> {
             }
         }
 
-        let results: Vec<Result<Vec<Run>>> = steps
+        let results: Vec<Result<Prepared>> = steps
             .par_iter()
             .map(|&(checked, launch)| {
-                let runs = self.runs(checked, launch).with_context(|| format!("kernel `{}`", checked.kernel.name))?;
+                let prepared = self.prepare(checked, launch);
                 progress(steps.len());
-                Ok(runs)
+                prepared.with_context(|| format!("kernel `{}`", checked.kernel.name))
             })
             .collect();
+        let all: Vec<Prepared> = results.into_iter().collect::<Result<_>>()?;
 
-        let mut runs = Vec::new();
-        for result in results {
-            runs.extend(result?);
+        // Where nothing was built and no tool is to blame, the request itself is wrong.
+        if let Some(Prepared { failure: Some(first), runs }) = all.first()
+            && first.kind() != ErrorKind::Tool
+            && all.iter().all(|prepared| prepared.failure.is_some())
+        {
+            return Err(first.clone()).with_context(|| format!("kernel `{}`", runs[0].kernel));
         }
-        Ok(runs)
+        Ok(all.into_iter().flat_map(|prepared| prepared.runs).collect())
     }
 
-    /// Builds the variants of one kernel at one block size, and returns a run for each on each config.
-    fn runs(&self, checked: &CheckedKernel<'_>, launch: Launch) -> Result<Vec<Run>> {
-        let builder = self.builder(checked, launch)?;
-        let rivals = match self.purpose {
-            Purpose::Sweep => variants::build_sweep,
-            Purpose::Tuning => candidates::build_best,
+    /// Builds the variants of one kernel at one block size.
+    fn prepare(&self, checked: &Checked<'_>, launch: Launch) -> Result<Prepared> {
+        let failed = |error: Error| {
+            let build = Build::without_code(Variant::Untouched, "", NotBuilt::Failed(error.clone()));
+            let runs = self.configs.iter().map(|config| run_without_job(checked.kernel, launch, config, &build));
+            Ok(Prepared { runs: runs.collect(), failure: Some(error) })
         };
-        let builds = variants::build_all(&builder, self.manifest.sweep_of(checked.kernel), rivals)?;
+        let checked = match &checked.compiled {
+            Ok(compiled) => compiled,
+            Err(error) => return failed(error.clone()),
+        };
+        let builder = self.builder(checked, launch)?;
+        let untouched = match builder.untouched() {
+            Ok(code) => code,
+            Err(error) => return failed(error),
+        };
+
+        let sweep = self.manifest.sweep_of(checked.kernel);
+        let mut builds = vec![Build::new(Variant::Untouched, "", Ok(untouched.clone()), untouched.notes.clone())];
+        match self.purpose {
+            Purpose::Tuning => builds.extend(candidates::build_best(&builder, sweep, &untouched)),
+            Purpose::Sweep => {
+                builds.extend(variants::build_sweep(&builder, sweep, &untouched));
+                builds.extend(own_variants::build_all(self.manifest, checked, &builder, &untouched));
+            }
+        }
 
         let mut runs = Vec::new();
         for config in &self.configs {
             for build in &builds {
-                runs.push(self.run(checked, launch, config, build)?);
+                runs.push(self.run(checked, &builder, config, build)?);
             }
         }
-        Ok(runs)
+        Ok(Prepared { runs, failure: None })
     }
 
     fn builder<'b>(&'b self, checked: &'b CheckedKernel<'_>, launch: Launch) -> Result<Builder<'b>, Error> {
@@ -174,15 +211,11 @@ impl<'a> Preparer<'a> {
         let Some(multiprocessor) = Multiprocessor::of(gpu) else {
             return Err(Error::input(format!("experiments need a GPU from sm_70 to sm_121, not {gpu}")));
         };
-        let options = Options {
-            block: Some(launch.block),
-            dynamic_shared: Some(launch.dynamic_shared),
-            ..checked.options.clone()
-        };
+        let entry = &checked.binding.call.entry;
         Ok(Builder {
             input: &checked.input,
-            options,
-            entry: &checked.entry,
+            options: options_for(&checked.options, entry, launch),
+            entry,
             launch,
             gpu,
             multiprocessor,
@@ -193,74 +226,48 @@ impl<'a> Preparer<'a> {
     }
 
     /// Returns the run of one build on one config, and writes its job if it has one.
-    fn run(&self, checked: &CheckedKernel<'_>, launch: Launch, config: &Config<'_>, build: &Build) -> Result<Run> {
-        let kernel = checked.kernel;
-        let mut run = Run {
-            kernel: kernel.name.clone(),
-            variant: build.variant,
-            goal: build.goal.clone(),
-            block: launch.block.to_string(),
-            config: config.simulator.map_or("", Simulator::label).to_owned(),
-            figures: None,
-            job: None,
-            refusal: None,
-            build_failed: matches!(build.code, Err(NotBuilt::Failed(_))),
-            notes: build.notes.clone(),
-            entry: checked.entry.clone(),
-            dynamic_shared: launch.dynamic_shared,
-            exactly: build.exactly.clone(),
-            outputs: outputs(kernel),
-            tolerance: kernel.tolerance,
-        };
-
-        let code = match &build.code {
-            Ok(code) => code,
-            Err(not_built) => {
-                run.refusal = Some(not_built.to_string());
-                return Ok(run);
-            }
-        };
-        run.figures = Some(code.figures);
+    fn run(&self, checked: &CheckedKernel<'_>, builder: &Builder<'_>, config: &Config, build: &Build) -> Result<Run> {
+        let mut run = run_without_job(checked.kernel, builder.launch, config, build);
+        run.entry = builder.entry.to_owned();
+        let Ok(code) = &build.code else { return Ok(run) };
         if self.runner == RunnerKind::Static {
             return Ok(run);
         }
 
-        let launch = Launch { dynamic_shared: code.needs.dynamic_shared, ..launch };
-        let executable = match config.simulator {
-            Some(simulator) => Executable::for_simulator(code, &checked.entry, launch, simulator),
-            None => Ok(Executable::for_gpu(code, self.manifest)),
-        };
-        match executable {
-            Ok(executable) => run.job = Some(self.write_job(checked, launch, config, executable)?),
-            Err(reason) => run.refusal = Some(reason),
+        let builder = builder.clone();
+        let mut launchable =
+            Launchable { manifest: self.manifest, checked, builder, binding: &checked.binding, collected: &[], code };
+        let mut assembled_by = self.ptxas_description.clone();
+        if let Some(own) = &build.own {
+            launchable.builder.ptxas = own.ptxas.as_ref();
+            launchable.binding = &own.binding;
+            launchable.collected = &own.collected;
+            assembled_by = own.ptxas.as_ref().map(describe).transpose()?;
         }
-        Ok(run)
-    }
-
-    /// Returns the job's name.
-    fn write_job(
-        &self,
-        checked: &CheckedKernel<'_>,
-        launch: Launch,
-        config: &Config<'_>,
-        executable: Executable,
-    ) -> Result<String> {
-        let job = Job {
-            schema: SCHEMA,
-            runner: executable.runner,
-            kernel: checked.entry.clone(),
-            grid: launch.grid,
-            block: launch.block.dimensions(),
-            dynamic_shared: launch.dynamic_shared,
-            arguments: checked.arguments.clone(),
-            buffers: checked.buffers.clone(),
+        let files = match &config.simulator {
+            Some(simulator) => launchable.for_simulator(simulator),
+            None => launchable.for_gpu(),
         };
-        let mut files = executable.files;
-        files.insert(JOB_FILE.into(), serde_json::to_vec(&job)?);
+        let files = match files {
+            Ok(files) => files,
+            Err(reason) => return Ok(refused(run, &reason)),
+        };
 
+        let input_names: Vec<String> = (0..checked.data.len()).map(job::input_file).collect();
+        let inputs =
+            input_names.iter().zip(&checked.data).filter_map(|(name, data)| Some((name, data.contents.as_ref()?)));
         // Only a GPU runs the binary.
-        let assembled_by = if self.runner == RunnerKind::Cuda { self.ptxas_description.as_deref() } else { None };
-        job_folder::write(self.out, &[&files, &config.files, &checked.input_files], assembled_by)
+        let assembled_by = assembled_by.as_deref().filter(|_| self.runner == RunnerKind::Cuda);
+        let name = job_folder::write(self.out, files.iter().chain(&config.files).chain(inputs), assembled_by)?;
+
+        for (index, variable) in launchable.collected.iter().enumerate() {
+            let file = job::output_file(checked.data.len() + index);
+            run.notes.push(format!("`{}` is saved as {JOBS_FOLDER}/{name}/{file}", variable.name));
+        }
+        if build.variant == Variant::Untouched || build.own.is_some() {
+            note_unfilled_variables(&mut run, launchable.binding);
+        }
+        Ok(Run { job: Some(name), l2: config.l2, ..run })
     }
 
     fn settings(&self, tools: &Options) -> Result<BTreeMap<String, String>, Error> {
@@ -279,33 +286,47 @@ impl<'a> Preparer<'a> {
     }
 }
 
-/// A build in the form that a runner loads, with that runner's settings.
-struct Executable {
-    runner: Runner,
-    files: Files,
+/// The runs of one kernel at one block size.
+struct Prepared {
+    runs: Vec<Run>,
+    /// The reason why not even the untouched kernel could be built.
+    failure: Option<Error>,
 }
 
-impl Executable {
-    fn for_gpu(code: &Code, manifest: &Manifest) -> Self {
-        let mut files = Files::from([(PTX_FILE.into(), code.ptx.clone().into_bytes())]);
-        if let Some(cubin) = &code.cubin {
-            files.insert(CUBIN_FILE.into(), cubin.clone());
-        }
-        let timing = manifest.contents.timing;
-        Self { runner: Runner::Cuda { warm_up: timing.warm_up, repeats: timing.repeats.get() }, files }
+fn run_without_job(kernel: &Kernel, launch: Launch, config: &Config, build: &Build) -> Run {
+    let run = Run {
+        kernel: kernel.name.clone(),
+        variant: build.variant,
+        own_name: build.own_name.clone(),
+        goal: build.goal.clone(),
+        block: launch.block.to_string(),
+        config: config.simulator.as_ref().map_or("", Simulator::label).to_owned(),
+        notes: build.notes.clone(),
+        dynamic_shared: launch.dynamic_shared,
+        exactly: build.exactly.clone(),
+        outputs: outputs(kernel),
+        tolerance: kernel.tolerance,
+        ..Run::default()
+    };
+    match &build.code {
+        Ok(code) => Run { figures: Some(code.figures), ..run },
+        Err(reason) => refused(run, reason),
     }
+}
 
-    /// The error says why the simulator cannot run the code.
-    fn for_simulator(code: &Code, entry: &str, launch: Launch, simulator: &Simulator) -> Result<Self, String> {
-        let functional = simulator.functional;
-        let simulated = ptx::simulator::Launch { kernel: entry, dynamic_shared: launch.dynamic_shared, functional };
-        let adapted = ptx::simulator::adapt(Program::parse(&code.ptx), simulated)?;
-        let files = Files::from([(PTX_FILE.into(), adapted.into_bytes())]);
+fn refused(run: Run, reason: &NotBuilt) -> Run {
+    Run { refusal: Some(reason.to_string()), build_failed: matches!(reason, NotBuilt::Failed(_)), ..run }
+}
 
-        // The simulator rounds registers more finely than hardware does, and ignores dynamic shared memory.
-        let registers = code.figures.registers.next_multiple_of(REGISTER_STEP);
-        let shared_bytes = code.figures.static_shared + u64::from(launch.dynamic_shared);
-        Ok(Self { runner: Runner::GpgpuSim { functional, registers, shared_bytes }, files })
+/// Only the host writes a constant, so one that it has not filled is a mistake. A global may be meant to start at 0.
+fn note_unfilled_variables(run: &mut Run, binding: &Binding) {
+    let constants = binding.unfilled(true);
+    if !constants.is_empty() {
+        run.doubt = Some(format!("nothing fills the constant {}; list it under `variables`", constants.join(" or ")));
+    }
+    let globals = binding.unfilled(false);
+    if !globals.is_empty() {
+        run.notes.push(format!("not under `variables`, and so zero at first: {}", globals.join(", ")));
     }
 }
 
@@ -317,7 +338,7 @@ fn describe(ptxas: &Ptxas) -> Result<String, Error> {
 
 fn outputs(kernel: &Kernel) -> Vec<Output> {
     let mut outputs = Vec::new();
-    for (index, (name, buffer)) in kernel.buffers.iter().enumerate() {
+    for (index, (name, buffer)) in kernel.data().enumerate() {
         let buffer = buffer.get_ref();
         if buffer.output {
             outputs.push(Output { name: name.clone(), index, element: buffer.element });

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::job::{self, Ending};
+use super::job::result::{Ending, Output};
 use super::plan::{Run, RunnerKind, Variant};
 
 pub(crate) struct Results {
@@ -18,9 +18,9 @@ pub(crate) enum Status {
     Ok,
     /// The variant could not be built, or the runner is known to get it wrong.
     Refused,
-    /// llc or ptxas failed on the variant.
+    /// A compiler, ptxas or the user's command failed on the variant.
     BuildFailed,
-    /// The outputs are right, but ptxas spills, and the simulator would not charge for that.
+    /// The outputs are right, but the simulator would not charge for ptxas's spills, or the machines differ.
     Unfair,
     NotRun,
     /// The untouched kernel has no outputs to compare with, or a tolerance needs files that are not here.
@@ -54,7 +54,8 @@ pub(crate) struct Row {
     pub metrics: BTreeMap<String, f64>,
     pub speedup: Option<f64>,
     /// The digests of the output buffers, by the buffer's index.
-    pub(super) outputs: BTreeMap<usize, job::Output>,
+    pub(super) outputs: BTreeMap<usize, Output>,
+    pub(super) machine: Option<String>,
 }
 
 impl Row {
@@ -77,7 +78,7 @@ impl Row {
 
 /// The speed-up of one variant, at one goal and on one config, over all kernels.
 pub(crate) struct Mean {
-    pub variant: Variant,
+    pub variant: String,
     pub goal: String,
     pub config: String,
     pub geometric_mean: f64,
@@ -94,6 +95,7 @@ struct Group<'a> {
     config: &'a str,
     goal: &'a str,
     variant: Variant,
+    name: &'a str,
 }
 
 /// Returns a mean for each group of runs in which at least one has a speed-up.
@@ -102,7 +104,8 @@ pub(super) fn means(rows: &[Row]) -> Vec<Mean> {
     for row in rows {
         let run = &row.run;
         if run.variant != Variant::Untouched {
-            groups.entry(Group { config: &run.config, goal: &run.goal, variant: run.variant }).or_default().push(row);
+            let group = Group { config: &run.config, goal: &run.goal, variant: run.variant, name: run.variant_name() };
+            groups.entry(group).or_default().push(row);
         }
     }
 
@@ -112,7 +115,7 @@ pub(super) fn means(rows: &[Row]) -> Vec<Mean> {
         let Some(worst) = speedups.iter().copied().reduce(f64::min) else { continue };
         let sum_of_logarithms: f64 = speedups.iter().map(|speedup| speedup.ln()).sum();
         means.push(Mean {
-            variant: group.variant,
+            variant: group.name.to_owned(),
             goal: group.goal.to_owned(),
             config: group.config.to_owned(),
             geometric_mean: (sum_of_logarithms / speedups.len() as f64).exp(),

@@ -4,8 +4,11 @@ use std::path::{Path, PathBuf};
 
 use super::job_folder::Files;
 use super::manifest::{Manifest, Simulator};
+use super::plan::L2;
 
 const CONFIG_FILE: &str = "gpgpusim.config";
+/// Unless this option is 0, copying a buffer to the device leaves it in L2.
+const COPIES_FILL_L2: &str = "-gpgpu_perf_sim_memcpy";
 /// The configs that come with the simulator are in this folder of it.
 const TESTED_CONFIGS: &str = "configs/tested-cfgs";
 
@@ -21,8 +24,15 @@ pub(super) fn files(simulator: &Simulator, manifest: &Manifest) -> Result<Files,
     // Of two values for an option the later one wins, so ours go at the end.
     let mut config = String::from_utf8_lossy(&read(&folder.join(CONFIG_FILE))?).into_owned();
     config += &format!("\n-gpgpu_ptx_use_cuobjdump 0\n{}", shuffle_timings(&config));
+    if manifest.contents.timing.l2 == L2::Cold {
+        config += &format!("{COPIES_FILL_L2} 0\n");
+    }
     for (option, value) in &simulator.options {
         config += &option_line(option, value)?;
+        // At each launch the simulator overwrites this size with the default one, so alone it would have no effect.
+        if option.trim_start_matches('-') == "gpgpu_shmem_size" {
+            config += &option_line("gpgpu_shmem_sizeDefault", value)?;
+        }
     }
 
     let mut files = Files::new();
@@ -35,6 +45,14 @@ pub(super) fn files(simulator: &Simulator, manifest: &Manifest) -> Result<Files,
     }
     files.insert(CONFIG_FILE.into(), config.into_bytes());
     Ok(files)
+}
+
+/// Tells how a run starts under the config among `files`, whose own options may have made it cold.
+pub(super) fn l2(files: &Files) -> L2 {
+    let config = String::from_utf8_lossy(&files[CONFIG_FILE]);
+    let value =
+        config.lines().rev().find_map(|line| line.trim().strip_prefix(COPIES_FILL_L2)?.split_whitespace().next());
+    if value == Some("0") { L2::Cold } else { L2::Warm }
 }
 
 /// Some configs list five integer timings where the simulator reads a sixth for shuffles, and then a shuffle crashes it.
@@ -77,7 +95,7 @@ fn option_line(option: &str, value: &toml::Value) -> Result<String, String> {
         toml::Value::Boolean(true) => "1".into(),
         toml::Value::Boolean(false) => "0".into(),
         toml::Value::Integer(_) | toml::Value::Float(_) => value.to_string(),
-        _ => return Err(format!("`{option}` must be a number, a boolean or a string")),
+        _ => return Err(format!("`{option}` must be a number, a boolean or a string, or a list of those")),
     };
     if option.contains(|c: char| c.is_whitespace() || c == '#') {
         return Err(format!("`{option}` is not an option's name"));

@@ -1,13 +1,15 @@
-//! This module builds what a sweep asks for: the untouched kernel, and then each variant at each goal.
+//! This module builds what a sweep asks for: each of regroom's variants at each goal.
 //!
 //! At each goal the kernel is demoted once. Every variant but `best` takes its register cap from that demotion, so that
 //! under `auto` too the variants differ only in how they meet the cap.
 
+use super::binding::Binding;
 use super::builder::{Builder, Code, NotBuilt};
 use super::manifest::Sweep;
 use super::plan::{Exactly, Variant};
 use crate::pipeline::{Candidate, Compiled, Goal, Outcome, Strategy};
-use crate::{Error, ErrorKind};
+use crate::ptx::Variable;
+use crate::toolchain::Ptxas;
 
 /// One variant at one goal.
 pub(super) struct Build {
@@ -17,23 +19,26 @@ pub(super) struct Build {
     pub notes: Vec<String>,
     /// The settings that repeat it, if it is one of the candidates for tuning.
     pub exactly: Option<Exactly>,
+    pub own_name: Option<String>,
+    pub own: Option<Own>,
+}
+
+/// What the code of a variant of one's own does not share with the kernel's.
+pub(super) struct Own {
+    pub binding: Binding,
+    /// The variables that are saved after the run.
+    pub collected: Vec<Variable>,
+    /// This has the variant's flags.
+    pub ptxas: Option<Ptxas>,
 }
 
 impl Build {
     pub fn new(variant: Variant, goal: &str, code: Result<Code, NotBuilt>, notes: Vec<String>) -> Self {
-        Self { variant, goal: goal.to_owned(), code, notes, exactly: None }
+        Self { variant, goal: goal.to_owned(), code, notes, exactly: None, own_name: None, own: None }
     }
 
-    fn without_code(variant: Variant, goal: &str, reason: NotBuilt) -> Self {
+    pub fn without_code(variant: Variant, goal: &str, reason: NotBuilt) -> Self {
         Self::new(variant, goal, Err(reason), Vec::new())
-    }
-
-    /// A tool that fails on one build must not end the sweep. Any other error does.
-    pub fn unless_fatal(self) -> Result<Self, Error> {
-        match self.code {
-            Err(NotBuilt::Failed(error)) if error.kind() != ErrorKind::Tool => Err(error),
-            _ => Ok(self),
-        }
     }
 }
 
@@ -44,22 +49,8 @@ pub(super) struct NamedGoal {
     pub goal: Option<Goal>,
 }
 
-/// This function makes the builds that are compared with an untouched kernel.
-pub(super) type Rivals = fn(&Builder<'_>, &Sweep, &Code) -> Result<Vec<Build>, Error>;
-
-/// Returns the untouched kernel and then its rivals, of which there are none if it cannot be built.
-pub(super) fn build_all(builder: &Builder<'_>, sweep: &Sweep, rivals: Rivals) -> Result<Vec<Build>, Error> {
-    let untouched = match builder.untouched() {
-        Ok(code) => code,
-        Err(error) => return Ok(vec![Build::without_code(Variant::Untouched, "", error.into()).unless_fatal()?]),
-    };
-    let mut builds = vec![Build::new(Variant::Untouched, "", Ok(untouched.clone()), untouched.notes.clone())];
-    builds.extend(rivals(builder, sweep, &untouched)?);
-    Ok(builds)
-}
-
 /// Builds each variant at each goal.
-pub(super) fn build_sweep(builder: &Builder<'_>, sweep: &Sweep, untouched: &Code) -> Result<Vec<Build>, Error> {
+pub(super) fn build_sweep(builder: &Builder<'_>, sweep: &Sweep, untouched: &Code) -> Vec<Build> {
     let mut builds = Vec::new();
     let variants = variants(sweep, builder.is_simulated);
     for goal in goals(builder, sweep, untouched) {
@@ -74,10 +65,29 @@ pub(super) fn build_sweep(builder: &Builder<'_>, sweep: &Sweep, untouched: &Code
                 Ok(compiled) => build_variant(builder, variant, &goal.name, compiled, untouched),
                 Err(reason) => Build::without_code(variant, &goal.name, reason.clone()),
             };
-            builds.push(build.unless_fatal()?);
+            builds.push(build);
         }
     }
-    Ok(builds)
+    builds
+}
+
+/// Returns each goal's name, with the register cap that its variants get, or `None` if the kernel is left alone.
+pub(super) fn caps(
+    builder: &Builder<'_>,
+    sweep: &Sweep,
+    untouched: &Code,
+) -> Vec<(String, Result<Option<u32>, NotBuilt>)> {
+    let mut caps = Vec::new();
+    for goal in goals(builder, sweep, untouched) {
+        let cap = match goal.goal {
+            // The user's way may reach a cap that regroom does not.
+            Some(Goal::MaxRegisters(cap)) => Ok(Some(cap)),
+            _ => compile(builder, &goal, Strategy::Demote)
+                .map(|compiled| outcome_of(&compiled).and_then(Outcome::chosen).map(|_| register_cap(&compiled))),
+        };
+        caps.push((goal.name, cap));
+    }
+    caps
 }
 
 /// Returns the variants to build at each goal.
@@ -164,7 +174,7 @@ fn variant_code(
 ) -> Result<Code, NotBuilt> {
     let cap = register_cap(compiled);
     let candidate = match variant {
-        Variant::Untouched | Variant::Shared | Variant::Best => return builder.measure(compiled, cap),
+        Variant::Untouched | Variant::Shared | Variant::Best | Variant::Own => return builder.measure(compiled, cap),
         Variant::Local => return builder.with_local_slots(compiled, cap, untouched),
         Variant::Pragma if builder.ptxas.is_none() => return Err(NotBuilt::Refused("the pragma needs ptxas".into())),
         Variant::Pragma => Candidate::PRAGMA,

@@ -1,4 +1,4 @@
-//! Machine passes of your own.
+//! Passes of your own. A [`Pass`] runs on MIR and on PTX, and a [`MachinePass`] reads the MIR itself.
 //!
 //! A pass edits one function at a time and records the shared memory that it needs in the side table. It may read
 //! the module, as this one does:
@@ -30,32 +30,23 @@
 //! ```
 
 mod builder;
+mod changes;
 mod declarations;
 mod editor;
+mod function_editor;
+mod instruction;
+mod run;
+mod source;
+mod traits;
 
 pub use builder::Builder;
 pub use declarations::Declarations;
-pub use editor::FunctionEditor;
+pub use editor::Editor;
+pub use function_editor::FunctionEditor;
+pub use instruction::{Instruction, SourceLine};
+pub(crate) use run::{Context, starting_with};
+pub use traits::{MachinePass, Pass};
 
-use crate::Error;
-pub use crate::shared::{SharedId, SharedTable};
+pub use crate::code::{Access, Kind, Space};
+pub use crate::shared::{GlobalBuffer, SharedId, SharedTable};
 pub use crate::symbols::{FunctionInfo, ModuleInfo};
-
-/// A transformation of machine functions. Hand it to [`Compiler::compile`](crate::Compiler::compile).
-pub trait MachinePass {
-    /// Returns the name under which its errors are reported.
-    fn name(&self) -> &str;
-
-    /// Declares, before codegen, every shared array that it might need. One that never gets a size leaves no trace.
-    fn declare(&mut self, module: &ModuleInfo, arrays: &mut Declarations<'_>) {
-        let _ = (module, arrays);
-    }
-
-    /// Runs once on each function, in the order of the module.
-    fn run(
-        &mut self,
-        function: &mut FunctionEditor<'_>,
-        table: &mut SharedTable,
-        module: &ModuleInfo,
-    ) -> Result<(), Error>;
-}

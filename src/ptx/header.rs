@@ -59,3 +59,12 @@ pub(super) fn parse_version(word: &str) -> Option<(u32, u32)> {
     let (major, minor) = word.split_once('.')?;
     Some((major.parse().ok()?, minor.parse().ok()?))
 }
+
+/// Puts `declarations` right after the module's header, where every function can see them.
+pub(crate) fn with_declarations(mut ptx: String, declarations: &str) -> String {
+    let heads = items(&ptx).map(|item| item.head());
+    let header = heads.take_while(|head| matches!(head.keyword(), ".version" | ".target" | ".address_size"));
+    let end = header.last().map_or(0, |last| last.range().end);
+    ptx.insert_str(end, declarations);
+    ptx
+}

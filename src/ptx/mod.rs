@@ -26,13 +26,14 @@ mod signature;
 pub(crate) mod simulator;
 mod source_lines;
 mod token;
+mod variables;
 
 pub(crate) use compare::first_difference;
 pub(crate) use debug_sections::DebugRepair;
 pub(crate) use declaration::{declared_names, element_bytes, is_function_keyword, is_identifier, qualifiers};
 pub(crate) use edit_module::{array_declaration, dynamic_array_declaration};
 pub(crate) use function::{Additions, Function};
-pub(crate) use header::{is_debug_build, target, with_version_at_least, without_debug_target};
+pub(crate) use header::{is_debug_build, target, with_declarations, with_version_at_least, without_debug_target};
 pub(crate) use instruction::{Instruction, Parts, instructions};
 pub(crate) use marks::{marked, marks};
 pub(crate) use module::{Module, check_declaration, starts_as_ptx};
@@ -48,3 +49,4 @@ pub(crate) use shared_arrays::{SharedArray, declared_by, declared_shared_bytes, 
 pub(crate) use signature::Parameter;
 pub(crate) use source_lines::{Locs, Position, SourceNames};
 pub(crate) use token::{Span, Token, Tokens, integer, tokens};
+pub(crate) use variables::Variable;

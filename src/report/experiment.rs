@@ -2,7 +2,7 @@
 
 use super::columns::{columns, or_dash};
 use super::text::printable;
-use crate::experiment::{Results, Row, RunnerKind, Status};
+use crate::experiment::{Results, Row, RunnerKind, Status, Variant};
 
 /// A table that is yet to be laid out.
 pub(super) struct Table {
@@ -23,20 +23,27 @@ pub(crate) fn results_text(results: &Results) -> String {
 
     for row in &results.rows {
         // The table says all that there is to say of a job that has not run.
-        if row.is_failure() && row.status != Status::NotRun {
-            text += &failure_line(row);
+        let has_failed = row.is_failure() && row.status != Status::NotRun;
+        // Only here do the notes of a run that is `ok` bear on what it proves, or say where its data went.
+        let has_caveat = matches!(row.run.variant, Variant::Untouched | Variant::Own) && !row.run.notes.is_empty();
+        if has_failed || has_caveat {
+            text += &line_of_notes(row);
             text.push('\n');
         }
     }
 
+    if let Some(states) = results.settings.get("L2") {
+        text += &format!("L2 at the first launch: {states}.\n");
+    }
     let source_of_counts = results.settings.get("register counts").map_or("", String::as_str);
     text + &format!("Register counts: {source_of_counts}.\n")
 }
 
-fn failure_line(row: &Row) -> String {
+fn line_of_notes(row: &Row) -> String {
     let run = &row.run;
     let notes = run.notes.join("; ");
-    printable(&format!("{} ({} {}): {} {notes}", run.kernel, run.variant.name(), run.goal, row.status.name()))
+    let which = format!("{} {}", run.variant_name(), run.goal);
+    printable(&format!("{} ({}): {} {notes}", run.kernel, which.trim_end(), row.status.name()))
 }
 
 pub(super) fn time_unit(results: &Results) -> &'static str {
@@ -62,7 +69,7 @@ pub(super) fn runs_table(results: &Results) -> Table {
     }
     shown.extend([
         Column { title: "goal", cell: |row| row.run.goal.clone() },
-        Column { title: "variant", cell: |row| row.run.variant.name().into() },
+        Column { title: "variant", cell: |row| printable(row.run.variant_name()) },
         Column { title: "status", cell: |row| row.status.name().into() },
     ]);
     let word_columns = shown.len();
@@ -71,6 +78,7 @@ pub(super) fn runs_table(results: &Results) -> Table {
         Column { title: "registers", cell: |row| or_dash(row.run.figures.map(|figures| figures.registers)) },
         Column { title: "shared", cell: |row| or_dash(row.run.figures.map(|figures| figures.static_shared)) },
         Column { title: "spills", cell: |row| or_dash(row.run.figures.and_then(|figures| figures.spill_bytes)) },
+        Column { title: "local", cell: |row| or_dash(row.run.figures.and_then(|figures| figures.local_bytes)) },
         Column { title: "blocks/SM", cell: blocks_cell },
     ]);
     if rows.iter().any(|row| row.time().is_some()) {
@@ -114,7 +122,7 @@ pub(super) fn means_table(results: &Results) -> Table {
         rows.push(vec![
             printable(&mean.config),
             mean.goal.clone(),
-            mean.variant.name().into(),
+            printable(&mean.variant),
             speedup_cell(mean.geometric_mean),
             speedup_cell(mean.worst),
             format!("{} of {}", mean.counted, mean.of),

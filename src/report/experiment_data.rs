@@ -25,7 +25,7 @@ pub(crate) fn results_json(results: &Results) -> String {
     let mut means = Vec::new();
     for mean in &results.means {
         means.push(json!({
-            "variant": mean.variant.name(),
+            "variant": mean.variant,
             "goal": mean.goal,
             "config": mean.config,
             "geometric_mean": mean.geometric_mean,
@@ -35,12 +35,14 @@ pub(crate) fn results_json(results: &Results) -> String {
         }));
     }
 
+    let runs: Vec<Map<String, Value>> =
+        results.rows.iter().map(|row| fields(row).into_iter().chain(later_fields(row)).collect()).collect();
     pretty(&json!({
         "schema": SCHEMA,
         "runner": results.runner,
         "settings": results.settings,
         "means": means,
-        "runs": results.rows.iter().map(fields).collect::<Value>(),
+        "runs": runs,
     }))
 }
 
@@ -49,6 +51,8 @@ pub(crate) fn results_csv(results: &Results) -> Result<String, csv::Error> {
     for (index, row) in results.rows.iter().enumerate() {
         let mut fields = fields(row);
         fields.insert("schema".into(), SCHEMA.into());
+        // A script may know the columns by their places, so the later ones come after all of the first release's.
+        fields.extend(later_fields(row));
         if index == 0 {
             writer.write_record(fields.keys())?;
         }
@@ -79,7 +83,7 @@ fn fields(row: &Row) -> Map<String, Value> {
 
     let mut fields = vec![
         ("kernel", json!(run.kernel)),
-        ("variant", json!(run.variant.name())),
+        ("variant", json!(run.variant_name())),
         ("goal", json!(run.goal)),
         ("block", json!(run.block)),
         ("config", json!(run.config)),
@@ -98,6 +102,11 @@ fn fields(row: &Row) -> Map<String, Value> {
     fields.push(("notes", json!(run.notes.join("; "))));
 
     fields.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
+}
+
+fn later_fields(row: &Row) -> [(String, Value); 2] {
+    let local_bytes = row.run.figures.and_then(|figures| figures.local_bytes);
+    [("local_bytes".into(), json!(local_bytes)), ("l2".into(), json!(row.run.l2))]
 }
 
 /// Returns one of a run's metrics, without a fraction if it is a whole number.

@@ -3,13 +3,14 @@
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::experiment::{Table, means_table, runs_table};
-use super::experiment_charts::{bar_chart, legend, scatter_plots};
-use crate::experiment::{Results, Row, RunnerKind};
+use super::experiment_charts::{Painter, Plot, Plots, is_timed, launches};
+use crate::experiment::{Results, Row, Run, RunnerKind, Variant};
 
 const STYLE: &str = include_str!("experiment_page.css");
 
 pub(crate) fn results_page(results: &Results) -> String {
-    let is_timed = results.rows.iter().any(|row| row.speedup.is_some());
+    let plots = Plots::of(results);
+    let fastest: Vec<&Row> = launches(results).iter().filter_map(|launch| launch.fastest()).collect();
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -21,33 +22,39 @@ pub(crate) fn results_page(results: &Results) -> String {
             }
             body {
                 h1 { "regroom experiment" }
-                p { (method(results.runner)) }
+                p {
+                    (method(results.runner))
+                    @if let Some(states) = results.settings.get("L2") { " L2 at the first launch: " (states) "." }
+                }
+                (failures(results))
+                (glossary(results))
 
                 @if !results.means.is_empty() {
                     h2 { "Geometric means" }
-                    (table(&means_table(results), &[]))
+                    (table(&means_table(results), &[], &[]))
                 }
 
-                @if is_timed {
+                @if is_timed(results) {
                     h2 { "Speed-up over the untouched kernel" }
                 } @else {
                     h2 { "Resident warps, as a multiple of the untouched kernel's" }
                 }
-                (legend(results))
-                (bar_chart(results, is_timed))
+                (figure(&plots.bars))
 
-                @if is_timed {
-                    h2 { "Time against occupancy" }
-                    (scatter_plots(results))
+                @for (title, plots) in [("Time against occupancy", &plots.occupancy), ("Time on each config", &plots.configs)] {
+                    @if !plots.is_empty() {
+                        h2 { (title) }
+                        div.plots { @for plot in plots { (figure(plot)) } }
+                    }
                 }
 
                 h2 { "Runs" }
-                (table(&runs_table(results), &results.rows))
+                (table(&runs_table(results), &results.rows, &fastest))
 
                 h2 { "Versions and settings" }
                 table {
                     @for (key, value) in &results.settings {
-                        tr { th.word { (key) } td.word { (value) } }
+                        tr { th.word { (key) } td.notes { (value) } }
                     }
                 }
                 details { summary { "The manifest" } pre { (results.manifest) } }
@@ -71,10 +78,59 @@ fn method(runner: RunnerKind) -> &'static str {
     }
 }
 
-/// Lays out a table. If its rows are runs, `runs` has them: each then gets its notes, and stands out if it failed.
-fn table(table: &Table, runs: &[Row]) -> Markup {
+fn failures(results: &Results) -> Markup {
+    let count = results.rows.iter().filter(|row| row.is_failure()).count();
     html! {
-        table {
+        @if count > 0 {
+            p.failed #failures { (count) " of " (results.rows.len()) " runs failed. The table of runs says why." }
+        }
+    }
+}
+
+/// Explains the names of the variants that the results have, each beside its colour.
+fn glossary(results: &Results) -> Markup {
+    let mut runs: Vec<&Run> = Vec::new();
+    for Row { run, .. } in &results.rows {
+        if !runs.iter().any(|other| other.variant_name() == run.variant_name()) {
+            runs.push(run);
+        }
+    }
+    let painter = Painter::new(results);
+    html! {
+        dl {
+            @for run in runs {
+                dt { span style=(format!("color: {}", painter.colour(run))) { "■ " } (run.variant_name()) }
+                dd { (meaning(run.variant)) }
+            }
+        }
+    }
+}
+
+fn meaning(variant: Variant) -> &'static str {
+    match variant {
+        Variant::Untouched => "The kernel as its compiler leaves it. All others are compared with it.",
+        Variant::Shared => "regroom has moved values from registers to shared memory.",
+        Variant::Local => "The same values, moved to local memory instead.",
+        Variant::Cap => "A register cap alone, under which ptxas spills to local memory.",
+        Variant::Pragma => "The cap with NVIDIA's pragma, under which ptxas spills to shared memory.",
+        Variant::Best => {
+            "What regroom would ship: its pick among its plans, the cap and the pragma, made without a run."
+        }
+        Variant::Own => "A variant that the manifest defines.",
+    }
+}
+
+fn figure(plot: &Plot) -> Markup {
+    html! {
+        figure { (plot.svg) figcaption { (plot.file) } }
+    }
+}
+
+/// Lays out a table. If its rows are runs, `runs` has them: each then gets its notes, and stands out if it failed or is
+/// among the `fastest`.
+fn table(table: &Table, runs: &[Row], fastest: &[&Row]) -> Markup {
+    html! {
+        div.wide { table {
             tr {
                 @for (column, title) in table.header.iter().enumerate() {
                     th.word[column < table.word_columns] { (title) }
@@ -85,15 +141,16 @@ fn table(table: &Table, runs: &[Row]) -> Markup {
             }
             @for (index, cells) in table.rows.iter().enumerate() {
                 @let row = runs.get(index);
-                tr.failed[row.is_some_and(Row::is_failure)] {
+                @let is_fastest = row.is_some_and(|row| fastest.iter().any(|&other| std::ptr::eq(other, row)));
+                tr.failed[row.is_some_and(Row::is_failure)].fastest[is_fastest] {
                     @for (column, cell) in cells.iter().enumerate() {
                         td.word[column < table.word_columns] { (cell) }
                     }
                     @if let Some(row) = row {
-                        td.notes { (row.run.notes.join("; ")) }
+                        td.notes { @if is_fastest { "★ fastest " } (row.run.notes.join("; ")) }
                     }
                 }
             }
-        }
+        } }
     }
 }

@@ -47,6 +47,7 @@ pub(crate) use check::{check_json, check_text, renames_json};
 pub(crate) use demotion::demotion_text;
 pub(crate) use diff::{diff_json, diff_markdown, diff_text};
 pub(crate) use experiment::results_text;
+pub(crate) use experiment_charts::results_plots;
 pub(crate) use experiment_data::{results_csv, results_json};
 pub(crate) use experiment_page::results_page;
 pub(crate) use launches::{launches_json, launches_text};

@@ -8,5 +8,5 @@ mod verify;
 pub(crate) use layout::{Layout, Placed};
 pub(crate) use request::{Size, SizeRequest, parse_bytes};
 pub(crate) use table::{Array, KernelLimits, State};
-pub use table::{SharedId, SharedTable};
+pub use table::{GlobalBuffer, SharedId, SharedTable};
 pub(crate) use verify::{Access, check_within, verify};

@@ -11,6 +11,13 @@ use crate::target::BlockSize;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct SharedId(pub(crate) usize);
 
+/// An array in global memory, in which a pass's code leaves its results.
+#[derive(Clone, Debug)]
+pub struct GlobalBuffer {
+    pub(crate) symbol: String,
+    pub(crate) bytes: u64,
+}
+
 /// The last decision about the size of an array.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum State {
@@ -72,6 +79,8 @@ impl KernelLimits {
 pub struct SharedTable {
     pub(crate) arrays: Vec<Array>,
     pub(crate) limits: BTreeMap<String, KernelLimits>,
+    /// The bytes of each global buffer, by its symbol.
+    pub(crate) global_buffers: BTreeMap<String, u64>,
     by_name: FxHashMap<String, SharedId>,
     /// The arrays that were declared as dynamic, and may still be.
     dynamic: Vec<SharedId>,
@@ -103,7 +112,13 @@ impl SharedTable {
     }
 
     fn empty() -> Self {
-        Self { arrays: Vec::new(), limits: BTreeMap::new(), by_name: FxHashMap::default(), dynamic: Vec::new() }
+        Self {
+            arrays: Vec::new(),
+            limits: BTreeMap::new(),
+            global_buffers: BTreeMap::new(),
+            by_name: FxHashMap::default(),
+            dynamic: Vec::new(),
+        }
     }
 
     fn add(&mut self, array: Array) {
@@ -170,8 +185,18 @@ impl SharedTable {
         self.limits.entry(kernel.to_owned()).or_default().limit_block(block);
     }
 
-    pub(crate) fn limit_registers(&mut self, kernel: &str, registers: u32) {
+    /// Caps the physical registers of `kernel`. What does not fit, ptxas spills to local memory.
+    pub fn limit_registers(&mut self, kernel: &str, registers: u32) {
         self.limits.entry(kernel.to_owned()).or_default().registers = Some(registers);
+    }
+
+    /// Adds a zeroed `.global` array called `symbol` to the output, or grows the one of that name, to at least `bytes`.
+    ///
+    /// The host finds it by that name, which the module must not have.
+    pub fn global_buffer(&mut self, symbol: &str, bytes: u64) -> GlobalBuffer {
+        let size = self.global_buffers.entry(symbol.to_owned()).or_default();
+        *size = bytes.max(*size);
+        GlobalBuffer { symbol: symbol.to_owned(), bytes: *size }
     }
 
     /// Returns whether committing the table would change the user's module.

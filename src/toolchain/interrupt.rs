@@ -6,6 +6,7 @@
 
 use std::io;
 use std::path::PathBuf;
+use std::process::Command;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ};
@@ -20,6 +21,8 @@ pub(crate) enum Leftover {
     ProcessGroup(u32),
     /// A file or a folder.
     Path(PathBuf),
+    /// Work that goes on elsewhere, with the program and the arguments that cancel it.
+    Remote(&'static str, Vec<String>),
 }
 
 static LEFTOVERS: Mutex<Vec<Leftover>> = Mutex::new(Vec::new());
@@ -64,6 +67,9 @@ pub(crate) fn clean_up() -> MutexGuard<'static, Vec<Leftover>> {
     for leftover in leftovers.iter().rev() {
         match leftover {
             Leftover::ProcessGroup(leader) => kill_group(*leader),
+            Leftover::Remote(program, arguments) => {
+                let _ = Command::new(program).args(arguments).status();
+            }
             Leftover::Path(path) => {
                 if std::fs::remove_file(path).is_err() {
                     let _ = std::fs::remove_dir_all(path);

@@ -1,4 +1,4 @@
-//! This module finds and runs llc, ptxas, nvdisasm and clang, and turns their failures into errors that name the cause.
+//! This module finds and runs llc, ptxas, nvdisasm, clang, nvcc and Slurm, and turns their failures into errors that name the cause.
 
 mod assembled;
 mod cache;
@@ -7,16 +7,19 @@ mod clang;
 mod find;
 pub(crate) mod interrupt;
 mod llc;
+mod nvcc;
 mod nvdisasm;
 mod process;
 mod ptxas;
 mod ptxas_log;
+pub(crate) mod slurm;
 
 pub(crate) use assembled::{Assembled, Linkage, Measured};
 pub(crate) use cache::{Cache, fingerprint};
 pub(crate) use clang::{cuda_to_ir, ptxas_of_clang};
 pub(crate) use find::{companion_program, is_run_as_tool};
 pub(crate) use llc::{Llc, Output, SELECTION_PASS, Source, Verdict};
+pub(crate) use nvcc::cuda_to_ptx;
 pub(crate) use nvdisasm::Nvdisasm;
 pub(crate) use process::run;
 pub(crate) use ptxas::{Ptxas, temporary_folder};

@@ -266,5 +266,12 @@ pub fn kernels_in(report: &Value) -> impl Iterator<Item = &Value> {
 /// Runs shell code in `folder`, with our own build first on the path.
 pub fn shell(line: &str, folder: &str) -> Run {
     let ours = Path::new(REGROOM).parent().unwrap().display();
-    finish(command("bash", "-e").current_dir(folder), format!("PATH={ours}:$PATH\n{line}").as_bytes())
+    finish(command("bash", "-e").current_dir(folder), format!("PATH={ours}:{ours}/examples:$PATH\n{line}").as_bytes())
+}
+
+/// Returns the path of a program in `examples`.
+pub fn example(name: &str) -> String {
+    let path = Path::new(REGROOM).with_file_name("examples").join(name);
+    assert!(path.exists(), "a plain `cargo test` builds the examples, and so does `cargo build --examples`");
+    path.display().to_string()
 }

@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::common::*;
 
 pub const LAUNCHER: &str = env!("CARGO_BIN_EXE_regroom-launch");
-const CASES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cases/experiment");
+pub const CASES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cases/experiment");
 
 /// A mock experiment is a copy of `scale.toml` beside a mock of the GPU driver.
 pub struct MockExperiment {
@@ -33,6 +33,22 @@ impl MockExperiment {
         self.scratch.write("scale.toml", manifest.replacen(from, to, 1));
     }
 
+    /// Makes the manifest that of the program with three kernels, with one replacement.
+    pub fn use_program(&self, from: &str, to: &str) {
+        let manifest = read(format!("{CASES}/program.toml")).replace("\"program.cu", &format!("\"{CASES}/program.cu"));
+        assert!(manifest.contains(from));
+        self.scratch.write("scale.toml", manifest.replacen(from, to, 1));
+    }
+
+    pub fn append(&self, text: &str) {
+        self.scratch.write("scale.toml", read(self.scratch.path("scale.toml")) + text);
+    }
+
+    /// Returns the path of a file in the job of a variant.
+    pub fn job_file(&self, variant: &str, name: &str) -> String {
+        format!("{}/jobs/{}/{name}", self.out, self.row(variant)["job"].as_str().unwrap())
+    }
+
     pub fn command(&self, step: &str, flags: &str) -> Command {
         let mut command = command(REGROOM, &format!("experiment {step} {} {flags}", self.scratch.path("scale.toml")));
         command.args(["--out", &self.out]).env("LD_LIBRARY_PATH", self.scratch.path("")).env_remove("GPGPUSIM_ROOT");
@@ -40,7 +56,7 @@ impl MockExperiment {
     }
 
     /// Runs the experiment. The mock driver takes its fault from an environment variable.
-    fn run(&self, flags: &str, (variable, value): (&str, &str)) -> Run {
+    pub fn run(&self, flags: &str, (variable, value): (&str, &str)) -> Run {
         finish(self.command("run", flags).env(variable, value), b"")
     }
 
@@ -68,7 +84,7 @@ pub fn runs(out: &str) -> Vec<Value> {
     array(&read_json(format!("{out}/results.json"))["runs"]).to_vec()
 }
 
-const NO_FAULT: (&str, &str) = ("MOCK_FAULT", "");
+pub const NO_FAULT: (&str, &str) = ("MOCK_FAULT", "");
 
 #[test]
 fn the_suite_with_the_static_runner() {

@@ -13,6 +13,8 @@ mod driver;
 mod drop_ins;
 mod execution;
 mod experiment;
+mod experiment_programs;
+mod experiment_results;
 mod explain;
 mod faults;
 mod figures;

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::common::*;
+use crate::experiment::MockExperiment;
 use crate::explain::{HELD, LINES};
 use crate::machine_oracles::{build, line_marked};
 
@@ -326,4 +327,36 @@ fn a_kernel_that_is_built_for_two_gpus_can_be_chosen_for_each() {
     let script = r##"return { names: all("#functions tbody tr").map((row) => (row.click(), text("#name"))).sort() };"##;
     let result = play(&regroom(&format!("analyze {file} --function tiled --format html")).ok(), script);
     assert_eq!(result["names"], json!(["tiled on sm_80", "tiled on sm_90"]));
+}
+
+#[test]
+fn a_timed_experiment_marks_its_fastest_and_its_failed_runs_in_a_narrow_window() {
+    let mock = MockExperiment::new();
+    mock.append("[[variant]]\nname = '<img src=x>'\ncommand = ['false']\n");
+    assert_eq!(mock.run("--runner cuda", ("MOCK_SLOW", "enable_smem_spilling")).code, Some(1));
+    let script = r##"
+        const leaves = (svg) => [...svg.querySelectorAll("text")].filter((text) => {
+            const [inner, outer] = [text.getBoundingClientRect(), svg.getBoundingClientRect()];
+            return inner.left < outer.left - 1 || inner.right > outer.right + 1 || inner.bottom > outer.bottom + 1;
+        }).map((text) => text.textContent);
+        document.body.style.width = "320px";
+        return {
+            fastest: texts("tr.fastest td:nth-child(3)"), failed: texts("tr.failed td:nth-child(3)"), summary: text("#failures"),
+            explained: texts("dt").length, overflow: document.body.scrollWidth - document.body.clientWidth,
+            clipped: all("svg").flatMap(leaves), bars: all("svg")[0].querySelectorAll("rect").length, files: texts("figcaption"),
+        };"##;
+    let result = play_at(&read(format!("{}/report.html", mock.out)), 500, "", script);
+    assert_eq!(result["fastest"], json!(["pragma"]));
+    assert_eq!(result["failed"], json!(["<img src=x>"]));
+    assert!(at(&result, "/summary").starts_with("1 of 7 runs failed"));
+    assert_eq!([&result["explained"], &result["overflow"], &result["bars"]], [7, 0, 5]);
+    assert_eq!(result["clipped"], json!([]));
+
+    // Each plot is a well-formed document too.
+    assert_eq!(result["files"], json!(["plots/speed-up.svg", "plots/occupancy-1-scale.svg"]));
+    for file in array(&result["files"]) {
+        let parse = "import sys, xml.etree.ElementTree as tree; print(tree.parse(sys.stdin).getroot().tag)";
+        let svg = read(format!("{}/{}", mock.out, file.as_str().unwrap()));
+        assert_eq!(pipe("python3", &format!("-c '{parse}'"), &svg).ok(), "{http://www.w3.org/2000/svg}svg\n");
+    }
 }

@@ -9,10 +9,12 @@ use regroom::inkwell::module::Module as IrModule;
 use regroom::inkwell::values::{AnyValueEnum, FunctionValue, InstructionValue};
 use regroom::launches::{self, Launch, Traced};
 use regroom::mir::{Block, BlockId, Function, Instr, InstrId, Module, Operand, OperandKind, ParseError, VReg};
+use regroom::pass::{Access, Editor, GlobalBuffer, Instruction, Kind, SourceLine};
 use regroom::pass::{
     Builder, Declarations, FunctionEditor, FunctionInfo, MachinePass, ModuleInfo, SharedId, SharedTable,
 };
 use regroom::{BlockSize, Compiler, Error, ErrorKind, Input, Output, RegClass, Target};
+use regroom::{Goal, figures};
 
 macro_rules! signatures {
     ($($item:expr => $signature:ty;)*) => { $(let _: $signature = $item;)* };
@@ -112,6 +114,41 @@ fn the_api<'a: 'e, 'e>(function: &'a Function, instr: &'a Instr, module: &'a Mod
         Builder::load_shared => fn(&mut Builder<'e, 'a>, RegClass, VReg, u32) -> Fallible<VReg>;
         [Builder::load_shared_into, Builder::store_shared] => [fn(&mut Builder<'e, 'a>, VReg, VReg, u32) -> Fallible<()>; 2];
         Builder::inline_ptx => fn(&mut Builder<'e, 'a>, &str, &[RegClass], &[VReg]) -> Fallible<Vec<VReg>>;
+
+        Compiler::dynamic_shared => fn(Compiler, u32) -> Compiler;
+        Compiler::function => fn(Compiler, String) -> Compiler;
+        Compiler::ptxas => fn(Compiler, PathBuf) -> Compiler;
+        Compiler::goal => fn(Compiler, Goal) -> Compiler;
+        Compiler::analyze => fn(&Compiler, &Input) -> Fallible<Vec<figures::Function>>;
+        Output::demotions => fn(&Output) -> &[figures::Demotion];
+        SharedTable::limit_registers => fn(&mut SharedTable, &str, u32);
+        SharedTable::global_buffer => fn(&mut SharedTable, &str, u64) -> GlobalBuffer;
+        Editor::name => fn(&Editor<'a>) -> &'a str;
+        Editor::analysis => fn(&Editor<'a>) -> &'a Analysis;
+        Editor::blocks => fn(&Editor<'a>) -> Vec<BlockId>;
+        Editor::instructions => fn(&Editor<'a>) -> Vec<Instruction<'a>>;
+        Editor::live_after => fn(&Editor<'a>, InstrId) -> Vec<VReg>;
+        Editor::register_name => fn(&Editor<'a>, VReg) -> String;
+        Editor::at_start => fn(&'e mut Editor<'a>, BlockId) -> Builder<'e, 'a>;
+        Editor::at_end => fn(&'e mut Editor<'a>, BlockId) -> Builder<'e, 'a>;
+        Editor::before => fn(&'e mut Editor<'a>, InstrId) -> Fallible<Builder<'e, 'a>>;
+        Editor::after => fn(&'e mut Editor<'a>, InstrId) -> Fallible<Builder<'e, 'a>>;
+        Editor::replace => fn(&'e mut Editor<'a>, InstrId) -> Fallible<Builder<'e, 'a>>;
+        Editor::delete => fn(&mut Editor<'a>, InstrId) -> Fallible<()>;
+        [Editor::move_before, Editor::move_after, Editor::repeat_before] => [fn(&mut Editor<'a>, InstrId, InstrId) -> Fallible<()>; 3];
+        [Editor::replace_input, Editor::replace_result] => [fn(&mut Editor<'a>, InstrId, VReg, VReg) -> Fallible<()>; 2];
+        Editor::demotable => fn(&Editor<'a>) -> Vec<VReg>;
+        Editor::demote => fn(&mut Editor<'a>, &[VReg], SharedId) -> Fallible<()>;
+        Instruction::id => fn(&Instruction<'a>) -> InstrId;
+        Instruction::kind => fn(&Instruction<'a>) -> Kind;
+        Instruction::results => fn(&'e Instruction<'a>) -> &'e [VReg];
+        Instruction::inputs => fn(&'e Instruction<'a>) -> &'e [VReg];
+        Instruction::guard => fn(&Instruction<'a>) -> Option<(VReg, bool)>;
+        Instruction::access => fn(&Instruction<'a>) -> Option<Access>;
+        Instruction::line => fn(&'e Instruction<'a>) -> Option<&'e SourceLine>;
+        Builder::copy => fn(&mut Builder<'e, 'a>, VReg, VReg) -> Fallible<()>;
+        Builder::global_address => fn(&mut Builder<'e, 'a>, &GlobalBuffer) -> Fallible<VReg>;
+        Builder::atomic_add => fn(&mut Builder<'e, 'a>, &GlobalBuffer, u32, VReg) -> Fallible<()>;
 
         launches::find => fn(&IrModule<'a>) -> Vec<Launch<'a>>;
         Launch::caller => fn(&Launch<'a>) -> FunctionValue<'a>;

@@ -1,4 +1,4 @@
-//! This test runs `--executor slurm` against a real single-node Slurm on loopback.
+//! These tests run `--executor slurm` against a real single-node Slurm on loopback, or a script that stands in for it.
 
 use std::net::TcpListener;
 use std::path::Path;
@@ -52,9 +52,12 @@ fn write_config(scratch: &Scratch) -> String {
          SlurmdPidFile={folder}d.pid\n\
          SelectType=select/cons_tres\n\
          SlurmdParameters=config_overrides\n\
-         NodeName={host} NodeAddr=127.0.0.1 CPUs=8\n\
+         MaxArraySize=3\n\
+         GresTypes=gpu\n\
+         NodeName={host} NodeAddr=127.0.0.1 CPUs=8 Gres=gpu:1\n\
          PartitionName=all Nodes=ALL Default=YES State=UP\n"
     );
+    scratch.write("gres.conf", "Name=gpu File=/dev/null\n");
     scratch.write("slurm.conf", config)
 }
 
@@ -90,5 +93,42 @@ fn jobs_run_as_an_array() {
     submit("").ok();
     assert_eq!(mock.row("shared")["status"], "ok");
     assert_eq!(mock.row("shared")["median_us"], 5000);
-    assert_eq!(files(format!("{}/slurm", mock.out), ".log").len(), 5);
+    let slurm = |program: &str, flags: &str| finish(command(program, flags).env("SLURM_CONF", &config), b"").ok();
+    assert_eq!(slurm("scontrol", "show job").matches("gres:gpu:1").count(), 5);
+
+    // The site allows arrays of three, and a log is named `ARRAY_TASK.log`.
+    let logs = files(format!("{}/slurm", mock.out), ".log");
+    let mut tasks: Vec<&str> = logs.iter().map(|log| log.rsplit_once('_').unwrap().1).collect();
+    tasks.sort_unstable();
+    assert_eq!(tasks, ["0.log", "0.log", "1.log", "1.log", "2.log"]);
+    assert!(submit("").stderr.contains("ran 0 jobs; 5 already"));
+
+    // A node says that its GPU is another, so the jobs are submitted again. One of them hangs until Ctrl-C.
+    let mut regroom = mock.command("run", "--runner cuda --executor slurm");
+    let mut regroom =
+        Daemon(regroom.env("SLURM_CONF", &config).env("MOCK_NAME", "B").env("MOCK_FAULT", "hang").spawn().unwrap());
+    let hung = || finish(command("grep", "-rlx 'regroom-launch runs on: B'").arg(format!("{}/jobs", mock.out)), b"");
+    eventually("a job runs on the other GPU", || hung().code == Some(0));
+    assert_ne!(slurm("squeue", "-h"), "");
+    run("kill", &format!("-INT {}", regroom.0.id())).ok();
+    regroom.0.wait().unwrap();
+    assert_eq!(slurm("squeue", "-h -t pending,running"), "");
+}
+
+/// The script notes what it is given, and returns before the jobs' results show, as it may on NFS.
+#[test]
+fn results_may_show_late_and_the_nodes_get_absolute_paths() {
+    let mock = MockExperiment::new();
+    mock.edit("max_regs = [48]", "variants = []");
+    let notes = mock.scratch.path("notes");
+    mock.scratch.script("scontrol", "exit 1");
+    let body = "echo 7; while [ \"$1\" != job.sh ]; do shift; done; (sleep 2; sh \"$@\") >/dev/null 2>&1 &";
+    mock.scratch.script("sbatch", &format!("echo \"$GPGPUSIM_ROOT $*\" > {notes}; {body}"));
+
+    let mut regroom = mock.command("run", "--runner cuda --ptxas none --executor slurm --sbatch=--gpus=a100:1");
+    regroom.env("PATH", format!("{}:{}", mock.scratch.path(""), std::env::var("PATH").unwrap()));
+    finish(regroom.env("GPGPUSIM_ROOT", "sim"), b"").ok();
+    assert_eq!(mock.row("untouched")["status"], "ok");
+    let notes = read(notes);
+    assert!(notes.starts_with(&format!("{}/sim ", env!("CARGO_MANIFEST_DIR"))) && !notes.contains("--gres"), "{notes}");
 }

@@ -9,7 +9,8 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 
 use crate::device::Unavailable;
-use crate::job::{self, Buffer, Job, Output};
+use crate::job::result::{Contents, Output};
+use crate::job::{self, Buffer, Job};
 
 /// Returns what each of the job's buffers holds before the launch.
 pub fn inputs(job: &Job, folder: &Path) -> Result<Vec<Vec<u8>>> {
@@ -49,7 +50,7 @@ pub fn write_outputs(job: &Job, contents: &[Vec<u8>]) -> Result<BTreeMap<usize, 
             .map_err(|error| Unavailable(format!("cannot write a buffer: {error}")))?;
 
         let sha256 = job::sha256(bytes);
-        outputs.insert(index, Output { written: sha256 != buffer.sha256, sha256 });
+        outputs.insert(index, Output { written: sha256 != buffer.sha256, sha256, contents: Some(Contents::of(bytes)) });
     }
     Ok(outputs)
 }

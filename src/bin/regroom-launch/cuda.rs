@@ -5,18 +5,19 @@
 //! ever freed, since the process ends with the job.
 //!
 //! cudarc panics if it cannot load the driver, or if the driver lacks a function at the time of its first call.
-//! [`Gpu::open`] rules out both, and every other call needs a value that comes from a [`Gpu`].
+//! [`Gpu::open`] rules out both, and every other call needs a value that comes from a [`Gpu`]. The calls that few jobs
+//! need look for their own functions.
 
 use std::ffi::{CString, c_int};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use cudarc::driver::result::{self, DriverError, ctx, event, function, module, occupancy, primary_ctx, stream};
-use cudarc::driver::sys::{self, CUevent_flags, CUfunction_attribute, CUresult};
+use cudarc::driver::sys::{self, CUdevice_attribute, CUevent_flags, CUfunction_attribute, CUresult};
 
 use crate::device::{self, Arguments, Unavailable};
-use crate::job::Job;
+use crate::job::Launch;
 
-/// These are all the functions of the driver that this file calls. Drivers for CUDA 11, 12 and 13 have each of them.
+/// These are the functions of the driver that every job calls. Drivers for CUDA 11, 12 and 13 have each of them.
 const DRIVER_FUNCTIONS: [&str; 19] = [
     "cuInit",
     "cuDeviceGet",
@@ -39,41 +40,54 @@ const DRIVER_FUNCTIONS: [&str; 19] = [
     "cuLaunchKernel",
 ];
 
-/// The machine's first GPU, whose primary context is current on the thread that opened it.
+/// These errors are the machine's and not the job's: it is out of memory, its GPU is missing, busy, faulty or of another
+/// kind, its driver is too old or does not fit its kernel module, or MPS fails.
+const MACHINE_ERRORS: [u32; 24] =
+    [2, 3, 4, 35, 46, 100, 101, 102, 200, 209, 214, 220, 221, 222, 223, 304, 802, 803, 804, 805, 806, 807, 808, 999];
+
+/// The machine's first GPU.
 pub struct Gpu {
     pub name: String,
+    device: sys::CUdevice,
 }
 
 impl Gpu {
     /// Fails with [`Unavailable`] if the machine has no driver or no GPU.
     pub fn open() -> Result<Self> {
-        load_driver()?;
+        // cudarc tries this name too, after `libcuda.so`. Trying it first gives the loader's own reason for a failure.
+        device::open("libcuda.so.1".as_ref())?;
+        require(&DRIVER_FUNCTIONS)?;
         initialise_driver()?;
 
         let device = result::device::get(0).map_err(failed("cuDeviceGet")).map_err(no_usable_gpu)?;
-        let name = result::device::get_name(device).map_err(failed("cuDeviceGetName"))?;
-
-        // SAFETY: the driver has just returned the device, and then the context.
-        unsafe {
-            let context = primary_ctx::retain(device).map_err(failed("cuDevicePrimaryCtxRetain"));
-            ctx::set_current(context.map_err(no_usable_gpu)?).map_err(failed("cuCtxSetCurrent"))?;
-        }
-        Ok(Self { name })
+        let name = result::device::get_name(device).map_err(failed("cuDeviceGetName")).map_err(no_usable_gpu)?;
+        Ok(Self { name, device })
     }
 
-    /// Loads a cubin or PTX, and finds the kernel `name` in it.
-    pub fn load_kernel(&self, mut image: Vec<u8>, name: &str) -> Result<Kernel> {
-        let name = CString::new(name)?;
+    /// Makes the primary context current on this thread, and loads a cubin or PTX into it.
+    pub fn load(&self, mut image: Vec<u8>) -> Result<Module> {
         // The driver takes PTX as a C string.
         image.push(0);
 
-        // SAFETY: the image outlives the call, and the driver has returned the module by the time that it is used.
+        // SAFETY: the driver has returned the device and the context, and the image outlives the call.
         unsafe {
+            let context = primary_ctx::retain(self.device).map_err(failed("cuDevicePrimaryCtxRetain"));
+            ctx::set_current(context.map_err(no_usable_gpu)?).map_err(failed("cuCtxSetCurrent"))?;
             let module = module::load_data(image.as_ptr().cast())
                 .map_err(failed("cuModuleLoadData"))
                 .context("is the manifest's `gpu` this machine's, and the driver as new as ptxas?")?;
-            Ok(Kernel(module::get_function(module, name).map_err(failed("cuModuleGetFunction"))?))
+            Ok(Module(module))
         }
+    }
+
+    /// Returns memory so large that writing all of it leaves nothing else in L2.
+    pub fn allocate_to_evict_l2(&self) -> Result<Allocation> {
+        require(&["cuDeviceGetAttribute", "cuMemsetD8_v2"])?;
+        // SAFETY: the driver has returned the device.
+        let bytes = unsafe {
+            result::device::get_attribute(self.device, CUdevice_attribute::CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)
+        };
+        self.allocate(2 * bytes.map_err(failed("cuDeviceGetAttribute"))?.max(1) as usize)
     }
 
     pub fn allocate(&self, bytes: usize) -> Result<Allocation> {
@@ -87,11 +101,8 @@ impl Gpu {
     }
 }
 
-fn load_driver() -> Result<(), Unavailable> {
-    // cudarc tries this name too, after `libcuda.so`. Trying it first gives the loader's own reason for a failure.
-    device::open("libcuda.so.1".as_ref())?;
-
-    for name in DRIVER_FUNCTIONS {
+fn require(functions: &[&str]) -> Result<(), Unavailable> {
+    for &name in functions {
         // SAFETY: the library is the user's own driver, and the function is only looked up.
         if unsafe { sys::culib().get::<unsafe extern "C" fn()>(name) }.is_err() {
             return Err(Unavailable(format!("the CUDA driver has no {name}; is it for CUDA 11 or later?")));
@@ -113,11 +124,35 @@ fn initialise_driver() -> Result<(), Unavailable> {
 
 /// Describes an error of the driver's `function`. cudarc's own description does not say which call failed.
 fn failed(function: &'static str) -> impl Fn(DriverError) -> anyhow::Error {
-    move |DriverError(code)| anyhow!("{function} failed with CUDA error {}", code as u32)
+    move |DriverError(code)| {
+        let message = format!("{function} failed with CUDA error {}", code as u32);
+        if MACHINE_ERRORS.contains(&(code as u32)) { Unavailable(message).into() } else { anyhow!(message) }
+    }
 }
 
 fn no_usable_gpu(error: anyhow::Error) -> Unavailable {
     Unavailable(format!("no usable GPU: {error}"))
+}
+
+pub struct Module(sys::CUmodule);
+
+impl Module {
+    pub fn kernel(&self, name: &str) -> Result<Kernel> {
+        // SAFETY: the module is never unloaded.
+        let function = unsafe { module::get_function(self.0, CString::new(name)?) };
+        Ok(Kernel(function.map_err(failed("cuModuleGetFunction"))?))
+    }
+
+    /// Returns the first `bytes` of the variable `name`.
+    pub fn variable(&self, name: &str, bytes: usize) -> Result<Allocation> {
+        require(&["cuModuleGetGlobal_v2"])?;
+        let (mut address, mut size) = (0, 0);
+        // SAFETY: the module is never unloaded, and the three pointers outlive the call.
+        let code = unsafe { sys::cuModuleGetGlobal_v2(&mut address, &mut size, self.0, CString::new(name)?.as_ptr()) };
+        code.result().map_err(failed("cuModuleGetGlobal_v2"))?;
+        ensure!(bytes <= size, "`{name}` has {size} bytes, and the job has {bytes} for it");
+        Ok(Allocation { address, bytes })
+    }
 }
 
 pub struct Kernel(sys::CUfunction);
@@ -137,21 +172,21 @@ impl Kernel {
             .map_err(failed("cuFuncGetAttribute"))
     }
 
-    pub fn blocks_per_sm(&self, job: &Job) -> Result<i32> {
-        let threads = job.block.iter().product::<u32>() as c_int;
+    pub fn blocks_per_sm(&self, launch: &Launch) -> Result<i32> {
+        let threads = launch.block.iter().product::<u32>() as c_int;
         // SAFETY: the function's module is never unloaded.
-        unsafe { occupancy::max_active_block_per_multiprocessor(self.0, threads, job.dynamic_shared as usize) }
+        unsafe { occupancy::max_active_block_per_multiprocessor(self.0, threads, launch.dynamic_shared as usize) }
             .map_err(failed("cuOccupancyMaxActiveBlocksPerMultiprocessor"))
     }
 
     /// Queues a launch on the default stream.
-    pub fn launch(&self, job: &Job, arguments: &Arguments) -> Result<()> {
+    pub fn launch(&self, launch: &Launch, arguments: &Arguments) -> Result<()> {
         let mut pointers = arguments.pointers();
-        let grid = job.grid.into();
-        let block = job.block.into();
+        let grid = launch.grid.into();
+        let block = launch.block.into();
         // SAFETY: `prepare` checked the arguments against the kernel's signature, and the driver has copied them when
         // it returns. A kernel that misbehaves harms only this job's process.
-        unsafe { result::launch_kernel(self.0, grid, block, job.dynamic_shared, stream::null(), &mut pointers) }
+        unsafe { result::launch_kernel(self.0, grid, block, launch.dynamic_shared, stream::null(), &mut pointers) }
             .map_err(failed("cuLaunchKernel"))
     }
 }
@@ -173,6 +208,12 @@ impl Allocation {
         assert_eq!(source.bytes, self.bytes);
         // SAFETY: the allocations are never freed, and the two sides have the same length.
         unsafe { result::memcpy_dtod_sync(self.address, source.address, self.bytes) }.map_err(failed("cuMemcpyDtoD_v2"))
+    }
+
+    /// Only the allocation from [`Gpu::allocate_to_evict_l2`] may be cleared, since that looks for the function.
+    pub fn clear(&self) -> Result<()> {
+        // SAFETY: the allocation is never freed, and has that many bytes.
+        unsafe { result::memset_d8_sync(self.address, 0, self.bytes) }.map_err(failed("cuMemsetD8_v2"))
     }
 
     pub fn copy_to_host(&self, destination: &mut [u8]) -> Result<()> {

@@ -8,7 +8,8 @@ use anyhow::{Result, ensure};
 use libloading::Library;
 use serde::{Deserialize, Serialize};
 
-use crate::job::{Job, Output};
+use crate::job::Launch;
+use crate::job::result::Output;
 
 /// The machine lacks what the job needs. Such an error is not recorded as the job's result.
 #[derive(Debug, thiserror::Error)]
@@ -37,9 +38,9 @@ pub struct Arguments(Vec<Vec<u8>>);
 
 impl Arguments {
     /// `addresses` has the device address of each of the job's buffers.
-    pub fn new(job: &Job, addresses: &[u64]) -> Result<Self> {
+    pub fn new(launch: &Launch, addresses: &[u64]) -> Result<Self> {
         let mut arguments = Vec::new();
-        for argument in &job.arguments {
+        for argument in &launch.arguments {
             let mut bytes = argument.bytes.clone();
             for pointer in &argument.pointers {
                 let end = pointer.offset.saturating_add(size_of::<u64>());

@@ -1,37 +1,35 @@
 //! This module runs a job on a GPU and times it.
 //!
-//! The kernel is launched several times, each time between two events. It may work in place, so the GPU holds each
-//! buffer twice, and every launch starts from a fresh copy of the same data.
+//! The job's sequence of kernels runs several times, with each timed launch between two events. A kernel may work in
+//! place, so the GPU holds each buffer twice, and every run starts from a fresh copy of the same data.
 
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
 
-use crate::cuda::{Allocation, Event, Gpu, Kernel};
+use crate::cuda::{Allocation, Event, Gpu, Kernel, Module};
 use crate::device::{Arguments, Measured, Unavailable};
-use crate::job::{CUBIN_FILE, Job, PTX_FILE};
+use crate::job::{CUBIN_FILE, Job, Launch, PTX_FILE};
 
 /// Runs the job in the current folder, and leaves the outputs of its last launch in `buffers`.
-pub fn launch(job: &Job, buffers: &mut [Vec<u8>], warm_up: u32, repeats: u32) -> Result<Measured> {
+pub fn launch(gpu: Gpu, job: &Job, buffers: &mut [Vec<u8>], warm_up: u32, repeats: u32) -> Result<Measured> {
     ensure!(repeats > 0, "a job needs at least one timed launch");
-    let gpu = Gpu::open()?;
 
     // The binary is what ptxas's figures describe. The driver's own compiler may allocate registers otherwise.
-    let image = std::fs::read(CUBIN_FILE).or_else(|_| std::fs::read(PTX_FILE))?;
-    let kernel = gpu.load_kernel(image, &job.kernel)?;
-    kernel.allow_dynamic_shared(job.dynamic_shared)?;
+    let module = gpu.load(std::fs::read(CUBIN_FILE).or_else(|_| std::fs::read(PTX_FILE))?)?;
+    let sequence = Sequence::new(&gpu, &module, job, buffers)?;
+    let kernel = &sequence.steps[job.before.len()].kernel;
     let registers = kernel.registers()?;
-    let blocks_per_sm = kernel.blocks_per_sm(job)?;
+    let blocks_per_sm = kernel.blocks_per_sm(&job.launch)?;
 
-    let launch = Launch::new(&gpu, job, kernel, buffers)?;
     for _ in 0..warm_up {
-        launch.run()?;
+        sequence.run()?;
     }
     let mut times = Vec::new();
     for _ in 0..repeats {
-        times.push(launch.run()?);
+        times.push(sequence.run()?);
     }
-    launch.read_outputs(buffers)?;
+    sequence.read_outputs(buffers)?;
 
     times.sort_by(f64::total_cmp);
     let metrics = BTreeMap::from([
@@ -45,44 +43,71 @@ pub fn launch(job: &Job, buffers: &mut [Vec<u8>], warm_up: u32, repeats: u32) ->
     Ok(Measured { device: gpu.name, metrics, ..Measured::default() })
 }
 
-/// A launch has its data on the GPU, and can be run any number of times.
-struct Launch<'a> {
+/// A sequence has its data on the GPU, and can be run any number of times.
+struct Sequence<'a> {
     job: &'a Job,
-    kernel: Kernel,
+    steps: Vec<Step<'a>>,
     buffers: Vec<DeviceBuffer>,
-    arguments: Arguments,
-    start: Event,
-    stop: Event,
+    /// Clearing this memory drives the buffers out of L2.
+    evictor: Option<Allocation>,
 }
 
-impl<'a> Launch<'a> {
-    fn new(gpu: &Gpu, job: &'a Job, kernel: Kernel, contents: &[Vec<u8>]) -> Result<Self> {
-        let start = gpu.create_event()?;
-        let stop = gpu.create_event()?;
+struct Step<'a> {
+    launch: &'a Launch,
+    kernel: Kernel,
+    arguments: Arguments,
+    /// The events before and after a launch that is timed.
+    events: Option<(Event, Event)>,
+}
 
+impl<'a> Sequence<'a> {
+    fn new(gpu: &Gpu, module: &Module, job: &'a Job, contents: &[Vec<u8>]) -> Result<Self> {
         let mut buffers = Vec::new();
-        for bytes in contents {
-            buffers.push(DeviceBuffer::upload(gpu, bytes)?);
+        for (buffer, bytes) in job.buffers.iter().zip(contents) {
+            buffers.push(DeviceBuffer::upload(gpu, module, buffer.symbol.as_deref(), bytes)?);
         }
         let addresses: Vec<u64> = buffers.iter().map(|buffer| buffer.working.address).collect();
-        let arguments = Arguments::new(job, &addresses)?;
 
-        Ok(Self { job, kernel, buffers, arguments, start, stop })
+        let mut steps = Vec::new();
+        for (place, launch) in job.sequence().enumerate() {
+            let kernel = module.kernel(&launch.kernel)?;
+            // The limit belongs to the kernel, so it must do for all its launches.
+            let of_kernel = job.sequence().filter(|other| other.kernel == launch.kernel);
+            kernel.allow_dynamic_shared(of_kernel.map(|other| other.dynamic_shared).max().unwrap_or(0))?;
+
+            let events = if job.is_timed(place) { Some((gpu.create_event()?, gpu.create_event()?)) } else { None };
+            steps.push(Step { launch, kernel, arguments: Arguments::new(launch, &addresses)?, events });
+        }
+
+        let evictor = if job.cold_l2 { Some(gpu.allocate_to_evict_l2()?) } else { None };
+        Ok(Self { job, steps, buffers, evictor })
     }
 
-    /// Runs the kernel once, and returns the microseconds that it took.
+    /// Runs the kernels once, and returns the microseconds that the timed ones took.
     fn run(&self) -> Result<f64> {
         // The copies also keep the GPU busy while the launch is queued, so that the host's delay stays out of the time.
         for buffer in &self.buffers {
             buffer.working.copy_from_device(&buffer.original)?;
         }
+        if let Some(evictor) = &self.evictor {
+            evictor.clear()?;
+        }
 
-        self.start.record()?;
-        self.kernel.launch(self.job, &self.arguments)?;
-        self.stop.record()?;
+        for Step { launch, kernel, arguments, events } in &self.steps {
+            if let Some((start, _)) = events {
+                start.record()?;
+            }
+            kernel.launch(launch, arguments)?;
+            if let Some((_, stop)) = events {
+                stop.record()?;
+            }
+        }
 
-        let milliseconds = self.stop.milliseconds_since(&self.start)?;
-        Ok(f64::from(milliseconds) * 1000.0)
+        let mut milliseconds = 0.0;
+        for (start, stop) in self.steps.iter().filter_map(|step| step.events.as_ref()) {
+            milliseconds += f64::from(stop.milliseconds_since(start)?);
+        }
+        Ok(milliseconds * 1000.0)
     }
 
     fn read_outputs(&self, contents: &mut [Vec<u8>]) -> Result<()> {
@@ -103,9 +128,12 @@ struct DeviceBuffer {
 }
 
 impl DeviceBuffer {
-    fn upload(gpu: &Gpu, bytes: &[u8]) -> Result<Self> {
+    fn upload(gpu: &Gpu, module: &Module, symbol: Option<&str>, bytes: &[u8]) -> Result<Self> {
         let no_room = |error: anyhow::Error| Unavailable(format!("the GPU must hold each buffer twice: {error}"));
-        let working = gpu.allocate(bytes.len()).map_err(no_room)?;
+        let working = match symbol {
+            Some(symbol) => module.variable(symbol, bytes.len())?,
+            None => gpu.allocate(bytes.len()).map_err(no_room)?,
+        };
         let original = gpu.allocate(bytes.len()).map_err(no_room)?;
         original.copy_from_host(bytes)?;
         Ok(Self { working, original })

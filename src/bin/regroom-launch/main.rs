@@ -26,7 +26,8 @@ use anyhow::{Context, Result};
 use clap::Parser;
 use rayon::prelude::*;
 
-use self::job::{Ending, JOB_FILE, JOBS_FOLDER, Job};
+use self::job::result::Ending;
+use self::job::{JOB_FILE, JOBS_FOLDER, Job};
 
 const JOB_FAILED: u8 = 1;
 const CANNOT_RUN_HERE: u8 = 3;
@@ -50,6 +51,9 @@ struct Cli {
     /// Run nothing, but write each buffer as it is before the launch, as N.in
     #[arg(long)]
     inputs: bool,
+    /// Run nothing, but print which GPU or build of the simulator the jobs would run on
+    #[arg(long, conflicts_with = "inputs")]
+    identify: bool,
     /// Be the child: launch in this process
     #[arg(long, hide = true)]
     child: bool,
@@ -75,6 +79,11 @@ fn run(cli: &Cli) -> Result<ExitCode> {
         folders.extend(job_folders(given)?);
     }
 
+    if cli.identify {
+        let job: Job = job::read(&folders.first().context("there are no jobs")?.join(JOB_FILE))?;
+        println!("{}{}", job::result::MACHINE, worker::identify(job.runner)?);
+        return Ok(ExitCode::SUCCESS);
+    }
     if cli.inputs {
         for folder in &folders {
             let job: Job = job::read(&folder.join(JOB_FILE))?;

@@ -4,16 +4,18 @@
 //! it. This takes the one path that loads bare PTX, which mixes the driver API, the runtime API and two C++ functions.
 //! All signatures are those of GPGPU-Sim 4.2.
 
+use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, c_char, c_int, c_uint, c_void};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::ptr::{null, null_mut};
 
 use anyhow::{Result, ensure};
-use libloading::Library;
+use libloading::{Library, Symbol};
 
 use crate::device::{self, Arguments, Unavailable};
-use crate::job::{Job, PTX_FILE};
+use crate::job::{self, Footprint, Job, Launch, PTX_FILE};
+use crate::simulator_log::NEXT_LAUNCH;
 
 const HOST_TO_DEVICE: c_int = 1;
 const DEVICE_TO_HOST: c_int = 2;
@@ -49,6 +51,15 @@ type RegisterFunction = unsafe extern "C" fn(
 );
 type Malloc = unsafe extern "C" fn(address: *mut u64, bytes: usize) -> c_int;
 type Memcpy = unsafe extern "C" fn(to: *mut u8, from: *const u8, bytes: usize, direction: c_int) -> c_int;
+type CopyToSymbol = unsafe extern "C" fn(
+    symbol: *const c_char,
+    from: *const u8,
+    bytes: usize,
+    offset: usize,
+    direction: c_int,
+) -> c_int;
+type CopyFromSymbol =
+    unsafe extern "C" fn(to: *mut u8, symbol: *const c_char, bytes: usize, offset: usize, direction: c_int) -> c_int;
 type LaunchKernel = unsafe extern "C" fn(
     host_function: *const c_char,
     grid_x: c_uint,
@@ -71,28 +82,55 @@ unsafe extern "C" {
 /// Runs the job in the current folder, and leaves its outputs in `buffers`. The simulator prints its figures.
 ///
 /// The process must have no other thread yet.
-pub fn launch(job: &Job, buffers: &mut [Vec<u8>], functional: bool, registers: u32, shared_bytes: u64) -> Result<()> {
+pub fn launch(job: &Job, buffers: &mut [Vec<u8>], functional: bool, footprint: Footprint) -> Result<()> {
     let path = find_library()?;
-    write_stand_in_ptxas(&job.kernel, registers, shared_bytes)?;
-    let kernel = CString::new(job.kernel.as_str())?;
+    let mut kernels = BTreeMap::new();
+    for launch in job.sequence() {
+        kernels.insert(launch.kernel.as_str(), launch.footprint.unwrap_or(footprint));
+    }
+    write_stand_in_ptxas(&kernels)?;
 
     set_up_process(functional);
     let simulator = Simulator { library: device::open(path.as_os_str())? };
-    let ptx_file = CString::new(PTX_FILE)?;
-    simulator.load_kernel(&ptx_file, &kernel)?;
+    simulator.load_module(&CString::new(PTX_FILE)?)?;
+    let mut handles = BTreeMap::new();
+    for &name in kernels.keys() {
+        handles.insert(name, simulator.register_kernel(name)?);
+    }
 
     let mut addresses = Vec::new();
-    for bytes in buffers.iter() {
-        addresses.push(simulator.upload(bytes)?);
+    for (buffer, bytes) in job.buffers.iter().zip(buffers.iter()) {
+        match &buffer.symbol {
+            Some(symbol) => {
+                simulator.write_variable(symbol, bytes)?;
+                // No argument points at a variable.
+                addresses.push(0);
+            }
+            None => addresses.push(simulator.upload(bytes)?),
+        }
     }
-    simulator.run(&kernel, job, &Arguments::new(job, &addresses)?)?;
 
-    for (index, bytes) in buffers.iter_mut().enumerate() {
-        if job.buffers[index].output {
-            simulator.download(addresses[index], bytes)?;
+    for launch in job.sequence() {
+        println!("\n{NEXT_LAUNCH}");
+        simulator.run(&handles[launch.kernel.as_str()], launch, &Arguments::new(launch, &addresses)?)?;
+    }
+
+    for (index, (buffer, bytes)) in job.buffers.iter().zip(buffers).enumerate() {
+        match &buffer.symbol {
+            _ if !buffer.output => {}
+            Some(symbol) => simulator.read_variable(symbol, bytes)?,
+            None => simulator.download(addresses[index], bytes)?,
         }
     }
     Ok(())
+}
+
+/// Returns what tells this build of the simulator from any other. Its version stays the same through a user's edits.
+pub fn identify() -> Result<String, Unavailable> {
+    let path = find_library()?;
+    let library =
+        std::fs::read(&path).map_err(|error| Unavailable(format!("cannot read {}: {error}", path.display())))?;
+    Ok(format!("libcudart.so {}", &job::sha256(&library)[..16]))
 }
 
 /// Looks where the simulator's Makefile and its CMake build put the library: `lib/COMPILER/CUDA/PROFILE`.
@@ -131,11 +169,12 @@ fn entries(folder: &Path) -> Vec<PathBuf> {
 
 /// The simulator runs `ptxas -v` for a kernel's resources, and cannot parse the output of a recent ptxas. It therefore
 /// gets a script that prints the job's figures.
-fn write_stand_in_ptxas(kernel: &str, registers: u32, shared_bytes: u64) -> Result<()> {
-    let report = format!(
-        "ptxas info    : Compiling entry function '{kernel}' for 'sm_{CAPABILITY}'\n\
-         ptxas info    : Used {registers} registers, {shared_bytes} bytes smem\n"
-    );
+fn write_stand_in_ptxas(kernels: &BTreeMap<&str, Footprint>) -> Result<()> {
+    let mut report = String::new();
+    for (kernel, Footprint { registers, shared_bytes }) in kernels {
+        report += &format!("ptxas info    : Compiling entry function '{kernel}' for 'sm_{CAPABILITY}'\n");
+        report += &format!("ptxas info    : Used {registers} registers, {shared_bytes} bytes smem\n");
+    }
     std::fs::create_dir_all("bin")?;
     std::fs::write("resources.txt", report)?;
     std::fs::write("bin/ptxas", "#!/bin/sh\ncat resources.txt >&2\n")?;
@@ -166,26 +205,63 @@ struct Simulator {
 }
 
 impl Simulator {
-    /// Loads the PTX and the kernel's resources. From then on, the address of `kernel` is the kernel's handle.
-    fn load_kernel(&self, ptx_file: &CStr, kernel: &CStr) -> Result<()> {
-        let path = ptx_file.as_ptr();
-        let name = kernel.as_ptr();
+    /// Looks a function up. A library that lacks it is not a simulator that any job could run in.
+    ///
+    /// # Safety
+    ///
+    /// `T` must be the function's signature.
+    unsafe fn function<T>(&self, name: &str) -> Result<Symbol<'static, T>, Unavailable> {
+        // SAFETY: the caller vouches for the type.
+        let function = unsafe { self.library.get::<T>(name) };
+        function.map_err(|_| Unavailable(format!("the simulator's library has no {name}; is it GPGPU-Sim 4.2?")))
+    }
 
-        // SAFETY: these are the functions' signatures, and both strings live until the launch is over.
+    /// Loads the PTX and the resources of its kernels.
+    fn load_module(&self, ptx_file: &CStr) -> Result<()> {
+        let path = ptx_file.as_ptr();
+        // SAFETY: these are the functions' signatures, and the path outlives the calls.
         unsafe {
-            let add_file = self.library.get::<LinkAddFile>("cuLinkAddFile_v2")?;
+            let add_file = self.function::<LinkAddFile>("cuLinkAddFile_v2")?;
             check("cuLinkAddFile_v2", add_file(null(), INPUT_IS_PTX, path, 0, null(), null()))?;
 
-            let get_context = self.library.get::<GetContext>(GET_CONTEXT)?;
-            let load_resources = self.library.get::<LoadResources>(LOAD_RESOURCES)?;
+            let get_context = self.function::<GetContext>(GET_CONTEXT)?;
+            let load_resources = self.function::<LoadResources>(LOAD_RESOURCES)?;
             load_resources(get_context(), path, CAPABILITY);
-
-            let register = self.library.get::<RegisterFunction>("__cudaRegisterFunction")?;
-            let first_module = 1;
-            let no_thread_limit = -1;
-            register(first_module, name, name, name, no_thread_limit, null(), null(), null(), null());
         }
         Ok(())
+    }
+
+    /// Returns the name as a C string, whose address is the kernel's handle from then on.
+    fn register_kernel(&self, name: &str) -> Result<CString> {
+        let handle = CString::new(name)?;
+        let name = handle.as_ptr();
+        let first_module = 1;
+        let no_thread_limit = -1;
+        // SAFETY: this is the function's signature, and the caller keeps the string until the launches are over.
+        unsafe {
+            let register = self.function::<RegisterFunction>("__cudaRegisterFunction")?;
+            register(first_module, name, name, name, no_thread_limit, null(), null(), null(), null());
+        }
+        Ok(handle)
+    }
+
+    /// The simulator finds a variable by its name, as CUDA did before version 5.
+    fn write_variable(&self, name: &str, bytes: &[u8]) -> Result<()> {
+        let name = CString::new(name)?;
+        // SAFETY: this is the function's signature, and the copy is as long as the host's buffer.
+        unsafe {
+            let copy = self.function::<CopyToSymbol>("cudaMemcpyToSymbol")?;
+            check("cudaMemcpyToSymbol", copy(name.as_ptr(), bytes.as_ptr(), bytes.len(), 0, HOST_TO_DEVICE))
+        }
+    }
+
+    fn read_variable(&self, name: &str, bytes: &mut [u8]) -> Result<()> {
+        let name = CString::new(name)?;
+        // SAFETY: this is the function's signature, and the copy is as long as the host's buffer.
+        unsafe {
+            let copy = self.function::<CopyFromSymbol>("cudaMemcpyFromSymbol")?;
+            check("cudaMemcpyFromSymbol", copy(bytes.as_mut_ptr(), name.as_ptr(), bytes.len(), 0, DEVICE_TO_HOST))
+        }
     }
 
     /// Copies `bytes` into new memory of the simulated device, and returns its address.
@@ -193,9 +269,9 @@ impl Simulator {
         let mut address = 0;
         // SAFETY: these are the functions' signatures, and the copy is as long as the host's buffer.
         unsafe {
-            let malloc = self.library.get::<Malloc>("cudaMalloc")?;
+            let malloc = self.function::<Malloc>("cudaMalloc")?;
             check("cudaMalloc", malloc(&mut address, bytes.len()))?;
-            let memcpy = self.library.get::<Memcpy>("cudaMemcpy")?;
+            let memcpy = self.function::<Memcpy>("cudaMemcpy")?;
             check("cudaMemcpy", memcpy(address as *mut u8, bytes.as_ptr(), bytes.len(), HOST_TO_DEVICE))?;
         }
         Ok(address)
@@ -204,20 +280,20 @@ impl Simulator {
     fn download(&self, address: u64, bytes: &mut [u8]) -> Result<()> {
         // SAFETY: this is the function's signature, and the copy is as long as the host's buffer.
         unsafe {
-            let memcpy = self.library.get::<Memcpy>("cudaMemcpy")?;
+            let memcpy = self.function::<Memcpy>("cudaMemcpy")?;
             check("cudaMemcpy", memcpy(bytes.as_mut_ptr(), address as *const u8, bytes.len(), DEVICE_TO_HOST))
         }
     }
 
     /// Launches the kernel and waits for it to end.
-    fn run(&self, kernel: &CStr, job: &Job, arguments: &Arguments) -> Result<()> {
-        let [grid_x, grid_y, grid_z] = job.grid;
-        let [block_x, block_y, block_z] = job.block;
+    fn run(&self, kernel: &CStr, step: &Launch, arguments: &Arguments) -> Result<()> {
+        let [grid_x, grid_y, grid_z] = step.grid;
+        let [block_x, block_y, block_z] = step.block;
         let pointers = arguments.pointers();
 
         // SAFETY: these are the functions' signatures, and `prepare` checked the arguments against the kernel's.
         unsafe {
-            let launch = self.library.get::<LaunchKernel>("cuLaunchKernel")?;
+            let launch = self.function::<LaunchKernel>("cuLaunchKernel")?;
             let code = launch(
                 kernel.as_ptr(),
                 grid_x,
@@ -226,14 +302,14 @@ impl Simulator {
                 block_x,
                 block_y,
                 block_z,
-                job.dynamic_shared,
+                step.dynamic_shared,
                 null(),
                 pointers.as_ptr(),
                 null(),
             );
             check("cuLaunchKernel", code)?;
 
-            let synchronize = self.library.get::<Synchronize>("cudaDeviceSynchronize")?;
+            let synchronize = self.function::<Synchronize>("cudaDeviceSynchronize")?;
             check("cudaDeviceSynchronize", synchronize())
         }
     }

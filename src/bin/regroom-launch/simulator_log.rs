@@ -3,24 +3,43 @@
 use std::collections::BTreeMap;
 
 use crate::device::Measured;
-use crate::job::Ending;
+use crate::job::Job;
+use crate::job::result::Ending;
+
+/// The worker prints this line before each launch.
+pub const NEXT_LAUNCH: &str = "regroom-launch starts a kernel";
 
 /// The simulator prints a figure as `label = value`. A result calls it `metric`.
 struct Figure {
     label: &'static str,
     metric: &'static str,
+    kind: Kind,
 }
 
+/// How a figure of several launches follows from what is printed after each.
+#[derive(Clone, Copy)]
+enum Kind {
+    /// It counts the events of one launch.
+    Count,
+    /// It counts the events since the first launch.
+    RunningTotal,
+    /// It is an average over the launch's cycles.
+    Rate,
+    /// It describes a kernel, and is printed only where the kernel changes.
+    OfKernel,
+}
+
+const CYCLES: &str = "gpu_sim_cycle";
 const FIGURES: [Figure; 9] = [
-    Figure { label: "gpu_sim_cycle", metric: "cycles" },
-    Figure { label: "gpu_sim_insn", metric: "instructions" },
-    Figure { label: "gpu_ipc", metric: "ipc" },
-    Figure { label: "gpu_occupancy", metric: "achieved_occupancy_percent" },
-    Figure { label: "GPGPU-Sim uArch: CTA/core", metric: "blocks_per_sm" },
-    Figure { label: "L1D_total_cache_accesses", metric: "l1_accesses" },
-    Figure { label: "L1D_total_cache_misses", metric: "l1_misses" },
-    Figure { label: "gpgpu_n_shmem_insn", metric: "shared_instructions" },
-    Figure { label: "gpgpu_stall_shd_mem[s_mem][bk_conf]", metric: "bank_conflict_stalls" },
+    Figure { label: CYCLES, metric: "cycles", kind: Kind::Count },
+    Figure { label: "gpu_sim_insn", metric: "instructions", kind: Kind::Count },
+    Figure { label: "gpu_ipc", metric: "ipc", kind: Kind::Rate },
+    Figure { label: "gpu_occupancy", metric: "achieved_occupancy_percent", kind: Kind::Rate },
+    Figure { label: "GPGPU-Sim uArch: CTA/core", metric: "blocks_per_sm", kind: Kind::OfKernel },
+    Figure { label: "L1D_total_cache_accesses", metric: "l1_accesses", kind: Kind::RunningTotal },
+    Figure { label: "L1D_total_cache_misses", metric: "l1_misses", kind: Kind::RunningTotal },
+    Figure { label: "gpgpu_n_shmem_insn", metric: "shared_instructions", kind: Kind::RunningTotal },
+    Figure { label: "gpgpu_stall_shd_mem[s_mem][bk_conf]", metric: "bank_conflict_stalls", kind: Kind::RunningTotal },
 ];
 
 /// A line that contains `words` shows that the job came to `ending`. The simulator's message takes up `lines` lines.
@@ -44,18 +63,43 @@ pub struct Failure {
     pub message: String,
 }
 
-/// Returns the simulator's version and its figures. The log does not have the outputs.
-pub fn measured(log: &str) -> Measured {
+/// Returns the simulator's version, and the figures of the job's timed launches. The log does not have the outputs.
+pub fn measured(log: &str, job: &Job) -> Measured {
+    let launches = launches(log);
     let mut metrics = BTreeMap::new();
-    for Figure { label, metric } in FIGURES {
-        if let Some(value) = last_value(log, label) {
-            metrics.insert(metric.to_owned(), value);
+    for figure in FIGURES {
+        if let Some(value) = figure.of_timed(&launches, job) {
+            metrics.insert(figure.metric.to_owned(), value);
         }
     }
 
     let banner = log.lines().find(|line| line.contains("GPGPU-Sim Simulator Version")).unwrap_or("");
     let device = banner.trim_matches([' ', '*', '\t']).to_owned();
     Measured { device, metrics, outputs: BTreeMap::new() }
+}
+
+/// Returns the part of the log that belongs to each launch.
+fn launches(log: &str) -> Vec<&str> {
+    log.split(NEXT_LAUNCH).skip(1).collect()
+}
+
+impl Figure {
+    fn of_timed(&self, launches: &[&str], job: &Job) -> Option<f64> {
+        let value = |place: usize| last_value(launches.get(place)?, self.label);
+        let cycles = |place: usize| last_value(launches[place], CYCLES);
+        let timed = || (0..launches.len()).filter(|&place| job.is_timed(place));
+        let all_cycles = timed().map(cycles).sum::<Option<f64>>()?;
+
+        let share_of = |place: usize| match self.kind {
+            Kind::RunningTotal if place > 0 => Some(value(place)? - value(place - 1)?),
+            Kind::Rate => Some(value(place)? * (cycles(place)? / all_cycles)),
+            _ => value(place),
+        };
+        match self.kind {
+            Kind::OfKernel => (0..=job.before.len()).rev().find_map(value),
+            _ => timed().map(share_of).sum(),
+        }
+    }
 }
 
 /// Reads the last line of the form `label = value`. A percent sign, or a comma and a remark, may follow the value.
@@ -77,7 +121,7 @@ pub fn failure(log: &str, functional: bool, returned: bool) -> Option<Failure> {
     }
 
     // Functional mode counts no cycles, but a timed run always does.
-    if returned && !functional && !measured(log).metrics.contains_key("cycles") {
+    if returned && !functional && launches(log).iter().any(|launch| last_value(launch, CYCLES).is_none()) {
         let message = "the simulator returned without running the kernel".into();
         return Some(Failure { ending: Ending::Abort, message });
     }
@@ -86,6 +130,8 @@ pub fn failure(log: &str, functional: bool, returned: bool) -> Option<Failure> {
 
 /// Returns a warning that casts doubt on the outputs of a run that finished.
 pub fn warning(log: &str) -> Option<String> {
-    let line = log.lines().find(|line| line.contains("reading undefined register"))?;
+    let line = log
+        .lines()
+        .find(|line| ["reading undefined register", "shfl input value"].iter().any(|words| line.contains(words)))?;
     Some(line.trim().to_owned())
 }

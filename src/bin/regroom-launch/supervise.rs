@@ -1,7 +1,6 @@
 //! This module runs one job in a worker, and works out the job's result from the worker's log and exit status.
 
 use std::fs::File;
-use std::io::ErrorKind;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::{Command, ExitStatus, Stdio};
@@ -11,9 +10,10 @@ use anyhow::{Context, Result, bail};
 
 use crate::child::Child;
 use crate::device::Measured;
-use crate::job::{self, Ending, JOB_FILE, Job, JobResult, RESULT_FILE, Runner, SCHEMA};
+use crate::job::result::{Ending, JobResult, MACHINE, RESULT_FILE, switch_to};
+use crate::job::{self, JOB_FILE, Job, Runner, SCHEMA};
 use crate::simulator_log::{self, Failure};
-use crate::worker::{FAILED, FINISHED, UNAVAILABLE};
+use crate::worker::{self, FAILED, FINISHED, UNAVAILABLE};
 
 const LOG_FILE: &str = "log.txt";
 
@@ -23,6 +23,12 @@ pub fn run(folder: &Path, timeout_seconds: f64) -> Result<JobResult> {
     let job: Job = job::read(&folder.join(JOB_FILE))?;
     // A second run in the same folder waits here, and then finds the result.
     let _lock = lock(folder)?;
+    // Where there is no device, the stored result is still the best that can be had.
+    if folder.join(RESULT_FILE).exists()
+        && let Ok(machine) = worker::identify(job.runner)
+    {
+        switch_to(&machine, folder)?;
+    }
     if let Some(result) = JobResult::settled(folder, timeout_seconds) {
         return Ok(result);
     }
@@ -38,24 +44,22 @@ pub fn run(folder: &Path, timeout_seconds: f64) -> Result<JobResult> {
         bail!("{} was stopped from outside, by signal {signal}", folder.display());
     }
 
-    let result = match outcome(job.runner, &log, status, timeout_seconds) {
-        Ok(measured) => {
-            let warning = simulator_log::warning(&log).unwrap_or_default();
-            job_result(Ending::Finished, warning, measured, timeout_seconds)
-        }
-        Err(Failure { ending, message }) => job_result(ending, message, Measured::default(), timeout_seconds),
+    let (ending, message, Measured { device, metrics, outputs }) = match outcome(&job, &log, status, timeout_seconds) {
+        Ok(measured) => (Ending::Finished, simulator_log::warning(&log).unwrap_or_default(), measured),
+        Err(Failure { ending, message }) => (ending, message, Measured::default()),
     };
+    let machine = marked(&log, MACHINE).map(String::from);
+    let result = JobResult { schema: SCHEMA, ending, message, device, machine, metrics, outputs, timeout_seconds };
     job::write(&folder.join(RESULT_FILE), &serde_json::to_vec_pretty(&result)?)?;
     Ok(result)
 }
 
-/// Locks the job for as long as the returned file is open. On a file system without locks, the job runs unlocked.
+/// Locks the job for as long as the returned file is open.
 fn lock(folder: &Path) -> Result<File> {
     let file = File::options().append(true).open(folder.join(JOB_FILE))?;
-    match file.lock() {
-        Err(error) if error.kind() != ErrorKind::Unsupported => Err(error.into()),
-        _ => Ok(file),
-    }
+    // Lustre and NFS may have no locks, and say so with various errors. The lock only saves running a job twice.
+    let _ = file.lock();
+    Ok(file)
 }
 
 /// Returns the worker's exit status, or `None` if it ran out of time.
@@ -79,11 +83,11 @@ fn run_worker(folder: &Path, timeout_seconds: f64) -> Result<Option<ExitStatus>>
     Ok(Child::spawn(&mut command, timeout)?.wait()?)
 }
 
-fn outcome(runner: Runner, log: &str, status: Option<ExitStatus>, timeout_seconds: f64) -> Result<Measured, Failure> {
+fn outcome(job: &Job, log: &str, status: Option<ExitStatus>, timeout_seconds: f64) -> Result<Measured, Failure> {
     let reported: Option<Measured> = marked(log, FINISHED).and_then(|json| serde_json::from_str(json).ok());
 
     // The simulator's own account of a failure says more than the way in which the worker ended.
-    if let Runner::GpgpuSim { functional, .. } = runner
+    if let Runner::GpgpuSim { functional, .. } = job.runner
         && let Some(failure) = simulator_log::failure(log, functional, reported.is_some())
     {
         return Err(failure);
@@ -96,15 +100,10 @@ fn outcome(runner: Runner, log: &str, status: Option<ExitStatus>, timeout_second
         return Err(Failure { ending: Ending::Abort, message: format!("{last_words} ({status})") });
     };
 
-    match runner {
+    match job.runner {
         Runner::Cuda { .. } => Ok(reported),
-        Runner::GpgpuSim { .. } => Ok(Measured { outputs: reported.outputs, ..simulator_log::measured(log) }),
+        Runner::GpgpuSim { .. } => Ok(Measured { outputs: reported.outputs, ..simulator_log::measured(log, job) }),
     }
-}
-
-fn job_result(ending: Ending, message: String, measured: Measured, timeout_seconds: f64) -> JobResult {
-    let Measured { device, metrics, outputs } = measured;
-    JobResult { schema: SCHEMA, ending, message, device, metrics, outputs, timeout_seconds }
 }
 
 /// Returns the rest of the first line that starts with `mark`.

@@ -7,8 +7,10 @@ use std::path::Path;
 
 use anyhow::Result;
 
+use crate::cuda::Gpu;
 use crate::device::{Measured, Unavailable};
-use crate::job::{self, JOB_FILE, Job, Runner};
+use crate::job::result::MACHINE;
+use crate::job::{self, Footprint, JOB_FILE, Job, Runner};
 use crate::{buffers, gpu, simulator};
 
 /// The measurements follow this mark, as JSON.
@@ -17,6 +19,14 @@ pub const FINISHED: &str = "regroom-launch finished: ";
 pub const FAILED: &str = "regroom-launch failed: ";
 /// The reason why this machine cannot run the job follows this mark.
 pub const UNAVAILABLE: &str = "regroom-launch cannot run here: ";
+
+/// Returns what identifies the GPU or the simulator that a job with this runner would run on.
+pub fn identify(runner: Runner) -> Result<String> {
+    match runner {
+        Runner::Cuda { .. } => Ok(Gpu::open()?.name),
+        Runner::GpgpuSim { .. } => Ok(simulator::identify()?),
+    }
+}
 
 /// Runs the job in the current folder, and ends the process.
 pub fn main() -> ! {
@@ -34,10 +44,12 @@ pub fn main() -> ! {
 fn run() -> Result<String> {
     let job: Job = job::read(Path::new(JOB_FILE))?;
     let mut contents = buffers::inputs(&job, Path::new(""))?;
+    // This comes first, so that a job that crashes has it too.
+    println!("\n{MACHINE}{}", identify(job.runner)?);
     let mut measured = match job.runner {
-        Runner::Cuda { warm_up, repeats } => gpu::launch(&job, &mut contents, warm_up, repeats)?,
+        Runner::Cuda { warm_up, repeats } => gpu::launch(Gpu::open()?, &job, &mut contents, warm_up, repeats)?,
         Runner::GpgpuSim { functional, registers, shared_bytes } => {
-            simulator::launch(&job, &mut contents, functional, registers, shared_bytes)?;
+            simulator::launch(&job, &mut contents, functional, Footprint { registers, shared_bytes })?;
             // The parent reads the simulator's figures from the log.
             Measured::default()
         }

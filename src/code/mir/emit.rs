@@ -9,7 +9,7 @@ use crate::target::{RegClass, nvptx};
 /// A function's registers, with those that new instructions have added.
 pub(crate) struct Registers<'a> {
     function: &'a mir::Function,
-    added: Vec<RegClass>,
+    pub added: Vec<RegClass>,
 }
 
 impl<'a> Registers<'a> {
@@ -29,7 +29,7 @@ impl<'a> Registers<'a> {
         VReg::new(self.function.register_bound() + self.added.len() - 1)
     }
 
-    fn class(&self, register: VReg) -> Result<RegClass, Error> {
+    pub fn class(&self, register: VReg) -> Result<RegClass, Error> {
         let class = match register.index().checked_sub(self.function.register_bound()) {
             Some(position) => self.added.get(position).copied(),
             None => self.function.class_name(register).and_then(nvptx::class_named),
@@ -41,7 +41,7 @@ impl<'a> Registers<'a> {
 /// Appends instructions to a list. [`Builder`](crate::pass::Builder) documents the methods that it makes public.
 pub(crate) struct Emitter<'e, 'a> {
     pub registers: &'e mut Registers<'a>,
-    pub instrs: &'e mut Vec<mir::Instr>,
+    pub lines: &'e mut Vec<String>,
     /// The operand that gives each new instruction its source line, such as `debug-location !7`.
     pub location: Option<&'a str>,
 }
@@ -56,6 +56,12 @@ impl Emitter<'_, '_> {
         self.expect(left, class)?;
         self.expect(right, class)?;
         Ok(self.define(class, &format!("ADD{}rr {left}, {right}", 32 * class.units())))
+    }
+
+    pub fn copy(&mut self, into: VReg, from: VReg) -> Result<(), Error> {
+        let class = self.registers.class(into)?;
+        self.expect(from, class)?;
+        self.assign(&[into], &format!("MOV_{}_r {from}", class_name(class).to_uppercase()))
     }
 
     /// Reads a special register, by a name such as `TID_x`.
@@ -189,7 +195,7 @@ impl Emitter<'_, '_> {
             Some(location) => format!("{code} {location}"),
             None => code.to_owned(),
         };
-        self.instrs.push(mir::Instr::build(&line));
+        self.lines.push(line);
     }
 
     fn typed(&self, register: VReg) -> Result<String, Error> {

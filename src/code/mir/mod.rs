@@ -12,4 +12,4 @@ mod write;
 pub(crate) use decode::{callee, decode, decode_module, printed};
 pub(crate) use emit::{Emitter, Registers};
 pub(crate) use generic::{classes, is_comparison, needs_lowering};
-pub(crate) use nvptx::{image_parameters, sets_up_frame};
+pub(crate) use nvptx::{facts, image_parameters, respelled, sets_up_frame};

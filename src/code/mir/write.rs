@@ -14,25 +14,30 @@ impl Language for mir::Function {
     fn write(&self, edits: &Edits) -> Result<Self, Error> {
         let mut written = self.clone();
         let mut registers = Registers::new(self);
+        registers.added.clone_from(&edits.added);
         let mut prologue = Vec::new();
         let columns =
-            Columns::emit(&mut Emitter { registers: &mut registers, instrs: &mut prologue, location: None }, edits)?;
+            Columns::emit(&mut Emitter { registers: &mut registers, lines: &mut prologue, location: None }, edits)?;
 
         for (block, list) in edits.blocks.iter_enumerated() {
-            let mut instrs = if block == Code::ENTRY { std::mem::take(&mut prologue) } else { Vec::new() };
+            // The entry comes first, and takes the prologue.
+            let mut instrs: Vec<mir::Instr> = prologue.drain(..).map(|line| mir::Instr::build(&line)).collect();
             for (position, edit) in list.iter().enumerate() {
                 match edit {
                     Edit::Keep(at) => instrs.push(without_stale_variables(self.instr(*at), &edits.optimised_out)),
                     Edit::Rematerialize(at) => instrs.push(self.instr(*at).duplicate()),
                     Edit::Spill(transfer) | Edit::Reload(transfer) => {
                         let location = next_location(self, &list[position..]);
-                        let mut emitter = Emitter { registers: &mut registers, instrs: &mut instrs, location };
+                        let mut lines = Vec::new();
+                        let mut emitter = Emitter { registers: &mut registers, lines: &mut lines, location };
                         if matches!(edit, Edit::Spill(_)) {
                             spill(&mut emitter, transfer, columns.of(transfer.width))?;
                         } else {
                             reload(&mut emitter, transfer, columns.of(transfer.width))?;
                         }
+                        instrs.extend(lines.iter().map(|line| mir::Instr::build(line)));
                     }
+                    Edit::Respell(_, line) | Edit::Insert(line) => instrs.push(mir::Instr::build(line)),
                 }
             }
             written.blocks[block].instrs = instrs;
@@ -82,12 +87,7 @@ impl Columns {
 
 /// A spill or a reload takes the source line of the instruction that it stands before.
 fn next_location<'a>(function: &'a mir::Function, rest: &[Edit]) -> Option<&'a str> {
-    for edit in rest {
-        if let Edit::Keep(at) | Edit::Rematerialize(at) = edit {
-            return function.instr(*at).debug_location();
-        }
-    }
-    None
+    function.instr(rest.iter().find_map(Edit::original)?).debug_location()
 }
 
 fn spill(emitter: &mut Emitter<'_, '_>, transfer: &Transfer, column: VReg) -> Result<(), Error> {

@@ -18,16 +18,15 @@ pub(super) struct Emitter<'a> {
 impl<'a> Emitter<'a> {
     /// `text` is that of the function.
     pub fn new(code: &'a Code, text: &str) -> Self {
-        let mut prefix = String::from("%spill");
-        while text.contains(&prefix) {
-            prefix.push('_');
-        }
-        Self { code, prefix, words: 0, double_words: 0, columns: Default::default() }
+        Self { code, prefix: unused_prefix(text), words: 0, double_words: 0, columns: Default::default() }
     }
 
-    /// Returns the declarations of the registers that have been used, each on a line of its own.
-    pub fn declarations(&self) -> String {
+    /// Returns the declarations of the registers that a pass has `added`, and of those that have been used here.
+    pub fn declarations(&self, added: &[RegClass]) -> String {
         let mut text = String::new();
+        for (position, class) in added.iter().enumerate() {
+            text += &format!("\n\t.reg .{} \t{};", class.name(), added_name(&self.prefix, position));
+        }
         if self.words > 0 {
             text += &format!("\n\t.reg .b32 \t{}<{}>;", self.prefix, self.words);
         }
@@ -130,6 +129,19 @@ impl<'a> Emitter<'a> {
     fn column(&self, width: Width) -> &str {
         &self.columns[width as usize]
     }
+}
+
+pub(super) fn unused_prefix(text: &str) -> String {
+    let mut prefix = String::from("%spill");
+    while text.contains(&prefix) {
+        prefix.push('_');
+    }
+    prefix
+}
+
+/// Returns the name of the register that a pass has added at this position.
+pub(super) fn added_name(prefix: &str, position: usize) -> String {
+    format!("{prefix}_pass{position}")
 }
 
 /// How a transfer is spelled.

@@ -8,6 +8,7 @@ mod body;
 mod calls;
 mod decode;
 mod emit;
+mod for_passes;
 mod instruction;
 mod listing;
 mod memory;
@@ -21,4 +22,5 @@ mod undefined;
 mod write;
 
 pub(crate) use decode::{Decoder, Remarks, decode_module};
+pub(crate) use for_passes::{Emitter, Registers};
 pub(crate) use listing::listed;

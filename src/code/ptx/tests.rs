@@ -173,7 +173,13 @@ fn a_fault_has_its_line_and_column() {
 
 fn edits(code: &Code) -> Edits {
     let blocks = code.blocks.iter().map(|block| block.instrs.iter().map(|instr| Edit::Keep(instr.id)).collect());
-    Edits { blocks: blocks.collect(), optimised_out: FixedBitSet::new(), slab: "slab".into(), one_dimensional: true }
+    Edits {
+        blocks: blocks.collect(),
+        optimised_out: FixedBitSet::new(),
+        slab: "slab".into(),
+        one_dimensional: true,
+        added: Vec::new(),
+    }
 }
 
 #[test]

@@ -33,7 +33,7 @@ impl Language for ptx::Function {
         let body = self.body().range();
         writer.copy(ends.into_iter().flatten().max().unwrap_or(body.start)..body.end);
 
-        let mut written = self.with_body(&(emitter.declarations() + &writer.text));
+        let mut written = self.with_body(&(emitter.declarations(&edits.added) + &writer.text));
         written.additions = Some(Additions {
             is_inserted: writer.is_inserted,
             register_prefix: emitter.prefix,
@@ -98,18 +98,24 @@ impl<'a> Writer<'a> {
         self.items_before(extent.instrs.start, |_| true);
         self.insert(prologue);
 
-        let fixed = decoded.code.blocks[block].instrs.iter().filter(|instr| !instr.purity.is_movable);
-        let mut fixed: Vec<usize> = fixed.filter_map(|instr| self.site_of(instr.id)).collect();
+        let fixed = edits.iter().filter_map(|edit| match edit {
+            Edit::Keep(at) | Edit::Respell(at, _) if !decoded.code.instr(*at).purity.is_movable => self.site_of(*at),
+            _ => None,
+        });
+        let mut fixed: Vec<usize> = fixed.collect();
         fixed.reverse();
         for (position, edit) in edits.iter().enumerate() {
             // No item may overtake an instruction that cannot move.
             let limit = |site: usize, fixed: &[usize]| fixed.last().map_or(site, |&next| site.min(next));
             match edit {
-                Edit::Keep(at) => {
+                Edit::Keep(at) | Edit::Respell(at, _) => {
                     let Some(site) = self.site_of(*at) else { continue };
                     self.items_before(limit(site, &fixed), |_| true);
                     self.set_loc(decoded.sites[site].loc);
-                    self.copy(decoded.sites[site].range.clone());
+                    match edit {
+                        Edit::Respell(_, text) => self.add_line(text),
+                        _ => self.copy(decoded.sites[site].range.clone()),
+                    }
                     self.is_inserted.push(false);
                     fixed.pop_if(|next| *next == site);
                     self.items_before(limit(site + 1, &fixed), |kind| kind == ItemKind::CloseBrace);
@@ -120,22 +126,24 @@ impl<'a> Writer<'a> {
                 }
                 Edit::Spill(transfer) => self.insert(emitter.spill(transfer)),
                 Edit::Reload(transfer) => {
-                    // A reload takes the source line of the instruction that it stands before.
-                    if let Some(site) = self.next_site(&edits[position..]) {
-                        self.set_loc(decoded.sites[site].loc);
-                    }
+                    self.take_next_loc(&edits[position..]);
                     self.insert(emitter.reload(transfer));
+                }
+                Edit::Insert(text) => {
+                    self.take_next_loc(&edits[position..]);
+                    self.add_line(text);
+                    self.is_inserted.extend(ptx::instructions(text).iter().map(|_| true));
                 }
             }
         }
         self.items_before(extent.instrs.end, |_| true);
     }
 
-    fn next_site(&self, rest: &[Edit]) -> Option<usize> {
-        rest.iter().find_map(|edit| match edit {
-            Edit::Keep(at) | Edit::Rematerialize(at) => self.site_of(*at),
-            Edit::Spill(_) | Edit::Reload(_) => None,
-        })
+    /// New code takes the source line of the instruction that it stands before.
+    fn take_next_loc(&mut self, rest: &[Edit]) {
+        if let Some(site) = rest.iter().find_map(|edit| self.site_of(edit.original()?)) {
+            self.set_loc(self.decoded.sites[site].loc);
+        }
     }
 
     /// Writes the items that come before the instruction at `site`, for as long as `is_wanted` accepts them.

@@ -27,4 +27,4 @@ mod trace;
 mod verdict;
 
 pub(super) use address::Slab;
-pub(super) use verdict::{Versions, check};
+pub(super) use verdict::{Versions, check, check_alone};

@@ -28,13 +28,22 @@ pub(in crate::demote) struct Fault {
 
 /// Callees come first and the kernel last.
 pub(in crate::demote) fn check(functions: &[Versions<'_>], slab: &Slab<'_>) -> Result<(), Fault> {
+    check_all(functions, slab, true)
+}
+
+/// Checks one function, none of whose callees accesses the slab.
+pub(in crate::demote) fn check_alone(function: Versions<'_>, slab: &Slab<'_>, is_kernel: bool) -> Result<(), Fault> {
+    check_all(&[function], slab, is_kernel)
+}
+
+fn check_all(functions: &[Versions<'_>], slab: &Slab<'_>, ends_in_kernel: bool) -> Result<(), Fault> {
     let mut progress = Progress {
         unproved: functions.iter().map(|versions| versions.original.name.as_str()).collect(),
         rows: RowsByFunction::default(),
         all_rows: BTreeSet::new(),
     };
     for (index, versions) in functions.iter().enumerate() {
-        let in_kernel = index + 1 == functions.len();
+        let in_kernel = ends_in_kernel && index + 1 == functions.len();
         check_function(*versions, in_kernel, slab, &mut progress)
             .map_err(|rejection| Fault { function: versions.original.name.clone(), rejection })?;
         progress.unproved.remove(versions.original.name.as_str());

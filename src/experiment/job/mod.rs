@@ -3,10 +3,11 @@
 //! `regroom-launch` compiles this module too. It uses nothing else of the library, so the launcher does not link LLVM.
 
 pub mod recipe;
+pub mod result;
 
-use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Write};
+use std::ops::Not;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -18,11 +19,12 @@ use self::recipe::Recipe;
 
 /// The version of the experiment's JSON files.
 pub const SCHEMA: u32 = 1;
+/// A job has this version if it asks for what a launcher of the first would pass over in silence.
+pub const EXTENDED_SCHEMA: u32 = 2;
 
 /// An experiment keeps its job folders in this folder.
 pub const JOBS_FOLDER: &str = "jobs";
 pub const JOB_FILE: &str = "job.json";
-pub const RESULT_FILE: &str = "result.json";
 pub const PTX_FILE: &str = "kernel.ptx";
 pub const CUBIN_FILE: &str = "kernel.cubin";
 
@@ -30,12 +32,53 @@ pub const CUBIN_FILE: &str = "kernel.cubin";
 pub struct Job {
     pub schema: u32,
     pub runner: Runner,
+    /// The launch of the kernel that the job is about.
+    #[serde(flatten)]
+    pub launch: Launch,
+    pub buffers: Vec<Buffer>,
+    // A job is named after its bytes, so the keys below are left out unless they say something.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub before: Vec<Launch>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub after: Vec<Launch>,
+    /// The time is that of all the launches together.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub times_all: bool,
+    /// A GPU's L2 is overwritten before the first launch. The simulator's is left to its config.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub cold_l2: bool,
+}
+
+impl Job {
+    /// Returns the launches in the order in which they run.
+    pub fn sequence(&self) -> impl Iterator<Item = &Launch> {
+        self.before.iter().chain([&self.launch]).chain(&self.after)
+    }
+
+    /// Tells whether the launch at this place in the sequence counts towards the time.
+    #[allow(dead_code, reason = "only the launcher asks")]
+    pub fn is_timed(&self, place: usize) -> bool {
+        self.times_all || place == self.before.len()
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Launch {
     pub kernel: String,
     pub grid: [u32; 3],
     pub block: [u32; 3],
     pub dynamic_shared: u32,
     pub arguments: Vec<Argument>,
-    pub buffers: Vec<Buffer>,
+    /// The simulator needs this for each kernel but the job's own, whose figures are in its [`Runner`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub footprint: Option<Footprint>,
+}
+
+/// What a block takes of a simulated SM, beside its threads.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Footprint {
+    pub registers: u32,
+    pub shared_bytes: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -46,15 +89,9 @@ pub struct Buffer {
     pub recipe: Option<Recipe>,
     /// The digest of the buffer's contents before the launch.
     pub sha256: String,
-}
-
-/// An output buffer after the launch. Its digest is enough to compare two runs bit for bit, so the file itself may stay
-/// where the job ran.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Output {
-    pub sha256: String,
-    /// The launch changed the buffer.
-    pub written: bool,
+    /// The buffer is the start of this variable of the module, and not memory of its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub symbol: Option<String>,
 }
 
 pub fn input_file(buffer: usize) -> String {
@@ -111,41 +148,6 @@ impl From<Pointer> for (usize, usize) {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Ending {
-    Finished,
-    ParseError,
-    Abort,
-    Deadlock,
-    TimeOut,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct JobResult {
-    pub schema: u32,
-    pub ending: Ending,
-    pub message: String,
-    /// The simulator's version or the GPU's name.
-    pub device: String,
-    pub metrics: BTreeMap<String, f64>,
-    /// The output buffers, by their indices.
-    pub outputs: BTreeMap<usize, Output>,
-    /// The time limit that the job ran under.
-    pub timeout_seconds: f64,
-}
-
-impl JobResult {
-    /// Returns the result that an earlier run left in `folder`, unless the job has to run again.
-    ///
-    /// A job that timed out runs again when `timeout_seconds` gives it longer.
-    pub fn settled(folder: &Path, timeout_seconds: f64) -> Option<Self> {
-        let result: Self = read(&folder.join(RESULT_FILE)).ok()?;
-        let is_final = result.ending != Ending::TimeOut || result.timeout_seconds >= timeout_seconds;
-        if is_final { Some(result) } else { None }
-    }
-}
-
 /// Reads any of the experiment's JSON files.
 pub fn read<T: DeserializeOwned>(path: &Path) -> Result<T> {
     read_json(path).with_context(|| format!("cannot read {}", path.display()))
@@ -154,7 +156,11 @@ pub fn read<T: DeserializeOwned>(path: &Path) -> Result<T> {
 fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
     // The schema is checked first, since a file of another schema would fail with a less helpful error.
     let document: serde_json::Value = serde_json::from_slice(&std::fs::read(path)?)?;
-    ensure!(document["schema"] == SCHEMA, "its schema is {}, and this version reads {SCHEMA}", document["schema"]);
+    let schema = &document["schema"];
+    ensure!(
+        *schema == SCHEMA || *schema == EXTENDED_SCHEMA,
+        "its schema is {schema}, and this version reads {SCHEMA} and {EXTENDED_SCHEMA}"
+    );
     Ok(T::deserialize(document)?)
 }
 

@@ -4,6 +4,7 @@ mod amdgpu;
 mod compiled;
 mod generate;
 mod nvptx;
+mod passes;
 mod ptx_in;
 mod request;
 

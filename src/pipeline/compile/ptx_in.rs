@@ -1,8 +1,9 @@
-//! This file lists the stages of compiling PTX to PTX: size the arrays, demote, and write the side table into the text.
+//! This file lists the stages of compiling PTX to PTX: run passes, size the arrays, demote, and write the side table into the text.
 
 use std::collections::BTreeMap;
 
 use super::compiled::{Compiled, KernelFigures};
+use super::passes;
 use super::request::{Emit, Request};
 use crate::code::Extent;
 use crate::code::ptx::Remarks;
@@ -23,22 +24,30 @@ const NO_LONGER_DEBUG: &str = "note: `debug` has been taken off the `.target` li
 pub(super) fn compile(
     session: &Session<'_>,
     request: &Request,
-    passes: &[&mut dyn MachinePass],
+    passes: &mut [&mut dyn MachinePass],
     progress: Progress<'_>,
 ) -> Result<Compiled, Error> {
     let name = &session.input.name;
-    if request.emit != Emit::Assembly || !passes.is_empty() {
-        return Err(Error::input(format!("{name} is PTX, so it has no IR or MIR to emit, or to run a pass on")));
+    if request.emit != Emit::Assembly || passes.iter_mut().any(|pass| pass.as_portable_pass().is_none()) {
+        return Err(Error::input(format!(
+            "{name} is PTX, so it has no IR or MIR to emit, or to run a `MachinePass` on"
+        )));
     }
-    let mut job = Job::new(session, request)?;
-    if !request.sizes.is_empty() {
+    let mut job = Job::new(session, request, passes)?;
+    if !passes.is_empty() {
+        job.run_passes(passes)?;
+    }
+    if !request.sizes.is_empty() || !passes.is_empty() {
         job.size_arrays()?;
     }
     if session.has_goals(request.goal) {
         job.demote(progress)?;
     }
     job.verify()?;
-    let text = job.commit()?;
+    let mut text = job.commit()?;
+    if !passes.is_empty() {
+        text = passes::finish(text, &job.table, &job.parsed.info)?;
+    }
     Ok(job.into_compiled(text))
 }
 
@@ -54,6 +63,8 @@ struct Job<'a> {
     table: SharedTable,
     slabs: BTreeMap<String, SharedId>,
     debug: DebugMark,
+    /// A pass has changed some function.
+    is_edited: bool,
     outcomes: Outcomes,
     /// The ptxas that demotion measured with.
     ptxas: Option<Ptxas>,
@@ -71,7 +82,7 @@ enum DebugMark {
 }
 
 impl<'a> Job<'a> {
-    fn new(session: &'a Session<'a>, request: &'a Request) -> Result<Self, Error> {
+    fn new(session: &'a Session<'a>, request: &'a Request, passes: &mut [&mut dyn MachinePass]) -> Result<Self, Error> {
         let mut conflicts = Vec::new();
         let parsed = session.parse_ptx_or(|kernel, error| {
             if !request.fail_open {
@@ -84,6 +95,9 @@ impl<'a> Job<'a> {
         session.selection(decoded.names())?;
 
         let mut declarations = Declarations::new(&parsed.info);
+        for pass in passes {
+            pass.declare(&parsed.info, &mut declarations);
+        }
         let slabs = request.declare_slabs(session, &parsed.info, &mut declarations);
         let table = SharedTable::new(&declarations.arrays, &parsed.info);
 
@@ -104,10 +118,27 @@ impl<'a> Job<'a> {
             table,
             slabs,
             debug,
+            is_edited: false,
             outcomes: Outcomes::default(),
             ptxas: None,
             warnings: Vec::new(),
         })
+    }
+
+    fn run_passes(&mut self, passes: &mut [&mut dyn MachinePass]) -> Result<(), Error> {
+        self.is_edited = passes::run_on_ptx(passes, &mut self.parsed, &mut self.table)?;
+        if self.is_edited {
+            self.decode_again()?;
+        }
+        Ok(())
+    }
+
+    /// Decodes the edited functions, which may name the added arrays.
+    fn decode_again(&mut self) -> Result<(), Error> {
+        let added = self.table.arrays.iter().filter(|array| array.added);
+        self.parsed.info.shared.extend(added.map(|array| array.declared.clone()));
+        (self.decoded, self.remarks) = self.parsed.decode()?;
+        Ok(())
     }
 
     /// Writes the user's sizes into the text at once, so that every candidate is measured with them.
@@ -133,9 +164,7 @@ impl<'a> Job<'a> {
         self.warnings.append(&mut self.outcomes.warnings);
         if self.is_demoted() {
             self.warnings.extend(warn_of_unknown_opcodes(&self.session.input.name, &self.remarks));
-            let slabs = self.table.arrays.iter().filter(|array| array.added);
-            self.parsed.info.shared.extend(slabs.map(|slab| slab.declared.clone()));
-            (self.decoded, self.remarks) = self.parsed.decode()?;
+            self.decode_again()?;
         }
         Ok(())
     }
@@ -156,7 +185,7 @@ impl<'a> Job<'a> {
         if self.outcomes.has_pragma() {
             text = ptx::with_version_at_least(&text, PRAGMA_VERSION);
         }
-        if self.debug == DebugMark::ForLines && self.is_demoted() {
+        if self.debug == DebugMark::ForLines && (self.is_edited || self.is_demoted()) {
             text = ptx::without_debug_target(text);
             self.debug = DebugMark::Absent;
             self.warnings.push(NO_LONGER_DEBUG.into());

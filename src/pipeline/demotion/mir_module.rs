@@ -5,17 +5,15 @@ use std::sync::OnceLock;
 
 use super::mir_slice::{Slices, renumber_frame};
 use super::rewritable::{CalleeCopy, Rewritable, SIZE_REGISTERS, Variant};
-use crate::analysis::Analysis;
 use crate::ir::Cloner;
 use crate::mir::quoting::spell;
-use crate::mir::{self, BlockId, Function, OperandKind};
-use crate::pass::FunctionEditor;
+use crate::mir::{self, Function, OperandKind};
 use crate::pipeline::decoded::Decoded;
 use crate::pipeline::machine::Machine;
 use crate::pipeline::resume::Resumer;
 use crate::symbols::ModuleInfo;
 use crate::target::Target;
-use crate::{Error, code, ptx};
+use crate::{Error, code, pass, ptx};
 
 /// ptxas reads this much PTX in less time than llc takes to print a slice.
 const SMALL_MODULE_BYTES: usize = 100_000;
@@ -81,10 +79,7 @@ impl Rewritable for MirModule<'_> {
     }
 
     fn starting_with(&self, kernel: &Function, statement: &str) -> Result<Function, Error> {
-        let analysis = Analysis::new(kernel, Target::Nvptx)?;
-        let mut editor = FunctionEditor::new(kernel, &analysis);
-        editor.at_start(BlockId::new(0)).inline_ptx(statement, &[], &[])?;
-        Ok(editor.finish().unwrap_or_else(|| kernel.clone()))
+        pass::starting_with(kernel, statement)
     }
 
     fn assembly(&self, variant: &Variant<'_, Function>) -> Result<String, Error> {

@@ -1,30 +1,33 @@
 //! Adapts a whole module to the simulator, item by item.
 
-use std::collections::BTreeSet;
-
 use super::body::{self, Aliases};
-use super::{literals, refusals};
+use super::{literals, names, refusals};
 use crate::ptx::program::{Function, Item, Program, Statement, Words};
-use crate::ptx::token::tokens;
 
-/// A launch says how the kernel will be run.
+const DYNAMIC_SIZE: &str = "%dynamic_smem_size";
+
+/// How the module will be run.
 #[derive(Clone, Copy)]
-pub(crate) struct Launch<'a> {
-    pub kernel: &'a str,
-    pub dynamic_shared: u32,
+pub(crate) struct Launches<'a> {
+    /// The kernel of each launch, with its bytes of dynamic shared memory.
+    pub kernels: &'a [(&'a str, u32)],
     /// In functional mode, the simulator computes results without timing them.
     pub functional: bool,
 }
 
 /// Returns the PTX to simulate, or a message with the instruction that the simulator would get wrong.
-pub(crate) fn adapt(mut program: Program, launch: Launch<'_>) -> Result<String, String> {
-    keep_reachable(&mut program, launch.kernel);
-    refusals::check(&program, launch.functional)?;
+pub(crate) fn adapt(mut program: Program, launches: Launches<'_>) -> Result<String, String> {
+    // The simulator parses the whole file, so another kernel's instructions could stop it.
+    let used = program.used_by(&launches.kernels.iter().map(|&(kernel, _)| kernel).collect::<Vec<_>>());
+    program.items.retain(|item| item.name().is_none() || item.names().iter().any(|&name| used.contains(name)));
+    refusals::check(&program, launches.functional)?;
+    let dynamic_shared = most_dynamic_shared(&program, launches)?;
+    names::avoid_opcodes(&mut program);
 
     let mut items = Vec::new();
     let mut first_dynamic_array: Option<String> = None;
     // The simulator lacks this register, but its value is known.
-    let mut aliases = Aliases::from([("%dynamic_smem_size".to_owned(), launch.dynamic_shared.to_string())]);
+    let mut aliases = Aliases::from([(DYNAMIC_SIZE.to_owned(), dynamic_shared.to_string())]);
     for item in program.items {
         match item {
             Item::Header(mut words) => {
@@ -39,7 +42,7 @@ pub(crate) fn adapt(mut program: Program, launch: Launch<'_>) -> Result<String, 
                 if let Some(first) = &first_dynamic_array {
                     aliases.insert(name, first.clone());
                 } else {
-                    items.push(shared_array(&name, launch.dynamic_shared.max(1)));
+                    items.push(shared_array(&name, dynamic_shared.max(1)));
                     first_dynamic_array = Some(name);
                 }
             }
@@ -54,21 +57,20 @@ pub(crate) fn adapt(mut program: Program, launch: Launch<'_>) -> Result<String, 
     Ok(Program { items }.to_string())
 }
 
-/// Drops what `kernel` does not use. The simulator parses the whole file, so another kernel's instructions could stop it.
-fn keep_reachable(program: &mut Program, kernel: &str) {
-    let mut reached = BTreeSet::from([kernel.to_owned()]);
-    loop {
-        let known = reached.len();
-        for item in &program.items {
-            if item.name().is_some_and(|name| reached.contains(name)) {
-                reached.extend(tokens(&item.to_string()).map(|token| token.text.to_owned()));
-            }
-        }
-        if reached.len() == known {
-            break;
+/// The module has one dynamic array for all its launches, and the simulator one occupancy for each kernel.
+fn most_dynamic_shared(program: &Program, launches: Launches<'_>) -> Result<u32, String> {
+    let most = launches.kernels.iter().map(|&(_, bytes)| bytes).max().unwrap_or(0);
+    for &(kernel, bytes) in launches.kernels.iter().filter(|&&(_, bytes)| bytes < most) {
+        let used = program.used_by(&[kernel]);
+        let mut own = program.items.iter().filter(|item| item.name().is_some_and(|name| used.contains(name)));
+        let reads_size = own.any(|item| item.to_string().contains(DYNAMIC_SIZE));
+        if reads_size || launches.kernels.iter().any(|&(other, size)| other == kernel && size != bytes) {
+            return Err(format!(
+                "GPGPU-Sim cannot give `{kernel}` its own size of dynamic shared memory in this sequence"
+            ));
         }
     }
-    program.items.retain(|item| item.name().is_none_or(|name| reached.contains(name)));
+    Ok(most)
 }
 
 fn shared_array(name: &str, bytes: u32) -> Item {

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use super::emitter::{Emitter, type_bits};
 use super::literals::{fits_32_bits, integer, is_literal, wide_literal};
-use super::workarounds;
+use super::{bits, workarounds};
 use crate::ptx::instruction::Instruction;
 use crate::ptx::program::Statement;
 
@@ -21,6 +21,7 @@ pub(super) fn rewrite(body: Vec<Statement>, aliases: &Aliases) -> Result<Vec<Sta
             Statement::Declaration(words) => out.declare(words),
             Statement::Instruction(mut instruction) => {
                 out.set_guard(std::mem::take(&mut instruction.guard));
+                instruction.opcode = without_hints(&instruction.opcode);
                 respell_operands(&mut out, &mut instruction, aliases);
                 workarounds::apply(&mut out, &instruction)?;
             }
@@ -28,6 +29,14 @@ pub(super) fn rewrite(body: Vec<Statement>, aliases: &Aliases) -> Result<Vec<Sta
         }
     }
     Ok(out.finish())
+}
+
+/// Drops the qualifiers that only advise the caches, and the scope that `shared` has anyway.
+pub(super) fn without_hints(opcode: &str) -> String {
+    // A cache policy comes with an operand of its own.
+    let is_hint = |part: &&str| (part.starts_with("L1::") || part.starts_with("L2::")) && *part != "L2::cache_hint";
+    let kept: Vec<&str> = opcode.split('.').filter(|part| !is_hint(part)).collect();
+    kept.join(".").replace("shared::cta", "shared")
 }
 
 fn respell_operands(out: &mut Emitter, instruction: &mut Instruction, aliases: &Aliases) {
@@ -40,7 +49,7 @@ fn respell_operands(out: &mut Emitter, instruction: &mut Instruction, aliases: &
         } else if is_literal(operand) {
             literal(out, operand, is_wide_operand(opcode, index))
         } else {
-            resolve(operand, aliases)
+            bits::lane_mask(out, operand).unwrap_or_else(|| resolve(operand, aliases))
         };
     }
 }

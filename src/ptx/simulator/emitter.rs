@@ -29,6 +29,7 @@ pub(super) struct Emitter {
     widths: BTreeMap<String, u32>,
     /// The targets of each `.branchtargets`, by its label.
     jump_tables: BTreeMap<String, Vec<String>>,
+    carry: Option<String>,
 }
 
 impl Emitter {
@@ -79,6 +80,12 @@ impl Emitter {
         let count = self.temporaries.entry(kind.to_owned()).or_default();
         *count += 1;
         format!("%sim_{kind}_{count}")
+    }
+
+    /// Returns the register that stands for the function's carry flag.
+    pub fn carry(&mut self) -> String {
+        let carry = self.carry.take().unwrap_or_else(|| self.temporary("b32"));
+        self.carry.insert(carry).clone()
     }
 
     /// Computes a new temporary and returns it. That does no harm where the guard is false, so it runs without one.

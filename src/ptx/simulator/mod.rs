@@ -1,12 +1,17 @@
-//! Makes llc's PTX fit for GPGPU-Sim 4.2.
+//! Makes the PTX of llc, nvcc and Triton fit for GPGPU-Sim 4.2.
 //!
 //! What the simulator misreads is spelled another way, and what has no workaround is refused.
 
 mod adapt;
+mod bits;
 mod body;
+mod carries;
 mod emitter;
 mod literals;
+mod names;
 mod refusals;
+mod shuffles;
 mod workarounds;
 
-pub(crate) use adapt::{Launch, adapt};
+pub(crate) use adapt::{Launches, adapt};
+pub(crate) use names::symbol;

@@ -1,7 +1,8 @@
 //! GPGPU-Sim gets some instructions wrong, or rejects them. This file writes those in terms of ones that it gets right.
 
-use super::emitter::Emitter;
+use super::emitter::{Emitter, type_bits};
 use super::literals::{integer, wide_literal};
+use super::{bits, carries, shuffles};
 use crate::ptx::instruction::Instruction;
 
 /// Emits `instruction`, or its workaround if it needs one.
@@ -10,6 +11,33 @@ pub(super) fn apply(out: &mut Emitter, instruction: &Instruction) -> Result<(), 
     let parts: Vec<&str> = opcode.split('.').collect();
     let operands: Vec<&str> = instruction.operands.iter().map(String::as_str).collect();
     match (&parts[..], &operands[..]) {
+        (_, &[result, left, right]) if carries::has_carry(&parts) => carries::emit(out, &parts, result, left, right),
+        (&[_, half, .., kind], &[result, left, right, addend]) if carries::has_carry(&parts) => {
+            let product = match (half, kind) {
+                ("hi", "u64") => unsigned_high_product(out, left, right),
+                ("hi", "s64") => signed_high_product(out, left, right),
+                _ => out.compute(&format!("b{}", type_bits(opcode)), &format!("mul.{half}.{kind}"), &[left, right]),
+            };
+            carries::emit(out, &parts, result, &product, addend);
+        }
+        (["lop3", "b32"], &[result, a, b, c, table]) => match integer(table) {
+            Some(table) => bits::logic_of_three(out, result, [a, b, c], table),
+            None => return Err(format!("GPGPU-Sim needs a plain number for the table: `{instruction}`")),
+        },
+        (["bfi", "b64"], &[result, value, base, place, length]) => {
+            bits::Field { place, length }.insert(out, result, value, base)
+        }
+        (&["bfe", kind @ ("u32" | "u64")], &[result, value, place, length])
+            if integer(place).and(integer(length)).is_none() =>
+        {
+            bits::Field { place, length }.extract(out, kind, result, value);
+        }
+        (["bfind", .., "u32"], &[result, value]) => bits::find_highest(out, result, value, parts.contains(&"shiftamt")),
+        // A reduction is an atomic operation whose result nothing reads.
+        (["red", qualifiers @ ..], &[address, value]) => {
+            let unread = out.temporary(&format!("b{}", type_bits(opcode)));
+            out.emit(&without_memory_order(&[&["atom"], qualifiers].concat()), &[&unread, address, value]);
+        }
         // For these types, the simulator compares all 64 bits of its registers, whose upper parts are stale.
         (["setp", .., "b16" | "b32"], _) => {
             out.emit(&opcode.replace(".b16", ".u16").replace(".b32", ".u32"), &operands);
@@ -23,16 +51,16 @@ pub(super) fn apply(out: &mut Emitter, instruction: &Instruction) -> Result<(), 
             out.emit(opcode, &operands);
             extend_signs(out, results);
         }
-        // Lanes would read a register that earlier lanes have already written.
-        (["shfl", ..], &[result, source, ..]) if result.split('|').next() == Some(source) => {
-            let copy = out.compute("b32", "mov.b32", &[source]);
-            let mut operands = operands.clone();
-            operands[1] = &copy;
-            out.emit(opcode, &operands);
+        (["shfl", ..], _) => shuffles::emit(out, opcode, &operands),
+        (&["bmsk", mode, _], &[result, place, length]) => {
+            bits::Field { place, length }.mask(out, result, mode == "wrap")
         }
-        // Only the default mode with a constant selector has a workaround.
+        // A thread may sleep for no time at all.
+        (["nanosleep", ..], _) => {}
+        // Only the default mode has a workaround.
         (["prmt", qualifiers @ ..], &[result, low, high, selector]) => match (qualifiers, integer(selector)) {
             ([_type], Some(selector)) => permute(out, result, Halves { low, high }, selector),
+            ([_type], None) => bits::permute_by_register(out, result, low, high, selector),
             _ => return Err(format!("GPGPU-Sim permutes bytes wrongly: `{instruction}`")),
         },
         (&["mad", "wide", kind], &[result, left, right, addend]) => {

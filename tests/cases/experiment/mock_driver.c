@@ -2,6 +2,8 @@
 // The nth launch "takes" n milliseconds. MOCK_FAULT makes it misbehave on any module with a slab.
 // MOCK_NO_GPU is the error that cuInit returns. With MOCK_SLOW, every launch takes as long, and those of a module that
 // has none of that text in it take twice as long. A job that has the host's output beside it gets that for its own.
+// MOCK_NAME is the GPU's name, MOCK_LOAD the error of loading a module, and MOCK_FILL what every output becomes.
+// Any other kernel adds the first word of the first variable to each word of its first argument.
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,13 +11,18 @@
 
 static int launches, slowdown;
 static const char *fault = "";
+static unsigned variables[8][64], *unused_variable = variables[0];
 
 #define SUCCEEDS(name) int name() { return 0; }
-SUCCEEDS(cuDeviceGet) SUCCEEDS(cuDevicePrimaryCtxRetain) SUCCEEDS(cuCtxSetCurrent) SUCCEEDS(cuModuleGetFunction)
+SUCCEEDS(cuDeviceGet) SUCCEEDS(cuDevicePrimaryCtxRetain) SUCCEEDS(cuCtxSetCurrent)
 SUCCEEDS(cuFuncSetAttribute) SUCCEEDS(cuEventCreate) SUCCEEDS(cuEventRecord) SUCCEEDS(cuEventSynchronize)
 
 int cuInit() { return getenv("MOCK_NO_GPU") ? atoi(getenv("MOCK_NO_GPU")) : 0; }
-int cuDeviceGetName(char *name) { return !strcpy(name, "Mock GPU"); }
+int cuDeviceGetName(char *name) { return !strcpy(name, getenv("MOCK_NAME") ? getenv("MOCK_NAME") : "Mock GPU"); }
+int cuDeviceGetAttribute(int *value) { return *value = 1000, 0; }
+int cuMemsetD8_v2(void *to, int value, size_t bytes) { return printf("clears %zu\n", bytes), fflush(stdout); }
+int cuModuleGetFunction(char **function, void *module, char *name) { return !(*function = strdup(name)); }
+int cuModuleGetGlobal_v2(void **address, size_t *bytes) { return *address = unused_variable, unused_variable += 64, *bytes = 256, 0; }
 int cuFuncGetAttribute(int *value) { return *value = 42, 0; }
 int cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks) { return *blocks = 3, 0; }
 int cuMemAlloc_v2(void **address, size_t bytes) { return !(*address = malloc(bytes)); }
@@ -25,12 +32,18 @@ int cuMemcpyDtoH_v2(void *to, void *from, size_t bytes) { return !memcpy(to, fro
 int cuEventElapsedTime(float *milliseconds) { return *milliseconds = slowdown ? slowdown : launches, 0; }
 
 int cuModuleLoadData() {
+  if (getenv("MOCK_LOAD")) return atoi(getenv("MOCK_LOAD"));
   if (getenv("MOCK_SLOW")) slowdown = system("grep -q \"$MOCK_SLOW\" kernel.ptx") == 0 ? 1 : 2;
   if (getenv("MOCK_FAULT") && system("grep -q 'shared.*regroom_slab' kernel.ptx") == 0) fault = getenv("MOCK_FAULT");
   return 0;
 }
 
 int cuLaunchKernel(void *function, int gx, int gy, int gz, int bx, int by, int bz, int shared, void *stream, void **args) {
+  printf("launches %s with %d blocks of %d\n", function, gx, bx), fflush(stdout);
+  if (!strstr(function, "scale") && access("1.host", F_OK)) {
+    for (int i = 0; i < gx * bx; i++) (*(unsigned **)args[0])[i] += variables[0][0];
+    return slowdown = 1, 0;
+  }
   struct { char flag; float *in; float factor; } *source = args[0];
   float *out = *(float **)args[1];
   launches++;
@@ -40,6 +53,7 @@ int cuLaunchKernel(void *function, int gx, int gy, int gz, int bx, int by, int b
   FILE *host = fopen("1.host", "rb");
   if (host) return fread(out, 1, 1 << 20, host), fclose(host);
   for (int i = 0; i < gx * bx; i++) out[i] = source->in[i] * source->factor;
+  for (int i = 0; getenv("MOCK_FILL") && i < gx * bx; i++) out[i] = atof(getenv("MOCK_FILL"));
   if (!strcmp(fault, "rounding")) out[5] *= 1.000001f;
   return 0;
 }

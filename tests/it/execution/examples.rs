@@ -24,7 +24,7 @@ fn launch(kernel: &str, blocks: u32, arguments: Vec<Argument>, buffers: Vec<Vec<
 }
 
 /// Returns a launch of `examples/polynomial.cu`, and what it must leave in its last buffer.
-fn polynomial() -> (Launch, Vec<u8>) {
+pub fn polynomial() -> (Launch, Vec<u8>) {
     let coefficients = random_floats(1, THREADS * TERMS);
     let points = random_floats(2, THREADS * BATCHES * BATCH);
     let mut values = Vec::new();

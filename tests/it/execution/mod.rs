@@ -3,6 +3,7 @@
 mod examples;
 mod from_ptx;
 mod from_source;
+mod passes;
 
 use crate::interpreter::{self, Launch, Outcome};
 

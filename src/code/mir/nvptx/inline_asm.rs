@@ -44,6 +44,10 @@ impl<'a> InlineAsm<'a> {
         Some(Self { source, text: text.into_owned(), printed })
     }
 
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
     pub fn printed_registers(&self) -> &[VReg] {
         &self.printed
     }

@@ -7,8 +7,8 @@ use crate::mir::{self, Operand, OperandKind};
 
 /// The one address of a load, a store or an atomic.
 pub(super) struct Accessed {
-    base: Term,
-    offset: i64,
+    pub base: Term,
+    pub offset: i64,
     pub bytes: u64,
 }
 

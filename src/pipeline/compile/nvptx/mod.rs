@@ -1,7 +1,6 @@
 //! This file lists the stages of compiling for NVPTX: stop llc, edit, commit the side table, and resume.
 
 mod declare;
-mod edit;
 mod sizes;
 mod stopped;
 mod straight;
@@ -50,7 +49,10 @@ pub(super) fn compile(
         stopped.demote(request, progress)?;
     }
     let kernels = stopped.verify_and_commit()?;
-    let assembly = stopped.resume(request)?;
+    let mut assembly = stopped.resume(request)?;
+    if !passes.is_empty() {
+        assembly = stopped.finish_passes(assembly)?;
+    }
     stopped.into_compiled(request, assembly, kernels)
 }
 

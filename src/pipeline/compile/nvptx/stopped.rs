@@ -1,10 +1,11 @@
 //! This file holds a module between the stop and the resumption of llc. Each stage in between is one method.
 
 use super::declare::Declared;
+use super::sizes;
 use super::straight::{Straight, gpu_of};
-use super::{edit, sizes};
 use crate::pass::MachinePass;
 use crate::pipeline::compile::compiled::{Compiled, KernelFigures};
+use crate::pipeline::compile::passes;
 use crate::pipeline::compile::request::{Emit, Request};
 use crate::pipeline::demotion::{self, MirModule, Outcomes, PRAGMA_VERSION, Progress};
 use crate::pipeline::diff::Rewritten;
@@ -89,8 +90,10 @@ impl<'a> Stopped<'a> {
 
     /// Gives the arrays their requested sizes, and runs the user's passes.
     pub fn edit(&mut self, request: &Request, passes: &mut [&mut dyn MachinePass]) -> Result<(), Error> {
-        edit::size_arrays(request, &self.machine, &mut self.table)?;
-        self.is_edited = edit::run_passes(passes, &mut self.machine, &mut self.table)?;
+        if !request.sizes.is_empty() {
+            request.size_arrays(&self.machine.info, &self.machine.decode()?, &mut self.table)?;
+        }
+        self.is_edited = passes::run_on_mir(passes, &mut self.machine, &mut self.table)?;
         sizes::check(self.session, &self.machine, &self.table, &self.declared.hidden)
     }
 
@@ -142,6 +145,10 @@ impl<'a> Stopped<'a> {
             demotion::confirm_copies(ptxas, self.gpu, &assembly, &self.outcomes, request.cache.as_ref())?;
         }
         Ok(assembly)
+    }
+
+    pub fn finish_passes(&self, assembly: String) -> Result<String, Error> {
+        passes::finish(assembly, &self.table, &self.machine.info)
     }
 
     pub fn into_compiled(

@@ -1,0 +1,138 @@
+//! This module turns one build into the files of a job, in the form that its runner loads.
+
+use super::binding::{Binding, Call};
+use super::buffers;
+use super::builder::{Builder, Code, NotBuilt};
+use super::check::CheckedKernel;
+use super::job::{self, CUBIN_FILE, EXTENDED_SCHEMA, Footprint, JOB_FILE, Job, PTX_FILE, Runner, SCHEMA};
+use super::job_folder::Files;
+use super::launches::{self, Launch};
+use super::manifest::{Manifest, Simulator, Timed};
+use super::plan::L2;
+use crate::Error;
+use crate::pipeline::{Input, Options};
+use crate::ptx::{self, Program, Variable};
+use crate::target::nvptx::occupancy::REGISTER_STEP;
+
+/// A build with all that its launches need.
+pub(super) struct Launchable<'a> {
+    pub manifest: &'a Manifest,
+    pub checked: &'a CheckedKernel<'a>,
+    /// Its ptxas is the one that has assembled `code`.
+    pub builder: Builder<'a>,
+    pub binding: &'a Binding,
+    /// The variables that are saved after the run, beside the kernel's own data.
+    pub collected: &'a [Variable],
+    pub code: &'a Code,
+}
+
+impl Launchable<'_> {
+    pub fn for_gpu(&self) -> Result<Files, NotBuilt> {
+        let timing = self.manifest.contents.timing;
+        let mut job = self.job(Runner::Cuda { warm_up: timing.warm_up, repeats: timing.repeats.get() })?;
+        job.cold_l2 = timing.l2 == L2::Cold;
+
+        // The build's own binary has only the kernel that was measured.
+        let entries = self.binding.entries();
+        let mut cubin = self.code.cubin.clone();
+        if let Some(ptxas) = self.builder.ptxas
+            && entries.len() > 1
+        {
+            let assembled = ptxas.assemble(&self.code.ptx, self.manifest.gpu, Some(&entries.join(",")))?;
+            cubin = Some(assembled.map_err(NotBuilt::Refused)?.binary);
+        }
+
+        let mut files = files_of(job, self.code.ptx.clone())?;
+        files.extend(cubin.map(|cubin| (CUBIN_FILE.into(), cubin)));
+        Ok(files)
+    }
+
+    /// A refusal says why the simulator cannot run the code.
+    pub fn for_simulator(&self, simulator: &Simulator) -> Result<Files, NotBuilt> {
+        let functional = simulator.functional;
+        let Footprint { registers, shared_bytes } = footprint(self.code);
+        let mut job = self.job(Runner::GpgpuSim { functional, registers, shared_bytes })?;
+
+        let kernels: Vec<(&str, u32)> = job.sequence().map(|launch| (&*launch.kernel, launch.dynamic_shared)).collect();
+        let launches = ptx::simulator::Launches { kernels: &kernels, functional };
+        let adapted = ptx::simulator::adapt(Program::parse(&self.code.ptx), launches).map_err(NotBuilt::Refused)?;
+
+        let input = Input::from_bytes(self.builder.input.name(), self.code.ptx.as_bytes());
+        let options = Options { llc_flags: Vec::new(), ..self.builder.options.clone() };
+        for (step, launch) in job.before.iter_mut().chain(&mut job.after).zip(self.step_launches()?) {
+            if step.kernel != self.binding.call.entry {
+                step.footprint =
+                    Some(footprint(&self.builder.of_other(&input, &options, &step.kernel, launch).untouched()?));
+            }
+        }
+
+        for launch in job.before.iter_mut().chain([&mut job.launch]).chain(&mut job.after) {
+            launch.kernel = ptx::simulator::symbol(&launch.kernel);
+        }
+        for symbol in job.buffers.iter_mut().filter_map(|buffer| buffer.symbol.as_mut()) {
+            *symbol = ptx::simulator::symbol(symbol);
+        }
+        Ok(files_of(job, adapted)?)
+    }
+
+    fn launch(&self) -> Launch {
+        Launch { dynamic_shared: self.code.needs.dynamic_shared, ..self.builder.launch }
+    }
+
+    fn step_launches(&self) -> Result<Vec<Launch>, Error> {
+        let kernel = self.checked.kernel;
+        let mut all = Vec::new();
+        for (step, call) in kernel.steps().zip(&self.binding.steps) {
+            let same_as = (call.entry == self.binding.call.entry).then_some(self.launch());
+            all.push(launches::of_step(self.manifest, kernel, step, same_as)?);
+        }
+        Ok(all)
+    }
+
+    fn job(&self, runner: Runner) -> Result<Job, Error> {
+        let kernel = self.checked.kernel;
+        let mut before: Vec<job::Launch> =
+            self.binding.steps.iter().zip(self.step_launches()?).map(described).collect();
+        let after = before.split_off(kernel.before.len());
+
+        let mut buffers: Vec<job::Buffer> = self.checked.data.iter().map(|data| data.description.clone()).collect();
+        for variable in self.collected {
+            buffers.push(buffers::zeroed_output(variable.bytes).map_err(Error::input)?.description);
+        }
+        let variables = self.binding.variables.iter().chain(self.collected);
+        for (buffer, variable) in buffers[kernel.buffers.len()..].iter_mut().zip(variables) {
+            buffer.symbol = Some(variable.name.clone());
+        }
+
+        let launch = described((&self.binding.call, self.launch()));
+        let times_all = kernel.timed == Timed::All;
+        Ok(Job { schema: SCHEMA, runner, launch, buffers, before, after, times_all, cold_l2: false })
+    }
+}
+
+fn described((call, launch): (&Call, Launch)) -> job::Launch {
+    job::Launch {
+        kernel: call.entry.clone(),
+        grid: launch.grid,
+        block: launch.block.dimensions(),
+        dynamic_shared: launch.dynamic_shared,
+        arguments: call.arguments.clone(),
+        footprint: None,
+    }
+}
+
+/// The simulator rounds registers more finely than hardware does, and ignores dynamic shared memory.
+fn footprint(code: &Code) -> Footprint {
+    Footprint {
+        registers: code.figures.registers.next_multiple_of(REGISTER_STEP),
+        shared_bytes: code.figures.static_shared + u64::from(code.needs.dynamic_shared),
+    }
+}
+
+fn files_of(mut job: Job, ptx: String) -> Result<Files, Error> {
+    if job.sequence().count() > 1 || job.cold_l2 || job.buffers.iter().any(|buffer| buffer.symbol.is_some()) {
+        job.schema = EXTENDED_SCHEMA;
+    }
+    let description = serde_json::to_vec(&job).map_err(|error| Error::input(format!("cannot write a job: {error}")))?;
+    Ok(Files::from([(JOB_FILE.into(), description), (PTX_FILE.into(), ptx.into_bytes())]))
+}

@@ -1,0 +1,162 @@
+//! Runs a pass on one function, writes what it has asked for, and has that proved if the pass makes the claim.
+
+use std::sync::Arc;
+
+use fixedbitset::FixedBitSet;
+
+use super::changes::Rewrite;
+use super::editor::{Editor, Lines};
+use super::function_editor::FunctionEditor;
+use super::source::Source;
+use super::traits::{MachinePass, Pass};
+use crate::analysis::Analysis;
+use crate::code::{self, Code, Language};
+use crate::demote::{self, OwnSlab};
+use crate::shared::{SharedId, SharedTable};
+use crate::symbols::{FunctionInfo, ModuleInfo};
+use crate::target::Target;
+use crate::{Error, mir, ptx};
+
+/// A static slab of a multiple of this leaves dynamic shared memory as aligned as it was.
+const BEFORE_DYNAMIC: u64 = 1024;
+const SLAB_ALIGNMENT: u64 = 16;
+
+/// What a pass works on, beside the function.
+pub(crate) struct Context<'a> {
+    pub table: &'a mut SharedTable,
+    pub module: &'a ModuleInfo,
+    pub lines: Lines<'a>,
+}
+
+impl Context<'_> {
+    /// Returns the edited function, unless the pass has left it alone.
+    pub fn run_on_mir(
+        &mut self,
+        pass: &mut dyn MachinePass,
+        function: &mir::Function,
+    ) -> Result<Option<mir::Function>, Error> {
+        let analysis = Analysis::new(function, Target::Nvptx)?;
+        let source = Source::Mir(function, code::mir::Registers::new(function));
+        let mut editor = FunctionEditor { function, editor: Editor::new(source, &analysis, self.lines) };
+        pass.run(&mut editor, self.table, self.module)?;
+
+        let is_checked = pass.as_portable_pass().is_some_and(|pass| pass.preserves_values());
+        let mut edited = self.finish(function, &editor, is_checked)?;
+        if let Some(edited) = &mut edited {
+            edited.clear_last_use_marks();
+            edited.count_as_original();
+        }
+        Ok(edited)
+    }
+
+    pub fn run_on_ptx(
+        &mut self,
+        pass: &mut dyn Pass,
+        function: &ptx::Function,
+    ) -> Result<Option<ptx::Function>, Error> {
+        let (code, remarks) = code::ptx::Decoder::default().decode(function)?;
+        let analysis = Analysis::of(Arc::new(code))?;
+        let mut editor =
+            Editor::new(Source::Ptx(code::ptx::Registers::new(&analysis.code, function)), &analysis, self.lines);
+        pass.run(&mut editor, self.table, self.module)?;
+
+        let Some(mut edited) = self.finish(function, &editor, pass.preserves_values())? else { return Ok(None) };
+        if let Some(obstacle) = remarks.obstacle {
+            return Err(Error::refused(format!("it cannot be rewritten, since {obstacle}")));
+        }
+        // Inline PTX is the pass's own text, so a fault in it must not look like one of the input's.
+        edited.read_back()?;
+        edited.additions = None;
+        Ok(Some(edited))
+    }
+
+    fn finish<F: Language>(&mut self, function: &F, editor: &Editor<'_>, is_checked: bool) -> Result<Option<F>, Error> {
+        let code = &editor.analysis().code;
+        if let Some((values, array)) = &editor.demoted {
+            if !editor.changes.is_empty() {
+                return Err(Error::refused("one pass cannot both demote and edit a function; make it two"));
+            }
+            return self.demote(function, code, values, *array);
+        }
+        if editor.changes.is_empty() {
+            return Ok(None);
+        }
+
+        let rewrite = editor.changes.rewrite(code, &editor.source)?;
+        let edited = function.write(&rewrite.edits)?;
+        if is_checked {
+            self.prove(code, &rewrite, &edited.read_back()?)?;
+        }
+        Ok(Some(edited))
+    }
+
+    fn kernel(&self, code: &Code) -> Option<&FunctionInfo> {
+        self.module.function(&code.name).filter(|function| function.kernel)
+    }
+
+    fn demote<F: Language>(
+        &mut self,
+        function: &F,
+        code: &Arc<Code>,
+        values: &FixedBitSet,
+        array: SharedId,
+    ) -> Result<Option<F>, Error> {
+        if values.is_clear() {
+            return Ok(None);
+        }
+        let Some(kernel) = self.kernel(code) else {
+            return Err(Error::refused("only a kernel's values can be demoted"));
+        };
+        let Some(block) = kernel.block else {
+            return Err(Error::refused("the kernel needs a launch bound; give it one, or call `Compiler::block`"));
+        };
+        if !self.table.arrays[array.0].added {
+            return Err(Error::refused("values can be demoted only to an array that a pass has declared"));
+        }
+
+        let has_dynamic = kernel.has_shared_parameter || self.table.dynamic_arrays().next().is_some();
+        let slab = OwnSlab {
+            name: self.table.name(array),
+            threads: block.threads(),
+            one_dimensional: kernel.bounds.is_one_dimensional(),
+        };
+        let granule = if has_dynamic { BEFORE_DYNAMIC } else { SLAB_ALIGNMENT };
+        let (demoted, bytes) = demote::demote_values(function, code, values, &slab, granule)?;
+        if bytes > 0 {
+            self.table.resize(array, bytes.max(self.table.bytes(array)));
+            self.table.limit_block(&code.name, block);
+        }
+        Ok(demoted)
+    }
+
+    /// A kernel may keep values in one array of the pass's. A callee may not, since its callers would have to know.
+    fn prove(&self, original: &Code, rewrite: &Rewrite, rewritten: &Code) -> Result<(), Error> {
+        let kernel = self.kernel(original);
+        let inserted = rewritten.instrs().filter(|instr| instr.is_inserted).flat_map(|instr| instr.names());
+        let array = inserted.filter_map(|name| self.table.find(name)).find(|array| self.table.arrays[array.0].added);
+
+        let mut slab = OwnSlab { name: "", threads: 0, one_dimensional: false };
+        let mut bytes = 0;
+        if let Some((array, kernel)) = array.zip(kernel) {
+            let limit = self.table.limits.get(&kernel.name).and_then(|limits| limits.block).or(kernel.bounds.block());
+            let Some(block) = limit else {
+                return Err(Error::refused("nothing bounds the threads that share its array; call `limit_block`"));
+            };
+            slab = OwnSlab {
+                name: self.table.name(array),
+                threads: block.threads(),
+                one_dimensional: kernel.bounds.is_one_dimensional(),
+            };
+            bytes = self.table.bytes(array);
+        }
+        demote::prove(original, &rewrite.order, rewritten, (&slab, bytes), kernel.is_some())
+    }
+}
+
+/// Returns the machine function with a `statement` of PTX before all its instructions.
+pub(crate) fn starting_with(function: &mir::Function, statement: &str) -> Result<mir::Function, Error> {
+    let analysis = Analysis::new(function, Target::Nvptx)?;
+    let mut editor = Editor::new(Source::Mir(function, code::mir::Registers::new(function)), &analysis, &Vec::new);
+    editor.at_start(Code::ENTRY).inline_ptx(statement, &[], &[])?;
+    function.write(&editor.changes.rewrite(&analysis.code, &editor.source)?.edits)
+}

@@ -1,0 +1,110 @@
+//! These tests pin what a result means: when it is trusted, whose it is, and that those of the first release still open.
+
+use crate::common::*;
+use crate::experiment::{CASES, LAUNCHER, MockExperiment, NO_FAULT, runs};
+
+const CUDA: &str = "--runner cuda --ptxas none";
+
+#[test]
+fn outputs_without_a_number_are_unchecked_and_those_of_one_value_are_noted() {
+    for (fill, status, note) in [
+        ("nan", "unchecked", "all of `out` is NaN or infinite"),
+        ("-inf", "unchecked", "all of `out` is NaN or infinite"),
+        ("1.5", "ok", "all of `out` holds one value"),
+    ] {
+        let mock = MockExperiment::new();
+        let run = mock.run(CUDA, ("MOCK_FILL", fill));
+        assert!(run.stdout.contains(note) && mock.row("shared")["status"] == status, "{}", run.stdout);
+    }
+    assert!(!MockExperiment::new().run(CUDA, NO_FAULT).ok().contains("one value"));
+}
+
+#[test]
+fn a_fault_of_the_machine_is_not_stored_and_one_of_the_job_is() {
+    let mock = MockExperiment::new();
+    for code in ["209", "222", "803"] {
+        mock.run(CUDA, ("MOCK_LOAD", code)).fails(3, &[&format!("CUDA error {code}")]);
+    }
+    assert!(mock.run(CUDA, ("MOCK_LOAD", "218")).stderr.contains("; 0 already"));
+    assert_eq!(mock.row("untouched")["status"], "abort");
+}
+
+#[test]
+fn each_gpu_has_results_of_its_own() {
+    let mock = MockExperiment::new();
+    mock.edit("max_regs = [48]", "max_regs = [48], variants = ['shared']");
+    let device = || read_json(format!("{}/results.json", mock.out))["settings"]["device"].clone();
+    for (name, ran) in [("A", "ran 2"), ("B", "ran 2"), ("B", "ran 0"), ("A", "ran 0")] {
+        assert!(mock.run(CUDA, ("MOCK_NAME", name)).stderr.contains(ran));
+        assert_eq!(device(), name);
+    }
+    assert!(mock.run(CUDA, ("MOCK_NO_GPU", "100")).stderr.contains("ran 0"));
+
+    // The launcher makes the same choice by itself, and two GPUs' times are never compared.
+    let mut launcher = command(LAUNCHER, "");
+    launcher.arg(mock.job_file("shared", "")).env("LD_LIBRARY_PATH", mock.scratch.path("")).env("MOCK_NAME", "C");
+    finish(&mut launcher, b"").ok();
+    finish(command(REGROOM, "experiment report").arg(&mock.out), b"").ok();
+    assert_eq!(mock.row("shared")["status"], "unfair");
+    assert_eq!(device(), "A; C");
+}
+
+#[test]
+fn l2_is_warm_unless_it_is_to_be_cold() {
+    let mock = MockExperiment::new();
+    let clears = || read(mock.job_file("untouched", "log.txt")).matches("clears 2000\nlaunches").count();
+    assert!(mock.run(CUDA, NO_FAULT).ok().contains("L2 at the first launch: warm") && clears() == 0);
+    mock.edit("warm_up = 2", "l2 = 'cold', warm_up = 2");
+    assert!(mock.run(CUDA, NO_FAULT).ok().contains("L2 at the first launch: cold") && clears() == 7);
+    assert_eq!(mock.row("shared")["l2"], "cold");
+}
+
+#[test]
+fn local_slots_are_not_free_and_progress_comes_as_lines() {
+    let mock = MockExperiment::new();
+    let run = mock.run("--runner cuda", NO_FAULT);
+    assert!(run.stderr.contains("1 of 1 kernels built\n0 of 5 jobs ended\n1 of 5"), "{}", run.stderr);
+    let slots = mock.row("shared")["static_shared"].as_u64().unwrap() / 64;
+    assert!(slots > 0 && mock.row("local")["local_bytes"].as_u64() >= Some(slots));
+    assert_eq!(mock.row("untouched")["local_bytes"], 0);
+}
+
+#[test]
+fn a_job_runs_where_files_cannot_be_locked() {
+    let mock = MockExperiment::new();
+    let source = mock.scratch.write("no_locks.c", "#include <errno.h>\nint flock() { return errno = ENOLCK, -1; }");
+    run("cc", &format!("-shared -fPIC {source} -o {source}.so")).ok();
+    mock.run(CUDA, ("LD_PRELOAD", &format!("{source}.so"))).ok();
+}
+
+/// The first release wrote `released/out` from `released/scale.toml`, on the mock driver and without ptxas.
+#[test]
+fn a_folder_and_a_manifest_of_the_first_release_open_unchanged() {
+    let released = format!("{CASES}/released");
+    let mock = MockExperiment::new();
+    finish(command("cp", &format!("-r {released}/out")).arg(&mock.out), b"").ok();
+    let stored_files = || shell("cat plan.json jobs/*/*.json", &mock.out).ok();
+    let before = stored_files();
+
+    let mut launcher = command(LAUNCHER, "");
+    finish(launcher.arg(&mock.out).env("LD_LIBRARY_PATH", mock.scratch.path("")), b"").ok();
+    finish(command(REGROOM, "experiment report").arg(&mock.out), b"").ok();
+    assert_eq!(stored_files(), before);
+
+    let (old, new) =
+        (read_json(format!("{released}/out/results.json")), read_json(format!("{}/results.json", mock.out)));
+    assert!(["schema", "runner", "settings", "means"].iter().all(|key| old[key] == new[key]));
+    assert_eq!(array(&old["runs"]).len(), 2);
+    for (old, new) in array(&old["runs"]).iter().zip(array(&new["runs"])) {
+        assert!(old.as_object().unwrap().iter().all(|(key, value)| new[key] == *value), "{old} {new}");
+    }
+    let (old, new) = (read(format!("{released}/out/results.csv")), read(format!("{}/results.csv", mock.out)));
+    assert!(old.lines().zip(new.lines()).all(|(old, new)| new.starts_with(old)));
+
+    // Its manifest describes a job in the same bytes, so that the job keeps its name while its code stays the same.
+    let description = read(mock.job_file("untouched", "job.json"));
+    let mut again = command(REGROOM, &format!("experiment run {released}/scale.toml {CUDA} --out"));
+    finish(again.arg(&mock.out).env("LD_LIBRARY_PATH", mock.scratch.path("")), b"").ok();
+    assert_eq!(read(mock.job_file("untouched", "job.json")), description);
+    assert!(runs(&mock.out).iter().all(|run| run["speedup"] == 1.0));
+}
