@@ -17,19 +17,19 @@ use crate::code::{Code, Instr, VReg, Work};
 pub(crate) const WORTHWHILE_GAIN: f64 = 1.03;
 
 /// An SM has four schedulers, but most kinds of instruction can issue only every other cycle or less.
-const INSTRUCTIONS_PER_CYCLE: f64 = 1.9;
+const INSTRUCTIONS_PER_CYCLE: f64 = 1.6;
 /// This many cycles pass between two instructions of one warp, which mostly depend on each other.
-const INSTRUCTION_LATENCY: f64 = 3.5;
+const INSTRUCTION_LATENCY: f64 = 3.7;
 /// This is what is left of a shared load's latency after ptxas has hoisted it.
-const SHARED_LATENCY: f64 = 8.3;
+const SHARED_LATENCY: f64 = 11.0;
 const LOCAL_LATENCY: f64 = 60.0;
-const MEMORY_LATENCY: f64 = 314.0;
+const MEMORY_LATENCY: f64 = 250.0;
 /// Each load in flight needs a register, which these kernels are short of.
 const LOADS_IN_FLIGHT: u32 = 4;
-/// The link moves a 32-byte sector a cycle. A warp's word is four sectors, of which L1 is taken to hold half; in a
+/// The link moves a 32-byte sector a cycle. A warp's word is four sectors, of which L1 is taken to hold one; in a
 /// gather it is up to one for each thread.
-const SECTORS: f64 = 2.0;
-const SECTORS_IN_A_GATHER: f64 = 26.0;
+const SECTORS: f64 = 3.0;
+const SECTORS_IN_A_GATHER: f64 = 32.0;
 
 /// What one thread does, weighted by loop depth.
 #[derive(Clone, Copy, Debug, Default)]
