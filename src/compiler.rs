@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::pass::MachinePass;
-use crate::pipeline::{self, Input, Options, Request};
+use crate::pipeline::{self, Input, Options, Overlaying, Request};
 use crate::target::BlockSize;
 use crate::{Error, figures, mir, report};
 
@@ -126,7 +126,7 @@ impl Compiler {
             Goal::NoSpills => pipeline::Goal::NoSpills,
             Goal::Auto => pipeline::Goal::Auto,
         });
-        let request = Request { goal, table: true, ..Request::default() };
+        let request = Request { goal, table: true, overlay: Overlaying::WhereItWins, ..Request::default() };
         let compiled = pipeline::compile(input, &self.options, &request, passes, &|_, _, _| {})?;
         let outcomes = compiled.kernels.iter().filter_map(|kernel| kernel.demotion.as_ref());
         Ok(Output {

@@ -111,6 +111,7 @@ pub fn ptx_input(text: &str) {
             one_dimensional: false,
             budget_bytes: 1024,
             granule: 16,
+            window: None,
         };
         if let Err(error) = demote::demote(&job, &[function], Policy { packs: true, ..Policy::new(3, Policy::CHEAP) }) {
             assert!(!error.to_string().contains("bug in regroom"), "{error}");

@@ -36,6 +36,7 @@ mod finding;
 pub mod fuzzing;
 mod ir;
 pub mod mir;
+mod overlay;
 pub mod pass;
 mod pipeline;
 mod ptx;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use clap::{Args, ValueEnum};
 
 use super::settings_file;
-use crate::pipeline::{self, Budget, Goal, Options, Request, Strategy};
+use crate::pipeline::{self, Budget, Goal, Options, Overlaying, Request, Strategy};
 use crate::shared::SizeRequest;
 use crate::target::{BlockSize, Processor};
 use crate::{Error, Input};
@@ -128,7 +128,7 @@ pub(super) struct Tools {
     pub timeout: Option<Duration>,
 }
 
-/// The flags that ask for fewer registers.
+/// The flags that ask for fewer registers or less shared memory.
 #[derive(Args)]
 #[command(next_help_heading = "Rewriting")]
 pub(super) struct Goals {
@@ -150,6 +150,9 @@ pub(super) struct Goals {
     /// Where demoted values go
     #[arg(long, value_enum)]
     slab: Option<SlabName>,
+    /// Let shared arrays that are never live together share their bytes
+    #[arg(long)]
+    overlay: bool,
 }
 
 /// The flags that ask for fewer registers or for other sizes of shared arrays.
@@ -317,6 +320,7 @@ impl Goals {
             goal: self.goal(),
             strategy,
             dynamic_slab: self.slab == Some(SlabName::Dynamic),
+            overlay: if self.overlay { Overlaying::All } else { Overlaying::WhereItWins },
             ..Request::default()
         }
     }

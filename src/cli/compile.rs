@@ -123,6 +123,9 @@ fn compile_with_progress(input: &Input, options: &Options, request: &Request) ->
 fn print_diagnostics(compiled: &Compiled) {
     let names = report::ShortNames::of(compiled.kernels.iter().map(|kernel| kernel.name.as_str()));
     for kernel in &compiled.kernels {
+        if let Some(overlay) = &kernel.overlay {
+            terminal::diagnose(report::overlay_text(&kernel.name, overlay, &names).trim_end());
+        }
         if let Some(outcome) = &kernel.demotion {
             terminal::diagnose(report::demotion_text(outcome, &names).trim_end());
         }

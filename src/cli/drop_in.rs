@@ -45,7 +45,7 @@ impl DropIn {
 
         // The host's code is not regroom's to change, so no launch may come to need an opt-in.
         let request = Request { fail_open: !self.strict, no_opt_in: true, ..self.goals.request() };
-        if request.goal.is_none() && !options.settings.has_goals() {
+        if request.is_empty() && !options.settings.has_goals() && !options.settings.has_overlays() {
             return Ok(None);
         }
         Ok(Some(Task { options, request }))

@@ -146,7 +146,9 @@ impl OwnFlags {
         // A build gives every file the same options, so it is no mistake if they name none of this one's kernels.
         let mut options = Options { entries: invocation.entries.clone(), ..task.options.clone() };
         let has_goal = |kernel| task.request.goal.is_some() || options.settings.goal_of(kernel).is_some();
-        if !ptx::kernels(&ptx).into_iter().any(|kernel| options.selects(kernel) && has_goal(kernel)) {
+        let is_wanted =
+            |kernel| (options.selects(kernel) && has_goal(kernel)) || task.request.overlays(&options, kernel);
+        if !ptx::kernels(&ptx).into_iter().any(is_wanted) {
             return Ok(None);
         }
 
@@ -169,8 +171,13 @@ impl OwnFlags {
         // One run of a compiler may assemble the same kernels for several GPUs.
         if self.drop_in.verbose {
             let names = report::ShortNames::of(compiled.kernels.iter().map(|kernel| kernel.name.as_str()));
-            for outcome in compiled.kernels.iter().filter_map(|kernel| kernel.demotion.as_ref()) {
-                terminal::diagnose(&format!("[{gpu}] {}", report::demotion_text(outcome, &names).trim_end()));
+            for kernel in &compiled.kernels {
+                let overlay =
+                    kernel.overlay.as_ref().map(|overlay| report::overlay_text(&kernel.name, overlay, &names));
+                let demotion = kernel.demotion.as_ref().map(|outcome| report::demotion_text(outcome, &names));
+                for text in overlay.into_iter().chain(demotion) {
+                    terminal::diagnose(&format!("[{gpu}] {}", text.trim_end()));
+                }
             }
         }
         for warning in &compiled.warnings {

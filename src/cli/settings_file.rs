@@ -20,9 +20,9 @@ const VARIABLE: &str = "REGROOM_CONFIG";
 const VERSION: u32 = 1;
 const MOST_BYTES: u64 = 16 << 20;
 
-const TOP_KEYS: [&str; 3] = ["version", "goal", "kernel"];
-const KERNEL_KEYS: [&str; 8] =
-    ["match", "block", "dynamic_shared", "max_regs", "blocks_per_sm", "goal", "build", "budget"];
+const TOP_KEYS: [&str; 4] = ["version", "goal", "overlay", "kernel"];
+const KERNEL_KEYS: [&str; 9] =
+    ["match", "block", "dynamic_shared", "max_regs", "blocks_per_sm", "goal", "build", "overlay", "budget"];
 
 type Value<'a> = Spanned<DeValue<'a>>;
 
@@ -92,6 +92,7 @@ impl Parser<'_> {
         if let Some(goal) = top.get("goal") {
             settings.goal = self.named_goal(goal)?;
         }
+        settings.overlay = self.overlay(&top)?;
         let Some(kernels) = top.get("kernel") else { return Ok(settings) };
         let Some(tables) = kernels.get_ref().as_array() else {
             return Err(self.mistake(kernels.span(), "each entry starts with `[[kernel]]`, in double brackets"));
@@ -124,6 +125,7 @@ impl Parser<'_> {
             block: table.get("block").map(|block| self.block(block)).transpose()?,
             dynamic_shared: table.get("dynamic_shared").map(|bytes| self.bytes(bytes)).transpose()?,
             goal: self.goal(table, default_goal)?,
+            overlay: self.overlay(table)?,
             budgets: table.get("budget").map(|budgets| self.budgets(budgets)).transpose()?.unwrap_or_default(),
         })
     }
@@ -141,6 +143,11 @@ impl Parser<'_> {
                 Err(self.mistake(second.span(), "an entry takes only one of `max_regs`, `blocks_per_sm` and `goal`"))
             }
         }
+    }
+
+    fn overlay(&self, table: &DeTable<'_>) -> Result<Option<bool>, Error> {
+        let Some(value) = table.get("overlay") else { return Ok(None) };
+        value.get_ref().as_bool().map(Some).ok_or_else(|| self.mistake(value.span(), "`overlay` is true or false"))
     }
 
     fn exact_build(&self, entry: &DeTable<'_>, build: &Value<'_>) -> Result<Goal, Error> {

@@ -55,7 +55,7 @@ pub(super) fn run(arguments: &[OsString]) -> Result<ExitCode> {
     options.settings = own.config.load()?;
     own.rewrite.check_strategy(&options)?;
     let flags_ask_nothing = request.is_empty() && !options.mends();
-    if flags_ask_nothing && !options.settings.has_goals() {
+    if flags_ask_nothing && !options.settings.has_goals() && !options.settings.has_overlays() {
         return become_llc(None);
     }
     let invocation = match Invocation::parse(&split.others) {

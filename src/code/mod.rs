@@ -19,6 +19,7 @@ pub(crate) mod mir;
 mod parts;
 pub(crate) mod ptx;
 pub(crate) mod rounding;
+mod window;
 
 pub(crate) use cfg::Cfg;
 pub(crate) use edits::{Edit, Edits, Language, Transfer, Width};
@@ -28,5 +29,6 @@ pub(crate) use function::{Block, Code, Printed, SoleDefinitions};
 pub(crate) use groups::groups;
 pub(crate) use instr::{IndexRole, Instr, Op, Parameter, Special, Work};
 pub(crate) use memory::{Extent, Term};
+pub(crate) use window::Window;
 
 pub(crate) use crate::mir::{BlockId, InstrId, VReg};

@@ -52,6 +52,7 @@ pub(super) fn check<F: Language>(job: &Job<'_>, plan: &Plan, written: &[Option<F
         bytes: plan.summary.slab_bytes,
         threads: job.threads,
         one_dimensional: job.one_dimensional,
+        window: job.window,
     };
     checker::check(&versions, &slab).map_err(|fault| {
         Error::refused(format!("a rewrite failed its check, so nothing was emitted; this is a bug in regroom: {fault}"))

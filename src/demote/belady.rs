@@ -10,8 +10,10 @@
 //!   value that a back edge had to reload for that purpose was better not kept, so the walk is repeated without it. That
 //!   also evicts values that only pass through a loop before the loop. After the first few walks no other value may take
 //!   its place, so that the walks end with no reload in a latch.
+//! - **Outside the slab's window,** if it has one, every value is resident.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 
 use index_vec::{IndexVec, index_vec};
 use log::{debug, trace};
@@ -132,8 +134,20 @@ impl Walk<'_> {
         self.entries[block] = Some(residents.clone());
 
         let next_uses = self.next_uses.after_each_step(block);
+        // Only a window calls for the next use of the values that are not resident.
+        let mut live = BTreeMap::new();
+        if self.steps.open.is_some() {
+            live.extend(self.next_uses.on_entry(block));
+        }
         for (index, step) in self.steps.blocks[block].iter().enumerate() {
             let gap = Gap { block, step: index };
+            if self.steps.open.is_some() {
+                self.keep_to_window(&mut residents, gap, &live);
+                for register in step.uses.iter().chain(&step.defs) {
+                    live.remove(register);
+                }
+                live.extend(next_uses[index].iter().copied());
+            }
             self.reload_inputs(&mut residents, gap, step);
             self.make_room(&mut residents, gap, 0, &step.uses);
             let taken = self.taken(File::General, &residents);
@@ -141,13 +155,39 @@ impl Walk<'_> {
             self.execute(&mut residents, gap, step, &next_uses[index]);
             for &(register, next_use) in &next_uses[index] {
                 if self.is_let_go(register, next_use - index as u64)
+                    && self.may_evict_at(gap)
                     && let Some(resident) = residents.remove(&register)
                 {
                     self.evict(block, register, resident);
                 }
             }
         }
+        self.keep_to_window(&mut residents, Gap { block, step: self.steps.blocks[block].len() }, &BTreeMap::new());
         self.exits[block] = Some(residents);
+    }
+
+    fn may_evict_at(&self, gap: Gap) -> bool {
+        self.steps.is_open(gap) && self.steps.is_open(Gap { step: gap.step + 1, ..gap })
+    }
+
+    /// Keeps spills behind the place where the window opens, and reloads all that is `live` before it closes.
+    fn keep_to_window(&mut self, residents: &mut Residents, gap: Gap, live: &BTreeMap<VReg, u64>) {
+        if !self.steps.is_open(gap) {
+            return;
+        }
+        if gap.step > 0 && !self.steps.is_open(Gap { step: gap.step - 1, ..gap }) {
+            for resident in residents.values_mut() {
+                resident.idle_from = gap.step;
+            }
+        }
+        if !self.may_evict_at(gap) {
+            for (&register, &next_use) in live {
+                if let Entry::Vacant(entry) = residents.entry(register) {
+                    entry.insert(Resident { next_use, idle_from: gap.step, is_undefined: false, is_clean: true });
+                    self.splits.reloads.push((gap, register));
+                }
+            }
+        }
     }
 
     /// Returns whether a value is evicted even where there seems to be room, because ptxas has found none for it.
@@ -211,6 +251,9 @@ impl Walk<'_> {
 
     /// Evicts until `spare` units are free, as far as anything but `needed` can go.
     fn make_room(&mut self, residents: &mut Residents, gap: Gap, spare: u32, needed: &[VReg]) {
+        if !self.may_evict_at(gap) {
+            return;
+        }
         for (register, resident) in self.victims(residents, gap, spare, needed) {
             residents.remove(&register);
             self.evict(gap.block, register, resident);
@@ -314,13 +357,15 @@ impl Walk<'_> {
         let exits: Vec<&Residents> =
             analysis.predecessors(block).iter().filter_map(|&from| self.exits[from].as_ref()).collect();
         let is_header = analysis.loops.headed_by(block).is_some();
+        let ends_open = |&from: &BlockId| self.steps.is_open(self.steps.end_of(from));
+        let is_open = self.steps.is_open(Gap { block, step: 0 }) && analysis.predecessors(block).iter().all(ends_open);
 
         let mut residents = Residents::new();
         for (register, next_use) in self.next_uses.on_entry(block) {
             let kept = || exits.iter().filter_map(|exit| exit.get(&register));
             let is_kept_everywhere = kept().count() == exits.len();
             let never_leaves = self.steps.is_pinned(register) || analysis.class(register).is_none();
-            let is_resident = if never_leaves || block == Code::ENTRY {
+            let is_resident = if never_leaves || block == Code::ENTRY || !is_open {
                 true
             } else if self.is_let_go(register, if is_header { u64::MAX } else { next_use }) {
                 false
@@ -340,8 +385,10 @@ impl Walk<'_> {
         }
 
         // What does not fit is evicted by the predecessors, when the edges are joined.
-        for (register, _) in self.victims(&residents, Gap { block, step: 0 }, 0, &[]) {
-            residents.remove(&register);
+        if is_open {
+            for (register, _) in self.victims(&residents, Gap { block, step: 0 }, 0, &[]) {
+                residents.remove(&register);
+            }
         }
         residents
     }

@@ -50,6 +50,7 @@ pub(crate) fn demote_values<F: Language>(
         // Whether the slab fits is checked with all other sizes, after the last pass.
         budget_bytes: UNLIMITED.into(),
         granule,
+        window: None,
     };
     let policy = Policy { predicates: UNLIMITED, is_users_choice: true, ..Policy::new(UNLIMITED, Policy::FREE) };
     let mut demoted = demote(&job, &[kernel], policy)?;
@@ -70,6 +71,7 @@ pub(crate) fn prove(
         bytes,
         threads: slab.threads,
         one_dimensional: slab.one_dimensional,
+        window: None,
     };
     checker::check_alone(Versions { original, order, rewritten }, &slab, in_kernel)
         .map_err(|fault| Error::refused(format!("the checker cannot prove that it preserves values: {fault}")))

@@ -3,7 +3,7 @@
 //! ptxas cannot do that itself across another access, since the slab's are volatile.
 
 use super::spills::{Accesses, Direction};
-use super::steps::Steps;
+use super::steps::{Gap, Steps};
 
 /// A shared load takes about as long as this many instructions of one warp.
 const LEAD: usize = 8;
@@ -23,7 +23,7 @@ pub(super) fn hoist_reloads(steps: &Steps<'_>, accesses: &mut Accesses, limit: u
             let can_pass = |&index: &usize| {
                 let step = &steps.blocks[gap.block][index];
                 let names_it = step.defs.iter().chain(&step.uses).any(|register| value.registers.contains(register));
-                !names_it && room.taken(gap.block, index) + units <= limit
+                !names_it && steps.is_open(Gap { step: index, ..gap }) && room.taken(gap.block, index) + units <= limit
             };
             if let Some(step) = (highest..gap.step).rev().take_while(can_pass).last() {
                 room.take(gap.block, step..gap.step, units);

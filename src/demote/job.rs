@@ -5,7 +5,7 @@ use std::sync::Arc;
 use fixedbitset::FixedBitSet;
 use serde::{Deserialize, Serialize};
 
-use crate::code::Code;
+use crate::code::{Code, Window};
 
 /// ptxas needs this many registers beyond the live values: the stack pointer, two that it reserves, and temporaries.
 pub(crate) const PTXAS_OVERHEAD: u32 = 6;
@@ -65,6 +65,8 @@ pub(crate) struct Job<'a> {
     pub budget_bytes: u64,
     /// The slab's size must be a multiple of this.
     pub granule: u64,
+    /// If the slab lies in arrays of the kernel's own, it may be used only here, and by no callee.
+    pub window: Option<&'a Window>,
 }
 
 /// What a rewrite does, in instructions as they are written and not as they run.

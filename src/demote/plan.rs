@@ -15,7 +15,7 @@ use super::steps::{CalleePeaks, Steps};
 use super::{belady, hoist, packs, rematerialize, reorder, uniform};
 use crate::Error;
 use crate::analysis::Analysis;
-use crate::code::{BlockId, Code, Edit, Edits, InstrId, Transfer, VReg};
+use crate::code::{BlockId, Code, Edit, Edits, InstrId, Transfer, VReg, Window};
 use crate::target::nvptx::occupancy::MOST_REGISTERS;
 
 pub(super) struct Plan {
@@ -35,7 +35,7 @@ pub(super) struct FunctionPlan {
 pub(super) fn plan(job: &Job<'_>, policy: Policy) -> Result<Plan, Error> {
     debug!("planning for {policy:?}, with {} threads and a slab of at most {} bytes", job.threads, job.budget_bytes);
     let functions = lower_pressure(analyse(job.functions)?, policy, job.spilled)?;
-    let steps = steps_of(&functions, policy);
+    let steps = steps_of(&functions, policy, job.window);
     let (accesses, Slab { rows, assignments, .. }) = place_accesses(&steps, job, policy);
     let edits: Vec<_> = (steps.iter().zip(&accesses).zip(&assignments))
         .map(|((steps, accesses), assignment)| edits_by_block(steps, accesses, assignment, rows, job))
@@ -161,15 +161,23 @@ fn with_copies(code: &Code, registers: &FixedBitSet) -> FixedBitSet {
     copies.spread(registers.ones().map(VReg::new).collect())
 }
 
-fn steps_of(functions: &[BeforeSpilling], policy: Policy) -> Vec<Steps<'_>> {
+fn steps_of<'a>(functions: &'a [BeforeSpilling], policy: Policy, window: Option<&Window>) -> Vec<Steps<'a>> {
     let mut peaks = CalleePeaks::default();
     let mut all = Vec::new();
     for function in functions {
         let mut steps = Steps::with_callees(&function.analysis, &peaks);
         steps.spilled.clone_from(&function.spilled);
         steps.steering.clone_from(&function.steering);
-        // Once it is demoted, a callee needs no more than the policy allows.
-        peaks.insert(steps.code.name.clone(), steps.peak().min(policy.units));
+        let mut peak = steps.peak();
+        if let Some(window) = window {
+            let closed = Window(IndexVec::new());
+            let window = if all.len() + 1 == functions.len() { window } else { &closed };
+            steps.open = Some(steps.code.blocks.indices().map(|block| window.places(steps.code, block)).collect());
+        } else {
+            // Once it is demoted, a callee needs no more than the policy allows.
+            peak = peak.min(policy.units);
+        }
+        peaks.insert(steps.code.name.clone(), peak);
         all.push(steps);
     }
     all

@@ -262,10 +262,14 @@ fn unmark_evictions_of_clean_values(steps: &Steps<'_>, events: &mut Events, coun
 fn keep_the_cheaper_scheme(steps: &Steps<'_>, events: &mut Events, count: usize) {
     let mut at_definitions = vec![0; count];
     let mut at_evictions = vec![0; count];
+    let mut is_defined_outside_window = vec![false; count];
     for (block, events) in events.iter_enumerated() {
         for event in events {
             match event.kind {
-                Kind::Define(value) if event.spills => at_definitions[value] += steps.frequency(block),
+                Kind::Define(value) if event.spills => {
+                    at_definitions[value] += steps.frequency(block);
+                    is_defined_outside_window[value] |= !steps.is_open(Gap { block, step: event.step + 1 });
+                }
                 Kind::Evict(value) if event.spills => at_evictions[value] += steps.frequency(block),
                 _ => {}
             }
@@ -273,7 +277,8 @@ fn keep_the_cheaper_scheme(steps: &Steps<'_>, events: &mut Events, count: usize)
     }
 
     // On a tie the later spill wins, since it holds the slot for less long.
-    let spills_at_evictions = |value: usize| at_evictions[value] <= at_definitions[value];
+    let spills_at_evictions =
+        |value: usize| is_defined_outside_window[value] || at_evictions[value] <= at_definitions[value];
     for event in events.iter_mut().flatten() {
         match event.kind {
             Kind::Define(value) if spills_at_evictions(value) => event.spills = false,

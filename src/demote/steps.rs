@@ -43,6 +43,8 @@ pub(super) struct Steps<'a> {
     pub steering: FixedBitSet,
     /// The values that ptxas has spilled. They stay in a register only from one use to a near one.
     pub spilled: FixedBitSet,
+    /// Whether the slab may be used before each instruction. Without this, it may be everywhere.
+    pub open: Option<IndexVec<BlockId, Vec<bool>>>,
     asynchronous: OnceLock<FixedBitSet>,
     folded: OnceLock<FixedBitSet>,
 }
@@ -61,6 +63,7 @@ impl<'a> Steps<'a> {
             blocks,
             steering: FixedBitSet::new(),
             spilled: FixedBitSet::new(),
+            open: None,
             asynchronous: OnceLock::new(),
             folded: OnceLock::new(),
         }
@@ -84,6 +87,11 @@ impl<'a> Steps<'a> {
 
     pub fn is_asynchronous(&self, register: VReg) -> bool {
         self.asynchronous.get_or_init(|| pinned::asynchronous(self.code)).contains(register.index())
+    }
+
+    /// Returns whether a spill or a reload may stand in the gap.
+    pub fn is_open(&self, gap: Gap) -> bool {
+        self.open.as_ref().is_none_or(|open| open[gap.block][self.instr_after(gap).index])
     }
 
     pub fn frequency(&self, block: BlockId) -> u64 {

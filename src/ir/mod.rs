@@ -16,11 +16,11 @@ mod unread;
 
 pub(crate) use llvm::{
     accesses, commit_before_codegen, embedded_symbols, extract_functions, inspect, launch_sites, library_version,
-    lowered, mend, prepare, shared_bytes_by_kernel,
+    lowered, mend, prepare, shared_bytes_by_kernel, sketch,
 };
 pub(crate) use plain::{
     Accesses, Additions, Choice, Described, Extracted, Hints, Inspected, Lowered, Mended, Mends, Prepared, Renamed,
-    Renaming, Site, Specialized, Users,
+    Renaming, Site, Sketch, Specialized, Users,
 };
 pub(crate) use text::{
     Cloner, DebugInfo, Frame, Location, Slicer, commit, is_suspect, locate, unlinked_library, with_sizes,

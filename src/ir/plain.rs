@@ -173,3 +173,14 @@ impl Described {
         self.text == Self::UNKNOWN
     }
 }
+
+/// A module for AMDGPU as PTX that only shows how it uses its arrays.
+#[derive(Default)]
+pub(crate) struct Sketch {
+    pub ptx: String,
+    /// The true name of each symbol and each source file, by its name in the sketch.
+    pub symbols: BTreeMap<String, String>,
+    pub files: BTreeMap<String, String>,
+    /// Where llc puts each array, by the kernel and the array. One that a callee uses goes by no kernel.
+    pub offsets: BTreeMap<(Option<String>, String), u64>,
+}

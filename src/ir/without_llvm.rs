@@ -2,7 +2,9 @@
 //!
 //! Each function has the signature of its namesake there, and fails with an error that names the feature.
 
-use super::plain::{Accesses, Additions, Extracted, Hints, Inspected, Lowered, Mended, Mends, Prepared, Site, Users};
+use super::plain::{
+    Accesses, Additions, Extracted, Hints, Inspected, Lowered, Mended, Mends, Prepared, Site, Sketch, Users,
+};
 use super::unread::Unread;
 use crate::Error;
 use crate::shared::SharedTable;
@@ -67,5 +69,9 @@ pub(crate) fn prepare(
 }
 
 pub(crate) fn shared_bytes_by_kernel(_: Unread<'_>) -> Result<Vec<(String, u64)>, Error> {
+    unavailable()
+}
+
+pub(crate) fn sketch(_: Unread<'_>, _: &str) -> Result<Sketch, Error> {
     unavailable()
 }

@@ -46,10 +46,13 @@ pub(super) fn before_and_after(
     let wanted = Wanted { detail: true, all_detail: true, ..Wanted::default() };
     let session = &intake.session;
     let before = intake.specialization.as_ref().map_or(session, |specialization| &specialization.before);
-    let old = analyze::module(before, wanted, None)?;
+    let mut old = analyze::module(before, wanted, None)?;
+    analyze::lifetimes::add(before, &mut old);
 
-    let options = Options { stop_after: rewritten.stop, enlarged_dynamic_shared, ..session.options.clone() };
-    let mut after = session.derive(session.input.rewritten_as(rewritten.module), &options)?;
+    let input = session.input.rewritten_as(rewritten.module);
+    let options = if input.is_ptx { session.options.for_its_ptx() } else { session.options.clone() };
+    let options = Options { stop_after: rewritten.stop, enlarged_dynamic_shared, ..options };
+    let mut after = session.derive(input, &options)?;
     if after.input.is_mir {
         after.ancestor = Some(session.input.clone());
     }

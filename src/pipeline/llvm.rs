@@ -8,7 +8,8 @@ use super::input::Input;
 use super::options::Options;
 use crate::Error;
 use crate::ir::{
-    self, Accesses, Additions, Extracted, Hints, Inspected, Lowered, Mended, Mends, Prepared, Site, Unread, Users,
+    self, Accesses, Additions, Extracted, Hints, Inspected, Lowered, Mended, Mends, Prepared, Site, Sketch, Unread,
+    Users,
 };
 use crate::shared::SharedTable;
 use crate::symbols::ModuleInfo;
@@ -70,6 +71,10 @@ impl<'a> Module<'a> {
 
     pub fn shared_bytes_by_kernel(self) -> Result<Vec<(String, u64)>, Error> {
         ir::shared_bytes_by_kernel(self.unread()?)
+    }
+
+    pub fn sketch(self) -> Result<Sketch, Error> {
+        ir::sketch(self.unread()?, &self.processor.map(|processor| processor.to_string()).unwrap_or_default())
     }
 
     pub fn accesses(self) -> Result<Accesses, Error> {

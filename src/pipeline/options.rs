@@ -51,6 +51,20 @@ impl Options {
         is_assembled && self.function.as_deref().is_none_or(|wanted| is_named(symbol, wanted))
     }
 
+    /// Returns the options for the PTX that llc has made of the input, in which those for IR have done their work.
+    pub(super) fn for_its_ptx(&self) -> Self {
+        let (llc_flags, libraries) = Default::default();
+        Self {
+            llc_flags,
+            exact_flags: false,
+            stop_after: None,
+            libraries,
+            fix: false,
+            specialize: false,
+            ..self.clone()
+        }
+    }
+
     pub fn find_ptxas(&self) -> Result<Option<Ptxas>, Error> {
         Ptxas::find(self.ptxas.as_deref(), &self.ptxas_flags, self.timeout)
     }

@@ -16,6 +16,14 @@ pub(super) struct Parsed {
     pub gpu: Gpu,
 }
 
+/// A module of PTX with its decoded functions.
+#[derive(Clone, Copy)]
+pub(super) struct PtxCode<'a> {
+    pub parsed: &'a Parsed,
+    pub decoded: &'a Decoded,
+    pub remarks: &'a [Remarks],
+}
+
 impl Session<'_> {
     pub fn parse_ptx(&self) -> Result<Parsed, Error> {
         self.parse_ptx_or(|_, error| Err(error))
@@ -37,6 +45,16 @@ impl Session<'_> {
 impl Parsed {
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.module.functions.iter().map(|function| function.name.as_str())
+    }
+
+    /// Prints an edit of the module that has kept its functions, and reads that afresh. The kernels keep their launches.
+    pub fn with_module(&self, edited: &ptx::Module) -> Result<(Self, Decoded, Vec<Remarks>), Error> {
+        let module = ptx::Module::parse("the rewritten module", edited.to_string().as_bytes())?;
+        let mut info = ModuleInfo::of_ptx(&module)?;
+        info.functions.clone_from(&self.info.functions);
+        let parsed = Self { module, info, gpu: self.gpu };
+        let (decoded, remarks) = parsed.decode()?;
+        Ok((parsed, decoded, remarks))
     }
 
     /// Decodes the functions as they are now. An edit of the module does not reach the result.

@@ -13,6 +13,8 @@ pub(crate) struct Settings {
     pub file: Option<PathBuf>,
     /// The goal of the kernels that no entry matches.
     pub goal: Option<Goal>,
+    /// Without a word on it, a kernel is overlaid only where its goal gains by that.
+    pub overlay: Option<bool>,
     pub entries: Vec<Entry>,
 }
 
@@ -26,6 +28,7 @@ pub(crate) struct Entry {
     pub dynamic_shared: Option<u32>,
     /// An entry that names no goal has the file's.
     pub goal: Option<Goal>,
+    pub overlay: Option<bool>,
     pub budgets: Vec<Budget>,
 }
 
@@ -46,6 +49,14 @@ impl Settings {
     /// Returns whether any kernel could get a goal.
     pub fn has_goals(&self) -> bool {
         self.goal.is_some() || self.entries.iter().any(|entry| entry.goal.is_some())
+    }
+
+    pub fn overlay_of(&self, kernel: &str) -> Option<bool> {
+        self.entry_of(kernel).and_then(|entry| entry.overlay).or(self.overlay)
+    }
+
+    pub fn has_overlays(&self) -> bool {
+        self.overlay == Some(true) || self.entries.iter().any(|entry| entry.overlay == Some(true))
     }
 
     /// Returns a warning for each entry that applies to none of the `kernels` of `input`.

@@ -55,7 +55,12 @@ impl Module {
                 is_declared = true;
             }
         }
+        self.resize_top_level_array(name, bytes) || is_declared
+    }
 
+    /// Does the same for an array that is declared outside the functions.
+    pub fn resize_top_level_array(&mut self, name: &str, bytes: u64) -> bool {
+        let mut is_declared = false;
         for &piece in self.by_name.get(name).into_iter().flatten() {
             let Content::Statement(_, text) = &mut self.pieces[piece].content else { continue };
             // An earlier change of size may have split the declaration into several.
@@ -69,6 +74,26 @@ impl Module {
             }
         }
         is_declared
+    }
+
+    pub fn realign_top_level_array(&mut self, name: &str, alignment: u64) {
+        for &piece in self.by_name.get(name).into_iter().flatten() {
+            let Content::Statement(_, text) = &mut self.pieces[piece].content else { continue };
+            let declares_it =
+                |statement: &Statement<'_>| declared_by(*statement).iter().any(|array| array.name == name);
+            let range = statements(Span::whole(text)).find(declares_it).map(|statement| statement.range());
+            if let Some(range) = range {
+                text.replace_range(range.clone(), &realigned(&text[range], alignment));
+            }
+        }
+    }
+
+    /// Returns the words of initialisers and of debug sections, which may name variables without an instruction.
+    pub fn words_of_data(&self) -> impl Iterator<Item = &str> {
+        self.statements().flat_map(|(kind, text)| {
+            let words = tokens(text).map(|token| token.text);
+            words.skip_while(move |&word| kind != Kind::Section && word != "=")
+        })
     }
 
     /// Returns a module with `roots` and all that they name, and without debug information.
@@ -114,6 +139,28 @@ impl Module {
 }
 
 impl Function {
+    /// Removes some of the function's own arrays and gives others a new alignment, by their names, in one pass over its text.
+    pub fn redeclare_arrays(&mut self, is_gone: impl Fn(&str) -> bool, alignment: impl Fn(&str) -> Option<u64>) {
+        let mut arrays = self.arrays.iter();
+        let body = self.body();
+        let mut text = String::new();
+        let mut copied = body.range().start;
+        for statement in statements(body) {
+            let declared: Vec<&SharedArray> = arrays.by_ref().take(declared_by(statement).len()).collect();
+            // A declaration of several arrays stays unless all go. One that nothing names takes no room.
+            if !declared.is_empty() && declared.iter().all(|array| is_gone(&array.name)) {
+                text += &self.text[copied..statement.range().start];
+                copied = statement.range().end;
+            } else if let Some(alignment) = declared.iter().filter_map(|array| alignment(&array.name)).max() {
+                text += &self.text[copied..statement.range().start];
+                text += &realigned(&self.text[statement.range()], alignment);
+                copied = statement.range().end;
+            }
+        }
+        text += &self.text[copied..body.range().end];
+        *self = self.with_body(&text);
+    }
+
     /// Gives the array at `position` among the function's own a new size. With 0 bytes, it is removed.
     fn resize_array(&mut self, position: usize, bytes: u64) {
         let mut earlier = 0;
@@ -135,6 +182,17 @@ impl Function {
         }
         self.arrays = arrays.into();
     }
+}
+
+/// Returns a declaration of shared arrays with another alignment.
+fn realigned(declaration: &str, alignment: u64) -> String {
+    let mut text = declaration.to_owned();
+    if let Some(old) = tokens(declaration).skip_while(|token| !token.text.ends_with(".align")).nth(1) {
+        text.replace_range(old.range(), &alignment.to_string());
+    } else if let Some(space) = tokens(declaration).find(|token| token.text == ".shared") {
+        text.insert_str(space.end(), &format!(" .align {alignment}"));
+    }
+    text
 }
 
 /// Returns a declaration in which the array at `position` has a new size. Its other arrays keep their types.

@@ -4,6 +4,7 @@ use super::by_pass::passes_text;
 use super::explain::{explanation_text, missing_text};
 use super::kernel_table::kernel_tables;
 use super::listing::listing_text;
+use super::overlay::lifetimes_text;
 use super::short_names::ShortNames;
 use super::{amd, nvidia};
 use crate::pipeline::{Analyzed, FunctionFigures, Saving};
@@ -11,6 +12,8 @@ use crate::target::Target;
 
 /// The table stops after this many device functions, since a library has thousands.
 const MOST_DEVICE_FUNCTIONS: usize = 30;
+/// So many kernels get the lifetimes of their shared arrays, unless `--function` picks them.
+const MOST_LIFETIMES: usize = 20;
 
 /// The optional parts of an analysis.
 #[derive(Clone, Copy)]
@@ -26,6 +29,12 @@ pub(crate) fn analysis_text(analyzed: &Analyzed, sections: Sections) -> String {
     for saving in &analyzed.savings {
         text += &saving_text(saving, names);
         text.push('\n');
+    }
+
+    let with_lifetimes = analyzed.ranked().filter_map(|kernel| Some((kernel, kernel.overlay.as_ref()?)));
+    let with_lifetimes = with_lifetimes.filter(|(_, overlay)| overlay.arrays.len() > 1);
+    for (kernel, overlay) in with_lifetimes.take(if analyzed.is_selection { usize::MAX } else { MOST_LIFETIMES }) {
+        text += &lifetimes_text(kernel, overlay, names);
     }
 
     let mut detailed = 0;

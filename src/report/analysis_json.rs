@@ -10,7 +10,7 @@ use super::json::{SCHEMA, pretty};
 use super::machine_json::machine_json;
 use super::trial::trial_json;
 use super::verdict::Verdict;
-use super::{amd, nvidia};
+use super::{amd, nvidia, overlay};
 use crate::pipeline::{Analyzed, FunctionFigures, Saving};
 use crate::symbols::demangle;
 use crate::target::{LaunchBounds, Target};
@@ -43,6 +43,7 @@ pub(crate) fn analysis_json(analyzed: &Analyzed, sections: Sections, verdict: &V
 
 fn function_json(analyzed: &Analyzed, function: &FunctionFigures, sections: Sections) -> Value {
     let mut json = figures_json(function, analyzed.target);
+    overlay::add_json(function, &mut json);
     let detail = function.detail.as_ref();
     if sections.explain {
         json["explain"] = detail.map(|detail| explanation_json(detail, &analyzed.sources)).into();

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use super::analysis_json::saving_json;
 use super::demotion::demotion_json;
 use super::json::{SCHEMA, pretty};
+use super::overlay::layout_json;
 use crate::pipeline::{Compiled, Outcome};
 use crate::shared::{Array, State};
 use crate::target::nvptx::gpu::SHARED_WITHOUT_OPT_IN;
@@ -35,6 +36,7 @@ pub(crate) fn table_json(compiled: &Compiled) -> String {
             "dynamic_slab": slab.map(|slab| json!({"offset": slab.start, "bytes": slab.len()})),
             "needs_opt_in": kernel.dynamic_shared.map(|dynamic| needs_opt_in(kernel.static_shared, dynamic)),
             "demotion": kernel.demotion.as_ref().map(demotion_json),
+            "overlay": kernel.overlay.as_ref().map(layout_json),
         }));
     }
 

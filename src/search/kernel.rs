@@ -21,6 +21,8 @@ pub(crate) struct Kernel<'a> {
     /// Whether it has shared addresses that come from no variable. Then neither a slab nor the pragma may add memory.
     pub has_fixed_addresses: bool,
     pub uses_setmaxnreg: bool,
+    /// The bytes of its own arrays in which the slab is to lie. Only what does not fit there is added.
+    pub host_bytes: Option<u64>,
     /// Why its code cannot be rewritten safely, if it cannot.
     pub obstacle: Option<String>,
     /// Notes on what holds back every rewrite, such as a recursive callee. They are reported only if something is built.

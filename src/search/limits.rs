@@ -21,7 +21,7 @@ pub(crate) struct Limits {
     pub blocks: Option<u32>,
     /// The most bytes that the slab may take.
     pub slab_budget: u64,
-    /// The slab's size must be a multiple of this.
+    /// The shared memory that the slab adds must be a multiple of this.
     pub slab_granule: u64,
     /// Where the slab starts in the dynamic shared memory, or `None` if it is static.
     pub dynamic_start: Option<u32>,
@@ -32,11 +32,13 @@ impl Limits {
         let blocks = kernel.blocks_at(cap);
         let launch = &kernel.launch;
         if !launch.has_dynamic_slab {
+            let granule = if launch.uses_dynamic_shared { DYNAMIC_ALIGNMENT } else { SLAB_ALIGNMENT };
+            let free = static_budget(kernel, blocks.unwrap_or(1));
             return Self {
                 registers: cap,
                 blocks,
-                slab_budget: static_budget(kernel, blocks.unwrap_or(1)),
-                slab_granule: if launch.uses_dynamic_shared { DYNAMIC_ALIGNMENT } else { SLAB_ALIGNMENT },
+                slab_budget: kernel.host_bytes.map_or(free, |host| host + free / granule * granule),
+                slab_granule: granule,
                 dynamic_start: None,
             };
         }

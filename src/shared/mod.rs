@@ -7,6 +7,6 @@ mod verify;
 
 pub(crate) use layout::{Layout, Placed};
 pub(crate) use request::{Size, SizeRequest, parse_bytes};
-pub(crate) use table::{Array, KernelLimits, State};
+pub(crate) use table::{Array, Host, KernelLimits, State};
 pub use table::{GlobalBuffer, SharedId, SharedTable};
 pub(crate) use verify::{Access, check_within, verify};

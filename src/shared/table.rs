@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashMap;
 
+use crate::code::Window;
 use crate::symbols::{ModuleInfo, SharedVariable};
 use crate::target::BlockSize;
 
@@ -50,7 +51,7 @@ impl Array {
     }
 
     /// Returns whether the output would differ from the user's module in this array.
-    fn changes_module(&self) -> bool {
+    pub fn is_changed(&self) -> bool {
         let initial = if self.added { State::Cancelled } else { State::AsDeclared };
         self.state != initial
     }
@@ -72,6 +73,22 @@ impl KernelLimits {
     }
 }
 
+/// A pool of a kernel's arrays that its slab lies in.
+#[derive(Clone, Debug)]
+pub(crate) struct Host {
+    pub pool: String,
+    pub bytes: u64,
+    /// Where in the kernel all those arrays are dead.
+    pub window: Window,
+}
+
+impl Host {
+    /// Returns by how much the pool must grow to hold the slab, as a multiple of `granule`.
+    pub fn growth(&self, slab_bytes: u64, granule: u64) -> u64 {
+        slab_bytes.saturating_sub(self.bytes).next_multiple_of(granule)
+    }
+}
+
 /// The sizes of a module's shared arrays, while passes still change them.
 ///
 /// Only the last word on each array counts. It is checked, and written to the module, after the last pass.
@@ -79,6 +96,8 @@ impl KernelLimits {
 pub struct SharedTable {
     pub(crate) arrays: Vec<Array>,
     pub(crate) limits: BTreeMap<String, KernelLimits>,
+    /// The host of each kernel that has one, by the kernel's name.
+    pub(crate) hosts: BTreeMap<String, Host>,
     /// The bytes of each global buffer, by its symbol.
     pub(crate) global_buffers: BTreeMap<String, u64>,
     by_name: FxHashMap<String, SharedId>,
@@ -115,6 +134,7 @@ impl SharedTable {
         Self {
             arrays: Vec::new(),
             limits: BTreeMap::new(),
+            hosts: BTreeMap::new(),
             global_buffers: BTreeMap::new(),
             by_name: FxHashMap::default(),
             dynamic: Vec::new(),
@@ -201,6 +221,6 @@ impl SharedTable {
 
     /// Returns whether committing the table would change the user's module.
     pub(crate) fn changes_module(&self) -> bool {
-        !self.limits.is_empty() || self.arrays.iter().any(Array::changes_module)
+        !self.limits.is_empty() || self.arrays.iter().any(Array::is_changed)
     }
 }

@@ -236,7 +236,9 @@ fn a_diff_names_the_line_that_grew_even_if_it_moved() {
     assert_eq!(line["new_units"], 64);
     assert!(held["new"]["occupancy"]["blocks_per_sm"].as_u64() < held["old"]["occupancy"]["blocks_per_sm"].as_u64());
 
-    let relative = |text: String| text.replace(&scratch.path(""), "");
+    // clang leaves out the part of a path that the working directory has too.
+    let folders = Regex::new(r"[\w./-]*/held\.cu").unwrap();
+    let relative = |text: String| folders.replace_all(&text.replace(&scratch.path(""), ""), "held.cu").into_owned();
     insta::assert_snapshot!(relative(diff("").ok()));
     insta::assert_snapshot!(relative(diff("--format markdown").ok()));
     assert_eq!(diff("--budget peak=50").code, Some(1));

@@ -31,6 +31,7 @@ mod machine_code;
 mod machine_oracles;
 mod older_llc;
 mod oracles;
+mod overlay;
 mod page;
 mod pass_api;
 mod properties;

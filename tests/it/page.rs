@@ -216,6 +216,22 @@ fn a_group_leads_to_its_code_and_to_the_users_own_line() {
 }
 
 #[test]
+fn arrays_that_share_bytes_are_drawn_side_by_side() {
+    let script = r##"const boxes = all(".lifetimes div").map((box) => box.getBoundingClientRect());
+        return {
+            names: texts(".lifetimes div"), caption: text(".shared figcaption"),
+            inTurn: boxes.slice(1).map((box, i) => box.top === boxes[i].top && box.left >= boxes[i].right - 1 && box.height > 100),
+        };"##;
+    let ir = cuda_to_ir("tests/cases/overlay/lifetimes.cu", "-O2");
+    for command in ["analyze", "compile --overlay -o /dev/null"] {
+        let result = play(&pipe(REGROOM, &format!("{command} - --function in_turn_1 --format html"), &ir).ok(), script);
+        assert_eq!(result["names"], serde_json::json!(["a", "b", "c"]));
+        assert_eq!(result["inTurn"], serde_json::json!([true, true]));
+        assert!(at(&result, "/caption").contains("1024 bytes instead of 3072"), "{result}");
+    }
+}
+
+#[test]
 fn a_live_range_tells_which_value_it_is() {
     let script =
         r##"return { pointed: mouse("mousemove", ".ranges", 0.5, 40), clicked: mouse("click", ".ranges", 0.5, 40) };"##;

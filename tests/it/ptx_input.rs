@@ -196,10 +196,10 @@ fn a_kernel_that_fits_keeps_its_bytes() {
 fn callees_are_copied_and_lines_survive() {
     for debug in ["", "-gline-tables-only"] {
         let ptx = kernels(&format!("-O2 {debug}"));
-        let built = Built::new(&ptx, "--function calls --block 64 --max-regs 56 --strategy demote");
+        let built = Built::new(&ptx, "--function calls --block 64 --max-regs 40 --strategy demote");
         assert!(built.ptx.contains("_Z13shared_calleePKf5Range_regroom_64_calls"));
         let report = PtxasReport::of(&built.ptx, "calls");
-        assert_eq!(report.figure("registers"), 56);
+        assert_eq!(report.figure("registers"), 40);
         assert_eq!(built.kernel("calls")["static_shared"], report.figure("bytes smem"));
         assert_eq!(PtxasReport::of(&built.ptx, "also_calls").figure("bytes smem"), 0);
         if !debug.is_empty() {

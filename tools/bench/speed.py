@@ -234,6 +234,19 @@ class Benchmarks:
                 line = f"  {job}, {shape:26} time {slower:5.1f} ({costs[1][0]:.2f} s)  memory {larger:4.1f}"
                 self.judge(line, max(slower, larger) <= 13)
 
+    def overlay(self) -> None:
+        print("--overlay on ten times the input, as a multiple of the CPU time (at most 15)")
+        module = self.scratch / "arrays.ptx"
+        command: Command = [self.regroom, "compile", module, "--overlay", "--ptxas", "none", "-o", os.devnull]
+        for sizes in [[(200, 400), (2000, 4000)], [(10, 2000), (10, 20_000)], [(200, 4000), (2000, 4000)]]:
+            seconds = []
+            for size in sizes:
+                module.write_text(synthetic.arrays_in_turn(*size))
+                seconds.append(statistics.median(cpu_with_tools(command) for _ in range(5)))
+            small, large = seconds
+            line = f"  arrays and blocks {sizes[0]} to {sizes[1]}: {small:.2f} s, {large:.2f} s, {large / small:.1f}"
+            self.judge(line, large <= 15 * small)
+
     def modules_from_ir(self) -> None:
         self.modules("ll")
 
@@ -293,7 +306,7 @@ class Benchmarks:
 
 def main() -> int:
     parts = ["wrapper", "overhead", "throughput", "ptx_throughput", "binaries", "explain", "scaling"]
-    parts += ["modules_from_ir", "modules_from_ptx", "rebuild", "libclc"]
+    parts += ["modules_from_ir", "modules_from_ptx", "overlay", "rebuild", "libclc"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path, help="the folder that tools/corpus/build.sh filled")
     parser.add_argument("--regroom", type=Path, required=True, help="a release build")

@@ -103,3 +103,18 @@ def chain_of_calls(count: int) -> str:
     links = [function(f"f{k}", calling(f"f{k - 1}"), is_kernel=False) for k in range(1, count)]
     kernel = function("k", calling(f"f{count - 1}"), is_kernel=True)
     return ir_module([function("f0", holding(HELD), is_kernel=False), *links, kernel])
+
+
+def arrays_in_turn(arrays: int, blocks: int) -> str:
+    """Returns a kernel of PTX that uses its arrays one after another, in so many basic blocks with a barrier each."""
+    lines = [".version 8.0", ".target sm_80", ".address_size 64", ".entry k(.param .u64 out) {"]
+    lines += [f".reg .b32 t, v, %r<{blocks}>; .reg .b64 a; .reg .pred p;"]
+    lines += [f".shared .align 4 .b8 array{array}[{1024 + 4 * (array % 7)}];" for array in range(arrays)]
+    lines += ["mov.u32 t, %tid.x; mov.u32 v, %ctaid.x; setp.eq.u32 p, v, 0;"]
+    for block in range(blocks):
+        address = f"%r{block}"
+        lines += [f"mov.u32 {address}, array{block * arrays // blocks}; mad.lo.u32 {address}, t, 4, {address};"]
+        lines += [f"st.shared.u32 [{address}], v; @p bra next{block}; ld.shared.u32 v, [{address}];"]
+        lines += [f"next{block}: bar.sync 0;"]
+    lines += ["ld.param.u64 a, [out]; st.global.u32 [a], v; ret; }"]
+    return "\n".join(lines) + "\n"

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::rejection::{Reason, Rejection};
 use crate::code::Special::{BlockSize, ThreadIndex};
-use crate::code::{Instr, Op, Special, Term, VReg};
+use crate::code::{Instr, Op, Special, Term, VReg, Window};
 
 /// What a launch guarantees.
 pub(in crate::demote) struct Slab<'a> {
@@ -17,6 +17,8 @@ pub(in crate::demote) struct Slab<'a> {
     /// The most threads in a block.
     pub threads: u32,
     pub one_dimensional: bool,
+    /// If the array is a pool of the kernel's own arrays, those are dead here, and the slab must not be used elsewhere.
+    pub window: Option<&'a Window>,
 }
 
 /// Thread `t` owns the `width` bytes at `offset + width × t`.

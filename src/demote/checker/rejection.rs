@@ -48,6 +48,8 @@ pub(super) enum Reason {
     Overlaps,
     #[error("ends outside the slab")]
     OutsideSlab,
+    #[error("uses the slab while the arrays beneath it may be live")]
+    OutsideWindow,
     #[error("may be recursive")]
     Recursive,
 

@@ -6,7 +6,7 @@ use strum::IntoEnumIterator;
 use super::address::Slab;
 use super::rejection::Reason;
 use super::verdict::{Versions, check};
-use crate::code::{self, BlockId, Code};
+use crate::code::{self, BlockId, Code, Window};
 use crate::mir::Module;
 use crate::target::Target;
 
@@ -69,6 +69,8 @@ enum Fault {
     Repeat,
     /// The bytes before this offset are the kernel's own dynamic shared memory.
     SlabStartsAt(u64),
+    /// The slab lies in arrays that are live throughout.
+    ClosedWindow,
 }
 
 /// The match has no wildcard, so a new reason does not compile until it has a fault here.
@@ -114,6 +116,7 @@ fn faults_for(reason: Reason) -> Vec<Fault> {
         Reason::Misaligned => vec![Edit("%23, 0", "%23, 644")],
         Reason::Overlaps => vec![Edit("%22, 384", "%22, 380"), Edit("%22, 384", "%23, 384")],
         Reason::OutsideSlab => vec![Edit("%22, 512", "%22, 516"), SlabStartsAt(16)],
+        Reason::OutsideWindow => vec![Fault::ClosedWindow],
         Reason::Recursive => vec![Edit("@callee", "@kernel")],
 
         Reason::WrongWidth => vec![Edit("ST_i64 %5, 8, 0, 3, 64", "ST_i32 %0, 8, 0, 3, 32")],
@@ -169,7 +172,7 @@ fn verdict(fault: Fault, one_dimensional: bool) -> Result<(), Reason> {
     match fault {
         Fault::Swap(index) => order[Code::ENTRY].swap(index, index + 1),
         Fault::Repeat => order[Code::ENTRY][1] = 0,
-        Fault::None | Fault::Edit(..) | Fault::SlabStartsAt(_) => {}
+        Fault::None | Fault::Edit(..) | Fault::SlabStartsAt(_) | Fault::ClosedWindow => {}
     }
 
     let callee = decode("callee", CALLEE, &["-"]);
@@ -178,8 +181,11 @@ fn verdict(fault: Fault, one_dimensional: bool) -> Result<(), Reason> {
         Versions { original: &kernel, order: &order, rewritten: &decode("kernel", &diff, &["+", "="]) },
     ];
     let start = if let Fault::SlabStartsAt(start) = fault { start } else { 0 };
-    let slab = Slab { name: "slab", start, bytes: 640 - start, threads: 32, one_dimensional };
-    check(&functions, &slab).map_err(|fault| fault.rejection.reason)
+    let closed = Window(IndexVec::new());
+    let window = matches!(fault, Fault::ClosedWindow).then_some(&closed);
+    let slab = Slab { name: "slab", start, bytes: 640 - start, threads: 32, one_dimensional, window };
+    // No callee may use a slab that has a window, so only the kernel can show that the window itself counts.
+    check(&functions[usize::from(window.is_some())..], &slab).map_err(|fault| fault.rejection.reason)
 }
 
 #[test]

@@ -86,7 +86,7 @@ pub(super) fn build<'a>(
         if instr.is_phi() {
             return Err(Rejection::of(instr, Reason::Phi));
         }
-        if instr.names().any(|name| name == slab.name) {
+        if slab.window.is_none() && instr.names().any(|name| name == slab.name) {
             return Err(Rejection::of(instr, Reason::NamesSlab));
         }
     }
@@ -110,6 +110,15 @@ pub(super) fn build<'a>(
             actual.drain(..prologue_length);
         }
         blocks.push(tracer.merge(&reordered[id], &actual)?);
+
+        if let Some(window) = slab.window {
+            for (instr, is_open) in block.instrs.iter().zip(window.places(rewritten, id)) {
+                let is_access = instr.is_inserted && matches!(instr.op, Op::LoadShared { .. } | Op::StoreShared { .. });
+                if is_access && !(is_open && in_kernel) {
+                    return Err(Rejection::of(instr, Reason::OutsideWindow));
+                }
+            }
+        }
     }
     Ok(Trace { rewritten, blocks, rows: tracer.rows })
 }

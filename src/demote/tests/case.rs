@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::code::{self, Code};
+use crate::code::{self, Code, Window};
 use crate::demote::apply::{check, demote};
 use crate::demote::job::{Job, Policy, Summary};
 use crate::demote::plan::plan;
@@ -26,9 +26,13 @@ pub struct Case {
 impl Case {
     /// Demotes into a slab of at most `rows` narrow rows.
     pub fn new(originals: Vec<Function>, policy: Policy, rows: u64) -> Self {
+        Self::within(originals, policy, rows, None)
+    }
+
+    pub fn within(originals: Vec<Function>, policy: Policy, rows: u64, window: Option<&Window>) -> Self {
         let decoded: Vec<Arc<Code>> = originals.iter().map(|function| Arc::new(decode(function))).collect();
         let sources: Vec<&Function> = originals.iter().collect();
-        let demoted = match demote(&job(&decoded, rows), &sources, policy) {
+        let demoted = match demote(&Job { window, ..job(&decoded, rows) }, &sources, policy) {
             Ok(demoted) => demoted,
             Err(error) => panic!("{error}\n{policy:?}\n{}", originals.last().unwrap()),
         };
@@ -61,5 +65,6 @@ fn job(functions: &[Arc<Code>], rows: u64) -> Job<'_> {
         one_dimensional: false,
         budget_bytes: rows * ROW,
         granule: 16,
+        window: None,
     }
 }

@@ -7,6 +7,7 @@ use fastrand::Rng;
 use super::case::{Case, ROW};
 use super::generate;
 use super::interpret::{Value, effects};
+use crate::code::Window;
 use crate::demote::job::Policy;
 use crate::mir::{Function, Instr, InstrId};
 
@@ -60,6 +61,23 @@ fn random_rewrites_pass_and_behave() {
     ] {
         assert!(opcodes.contains(needed), "the generator never needs {needed}");
     }
+}
+
+/// The checker holds each of these plans to its window.
+#[test]
+fn random_rewrites_keep_to_any_window() {
+    let mut reloads = 0;
+    for seed in 0..case_count() {
+        let mut rng = Rng::with_seed(!seed);
+        let functions = generate::functions(seed);
+        let blocks = functions.last().unwrap().blocks.iter();
+        let window = Window(blocks.map(|_| (0..8).map(|_| rng.u8(..4) > 0).collect()).collect());
+        let policy = Policy { packs: rng.bool(), ..Policy::new(rng.u32(8..40), rng.u32(..5)) };
+        let case = Case::within(functions, policy, 1000, Some(&window));
+        assert!(behaves(&case, &case.rewritten), "seed {seed}");
+        reloads += case.summary.loads;
+    }
+    assert!(reloads > 0);
 }
 
 /// A fault damages a block at one of its inserted instructions.

@@ -10,6 +10,7 @@ use crate::analysis::{Counts, Depth, Pressure};
 use crate::explain::{Explanation, Listing, MachineView};
 use crate::pipeline::demotion::Outcome;
 use crate::pipeline::input::Input;
+use crate::pipeline::overlay::Overlay;
 use crate::sass::Image;
 use crate::search::Goal;
 use crate::shared::Placed;
@@ -124,6 +125,7 @@ pub(crate) struct FunctionFigures {
     /// A kernel's static shared memory, its callees' included.
     pub static_shared: Option<u64>,
     pub arrays: Vec<Placed>,
+    pub overlay: Option<Overlay>,
     pub dynamic_shared: Option<u32>,
     /// The kernel uses dynamic shared memory, and the user did not say how much.
     pub omits_dynamic_shared: bool,

@@ -4,6 +4,7 @@ mod amd;
 mod by_pass;
 mod detail;
 mod figures;
+pub(super) mod lifetimes;
 mod machine_views;
 mod measure;
 mod nvidia;

@@ -7,6 +7,7 @@ use crate::pipeline::analyze::Saving;
 use crate::pipeline::decoded::Decoded;
 use crate::pipeline::demotion::{Outcome, Outcomes};
 use crate::pipeline::diff::{Builds, Rewritten};
+use crate::pipeline::overlay::Overlay;
 use crate::shared::{Array, Layout, SharedTable};
 use crate::symbols::{FunctionInfo, ModuleInfo};
 use crate::target::BlockSize;
@@ -50,6 +51,7 @@ pub(crate) struct KernelFigures {
     pub dynamic_shared: Option<u32>,
     pub claims: Claims,
     pub demotion: Option<Outcome>,
+    pub overlay: Option<Overlay>,
 }
 
 impl KernelFigures {
@@ -92,6 +94,7 @@ impl KernelFigures {
             dynamic_shared: kernel.dynamic_shared,
             claims: Claims::default(),
             demotion: None,
+            overlay: None,
         }
     }
 }

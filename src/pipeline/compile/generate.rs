@@ -1,8 +1,8 @@
 //! This stage hands the module to its target's way of compiling, and checks that the result can be launched.
 
 use super::compiled::{Compiled, KernelFigures};
-use super::request::{Emit, Request};
-use super::{amdgpu, nvptx, ptx_in};
+use super::request::{Emit, Overlaying, Request};
+use super::{amdgpu, nvptx, overlaid, ptx_in};
 use crate::pass::MachinePass;
 use crate::pipeline::demotion::Progress;
 use crate::pipeline::intake::Intake;
@@ -22,6 +22,12 @@ pub(in crate::pipeline) fn generate(
 ) -> Result<Compiled, Error> {
     let session = &intake.session;
     let mut compiled = match session.target {
+        Target::Nvptx if passes.is_empty() && (session.input.is_ptx || request.emit != Emit::Ir) => {
+            overlaid::compile(session, request, progress)?
+        }
+        Target::Amdgpu if request.overlay == Overlaying::All => {
+            return Err(Error::refused("arrays cannot be overlaid on AMDGPU"));
+        }
         _ if session.input.is_ptx => ptx_in::compile(session, request, passes, progress)?,
         _ if request.emit == Emit::Ir => as_ir(session, request)?,
         Target::Nvptx => nvptx::compile(session, request, passes, progress)?,
@@ -40,8 +46,15 @@ pub(in crate::pipeline) fn generate(
 }
 
 fn as_ir(session: &Session<'_>, request: &Request) -> Result<Compiled, Error> {
-    if session.input.is_mir || request.goal.is_some() || !request.sizes.is_empty() || request.compare {
-        return Err(Error::input("--emit ir writes the module before codegen: it takes IR, and no size, goal or page"));
+    if session.input.is_mir
+        || request.goal.is_some()
+        || !request.sizes.is_empty()
+        || request.compare
+        || request.overlay == Overlaying::All
+    {
+        return Err(Error::input(
+            "--emit ir writes the module before codegen: it takes IR, and no size, goal, overlay or page",
+        ));
     }
     Ok(Compiled { object: Some(session.input.bytes.to_vec()), ..Compiled::default() })
 }

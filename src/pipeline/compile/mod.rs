@@ -4,10 +4,11 @@ mod amdgpu;
 mod compiled;
 mod generate;
 mod nvptx;
+mod overlaid;
 mod passes;
 mod ptx_in;
 mod request;
 
 pub(crate) use compiled::Compiled;
 pub(super) use generate::{check_launchable, generate};
-pub(crate) use request::{Emit, Request};
+pub(crate) use request::{Emit, Overlaying, Request};

@@ -1,4 +1,4 @@
-//! This file lists the stages of compiling PTX to PTX: run passes, size the arrays, demote, and write the side table into the text.
+//! This file lists the stages of compiling PTX to PTX: run passes, size the arrays, overlay them, demote, and write the side table into the text.
 
 use std::collections::BTreeMap;
 
@@ -11,9 +11,10 @@ use crate::pass::{Declarations, MachinePass};
 use crate::pipeline::decoded::Decoded;
 use crate::pipeline::demotion::{self, Outcomes, PRAGMA_VERSION, Progress, PtxModule};
 use crate::pipeline::diff::Rewritten;
-use crate::pipeline::ptx_input::{Parsed, warn_of_unknown_opcodes};
+use crate::pipeline::overlay::{self, Overlaid, Overlay};
+use crate::pipeline::ptx_input::{Parsed, PtxCode, warn_of_unknown_opcodes};
 use crate::pipeline::session::Session;
-use crate::shared::{self, SharedId, SharedTable, State};
+use crate::shared::{self, Array, SharedId, SharedTable, State};
 use crate::symbols::SharedVariable;
 use crate::toolchain::Ptxas;
 use crate::{Error, ptx};
@@ -40,14 +41,18 @@ pub(super) fn compile(
     if !request.sizes.is_empty() || !passes.is_empty() {
         job.size_arrays()?;
     }
+    if request.has_overlays(session.options) {
+        job.overlay()?;
+    }
     if session.has_goals(request.goal) {
         job.demote(progress)?;
     }
-    job.verify()?;
+    job.verify(job.parsed.gpu.static_shared_limit())?;
     let mut text = job.commit()?;
     if !passes.is_empty() {
         text = passes::finish(text, &job.table, &job.parsed.info)?;
     }
+    job.weigh_advice(&text)?;
     Ok(job.into_compiled(text))
 }
 
@@ -63,8 +68,11 @@ struct Job<'a> {
     table: SharedTable,
     slabs: BTreeMap<String, SharedId>,
     debug: DebugMark,
-    /// A pass has changed some function.
+    /// A pass or an overlay has changed some function.
     is_edited: bool,
+    overlays: BTreeMap<String, Overlay>,
+    /// The arrays that were sized before an overlay, which the table no longer has as such.
+    sized: Vec<Array>,
     outcomes: Outcomes,
     /// The ptxas that demotion measured with.
     ptxas: Option<Ptxas>,
@@ -119,6 +127,8 @@ impl<'a> Job<'a> {
             slabs,
             debug,
             is_edited: false,
+            overlays: BTreeMap::new(),
+            sized: Vec::new(),
             outcomes: Outcomes::default(),
             ptxas: None,
             warnings: Vec::new(),
@@ -144,9 +154,41 @@ impl<'a> Job<'a> {
     /// Writes the user's sizes into the text at once, so that every candidate is measured with them.
     fn size_arrays(&mut self) -> Result<(), Error> {
         self.request.size_arrays(&self.parsed.info, &self.decoded, &mut self.table)?;
-        self.verify()?;
+        // Arrays that are too large together may fit once they are overlaid.
+        let may_shrink = self.request.has_overlays(self.session.options);
+        self.verify(if may_shrink { u64::MAX } else { self.parsed.gpu.static_shared_limit() })?;
         check_can_grow(&self.decoded, &self.table)?;
         commit_sizes(&mut self.parsed.module, &self.table)
+    }
+
+    fn overlay(&mut self) -> Result<(), Error> {
+        let (request, options) = (self.request, self.session.options);
+        // The user's sizes are in the text by now, and the symbols must say so too.
+        if !request.sizes.is_empty() {
+            self.adopt(self.parsed.with_module(&self.parsed.module)?);
+        }
+        let code = PtxCode { parsed: &self.parsed, decoded: &self.decoded, remarks: &self.remarks };
+        let Overlaid { module, kernels, hosts } = overlay::overlay(code, &|kernel| request.wish(options, kernel))?;
+        self.overlays = kernels;
+        self.overlays.retain(|_, overlay| overlay.arrays.len() > 1 || overlay.host.is_some());
+        if let Some(module) = module {
+            self.adopt(module);
+            self.table.hosts = hosts;
+            self.is_edited = true;
+        }
+        Ok(())
+    }
+
+    /// Goes on with a module that has been read afresh, and with a table of its arrays.
+    fn adopt(&mut self, module: (Parsed, Decoded, Vec<Remarks>)) {
+        (self.parsed, self.decoded, self.remarks) = module;
+        let (added, own): (Vec<Array>, Vec<Array>) =
+            std::mem::take(&mut self.table.arrays).into_iter().partition(|array| array.added);
+        self.sized.extend(own.into_iter().filter(Array::is_changed));
+        let added: Vec<_> = added.into_iter().map(|array| array.declared).collect();
+        let limits = std::mem::take(&mut self.table.limits);
+        self.table = SharedTable::new(&added, &self.parsed.info);
+        self.table.limits = limits;
     }
 
     fn demote(&mut self, progress: Progress<'_>) -> Result<(), Error> {
@@ -173,13 +215,16 @@ impl<'a> Job<'a> {
         self.outcomes.by_kernel.values().any(|outcome| outcome.winner.is_some())
     }
 
-    fn verify(&self) -> Result<(), Error> {
+    fn verify(&self, static_limit: u64) -> Result<(), Error> {
         let Self { table, parsed, decoded, .. } = self;
-        shared::verify(table, &parsed.info, &decoded.functions, &decoded.calls, parsed.gpu.static_shared_limit())
+        shared::verify(table, &parsed.info, &decoded.functions, &decoded.calls, static_limit)
     }
 
     /// Writes the slabs and the kernels' limits into the module, and returns its text.
     fn commit(&mut self) -> Result<String, Error> {
+        if !self.table.hosts.is_empty() {
+            commit_sizes(&mut self.parsed.module, &self.table)?;
+        }
         commit_slabs_and_limits(&mut self.parsed, &self.table);
         let mut text = self.parsed.module.to_string();
         if self.outcomes.has_pragma() {
@@ -196,14 +241,39 @@ impl<'a> Job<'a> {
         Ok(text)
     }
 
-    fn into_compiled(self, text: String) -> Compiled {
+    /// Finds the blocks that each advised barrier would buy. That takes a run of ptxas, which someone's build is spared.
+    fn weigh_advice(&mut self, text: &str) -> Result<(), Error> {
+        let is_alone =
+            |kernel: &String| self.outcomes.by_kernel.get(kernel).is_none_or(|outcome| outcome.winner.is_none());
+        let mut advised: BTreeMap<_, _> =
+            self.overlays.extract_if(.., |kernel, overlay| overlay.advice.is_some() && is_alone(kernel)).collect();
+        if !self.request.fail_open {
+            let code = PtxCode { parsed: &self.parsed, decoded: &self.decoded, remarks: &self.remarks };
+            let text = if self.debug == DebugMark::ForLines {
+                ptx::without_debug_target(text.to_owned())
+            } else {
+                text.to_owned()
+            };
+            overlay::add_occupancy(self.session.options, code, &text, &mut advised)?;
+        }
+        self.overlays.append(&mut advised);
+        Ok(())
+    }
+
+    fn into_compiled(mut self, text: String) -> Compiled {
+        let mut kernels = KernelFigures::of_module(&self.parsed.info, &self.decoded, &self.table, &self.outcomes);
+        for kernel in &mut kernels {
+            kernel.overlay = self.overlays.remove(&kernel.name);
+        }
+        self.table.arrays.extend(self.sized);
+
         let mut rewritten = None;
         if self.request.compare {
             rewritten = Some(Rewritten { module: text.clone().into(), stop: None, ptx: None });
         }
         Compiled {
             text,
-            kernels: KernelFigures::of_module(&self.parsed.info, &self.decoded, &self.table, &self.outcomes),
+            kernels,
             arrays: self.table.arrays,
             warnings: self.warnings,
             is_debug_by_lines: self.debug == DebugMark::ForLines,

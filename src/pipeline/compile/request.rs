@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 
 use crate::Error;
+use crate::overlay::Wish;
 use crate::pass::Declarations;
 use crate::pipeline::decoded::Decoded;
 use crate::pipeline::demotion::{Demoter, Progress};
+use crate::pipeline::options::Options;
 use crate::pipeline::session::Session;
 use crate::search::{Goal, Strategy};
 use crate::shared::{SharedId, SharedTable, SizeRequest};
@@ -31,8 +33,23 @@ pub(crate) struct Request {
     pub dynamic_slab: bool,
     /// The code is for a simulator that runs PTX, where a build that spills could not be judged.
     pub is_simulated: bool,
+    pub overlay: Overlaying,
+    /// What is tried for some kernels, by their names, whatever `overlay` says.
+    pub wishes: BTreeMap<String, Wish>,
     /// Each kernel's decision is looked up here first, and is kept here for the next build.
     pub cache: Option<Cache>,
+}
+
+/// Which kernels get their shared arrays overlaid, beside those that the settings name.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum Overlaying {
+    #[default]
+    Never,
+    /// Those with a goal, where overlay gives a better build.
+    WhereItWins,
+    All,
+    /// This is the step from IR to PTX, after which the arrays may still shrink to fit.
+    Later,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -48,7 +65,27 @@ pub(crate) enum Emit {
 impl Request {
     /// Returns whether plain llc would do.
     pub fn is_empty(&self) -> bool {
-        self.sizes.is_empty() && self.goal.is_none() && self.emit == Emit::Assembly && !self.table && !self.compare
+        let changes_nothing = self.sizes.is_empty() && self.goal.is_none() && self.overlay != Overlaying::All;
+        changes_nothing && self.emit == Emit::Assembly && !self.table && !self.compare
+    }
+
+    /// Returns whether any kernel may be overlaid without regard to a goal.
+    pub(super) fn has_overlays(&self, options: &Options) -> bool {
+        self.overlay == Overlaying::All || !self.wishes.is_empty() || options.settings.has_overlays()
+    }
+
+    /// Returns whether the user has asked for this kernel to be overlaid.
+    pub fn overlays(&self, options: &Options, kernel: &str) -> bool {
+        (self.overlay == Overlaying::All || options.settings.overlay_of(kernel) == Some(true))
+            && options.selects(kernel)
+    }
+
+    pub(super) fn wish(&self, options: &Options, kernel: &str) -> Wish {
+        match self.wishes.get(kernel) {
+            Some(&wish) => wish,
+            None if self.overlays(options, kernel) => Wish::Overlay,
+            None => Wish::Nothing,
+        }
     }
 
     /// Declares a slab for each kernel that has a goal. Returns them by the kernels' names.

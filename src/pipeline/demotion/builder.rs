@@ -19,7 +19,7 @@ use crate::code::Language;
 use crate::demote::{self, Demoted, Job, Moved, Policy, Profile, Summary};
 use crate::pipeline::decoded::Decoded;
 use crate::search::{Build, Builder, Candidate, Conditions, Goal, Launch, Limits, MOST_BUILDS, Measurement, Verdict};
-use crate::shared::{Layout, SharedId, SharedTable};
+use crate::shared::{Host, Layout, SharedId, SharedTable};
 use crate::symbols::FunctionInfo;
 use crate::toolchain::{Cache, Linkage, Measured, Ptxas, fingerprint, is_mishap};
 use crate::{Error, ptx};
@@ -42,6 +42,10 @@ impl SelectedKernel {
         }
         if limits.dynamic_slab(slab_bytes).is_some() {
             table.make_dynamic(self.slab);
+        } else if let Some(host) = table.hosts.get(&self.info.name) {
+            if let Some(pool) = table.find(&host.pool).filter(|_| slab_bytes > host.bytes) {
+                table.resize(pool, host.bytes + host.growth(slab_bytes, limits.slab_granule));
+            }
         } else {
             table.resize(self.slab, slab_bytes);
         }
@@ -173,7 +177,7 @@ impl<'a, M: Rewritable> KernelBuilder<'a, M> {
             moved = demoted.moved;
         }
         let slab_bytes = summary.map_or(0, |summary| summary.slab_bytes);
-        let slab = Slab::under(limits, slab_bytes);
+        let slab = self.slab(limits, slab_bytes);
 
         let guard = if let Slab::Dynamic { end } = slab { Some(size_guard(end)) } else { None };
         for statement in guard.as_deref().into_iter().chain(candidate.pragma.then_some(PRAGMA)) {
@@ -199,7 +203,7 @@ impl<'a, M: Rewritable> KernelBuilder<'a, M> {
             let known = self.answers().get(&ptx).cloned();
             let measured = match known {
                 Some(measured) => measured,
-                None => self.assemble(ptxas, &assembly, Slab::under(limits, slab_bytes))?,
+                None => self.assemble(ptxas, &assembly, self.slab(limits, slab_bytes))?,
             };
             self.answers().insert(ptx.clone(), measured.clone());
             rewrite.measured = Some(measured);
@@ -214,6 +218,14 @@ impl<'a, M: Rewritable> KernelBuilder<'a, M> {
         Ok(Build { summary, verdict, output: rewrite })
     }
 
+    pub fn host(&self) -> Option<&'a Host> {
+        self.context.table.hosts.get(&self.context.kernel.info.name)
+    }
+
+    fn slab(&self, limits: &Limits, bytes: u64) -> Slab {
+        Slab::under(limits, self.host().map_or(bytes, |host| host.growth(bytes, limits.slab_granule)))
+    }
+
     /// Plans, rewrites and checks the kernel's call tree.
     fn demote(&self, policy: Policy, limits: &Limits) -> Result<Demoted<M::Function>, Error> {
         let Context { table, decoded, kernel, tree, .. } = self.context;
@@ -221,11 +233,12 @@ impl<'a, M: Rewritable> KernelBuilder<'a, M> {
             functions: &tree.code(decoded),
             spilled: &if policy.follows_trace { self.trace(limits.registers)? } else { Vec::new() },
             start: limits.dynamic_start.unwrap_or(0),
-            slab: table.name(kernel.slab),
+            slab: self.host().map_or(table.name(kernel.slab), |host| &host.pool),
+            window: self.host().map(|host| &host.window),
             threads: kernel.info.block.map_or(0, |block| block.threads()),
             one_dimensional: kernel.info.bounds.is_one_dimensional(),
             budget_bytes: limits.slab_budget,
-            granule: limits.slab_granule,
+            granule: if self.host().is_some() { 1 } else { limits.slab_granule },
         };
         demote::demote(&job, &self.originals(), policy)
     }

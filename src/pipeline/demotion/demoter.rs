@@ -211,11 +211,17 @@ impl Demoter<'_> {
             register_bound: info.bounds.registers,
             has_fixed_addresses: layout.has_fixed_addresses,
             uses_setmaxnreg: builder.reachable.iter().any(|&function| module.uses_setmaxnreg(function)),
+            host_bytes: builder.host().map(|host| host.bytes),
             obstacle: module.obstacle(index).or_else(|| self.obstacle_of_linking(decoded, &builder.reachable)),
             caveats: caveats.collect(),
         };
         let Decision { mut outcome, winner } = decision::reach(&kernel, goal, self.strategy, &mut builder)?;
         self.add_notes_on_build(&mut outcome);
+        if builder.host().is_some()
+            && outcome.chosen().and_then(|chosen| chosen.summary).is_some_and(|plan| plan.slab_bytes > 0)
+        {
+            outcome.notes.push("the slab lies in shared arrays that are dead while it is used".into());
+        }
         Ok(Searched { tree, outcome, winner })
     }
 

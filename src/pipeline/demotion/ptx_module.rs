@@ -77,7 +77,9 @@ impl Rewritable for PtxModule<'_> {
             |index| if index == variant.kernel { Some(&kernel) } else { variant.replaced.get(&index).copied() };
 
         let declared = &variant.table.arrays[variant.slab_array.0].declared;
+        let host = variant.table.hosts.get(&kernel.name);
         let slab = match variant.slab {
+            _ if host.is_some() => String::new(),
             Slab::Static(0) => String::new(),
             Slab::Static(bytes) => ptx::array_declaration(&declared.name, bytes, declared.align),
             Slab::Dynamic { .. } => ptx::dynamic_array_declaration(&declared.name, declared.align),
@@ -89,6 +91,10 @@ impl Rewritable for PtxModule<'_> {
         let pointed_to: Vec<&str> = pointed_to.map(|&function| self.decoded.name(function)).collect();
         let roots = [&[kernel.name.as_str()], &pointed_to[..]].concat();
         let mut slice = module.slice(&roots, replacement, &slab);
+        if let (Some(host), Slab::Static(growth)) = (host, variant.slab) {
+            let declarator = |bytes| format!(" {}[{bytes}];", host.pool);
+            slice = slice.replacen(&declarator(host.bytes), &declarator(host.bytes + growth), 1);
+        }
         if !pointed_to.is_empty() {
             slice += &format!(".global .u64 __regroom$taken[] = {{{}}};\n", pointed_to.join(", "));
         }

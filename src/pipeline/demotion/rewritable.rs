@@ -83,7 +83,7 @@ pub(in crate::pipeline) struct Variant<'a, F> {
 
 #[derive(Clone, Copy)]
 pub(in crate::pipeline) enum Slab {
-    /// A slab of 0 bytes is not declared.
+    /// A slab of 0 bytes is not declared. One that lies in a pool makes that grow by so many bytes.
     Static(u64),
     /// The slab is the last part of the dynamic shared memory, which then has `end` bytes.
     Dynamic { end: u32 },

@@ -57,10 +57,11 @@ fn build(analyzed: &Analyzed, group: &[usize], options: &Options, progress: Prog
             block: kernel.block,
             dynamic_shared: kernel.dynamic_shared,
             goal: goal_for(kernel),
+            overlay: None,
             budgets: Vec::new(),
         });
     }
-    let options = Options { settings: Settings { file: None, goal: None, entries }, ..options };
+    let options = Options { settings: Settings { file: None, goal: None, overlay: None, entries }, ..options };
     compile(&input, &options, &Request { fail_open: true, ..Request::default() }, &mut [], progress)
 }
 

@@ -1,4 +1,4 @@
-// The layout of a kernel's shared memory, as a bar and a table.
+// The layout of a kernel's shared memory, as a bar and a table, and its arrays' addresses against the order of the program.
 
 function sharedParts({ bytes, dynamic, arrays }) {
   const parts = [];
@@ -32,4 +32,32 @@ function showShared(box, shared) {
     table.append(row);
   }
   box.replaceChildren(bar, table);
+  if (shared.lifetimes) box.append(lifetimesFigure(shared.lifetimes));
+}
+
+// Time runs to the right, a phase at a time, and addresses run down. Boxes on one level share their bytes.
+function lifetimesFigure({ phases, before, after, arrays }) {
+  const percent = (part, whole) => `${(100 * part) / whole}%`;
+  const end = arrays.reduce((most, [, offset, size]) => Math.max(most, offset + size), 1);
+  const plot = element("div", "lifetimes");
+  plot.style.backgroundSize = `${percent(1, phases)} 100%`;
+  plot.setAttribute("role", "list");
+  for (const [name, offset, size, first, last, stays] of arrays) {
+    const box = element("div", stays ? "stays" : "", name);
+    box.style.left = percent(first, phases);
+    box.style.width = percent(last - first + 1, phases);
+    box.style.top = percent(offset, end);
+    box.style.height = percent(size, end);
+    const lifetime = stays ? `keeps its own bytes: ${stays}` : `live in phases ${first} to ${last}`;
+    box.title = `${name}: bytes ${offset} to ${offset + size - 1}, ${lifetime}`;
+    box.setAttribute("role", "listitem");
+    box.setAttribute("aria-label", box.title);
+    plot.append(box);
+  }
+
+  const saving = after < before ? `Overlaid, the arrays take ${after} bytes instead of ${before}.` : "No two arrays can share bytes.";
+  const caption = element("figcaption", "faint", `${saving} Addresses run down, and the ${phases} phases between barriers to the right.`);
+  const figure = element("figure", "", plot);
+  figure.append(caption);
+  return figure;
 }

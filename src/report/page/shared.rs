@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::pipeline::FunctionFigures;
+use crate::pipeline::{FunctionFigures, Overlay};
 use crate::report::names::full_name;
 use crate::report::text::printable;
 use crate::symbols::bare_name;
@@ -10,22 +10,50 @@ use crate::symbols::bare_name;
 /// Each array is its own name, its offset, its size, and its full name.
 pub(super) fn shared_json(function: &FunctionFigures) -> Value {
     let Some(bytes) = function.static_shared else { return Value::Null };
-    let paths: Vec<String> = function.arrays.iter().map(|array| path(&array.name, &function.name)).collect();
+    let placed: Vec<(&str, u64, u64)> = match &function.overlay {
+        // On AMDGPU, only the search for lifetimes finds the arrays.
+        Some(overlay) if function.arrays.is_empty() => {
+            overlay.arrays.iter().filter_map(|array| Some((array.name.as_str(), array.offset?, array.bytes))).collect()
+        }
+        _ => function.arrays.iter().map(|array| (array.name.as_str(), array.offset, array.bytes)).collect(),
+    };
+    let names = short_names(placed.iter().map(|array| array.0), &function.name);
+    let mut arrays: Vec<_> = placed.into_iter().zip(names).collect();
+    arrays.sort_by_key(|((_, offset, _), _)| *offset);
+    let arrays =
+        arrays.into_iter().map(|((symbol, offset, bytes), name)| json!([name, offset, bytes, full_name(symbol)]));
 
+    let overlay = function.overlay.as_ref().filter(|overlay| overlay.arrays.len() > 1);
+    let lifetimes = overlay.map(|overlay| lifetimes_json(overlay, &function.name));
+    json!({"bytes": bytes, "dynamic": function.dynamic_shared, "arrays": arrays.collect::<Value>(), "lifetimes": lifetimes})
+}
+
+/// Each array is its name, its offset once it is overlaid, its size, its first and its last phase, and why it stays.
+fn lifetimes_json(overlay: &Overlay, kernel: &str) -> Value {
+    let names = short_names(overlay.arrays.iter().map(|array| array.name.as_str()), kernel);
     let mut arrays = Vec::new();
-    for (array, path) in function.arrays.iter().zip(&paths) {
-        // Two functions may each have a `tile`, and then only their scopes tell them apart.
-        let namesakes = paths.iter().filter(|other| own_name(other) == own_name(path)).count();
-        let name = if namesakes == 1 { own_name(path) } else { path };
-        arrays.push(json!([printable(name), array.offset, array.bytes, full_name(&array.name)]));
+    for (array, name) in overlay.arrays.iter().zip(names) {
+        if let Some((first, last)) = overlay.lifetime(array) {
+            arrays.push(json!([name, array.overlaid_offset, array.bytes, first, last, array.stays]));
+        }
     }
-    json!({"bytes": bytes, "dynamic": function.dynamic_shared, "arrays": arrays})
+    json!({"phases": overlay.phases, "before": overlay.bytes[0], "after": overlay.bytes[1], "arrays": arrays})
+}
+
+/// Two functions may each have a `tile`, and then only their scopes tell them apart.
+fn short_names<'a>(symbols: impl Iterator<Item = &'a str>, kernel: &str) -> Vec<String> {
+    let paths: Vec<String> = symbols.map(|symbol| path(symbol, kernel)).collect();
+    let is_unique = |path: &str| paths.iter().filter(|other| own_name(other) == own_name(path)).count() == 1;
+    paths.iter().map(|path| printable(if is_unique(path) { own_name(path) } else { path })).collect()
 }
 
 /// Returns an array's name behind its scopes, such as `kernel::tile`.
 fn path(symbol: &str, kernel: &str) -> String {
     if symbol.starts_with("__regroom_slab_") {
         return "regroom's slab".into();
+    }
+    if let Some(number) = symbol.strip_prefix("__regroom_pool_") {
+        return format!("regroom's pool {number}");
     }
     // OpenCL calls a kernel's array `kernel.tile`, and in PTX the dot becomes `_$_`.
     if let Some(rest) = symbol.strip_prefix(kernel)

@@ -44,6 +44,7 @@ pub fn kernel_with(registers: u32, threads: u32, static_shared: u64) -> Kernel<'
         register_bound: None,
         has_fixed_addresses: false,
         uses_setmaxnreg: false,
+        host_bytes: None,
         obstacle: None,
         caveats: Vec::new(),
     }

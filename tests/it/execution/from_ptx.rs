@@ -1,18 +1,9 @@
 //! Random PTX kernels run in the interpreter before and after regroom has rewritten them.
 
-use std::ops::Range;
-
-use super::{execute, keep, reloads};
+use super::{execute, keep, reloads, seeds};
 use crate::common::*;
 use crate::interpreter;
 use crate::random_ptx::{self, Kernel};
-
-/// Returns the seeds in `REGROOM_SEEDS`, such as `100..2000`, or else the first `count`.
-fn seeds(count: u64) -> Range<u64> {
-    let Ok(range) = std::env::var("REGROOM_SEEDS") else { return 0..count };
-    let (first, end) = range.split_once("..").expect("REGROOM_SEEDS is FIRST..END");
-    first.parse().unwrap()..end.parse().unwrap()
-}
 
 /// A case is a random kernel with the output of its untouched text.
 struct Case {

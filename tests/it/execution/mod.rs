@@ -5,7 +5,16 @@ mod from_ptx;
 mod from_source;
 mod passes;
 
+use std::ops::Range;
+
 use crate::interpreter::{self, Launch, Outcome};
+
+/// Returns the seeds in `REGROOM_SEEDS`, such as `100..2000`, or else the first `count`.
+pub fn seeds(count: u64) -> Range<u64> {
+    let Ok(range) = std::env::var("REGROOM_SEEDS") else { return 0..count };
+    let (first, end) = range.split_once("..").expect("REGROOM_SEEDS is FIRST..END");
+    first.parse().unwrap()..end.parse().unwrap()
+}
 
 /// Runs a kernel that must not fail. `what` names it in the message.
 #[track_caller]
@@ -17,7 +26,7 @@ fn execute(ptx: &str, launch: &Launch, what: &str) -> Outcome {
 }
 
 /// Saves the text of a kernel that failed, and returns its path.
-fn keep(ptx: &str, what: &str) -> String {
+pub fn keep(ptx: &str, what: &str) -> String {
     let name = what.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
     let path = format!("{}/{name}.ptx", env!("CARGO_TARGET_TMPDIR"));
     std::fs::write(&path, ptx).unwrap();

@@ -4,14 +4,17 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::memory::{Allocation, Memory, Place, Shared};
+use super::memory::{Allocation, Memory, Place};
 use super::program::{Function, Module, Space};
+use super::races::Shared;
 use super::thread::{Machine, State, Thread, position};
 use super::value::{Type, Value};
 
 /// A thread that takes more turns than this is taken to loop for ever.
 const MOST_ROUNDS: u32 = 200_000;
 const LONGEST_TURN: u32 = 8;
+/// Under a shuffled schedule, a warp may take a turn of this many instructions.
+const LONGEST_LEAD: u32 = 200;
 const BUFFER_ALIGNMENT: u64 = 256;
 
 #[derive(Clone)]
@@ -38,7 +41,7 @@ pub struct Outcome {
     pub shared_loads: BTreeMap<String, u64>,
 }
 
-pub fn run(module: &Module, launch: &Launch) -> Result<Outcome> {
+pub fn run(module: &Module, launch: &Launch, schedule: u64) -> Result<Outcome> {
     let kernel = module.functions.iter().find(|function| function.is_kernel && function.name == launch.kernel);
     let kernel = kernel.with_context(|| format!("there is no kernel `{}`", launch.kernel))?;
     check_bounds(kernel, launch.block)?;
@@ -55,7 +58,7 @@ pub fn run(module: &Module, launch: &Launch) -> Result<Outcome> {
         renew_shared_memory(&mut machine, launch.dynamic_shared);
         let threads = (0..launch.block.iter().product()).map(|number| Thread::new(number, kernel, &arguments));
         let mut threads: Vec<Thread> = threads.collect::<Result<_>>()?;
-        run_block(&mut machine, &mut threads).with_context(|| format!("block {block}"))?;
+        run_block(&mut machine, &mut threads, schedule).with_context(|| format!("block {block}"))?;
     }
 
     // Poison is never stored to global memory, so every byte is there.
@@ -128,19 +131,25 @@ fn renew_shared_memory(machine: &mut Machine, dynamic_bytes: usize) {
     }
 }
 
-fn run_block<'a>(machine: &mut Machine<'a>, threads: &mut [Thread<'a>]) -> Result<()> {
-    let mut turns = fastrand::Rng::with_seed(0);
+fn run_block<'a>(machine: &mut Machine<'a>, threads: &mut [Thread<'a>], schedule: u64) -> Result<()> {
+    let mut turns = fastrand::Rng::with_seed(schedule);
     for _ in 0..MOST_ROUNDS {
-        for thread in &mut *threads {
-            for _ in 0..turns.u32(1..=LONGEST_TURN) {
-                if thread.state == State::Running {
-                    thread.step(machine).with_context(|| thread.whereabouts())?;
+        let mut warps: Vec<&mut [Thread]> = threads.chunks_mut(32).collect();
+        if schedule > 0 {
+            turns.shuffle(&mut warps);
+        }
+        for warp in warps {
+            let lead = if schedule > 0 && turns.bool() { turns.u32(..LONGEST_LEAD) } else { 0 };
+            for thread in &mut *warp {
+                for _ in 0..lead + turns.u32(1..=LONGEST_TURN) {
+                    if thread.state == State::Running {
+                        thread.step(machine).with_context(|| thread.whereabouts())?;
+                    }
                 }
             }
-        }
-        for warp in threads.chunks_mut(32) {
             meet_in_warp(machine, warp)?;
         }
+        meet_in_part(threads);
         if threads.iter().any(|thread| thread.state == State::Running) {
             continue;
         }
@@ -158,8 +167,21 @@ fn run_block<'a>(machine: &mut Machine<'a>, threads: &mut [Thread<'a>]) -> Resul
     bail!("the kernel does not end")
 }
 
-/// Completes each shuffle or vote at which all the lanes of its mask have arrived, apart from those that have exited.
-fn meet_in_warp(machine: &Machine, warp: &mut [Thread]) -> Result<()> {
+/// Completes each barrier that has a count, if so many threads have arrived.
+fn meet_in_part(threads: &mut [Thread]) {
+    for first in 0..threads.len() {
+        let state @ State::AtPartialBarrier { count, .. } = threads[first].state else { continue };
+        let arrived: Vec<&mut Thread> = threads.iter_mut().filter(|thread| thread.state == state).collect();
+        if arrived.len() == count {
+            for thread in arrived {
+                thread.advance();
+            }
+        }
+    }
+}
+
+/// Completes each shuffle, vote or barrier at which all the lanes of its mask have arrived, apart from those that have exited.
+fn meet_in_warp(machine: &mut Machine, warp: &mut [Thread]) -> Result<()> {
     for leader in 0..warp.len() {
         let State::AtWarp(mask) = warp[leader].state else { continue };
         ensure!(mask >> leader & 1 == 1, "a lane is not in its own mask at {}", warp[leader].whereabouts());
@@ -167,6 +189,16 @@ fn meet_in_warp(machine: &Machine, warp: &mut [Thread]) -> Result<()> {
         let lanes: Vec<usize> = (0..warp.len()).filter(takes_part).collect();
         let spelling = |lane: usize| &warp[lane].instruction().unwrap().spelling;
         if !lanes.iter().all(|&lane| warp[lane].state == State::AtWarp(mask) && spelling(lane) == spelling(leader)) {
+            continue;
+        }
+
+        if warp[leader].instruction().unwrap().has("warp") {
+            if mask == u32::MAX {
+                machine.shared.warp_barriers[warp[leader].number as usize / 32] += 1;
+            }
+            for lane in lanes {
+                warp[lane].advance();
+            }
             continue;
         }
 

@@ -74,6 +74,7 @@ fn of_defined(instruction: &Instruction, [a, b, c, d]: [u128; 4]) -> Result<i128
         "clz" => (unsigned.leading_zeros() - (128 - of.width)).into(),
         "brev" => (unsigned.reverse_bits() >> (128 - of.width)) as i128,
         "bfe" => extract(of, x, b as u8, c as u8),
+        "bmsk" => ((1 << (b as u32).min(32)) - 1) << (a as u32).min(32),
         "bfi" => {
             let (position, length) = (u32::from(c as u8).min(64), u32::from(d as u8).min(64));
             let field = ((1 << length) - 1) << position;

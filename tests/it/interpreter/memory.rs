@@ -86,34 +86,3 @@ impl Memory {
         }
     }
 }
-
-/// A block's shared memory knows which thread wrote each byte, and after how many barriers.
-#[derive(Default)]
-pub struct Shared {
-    pub memory: Memory,
-    pub barriers: u32,
-    writers: Vec<Vec<Option<(u32, u32)>>>,
-}
-
-impl Shared {
-    pub fn add(&mut self, allocation: Allocation) -> u64 {
-        self.writers.push(vec![None; allocation.bytes.len()]);
-        self.memory.add(allocation)
-    }
-
-    /// Fails if another thread has written to the place since the last barrier.
-    pub fn claim(&mut self, place: Place, thread: u32, writes: bool) -> Result<()> {
-        for writer in &mut self.writers[place.allocation][place.offset..][..place.size] {
-            if let Some((other, barriers)) = *writer
-                && other != thread
-                && barriers == self.barriers
-            {
-                bail!("a race with thread {other} at {} in `{}`", place.offset, self.memory.0[place.allocation].name);
-            }
-            if writes {
-                *writer = Some((thread, self.barriers));
-            }
-        }
-        Ok(())
-    }
-}

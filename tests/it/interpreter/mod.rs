@@ -5,8 +5,9 @@
 //! - Registers, and shared and local memory, start as poison. Computing with poison gives poison. Storing it to global
 //!   memory, branching on it, or using it as an address is an error.
 //! - Every access must be aligned, and lie inside one variable or buffer.
-//! - A block's threads take turns of a few instructions. A thread must not touch shared memory that another has written
-//!   since the last barrier.
+//! - A block's threads take turns of a few instructions. Two threads must not access the same byte of shared memory
+//!   without a barrier in between, unless both read or both are atomic. A barrier with a count of threads orders nothing.
+//! - The bytes of an asynchronous copy must not be touched until its thread has waited for it.
 //! - A launch must obey `.maxntid` and `.reqntid`.
 //! - Running an instruction that it does not know, or one with a modifier that it does not know, is an error.
 //!
@@ -19,6 +20,7 @@ mod memory;
 mod opcodes;
 mod parse;
 mod program;
+mod races;
 mod tests;
 mod thread;
 mod tokens;
@@ -28,5 +30,18 @@ pub use grid::{Argument, Launch, Outcome};
 
 /// Runs one kernel of `ptx`. An error names the line and the thread.
 pub fn run(ptx: &str, launch: &Launch) -> anyhow::Result<Outcome> {
-    grid::run(&parse::module(ptx)?, launch)
+    Program::parse(ptx)?.run(launch, 0)
+}
+
+pub struct Program(program::Module);
+
+impl Program {
+    pub fn parse(ptx: &str) -> anyhow::Result<Self> {
+        parse::module(ptx).map(Self)
+    }
+
+    /// Under schedule 0 all warps keep pace. Under any other, some run far ahead, in an order that the number decides.
+    pub fn run(&self, launch: &Launch, schedule: u64) -> anyhow::Result<Outcome> {
+        grid::run(&self.0, launch, schedule)
+    }
 }

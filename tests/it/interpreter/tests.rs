@@ -30,7 +30,7 @@ fn results_with(attributes: &str, body: &str) -> Result<Vec<u32>> {
     );
     let (arguments, buffers) = (vec![Argument::Buffer(0)], vec![vec![0; 256]]);
     let launch = Launch { kernel: "k".into(), grid: [1; 3], block: [8, 8, 1], dynamic_shared: 8, arguments, buffers };
-    let outcome = super::grid::run(&super::parse::module(&ptx)?, &launch)?;
+    let outcome = super::run(&ptx, &launch)?;
     Ok(outcome.buffers[0].as_chunks().0.iter().map(|&bytes| u32::from_le_bytes(bytes)).collect())
 }
 
@@ -135,13 +135,25 @@ fn each_fault_is_named() {
         ("ld.global.b32 x, [tile];", "accessed as Global"),
         ("st.shared.b32 [tile], t; mov.b32 x, 0;", "a race"),
         (&unsynchronised, "a race"),
+        (
+            "mov.b32 x, 0; ld.shared.b32 y, [tile]; bar.warp.sync -1; setp.eq.u32 p, t, 63; @p st.shared.b32 [tile], t;",
+            "a race",
+        ),
+        (
+            "mov.b32 x, 0; setp.eq.u32 p, t, 0; @p st.shared.b32 [tile], 0; bar.sync 0; ld.shared.b32 y, [tile]; red.shared.add.u32 [tile], 1;",
+            "a race",
+        ),
+        (
+            "setp.eq.u32 p, t, 0; @p cp.async.ca.shared.global [tile], [out], 4; bar.sync 0; ld.shared.b32 x, [tile];",
+            "a copy",
+        ),
         ("setp.lt.u32 p, t, 32; @p bar.sync 0; @!p bar.sync 1;", "a deadlock"),
         ("setp.eq.u32 p, t, 0; @!p exit; L: bra L;", "does not end"),
         ("trap;", "trapped"),
         ("szext.wrap.s32 x, 1, 1;", "line 16, `szext.wrap.s32`"),
         ("add.sat.s32 x, 1, 1;", "unknown instruction"),
         ("add.f16 h, h, h;", "unknown instruction"),
-        ("bar.sync 0, 32;", "unknown instruction"),
+        ("bar.arrive 0, 32;", "unknown instruction"),
         ("{ .reg .b32 inner; } mov.b32 x, inner;", "`inner` is not declared"),
         (".reg .b32 x;", "`x` is declared twice"),
     ];

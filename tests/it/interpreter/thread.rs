@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::memory::{Allocation, Memory, Place, Shared, from_generic, to_generic};
+use super::memory::{Allocation, Memory, Place, from_generic, to_generic};
 use super::program::{Function, Instruction, Module, Operand, Space};
+use super::races::{Access, Shared};
 use super::value::{Kind, Type, Value, ones};
 use super::{float, integer};
 
@@ -32,7 +33,11 @@ pub struct Machine<'a> {
 pub enum State {
     Running,
     AtBarrier(u32),
-    /// The thread waits for the lanes in this mask, at a shuffle or a vote.
+    AtPartialBarrier {
+        name: u32,
+        count: usize,
+    },
+    /// The thread waits for the lanes in this mask, at a shuffle, a vote or a barrier.
     AtWarp(u32),
     Exited,
 }
@@ -53,6 +58,8 @@ pub struct Thread<'a> {
     pub state: State,
     frames: Vec<Frame<'a>>,
     stack: Memory,
+    /// These are its copies that are under way, each with the number of groups that it has committed since.
+    copies: Vec<(Place, Value, u64)>,
 }
 
 /// Returns the coordinates of the thread or the block with this number.
@@ -62,7 +69,8 @@ pub fn position(number: u32, [x, y, _]: [u32; 3]) -> [u32; 3] {
 
 impl<'a> Thread<'a> {
     pub fn new(number: u32, kernel: &'a Function, arguments: &[Vec<Option<u8>>]) -> Result<Self> {
-        let mut thread = Self { number, state: State::Running, frames: Vec::new(), stack: Memory::default() };
+        let mut thread =
+            Self { number, state: State::Running, frames: Vec::new(), stack: Memory::default(), copies: Vec::new() };
         thread.enter(kernel, arguments)?;
         Ok(thread)
     }
@@ -115,6 +123,14 @@ impl<'a> Thread<'a> {
             ("ret", []) => self.leave(machine)?,
             ("exit", []) => self.state = State::Exited,
             ("trap", []) => bail!("the kernel trapped"),
+            ("bar", [mask]) if instruction.has("warp") => {
+                self.state = State::AtWarp(self.number_in(machine, mask, "a mask")? as u32)
+            }
+            ("bar" | "barrier", [name, count]) => {
+                let (name, count) =
+                    (self.number_in(machine, name, "a barrier")?, self.number_in(machine, count, "a count")?);
+                self.state = State::AtPartialBarrier { name: name as u32, count: count as usize }
+            }
             ("bar" | "barrier", [name]) => {
                 self.state = State::AtBarrier(self.number_in(machine, name, "a barrier")? as u32)
             }
@@ -205,6 +221,7 @@ impl<'a> Thread<'a> {
         let of = instruction.types.last().copied().unwrap_or(Type::U64);
         match (instruction.name.as_str(), &instruction.operands[..]) {
             ("fence" | "membar", []) => Ok(()),
+            ("cp", _) => self.copy_asynchronously(machine, instruction),
             ("ld", [to, address]) => self.load(machine, instruction, to, address),
             ("st", [address, from]) => self.store(machine, instruction, address, from),
             ("atom", [to, address, with]) => self.update(machine, instruction, to, address, with),
@@ -297,7 +314,7 @@ impl<'a> Thread<'a> {
         let of = instruction.types[0];
         let (space, whole) = self.locate(machine, instruction, address, lanes(to).len())?;
         if space == Space::Shared {
-            machine.shared.claim(whole, self.number, false)?;
+            machine.shared.claim(whole, self.number, Access::Read)?;
             *machine.shared_loads.entry(machine.shared.memory.0[whole.allocation].name.clone()).or_default() += 1;
         }
         for (index, lane) in lanes(to).iter().enumerate() {
@@ -319,7 +336,7 @@ impl<'a> Thread<'a> {
         let (space, whole) = self.locate(machine, instruction, address, lanes(from).len())?;
         ensure!(space != Space::Const, "constant memory is written");
         if space == Space::Shared {
-            machine.shared.claim(whole, self.number, true)?;
+            machine.shared.claim(whole, self.number, Access::Write)?;
         }
         for (index, lane) in lanes(from).iter().enumerate() {
             let value = self.read(machine, lane, of)?.as_type(of);
@@ -328,6 +345,36 @@ impl<'a> Thread<'a> {
             }
             let place = Place { offset: whole.offset + index * of.bytes(), size: of.bytes(), ..whole };
             self.memory(machine, space).store(place, value);
+        }
+        Ok(())
+    }
+
+    /// Runs a `cp.async`. A copy lands as late as it may, which is when its thread waits for it.
+    fn copy_asynchronously(&mut self, machine: &mut Machine, instruction: &Instruction) -> Result<()> {
+        let fewest_groups = match &instruction.operands[..] {
+            [to, from, size] => {
+                let size = self.number_in(machine, size, "a size")? as usize;
+                let to = machine.shared.memory.place(self.number_in(machine, to, "an address")?, size)?;
+                let from = machine.global.place(self.number_in(machine, from, "an address")?, size)?;
+                machine.shared.claim(to, self.number, Access::Write)?;
+                machine.shared.set_awaited(to, true);
+                self.copies.push((to, machine.global.load(from), 0));
+                return Ok(());
+            }
+            [] if instruction.has("commit_group") => {
+                for (_, _, groups) in &mut self.copies {
+                    *groups += 1;
+                }
+                return Ok(());
+            }
+            [] => 0,
+            [left] => self.number_in(machine, left, "a count")? + 1,
+            _ => bail!("unknown instruction"),
+        };
+        for (to, value, _) in self.copies.extract_if(.., |(_, _, groups)| *groups >= fewest_groups) {
+            machine.shared.set_awaited(to, false);
+            machine.shared.claim(to, self.number, Access::Write)?;
+            machine.shared.memory.store(to, value);
         }
         Ok(())
     }
@@ -344,6 +391,9 @@ impl<'a> Thread<'a> {
         let of = instruction.types[0];
         ensure!(of.kind != Kind::Float, "unknown instruction");
         let (space, place) = self.locate(machine, instruction, address, 1)?;
+        if space == Space::Shared {
+            machine.shared.claim(place, self.number, Access::Atomic)?;
+        }
         let with = self.read(machine, with, of)?.defined("an atomic's operand")?;
         let old = self.memory(machine, space).load(place).defined("an atomic's memory")?;
         let new = match instruction.modifiers.last().map(String::as_str) {

@@ -48,7 +48,7 @@ pub(super) fn compile(
     if has_goals {
         stopped.demote(request, progress)?;
     }
-    let kernels = stopped.verify_and_commit()?;
+    let kernels = stopped.verify_and_commit(request)?;
     let mut assembly = stopped.resume(request)?;
     if !passes.is_empty() {
         assembly = stopped.finish_passes(assembly)?;

@@ -6,7 +6,7 @@ use super::straight::{Straight, gpu_of};
 use crate::pass::MachinePass;
 use crate::pipeline::compile::compiled::{Compiled, KernelFigures};
 use crate::pipeline::compile::passes;
-use crate::pipeline::compile::request::{Emit, Request};
+use crate::pipeline::compile::request::{Emit, Overlaying, Request};
 use crate::pipeline::demotion::{self, MirModule, Outcomes, PRAGMA_VERSION, Progress};
 use crate::pipeline::diff::Rewritten;
 use crate::pipeline::input::Input;
@@ -111,10 +111,11 @@ impl<'a> Stopped<'a> {
     }
 
     /// Verifies the side table against the code, and writes it into the embedded IR. Returns each kernel's figures.
-    pub fn verify_and_commit(&mut self) -> Result<Vec<KernelFigures>, Error> {
+    pub fn verify_and_commit(&mut self, request: &Request) -> Result<Vec<KernelFigures>, Error> {
         let Self { machine, table, .. } = self;
         let decoded = machine.decode()?;
-        shared::verify(table, &machine.info, &decoded.functions, &decoded.calls, self.gpu.static_shared_limit())?;
+        let limit = if request.overlay == Overlaying::Later { u64::MAX } else { self.gpu.static_shared_limit() };
+        shared::verify(table, &machine.info, &decoded.functions, &decoded.calls, limit)?;
         machine.module.set_ir(ir::commit(machine.module.ir(), table, &machine.info)?);
         Ok(KernelFigures::of_module(&machine.info, &decoded, table, &self.outcomes))
     }

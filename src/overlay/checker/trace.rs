@@ -1,0 +1,237 @@
+//! Lists every step that a thread of a kernel can take, and follows each moved array's address to its accesses.
+
+use std::collections::BTreeSet;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::code::ptx::{Effect, effect, relied_alignment};
+use crate::code::{Code, Instr, InstrId, Op, Parameter, Term, VReg, Window};
+use crate::overlay::module::Module;
+
+/// No wait is taken to cover a copy if it may leave this many groups pending.
+const MOST_GROUPS: u64 = 64;
+const MOST_STEPS: usize = 20_000_000;
+
+/// One instruction, in one chain of calls. Chains and steps go by their index.
+pub(super) struct Step<'a> {
+    chain: usize,
+    at: InstrId,
+    /// The end of a block is a step without an instruction.
+    pub instr: Option<&'a Instr>,
+    pub effect: Effect,
+    pub next: Vec<usize>,
+    pub may_end: bool,
+    /// The chain that a call opens, if its callee is followed.
+    opens: Option<usize>,
+}
+
+impl Step<'_> {
+    /// The driver's own functions, such as `vprintf`, neither end a thread nor wait at a barrier.
+    pub fn calls_unseen(&self) -> bool {
+        self.effect == Effect::Calls && self.opens.is_none() && self.may_end
+    }
+}
+
+pub(super) struct Trace<'a> {
+    /// The first is the kernel's first.
+    pub steps: Vec<Step<'a>>,
+    /// The functions that run without being followed.
+    pub unfollowed: BTreeSet<usize>,
+    /// The steps that read each register, each name and each parameter.
+    readers: FxHashMap<Holder<'a>, Vec<usize>>,
+}
+
+/// Something that can hold an address, in a chain of calls.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Holder<'a> {
+    Name(&'a str),
+    Register(usize, VReg),
+    Parameter(usize, u32),
+}
+
+/// The steps at which an array may be read, and those at which it may be written.
+#[derive(Default)]
+pub(super) struct Accesses {
+    pub reads: BTreeSet<usize>,
+    pub writes: BTreeSet<usize>,
+    /// The most alignment that a step may rely on.
+    pub alignment: u64,
+}
+
+struct Chain {
+    function: usize,
+    /// The chain of the caller, and the instruction after the call.
+    returns_to: Option<(usize, InstrId)>,
+}
+
+impl<'a> Trace<'a> {
+    pub fn new(module: Module<'a>, kernel: usize, functions: &FxHashMap<&str, usize>) -> Result<Self, String> {
+        let mut trace = Self { steps: Vec::new(), unfollowed: BTreeSet::new(), readers: FxHashMap::default() };
+        let mut chains = vec![Chain { function: kernel, returns_to: None }];
+        let start = |chain| (chain, InstrId { block: Code::ENTRY, index: 0 });
+        let mut places = vec![start(0)];
+        let mut numbers = FxHashMap::from_iter([(start(0), 0)]);
+
+        while let Some(&(chain, at)) = places.get(trace.steps.len()) {
+            if places.len() > MOST_STEPS {
+                return Err("the kernel is too large to prove".into());
+            }
+            let Chain { function, returns_to } = chains[chain];
+            let code = &*module.functions[function];
+            let instr = code.blocks[at.block].instrs.get(at.index);
+            let successors = &code.cfg.successors[at.block];
+            let effect = instr.map_or(if successors.is_empty() { Effect::Returns } else { Effect::Computes }, effect);
+            let mut step = Step { chain, at, instr, effect, next: Vec::new(), may_end: false, opens: None };
+
+            let following = (chain, InstrId { index: at.index + 1, ..at });
+            let mut next = Vec::new();
+            let mut goes_on = true;
+            match (effect, instr) {
+                (Effect::Returns, _) => {
+                    next.extend(returns_to);
+                    (step.may_end, goes_on) = (returns_to.is_none(), false);
+                }
+                (Effect::EndsThread, _) => (step.may_end, goes_on) = (true, false),
+                (Effect::Calls, Some(call)) => match call.callee().and_then(|name| functions.get(name)) {
+                    Some(&callee) if is_followed(module, callee) => {
+                        step.opens = Some(chains.len());
+                        next.push(start(chains.len()));
+                        chains.push(Chain { function: callee, returns_to: Some(following) });
+                        goes_on = false;
+                    }
+                    callee => {
+                        trace.unfollowed.extend(callee);
+                        step.may_end = !matches!(call.op, Op::Call { is_system: true, .. });
+                    }
+                },
+                (_, None) => next.extend(successors.iter().map(|&block| (chain, InstrId { block, index: 0 }))),
+                _ => {}
+            }
+            if instr.is_some_and(|instr| goes_on || instr.guard.is_some()) {
+                next.push(following);
+            }
+
+            for place in next {
+                let number = *numbers.entry(place).or_insert(places.len());
+                if number == places.len() {
+                    places.push(place);
+                }
+                step.next.push(number);
+            }
+            trace.add(step);
+        }
+        Ok(trace)
+    }
+
+    fn add(&mut self, step: Step<'a>) {
+        if let Some(instr) = step.instr {
+            let mut read: Vec<Holder<'a>> =
+                instr.uses.iter().map(|&input| Holder::Register(step.chain, input)).collect();
+            read.extend(instr.names().map(Holder::Name));
+            if let Some(Parameter::Loaded(number) | Parameter::Addressed(number)) = instr.parameter {
+                read.push(Holder::Parameter(step.chain, number));
+            }
+            for holder in read {
+                self.readers.entry(holder).or_default().push(self.steps.len());
+            }
+        }
+        self.steps.push(step);
+    }
+
+    /// Returns the steps of the kernel itself that directly follow an open place of the window.
+    pub fn within(&self, kernel: &Code, window: &Window) -> BTreeSet<usize> {
+        let open: Vec<Vec<bool>> = kernel.blocks.indices().map(|block| window.places(kernel, block)).collect();
+        let is_within = |step: &Step<'_>| step.chain == 0 && open[step.at.block.index()][step.at.index];
+        (0..self.steps.len()).filter(|&index| is_within(&self.steps[index])).collect()
+    }
+
+    /// Returns the accesses to `array` and the steps that compare its address, unless that address gets out of sight.
+    pub fn follow(&self, array: &'a str) -> Result<(Accesses, BTreeSet<usize>), String> {
+        let (mut accesses, mut compared) = (Accesses::default(), BTreeSet::new());
+        let mut copies = Vec::new();
+        let mut seen = FxHashSet::default();
+        let mut pending = vec![Holder::Name(array)];
+        while let Some(holder) = pending.pop() {
+            if !seen.insert(holder) {
+                continue;
+            }
+            for &index in self.readers.get(&holder).into_iter().flatten() {
+                let Step { chain, instr: Some(instr), effect, .. } = self.steps[index] else { continue };
+                accesses.alignment = accesses.alignment.max(relied_alignment(instr));
+                let escapes = || Err(format!("the address of `{array}` gets out of sight at `{instr}`"));
+                match (effect, holder) {
+                    (Effect::Receives(_), _) | (Effect::Computes, Holder::Name(_) | Holder::Register(..)) => {
+                        pending.extend(instr.defs.iter().map(|&result| Holder::Register(chain, result)));
+                    }
+                    (_, Holder::Parameter(..)) => return escapes(),
+                    (Effect::Compares, _) => {
+                        compared.insert(index);
+                    }
+                    (Effect::Passes(number), _) => match self.chain_opened_after(index) {
+                        Some(opened) => pending.push(Holder::Parameter(opened, number)),
+                        None => return escapes(),
+                    },
+                    (Effect::Accesses { .. } | Effect::StartsCopy, _) if is_stored(instr, holder) => return escapes(),
+                    (Effect::Accesses { reads, writes }, _) => {
+                        accesses.reads.extend(reads.then_some(index));
+                        accesses.writes.extend(writes.then_some(index));
+                    }
+                    (Effect::StartsCopy, _) => copies.push((index, 0)),
+                    (Effect::Barrier { .. } | Effect::PartialBarrier, _) => {}
+                    _ => return escapes(),
+                }
+            }
+        }
+        accesses
+            .writes
+            .extend(self.while_copying(copies).ok_or_else(|| format!("a copy to `{array}` may outlast its thread"))?);
+        Ok((accesses, compared))
+    }
+
+    /// Returns the chain of the call that the arguments at `step` are for, if it comes in the same block and is followed.
+    fn chain_opened_after(&self, mut step: usize) -> Option<usize> {
+        while self.steps[step].effect != Effect::Calls {
+            self.steps[step].instr?;
+            step = *self.steps[step].next.last()?;
+        }
+        self.steps[step].opens
+    }
+
+    /// Returns the steps at which one of the copies may be under way. Each comes with the groups committed since it.
+    fn while_copying(&self, mut pending: Vec<(usize, u64)>) -> Option<BTreeSet<usize>> {
+        let mut seen = BTreeSet::new();
+        while let Some((index, groups)) = pending.pop() {
+            let step = &self.steps[index];
+            let is_done = match step.effect {
+                Effect::AwaitsCopies(Some(left)) => left < groups,
+                effect => effect == Effect::AwaitsCopies(None),
+            };
+            if seen.insert((index, groups)) && !is_done {
+                if step.may_end {
+                    return None;
+                }
+                let groups = (groups + u64::from(step.effect == Effect::CommitsCopies)).min(MOST_GROUPS);
+                pending.extend(step.next.iter().map(|&next| (next, groups)));
+            }
+        }
+        Some(seen.into_iter().map(|(index, _)| index).collect())
+    }
+}
+
+fn is_followed(module: Module<'_>, function: usize) -> bool {
+    !module.calls.nodes[function].is_recursive
+        && !module.info.functions[function].replaceable
+        && module.remarks[function].obstacle.is_none()
+}
+
+/// Tells whether a store or an atomic has `holder` for data.
+fn is_stored(instr: &Instr, holder: Holder<'_>) -> bool {
+    let is_it = |term: &Term| match (term, holder) {
+        (Term::Register(one), Holder::Register(_, other)) => *one == other,
+        (Term::Global(one, _), Holder::Name(other)) => **one == *other,
+        _ => false,
+    };
+    let memory = instr.memory();
+    let is_old_result = matches!(holder, Holder::Register(_, register) if instr.defs.contains(&register));
+    memory.stored.iter().any(is_it) || !(is_old_result || memory.addresses.iter().any(|address| is_it(&address.base)))
+}

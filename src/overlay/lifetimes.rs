@@ -1,0 +1,180 @@
+//! Finds which arrays a whole block may need at the same time.
+//!
+//! Barriers cut a block's run into *phases*. In one phase, all threads go from the same barrier to the same next one,
+//! except those that end on the way. Within it they may be at any point, so all that it accesses is live throughout. An
+//! array is also live in a phase that some write comes before and some read comes after. No write ends a lifetime, since
+//! none is known to cover all that is read later.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use fixedbitset::FixedBitSet;
+
+use super::flow::{Event, Flow, Stretch};
+
+/// The most pairs of a node and a barrier that it can reach without passing another.
+const MOST_STEPS: usize = 20_000_000;
+
+pub(super) struct Phase {
+    /// The node of the barrier that it starts at, or the entry.
+    pub from: usize,
+    /// The node of the barrier that it ends at, or the exit.
+    pub to: usize,
+    pub live: FixedBitSet,
+    /// Where in the kernel its threads may be.
+    pub stretches: BTreeSet<Stretch>,
+}
+
+/// Returns the phases in the order of the text, or the reason why they cannot be told apart.
+pub(super) fn phases(flow: &Flow, order: &[usize]) -> Result<Vec<Phase>, &'static str> {
+    let mut cuts = Cuts::new(flow, order, true)?;
+    let has_unaligned = order.iter().any(|&node| flow.nodes[node].event == Event::Barrier { is_aligned: false });
+    // Threads may meet at different barriers unless these are aligned, or there is only one order to pass them in.
+    if has_unaligned && (flow.has_other_barriers || order.iter().any(|&node| cuts.barriers_after(node).count() > 1)) {
+        cuts = Cuts::new(flow, order, false)?;
+    }
+    if order.iter().any(|&node| cuts.parts_threads(flow, node)) {
+        return Err("which barrier a thread reaches depends on its position");
+    }
+
+    let mut accessed = Vec::new();
+    let mut steps = 0;
+    for &from in order.iter().filter(|&&node| cuts.is_cut[node] && node != Flow::EXIT) {
+        accessed.extend(cuts.accesses_from(flow, from, &mut steps)?);
+    }
+    Ok(with_held_arrays(accessed, flow.nodes.len()))
+}
+
+/// What the threads may access in one phase.
+#[derive(Default)]
+struct Accessed {
+    from: usize,
+    to: usize,
+    reads: FixedBitSet,
+    writes: FixedBitSet,
+    stretches: BTreeSet<Stretch>,
+}
+
+/// The nodes that end a phase or start one.
+struct Cuts {
+    is_cut: Vec<bool>,
+    /// For each node, the cuts that a thread may come to first after it.
+    next: Vec<Vec<usize>>,
+}
+
+impl Cuts {
+    fn new(flow: &Flow, order: &[usize], with_unaligned: bool) -> Result<Self, &'static str> {
+        let mut is_cut = vec![false; flow.nodes.len()];
+        let mut predecessors = vec![Vec::new(); flow.nodes.len()];
+        for &index in order {
+            let node = &flow.nodes[index];
+            is_cut[index] = index == Flow::ENTRY
+                || node.event == Event::Exit
+                || matches!(node.event, Event::Barrier { is_aligned } if is_aligned || with_unaligned);
+            for &next in &node.successors {
+                predecessors[next].push(index);
+            }
+        }
+
+        let mut next: Vec<Vec<usize>> = vec![Vec::new(); flow.nodes.len()];
+        let mut steps = 0;
+        for &cut in order.iter().filter(|&&node| is_cut[node]) {
+            let mut pending = predecessors[cut].clone();
+            while let Some(node) = pending.pop() {
+                if next[node].last() != Some(&cut) {
+                    count_step(&mut steps, 1)?;
+                    next[node].push(cut);
+                    if !is_cut[node] {
+                        pending.extend(&predecessors[node]);
+                    }
+                }
+            }
+        }
+        Ok(Self { is_cut, next })
+    }
+
+    fn barriers_after(&self, node: usize) -> impl Iterator<Item = usize> {
+        self.next[node].iter().copied().filter(|&cut| cut != Flow::EXIT)
+    }
+
+    /// PTX forbids that threads which part at `node` go to different aligned barriers, but kernels are written so.
+    fn parts_threads(&self, flow: &Flow, node: usize) -> bool {
+        if flow.nodes[node].event != Event::Diverges {
+            return false;
+        }
+        let first_barriers = |&way: &usize| -> Vec<usize> {
+            if self.is_cut[way] && way != Flow::EXIT { vec![way] } else { self.barriers_after(way).collect() }
+        };
+        let ways: BTreeSet<Vec<usize>> = flow.nodes[node].successors.iter().map(first_barriers).collect();
+        ways.iter().filter(|barriers| !barriers.is_empty()).count() > 1
+    }
+
+    /// Returns the phases that start at the cut `from`.
+    fn accesses_from(&self, flow: &Flow, from: usize, steps: &mut usize) -> Result<Vec<Accessed>, &'static str> {
+        let empty = |&to: &usize| (to, Accessed { from, to, ..Accessed::default() });
+        let mut phases: BTreeMap<usize, Accessed> = self.next[from].iter().chain([&Flow::EXIT]).map(empty).collect();
+
+        let mut seen = BTreeSet::from([from]);
+        let mut pending = vec![from];
+        while let Some(index) = pending.pop() {
+            let node = &flow.nodes[index];
+            count_step(steps, 1)?;
+            if !node.reads.is_empty() || !node.writes.is_empty() || node.stretch.is_some() {
+                // A thread that ends, or that never gets anywhere, does so while the others go to any barrier.
+                let own = &self.next[index];
+                let ends = if own.is_empty() || own.contains(&Flow::EXIT) {
+                    phases.keys().copied().collect()
+                } else {
+                    own.clone()
+                };
+                count_step(steps, ends.len())?;
+                for end in ends {
+                    if let Some(phase) = phases.get_mut(&end) {
+                        phase.reads.extend(node.reads.iter().copied());
+                        phase.writes.extend(node.writes.iter().copied());
+                        phase.stretches.extend(node.stretch);
+                    }
+                }
+            }
+            pending.extend(node.successors.iter().filter(|&&next| !self.is_cut[next] && seen.insert(next)));
+        }
+
+        // A copy that is pending at a barrier is so on both its sides.
+        for (&to, phase) in &mut phases {
+            phase.writes.extend(flow.nodes[to].writes.iter().copied());
+        }
+        Ok(phases.into_values().collect())
+    }
+}
+
+fn count_step(steps: &mut usize, more: usize) -> Result<(), &'static str> {
+    *steps += more;
+    if *steps > MOST_STEPS { Err("the kernel has too many ways between its barriers") } else { Ok(()) }
+}
+
+/// Adds to each phase the arrays that hold data through it.
+fn with_held_arrays(accessed: Vec<Accessed>, nodes: usize) -> Vec<Phase> {
+    let mut written_before = vec![FixedBitSet::new(); nodes];
+    let mut read_after = vec![FixedBitSet::new(); nodes];
+    let grow = |sets: &mut [FixedBitSet], target: usize, source: usize, own: &FixedBitSet| {
+        let mut added = own | &sets[source];
+        added.difference_with(&sets[target]);
+        sets[target].union_with(&added);
+        !added.is_clear()
+    };
+    let mut has_changed = true;
+    while std::mem::take(&mut has_changed) {
+        for phase in &accessed {
+            has_changed |= grow(&mut written_before, phase.to, phase.from, &phase.writes);
+        }
+        for phase in accessed.iter().rev() {
+            has_changed |= grow(&mut read_after, phase.from, phase.to, &phase.reads);
+        }
+    }
+
+    let mut phases = Vec::new();
+    for Accessed { from, to, reads, writes, stretches } in accessed {
+        let held = &written_before[from] & &read_after[to];
+        phases.push(Phase { from, to, live: &(&reads | &writes) | &held, stretches });
+    }
+    phases
+}

@@ -1,0 +1,28 @@
+//! Lets shared arrays that are never live together share their bytes.
+//!
+//! | Stage | Finds |
+//! |---|---|
+//! | [`pointers`] | Which arrays each register of a function may point into |
+//! | [`flow`] | What a thread of the kernel may do, and in which order, with the callees written out |
+//! | [`lifetimes`] | Which arrays the whole block may need between the same two barriers |
+//! | [`hosting`] | Which arrays can lend their bytes to the slab, and when |
+//! | [`packing`] | Which arrays go into which pool, and where |
+//! | [`advice`] | Where one more barrier would save bytes |
+//! | [`checker`] | Whether the result is right, from the written instructions alone |
+//!
+//! [`plan`] runs all but the last. It works on PTX, where no later step can move an access across a barrier. A pool is one
+//! more shared array, and the rewrite only respells the arrays in it as the pool plus an offset.
+
+mod advice;
+mod checker;
+mod flow;
+mod hosting;
+mod lifetimes;
+mod module;
+mod packing;
+mod plan;
+mod pointers;
+
+pub(crate) use checker::{Guest, Home, check};
+pub(crate) use module::{Module, Site};
+pub(crate) use plan::{KernelPlan, Plan, Wish, plan};

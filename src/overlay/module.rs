@@ -1,0 +1,28 @@
+//! What the planner is given.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashSet;
+
+use crate::analysis::CallGraph;
+use crate::code::ptx::Remarks;
+use crate::code::{Code, InstrId};
+use crate::symbols::ModuleInfo;
+
+/// A module of PTX. Functions go by their index in it, and arrays by theirs among its shared variables.
+#[derive(Clone, Copy)]
+pub(crate) struct Module<'a> {
+    pub functions: &'a [Arc<Code>],
+    pub remarks: &'a [Remarks],
+    pub calls: &'a CallGraph,
+    pub info: &'a ModuleInfo,
+    /// The arrays that an initialiser or a debug section names.
+    pub mentioned: &'a FxHashSet<String>,
+}
+
+/// One instruction of the module.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Site {
+    pub function: usize,
+    pub at: InstrId,
+}

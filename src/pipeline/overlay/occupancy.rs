@@ -1,0 +1,70 @@
+//! Finds the blocks per SM of overlaid kernels. Overlay changes what ptxas may reorder, and so the registers.
+
+use std::collections::BTreeMap;
+
+use super::figures::Overlay;
+use crate::Error;
+use crate::pipeline::demotion::CallTree;
+use crate::pipeline::options::Options;
+use crate::pipeline::ptx_input::PtxCode;
+use crate::shared::{Layout, SharedTable};
+use crate::target::nvptx::occupancy::{Footprint, Multiprocessor};
+use crate::toolchain::Linkage;
+
+/// Fills in the blocks of those `overlays` that save bytes or could. `text` is the module `code` as it would ship.
+///
+/// Without ptxas, the registers are estimates.
+pub(in crate::pipeline) fn add_occupancy(
+    options: &Options,
+    code: PtxCode<'_>,
+    text: &str,
+    overlays: &mut BTreeMap<String, Overlay>,
+) -> Result<(), Error> {
+    let PtxCode { parsed, decoded, .. } = code;
+    let Some(sm) = Multiprocessor::of(parsed.gpu) else { return Ok(()) };
+    let may_gain =
+        |name: &str| overlays.get(name).is_some_and(|overlay| overlay.saved_bytes() > 0 || overlay.advice.is_some());
+    let kernels: Vec<_> =
+        decoded.kernels(&parsed.info).filter(|(_, kernel)| kernel.block.is_some() && may_gain(&kernel.name)).collect();
+    let only = match kernels[..] {
+        [] => return Ok(()),
+        [(_, only)] => Some(only.name.as_str()),
+        _ => None,
+    };
+    let assembled = match options.find_ptxas()? {
+        Some(ptxas) => Some(ptxas.assemble(text, parsed.gpu, only)?),
+        None => None,
+    };
+
+    let table = SharedTable::new(&[], &parsed.info);
+    for (index, kernel) in kernels {
+        let layout = Layout::new(&table, &decoded.calls, index);
+        let (Some(block), Some(overlay)) = (kernel.block, overlays.get_mut(&kernel.name)) else { continue };
+        let claims = decoded.calls.claims(index);
+        let (registers, static_shared, claims) = match &assembled {
+            None => {
+                let tree = CallTree::of(&parsed.info, decoded, index, |_| None);
+                (tree.estimate_registers(&parsed.info, decoded)?, layout.static_bytes, claims)
+            }
+            Some(assembled) => {
+                let linkage =
+                    Linkage { callees: decoded.calls.reachable_names(index), static_shared: layout.static_bytes };
+                let Some(measured) = assembled.as_ref().ok().and_then(|all| all.kernel(&kernel.name, &linkage)) else {
+                    continue;
+                };
+                (measured.resources.registers, measured.resources.static_shared, measured.resources.claims(claims))
+            }
+        };
+
+        if layout.uses_dynamic && kernel.dynamic_shared.is_none() {
+            continue;
+        }
+        let shared = static_shared + u64::from(kernel.dynamic_shared.unwrap_or(0));
+        let blocks = |shared| sm.occupancy(Footprint { threads: block.threads(), registers, shared, claims }).blocks;
+        overlay.blocks = Some(blocks(shared));
+        if let Some(advice) = &mut overlay.advice {
+            advice.blocks = Some(blocks(shared.saturating_sub(advice.bytes)));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,228 @@
+//! Plans an overlay, writes it, reads it back, and has the result proved.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::figures::Overlay;
+use super::reporter::Reporter;
+use crate::code::ptx::{MOST_ALIGNMENT, Remarks, spelling, with_homes};
+use crate::code::{Code, Edit, Edits, Language};
+use crate::overlay::{self, Guest, Home, Plan, Wish};
+use crate::pipeline::decoded::Decoded;
+use crate::pipeline::ptx_input::{Parsed, PtxCode};
+use crate::shared::{Host, Layout, SharedTable};
+use crate::symbols::ModuleInfo;
+use crate::{Error, code, ptx};
+
+#[derive(Default)]
+pub(in crate::pipeline) struct Overlaid {
+    /// The rewritten module, unless no array has moved.
+    pub module: Option<(Parsed, Decoded, Vec<Remarks>)>,
+    /// These maps go by the names of kernels.
+    pub kernels: BTreeMap<String, Overlay>,
+    pub hosts: BTreeMap<String, Host>,
+}
+
+/// Overlays the arrays of each kernel as `wish` says, which is given its name.
+pub(in crate::pipeline) fn overlay(code: PtxCode<'_>, wish: &(dyn Fn(&str) -> Wish + Sync)) -> Result<Overlaid, Error> {
+    let words: FxHashSet<&str> = code.parsed.module.words_of_data().collect();
+    let names = code.parsed.info.shared.iter().map(|array| &array.name);
+    let mentioned = names.filter(|name| words.contains(spelling(name))).cloned().collect();
+    let before = as_module(code, &mentioned);
+
+    // Padding can undo a saving. Such a kernel is then held as it is, which may change the pools of the others.
+    let mut held: FxHashSet<&str> = FxHashSet::default();
+    loop {
+        const NO_GAIN: Wish = Wish::Stay("alignment would take up all that overlay saves");
+        let mut plan = overlay::plan(before, &|kernel| if held.contains(kernel) { NO_GAIN } else { wish(kernel) });
+        let names = (0..).map(|number| format!("__regroom_pool_{number}"));
+        let pools: Vec<String> =
+            names.filter(|name| !before.info.names.contains(name)).take(plan.pools.len()).collect();
+        let homes = homes(&plan, &pools, before.info);
+        if homes.is_empty() {
+            return Ok(describe(code, code, &plan, &pools, &homes));
+        }
+
+        let mut module = written(code, &plan, &pools, &homes)?;
+        if pad_for_dynamic(code, &module, &mut plan, &pools) {
+            module = written(code, &plan, &pools, &homes)?;
+        }
+        let after = PtxCode { parsed: &module.0, decoded: &module.1, remarks: &module.2 };
+        let spoilt = spoilt_kernels(code, &module, &plan, &homes);
+        if !spoilt.is_empty() {
+            // A kernel that is held already is spoilt by an array that it shares with another, so then all are held.
+            let is_stuck = spoilt.iter().all(|kernel| held.contains(kernel));
+            held.extend(if is_stuck { code.decoded.names().collect() } else { spoilt });
+            continue;
+        }
+
+        let hosts = plan.kernels.iter().filter_map(|kernel| Some((kernel.kernel, kernel.host.as_ref()?)));
+        let guests: Vec<Guest<'_>> =
+            hosts.map(|(kernel, (pool, window))| Guest { kernel, pool: &pools[*pool], window }).collect();
+        overlay::check(before, as_module(after, &mentioned), &homes, &guests).map_err(|fault| {
+            Error::refused(format!(
+                "an overlay failed its check, so nothing was emitted; this is a bug in regroom: {fault}"
+            ))
+        })?;
+        let described = describe(code, after, &plan, &pools, &homes);
+        return Ok(Overlaid { module: Some(module), ..described });
+    }
+}
+
+type Written = (Parsed, Decoded, Vec<Remarks>);
+
+fn as_module<'a>(code: PtxCode<'a>, mentioned: &'a FxHashSet<String>) -> overlay::Module<'a> {
+    let PtxCode { parsed, decoded, remarks } = code;
+    overlay::Module { functions: &decoded.functions, remarks, calls: &decoded.calls, info: &parsed.info, mentioned }
+}
+
+fn homes(plan: &Plan, pools: &[String], info: &ModuleInfo) -> Vec<Home> {
+    let mut homes = Vec::new();
+    for (pool, name) in plan.pools.iter().zip(pools) {
+        for &(array, offset) in &pool.members {
+            homes.push(Home { array: info.shared[array].name.clone(), pool: name.clone(), offset });
+        }
+    }
+    homes
+}
+
+/// Returns each kernel's index, and its layouts before and after.
+fn layouts(before: PtxCode<'_>, (parsed, decoded, _): &Written) -> Vec<(usize, Layout, Layout)> {
+    let (old, new) = (SharedTable::new(&[], &before.parsed.info), SharedTable::new(&[], &parsed.info));
+    let both =
+        |kernel| (kernel, Layout::new(&old, &before.decoded.calls, kernel), Layout::new(&new, &decoded.calls, kernel));
+    before.decoded.kernels(&before.parsed.info).map(|(kernel, _)| both(kernel)).collect()
+}
+
+/// Returns the kernels that have grown, or in which something that has not moved into a pool has lost its alignment.
+fn spoilt_kernels<'a>(before: PtxCode<'a>, after: &Written, plan: &Plan, homes: &[Home]) -> Vec<&'a str> {
+    let moved: FxHashSet<&str> = homes.iter().map(|home| home.array.as_str()).collect();
+    let names = before.parsed.info.shared.iter().map(|array| array.name.as_str());
+    let alignments: FxHashMap<&str, u64> = names.zip(plan.alignments.iter().copied()).collect();
+    let with_host: FxHashSet<usize> =
+        plan.kernels.iter().filter(|plan| plan.host.is_some()).map(|plan| plan.kernel).collect();
+
+    let mut spoilt = Vec::new();
+    for (kernel, old, new) in layouts(before, after) {
+        // The arrays that stay keep their order, and the pools come after them.
+        let mut staying = old.arrays.iter().filter(|array| !moved.contains(array.name.as_str())).zip(&new.arrays);
+        let is_misaligned = staying.any(|(old, new)| {
+            let needed = alignments.get(old.name.as_str()).copied().unwrap_or(1);
+            new.offset.trailing_zeros() < (old.offset | needed).trailing_zeros()
+        });
+        if is_misaligned
+            || missing_padding(&old, &new) > 0
+            || (new.static_bytes > old.static_bytes && !with_host.contains(&kernel))
+        {
+            spoilt.push(before.decoded.name(kernel));
+        }
+    }
+    spoilt
+}
+
+/// Dynamic shared memory starts where the static ends. Returns the bytes that would make it as aligned as it was.
+fn missing_padding(old: &Layout, new: &Layout) -> u64 {
+    if !old.uses_dynamic {
+        return 0;
+    }
+    let alignment = 1 << (old.static_bytes | MOST_ALIGNMENT).trailing_zeros();
+    new.static_bytes.next_multiple_of(alignment) - new.static_bytes
+}
+
+/// Adds the missing padding to each kernel's last pool. Returns whether any was missing.
+fn pad_for_dynamic(before: PtxCode<'_>, after: &Written, plan: &mut Plan, pools: &[String]) -> bool {
+    let mut has_padded = false;
+    for (_, old, new) in layouts(before, after) {
+        let padding = missing_padding(&old, &new);
+        if padding > 0
+            && let Some(last) = new.arrays.last()
+            && let Some(pool) = pools.iter().position(|name| *name == last.name)
+        {
+            plan.pools[pool].bytes = plan.pools[pool].bytes.max(last.bytes + padding);
+            has_padded = true;
+        }
+    }
+    has_padded
+}
+
+/// Returns the module with its arrays at home, printed and parsed afresh.
+fn written(before: PtxCode<'_>, plan: &Plan, pools: &[String], homes: &[Home]) -> Result<Written, Error> {
+    let Parsed { module, info, .. } = before.parsed;
+    let by_array: FxHashMap<&str, &Home> = homes.iter().map(|home| (home.array.as_str(), home)).collect();
+    let mut module = module.clone();
+    let calls = &before.decoded.calls;
+    let run_here = calls.called_from(before.decoded.kernels(info).map(|(kernel, _)| kernel));
+    let exported = plan.exported.iter().map(|&array| info.shared[array].name.as_str());
+    let exported: FxHashMap<&str, &Home> = exported.filter_map(|name| Some((name, *by_array.get(name)?))).collect();
+    let raised = raised_alignments(before, plan, &by_array);
+
+    // A function that only another module's kernels run keeps the old arrays, which take no room in the kernels here.
+    let mut still_named = FxHashSet::default();
+    for (index, (function, code)) in module.functions.iter_mut().zip(&before.decoded.functions).enumerate() {
+        let homes = if run_here.contains(&index) { &by_array } else { &exported };
+        let names = || calls.nodes[index].globals.iter().map(String::as_str);
+        still_named.extend(names().filter(|name| !homes.contains_key(name)));
+        if names().any(|name| homes.contains_key(name)) {
+            *function = function.write(&respellings(code, homes))?;
+        }
+        if names().any(|name| homes.contains_key(name) || raised.contains_key(name)) {
+            function.redeclare_arrays(|name| homes.contains_key(name), |name| raised.get(name).copied());
+        }
+    }
+    for array in info.shared.iter().filter(|array| info.top_level_arrays.contains(&array.name)) {
+        let name = array.name.as_str();
+        if let Some(&alignment) = raised.get(name) {
+            module.realign_top_level_array(name, alignment);
+        } else if by_array.contains_key(name) && !array.visible && !still_named.contains(name) {
+            module.resize_top_level_array(name, 0);
+        }
+    }
+
+    let declarations =
+        pools.iter().zip(&plan.pools).map(|(name, pool)| ptx::array_declaration(name, pool.bytes, pool.align));
+    module.declare(declarations.collect::<Vec<_>>().join("\n"));
+
+    before.parsed.with_module(&module)
+}
+
+/// An array that stays moves up when one before it goes into a pool. Returns those that must then declare more alignment.
+fn raised_alignments<'a>(before: PtxCode<'a>, plan: &Plan, homes: &FxHashMap<&str, &Home>) -> FxHashMap<&'a str, u64> {
+    let shared = &before.parsed.info.shared;
+    let mut raised = FxHashMap::default();
+    for kernel in &plan.kernels {
+        let (moved, staying): (Vec<usize>, Vec<usize>) =
+            kernel.arrays.keys().partition(|&&array| homes.contains_key(shared[array].name.as_str()));
+        for array in staying {
+            if !moved.is_empty() && plan.alignments[array] > shared[array].align {
+                raised.insert(shared[array].name.as_str(), plan.alignments[array]);
+            }
+        }
+    }
+    raised
+}
+
+fn respellings(code: &Code, homes: &FxHashMap<&str, &Home>) -> Edits {
+    let home = |array: &str| homes.get(array).map(|home| (home.pool.as_str(), home.offset));
+    let edit = |instr: &code::Instr| {
+        let respelled = if instr.names().any(|name| homes.contains_key(name)) { with_homes(instr, home) } else { None };
+        respelled.map_or(Edit::Keep(instr.id), |text| Edit::Respell(instr.id, text))
+    };
+    let blocks = code.blocks.iter().map(|block| block.instrs.iter().map(edit).collect()).collect();
+    Edits { blocks, optimised_out: code.register_set(), slab: String::new(), one_dimensional: false, added: Vec::new() }
+}
+
+fn describe(before: PtxCode<'_>, after: PtxCode<'_>, plan: &Plan, pools: &[String], homes: &[Home]) -> Overlaid {
+    let reporter = Reporter::new(&before, &after, pools, homes);
+    let mut overlaid = Overlaid::default();
+    for kernel in &plan.kernels {
+        let name = before.decoded.name(kernel.kernel);
+        overlaid.kernels.insert(name.to_owned(), reporter.report(kernel));
+        if let Some((pool, window)) = kernel.host.clone() {
+            overlaid
+                .hosts
+                .insert(name.to_owned(), Host { pool: pools[pool].clone(), bytes: plan.pools[pool].bytes, window });
+        }
+    }
+    overlaid
+}
