@@ -47,7 +47,7 @@ pub(super) fn before_and_after(
     let session = &intake.session;
     let before = intake.specialization.as_ref().map_or(session, |specialization| &specialization.before);
     let mut old = analyze::module(before, wanted, None)?;
-    analyze::lifetimes::add(before, &mut old);
+    analyze::lifetimes::add(before, &mut old, false);
 
     let input = session.input.rewritten_as(rewritten.module);
     let options = if input.is_ptx { session.options.for_its_ptx() } else { session.options.clone() };

@@ -39,7 +39,7 @@ pub(crate) fn analyze(input: &Input, options: &Options, wanted: Wanted) -> Resul
     let intake = Intake::new(input, options, Purpose::Analyze)?;
     failure::explaining(&intake, || {
         let mut analyzed = analyze::module(&intake.session, wanted, None)?;
-        analyze::lifetimes::add(&intake.session, &mut analyzed);
+        analyze::lifetimes::add(&intake.session, &mut analyzed, wanted.detail);
         analyzed.warnings.splice(..0, intake.warnings.clone());
         analyzed.savings = analyze::savings(&intake, Some(&analyzed))?;
         Ok(analyzed)

@@ -16,9 +16,9 @@ use crate::target::Target;
 type Overlays = BTreeMap<String, Overlay>;
 
 /// The other figures stand without these, so a failure is only a warning.
-pub(in crate::pipeline) fn add(session: &Session<'_>, analyzed: &mut Analyzed) {
-    // IR for NVIDIA has to go through llc once more, which only a kernel with several arrays is worth.
-    let fewest = if session.input.is_ptx { 1 } else { 2 };
+pub(in crate::pipeline) fn add(session: &Session<'_>, analyzed: &mut Analyzed, is_detailed: bool) {
+    // For NVIDIA the module is compiled or read once more, which a lone array is worth only in a detailed report.
+    let fewest = if is_detailed { 1 } else { 2 };
     let mut kernels = analyzed.functions.iter();
     let found = match session.target {
         _ if session.input.is_mir => return,

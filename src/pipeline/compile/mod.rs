@@ -3,11 +3,12 @@
 mod amdgpu;
 mod compiled;
 mod generate;
+mod more_room;
 mod nvptx;
-mod overlaid;
 mod passes;
 mod ptx_in;
 mod request;
+mod road;
 
 pub(crate) use compiled::Compiled;
 pub(super) use generate::{check_launchable, generate};

@@ -85,6 +85,16 @@ fn settings_choose_the_kernels_and_a_drop_in_follows_them() {
 }
 
 #[test]
+fn a_goal_uses_overlay_only_where_that_wins() {
+    let ptx = read("examples/transposes.ptx");
+    for (goal, bytes) in
+        [("--auto", 32_768), ("--blocks-per-sm 4", 32_768), ("--blocks-per-sm 3", 49_152), ("--no-spills", 49_152)]
+    {
+        assert_eq!(Built::new(&ptx, goal).fits("transposes", 255).figure("bytes smem"), bytes, "{goal}");
+    }
+}
+
+#[test]
 fn a_slab_lies_in_a_dead_array_where_it_has_no_other_room() {
     let roads = both_roads("tests/cases/overlay/crowded.cu");
     let scratch = Scratch::new();
