@@ -103,14 +103,15 @@ fn jobs_run_as_an_array() {
     assert_eq!(tasks, ["0.log", "0.log", "1.log", "1.log", "2.log"]);
     assert!(submit("").stderr.contains("ran 0 jobs; 5 already"));
 
-    // A node says that its GPU is another, so the jobs are submitted again. One of them hangs until Ctrl-C.
+    // A node says that its GPU is another, so the jobs are submitted again. One of them hangs until it is cancelled.
     let mut regroom = mock.command("run", "--runner cuda --executor slurm");
     let mut regroom =
         Daemon(regroom.env("SLURM_CONF", &config).env("MOCK_NAME", "B").env("MOCK_FAULT", "hang").spawn().unwrap());
     let hung = || finish(command("grep", "-rlx 'regroom-launch runs on: B'").arg(format!("{}/jobs", mock.out)), b"");
     eventually("a job runs on the other GPU", || hung().code == Some(0));
     assert_ne!(slurm("squeue", "-h"), "");
-    run("kill", &format!("-INT {}", regroom.0.id())).ok();
+    // SIGTERM is handled as Ctrl-C is, and a shell's background job, which this test may be, ignores only SIGINT.
+    run("kill", &format!("-TERM {}", regroom.0.id())).ok();
     regroom.0.wait().unwrap();
     assert_eq!(slurm("squeue", "-h -t pending,running"), "");
 }
