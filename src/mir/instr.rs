@@ -99,7 +99,6 @@ impl Instr {
     }
 
     /// Returns the same as [`Self::text`], as a handle that shares the memory of the source.
-    #[allow(dead_code)]
     pub(crate) fn shared_text(&self) -> Substr {
         self.source.substr(self.code.range())
     }

@@ -12,11 +12,9 @@ use super::lifetimes::{self, Phase};
 use super::module::{Module, Site};
 use super::packing::{self, Movable, Pool};
 use crate::code::Window;
-use crate::code::ptx::MOST_ALIGNMENT;
-use crate::shared::{Layout, SharedTable};
+use crate::shared::{Layout, SLAB_ALIGNMENT, SharedTable};
+use crate::target::nvptx::gpu::MOST_ALIGNMENT;
 
-/// The widest row of a slab has elements of so many bytes.
-const SLAB_ALIGNMENT: u64 = 16;
 /// No GPU has so much shared memory, and sums of smaller sizes cannot overflow.
 const LARGEST_ARRAY: u64 = 1 << 30;
 

@@ -12,14 +12,10 @@ use super::traits::{MachinePass, Pass};
 use crate::analysis::Analysis;
 use crate::code::{self, Code, Language};
 use crate::demote::{self, OwnSlab};
-use crate::shared::{SharedId, SharedTable};
+use crate::shared::{SharedId, SharedTable, slab_granule};
 use crate::symbols::{FunctionInfo, ModuleInfo};
 use crate::target::Target;
 use crate::{Error, mir, ptx};
-
-/// A static slab of a multiple of this leaves dynamic shared memory as aligned as it was.
-const BEFORE_DYNAMIC: u64 = 1024;
-const SLAB_ALIGNMENT: u64 = 16;
 
 /// What a pass works on, beside the function.
 pub(crate) struct Context<'a> {
@@ -120,8 +116,7 @@ impl Context<'_> {
             threads: block.threads(),
             one_dimensional: kernel.bounds.is_one_dimensional(),
         };
-        let granule = if has_dynamic { BEFORE_DYNAMIC } else { SLAB_ALIGNMENT };
-        let (demoted, bytes) = demote::demote_values(function, code, values, &slab, granule)?;
+        let (demoted, bytes) = demote::demote_values(function, code, values, &slab, slab_granule(has_dynamic))?;
         if bytes > 0 {
             self.table.resize(array, bytes.max(self.table.bytes(array)));
             self.table.limit_block(&code.name, block);

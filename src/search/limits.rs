@@ -8,10 +8,8 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::kernel::{Kernel, Measurement};
-
-/// Dynamic shared memory starts where the static ends, and swizzled tiles rely on this alignment without declaring it.
-const DYNAMIC_ALIGNMENT: u64 = 1024;
-const SLAB_ALIGNMENT: u64 = 16;
+use crate::shared::{SLAB_ALIGNMENT, slab_granule};
+use crate::target::nvptx::gpu::MOST_ALIGNMENT;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Limits {
@@ -32,7 +30,7 @@ impl Limits {
         let blocks = kernel.blocks_at(cap);
         let launch = &kernel.launch;
         if !launch.has_dynamic_slab {
-            let granule = if launch.uses_dynamic_shared { DYNAMIC_ALIGNMENT } else { SLAB_ALIGNMENT };
+            let granule = slab_granule(launch.uses_dynamic_shared);
             let free = static_budget(kernel, blocks.unwrap_or(1));
             return Self {
                 registers: cap,
@@ -70,7 +68,7 @@ impl Limits {
     /// Returns whether a build keeps to the limits, and leaves dynamic shared memory as aligned as it was.
     pub(super) fn are_met_by(&self, build: &Measurement, kernel: &Kernel<'_>) -> bool {
         let shift = build.static_shared.abs_diff(kernel.static_shared);
-        if kernel.launch.uses_dynamic_shared && !shift.is_multiple_of(DYNAMIC_ALIGNMENT) {
+        if kernel.launch.uses_dynamic_shared && !shift.is_multiple_of(MOST_ALIGNMENT) {
             return false;
         }
         if kernel.most_static_for_host().is_some_and(|most| build.static_shared > most) {

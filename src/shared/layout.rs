@@ -5,9 +5,19 @@ use std::collections::BTreeSet;
 use super::table::{Array, SharedId, SharedTable, State};
 use crate::analysis::{CallGraph, Source};
 use crate::ptx::SharedArray;
+use crate::target::nvptx::gpu::MOST_ALIGNMENT;
 
 /// ptxas aligns dynamic shared memory to at least this.
 const DYNAMIC_ALIGNMENT: u64 = 16;
+/// The widest row of a slab has elements of so many bytes.
+pub(crate) const SLAB_ALIGNMENT: u64 = 16;
+
+/// Returns what the size of a static slab must be a multiple of.
+///
+/// Dynamic shared memory starts where the static ends, and must stay as aligned as it was.
+pub(crate) fn slab_granule(is_before_dynamic: bool) -> u64 {
+    if is_before_dynamic { MOST_ALIGNMENT } else { SLAB_ALIGNMENT }
+}
 
 /// The shared memory of one kernel, its callees' included.
 #[derive(Clone, Debug)]

@@ -5,7 +5,7 @@ mod request;
 mod table;
 mod verify;
 
-pub(crate) use layout::{Layout, Placed};
+pub(crate) use layout::{Layout, Placed, SLAB_ALIGNMENT, slab_granule};
 pub(crate) use request::{Size, SizeRequest, parse_bytes};
 pub(crate) use table::{Array, Host, KernelLimits, State};
 pub use table::{GlobalBuffer, SharedId, SharedTable};

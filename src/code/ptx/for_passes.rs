@@ -5,12 +5,13 @@ use std::sync::LazyLock;
 use regex::{Captures, Regex};
 
 use super::emit::{added_name, unused_prefix};
+use super::sharing::parts_of;
 use crate::Error;
 use crate::code::facts::{Facts, Renaming};
 use crate::code::function::Code;
 use crate::code::instr::Instr;
 use crate::mir::VReg;
-use crate::ptx::{self, Parts, Span, Token};
+use crate::ptx::{self, Token};
 use crate::target::RegClass;
 
 /// This matches a reference to an operand of inline assembly, as `$0` or `${0}`, or the escape `$$`.
@@ -77,7 +78,7 @@ impl<'a> Registers<'a> {
 
 /// Returns the words of the guard and of the operands, each with whether it stands among the results.
 fn words(instr: &Instr) -> Vec<(Token<'_>, bool)> {
-    let Some(parts) = ptx::statements(Span::whole(&instr.text)).find_map(Parts::of) else { return Vec::new() };
+    let Some(parts) = parts_of(instr) else { return Vec::new() };
     let mut words = Vec::from_iter(parts.guard.map(|guard| (guard.predicate, false)));
     for (position, operand) in parts.operands.enumerate() {
         let is_result = position == 0 && !instr.defs.is_empty();

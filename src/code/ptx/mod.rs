@@ -25,4 +25,4 @@ mod write;
 pub(crate) use decode::{Decoder, Remarks, decode_module};
 pub(crate) use for_passes::{Emitter, Registers};
 pub(crate) use listing::listed;
-pub(crate) use sharing::{Effect, MOST_ALIGNMENT, effect, relied_alignment, spelling, tells_threads_apart, with_homes};
+pub(crate) use sharing::{Effect, effect, relied_alignment, spelling, tells_threads_apart, with_homes};

@@ -3,6 +3,7 @@
 use crate::code::instr::{Instr, Op, Parameter};
 use crate::code::memory::{Extent, Term};
 use crate::ptx::{self, Parts, Span, Token};
+use crate::target::nvptx::gpu::MOST_ALIGNMENT;
 
 /// What an instruction does with the addresses among its inputs, or to the order of a block's accesses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -94,9 +95,6 @@ pub(crate) fn tells_threads_apart(instr: &Instr) -> bool {
     is_atomic || ["%tid", "%lane", "%warpid"].iter().any(|special| instr.text.contains(special))
 }
 
-/// The most alignment that code relies on without declaring it. Swizzled tiles need so much.
-pub(crate) const MOST_ALIGNMENT: u64 = 1024;
-
 /// Returns the alignment that an instruction may rely on in an address among its inputs.
 ///
 /// That can be more than the array declares, as where a `float` array is read through a pointer to `float4`.
@@ -119,7 +117,7 @@ pub(crate) fn relied_alignment(instr: &Instr) -> u64 {
     }
 }
 
-fn parts_of(instr: &Instr) -> Option<Parts<'_>> {
+pub(super) fn parts_of(instr: &Instr) -> Option<Parts<'_>> {
     ptx::statements(Span::whole(&instr.text)).find_map(Parts::of)
 }
 

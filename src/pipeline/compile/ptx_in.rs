@@ -247,7 +247,7 @@ impl<'a> Job<'a> {
             |kernel: &String| self.outcomes.by_kernel.get(kernel).is_none_or(|outcome| outcome.winner.is_none());
         let mut advised: BTreeMap<_, _> =
             self.overlays.extract_if(.., |kernel, overlay| overlay.advice.is_some() && is_alone(kernel)).collect();
-        if !self.request.fail_open {
+        if !advised.is_empty() && !self.request.fail_open {
             let code = PtxCode { parsed: &self.parsed, decoded: &self.decoded, remarks: &self.remarks };
             let text = if self.debug == DebugMark::ForLines {
                 ptx::without_debug_target(text.to_owned())

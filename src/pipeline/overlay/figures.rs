@@ -9,7 +9,7 @@ pub(crate) struct Overlay {
     pub phases: usize,
     pub arrays: Vec<OverlaidArray>,
     pub advice: Option<BarrierAdvice>,
-    /// The blocks per SM once it is overlaid, if they are known. On AMDGPU, these are waves per SIMD.
+    /// The blocks per SM once it is overlaid, if they are known.
     pub blocks: Option<u32>,
     /// The pool that the kernel's slab may lie in.
     pub host: Option<String>,

@@ -7,8 +7,8 @@ use crate::Error;
 use crate::pipeline::demotion::CallTree;
 use crate::pipeline::options::Options;
 use crate::pipeline::ptx_input::PtxCode;
+use crate::search::Launch;
 use crate::shared::{Layout, SharedTable};
-use crate::target::nvptx::occupancy::{Footprint, Multiprocessor};
 use crate::toolchain::Linkage;
 
 /// Fills in the blocks of those `overlays` that save bytes or could. `text` is the module `code` as it would ship.
@@ -21,7 +21,7 @@ pub(in crate::pipeline) fn add_occupancy(
     overlays: &mut BTreeMap<String, Overlay>,
 ) -> Result<(), Error> {
     let PtxCode { parsed, decoded, .. } = code;
-    let Some(sm) = Multiprocessor::of(parsed.gpu) else { return Ok(()) };
+    let Ok(on_gpu) = Launch::on(parsed.gpu) else { return Ok(()) };
     let may_gain =
         |name: &str| overlays.get(name).is_some_and(|overlay| overlay.saved_bytes() > 0 || overlay.advice.is_some());
     let kernels: Vec<_> =
@@ -39,7 +39,7 @@ pub(in crate::pipeline) fn add_occupancy(
     let table = SharedTable::new(&[], &parsed.info);
     for (index, kernel) in kernels {
         let layout = Layout::new(&table, &decoded.calls, index);
-        let (Some(block), Some(overlay)) = (kernel.block, overlays.get_mut(&kernel.name)) else { continue };
+        let Some(overlay) = overlays.get_mut(&kernel.name) else { continue };
         let claims = decoded.calls.claims(index);
         let (registers, static_shared, claims) = match &assembled {
             None => {
@@ -56,14 +56,16 @@ pub(in crate::pipeline) fn add_occupancy(
             }
         };
 
-        if layout.uses_dynamic && kernel.dynamic_shared.is_none() {
-            continue;
-        }
-        let shared = static_shared + u64::from(kernel.dynamic_shared.unwrap_or(0));
-        let blocks = |shared| sm.occupancy(Footprint { threads: block.threads(), registers, shared, claims }).blocks;
-        overlay.blocks = Some(blocks(shared));
+        let launch = Launch {
+            block: kernel.block,
+            dynamic_shared: kernel.dynamic_shared,
+            uses_dynamic_shared: layout.uses_dynamic,
+            claims,
+            ..on_gpu
+        };
+        overlay.blocks = launch.blocks(registers, static_shared);
         if let Some(advice) = &mut overlay.advice {
-            advice.blocks = Some(blocks(shared.saturating_sub(advice.bytes)));
+            advice.blocks = launch.blocks(registers, static_shared.saturating_sub(advice.bytes));
         }
     }
     Ok(())

@@ -6,13 +6,14 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::figures::Overlay;
 use super::reporter::Reporter;
-use crate::code::ptx::{MOST_ALIGNMENT, Remarks, spelling, with_homes};
+use crate::code::ptx::{Remarks, spelling, with_homes};
 use crate::code::{Code, Edit, Edits, Language};
 use crate::overlay::{self, Guest, Home, Plan, Wish};
 use crate::pipeline::decoded::Decoded;
 use crate::pipeline::ptx_input::{Parsed, PtxCode};
 use crate::shared::{Host, Layout, SharedTable};
 use crate::symbols::ModuleInfo;
+use crate::target::nvptx::gpu::MOST_ALIGNMENT;
 use crate::{Error, code, ptx};
 
 #[derive(Default)]

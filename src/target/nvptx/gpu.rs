@@ -9,6 +9,8 @@ const KIB: u64 = 1024;
 
 /// A block gets more shared memory than this only if the host opts in.
 pub(crate) const SHARED_WITHOUT_OPT_IN: u64 = 48 * KIB;
+/// The most alignment that code relies on in shared memory without declaring it. Swizzled tiles need so much.
+pub(crate) const MOST_ALIGNMENT: u64 = KIB;
 
 /// A GPU as `-mcpu` names it. It parses from `sm_80`, `SM_80` or `80`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
