@@ -116,12 +116,21 @@ impl Input {
     }
 }
 
-/// Returns the bytes in the encoding that llc reads, or `None` if they are in it already.
+/// Returns the bytes as llc or ptxas reads them, or `None` if they are so already.
 fn normalized(bytes: &[u8]) -> Option<Vec<u8>> {
     if is_bitcode(bytes) {
         return None;
     }
-    match text::normalized(bytes) {
+    let text = text::normalized(bytes);
+    // PTX that was saved from a C string, as NVRTC returns it, still has its final zero, which ptxas refuses.
+    let padding = text.iter().rev().take_while(|&&byte| byte == 0 || byte.is_ascii_whitespace()).count();
+    let start = text.len() - padding;
+    if let Some(zero) = memchr::memchr(0, &text[start..])
+        && ptx::starts_as_ptx(&text)
+    {
+        return Some(text[..start + zero].to_vec());
+    }
+    match text {
         Cow::Borrowed(all) if all.len() == bytes.len() => None,
         changed => Some(changed.into_owned()),
     }

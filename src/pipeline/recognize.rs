@@ -77,6 +77,13 @@ fn by_magic_number(bytes: &[u8], emit: &str) -> Option<OtherKind> {
 }
 
 fn by_contents(bytes: &[u8], emit: &str) -> Option<OtherKind> {
+    static PTX_STATEMENT: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?m-u)^\s*((\.(visible|extern|weak)\s*)?\.(entry|func)\b|\.address_size\b|\.reg\s*\.)")
+            .expect("valid pattern")
+    });
+    static PTX_VERSION: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"(?m-u)^\s*\.version\b").expect("valid pattern"));
+
     let has = |mark: &str| memmem::find(bytes, mark.as_bytes()).is_some();
     let has_any = |marks: &[&str]| marks.iter().any(|mark| has(mark));
     let is_binary = bytes.contains(&0);
@@ -86,7 +93,12 @@ fn by_contents(bytes: &[u8], emit: &str) -> Option<OtherKind> {
         return None;
     }
 
-    let kind = if has(".version") && has(".target") && !is_binary {
+    let kind = if !is_binary && !PTX_VERSION.is_match(bytes) && PTX_STATEMENT.is_match(bytes) {
+        OtherKind::new(
+            "PTX without its header",
+            "start it with lines such as `.version 8.0`, `.target sm_80` and `.address_size 64`",
+        )
+    } else if has(".version") && has(".target") && !is_binary {
         OtherKind::new("PTX with other text before its `.version`", "`cuobjdump -xptx all` writes each module alone")
     } else if has_any(&[".amdgcn_target", "s_endpgm"]) {
         OtherKind::new("AMDGPU assembly", format!("regroom starts one step earlier: make IR with {emit}"))

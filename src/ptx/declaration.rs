@@ -1,5 +1,32 @@
 //! Says what the words of a declaration or of a function's header mean.
 
+/// A statement at the top level starts with one of these directives.
+const DIRECTIVES: [&str; 19] = [
+    "version",
+    "target",
+    "address_size",
+    "file",
+    "section",
+    "pragma",
+    "alias",
+    "extern",
+    "visible",
+    "weak",
+    "common",
+    "global",
+    "const",
+    "shared",
+    "local",
+    "tex",
+    "entry",
+    "func",
+    "loc",
+];
+
+pub(super) fn starts_item(word: &str) -> bool {
+    word.starts_with('.') && qualifiers(word).next().is_some_and(|first| DIRECTIVES.contains(&first))
+}
+
 /// Returns the qualifiers in a word. PTX needs no space between them, so `.shared.b8` has two.
 pub(crate) fn qualifiers(word: &str) -> impl Iterator<Item = &str> {
     word.split('.').skip(1)

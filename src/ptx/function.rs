@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arcstr::ArcStr;
+use rustc_hash::FxHashSet;
 
 use super::declaration::{is_function_keyword, is_kernel_keyword, qualifiers};
 use super::instruction::instructions_in;
@@ -23,6 +24,8 @@ pub(crate) struct Function {
     place: Place,
     /// The shared arrays that the body declares, in order, under names that are unique in the module.
     pub arrays: Arc<[SharedArray]>,
+    /// The module's variables and functions whose names start with `%`, as those of special registers do.
+    pub percent_names: Arc<FxHashSet<String>>,
     /// What regroom has added, if it has rewritten the function.
     pub additions: Option<Additions>,
 }
@@ -55,6 +58,7 @@ impl Function {
             brace: body.start - 1 - start,
             place,
             arrays: Arc::default(),
+            percent_names: Arc::default(),
             additions: None,
         }
     }
@@ -197,7 +201,7 @@ impl Function {
     fn without_debug_labels(&self) -> Self {
         let is_label = |statement: &reader::Statement<'_>| statement.kind == Kind::Label;
         let others = statements(self.body()).filter(|statement| !is_label(statement));
-        let named: rustc_hash::FxHashSet<&str> = others.flat_map(|statement| statement.content.words()).collect();
+        let named: FxHashSet<&str> = others.flat_map(|statement| statement.content.words()).collect();
         self.without(|statement| is_label(&statement) && !named.contains(statement.keyword()))
     }
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::declaration::{declared_names, is_identifier, qualifiers};
+use super::declaration::{declared_names, is_function_keyword, is_identifier, is_kernel_keyword, starts_item};
 use super::function::Function;
 use super::header::parse_version;
 use super::place::{Fault, Place};
@@ -16,29 +16,6 @@ use super::reader::{Item, Kind, Statement, items, statements};
 use super::shared_arrays::{SharedArray, declared_by};
 use super::token::{Span, tokens};
 use crate::Error;
-
-/// A statement at the top level starts with one of these directives.
-const DIRECTIVES: [&str; 19] = [
-    "version",
-    "target",
-    "address_size",
-    "file",
-    "section",
-    "pragma",
-    "alias",
-    "extern",
-    "visible",
-    "weak",
-    "common",
-    "global",
-    "const",
-    "shared",
-    "local",
-    "tex",
-    "entry",
-    "func",
-    "loc",
-];
 
 #[derive(Clone, Debug)]
 pub(crate) struct Module {
@@ -84,8 +61,6 @@ impl Module {
         let text = str::from_utf8(bytes).map_err(|error| {
             start.error(&String::from_utf8_lossy(bytes), error.valid_up_to(), "this is not UTF-8 text")
         })?;
-        // A module that was saved from a C string, as NVRTC returns it, still has its final zero.
-        let code = text.trim_end_matches(['\0', '\n']);
 
         let mut module = Self {
             pieces: Vec::new(),
@@ -97,8 +72,8 @@ impl Module {
         let mut place = start.clone();
         let mut placed = 0;
         let mut copied = 0;
-        for item in items(code) {
-            check(code, item, module.pieces.len()).map_err(|fault| start.error(text, fault.offset, fault.message))?;
+        for item in items(text) {
+            check(text, item, module.pieces.len()).map_err(|fault| start.error(text, fault.offset, fault.message))?;
             let head = item.head();
             let range = head.range();
             let gap = text[copied..range.start].to_owned();
@@ -123,11 +98,12 @@ impl Module {
             module.pieces.push(Piece { gap, content, additions: Vec::new() });
         }
         if module.pieces.len() < 2 {
-            return Err(start.error(text, code.len(), "the module ends before its `.target`"));
+            return Err(start.error(text, text.trim_end().len(), "the module ends before its `.target`"));
         }
 
         module.tail = text[copied..].to_owned();
         module.name_arrays();
+        module.share_percent_names();
         Ok(module)
     }
 
@@ -178,6 +154,14 @@ impl Module {
                 array.name = format!("{}::{}{suffix}", function.name, array.name);
             }
             function.arrays = Arc::from(&arrays[..]);
+        }
+    }
+
+    /// A function is decoded without its module, and must still tell the module's `%table` from a special register.
+    fn share_percent_names(&mut self) {
+        let names = Arc::new(self.names().filter(|name| name.starts_with('%')).map(String::from).collect());
+        for function in &mut self.functions {
+            function.percent_names = Arc::clone(&names);
         }
     }
 
@@ -245,7 +229,7 @@ fn check(code: &str, item: Item<'_>, position: usize) -> Result<(), Fault> {
         1 if operands.next().is_none() => return fault("`.target` needs a GPU such as sm_80"),
         _ => {}
     }
-    if !keyword.starts_with('.') || !qualifiers(keyword).next().is_some_and(|first| DIRECTIVES.contains(&first)) {
+    if !starts_item(keyword) {
         return fault("expected a directive, a variable or a function");
     }
 
@@ -256,7 +240,7 @@ fn check(code: &str, item: Item<'_>, position: usize) -> Result<(), Fault> {
         }
         Item::Function(_) => check_declaration(head),
         Item::Statement(statement) => match statement.kind {
-            Kind::Declaration if statement.content.range().end == range.end => {
+            Kind::Declaration if statement.content.range().end == range.end && !is_whole_prototype(code, head) => {
                 fault("this declaration has no `;`; was the file cut short?")
             }
             Kind::Declaration => check_declaration(head),
@@ -266,6 +250,14 @@ fn check(code: &str, item: Item<'_>, position: usize) -> Result<(), Fault> {
             _ => Ok(()),
         },
     }
+}
+
+/// The declaration of a device function needs no semicolon. But at the end of the file, one that is not external is more
+/// likely a definition that has lost its body.
+fn is_whole_prototype(code: &str, head: Statement<'_>) -> bool {
+    let is_last = tokens(&code[head.range().end..]).next().is_none();
+    head.content.words().any(|word| is_function_keyword(word) && !is_kernel_keyword(word))
+        && (!is_last || head.keyword().starts_with(".extern"))
 }
 
 /// Checks the brackets of a header or a declaration, and that no lost semicolon has joined it to the next statement.

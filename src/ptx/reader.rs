@@ -14,7 +14,7 @@
 
 use std::ops::Range;
 
-use super::declaration::{declared_name, is_function_keyword};
+use super::declaration::{declared_name, is_function_keyword, is_kernel_keyword, starts_item};
 use super::token::{Span, Token, Tokens};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -188,9 +188,13 @@ impl<'a> Reader<'a> {
         self.finish(Kind::Section, first, None)
     }
 
-    /// A function's declaration and its header start alike. Only the semicolon or brace at the end tells them apart.
+    /// A function's declaration and its header start alike. Only a brace at the end tells them apart.
+    ///
+    /// The declaration of a device function may lack its semicolon, and then ends where the next item starts.
     fn declaration_or_header(&mut self, first: Token<'a>) -> Statement<'a> {
         let mut is_function = false;
+        let mut is_device_function = false;
+        let mut depth = 0_usize;
         let mut token = first;
         loop {
             match token.text {
@@ -202,14 +206,21 @@ impl<'a> Reader<'a> {
                 }
                 // A pragma in a header has a semicolon of its own.
                 ".pragma" if is_function => _ = self.tokens.skip_to([b';']),
-                word if is_function_keyword(word) => is_function = true,
+                "(" => depth += 1,
+                ")" => depth = depth.saturating_sub(1),
+                word if is_function_keyword(word) => {
+                    is_function = true;
+                    is_device_function = !is_kernel_keyword(word);
+                }
                 _ => {}
             }
 
             if is_function && self.tokens.clone().next_if_starts(b'{').is_some() {
                 return self.finish(Kind::FunctionHeader, first, None);
             }
-            match self.tokens.next() {
+            let may_end = is_device_function && depth == 0;
+            let goes_on = |next: Token<'_>| !may_end || !starts_item(next.text) || next.text == ".pragma";
+            match self.tokens.next_if(goes_on) {
                 Some(next) => token = next,
                 None => return self.finish(Kind::Declaration, first, None),
             }

@@ -143,7 +143,7 @@ impl<'a> Tokens<'a> {
         }
     }
 
-    /// Passes over white space and comments, and returns the first byte of the next token.
+    /// Passes over white space, comments and line markers, and returns the first byte of the next token.
     #[inline]
     fn skip_gap(&mut self) -> Option<u8> {
         let bytes = self.source.as_bytes();
@@ -155,6 +155,7 @@ impl<'a> Tokens<'a> {
             match (byte, bytes.get(self.at + 1)) {
                 (b' ' | b'\t' | b'\n' | b'\r' | b'\x0C', _) => self.at += 1,
                 (b'/', Some(b'/')) => self.at += line_length(&bytes[self.at..]),
+                (b'#', _) if is_line_marker(&bytes[self.at..]) => self.at += line_length(&bytes[self.at..]),
                 (b'/', Some(b'*')) => self.at += block_comment_length(&bytes[self.at..]),
                 _ => return Some(byte),
             }
@@ -181,6 +182,13 @@ impl<'a> Iterator for Tokens<'a> {
 
 fn line_length(text: &[u8]) -> usize {
     memchr::memchr(b'\n', text).unwrap_or(text.len())
+}
+
+/// The C preprocessor leaves `# 3 "file"` or `#line 3 "file"`, which ptxas uses only for its own messages.
+#[cold]
+fn is_line_marker(text: &[u8]) -> bool {
+    let rest = text["#".len()..line_length(text)].trim_ascii_start();
+    rest.strip_prefix(b"line").unwrap_or(rest).trim_ascii_start().first().is_some_and(u8::is_ascii_digit)
 }
 
 fn block_comment_length(text: &[u8]) -> usize {

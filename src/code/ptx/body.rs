@@ -43,6 +43,8 @@ pub(super) enum ItemKind<'a> {
     /// It is the `.loc` directive with this index.
     Loc(usize),
     CloseBrace,
+    /// It declares registers after the first instruction, and a writer must put it before the function's other statements.
+    Hoisted,
     Other,
 }
 
@@ -97,19 +99,45 @@ struct Reader<'a> {
     loc: Option<usize>,
     shared_arrays: usize,
     register_results: Vec<VReg>,
+    /// The declarations of registers that are in the function's own scope, but after its first instruction.
+    late: Vec<Statement<'a>>,
+    /// Those are declared already.
+    is_hoisting: bool,
+    /// The names that instructions have while the function has not declared them.
+    outer_names: Vec<&'a str>,
 }
 
+/// Reads the function as if its own scope declared all its registers at the top, so that new code can name them anywhere.
 pub(super) fn read<'a>(function: &'a ptx::Function, opcodes: &mut Opcodes) -> Result<Body<'a>, Fault> {
+    let Reader { body, late, outer_names, .. } = read_with(function, opcodes, &[])?;
+    // A register may take over a name of the module, which must keep its meaning in the instructions before.
+    if late.is_empty() || outer_names.iter().any(|name| body.names.find(name).is_some()) {
+        return Ok(body);
+    }
+    Ok(read_with(function, opcodes, &late)?.body)
+}
+
+fn read_with<'a>(
+    function: &'a ptx::Function,
+    opcodes: &mut Opcodes,
+    hoisted: &[Statement<'a>],
+) -> Result<Reader<'a>, Fault> {
     let mut reader = Reader {
         function,
-        body: Body { names: Names::new(function.additions.as_ref()), ..Body::default() },
+        body: Body { names: Names::new(function), ..Body::default() },
         operands: Operands::default(),
         scope: 0,
         loc: None,
         shared_arrays: 0,
         register_results: Vec::new(),
+        late: Vec::new(),
+        is_hoisting: !hoisted.is_empty(),
+        outer_names: Vec::new(),
     };
     reader.declare_signature()?;
+    for statement in hoisted {
+        reader.body.names.declare_registers(statement.content)?;
+    }
 
     let text = function.body();
     let most_instructions = memchr::memchr_iter(b';', text.text().as_bytes()).count();
@@ -131,7 +159,7 @@ pub(super) fn read<'a>(function: &'a ptx::Function, opcodes: &mut Opcodes) -> Re
     if reader.scope != 0 {
         return Err(Fault::new(text.range().end, "a scope is still open here; does a statement lack its `;`?"));
     }
-    Ok(reader.body)
+    Ok(reader)
 }
 
 /// Returns where a statement ends, with the comment on the rest of its line if it has one.
@@ -205,10 +233,20 @@ impl<'a> Reader<'a> {
                 return Ok(ItemKind::CloseBrace);
             }
             Kind::FunctionHeader => return fault("a function cannot start inside another; is a `}` missing?"),
-            Kind::Declaration => self.declaration(statement)?,
+            Kind::Declaration if self.is_late(statement) && self.is_hoisting => return Ok(ItemKind::Hoisted),
+            Kind::Declaration => {
+                self.declaration(statement)?;
+                if self.is_late(statement) {
+                    self.late.push(statement);
+                }
+            }
             _ => {}
         }
         Ok(ItemKind::Other)
+    }
+
+    fn is_late(&self, declaration: Statement<'_>) -> bool {
+        self.scope == 0 && self.body.names.has_started && ptx::qualifiers(declaration.keyword()).next() == Some("reg")
     }
 
     fn declaration(&mut self, statement: Statement<'a>) -> Result<(), Fault> {
@@ -263,6 +301,7 @@ impl<'a> Reader<'a> {
         };
         self.operands.read(parts.operands.tokens, &body.names)?;
         expect_semicolon(statement)?;
+        self.outer_names.extend(self.operands.names.iter().filter(|name| name.symbol.is_none()).map(Name::stem));
 
         let opcode = &*opcodes.get(parts.opcode);
         body.uses_setmaxnreg |= opcode.family == Family::SetMaxRegisters;

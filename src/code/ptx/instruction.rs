@@ -196,8 +196,9 @@ impl<'a> Source<'_, 'a> {
     }
 
     fn call(&self) -> Op {
-        let callee = match self.callee().map(|operand| self.term(operand)) {
-            Some(Term::Global(name, 0)) => Some(name),
+        // No special register can be called, so a name with `%` is a function's, even if it is of a copy made just now.
+        let callee: Option<Box<str>> = match self.callee().map(|operand| self.operands.names_of(operand)) {
+            Some([name]) if name.symbol.is_none() => Some(name.stem().into()),
             _ => None,
         };
         let is_system = matches!(callee.as_deref(), Some("vprintf" | "malloc" | "free" | "__assertfail"));

@@ -71,6 +71,7 @@ pub(super) struct Names<'a> {
     uneven: FxHashSet<Declared<'a>>,
     /// Whether an instruction has been met. What is declared from then on cannot be named at the top.
     pub has_started: bool,
+    percent_names: Option<&'a FxHashSet<String>>,
     pub classes: IndexVec<VReg, Option<RegClass>>,
     declarations: Vec<Declaration>,
     confined: FixedBitSet,
@@ -97,8 +98,13 @@ struct RegisterType {
 }
 
 impl<'a> Names<'a> {
-    pub fn new(additions: Option<&'a Additions>) -> Self {
-        Self { additions, ..Self::default() }
+    pub fn new(function: &'a ptx::Function) -> Self {
+        Self { additions: function.additions.as_ref(), percent_names: Some(&function.percent_names), ..Self::default() }
+    }
+
+    /// Returns whether a name that the function does not declare is that of a special register.
+    pub fn is_special(&self, name: &str) -> bool {
+        name.starts_with('%') && !self.percent_names.is_some_and(|of_module| of_module.contains(name))
     }
 
     pub fn depth(&self) -> usize {

@@ -40,6 +40,7 @@ pub(super) struct Name<'a> {
     pub token: Token<'a>,
     /// This is `None` for a label, a special register, or anything that the module declares.
     pub symbol: Option<Symbol>,
+    is_special: bool,
 }
 
 /// The operands of an instruction. One value serves a whole function, so that reading allocates nothing.
@@ -202,7 +203,7 @@ impl<'a> Operands<'a> {
                 operand.literals += 1;
                 operand.is_simple = false;
             }
-            symbol => self.names.push(Name { token, symbol }),
+            symbol => self.names.push(Name { token, symbol, is_special: symbol.is_none() && names.is_special(name) }),
         }
     }
 }
@@ -232,15 +233,15 @@ impl Operand {
     }
 }
 
-impl Name<'_> {
+impl<'a> Name<'a> {
     /// Returns the name without any selector, such as `%tid` for `%tid.x`.
-    pub fn stem(&self) -> &str {
+    pub fn stem(&self) -> &'a str {
         self.token.text.split('.').next().unwrap_or_default()
     }
 
-    /// Returns whether the name is spelled as those of special registers are.
+    /// Returns whether the name is spelled as those of special registers are, and nothing declares it.
     pub fn is_special(&self) -> bool {
-        self.symbol.is_none() && self.token.text.starts_with('%')
+        self.is_special
     }
 }
 

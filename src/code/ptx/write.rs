@@ -2,7 +2,8 @@
 //!
 //! The statements that are not instructions, such as braces, declarations and labels, stay in their order. So do the
 //! instructions that cannot move, and each of those keeps its place among them. An instruction that can move has only
-//! names that mean the same everywhere, so it does not matter in which scope it ends up.
+//! names that mean the same everywhere, so it does not matter in which scope it ends up. To that end, registers that
+//! are declared after the first instruction are declared at the top instead, where the decoder took them to be.
 
 use std::ops::Range;
 
@@ -23,6 +24,9 @@ impl Language for ptx::Function {
     fn write(&self, edits: &Edits) -> Result<Self, Error> {
         let decoded = Decoded::new(self)?;
         let mut writer = Writer::new(self, &decoded);
+        for item in decoded.items.iter().filter(|item| item.kind == ItemKind::Hoisted) {
+            writer.copy(item.range.clone());
+        }
         let mut emitter = Emitter::new(&decoded.code, &self.text);
         let mut prologue = emitter.prologue(edits);
         for (block, list) in edits.blocks.iter_enumerated() {
@@ -153,6 +157,9 @@ impl<'a> Writer<'a> {
                 return;
             }
             self.items.start += 1;
+            if item.kind == ItemKind::Hoisted {
+                continue;
+            }
             if let ItemKind::Loc(loc) = item.kind {
                 if self.loc == Some(loc) {
                     continue;

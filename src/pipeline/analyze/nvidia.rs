@@ -20,18 +20,22 @@ use crate::symbols::{FunctionInfo, ModuleInfo};
 use crate::target::nvptx::gpu::Gpu;
 use crate::target::nvptx::occupancy::{Claims, Footprint, MOST_REGISTERS, Multiprocessor};
 use crate::toolchain::{Assembled, Linkage, Ptxas};
-use crate::{Error, ptx};
+use crate::{Error, ir, ptx};
 
 /// What ptxas said of the module. The counts stand without it, so its failure is no error.
 pub(super) enum Verdict {
     NotAsked,
-    Assembled(Assembled),
+    Assembled {
+        assembled: Assembled,
+        /// The module needs this function of another, so ptxas was given `-c` without the user's asking.
+        outside: Option<String>,
+    },
     Failed(String),
 }
 
 impl Verdict {
     fn has_kernel(&self, name: &str) -> bool {
-        matches!(self, Self::Assembled(assembled) if assembled.has_kernel(name))
+        matches!(self, Self::Assembled { assembled, .. } if assembled.has_kernel(name))
     }
 }
 
@@ -70,10 +74,30 @@ fn run_ptxas(session: &Session<'_>, ptxas: &Ptxas, gpu: Gpu, assembly: &str) -> 
         [only] => Some(only),
         _ => None,
     };
-    match ptxas.assemble(assembly, gpu, only)? {
-        Ok(assembled) => Ok(Verdict::Assembled(assembled)),
-        Err(reason) => Ok(Verdict::Failed(reason)),
-    }
+    let reason = match ptxas.assemble(assembly, gpu, only)? {
+        Ok(assembled) => return Ok(Verdict::Assembled { assembled, outside: None }),
+        Err(reason) => reason,
+    };
+    let Some(outside) = outside_function(&reason).filter(|_| !ptxas.allows_outside_calls()) else {
+        return Ok(Verdict::Failed(reason));
+    };
+
+    // No build can assemble such a module without `-c`, so the user's has it too.
+    let mut relocating = ptxas.clone();
+    relocating.flags.push("-c".into());
+    Ok(match relocating.assemble(assembly, gpu, only)? {
+        Ok(assembled) => Verdict::Assembled { assembled, outside: Some(outside.to_owned()) },
+        Err(reason) => Verdict::Failed(reason),
+    })
+}
+
+/// Returns the function of another module that is ptxas's `reason` to refuse this one, if a linker can supply it.
+fn outside_function(reason: &str) -> Option<&str> {
+    let (complaint, rest) = reason.split_once(" '")?;
+    let (name, _) = rest.split_once('\'')?;
+    let is_missing = matches!(complaint, "Unresolved extern function" | "Cannot take address of function");
+    // libdevice is linked as IR and then inlined, so figures with calls to it are those of no build.
+    (is_missing && ir::unlinked_library([name].into_iter()).is_none()).then_some(name)
 }
 
 /// Estimates the registers of the selected kernels that ptxas gave no figures for, by their index in the module.
@@ -139,9 +163,18 @@ pub(super) fn add_figures(
         Verdict::Failed(reason) if analyzed.functions.iter().any(|function| function.kernel) => {
             analyzed.warnings.push(format!("warning: no figures from ptxas: {reason}"));
         }
-        Verdict::Assembled(assembled) if assembled.is_debug => {
-            analyzed.is_debug_build = true;
-            analyzed.warnings.push(format!("warning: {DEBUG_BUILD}"));
+        Verdict::Assembled { assembled, outside } => {
+            if assembled.is_debug {
+                analyzed.is_debug_build = true;
+                analyzed.warnings.push(format!("warning: {DEBUG_BUILD}"));
+            }
+            if let Some(function) = outside {
+                analyzed.warnings.push(format!(
+                    "note: {} does not define `{function}`, so ptxas was given -c; linking can add registers, stack and \
+                     shared memory to these figures",
+                    analyzed.input
+                ));
+            }
         }
         _ => {}
     }
@@ -151,7 +184,7 @@ pub(super) fn add_figures(
     for kernel in analyzed.functions.iter_mut().filter(|function| function.kernel) {
         let layout = Layout::new(&table, calls, kernel.index);
         let linkage = Linkage { callees: calls.reachable_names(kernel.index), static_shared: layout.static_bytes };
-        if let Verdict::Assembled(assembled) = &verdict
+        if let Verdict::Assembled { assembled, .. } = &verdict
             && let Some(measured) = assembled.kernel(&kernel.name, &linkage)
         {
             kernel.ptxas = Some(measured.resources);
@@ -171,7 +204,7 @@ pub(super) fn add_figures(
 
     let input = &session.input;
     let cubin = match verdict {
-        Verdict::Assembled(assembled) => Some(Image::of_assembled(&input.name, assembled.binary)),
+        Verdict::Assembled { assembled, .. } => Some(Image::of_assembled(&input.name, assembled.binary)),
         Verdict::NotAsked | Verdict::Failed(_) => None,
     };
     let module =
