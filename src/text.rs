@@ -1,4 +1,6 @@
 //! Editors and shells save text in several ways. This module turns them all into UTF-8 with LF line ends.
+//!
+//! It also undoes the escapes that PTX and cubins have in their paths.
 
 use std::borrow::Cow;
 use std::fmt::Display;
@@ -27,6 +29,24 @@ pub(crate) fn reject_unmarked_utf16(name: impl Display, bytes: &[u8]) -> Result<
         return Err(Error::input(format!("{name} seems to be UTF-16 without a byte-order mark; save it as UTF-8")));
     }
     Ok(())
+}
+
+/// Undoes the escapes of a string in PTX. Compilers write each byte beyond ASCII as three octal digits.
+pub(crate) fn unescaped(mut rest: &[u8]) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    loop {
+        rest = match rest {
+            [] => return bytes,
+            [b'\\', high @ b'0'..=b'3', middle @ b'0'..=b'7', low @ b'0'..=b'7', rest @ ..] => {
+                bytes.push((high - b'0') * 64 + (middle - b'0') * 8 + (low - b'0'));
+                rest
+            }
+            [b'\\', byte @ (b'\\' | b'"'), rest @ ..] | [byte, rest @ ..] => {
+                bytes.push(*byte);
+                rest
+            }
+        };
+    }
 }
 
 fn decoded(bytes: &[u8]) -> Vec<u8> {

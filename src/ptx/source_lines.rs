@@ -5,6 +5,7 @@ use rustc_hash::FxHashMap;
 use super::module::Module;
 use super::reader::Kind;
 use super::token::{Span, integer, tokens};
+use crate::text::unescaped;
 
 /// A file's number, a line and a column.
 pub(crate) type Position = [u64; 3];
@@ -70,7 +71,8 @@ impl<'a> SourceNames<'a> {
             let Some(number) = words.next().and_then(integer) else { continue };
             // llc can give the folder as a string of its own.
             let parts = words.filter_map(|word| word.strip_prefix('"')?.strip_suffix('"'));
-            let path: std::path::PathBuf = parts.map(unescaped).collect();
+            let path: std::path::PathBuf =
+                parts.map(|part| String::from_utf8_lossy(&unescaped(part.as_bytes())).into_owned()).collect();
             files.insert(number, path.display().to_string());
         }
         Self { files, strings: Section::read(module, ".debug_str") }
@@ -81,25 +83,6 @@ impl<'a> SourceNames<'a> {
         let start = if label == ".debug_str" { 0 } else { *self.strings.labels.get(label)? };
         let bytes = self.strings.bytes.get(start.checked_add(usize::try_from(offset).ok()?)?..)?;
         Some(String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next()?).into_owned())
-    }
-}
-
-/// Undoes the escapes of a string. llc writes each byte beyond ASCII as three octal digits.
-fn unescaped(text: &str) -> String {
-    let mut bytes = Vec::new();
-    let mut rest = text.as_bytes();
-    loop {
-        rest = match rest {
-            [] => return String::from_utf8_lossy(&bytes).into_owned(),
-            [b'\\', high @ b'0'..=b'3', middle @ b'0'..=b'7', low @ b'0'..=b'7', rest @ ..] => {
-                bytes.push((high - b'0') * 64 + (middle - b'0') * 8 + (low - b'0'));
-                rest
-            }
-            [b'\\', byte @ (b'\\' | b'"'), rest @ ..] | [byte, rest @ ..] => {
-                bytes.push(*byte);
-                rest
-            }
-        };
     }
 }
 

@@ -13,6 +13,7 @@ use rustc_hash::FxHashMap;
 use super::{damaged, number, text_at};
 use crate::Error;
 use crate::ir::{Frame, Location};
+use crate::text::unescaped;
 
 type Bytes<'a> = EndianSlice<'a, LittleEndian>;
 
@@ -114,15 +115,14 @@ fn location_of(
     function: &str,
 ) -> Option<Location> {
     let text = |value| match value {
-        gimli::AttributeValue::<Bytes<'_>>::String(text) => Some(text.to_string_lossy().into_owned()),
+        gimli::AttributeValue::<Bytes<'_>>::String(text) => Some(text.slice()),
         _ => None,
     };
     // The table of PTX lines names no file.
     let mut path = PathBuf::new();
     if !header.file_names().is_empty() {
         let entry = row.file(header)?;
-        path.push(entry.directory(header).and_then(text).unwrap_or_default());
-        path.push(text(entry.path_name())?);
+        path = joined(entry.directory(header).and_then(text).unwrap_or_default(), text(entry.path_name())?);
     }
     let path = path.strip_prefix(".").unwrap_or(&path).to_owned();
 
@@ -134,6 +134,19 @@ fn location_of(
         frames.extend_from_slice(&caller.frames[nearest..]);
     }
     Some(Location { frames, column: 0 })
+}
+
+/// Puts a path together again. ptxas leaves PTX's escapes in it, and cuts it at its last slash or backslash.
+///
+/// That backslash may be part of an escape: `/a/k\303\251.cu` becomes the folder `/a/k\303` and the name `251.cu`.
+fn joined(folder: &[u8], name: &[u8]) -> PathBuf {
+    let path = |escaped: &[u8]| PathBuf::from(&*String::from_utf8_lossy(&unescaped(escaped)));
+    let ends_in_character = str::from_utf8(&unescaped(folder)).is_err_and(|error| error.error_len().is_none());
+    let ends_in_escape = folder.iter().rev().take_while(|&&byte| byte == b'\\').count() % 2 == 1;
+    if ends_in_character || ends_in_escape {
+        return path(&[folder, b"\\", name].concat());
+    }
+    path(folder).join(path(name))
 }
 
 /// Returns the section's bytes with each address as its section's index in the upper half and its offset in the lower.
