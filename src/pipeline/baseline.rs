@@ -5,7 +5,7 @@ use std::path::Path;
 use rustc_hash::FxHashMap;
 use serde::Deserialize;
 
-use super::analyze::{Analyzed, FunctionFigures};
+use super::analyze::{Analyzed, FunctionFigures, TritonSpecialization, alike};
 use super::breaches::Breach;
 use super::budget::Figure;
 use crate::symbols::terse_name;
@@ -48,6 +48,7 @@ struct Saved {
     /// Older reports name the GPU only once, for all functions.
     gpu: Option<String>,
     input: Option<String>,
+    triton: Option<TritonSpecialization>,
     #[serde(rename = "kernel")]
     _kernel: bool,
     peak: Option<SavedPeak>,
@@ -209,6 +210,7 @@ impl Baseline {
             }
             partners.push(found);
         }
+        pair_specializations(analyzed, &by_symbol, &mut partners);
         partners
     }
 
@@ -224,6 +226,40 @@ impl Baseline {
             }
         }
         renamed
+    }
+}
+
+/// Gives each of Triton's kernels, in place of all its namesakes, those that are the same specialisation.
+fn pair_specializations<'a>(
+    analyzed: &Analyzed,
+    by_symbol: &FxHashMap<(Option<&str>, &str), Vec<&'a Saved>>,
+    partners: &mut [Vec<&'a Saved>],
+) {
+    let mut by_kernel: FxHashMap<_, (Vec<usize>, Vec<&TritonSpecialization>)> = FxHashMap::default();
+    for (index, function) in analyzed.functions.iter().enumerate() {
+        if let Some(specialization) = &function.triton {
+            let (indices, all) = by_kernel.entry((analyzed.gpu_of(function), function.name.as_str())).or_default();
+            indices.push(index);
+            all.push(specialization);
+        }
+    }
+
+    for (kernel, (indices, new)) in by_kernel {
+        let namesakes = by_symbol.get(&kernel).into_iter().flatten();
+        let (saved, old): (Vec<&Saved>, Vec<_>) =
+            namesakes.filter_map(|&saved| Some((saved, saved.triton.as_ref()?))).unzip();
+        // Older reports do not record specialisations.
+        if saved.is_empty() {
+            continue;
+        }
+        for &index in &indices {
+            partners[index].clear();
+        }
+        for group in alike(&old, &new) {
+            for &position in &group.new {
+                partners[indices[position]] = group.old.iter().map(|&old| saved[old]).collect();
+            }
+        }
     }
 }
 

@@ -1,12 +1,12 @@
 //! This file sets two builds side by side, function by function.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::Hash;
 
 use rustc_hash::FxHashMap;
 
-use super::analyze::{self, Analyzed, FunctionFigures, Wanted};
+use super::analyze::{self, Analyzed, FunctionFigures, TritonSpecialization, Wanted, alike};
 use super::intake::Intake;
 use super::options::Options;
 use crate::Error;
@@ -80,7 +80,50 @@ impl Builds {
         }
         // Two builds for one GPU each are compared whichever those are. That is how a change of GPU is studied.
         let has_several_gpus = old.has_several_gpus() || new.has_several_gpus();
-        Ok(Self { old, new, has_several_gpus })
+        let mut builds = Self { old, new, has_several_gpus };
+
+        let mut unclear = BTreeSet::new();
+        for (old, new) in builds.specializations() {
+            if old.len() > 1 || new.len() > 1 {
+                unclear.insert(builds.new.functions[new[0]].name.clone());
+            }
+        }
+        for name in unclear {
+            builds.new.warnings.push(format!(
+                "warning: Triton's cache does not tell some specialisations of `{name}` apart, so they are listed as \
+                 removed and added; to compare two, name their folders"
+            ));
+        }
+        Ok(builds)
+    }
+
+    /// Returns the GPU that a function's partner must be for, if it matters.
+    fn gpu_of<'a>(&self, function: &'a FunctionFigures) -> Option<&'a str> {
+        function.module.gpu.as_deref().filter(|_| self.has_several_gpus)
+    }
+
+    /// Returns each group of Triton's specialisations that are alike, as indices into the old and the new functions.
+    fn specializations(&self) -> Vec<(Vec<usize>, Vec<usize>)> {
+        let mut by_kernel = BTreeMap::<_, [(Vec<usize>, Vec<&TritonSpecialization>); 2]>::new();
+        for (side, build) in [&self.old, &self.new].into_iter().enumerate() {
+            for (index, function) in build.functions.iter().enumerate() {
+                if let Some(specialization) = &function.triton {
+                    let (indices, all) =
+                        &mut by_kernel.entry((self.gpu_of(function), &function.name)).or_default()[side];
+                    indices.push(index);
+                    all.push(specialization);
+                }
+            }
+        }
+
+        let mut groups = Vec::new();
+        for [(old_indices, old), (new_indices, new)] in by_kernel.into_values() {
+            for group in alike(&old, &new) {
+                let old = group.old.iter().map(|&position| old_indices[position]).collect();
+                groups.push((old, group.new.iter().map(|&position| new_indices[position]).collect()));
+            }
+        }
+        groups
     }
 
     /// Matches the functions of the two builds. Kernels come first, and among them the one that grew most.
@@ -89,20 +132,31 @@ impl Builds {
         for new in &self.new.functions {
             pairs.push(Pair { name: &new.name, old: None, new: Some(new), lines: Vec::new() });
         }
-        let mut unmatched: Vec<&FunctionFigures> = self.old.functions.iter().collect();
+        let mut left: Vec<Option<&FunctionFigures>> = self.old.functions.iter().map(Some).collect();
+        for (old, new) in self.specializations() {
+            if let (&[old], &[new]) = (&old[..], &new[..]) {
+                pairs[new].old = left[old].take();
+            }
+        }
+        let mut unmatched: Vec<&FunctionFigures> = left.into_iter().flatten().collect();
 
-        let gpu = |function: &FunctionFigures| if self.has_several_gpus { function.module.gpu.clone() } else { None };
-        // A library can have one symbol in several modules, and Triton's cache has one for each configuration.
+        // Between two of Triton's caches, a name alone says nothing.
+        let has_cache = |build: &Analyzed| build.functions.iter().any(|function| function.triton.is_some());
+        let are_caches = has_cache(&self.old) && has_cache(&self.new);
+        let gpu = |function: &FunctionFigures| {
+            (!are_caches || function.triton.is_none()).then(|| self.gpu_of(function).map(String::from))
+        };
+        // A library can have one symbol in several modules.
         let launch =
             |function: &FunctionFigures| (function.block.map(|block| block.threads()), function.dynamic_shared);
         let member = |function: &FunctionFigures| function.module.input.rsplit(['/', '(']).next().map(String::from);
         let place = |function: &FunctionFigures| {
-            Some((gpu(function), function.name.clone(), member(function), launch(function)))
+            Some((gpu(function)?, function.name.clone(), member(function), launch(function)))
         };
         match_by(&mut pairs, &mut unmatched, true, place);
-        match_by(&mut pairs, &mut unmatched, true, |function| Some((gpu(function), function.name.clone())));
+        match_by(&mut pairs, &mut unmatched, true, |function| Some((gpu(function)?, function.name.clone())));
         // A new parameter changes a C++ symbol, and any edit a Rust one, but it is still the same function.
-        match_by(&mut pairs, &mut unmatched, false, |function| Some((gpu(function), terse_name(&function.name)?)));
+        match_by(&mut pairs, &mut unmatched, false, |function| Some((gpu(function)?, terse_name(&function.name)?)));
         for old in unmatched {
             pairs.push(Pair { name: &old.name, old: Some(old), new: None, lines: Vec::new() });
         }

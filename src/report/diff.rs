@@ -37,6 +37,9 @@ pub(crate) fn diff_text(builds: &Builds) -> String {
 
 fn function_text(builds: &Builds, pair: &Pair<'_>, names: &ShortNames<'_>) -> String {
     let mut text = format!("{} ({})\n", paint(STRONG, names.get(pair.name)), status_text(builds, pair));
+    for (side, description, file) in specializations(pair) {
+        text += &format!("  {}\n", paint(FAINT, format!("{side}: {description}, in {}", printable(file))));
+    }
     for change in changes(pair) {
         text += &format!("  {:26}{:>7} → {:>7}", change.figure, or_dash(change.old), or_dash(change.new));
         if let Some(growth) = change.growth() {
@@ -72,6 +75,25 @@ fn status_text(builds: &Builds, pair: &Pair<'_>) -> String {
         Some(gpu) if builds.has_several_gpus => format!("{status} on {gpu}"),
         _ => status.to_owned(),
     }
+}
+
+/// Triton's kernels share their names, so each side that is one gets a description and its file.
+fn specializations<'a>(pair: &Pair<'a>) -> Vec<(&'static str, String, &'a str)> {
+    const MOST_RANGES: usize = 6;
+
+    let mut sides = Vec::new();
+    for (side, function) in [("old", pair.old), ("new", pair.new)] {
+        let Some(function) = function else { continue };
+        let Some(triton) = &function.triton else { continue };
+        let mut parts = vec![counted(triton.num_warps, "warp")];
+        parts.extend(triton.num_stages.map(|stages| counted(stages, "stage")));
+        if !triton.ranges.is_empty() {
+            let ranges: Vec<String> = triton.ranges.iter().take(MOST_RANGES).map(u64::to_string).collect();
+            parts.push(format!("arange {}", ranges.join(" ")));
+        }
+        sides.push((side, parts.join(", "), function.module.input.as_str()));
+    }
+    sides
 }
 
 /// Returns the source lines whose spill bytes differ, with the bytes in each build, the largest difference first.
@@ -112,6 +134,9 @@ pub(crate) fn diff_markdown(builds: &Builds) -> String {
 
 fn function_markdown(builds: &Builds, pair: &Pair<'_>, names: &ShortNames<'_>) -> String {
     let mut text = format!("\n#### {} ({})\n", code_span(&names.get(pair.name)), status_text(builds, pair));
+    for (side, description, file) in specializations(pair) {
+        text += &format!("\n{side}: {description}, in {}\n", code_span(file));
+    }
     text += "\n| | old | new | change |\n|---|--:|--:|--:|\n";
     for change in changes(pair) {
         let growth = match change.growth() {

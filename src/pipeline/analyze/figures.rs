@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::sources::Sources;
+use super::specialization::TritonSpecialization;
 use crate::analysis::{Counts, Depth, Pressure};
 use crate::explain::{Explanation, Listing, MachineView};
 use crate::pipeline::demotion::Outcome;
@@ -111,6 +112,8 @@ pub(crate) struct FunctionFigures {
     pub source: Option<Arc<Source>>,
     /// A function that was read from a binary has this, and has its figures in `ptxas`.
     pub shipped: Option<Shipped>,
+    /// A kernel from Triton's cache has this.
+    pub triton: Option<Box<TritonSpecialization>>,
     pub name: String,
     pub kernel: bool,
     pub counts: Counts,

@@ -12,6 +12,7 @@ mod of_ptx;
 mod origins;
 mod savings;
 mod sources;
+mod specialization;
 mod stages;
 mod wanted;
 
@@ -22,5 +23,6 @@ pub(super) use machine_views::add_machine_views;
 pub(super) use nvidia::residency;
 pub(super) use savings::savings;
 pub(crate) use sources::Sources;
+pub(super) use specialization::{TritonSpecialization, alike};
 pub(super) use stages::module;
 pub(crate) use wanted::Wanted;
