@@ -1,20 +1,27 @@
 //! This file finds the device code in objects, libraries, executables, archives and wheels.
+//!
+//! It reads their headers alone, so the memory that it takes does not grow with the size of a file.
 
-use std::io::{Cursor, Read};
+use std::io::Read;
+use std::path::Path;
 
 use object::read::archive::ArchiveFile;
-use object::{Object, ObjectSection};
+use object::{Object, ObjectSection, ReadCache};
 
-use super::fatbin::{self, Image};
-use super::part::Part;
-use super::{damaged, number};
+use super::image::Image;
+use super::part::{Part, Store, unreadable};
+use super::spool::Spool;
+use super::{damaged, fatbin, number};
 use crate::Error;
 
 /// A wheel may hold an archive of objects, and nothing goes deeper than that.
 const DEEPEST_NESTING: u32 = 4;
-const LARGEST_MEMBER: u64 = 4 << 30;
+/// The zip files in a file may unpack to this many times its size. A wheel of cuRAND needs less than three.
+const MOST_GROWTH: u64 = 100;
+/// A small file may unpack to this much all the same, since a cubin can be nearly all zeros.
+const LEAST_ALLOWANCE: u64 = 256 << 20;
 /// This many bytes tell what a file is.
-pub(crate) const MAGIC_LENGTH: u64 = 20;
+const MAGIC_LENGTH: u64 = 20;
 
 #[derive(Clone, Copy)]
 enum Kind {
@@ -45,95 +52,143 @@ impl Kind {
     }
 }
 
+/// Reads as much of a file as [`is_container`] needs.
+pub(crate) fn read_start(reader: &mut impl Read) -> std::io::Result<Vec<u8>> {
+    let mut start = Vec::new();
+    reader.take(MAGIC_LENGTH).read_to_end(&mut start)?;
+    Ok(start)
+}
+
 /// Returns whether a file that starts with these bytes is of a kind that can carry machine code.
 pub(crate) fn is_container(start: &[u8]) -> bool {
     Kind::of(start).is_some()
 }
 
-/// Returns the cubins and the PTX in the file called `name`. They stay compressed until they are asked for.
-pub(crate) fn unpack(name: &str, bytes: Vec<u8>) -> Result<Vec<Image>, Error> {
-    let mut images = Vec::new();
-    Part::whole(name, bytes).search(&mut images)?;
-    Ok(images)
+/// Finds the cubins and the PTX in one file after another. They stay on the disk until they are asked for.
+#[derive(Default)]
+pub(crate) struct Finder {
+    spool: Spool,
+    /// What the present file has been found to hold.
+    images: Vec<Image>,
+    /// The bytes that its zip files may still unpack to.
+    allowance: u64,
 }
 
-impl Part {
-    fn search(&self, images: &mut Vec<Image>) -> Result<(), Error> {
-        if self.depth > DEEPEST_NESTING {
-            return Err(Error::input(format!("{}: archives nest more than {DEEPEST_NESTING} deep", self.name)));
+impl Finder {
+    pub fn in_file(&mut self, path: &Path, size: u64) -> Result<Vec<Image>, Error> {
+        let name = path.display().to_string().into();
+        self.in_whole(&Part { name, file: Store::Named(path.into()), range: 0..size, depth: 0 })
+    }
+
+    pub fn in_pipe(&mut self, name: &str, pipe: impl Read) -> Result<Vec<Image>, Error> {
+        let whole = self.spool.add(name, pipe).map_err(|error| error.within(name))?;
+        self.in_whole(&whole)
+    }
+
+    fn in_whole(&mut self, file: &Part) -> Result<Vec<Image>, Error> {
+        self.allowance = file.size().saturating_mul(MOST_GROWTH).max(LEAST_ALLOWANCE);
+        self.search(file)?;
+        Ok(std::mem::take(&mut self.images))
+    }
+
+    fn search(&mut self, part: &Part) -> Result<(), Error> {
+        let within = |error: Error| error.within(&part.name);
+        if part.depth > DEEPEST_NESTING {
+            return Err(within(Error::input(format!("archives nest more than {DEEPEST_NESTING} deep"))));
         }
-        let members = match Kind::of(self.bytes()) {
-            None => Ok(Vec::new()),
-            Some(Kind::Cubin) => {
-                images.push(Image::of_cubin(self.clone()));
-                Ok(Vec::new())
+        let start = read_start(&mut part.open().map_err(within)?).map_err(unreadable).map_err(within)?;
+        match Kind::of(&start) {
+            None => {}
+            Some(Kind::Cubin) => self.images.push(Image::of_cubin(part.clone())),
+            Some(Kind::Fatbin) => fatbin::read_all(part, &mut self.images).map_err(within)?,
+            Some(Kind::HostElf) => self.search_host_code(part).map_err(within)?,
+            Some(Kind::Archive) => {
+                for member in archive_members(part).map_err(within)? {
+                    self.search(&member)?;
+                }
             }
-            Some(Kind::Fatbin) => fatbin::read_all(self, images).map(|()| Vec::new()),
-            Some(Kind::HostElf) => self.read_host_code(images).map(|()| Vec::new()),
-            Some(Kind::Archive) => self.archive_members(),
-            Some(Kind::Zip) => self.zip_members(),
-        };
-        for member in members.map_err(|error| error.within(&self.name))? {
-            member.search(images)?;
+            Some(Kind::Zip) => self.search_zip(part)?,
         }
         Ok(())
     }
 
-    fn read_host_code(&self, images: &mut Vec<Image>) -> Result<(), Error> {
-        let file = object::File::parse(self.bytes()).map_err(damaged)?;
+    fn search_host_code(&mut self, part: &Part) -> Result<(), Error> {
+        let headers = ReadCache::new(part.open()?);
+        let file = object::File::parse(&headers).map_err(damaged)?;
         // A program that was linked from relocatable device code keeps that too, but only the linked code runs.
         for wanted in [".nv_fatbin", "__nv_relfatbin"] {
-            let found_before = images.len();
+            let found_before = self.images.len();
             for section in file.sections() {
                 if section.name() == Ok(wanted)
                     && let Some((offset, size)) = section.file_range()
                 {
-                    let part =
-                        self.slice(offset, size).ok_or_else(|| damaged(format!("{wanted} lies past its end")))?;
-                    fatbin::read_all(&part, images)?;
+                    let fatbins =
+                        part.slice(offset, size).ok_or_else(|| damaged(format!("{wanted} lies past its end")))?;
+                    fatbin::read_all(&fatbins, &mut self.images)?;
                 }
             }
-            if images.len() > found_before {
+            if self.images.len() > found_before {
                 break;
             }
         }
         Ok(())
     }
 
-    fn archive_members(&self) -> Result<Vec<Self>, Error> {
-        let archive = ArchiveFile::parse(self.bytes()).map_err(damaged)?;
-        if archive.is_thin() {
-            return Err(Error::input("a thin archive only names its objects; give the objects themselves"));
-        }
-        let mut members = Vec::new();
-        for member in archive.members() {
-            let member = member.map_err(damaged)?;
-            let name = String::from_utf8_lossy(member.name());
-            let (offset, size) = member.file_range();
-            let part = self.slice(offset, size).ok_or_else(|| damaged(format!("{name} lies past its end")))?;
-            members.push(Self { name: format!("{}({name})", self.name), depth: self.depth + 1, ..part });
-        }
-        Ok(members)
-    }
-
-    fn zip_members(&self) -> Result<Vec<Self>, Error> {
-        let mut archive = zip::ZipArchive::new(Cursor::new(self.bytes())).map_err(damaged)?;
-        let mut members = Vec::new();
+    fn search_zip(&mut self, part: &Part) -> Result<(), Error> {
+        let within = |error: Error| error.within(&part.name);
+        let mut archive = zip::ZipArchive::new(part.open().map_err(within)?).map_err(damaged).map_err(within)?;
         for index in 0..archive.len() {
-            let mut member = archive.by_index(index).map_err(damaged)?;
-            let name = format!("{}({})", self.name, String::from_utf8_lossy(member.name_raw()));
-
-            let mut bytes = Vec::new();
-            member.by_ref().take(MAGIC_LENGTH).read_to_end(&mut bytes).map_err(damaged)?;
-            if !is_container(&bytes) {
+            let mut member = archive.by_index(index).map_err(damaged).map_err(within)?;
+            let name = format!("{}({})", part.name, String::from_utf8_lossy(member.name_raw()));
+            let size = member.size();
+            let Some(unpacked) = self.unpack(&name, &mut member, size).map_err(|error| error.within(&name))? else {
                 continue;
+            };
+
+            let found_before = self.images.len();
+            self.search(&Part { depth: part.depth + 1, ..unpacked.clone() })?;
+            if self.images.len() == found_before {
+                self.spool.discard(&unpacked);
             }
-            member.take(LARGEST_MEMBER).read_to_end(&mut bytes).map_err(damaged)?;
-            if bytes.len() as u64 > LARGEST_MEMBER {
-                return Err(Error::input(format!("{name} unpacks to more than {} GiB", LARGEST_MEMBER >> 30)));
-            }
-            members.push(Self { depth: self.depth + 1, ..Self::whole(&name, bytes) });
         }
-        Ok(members)
+        Ok(())
     }
+
+    /// Unpacks a zip file's member, which claims to have `size` bytes, if it is of a kind that can carry machine code.
+    fn unpack(&mut self, name: &str, member: &mut impl Read, size: u64) -> Result<Option<Part>, Error> {
+        let start = read_start(member).map_err(damaged)?;
+        if !is_container(&start) {
+            return Ok(None);
+        }
+        self.allowance = self.allowance.checked_sub(size).ok_or_else(|| {
+            Error::input(format!(
+                "a zip file may unpack to {MOST_GROWTH} times its size or {} MiB, and this is beyond that limit; \
+                 unpack it first if you trust it",
+                LEAST_ALLOWANCE >> 20
+            ))
+        })?;
+
+        let unpacked = self.spool.add(name, start.chain(member).take(size.saturating_add(1)))?;
+        if unpacked.size() != size {
+            return Err(damaged("it does not have the size that the zip file gives"));
+        }
+        Ok(Some(unpacked))
+    }
+}
+
+fn archive_members(part: &Part) -> Result<Vec<Part>, Error> {
+    let headers = ReadCache::new(part.open()?);
+    let archive = ArchiveFile::parse(&headers).map_err(damaged)?;
+    if archive.is_thin() {
+        return Err(Error::input("a thin archive only names its objects; give the objects themselves"));
+    }
+    let mut members = Vec::new();
+    for member in archive.members() {
+        let member = member.map_err(damaged)?;
+        let name = String::from_utf8_lossy(member.name());
+        let (offset, size) = member.file_range();
+        let bytes = part.slice(offset, size).ok_or_else(|| damaged(format!("{name} lies past its end")))?;
+        members.push(Part { name: format!("{}({name})", part.name).into(), depth: part.depth + 1, ..bytes });
+    }
+    Ok(members)
 }

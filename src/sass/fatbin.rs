@@ -1,178 +1,162 @@
 //! This file reads fat binaries, each of which holds one module's cubins and PTX for several GPUs.
+//!
+//! A fat binary is a short header and a run of entries, and an entry is a header and an image. Only headers are read.
 
-use std::borrow::Cow;
-use std::io::Read;
+use std::io::{BufRead, BufReader, Read, Seek};
 
-use super::part::Part;
+use super::image::{Content, Image, ImageKind, Packing};
+use super::part::{Part, Reader, unreadable};
 use super::{damaged, number, text_at};
 use crate::Error;
 
 pub(super) const MAGIC: [u8; 4] = 0xba55_ed50_u32.to_le_bytes();
 
-/// The sizes in a file are not to be trusted with memory beyond this.
-const LARGEST_IMAGE: u64 = 1 << 30;
+/// Each image takes memory for its description, however small it is.
+const MOST_IMAGES: usize = 1_000_000;
+const LARGEST_HEADER: u64 = 1 << 20;
+
+/// `nvcc --concat` packs several images together into an entry of this kind.
+const CONCATENATION: u64 = 0x100;
 
 const COMPRESSED_WITH_LZ4: u64 = 0x2000;
 const COMPRESSED_WITH_ZSTD: u64 = 0x8000;
 const FOR_ONE_ARCHITECTURE: u64 = 0x10_0000;
 const FOR_ONE_FAMILY: u64 = 0x20_0000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum ImageKind {
-    Cubin,
-    Ptx,
-    /// This is NVVM's IR for link-time optimisation, or a kind that is newer than this reader.
-    Other,
-}
-
-/// One cubin or one module of PTX.
-#[derive(Clone)]
-pub(crate) struct Image {
-    pub kind: ImageKind,
-    /// The images of one fat binary have the same number, which is the index of the first among its file's images.
-    pub fatbin: Option<usize>,
-    /// The fat binary names the GPU, as in `sm_90a`. A cubin that stands alone must be read for it.
-    pub gpu: Option<String>,
-    /// PTX comes with the flags that ptxas is to be given.
-    pub ptxas_flags: String,
-    part: Part,
-    packing: Packing,
-}
-
-#[derive(Clone, Copy)]
-enum Packing {
-    Plain,
-    Lz4 { size: u64 },
-    Zstd { size: u64 },
-}
-
-impl Image {
-    pub fn of_assembled(name: &str, cubin: Vec<u8>) -> Self {
-        Self::of_cubin(Part::whole(name, cubin))
-    }
-
-    pub(super) fn of_cubin(part: Part) -> Self {
-        Self {
-            kind: ImageKind::Cubin,
-            fatbin: None,
-            gpu: None,
-            ptxas_flags: String::new(),
-            part,
-            packing: Packing::Plain,
-        }
-    }
-
-    /// Returns the name of the file or the member that the image is in.
-    pub fn place(&self) -> &str {
-        &self.part.name
-    }
-
-    pub fn bytes(&self) -> Result<Cow<'_, [u8]>, Error> {
-        let packed = self.part.bytes();
-        match self.packing {
-            Packing::Plain => Ok(Cow::Borrowed(packed)),
-            Packing::Lz4 { size } | Packing::Zstd { size } if size > LARGEST_IMAGE => {
-                Err(Error::input(format!("a module unpacks to more than {} GiB", LARGEST_IMAGE >> 30)))
-            }
-            Packing::Lz4 { size } => Ok(lz4_flex::block::decompress(packed, size as usize).map_err(damaged)?.into()),
-            Packing::Zstd { size } => {
-                let mut bytes = Vec::with_capacity(size as usize);
-                let decoder = zstd::Decoder::with_buffer(packed).map_err(damaged)?;
-                decoder.single_frame().take(size).read_to_end(&mut bytes).map_err(damaged)?;
-                Ok(bytes.into())
-            }
-        }
-    }
-
-    /// Returns the text of an image that is PTX, without the zeros that pad it.
-    pub fn text(&self) -> Result<String, Error> {
-        Ok(text_at(&self.bytes()?, 0).unwrap_or_default())
-    }
-}
-
 /// Reads the fat binaries that follow each other in `part`. The linker may have put zeros between them.
 pub(super) fn read_all(part: &Part, images: &mut Vec<Image>) -> Result<(), Error> {
-    let bytes = part.bytes();
-    let mut offset = 0;
-    while let Some(padding) = bytes[offset..].iter().position(|&byte| byte != 0) {
-        offset += padding;
-        let entries = entries_at(part, offset).ok_or_else(|| damaged("a fat binary is not whole"))?;
-        offset = entries.range.end - part.range.start;
+    let mut reader = part.open()?;
+    while skip_zeros(&mut reader).map_err(unreadable)? {
+        let end = read_header(&mut reader).filter(|&end| end <= part.size());
+        let end = end.ok_or_else(|| damaged("a fat binary is not whole"))?;
 
         let fatbin = images.len();
-        let mut rest = entries;
-        while !rest.bytes().is_empty() {
-            let (image, later) = first_entry(&rest).ok_or_else(|| damaged("a fat binary's entry is not whole"))?;
-            images.push(Image { fatbin: Some(fatbin), ..image });
-            rest = later;
+        while reader.stream_position().map_err(unreadable)? < end {
+            let found =
+                read_entry(&mut reader, part, end).ok_or_else(|| damaged("a fat binary's entry is not whole"))?;
+            images.extend(found.into_iter().map(|image| Image { fatbin: Some(fatbin), ..image }));
+            if images.len() > MOST_IMAGES {
+                return Err(Error::input(format!("this is beyond the limit of {MOST_IMAGES} modules in one file")));
+            }
         }
     }
     Ok(())
 }
 
-/// Returns the entries of the fat binary whose header is at `offset`.
-fn entries_at(part: &Part, offset: usize) -> Option<Part> {
-    const SMALLEST_HEADER: u64 = 16;
-
-    let header = &part.bytes()[offset..];
-    let header_size = number::<2>(header, 6)?;
-    if !header.starts_with(&MAGIC) || header_size < SMALLEST_HEADER {
-        return None;
+/// Returns whether anything follows the zeros.
+fn skip_zeros(reader: &mut BufReader<Reader>) -> std::io::Result<bool> {
+    loop {
+        let bytes = reader.fill_buf()?;
+        let (zeros, all) = (bytes.iter().take_while(|&&byte| byte == 0).count(), bytes.len());
+        reader.consume(zeros);
+        if zeros < all || all == 0 {
+            return Ok(all > 0);
+        }
     }
-    part.slice(offset as u64 + header_size, number::<8>(header, 8)?)
 }
 
-/// Returns the image in the first of the `entries`, and the entries after it.
-fn first_entry(entries: &Part) -> Option<(Image, Part)> {
-    const SMALLEST_HEADER: u64 = 48;
+/// Reads the header of a fat binary, and returns where its entries end.
+fn read_header(reader: &mut BufReader<Reader>) -> Option<u64> {
+    let mut header = [0; 16];
+    reader.read_exact(&mut header).ok()?;
+    if !header.starts_with(&MAGIC) {
+        return None;
+    }
+    reader.seek_relative(number::<2>(&header, 6)?.checked_sub(header.len() as u64)?.cast_signed()).ok()?;
+    reader.stream_position().ok()?.checked_add(number::<8>(&header, 8)?)
+}
 
-    let header = entries.bytes();
+/// Returns the images of the next entry, which must not reach past `end`.
+fn read_entry(reader: &mut BufReader<Reader>, fatbins: &Part, end: u64) -> Option<Vec<Image>> {
+    const SMALLEST_HEADER: usize = 48;
+
+    let mut header = vec![0; SMALLEST_HEADER];
+    reader.read_exact(&mut header).ok()?;
+    header.resize(number::<4>(&header, 4).filter(|&size| size <= LARGEST_HEADER)? as usize, 0);
+    reader.read_exact(header.get_mut(SMALLEST_HEADER..)?).ok()?;
+
+    let start = reader.stream_position().ok()?;
+    let padded_size = number::<8>(&header, 8).filter(|&size| start.saturating_add(size) <= end)?;
+    reader.seek_relative(padded_size.cast_signed()).ok()?;
+
+    let flags = number::<8>(&header, 40)?;
+    let (packing, stored_size, size) = if flags & (COMPRESSED_WITH_ZSTD | COMPRESSED_WITH_LZ4) == 0 {
+        (Packing::Plain, padded_size, padded_size)
+    } else {
+        let size = number::<8>(&header, 56)?;
+        let packing = if flags & COMPRESSED_WITH_ZSTD != 0 { Packing::Zstd } else { Packing::Lz4 { size } };
+        (packing, number::<4>(&header, 16)?, size)
+    };
+    let part = fatbins.slice(start, stored_size)?;
+    let content = |range| Content::Stored { part: part.clone(), packing, range };
+    if number::<2>(&header, 0)? != CONCATENATION {
+        return Some(vec![image(&header, content(0..size))?]);
+    }
+
+    // A member's header is like an entry's, but has the member's offset in place of its own size.
+    let mut images = Vec::new();
+    for member in members(&header)? {
+        let offset = number::<4>(member, 4)?;
+        let end = offset.checked_add(number::<8>(member, 8)?).filter(|&end| end <= size)?;
+        images.push(image(member, content(offset..end))?);
+    }
+    Some(images)
+}
+
+/// Returns the headers in a concatenation's table, which starts with their count and its own size.
+fn members(header: &[u8]) -> Option<Vec<&[u8]>> {
+    let table = header.get(number::<4>(header, 20)? as usize..)?;
+    let mut rest = table.get(8..number::<4>(table, 4)? as usize)?;
+    let mut members = Vec::new();
+    for _ in 0..number::<4>(table, 0)? {
+        let (member, later) = rest.split_at_checked(member_size(rest)?)?;
+        members.push(member);
+        rest = later;
+    }
+    // The sizes were worked out and not read, so they must come out even.
+    rest.is_empty().then_some(members)
+}
+
+/// A member's header ends after its name and its options, each of which has a final zero and is padded to 8 bytes.
+fn member_size(member: &[u8]) -> Option<usize> {
+    const FIXED_PART: usize = 64;
+
+    let mut size = FIXED_PART;
+    for field in [32, number::<4>(member, 20)? as usize] {
+        if field != 0
+            && let text = text_range(member, field)?
+            && text.start != 0
+        {
+            size = size.max((text.end + 1).next_multiple_of(8));
+        }
+    }
+    Some(size)
+}
+
+/// At `field` stand the place and the length of a text.
+fn text_range(header: &[u8], field: usize) -> Option<std::ops::Range<usize>> {
+    let start = number::<4>(header, field)? as usize;
+    Some(start..start + number::<4>(header, field + 4)? as usize)
+}
+
+fn image(header: &[u8], content: Content) -> Option<Image> {
     let kind = match number::<2>(header, 0)? {
         1 => ImageKind::Ptx,
         2 => ImageKind::Cubin,
-        _ => ImageKind::Other,
+        8 => ImageKind::Ir,
+        _ => ImageKind::Unknown,
     };
-    let header_size = number::<4>(header, 4)?;
-    let padded_size = number::<8>(header, 8)?;
-    let compressed_size = number::<4>(header, 16)?;
-    let options_offset = number::<4>(header, 20)?;
-    let architecture = number::<4>(header, 28)?;
-    let flags = number::<8>(header, 40)?;
-    if header_size < SMALLEST_HEADER {
-        return None;
-    }
-
-    let (packing, stored_size) = if flags & COMPRESSED_WITH_ZSTD != 0 {
-        (Packing::Zstd { size: number::<8>(header, 56)? }, compressed_size)
-    } else if flags & COMPRESSED_WITH_LZ4 != 0 {
-        (Packing::Lz4 { size: number::<8>(header, 56)? }, compressed_size)
-    } else {
-        (Packing::Plain, padded_size)
-    };
-    let suffix = match flags {
-        _ if flags & FOR_ONE_ARCHITECTURE != 0 => "a",
-        _ if flags & FOR_ONE_FAMILY != 0 => "f",
+    let suffix = match number::<8>(header, 40)? {
+        flags if flags & FOR_ONE_ARCHITECTURE != 0 => "a",
+        flags if flags & FOR_ONE_FAMILY != 0 => "f",
         _ => "",
     };
-    let has_options = kind == ImageKind::Ptx && options_offset != 0;
-    let ptxas_flags = if has_options { options_at(header, options_offset as usize) } else { None };
-    let image = Image {
-        kind,
-        fatbin: None,
-        gpu: Some(format!("sm_{architecture}{suffix}")),
-        ptxas_flags: ptxas_flags.unwrap_or_default(),
-        part: entries.slice(header_size, stored_size)?,
-        packing,
-    };
+    let gpu = format!("sm_{}{suffix}", number::<4>(header, 28)?);
 
-    let entry_size = header_size.checked_add(padded_size)?;
-    let later = entries.slice(entry_size, (header.len() as u64).checked_sub(entry_size)?)?;
-    Some((image, later))
-}
-
-/// At `offset` stand the place and the length of the options' text.
-fn options_at(entry: &[u8], offset: usize) -> Option<String> {
-    let start = number::<4>(entry, offset)? as usize;
-    let length = number::<4>(entry, offset + 4)? as usize;
-    text_at(entry.get(start..)?.get(..length)?, 0)
+    let options = number::<4>(header, 20)? as usize;
+    let mut ptxas_flags = None;
+    if kind == ImageKind::Ptx && options != 0 {
+        ptxas_flags = text_range(header, options).and_then(|range| text_at(header.get(range)?, 0));
+    }
+    Some(Image { kind, fatbin: None, gpu: Some(gpu), ptxas_flags: ptxas_flags.unwrap_or_default(), content })
 }

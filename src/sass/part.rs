@@ -1,32 +1,85 @@
-//! This file defines a named range of a file's bytes, which its members share without copying.
+//! This file defines a named range of a file's bytes, which stay on the disk until they are read.
 
+use std::fs::File;
+use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
 use std::sync::Arc;
+
+use crate::Error;
 
 /// A file, or a member of one.
 #[derive(Clone)]
 pub(super) struct Part {
     /// A member is named as linkers name it: `libfft.a(plan.o)`.
-    pub name: String,
-    pub file: Arc<Vec<u8>>,
-    pub range: Range<usize>,
+    pub name: Arc<str>,
+    pub file: Store,
+    pub range: Range<u64>,
     /// It lies inside so many archives.
     pub depth: u32,
 }
 
-impl Part {
-    pub fn whole(name: &str, bytes: Vec<u8>) -> Self {
-        Self { name: name.to_owned(), range: 0..bytes.len(), file: Arc::new(bytes), depth: 0 }
-    }
+#[derive(Clone)]
+pub(super) enum Store {
+    /// The user's file is opened anew for each use, since a folder can have more of them than may be open at once.
+    Named(Arc<Path>),
+    Temporary(Arc<File>),
+}
 
-    pub fn bytes(&self) -> &[u8] {
-        &self.file[self.range.clone()]
+impl Part {
+    pub fn size(&self) -> u64 {
+        self.range.end - self.range.start
     }
 
     /// Returns the `size` bytes from `offset`, or `None` if this part ends before they do.
     pub fn slice(&self, offset: u64, size: u64) -> Option<Self> {
-        let start = self.range.start.checked_add(offset.try_into().ok()?)?;
-        let end = start.checked_add(size.try_into().ok()?)?;
+        let start = self.range.start.checked_add(offset)?;
+        let end = start.checked_add(size)?;
         (end <= self.range.end).then(|| Self { range: start..end, ..self.clone() })
+    }
+
+    pub fn open(&self) -> Result<BufReader<Reader>, Error> {
+        let file = match &self.file {
+            Store::Named(path) => Arc::new(File::open(path).map_err(unreadable)?),
+            Store::Temporary(file) => Arc::clone(file),
+        };
+        Ok(BufReader::new(Reader { file, start: self.range.start, size: self.size(), position: 0 }))
+    }
+}
+
+pub(super) fn unreadable(error: io::Error) -> Error {
+    Error::input(format!("cannot read it: {error}"))
+}
+
+/// Reads a part as if it were a file of its own. Any number of these can share one open file.
+pub(super) struct Reader {
+    file: Arc<File>,
+    start: u64,
+    size: u64,
+    position: u64,
+}
+
+impl Read for Reader {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.position >= self.size {
+            return Ok(0);
+        }
+        let wanted = (self.size - self.position).min(buffer.len() as u64) as usize;
+        let count = self.file.read_at(&mut buffer[..wanted], self.start + self.position)?;
+        self.position += count as u64;
+        Ok(count)
+    }
+}
+
+impl Seek for Reader {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        let position = match to {
+            SeekFrom::Start(position) => Some(position),
+            SeekFrom::End(distance) => self.size.checked_add_signed(distance),
+            SeekFrom::Current(distance) => self.position.checked_add_signed(distance),
+        };
+        self.position = position.ok_or(io::ErrorKind::InvalidInput)?;
+        Ok(self.position)
     }
 }

@@ -148,3 +148,96 @@ fn diff_pairs_kernels_by_gpu_and_names_the_lines_that_spill_more() {
     let text = regroom(&format!("diff {ptx} {cubin} --function tiled")).ok();
     assert_eq!(text, "1 function: 1 unchanged.\n");
 }
+
+#[test]
+fn concatenated_images_have_the_figures_of_cuobjdump() {
+    let scratch = Scratch::new();
+    let gpus = "-gencode arch=compute_80,code=[sm_80,compute_80] -gencode arch=compute_90a,code=[sm_90a,compute_90a] \
+                -gencode arch=compute_120,code=sm_120";
+    for flags in ["-dc --compress-mode=speed", "-c -lineinfo -Xfatbin -compress-all", "-c -Xptxas -O2"] {
+        check_against_cuobjdump(&build(&scratch, "k.o", &format!("--concat {flags} {gpus}")));
+    }
+
+    // Each cubin's PTX is among the others too.
+    let explained = |file: &str| {
+        let job = format!("analyze {file} --function spilling --explain --no-trials --mcpu sm_90 --format json");
+        regroom(&job).json()["functions"][0]["explain"].take()
+    };
+    let plain = explained(&build(&scratch, "plain.o", "-c -Xptxas -O2 -arch=sm_90a"));
+    assert!(!plain.is_null() && explained(&scratch.path("k.o")) == plain);
+}
+
+#[test]
+fn only_ir_for_the_linker_is_called_so() {
+    let scratch = Scratch::new();
+    let fatbin = build(&scratch, "k.fatbin", "-fatbin -dc -gencode arch=compute_80,code=lto_80");
+    regroom(&format!("analyze {fatbin}")).fails(2, &["link-time optimisation"]);
+
+    // The first entry's kind follows the fat binary's header.
+    let mut unknown = std::fs::read(fatbin).unwrap();
+    unknown[16..18].copy_from_slice(&0x4000_u16.to_le_bytes());
+    regroom(&format!("analyze {}", scratch.write("new", &unknown))).fails(2, &["a kind that regroom does not know"]);
+
+    unknown.extend(std::fs::read(build(&scratch, "k.fatbin", "-fatbin -arch=sm_80")).unwrap());
+    let run = regroom(&format!("analyze {}", scratch.write("both", unknown)));
+    assert!(run.code == Some(0) && run.stderr.contains("a kind that regroom does not know"), "{}", run.stderr);
+}
+
+#[test]
+fn a_path_with_accents_is_spelled_as_it_is() {
+    let scratch = Scratch::new();
+    std::fs::create_dir(scratch.path("café")).unwrap();
+    // ptxas cuts a path at its last backslash, which in the second name is that of an escape.
+    for (name, uri) in [("café/k.cu", "caf%C3%A9/k.cu"), ("café/größe核.cu", "caf%C3%A9/gr%C3%B6%C3%9Fe%E6%A0%B8.cu")]
+    {
+        let source = scratch.write(name, read(KERNELS));
+        for kind in ["cubin", "ptx"] {
+            let file = scratch.path(kind);
+            run("nvcc", &format!("-w -{kind} -lineinfo -arch=sm_80 {source} -o {file}")).ok();
+            let report = |flags: &str| regroom(&format!("analyze {file} --function spilling {flags}")).ok();
+            for text in [report("--explain --no-trials"), report("--format html")] {
+                assert!(text.contains(&name["café/".len()..]) && text.contains("// READS"), "{text}");
+                assert!(!text.contains("\\303"), "{text}");
+            }
+            assert!(report("--format sarif").contains(&format!("/{uri}\"")));
+        }
+    }
+
+    let source = scratch.write("café/é.cu", read("examples/polynomial.cu"));
+    let ir = read("examples/polynomial.ll").replace("examples/polynomial.cu", &source.replace('é', "\\C3\\A9"));
+    let text = pipe(REGROOM, "analyze - --explain --no-trials --mcpu sm_80", &ir).ok();
+    assert!(text.contains("é.cu:") && !text.contains("251.cu") && !text.contains('\\'), "{text}");
+}
+
+#[test]
+fn a_folder_may_be_larger_than_memory() {
+    let scratch = Scratch::new();
+    let object = build(&scratch, "k.o", "-c -arch=sm_80");
+    std::fs::create_dir(scratch.path("all")).unwrap();
+    for name in ["all/a.o", "all/b.o"] {
+        std::fs::copy(&object, scratch.path(name)).unwrap();
+        // The zeros are a hole in the file, and take no room on the disk.
+        std::fs::File::options().write(true).open(scratch.path(name)).unwrap().set_len(3 << 30).unwrap();
+    }
+    let job = "ulimit -v 2000000; RAYON_NUM_THREADS=2 regroom analyze all --format json";
+    assert_eq!(array(&shell(job, &scratch.path("")).json()["functions"]).len(), 8);
+}
+
+#[test]
+fn a_zip_file_may_nest_but_not_grow_without_bound() {
+    let scratch = Scratch::new();
+    build(&scratch, "k.o", "-c -arch=sm_80");
+    // The program has no device code, so the members after it are unpacked in its place.
+    let steps =
+        "cp /bin/sh .; python3 -m zipfile -c inner.zip sh k.o sh; python3 -m zipfile -c outer.zip sh inner.zip k.o
+                 cat outer.zip | regroom analyze - --format json";
+    let report = shell(steps, &scratch.path("")).json();
+    let inputs: Vec<_> = array(&report["functions"]).iter().map(|function| function["input"].clone()).collect();
+    assert_eq!(inputs, [["<stdin>(inner.zip)(k.o)"; 4], ["<stdin>(k.o)"; 4]].concat());
+
+    // No one member is beyond the limit, but together they are.
+    let steps = "truncate -s 30M sh; python3 -m zipfile -c inner.zip sh
+                 for n in {0..9}; do cp inner.zip copy$n; done; python3 -m zipfile -c outer.zip copy?
+                 regroom analyze outer.zip";
+    shell(steps, &scratch.path("")).fails(2, &["outer.zip(copy8)(sh)", "may unpack to 100 times its size"]);
+}

@@ -12,7 +12,7 @@ use crate::Error;
 use crate::explain::MachineView;
 use crate::pipeline::demotion::Progress;
 use crate::pipeline::options::Options;
-use crate::sass::{Cubin, Function, Image, Instruction, LineTable};
+use crate::sass::{self, Cubin, Function, Image, Instruction, LineTable};
 use crate::toolchain::Nvdisasm;
 
 /// Starting nvdisasm costs about as much as disassembling this many bytes of code, so no run gets fewer.
@@ -27,11 +27,15 @@ pub(in crate::pipeline) fn add_machine_views(
     options: Option<&Options>,
     progress: Progress<'_>,
 ) -> Result<(), Error> {
-    let mut by_module: BTreeMap<_, Vec<usize>> = BTreeMap::new();
+    let functions = &analyzed.functions;
+    let mut by_module: BTreeMap<_, (&Image, Vec<usize>)> = BTreeMap::new();
     for &index in chosen {
-        let function = &analyzed.functions[index];
-        if function.ptxas.is_some() && function.module.cubin.is_some() && function.machine.is_none() {
-            by_module.entry(Arc::as_ptr(&function.module) as usize).or_default().push(index);
+        let function = &functions[index];
+        if let Some(image) = &function.module.cubin
+            && function.ptxas.is_some()
+            && function.machine.is_none()
+        {
+            by_module.entry(Arc::as_ptr(&function.module) as usize).or_insert((image, Vec::new())).1.push(index);
         }
     }
     let nvdisasm = match options {
@@ -39,22 +43,18 @@ pub(in crate::pipeline) fn add_machine_views(
         _ => None,
     };
 
-    let total = by_module.values().map(Vec::len).sum();
+    let total = by_module.values().map(|(_, indices)| indices.len()).sum();
     let done = AtomicUsize::new(0);
     let advance = |more: usize| progress("machine code", done.fetch_add(more, Ordering::Relaxed) + more, total);
-    let functions = &analyzed.functions;
-    let explain = |indices: &Vec<usize>| {
-        let module = &functions[indices[0]].module;
-        let Some(image) = &module.cubin else { return Ok(Vec::new()) };
+    let explain = |(image, indices): &(&Image, Vec<usize>)| {
         let named: Vec<(usize, &str)> = indices.iter().map(|&index| (index, &*functions[index].name)).collect();
-        explain_cubin(image, &named, nvdisasm.as_ref(), &advance).map_err(|error| error.within(&module.input))
+        explain_cubin(image, &named, nvdisasm.as_ref(), &advance).map_err(|error| error.within(image.place()))
     };
-    let results: Vec<Result<Vec<Batch>, Error>> =
-        by_module.values().collect::<Vec<_>>().into_par_iter().map(explain).collect();
+    let results = sass::read_each(&Vec::from_iter(by_module.into_values()), |(image, _)| image, explain)?;
 
     let mut failures = BTreeSet::new();
     for batches in results {
-        for batch in batches? {
+        for batch in batches {
             failures.extend(batch.failure);
             for (index, view) in batch.views {
                 let function = &mut analyzed.functions[index];

@@ -3,15 +3,14 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
-
-use rayon::prelude::*;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::subject::BinaryFile;
 use super::triton::Metadata;
 use crate::Error;
 use crate::pipeline::analyze::{Analyzed, FunctionFigures, Module, Shipped, Source, Wanted, residency};
 use crate::pipeline::options::Options;
-use crate::sass::{Cubin, Function, Image, ImageKind, Stack};
+use crate::sass::{self, Cubin, Function, Image, ImageKind, Stack};
 use crate::target::nvptx::gpu::Gpu;
 use crate::target::nvptx::occupancy::{Claims, Multiprocessor};
 use crate::target::{BlockSize, LaunchBounds, Processor};
@@ -19,6 +18,9 @@ use crate::toolchain::Resources;
 
 /// From sm_90 on, a linked kernel's shared memory starts with this much that belongs to the driver.
 const RESERVED_SHARED: u64 = 1024;
+
+/// Each function takes a few kilobytes until it is reported. This is twenty times what cuBLASLt has.
+const MOST_FUNCTIONS: usize = 1_000_000;
 
 /// What the cubins of some files hold.
 #[derive(Default)]
@@ -51,14 +53,26 @@ pub(super) fn list(files: &[BinaryFile], options: &Options, wanted: Wanted) -> R
     for file in files {
         jobs.extend(file.images.iter().filter(|image| image.kind == ImageKind::Cubin).map(|image| (file, image)));
     }
+    let count = AtomicUsize::new(0);
     let read = |&(file, image): &(&BinaryFile, &Image)| {
-        list_cubin(file, image, options, wanted).map_err(|error| error.within(image.place()))
+        if count.load(Ordering::Relaxed) > MOST_FUNCTIONS {
+            return Ok(Listed::default());
+        }
+        let listed = list_cubin(file, image, options, wanted).map_err(|error| error.within(image.place()))?;
+        count.fetch_add(listed.functions.len(), Ordering::Relaxed);
+        Ok(listed)
     };
-    let results: Vec<Result<Listed, Error>> = jobs.par_iter().with_max_len(1).map(read).collect();
+    let results = sass::read_each(&jobs, |(_, image)| image, read)?;
+    let count = count.into_inner();
+    if count > MOST_FUNCTIONS {
+        return Err(Error::input(format!(
+            "one input may have {MOST_FUNCTIONS} functions, and this is beyond that limit; choose some with --mcpu or \
+             --function, or give fewer files at a time"
+        )));
+    }
 
-    let mut all = Listed::default();
+    let mut all = Listed { functions: Vec::with_capacity(count), ..Listed::default() };
     for listed in results {
-        let listed = listed?;
         all.functions.extend(listed.functions);
         all.gpus.extend(listed.gpus);
         all.has_functions |= listed.has_functions;
@@ -119,6 +133,9 @@ fn list_cubin(file: &BinaryFile, image: &Image, options: &Options, wanted: Wante
             let mut figures = lister.figures(index);
             if function.is_kernel && !lister.add_launch(function, &mut figures) {
                 listed.conflicts += 1;
+            }
+            if let Some((metadata, path)) = lister.metadata_of(function).zip(path) {
+                figures.triton = Some(Box::new(metadata.specialization(path)));
             }
             listed.functions.push(figures);
         }
@@ -194,6 +211,10 @@ impl Lister<'_> {
         figures
     }
 
+    fn metadata_of(&self, function: &Function) -> Option<&Metadata> {
+        self.triton.as_ref().filter(|metadata| metadata.name == function.name)
+    }
+
     /// Adds the block, the dynamic shared memory and the occupancy. Returns whether the bounds allow the block given.
     fn add_launch(&self, function: &Function, kernel: &mut FunctionFigures) -> bool {
         let block = |size: Option<[u32; 3]>| size.and_then(|[x, y, z]| BlockSize::new(x, y, z).ok());
@@ -203,7 +224,7 @@ impl Lister<'_> {
             maximum: block(function.largest_block),
             ..LaunchBounds::default()
         };
-        let triton = self.triton.as_ref().filter(|metadata| metadata.name == function.name);
+        let triton = self.metadata_of(function);
         let entry = self.options.settings.entry_of(&function.name);
         let from_triton = if bounds.required.is_some() { None } else { triton.and_then(Metadata::block) };
         let reconciled = bounds.reconcile(self.options.block.or(from_triton).or(entry.and_then(|entry| entry.block)));

@@ -1,6 +1,7 @@
 //! This file lists the stages of a survey, in order.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use super::embedded::{self, shaping_flags};
 use super::shipped::{self, capability};
@@ -57,7 +58,7 @@ fn of_module(input: &Input, options: &Options, wanted: Wanted) -> Result<Analyze
     let mut analyzed = analyze(input, options, wanted)?;
     // MIR is past the point at which a slab is declared, and a stop before the last pass is not what would be built.
     if !input.is_mir && analyzed.is_final {
-        let source = std::sync::Arc::new(Source::Given(input.clone()));
+        let source = Arc::new(Source::Given(input.clone()));
         for function in &mut analyzed.functions {
             function.source = Some(source.clone());
         }
@@ -71,6 +72,16 @@ fn of_binaries(name: &str, files: &[BinaryFile], options: &Options, wanted: Want
             "{name} is machine code, and --by-pass, --stop-after, --specialize, --link, --fix and --host need IR"
         )));
     }
+    let mut analyzed = of_known_images(name, files, options, wanted)?;
+    if let count @ 1.. = count_of(ImageKind::Unknown, files) {
+        analyzed.warnings.push(format!(
+            "warning: {name}: {count} modules are of a kind that regroom does not know, and are not listed"
+        ));
+    }
+    Ok(analyzed)
+}
+
+fn of_known_images(name: &str, files: &[BinaryFile], options: &Options, wanted: Wanted) -> Result<Analyzed, Error> {
     let listed = shipped::list(files, options, wanted)?;
     let only_ptx = modules_without_cubin(files, options);
     if listed.has_functions {
@@ -91,7 +102,13 @@ fn of_binaries(name: &str, files: &[BinaryFile], options: &Options, wanted: Want
         let input = Input::from_bytes(ptx.place(), ptx.text().map_err(|error| error.within(ptx.place()))?);
         let ptxas_flags = [shaping_flags(&ptx.ptxas_flags), options.ptxas_flags.clone()].concat();
         let options = Options { ptxas_flags, ..options.clone() };
-        parts.push(of_module(&input, &options, Wanted { may_select_none: true, ..wanted })?);
+        let mut part = analyze(&input, &options, Wanted { may_select_none: true, ..wanted })?;
+        // The text is unpacked again if it is needed, so that only one module's is in memory at a time.
+        let source = Arc::new(Source::Embedded { ptx: ptx.clone(), flags: ptx.ptxas_flags.clone() });
+        for function in &mut part.functions {
+            function.source = Some(Arc::clone(&source));
+        }
+        parts.push(part);
     }
     let mut analyzed = merged(parts)?;
     analyzed.input = name.to_owned();
@@ -121,14 +138,22 @@ fn modules_without_cubin<'a>(files: &'a [BinaryFile], options: &Options) -> Vec<
     modules
 }
 
+fn count_of(kind: ImageKind, files: &[BinaryFile]) -> usize {
+    files.iter().flat_map(|file| &file.images).filter(|image| image.kind == kind).count()
+}
+
 fn no_machine_code(name: &str, files: &[BinaryFile], gpus: &BTreeSet<String>, options: &Options) -> Error {
-    let has_other = files.iter().flat_map(|file| &file.images).any(|image| image.kind == ImageKind::Other);
     let gpus: Vec<&str> = gpus.iter().map(String::as_str).collect();
     Error::input(match options.gpu {
         Some(asked) if !gpus.is_empty() => {
             format!("{name} has no kernel for {asked}; it has code for {}", gpus.join(", "))
         }
-        _ if has_other => format!("{name} has only IR for link-time optimisation; give the linked program"),
+        _ if count_of(ImageKind::Unknown, files) > 0 => {
+            format!("{name} has device code only of a kind that regroom does not know; a newer regroom may read it")
+        }
+        _ if count_of(ImageKind::Ir, files) > 0 => {
+            format!("{name} has only IR for link-time optimisation; give the linked program")
+        }
         _ if !gpus.is_empty() => format!("{name} has cubins, but no function in them"),
         _ => format!("{name} has no code for an NVIDIA GPU: no cubin, and no fat binary with one"),
     })

@@ -6,10 +6,7 @@ use std::path::{Path, PathBuf};
 
 use crate::Error;
 use crate::pipeline::input::Input;
-use crate::sass::{self, Image};
-
-/// This is several times the largest of NVIDIA's libraries.
-const MOST_BYTES: u64 = 8 << 30;
+use crate::sass::{self, Finder, Image};
 
 /// One thing to analyse.
 pub(crate) enum Subject {
@@ -37,18 +34,18 @@ impl Subject {
             // A pipe can be read only once.
             return Self::from_reader(&name, File::open(path).map_err(|error| unreadable(&name, error))?);
         }
-        match read_binary(path)? {
+        match read_binary(path, &mut Finder::default())? {
             Some(file) => Ok(Self::Binaries { name, files: vec![file] }),
             None => Ok(Self::Module(Input::read(path)?)),
         }
     }
 
     pub fn from_reader(name: &str, mut reader: impl Read) -> Result<Self, Error> {
-        let start = read_start(name, &mut reader)?;
+        let start = sass::read_start(&mut reader).map_err(|error| unreadable(name, error))?;
         if !sass::is_container(&start) {
             return Ok(Self::Module(Input::from_reader(name, start.chain(reader))?));
         }
-        let images = sass::unpack(name, read_rest(name, start, reader)?)?;
+        let images = Finder::default().in_pipe(name, start.chain(reader))?;
         Ok(Self::Binaries { name: name.to_owned(), files: vec![BinaryFile { path: None, images }] })
     }
 
@@ -63,11 +60,12 @@ impl Subject {
 
 /// Links are not followed, so a library with several names is read once.
 fn binaries_in(folder: &Path) -> Result<Vec<BinaryFile>, Error> {
+    let mut finder = Finder::default();
     let mut files = Vec::new();
     for entry in walkdir::WalkDir::new(folder).sort_by_file_name() {
         let entry = entry.map_err(|error| Error::input(format!("cannot read {}: {error}", folder.display())))?;
         if entry.file_type().is_file()
-            && let Some(file) = read_binary(entry.path())?
+            && let Some(file) = read_binary(entry.path(), &mut finder)?
             && !file.images.is_empty()
         {
             files.push(file);
@@ -77,37 +75,16 @@ fn binaries_in(folder: &Path) -> Result<Vec<BinaryFile>, Error> {
 }
 
 /// Returns `None` if the file is not of a kind that can carry machine code.
-fn read_binary(path: &Path) -> Result<Option<BinaryFile>, Error> {
-    let name = path.display().to_string();
-    let mut file = File::open(path).map_err(|error| unreadable(&name, error))?;
-    let mut start = read_start(&name, &mut file)?;
-    if !sass::is_container(&start) {
+fn read_binary(path: &Path, finder: &mut Finder) -> Result<Option<BinaryFile>, Error> {
+    let unreadable = |error| unreadable(&path.display().to_string(), error);
+    let mut file = File::open(path).map_err(unreadable)?;
+    if !sass::is_container(&sass::read_start(&mut file).map_err(unreadable)?) {
         return Ok(None);
     }
-    let size = file.metadata().map_or(0, |metadata| metadata.len());
-    if size > MOST_BYTES {
-        return Err(too_large(&name));
-    }
-    start.reserve_exact(size as usize);
-    let images = sass::unpack(&name, read_rest(&name, start, file)?)?;
+    let images = finder.in_file(path, file.metadata().map_err(unreadable)?.len())?;
     Ok(Some(BinaryFile { path: Some(path.to_owned()), images }))
-}
-
-fn read_start(name: &str, reader: &mut impl Read) -> Result<Vec<u8>, Error> {
-    let mut start = Vec::new();
-    reader.take(sass::MAGIC_LENGTH).read_to_end(&mut start).map_err(|error| unreadable(name, error))?;
-    Ok(start)
-}
-
-fn read_rest(name: &str, mut bytes: Vec<u8>, reader: impl Read) -> Result<Vec<u8>, Error> {
-    reader.take(MOST_BYTES).read_to_end(&mut bytes).map_err(|error| unreadable(name, error))?;
-    if bytes.len() as u64 > MOST_BYTES { Err(too_large(name)) } else { Ok(bytes) }
 }
 
 fn unreadable(name: &str, error: std::io::Error) -> Error {
     Error::input(format!("cannot read {name}: {error}"))
-}
-
-fn too_large(name: &str) -> Error {
-    Error::input(format!("{name} is over the limit of {} GiB for a binary", MOST_BYTES >> 30))
 }

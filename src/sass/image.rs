@@ -1,0 +1,155 @@
+//! This file defines one cubin or one module of PTX, which takes memory only while it is being read.
+
+use std::borrow::Cow;
+use std::io::{self, Read};
+use std::ops::Range;
+use std::sync::Arc;
+
+use rayon::prelude::*;
+
+use super::part::{Part, unreadable};
+use super::{damaged, text_at};
+use crate::Error;
+
+/// The sizes in a file are not to be trusted with memory beyond this, for one image or for all that are read at once.
+const MOST_BYTES: u64 = 1 << 30;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ImageKind {
+    Cubin,
+    Ptx,
+    /// This is NVVM's IR for link-time optimisation.
+    Ir,
+    /// This kind is newer than this reader.
+    Unknown,
+}
+
+#[derive(Clone)]
+pub(crate) struct Image {
+    pub kind: ImageKind,
+    /// The images of one fat binary have the same number, which is the index of the first among its file's images.
+    pub fatbin: Option<usize>,
+    /// The fat binary names the GPU, as in `sm_90a`. A cubin that stands alone must be read for it.
+    pub gpu: Option<String>,
+    /// PTX comes with the flags that ptxas is to be given.
+    pub ptxas_flags: String,
+    pub(super) content: Content,
+}
+
+#[derive(Clone)]
+pub(super) enum Content {
+    Assembled {
+        name: Arc<str>,
+        bytes: Arc<Vec<u8>>,
+    },
+    /// The image is the `range` of what `part` unpacks to. That is all of it, unless several were packed together.
+    Stored {
+        part: Part,
+        packing: Packing,
+        range: Range<u64>,
+    },
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Packing {
+    Plain,
+    Lz4 { size: u64 },
+    Zstd,
+}
+
+impl Image {
+    pub fn of_assembled(name: &str, cubin: Vec<u8>) -> Self {
+        Self::alone(Content::Assembled { name: name.into(), bytes: Arc::new(cubin) })
+    }
+
+    pub(super) fn of_cubin(part: Part) -> Self {
+        Self::alone(Content::Stored { range: 0..part.size(), part, packing: Packing::Plain })
+    }
+
+    fn alone(content: Content) -> Self {
+        Self { kind: ImageKind::Cubin, fatbin: None, gpu: None, ptxas_flags: String::new(), content }
+    }
+
+    /// Returns the name of the file or the member that the image is in.
+    pub fn place(&self) -> &str {
+        match &self.content {
+            Content::Assembled { name, .. } => name,
+            Content::Stored { part, .. } => &part.name,
+        }
+    }
+
+    /// Returns the bytes of memory that it takes to read the image.
+    fn footprint(&self) -> u64 {
+        match &self.content {
+            Content::Assembled { .. } => 0,
+            Content::Stored { part, packing: Packing::Lz4 { size }, .. } => size.saturating_add(part.size()),
+            Content::Stored { range, .. } => range.end - range.start,
+        }
+    }
+
+    pub fn bytes(&self) -> Result<Cow<'_, [u8]>, Error> {
+        let (part, packing, range) = match &self.content {
+            Content::Assembled { bytes, .. } => return Ok(Cow::Borrowed(bytes)),
+            Content::Stored { part, packing, range } => (part, *packing, range),
+        };
+        if self.footprint() > MOST_BYTES || range.end > 4 * MOST_BYTES {
+            return Err(Error::input(format!("a module is over the limit of {} GiB when unpacked", MOST_BYTES >> 30)));
+        }
+        let stored = part.open()?;
+        let bytes = match packing {
+            Packing::Plain => read_range(stored, range).map_err(unreadable)?,
+            Packing::Zstd => {
+                let decoder = zstd::Decoder::with_buffer(stored).map_err(damaged)?;
+                read_range(decoder.single_frame(), range).map_err(damaged)?
+            }
+            Packing::Lz4 { size } => {
+                let packed = read_range(stored, &(0..part.size())).map_err(unreadable)?;
+                let mut all = lz4_flex::block::decompress(&packed, size as usize).map_err(damaged)?;
+                all.truncate(range.end as usize);
+                all.drain(..all.len().min(range.start as usize));
+                all
+            }
+        };
+        Ok(bytes.into())
+    }
+
+    /// Returns the text of an image that is PTX, without the zeros that pad it.
+    pub fn text(&self) -> Result<String, Error> {
+        Ok(text_at(&self.bytes()?, 0).unwrap_or_default())
+    }
+}
+
+fn read_range(mut reader: impl Read, range: &Range<u64>) -> io::Result<Vec<u8>> {
+    io::copy(&mut reader.by_ref().take(range.start), &mut io::sink())?;
+    let size = range.end - range.start;
+    let mut bytes = Vec::new();
+    bytes.try_reserve_exact(size as usize)?;
+    reader.take(size).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+/// Does the `work` of each job, which reads its `image`. Jobs run side by side as far as their images fit the limit.
+///
+/// The error is that of the first job that fails.
+pub(crate) fn read_each<J: Sync, T: Send>(
+    jobs: &[J],
+    image: impl Fn(&J) -> &Image,
+    work: impl Fn(&J) -> Result<T, Error> + Sync,
+) -> Result<Vec<T>, Error> {
+    let mut results = Vec::with_capacity(jobs.len());
+    let mut rest = jobs;
+    while !rest.is_empty() {
+        let mut total = 0_u64;
+        let overflows = |job| {
+            total = total.saturating_add(image(job).footprint());
+            total > MOST_BYTES
+        };
+        let count = rest.iter().position(overflows).unwrap_or(rest.len());
+        let (batch, later) = rest.split_at(count.max(1));
+        for result in batch.par_iter().with_max_len(1).map(&work).collect::<Vec<_>>() {
+            results.push(result?);
+        }
+        rest = later;
+    }
+    Ok(results)
+}
