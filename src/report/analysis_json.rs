@@ -98,6 +98,9 @@ pub(super) fn figures_json(function: &FunctionFigures, target: Target) -> Value 
         "threads": function.block.map(|block| block.threads()),
         "bounds": function.bounds.map(bounds_json),
     });
+    if let Some(specialization) = &function.triton {
+        json["triton"] = json!(specialization);
+    }
     match target {
         Target::Nvptx => nvidia::add_json(function, &mut json),
         Target::Amdgpu => amd::add_json(function, &mut json),
