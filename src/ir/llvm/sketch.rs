@@ -161,7 +161,8 @@ impl<'c> Sketcher<'c> {
             [to, from, ..] if is_among(&["llvm.memcpy", "llvm.memmove"]) => {
                 self.line(format_args!("ld.b64 {result}, [{from}];\nst.b64 [{to}], {result};"));
             }
-            _ if is_among(&["llvm."]) => {
+            // Objects for AMDGPU are not linked with each other, so what is only declared is an intrinsic or the library's.
+            _ if callee.is_function() && callee.is_declaration() => {
                 let pointers = call.arguments().into_iter().filter(|argument| argument.type_of().is_pointer());
                 let pointers = self.inputs(pointers.collect());
                 self.let_escape(&pointers);
