@@ -13,8 +13,7 @@ const LEAST_GAIN: u64 = 128;
 /// One more barrier, before the first write to `array`, would save so many more bytes.
 #[derive(Clone, Copy)]
 pub(crate) struct Advice {
-    /// Without an array, the barriers are there, and would save that if they were aligned. `before` is then the first.
-    pub array: Option<usize>,
+    pub array: usize,
     pub before: Site,
     pub bytes: u64,
 }
@@ -24,21 +23,6 @@ pub(crate) struct Advice {
 /// `gain` returns the bytes that a kernel with those phases would save, beyond what it saves today.
 pub(super) fn find(flow: &Flow, largest: &[usize], gain: impl Fn(&[Phase]) -> u64) -> Option<Advice> {
     let order = flow.order();
-    let mut aligned = flow.clone();
-    let mut unaligned = None;
-    for &index in &order {
-        let node = &mut aligned.nodes[index];
-        if node.event == (Event::Barrier { is_aligned: false }) {
-            node.event = Event::Barrier { is_aligned: true };
-            unaligned = unaligned.or(node.site);
-        }
-    }
-    if let Some(before) = unaligned
-        && let bytes @ LEAST_GAIN.. = lifetimes::phases(&aligned, &order).map_or(0, |phases| gain(&phases))
-    {
-        return Some(Advice { array: None, before, bytes });
-    }
-
     let is_common = common_nodes(flow, &order);
     let mut best: Option<Advice> = None;
     for &array in largest.iter().take(MOST_TRIED) {
@@ -47,8 +31,7 @@ pub(super) fn find(flow: &Flow, largest: &[usize], gain: impl Fn(&[Phase]) -> u6
 
         // The barrier takes the node's place in the graph, and the node follows it.
         let mut changed = flow.clone();
-        let barrier =
-            Node { event: Event::Barrier { is_aligned: true }, successors: vec![flow.nodes.len()], ..Node::default() };
+        let barrier = Node { event: Event::Barrier, successors: vec![flow.nodes.len()], ..Node::default() };
         let displaced = std::mem::replace(&mut changed.nodes[order[place]], barrier);
         changed.nodes.push(displaced);
         let Ok(phases) = lifetimes::phases(&changed, &changed.order()) else { continue };
@@ -57,7 +40,7 @@ pub(super) fn find(flow: &Flow, largest: &[usize], gain: impl Fn(&[Phase]) -> u6
         if let Some(before) = order[first..].iter().find_map(|&node| flow.nodes[node].site)
             && bytes > best.map_or(LEAST_GAIN - 1, |best| best.bytes)
         {
-            best = Some(Advice { array: Some(array), before, bytes });
+            best = Some(Advice { array, before, bytes });
         }
     }
     best

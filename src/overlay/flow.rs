@@ -7,7 +7,7 @@ use index_vec::IndexVec;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::module::{Module, Site};
-use super::pointers::{Arrays, Effects, Pointers, Value};
+use super::pointers::{Arrays, Effects, Pointers};
 use crate::code::ptx::{Effect, effect, relied_alignment};
 use crate::code::{BlockId, Code, Instr, Op, Parameter, Window};
 
@@ -25,11 +25,7 @@ pub(super) type Stretch = (BlockId, usize);
 pub(super) enum Event {
     #[default]
     Nothing,
-    Barrier {
-        is_aligned: bool,
-    },
-    /// The threads of a block go different ways from here.
-    Diverges,
+    Barrier,
     StartsCopy,
     CommitsCopies,
     AwaitsCopies(Option<u64>),
@@ -48,6 +44,16 @@ pub(super) struct Node {
     pub successors: Vec<usize>,
 }
 
+/// One instruction, in one copy of its function. Runs go by their number, and those of a callee follow that of its call.
+pub(super) struct Run {
+    pub site: Site,
+    pub effect: Effect,
+    /// The run that calls this copy, unless it is the kernel.
+    pub call: Option<usize>,
+    /// Its own node, or else the last one before it.
+    pub node: usize,
+}
+
 #[derive(Clone)]
 pub(super) struct Flow {
     pub nodes: Vec<Node>,
@@ -55,8 +61,6 @@ pub(super) struct Flow {
     pub lost: BTreeMap<usize, &'static str>,
     /// The most alignment that any instruction may rely on in each array.
     pub relied: BTreeMap<usize, u64>,
-    /// Some threads may wait at a barrier that is no event here.
-    pub has_other_barriers: bool,
 }
 
 impl Flow {
@@ -64,16 +68,17 @@ impl Flow {
     pub const EXIT: usize = 1;
 
     /// Returns `None` for a kernel beyond the limits.
-    pub fn new(module: Module<'_>, kernel: usize, names: &Names<'_>) -> Option<Self> {
+    pub fn new(module: Module<'_>, kernel: usize, names: &Names<'_>) -> Option<(Self, Vec<Run>)> {
         let nodes = vec![Node::default(), Node { event: Event::Exit, ..Node::default() }];
-        let flow = Self { nodes, lost: BTreeMap::new(), relied: BTreeMap::new(), has_other_barriers: false };
-        let mut writer = Writer { module, names, flow, effects: FxHashMap::default(), instructions: 0, depth: 0 };
+        let flow = Self { nodes, lost: BTreeMap::new(), relied: BTreeMap::new() };
+        let mut writer =
+            Writer { module, names, flow, runs: Vec::new(), effects: FxHashMap::default(), instructions: 0, depth: 0 };
         let start = writer.function(kernel, &FxHashMap::default(), Self::EXIT)?;
 
         let mut flow = writer.flow;
         flow.nodes[Self::ENTRY].successors.push(start);
         flow.extend_copies();
-        Some(flow)
+        Some((flow, writer.runs))
     }
 
     /// Makes each copy write to its array at every node up to the wait that covers it.
@@ -122,6 +127,7 @@ struct Writer<'a> {
     module: Module<'a>,
     names: &'a Names<'a>,
     flow: Flow,
+    runs: Vec<Run>,
     effects: FxHashMap<usize, Rc<Effects>>,
     instructions: usize,
     depth: usize,
@@ -131,15 +137,15 @@ struct Writer<'a> {
 struct Frame<'a> {
     function: usize,
     pointers: Pointers<'a>,
-    arguments: &'a FxHashMap<u32, Value>,
+    arguments: &'a FxHashMap<u32, Arrays>,
     /// What has been passed for the next call.
-    passed: FxHashMap<u32, Value>,
+    passed: FxHashMap<u32, Arrays>,
     returns_to: usize,
 }
 
 impl Writer<'_> {
     /// Returns the first node of a new copy of the function.
-    fn function(&mut self, function: usize, arguments: &FxHashMap<u32, Value>, returns_to: usize) -> Option<usize> {
+    fn function(&mut self, function: usize, arguments: &FxHashMap<u32, Arrays>, returns_to: usize) -> Option<usize> {
         let code = &*self.module.functions[function];
         self.instructions += code.blocks.iter().map(|block| 1 + block.instrs.len()).sum::<usize>();
         if self.instructions > MOST_INSTRUCTIONS || self.depth > DEEPEST_CALL {
@@ -150,6 +156,7 @@ impl Writer<'_> {
         let effects = Rc::clone(self.effects.entry(function).or_insert_with(effects_of));
         let pointers = Pointers::new(code, &effects, arguments, &self.names.arrays);
         let mut frame = Frame { function, pointers, arguments, passed: FxHashMap::default(), returns_to };
+        let call = self.runs.len().checked_sub(1);
 
         let heads: IndexVec<BlockId, usize> = code.blocks.iter().map(|_| self.add(None, Node::default())).collect();
         for &block in &code.cfg.order {
@@ -158,7 +165,12 @@ impl Writer<'_> {
             self.flow.nodes[heads[block]].stretch = stretch;
             for (instr, &effect) in code.blocks[block].instrs.iter().zip(&effects[block]) {
                 let Some(previous) = last else { break };
+                let (run, own_node) = (self.runs.len(), self.flow.nodes.len());
+                self.runs.push(Run { site: Site { function, at: instr.id }, effect, call, node: previous });
                 last = self.instruction(&mut frame, previous, instr, effect)?;
+                if self.flow.nodes.len() > own_node {
+                    self.runs[run].node = own_node;
+                }
                 if Window::ends_stretch(instr) {
                     stretch = stretch.map(|(block, number)| (block, number + 1));
                     last = last.map(|last| self.add(Some(last), Node::default()));
@@ -168,8 +180,8 @@ impl Writer<'_> {
                 }
             }
             // Arguments are followed only within the block of their call.
-            for (_, value) in frame.passed.drain() {
-                self.lose(&value.arrays, ESCAPES);
+            for (_, arrays) in frame.passed.drain() {
+                self.lose(&arrays, ESCAPES);
             }
 
             let successors = &code.cfg.successors[block];
@@ -192,28 +204,25 @@ impl Writer<'_> {
         effect: Effect,
     ) -> Option<Option<usize>> {
         let inputs = frame.pointers.inputs(instr);
-        for &array in &inputs.arrays {
+        for &array in &inputs {
             let relied = self.flow.relied.entry(array).or_default();
             *relied = relied_alignment(instr).max(*relied);
         }
         if let Some(Parameter::Addressed(number)) = instr.parameter
             && let Some(argument) = frame.arguments.get(&number)
         {
-            self.lose(&argument.arrays, ESCAPES);
+            self.lose(argument, ESCAPES);
         }
 
         let mut node = Node { site: Some(Site { function: frame.function, at: instr.id }), ..Node::default() };
-        if inputs.varies && (instr.op == Op::Branch || (effect == Effect::Calls && instr.guard.is_some())) {
-            node.event = Event::Diverges;
-        }
         match effect {
-            Effect::Accesses { .. } | Effect::StartsCopy if !inputs.arrays.is_empty() => {
+            Effect::Accesses { .. } | Effect::StartsCopy if !inputs.is_empty() => {
                 self.lose(&frame.pointers.beside_addresses(instr), ESCAPES);
                 if matches!(effect, Effect::Accesses { reads: true, .. }) {
-                    node.reads.clone_from(&inputs.arrays);
+                    node.reads.clone_from(&inputs);
                 }
                 if !matches!(effect, Effect::Accesses { writes: false, .. }) {
-                    node.writes = inputs.arrays;
+                    node.writes = inputs;
                 }
                 if effect == Effect::StartsCopy {
                     node.event = Event::StartsCopy;
@@ -221,10 +230,11 @@ impl Writer<'_> {
             }
             Effect::CommitsCopies => node.event = Event::CommitsCopies,
             Effect::AwaitsCopies(left) => node.event = Event::AwaitsCopies(left),
-            Effect::Barrier { is_aligned } => node.event = Event::Barrier { is_aligned },
+            Effect::Barrier => node.event = Event::Barrier,
+            Effect::PartialBarrier => {}
             Effect::Calls => return self.call(frame, previous, instr, node).map(Some),
             Effect::Returns | Effect::EndsThread => {
-                self.lose(&inputs.arrays, ESCAPES);
+                self.lose(&inputs, ESCAPES);
                 node.successors.push(if effect == Effect::Returns { frame.returns_to } else { Flow::EXIT });
                 let index = self.add(Some(previous), node);
                 return Some(instr.guard.map(|_| index));
@@ -238,34 +248,28 @@ impl Writer<'_> {
         Some(Some(self.add(Some(previous), node)))
     }
 
-    fn without_event(&mut self, frame: &mut Frame<'_>, effect: Effect, inputs: &Value) {
+    fn without_event(&mut self, frame: &mut Frame<'_>, effect: Effect, inputs: &Arrays) {
         match effect {
             // Two arrays that share their bytes would compare otherwise than they do now.
-            Effect::Compares if inputs.arrays.len() > 1 => {
-                self.lose(&inputs.arrays, "its address is compared with another's")
-            }
-            Effect::PartialBarrier => self.flow.has_other_barriers = true,
-            Effect::Passes(number) => {
-                frame.passed.entry(number).or_default().absorb(inputs);
-            }
-            Effect::Hides(reason) => self.lose(&inputs.arrays, reason),
+            Effect::Compares if inputs.len() > 1 => self.lose(inputs, "its address is compared with another's"),
+            Effect::Passes(number) => frame.passed.entry(number).or_default().extend(inputs),
+            Effect::Hides(reason) => self.lose(inputs, reason),
             _ => {}
         }
     }
 
     /// Returns the node after the call.
     fn call(&mut self, frame: &mut Frame<'_>, previous: usize, instr: &Instr, node: Node) -> Option<usize> {
-        self.lose(&frame.pointers.inputs(instr).arrays, ESCAPES);
+        self.lose(&frame.pointers.inputs(instr), ESCAPES);
         let passed = std::mem::take(&mut frame.passed);
         let before = self.add(Some(previous), node);
 
         let Some(&callee) = instr.callee().and_then(|name| self.names.followed.get(name)) else {
-            for value in passed.values() {
-                self.lose(&value.arrays, ESCAPES);
+            for arrays in passed.values() {
+                self.lose(arrays, ESCAPES);
             }
-            // The callee may wait at a barrier, or end the thread.
+            // The callee may end the thread.
             if !matches!(instr.op, Op::Call { is_system: true, .. }) {
-                self.flow.has_other_barriers = true;
                 self.flow.nodes[before].successors.push(Flow::EXIT);
             }
             return Some(before);

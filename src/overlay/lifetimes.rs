@@ -1,9 +1,9 @@
 //! Finds which arrays a whole block may need at the same time.
 //!
 //! Barriers cut a block's run into *phases*. In one phase, all threads go from the same barrier to the same next one,
-//! except those that end on the way. Within it they may be at any point, so all that it accesses is live throughout. An
-//! array is also live in a phase that some write comes before and some read comes after. No write ends a lifetime, since
-//! none is known to cover all that is read later.
+//! except those that end on the way, as [`uniform`](super::uniform) has proved. Within it they may be at any point, so all
+//! that it accesses is live throughout. An array is also live in a phase that some write comes before and some read comes
+//! after. No write ends a lifetime, since none is known to cover all that is read later.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -26,16 +26,7 @@ pub(super) struct Phase {
 
 /// Returns the phases in the order of the text, or the reason why they cannot be told apart.
 pub(super) fn phases(flow: &Flow, order: &[usize]) -> Result<Vec<Phase>, &'static str> {
-    let mut cuts = Cuts::new(flow, order, true)?;
-    let has_unaligned = order.iter().any(|&node| flow.nodes[node].event == Event::Barrier { is_aligned: false });
-    // Threads may meet at different barriers unless these are aligned, or there is only one order to pass them in.
-    if has_unaligned && (flow.has_other_barriers || order.iter().any(|&node| cuts.barriers_after(node).count() > 1)) {
-        cuts = Cuts::new(flow, order, false)?;
-    }
-    if order.iter().any(|&node| cuts.parts_threads(flow, node)) {
-        return Err("which barrier a thread reaches depends on its position");
-    }
-
+    let cuts = Cuts::new(flow, order)?;
     let mut accessed = Vec::new();
     let mut steps = 0;
     for &from in order.iter().filter(|&&node| cuts.is_cut[node] && node != Flow::EXIT) {
@@ -62,14 +53,12 @@ struct Cuts {
 }
 
 impl Cuts {
-    fn new(flow: &Flow, order: &[usize], with_unaligned: bool) -> Result<Self, &'static str> {
+    fn new(flow: &Flow, order: &[usize]) -> Result<Self, &'static str> {
         let mut is_cut = vec![false; flow.nodes.len()];
         let mut predecessors = vec![Vec::new(); flow.nodes.len()];
         for &index in order {
             let node = &flow.nodes[index];
-            is_cut[index] = index == Flow::ENTRY
-                || node.event == Event::Exit
-                || matches!(node.event, Event::Barrier { is_aligned } if is_aligned || with_unaligned);
+            is_cut[index] = index == Flow::ENTRY || matches!(node.event, Event::Exit | Event::Barrier);
             for &next in &node.successors {
                 predecessors[next].push(index);
             }
@@ -90,22 +79,6 @@ impl Cuts {
             }
         }
         Ok(Self { is_cut, next })
-    }
-
-    fn barriers_after(&self, node: usize) -> impl Iterator<Item = usize> {
-        self.next[node].iter().copied().filter(|&cut| cut != Flow::EXIT)
-    }
-
-    /// PTX forbids that threads which part at `node` go to different aligned barriers, but kernels are written so.
-    fn parts_threads(&self, flow: &Flow, node: usize) -> bool {
-        if flow.nodes[node].event != Event::Diverges {
-            return false;
-        }
-        let first_barriers = |&way: &usize| -> Vec<usize> {
-            if self.is_cut[way] && way != Flow::EXIT { vec![way] } else { self.barriers_after(way).collect() }
-        };
-        let ways: BTreeSet<Vec<usize>> = flow.nodes[node].successors.iter().map(first_barriers).collect();
-        ways.iter().filter(|barriers| !barriers.is_empty()).count() > 1
     }
 
     /// Returns the phases that start at the cut `from`.

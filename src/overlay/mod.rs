@@ -4,6 +4,7 @@
 //! |---|---|
 //! | [`pointers`] | Which arrays each register of a function may point into |
 //! | [`flow`] | What a thread of the kernel may do, and in which order, with the callees written out |
+//! | [`uniform`] | Whether the threads of a block all go to the same barriers |
 //! | [`lifetimes`] | Which arrays the whole block may need between the same two barriers |
 //! | [`hosting`] | Which arrays can lend their bytes to the slab, and when |
 //! | [`packing`] | Which arrays go into which pool, and where |
@@ -22,6 +23,7 @@ mod module;
 mod packing;
 mod plan;
 mod pointers;
+mod uniform;
 
 pub(crate) use checker::{Guest, Home, check};
 pub(crate) use module::{Module, Site};

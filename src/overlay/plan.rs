@@ -11,6 +11,7 @@ use super::hosting;
 use super::lifetimes::{self, Phase};
 use super::module::{Module, Site};
 use super::packing::{self, Movable, Pool};
+use super::uniform;
 use crate::code::Window;
 use crate::shared::{Layout, SLAB_ALIGNMENT, SharedTable};
 use crate::target::nvptx::gpu::MOST_ALIGNMENT;
@@ -218,7 +219,7 @@ impl Planner<'_> {
             return Err("the kernel has a directive that regroom does not know");
         }
 
-        let flow = Flow::new(self.module, *kernel, self.names)
+        let (flow, runs) = Flow::new(self.module, *kernel, self.names)
             .ok_or("the kernel is too large with its callees written out")?;
         let calls_out = reached.iter().any(|&function| calls.nodes[function].calls_unknown);
         for (array, usage) in arrays.iter_mut() {
@@ -227,6 +228,7 @@ impl Planner<'_> {
                 flow.lost.get(array).copied().or(is_reached_from_outside.then_some("another module may use it"));
         }
 
+        uniform::prove(self.module, self.names, &flow, &runs)?;
         let order = flow.order();
         studied.phases = lifetimes::phases(&flow, &order)?;
         describe(&mut studied.plan, &flow, &order, &studied.phases);

@@ -8,32 +8,14 @@ use std::collections::BTreeSet;
 use index_vec::{IndexVec, index_vec};
 use rustc_hash::FxHashMap;
 
-use crate::code::ptx::{Effect, tells_threads_apart};
+use crate::code::ptx::Effect;
 use crate::code::{BlockId, Code, Instr, Term, VReg};
 
 pub(super) type Arrays = BTreeSet<usize>;
 pub(super) type Effects = IndexVec<BlockId, Vec<Effect>>;
 
-/// What is known of a register or of an argument.
-#[derive(Clone, Default)]
-pub(super) struct Value {
-    pub arrays: Arrays,
-    /// It is computed from the thread's own position. Other values may differ between threads too.
-    pub varies: bool,
-}
-
-impl Value {
-    /// Returns whether that has told it anything new.
-    pub fn absorb(&mut self, other: &Self) -> bool {
-        let before = (self.arrays.len(), self.varies);
-        self.arrays.extend(&other.arrays);
-        self.varies |= other.varies;
-        before != (self.arrays.len(), self.varies)
-    }
-}
-
 pub(super) struct Pointers<'a> {
-    registers: IndexVec<VReg, Value>,
+    registers: IndexVec<VReg, Arrays>,
     by_name: &'a FxHashMap<&'a str, usize>,
 }
 
@@ -41,10 +23,10 @@ impl<'a> Pointers<'a> {
     pub fn new(
         code: &Code,
         effects: &Effects,
-        arguments: &FxHashMap<u32, Value>,
+        arguments: &FxHashMap<u32, Arrays>,
         by_name: &'a FxHashMap<&'a str, usize>,
     ) -> Self {
-        let mut pointers = Self { registers: index_vec![Value::default(); code.register_bound()], by_name };
+        let mut pointers = Self { registers: index_vec![Arrays::new(); code.register_bound()], by_name };
         let mut readers: IndexVec<VReg, Vec<&Instr>> = index_vec![Vec::new(); code.register_bound()];
         let mut pending: Vec<&Instr> = code.instrs().filter(|instr| !instr.defs.is_empty()).collect();
         for &instr in &pending {
@@ -55,16 +37,14 @@ impl<'a> Pointers<'a> {
 
         pending.reverse();
         while let Some(instr) = pending.pop() {
-            let mut value = pointers.inputs(instr);
-            value.varies |= tells_threads_apart(instr);
-            match effects[instr.id.block][instr.id.index] {
-                Effect::Computes => {}
-                Effect::Receives(number) => value = arguments.get(&number).cloned().unwrap_or_default(),
-                Effect::Barrier { .. } => value = Value::default(),
-                _ => value.arrays.clear(),
-            }
+            let arrays = match effects[instr.id.block][instr.id.index] {
+                Effect::Computes => pointers.inputs(instr),
+                Effect::Receives(number) => arguments.get(&number).cloned().unwrap_or_default(),
+                _ => continue,
+            };
             for &result in &instr.defs {
-                if pointers.registers[result].absorb(&value) {
+                if !arrays.is_subset(&pointers.registers[result]) {
+                    pointers.registers[result].extend(&arrays);
                     pending.extend(&readers[result]);
                 }
             }
@@ -72,14 +52,10 @@ impl<'a> Pointers<'a> {
         pointers
     }
 
-    /// Returns what is known of all the instruction's inputs together.
-    pub fn inputs(&self, instr: &Instr) -> Value {
-        let mut value =
-            Value { arrays: instr.names().filter_map(|name| self.by_name.get(name).copied()).collect(), varies: false };
-        for &input in &instr.uses {
-            value.absorb(&self.registers[input]);
-        }
-        value
+    /// Returns the arrays that any of the instruction's inputs may point into.
+    pub fn inputs(&self, instr: &Instr) -> Arrays {
+        let named = instr.names().filter_map(|name| self.by_name.get(name));
+        named.chain(instr.uses.iter().flat_map(|&input| &self.registers[input])).copied().collect()
     }
 
     /// Returns the arrays that an access takes the address of as data, or in a form that is not understood.
@@ -93,7 +69,7 @@ impl<'a> Pointers<'a> {
         let mut arrays = Arrays::new();
         for term in others.chain(memory.stored.iter().cloned()) {
             match term {
-                Term::Register(register) => arrays.extend(&self.registers[register].arrays),
+                Term::Register(register) => arrays.extend(&self.registers[register]),
                 Term::Global(name, _) => arrays.extend(self.by_name.get(&*name)),
                 _ => {}
             }

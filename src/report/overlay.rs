@@ -72,14 +72,8 @@ fn remarks(overlay: &Overlay) -> String {
     if let Some(advice) = &overlay.advice {
         let place =
             advice.line.as_ref().map(|(file, line)| format!(" at {}:{line}", printable(file))).unwrap_or_default();
-        let change = match &advice.array {
-            Some(array) => {
-                format!("A barrier of the whole block before the first write to `{}`{place}", array_name(array))
-            }
-            None => format!(
-                "`__syncthreads()` in the place of each barrier without `.aligned`, such as `block.sync()`{place},"
-            ),
-        };
+        let change =
+            format!("A barrier of the whole block before the first write to `{}`{place}", array_name(&advice.array));
         text += &format!("  {change} would save {} bytes more{}.\n", advice.bytes, gain(overlay.blocks, advice.blocks));
     }
     text

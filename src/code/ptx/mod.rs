@@ -16,6 +16,7 @@ mod names;
 mod opcodes;
 mod operands;
 mod purity;
+mod sameness;
 mod sharing;
 #[cfg(test)]
 mod tests;
@@ -25,4 +26,5 @@ mod write;
 pub(crate) use decode::{Decoder, Remarks, decode_module};
 pub(crate) use for_passes::{Emitter, Registers};
 pub(crate) use listing::listed;
-pub(crate) use sharing::{Effect, effect, relied_alignment, spelling, tells_threads_apart, with_homes};
+pub(crate) use sameness::{Sameness, barrier_between_warps, loads_result_of, may_synchronise, sameness};
+pub(crate) use sharing::{Effect, effect, relied_alignment, spelling, with_homes};

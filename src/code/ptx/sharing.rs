@@ -23,10 +23,8 @@ pub(crate) enum Effect {
     CommitsCopies,
     /// It waits until at most so many of the latest groups are pending, or without a number until no copy is.
     AwaitsCopies(Option<u64>),
-    /// Every thread of the block waits here. If it `is_aligned`, PTX requires that they all do so at this instruction.
-    Barrier {
-        is_aligned: bool,
-    },
+    /// Every thread of the block waits, here or at another instruction with the same number.
+    Barrier,
     /// It uses one of the block's barriers, but may do so with only some of the threads.
     PartialBarrier,
     /// It passes its input as this argument of the next call.
@@ -56,7 +54,7 @@ pub(crate) fn effect(instr: &Instr) -> Effect {
             let without_count = if has("red") { 3 } else { 1 };
             let has_one_number = matches!(instr.details().barriers[..], [Term::Number(_)]);
             if is_sure && has_one_number && !has("arrive") && parts.operands.count() == without_count {
-                Effect::Barrier { is_aligned: words[0] == "bar" || has("aligned") }
+                Effect::Barrier
             } else {
                 Effect::PartialBarrier
             }
@@ -86,13 +84,6 @@ pub(crate) fn effect(instr: &Instr) -> Effect {
         }
         _ => Effect::Computes,
     }
-}
-
-/// Returns whether the instruction's results differ between threads even where its inputs do not.
-pub(crate) fn tells_threads_apart(instr: &Instr) -> bool {
-    let is_atomic =
-        instr.memory().is_accessed && parts_of(instr).is_some_and(|parts| parts.opcode.text().starts_with("atom"));
-    is_atomic || ["%tid", "%lane", "%warpid"].iter().any(|special| instr.text.contains(special))
 }
 
 /// Returns the alignment that an instruction may rely on in an address among its inputs.

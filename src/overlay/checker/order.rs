@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fixedbitset::FixedBitSet;
 
-use super::trace::{Accesses, Step, Trace};
+use super::trace::{Accesses, Trace};
 use crate::code::ptx::Effect;
 
 /// Barriers are numbered from 2.
@@ -45,21 +45,13 @@ impl Use {
 }
 
 impl Order {
-    pub fn new(trace: &Trace<'_>) -> Self {
-        // A barrier that is not aligned may be met at another instruction, unless the threads have no choice of one.
-        let all = Self::between(trace, |step| matches!(step.effect, Effect::Barrier { .. }));
-        let may_hide_barrier = |step: &Step<'_>| step.effect == Effect::PartialBarrier || step.calls_unseen();
-        let has_no_choice = all.following.iter().all(|next| next.range(END + 1..).count() <= 1);
-        if has_no_choice && !trace.steps.iter().any(may_hide_barrier) {
-            return all;
-        }
-        Self::between(trace, |step| step.effect == Effect::Barrier { is_aligned: true })
-    }
-
-    fn between(trace: &Trace<'_>, is_barrier: impl Fn(&Step<'_>) -> bool) -> Self {
+    /// Barriers order the accesses only if the threads are known to pass them `in_lockstep`.
+    pub fn new(trace: &Trace<'_>, in_lockstep: bool) -> Self {
         let steps = &trace.steps;
-        let numbers: BTreeMap<usize, usize> =
-            (0..steps.len()).filter(|&index| is_barrier(&steps[index])).zip(END + 1..).collect();
+        let numbers: BTreeMap<usize, usize> = (0..steps.len())
+            .filter(|&index| in_lockstep && steps[index].effect == Effect::Barrier)
+            .zip(END + 1..)
+            .collect();
         let mut previous = vec![Vec::new(); steps.len()];
         for (index, step) in steps.iter().enumerate() {
             for &next in &step.next {

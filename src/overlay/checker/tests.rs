@@ -79,9 +79,62 @@ fn nothing_less_does() {
         "@%p bar.sync 0;",
         "membar.cta;",
         "@%p bra L; bar.sync 0; L:",
-        "@%p bra L; barrier.sync 0; bra M; L: barrier.sync 0; M:",
     ] {
         assert_rejected(verdict(&format!("{USE_A} {between} {USE_B}")), "needed at once");
+    }
+}
+
+/// Checks the claim that `A` and `B` may overlap where `%q` chooses which is used, each between barriers of its own.
+fn verdict_on_roles(start: &str) -> Result<(), String> {
+    let callees = ".func (.param .b32 r) is_set(.param .b32 v) { .reg .b32 %r; .reg .pred %p; ld.param.b32 %r, [v];
+        setp.eq.u32 %p, %r, 0; @%p bra L; st.param.b32 [r], 1; ret; L: st.param.b32 [r], 0; ret; }
+        .func waits() { bar.sync 0; ret; }
+        .func waits_if(.param .b32 v) { .reg .b32 %r; .reg .pred %p; ld.param.b32 %r, [v];
+        setp.eq.u32 %p, %r, 0; @%p ret; bar.sync 0; ret; }";
+    let body = format!(
+        ".reg .pred %q; mov.u32 %r3, 0; {start} setp.eq.u32 %q, %r3, 0;
+        @%q bra OTHER; bar.sync 0; {USE_A} bar.sync 0; ret; OTHER: bar.sync 0; {USE_B} bar.sync 0;"
+    );
+    verdict_on(callees, &body, 8, "pool+8")
+}
+
+#[test]
+fn a_branch_between_barriers_must_be_the_same_for_the_whole_block() {
+    for way in [
+        "mov.u32 %r3, %r2;",
+        "@%p mov.u32 %r3, 1;",
+        "@%p bra L; mov.u32 %r3, 1; L:",
+        "L: add.u32 %r3, %r3, 1; sub.u32 %r2, %r2, 1; setp.gt.s32 %p, %r2, 0; @%p bra L;",
+        "T: .branchtargets L, M; brx.idx %r2, T; L: mov.u32 %r3, 1; M:",
+        "cvt.u64.u32 %rd1, %r2; ld.global.u32 %r3, [%rd1];",
+        "{ .param .b32 a; .param .b32 r; st.param.b32 [a], %r2; call (r), is_set, (a); ld.param.b32 %r3, [r]; }",
+        "@%p call waits;",
+        "{ .param .b32 a; st.param.b32 [a], %r2; call waits_if, (a); }",
+        "@%p bar.sync 0;",
+        "bar.sync %r2, 64;",
+        "@%p bra L; bar.sync 0, 64; exit; L:",
+        "setp.eq.u32 %q, %r0, 0; @%p bra L; @%q bra M; bra N; L: @%q bra N; M: bar.sync 0; N:",
+    ] {
+        let from =
+            |register: &str| verdict_on_roles(&format!("mov.u32 %r2, {register}; setp.eq.u32 %p, %r2, 0; {way}"));
+        assert_eq!(from("%ctaid.x"), Ok(()), "{way}");
+        assert_rejected(from("%tid.x"), "threads may part");
+    }
+    for way in [
+        "atom.global.add.u32 %r3, [%rd0], 1;",
+        "ld.volatile.global.u32 %r3, [%rd0];",
+        "atom.global.add.u32 %r2, [%rd0], 1; ld.global.u32 %r3, [%rd0+4];",
+        "shfl.sync.up.b32 %r3, %r0, 1, 0, -1;",
+        "bar.red.popc.u32 %r3, 1, 64, %p;",
+        "tomorrow.b32 %r3;",
+        "{ .param .b32 a; .param .b32 r; call (r), is_set, (a); ld.param.b32 %r3, [r]; }",
+        "{ .param .b32 a; .param .b32 r; st.param.b32 [a], 1; call (r), is_set, (a); ld.param.b32 %r3, [a]; }",
+    ] {
+        assert_rejected(verdict_on_roles(way), "threads may part");
+    }
+    assert_rejected(verdict_on_roles("call elsewhere;"), "may wait at a barrier");
+    for harmless in ["@%p exit;", "@%p bra L; mov.u32 %r1, 1; bar.sync 1, 64; L:", "bar.red.popc.u32 %r3, 0, %p;"] {
+        assert_eq!(verdict_on_roles(&format!("setp.eq.u32 %p, %laneid, 0; {harmless}")), Ok(()), "{harmless}");
     }
 }
 

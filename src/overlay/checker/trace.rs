@@ -14,7 +14,7 @@ const MOST_STEPS: usize = 20_000_000;
 
 /// One instruction, in one chain of calls. Chains and steps go by their index.
 pub(super) struct Step<'a> {
-    chain: usize,
+    pub chain: usize,
     at: InstrId,
     /// The end of a block is a step without an instruction.
     pub instr: Option<&'a Instr>,
@@ -22,28 +22,25 @@ pub(super) struct Step<'a> {
     pub next: Vec<usize>,
     pub may_end: bool,
     /// The chain that a call opens, if its callee is followed.
-    opens: Option<usize>,
+    pub opens: Option<usize>,
 }
 
-impl Step<'_> {
-    /// The driver's own functions, such as `vprintf`, neither end a thread nor wait at a barrier.
-    pub fn calls_unseen(&self) -> bool {
-        self.effect == Effect::Calls && self.opens.is_none() && self.may_end
-    }
-}
-
+#[derive(Default)]
 pub(super) struct Trace<'a> {
     /// The first is the kernel's first.
     pub steps: Vec<Step<'a>>,
+    pub chains: Vec<Chain>,
     /// The functions that run without being followed.
     pub unfollowed: BTreeSet<usize>,
     /// The steps that read each register, each name and each parameter.
     readers: FxHashMap<Holder<'a>, Vec<usize>>,
+    /// The step at each place of each chain.
+    numbers: FxHashMap<(usize, InstrId), usize>,
 }
 
-/// Something that can hold an address, in a chain of calls.
+/// Something that can hold a value, in a chain of calls.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Holder<'a> {
+pub(super) enum Holder<'a> {
     Name(&'a str),
     Register(usize, VReg),
     Parameter(usize, u32),
@@ -58,15 +55,15 @@ pub(super) struct Accesses {
     pub alignment: u64,
 }
 
-struct Chain {
-    function: usize,
+pub(super) struct Chain {
+    pub function: usize,
     /// The chain of the caller, and the instruction after the call.
     returns_to: Option<(usize, InstrId)>,
 }
 
 impl<'a> Trace<'a> {
     pub fn new(module: Module<'a>, kernel: usize, functions: &FxHashMap<&str, usize>) -> Result<Self, String> {
-        let mut trace = Self { steps: Vec::new(), unfollowed: BTreeSet::new(), readers: FxHashMap::default() };
+        let mut trace = Self::default();
         let mut chains = vec![Chain { function: kernel, returns_to: None }];
         let start = |chain| (chain, InstrId { block: Code::ENTRY, index: 0 });
         let mut places = vec![start(0)];
@@ -120,7 +117,7 @@ impl<'a> Trace<'a> {
             }
             trace.add(step);
         }
-        Ok(trace)
+        Ok(Self { chains, numbers, ..trace })
     }
 
     fn add(&mut self, step: Step<'a>) {
@@ -136,6 +133,10 @@ impl<'a> Trace<'a> {
             }
         }
         self.steps.push(step);
+    }
+
+    pub fn readers_of(&self, holder: Holder<'a>) -> &[usize] {
+        self.readers.get(&holder).map_or(&[], Vec::as_slice)
     }
 
     /// Returns the steps of the kernel itself that directly follow an open place of the window.
@@ -155,7 +156,7 @@ impl<'a> Trace<'a> {
             if !seen.insert(holder) {
                 continue;
             }
-            for &index in self.readers.get(&holder).into_iter().flatten() {
+            for &index in self.readers_of(holder) {
                 let Step { chain, instr: Some(instr), effect, .. } = self.steps[index] else { continue };
                 accesses.alignment = accesses.alignment.max(relied_alignment(instr));
                 let escapes = || Err(format!("the address of `{array}` gets out of sight at `{instr}`"));
@@ -167,7 +168,7 @@ impl<'a> Trace<'a> {
                     (Effect::Compares, _) => {
                         compared.insert(index);
                     }
-                    (Effect::Passes(number), _) => match self.chain_opened_after(index) {
+                    (Effect::Passes(number), _) => match self.call_after(index).and_then(|call| call.opens) {
                         Some(opened) => pending.push(Holder::Parameter(opened, number)),
                         None => return escapes(),
                     },
@@ -177,7 +178,7 @@ impl<'a> Trace<'a> {
                         accesses.writes.extend(writes.then_some(index));
                     }
                     (Effect::StartsCopy, _) => copies.push((index, 0)),
-                    (Effect::Barrier { .. } | Effect::PartialBarrier, _) => {}
+                    (Effect::Barrier | Effect::PartialBarrier, _) => {}
                     _ => return escapes(),
                 }
             }
@@ -188,13 +189,20 @@ impl<'a> Trace<'a> {
         Ok((accesses, compared))
     }
 
-    /// Returns the chain of the call that the arguments at `step` are for, if it comes in the same block and is followed.
-    fn chain_opened_after(&self, mut step: usize) -> Option<usize> {
-        while self.steps[step].effect != Effect::Calls {
-            self.steps[step].instr?;
-            step = *self.steps[step].next.last()?;
-        }
-        self.steps[step].opens
+    /// Returns the call that the arguments at `step` are for, if it comes in the same block.
+    pub fn call_after(&self, step: usize) -> Option<&Step<'a>> {
+        let Step { chain, at, .. } = self.steps[step];
+        self.rest_of_block(chain, at).map(|later| &self.steps[later]).find(|later| later.effect == Effect::Calls)
+    }
+
+    /// Returns the steps that follow the call of `chain` in its block, up to the next call.
+    pub fn after_return(&self, chain: usize) -> impl Iterator<Item = usize> {
+        let rest = self.chains[chain].returns_to.into_iter().flat_map(|(caller, at)| self.rest_of_block(caller, at));
+        rest.take_while(|&step| self.steps[step].effect != Effect::Calls)
+    }
+
+    fn rest_of_block(&self, chain: usize, from: InstrId) -> impl Iterator<Item = usize> {
+        (from.index..).map_while(move |index| self.numbers.get(&(chain, InstrId { index, ..from })).copied())
     }
 
     /// Returns the steps at which one of the copies may be under way. Each comes with the groups committed since it.

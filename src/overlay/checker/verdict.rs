@@ -1,9 +1,10 @@
-//! Runs the three proofs on a module.
+//! Runs the proofs on a module.
 
 use std::collections::BTreeSet;
 
 use rustc_hash::FxHashMap;
 
+use super::lockstep;
 use super::order::Order;
 use super::shape::{self, Home};
 use super::trace::{Accesses, Trace};
@@ -77,8 +78,13 @@ pub(crate) fn check(
                 Layout::new(&table, calls, kernel).arrays.into_iter().map(|placed| (placed.name, placed.offset));
             let guest = guests.iter().find(|guest| guest.kernel == kernel);
             let slab = guest.map(|guest| (guest.pool, trace.within(&before.functions[kernel], guest.window)));
-            check_kernel(&trace, &arrays, slab, &offsets.collect(), &pool_alignments)
-                .map_err(|fault| format!("in `{}`, {fault}", calls.nodes[kernel].name))?;
+            let lockstep = lockstep::check(before, &trace);
+            let order = Order::new(&trace, lockstep.is_ok());
+            if let Err(fault) = check_kernel(&trace, &order, &arrays, slab, &offsets.collect(), &pool_alignments) {
+                let cause =
+                    lockstep.err().map(|cause| format!("; no barrier counts, since {cause}")).unwrap_or_default();
+                return Err(format!("in `{}`, {fault}{cause}", calls.nodes[kernel].name));
+            }
         }
     }
     match unseen.first() {
@@ -90,12 +96,12 @@ pub(crate) fn check(
 /// `slab` is the pool that the kernel's slab lies in, with the steps before which it may be accessed.
 fn check_kernel<'a>(
     trace: &Trace<'a>,
+    order: &Order,
     arrays: &[Moved<'a>],
     slab: Option<(&str, BTreeSet<usize>)>,
     old_offsets: &FxHashMap<String, u64>,
     pool_alignments: &FxHashMap<&str, u64>,
 ) -> Result<(), String> {
-    let order = Order::new(trace);
     let mut uses = Vec::new();
     for (home, bytes) in arrays {
         let (accesses, compared) = trace.follow(&home.array)?;

@@ -89,7 +89,7 @@ fn on_amd(session: &Session<'_>) -> Result<Overlays, Error> {
                 .find_map(|user| offsets.get(&(user, array.name.clone())).copied());
         }
         if let Some(advice) = &mut overlay.advice {
-            advice.array = advice.array.as_deref().map(symbol);
+            advice.array = symbol(&advice.array);
         }
         let of_arrays = overlay.arrays.iter_mut().flat_map(|array| &mut array.lines);
         for (file, _) in of_arrays.chain(overlay.advice.iter_mut().map(|advice| &mut advice.line)).flatten() {

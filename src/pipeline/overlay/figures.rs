@@ -37,8 +37,8 @@ pub(crate) type Line = (String, u64);
 
 #[derive(Clone, Debug)]
 pub(crate) struct BarrierAdvice {
-    /// The barrier belongs before the first write to this array. Without one, the barriers should be aligned ones.
-    pub array: Option<String>,
+    /// The barrier belongs before the first write to this array.
+    pub array: String,
     pub line: Option<Line>,
     pub bytes: u64,
     /// The blocks per SM with that barrier too, at the same registers.

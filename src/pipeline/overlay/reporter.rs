@@ -66,7 +66,7 @@ impl<'a> Reporter<'a> {
         }
 
         let advice = plan.advice.map(|advice| BarrierAdvice {
-            array: advice.array.map(|array| shared[array].name.clone()),
+            array: shared[advice.array].name.clone(),
             line: lines.of(advice.before),
             bytes: advice.bytes,
             blocks: None,

@@ -13,7 +13,7 @@ pub const THREADS: u32 = 64;
 pub const KERNELS: usize = 4;
 const ROW_BYTES: u32 = 4 * THREADS;
 
-/// Each callee takes a generic pointer and a value. `staged` has an array of its own, which all kernels share.
+/// The first three callees take a generic pointer and a value. `staged` has an array of its own, which all kernels share.
 const CALLEES: &str = "
 .func (.param .b32 result) fetch(.param .b64 pointer, .param .b32 value) {
   .reg .b32 v, w; .reg .b64 a;
@@ -27,16 +27,73 @@ const CALLEES: &str = "
   .reg .b32 v, t, a, b; .shared .align 4 .b8 stage[256];
   ld.param.b32 v, [value]; mov.u32 t, %tid.x; mov.u32 b, stage; mad.lo.u32 a, t, 4, b; st.shared.u32 [a], v; bar.sync 0;
   xor.b32 t, t, 36; mad.lo.u32 a, t, 4, b; ld.shared.u32 v, [a]; st.param.b32 [result], v; ret;
+}
+.func (.param .b32 result) is_set(.param .b32 value) {
+  .reg .b32 v; .reg .pred p;
+  ld.param.b32 v, [value]; setp.eq.u32 p, v, 0; @p bra NO; st.param.b32 [result], 1; ret; NO: st.param.b32 [result], 0; ret;
 }";
+
+/// A way to copy the 0 or 1 in `one` to `other`, or its opposite.
+pub struct Way {
+    pub text: &'static str,
+    /// regroom can tell that all threads get the same, if they all start with the same.
+    pub is_followed: bool,
+}
+
+const fn way(is_followed: bool, text: &'static str) -> Way {
+    Way { text, is_followed }
+}
+
+pub const WAYS: [Way; 10] = [
+    way(true, "mov.u32 other, one;"),
+    way(true, "mov.u32 other, 0; setp.eq.u32 p, one, 0; @p mov.u32 other, 1;"),
+    way(true, "mov.u32 other, 0; setp.eq.u32 p, one, 0; @p bra LABEL; mov.u32 other, 1;\nLABEL:"),
+    way(
+        true,
+        "mov.u32 other, 0;\nLABEL: xor.b32 other, other, 1; sub.u32 one, one, 1; setp.eq.u32 p, one, 0; @p bra LABEL;",
+    ),
+    way(
+        true,
+        "mov.u32 other, 0;\nLABEL_list: .branchtargets LABEL_set, LABEL; brx.idx one, LABEL_list;
+LABEL_set: mov.u32 other, 1;\nLABEL:",
+    ),
+    way(
+        true,
+        "{ .param .b32 param0; .param .b32 retval0; st.param.b32 [param0], one; call (retval0), is_set, (param0); \
+         ld.param.b32 other, [retval0]; }",
+    ),
+    way(
+        true,
+        "mov.u32 b, numbers; mad.lo.u32 a, t, 4, b; st.shared.u32 [a], t; bar.sync 0; mad.lo.u32 c, one, 4, b; \
+         ld.shared.u32 other, [c];",
+    ),
+    way(false, "st.local.u32 [hidden], one; ld.local.u32 other, [hidden];"),
+    way(false, "shfl.sync.idx.b32 other, one, 0, 31, -1;"),
+    way(false, "setp.eq.u32 p, one, 0; vote.sync.ballot.b32 other, p, -1;"),
+];
+
+/// What a thread's role depends on.
+#[derive(Clone, Copy)]
+pub enum Chooser {
+    Warp,
+    Block,
+}
+
+const HEADER: &str = ".version 8.0\n.target sm_80\n.address_size 64\n";
+
+/// Returns a module whose kernel `k0` does nothing but take one of two roles.
+pub fn roles_alone(way: &Way, chooser: Chooser) -> String {
+    let mut kernel = Kernel { arrays: Vec::new(), ..Kernel::new(Rng::with_seed(0), 0, false) };
+    kernel.take_roles(way, chooser);
+    format!("{HEADER}{CALLEES}\n{}", kernel.finish())
+}
 
 /// Returns a module with the kernels `k0`, `k1` and so on. Each takes an input and an output of one word for each thread.
 ///
 /// If `is_crowded`, each kernel has stretches that need many registers, and all but no room for a slab.
 pub fn module(seed: u64, is_crowded: bool) -> String {
     let mut rng = Rng::with_seed(seed);
-    let mut text = format!(
-        ".version 8.0\n.target sm_80\n.address_size 64\n.shared .align 8 .b8 common[{ROW_BYTES}];\n{CALLEES}\n"
-    );
+    let mut text = format!("{HEADER}.shared .align 8 .b8 common[{ROW_BYTES}];\n{CALLEES}\n");
     for number in 0..KERNELS {
         text += &Kernel::new(rng.fork(), number, is_crowded).finish();
     }
@@ -64,6 +121,7 @@ struct Kernel {
     current: usize,
     known: Knowledge,
     has_exits: bool,
+    has_roles: bool,
     labels: u32,
     statement: u32,
     body: String,
@@ -86,6 +144,7 @@ impl Kernel {
             current: 0,
             known: Knowledge::default(),
             has_exits: false,
+            has_roles: false,
             labels: 0,
             statement: 0,
             body: String::new(),
@@ -107,6 +166,11 @@ impl Kernel {
         for (name, rows) in self.arrays.iter().filter(|(name, _)| name.starts_with("array")) {
             declarations += &format!(".shared .align {} .b8 {name}[{}];\n", 4 << self.rng.u8(..3), rows * ROW_BYTES);
             free_bytes -= rows * ROW_BYTES;
+        }
+        if self.has_roles {
+            for name in ["left", "right", "numbers"] {
+                declarations += &format!(".shared .align 4 .b8 {name}[{ROW_BYTES}];\n");
+            }
         }
         if self.is_crowded {
             declarations += &format!(".shared .align 4 .b8 rest{0}[{free_bytes}];\n", self.number);
@@ -163,6 +227,11 @@ mad.lo.u32 slot, block, {THREADS}, t; ld.param.u64 out, [output]; mad.wide.u32 o
                 14 => self.call(self.arrays.len() - 1),
                 15 | 16 => self.lesser_barrier(),
                 17 if depth == 0 => self.exit(array),
+                18 if !self.is_crowded && self.rng.bool() => {
+                    let way = self.rng.choice(&WAYS).unwrap();
+                    let chooser = if self.rng.bool() { Chooser::Warp } else { Chooser::Block };
+                    self.take_roles(way, chooser);
+                }
                 17..=23 => self.barrier(),
                 24 | 25 => self.repeat(depth),
                 26 => self.swap_buffers(array, depth),
@@ -402,6 +471,32 @@ mad.lo.u32 slot, block, {THREADS}, t; ld.param.u64 out, [output]; mad.wide.u32 o
         self.known.filled.retain(|array| first.filled.contains(array));
         self.known.written.extend(first.written);
         self.known.read.extend(first.read);
+    }
+
+    /// Each role has an array and barrier instructions of its own. Two warps in different roles use the same elements.
+    fn take_roles(&mut self, way: &Way, chooser: Chooser) {
+        self.has_roles = true;
+        self.statement += 1;
+        let (inner, otherwise, end) = (self.label(), self.label(), self.label());
+        self.emit(match chooser {
+            Chooser::Warp => "shr.u32 one, t, 5;",
+            Chooser::Block => "mov.u32 one, block;",
+        });
+        self.emit(&way.text.replace("LABEL", &inner));
+        self.emit(&format!("setp.eq.u32 p, other, 0; @p bra {otherwise};"));
+        for (array, shift, last) in [("left", 0, format!("bra {end};\n{otherwise}:")), ("right", 32, format!("{end}:"))]
+        {
+            self.statement += 1;
+            self.emit("bar.sync 0;");
+            self.emit(&format!(
+                "mov.u32 b, {array}; xor.b32 c, t, {shift}; mad.lo.u32 a, c, 4, b; st.shared.u32 [a], sum;"
+            ));
+            self.emit(
+                "bar.sync 0; xor.b32 c, c, 4; mad.lo.u32 a, c, 4, b; ld.shared.u32 c, [a]; mad.lo.u32 sum, sum, 3, c;",
+            );
+            self.emit(&format!("bar.sync 0; {last}"));
+        }
+        self.passed_barrier();
     }
 
     /// Keeps forty values at once, between two barriers.

@@ -4,6 +4,7 @@ mod cases;
 mod cub;
 mod generate;
 mod random;
+mod roles;
 
 use crate::interpreter::{Argument, Launch, Program};
 

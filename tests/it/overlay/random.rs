@@ -77,7 +77,7 @@ fn overlay_adds_no_race_and_changes_no_output() {
 fn a_slab_in_dead_arrays_adds_no_race_and_changes_no_output() {
     let (mut kernels, mut hosted) = (0, 0);
     for seed in seeds(3) {
-        for entry in compare(seed, &generate::module(seed, true), "--max-regs 24 --strategy demote") {
+        for entry in compare(seed, &generate::module(seed, true), "--overlay --max-regs 24 --strategy demote") {
             kernels += 1;
             let has_slab = entry["demotion"]["chosen"]["plan"]["slab_bytes"].as_u64() > Some(0);
             hosted += usize::from(has_slab && entry["overlay"]["slab_pool"].is_string());
