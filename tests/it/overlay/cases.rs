@@ -214,18 +214,12 @@ fn an_array_keeps_the_alignment_that_its_accesses_rely_on() {
 }
 
 #[test]
-fn barriers_that_need_not_be_the_same_count_only_where_there_is_no_choice() {
-    let unaligned = |more: &str| in_turn([256, 256], "", more).replace("bar.sync", "barrier.sync");
-    assert_eq!(Built::new(&unaligned(""), "--overlay --ptxas none").kernel("k")["static_shared"], 256);
-
+fn barriers_without_aligned_count_as_the_others_do() {
     let looping = ".reg .pred p; L: barrier.sync 0; ld.global.u32 x, [out]; setp.eq.u32 p, x, 0; @p bra L;";
-    let built = Built::new(&unaligned(looping), "--overlay --ptxas none");
-    assert_eq!(built.kernel("k")["static_shared"], 512);
-    assert!(
-        built.log.contains("`__syncthreads()` in the place") && built.log.contains("256 bytes more"),
-        "{}",
-        built.log
-    );
+    for (more, bytes) in [("", 256), (looping, 256), (&looping.replace("ld.", "ld.volatile."), 512)] {
+        let ptx = in_turn([256, 256], "", more).replace("bar.sync", "barrier.sync");
+        assert_eq!(Built::new(&ptx, "--overlay --ptxas none").kernel("k")["static_shared"], bytes, "{more}");
+    }
 }
 
 #[test]
