@@ -123,7 +123,7 @@ pub(super) struct Tools {
     /// The flags that your build gives ptxas, such as '-c -O2', so that the figures are those of that build
     #[arg(long, value_name = "FLAGS", allow_hyphen_values = true, value_parser = words)]
     ptxas_flags: Vec<Words>,
-    /// Stop any one run of a tool after this long [default: no limit]
+    /// Stop any one run of a tool after this long [default: only a ptxas that hangs is stopped]
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     pub timeout: Option<Duration>,
 }
@@ -221,14 +221,13 @@ impl Config {
     pub fn load(&self) -> Result<pipeline::Settings, Error> {
         settings_file::load(self.config.as_deref())
     }
+
+    pub fn path(&self) -> Option<PathBuf> {
+        settings_file::locate(self.config.as_deref())
+    }
 }
 
 impl Machine {
-    /// Returns the response files among llc's flags.
-    pub fn files(&self) -> impl Iterator<Item = &Path> {
-        self.llc_flags.iter().filter_map(|flag| flag.strip_prefix('@')).map(Path::new)
-    }
-
     pub fn apply(&self, options: &mut Options) {
         options.gpu = self.mcpu;
         if let Some(level) = self.level {
@@ -273,7 +272,7 @@ impl Intake {
 impl Settings {
     /// Returns every file that these flags name, so that no output is written over one.
     pub fn files(&self) -> impl Iterator<Item = &Path> {
-        self.intake.files().chain(self.machine.files())
+        self.intake.files()
     }
 
     pub fn options(&self) -> Result<Options, Error> {

@@ -98,7 +98,8 @@ pub(super) fn read_input(files: &Files<'_>, options: &Options, request: &Request
         // The page goes to standard output.
         destinations.push(Path::new("-"));
     }
-    let also_read = files.also_read.iter().copied().chain(options.settings.file.as_deref());
+    let behind_options = output::files_behind(options);
+    let also_read = files.also_read.iter().copied().chain(behind_options.iter().map(PathBuf::as_path));
     output::check_distinct(files.input, also_read, &destinations)?;
     Ok(input::read(files.input)?)
 }
@@ -152,6 +153,9 @@ fn write_outputs(files: &Files<'_>, request: &Request, compiled: &Compiled) -> R
     if request.compare
         && let Some(builds) = &compiled.comparison
     {
+        let destinations: Vec<&Path> = outputs.iter().map(|&(path, _)| path).collect();
+        output::check_sources(&builds.old.sources, &destinations)?;
+        output::check_sources(&builds.new.sources, &destinations)?;
         page = report::compile_page(compiled, builds);
         outputs.push((Path::new("-"), page.as_bytes()));
     }

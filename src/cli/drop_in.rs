@@ -20,7 +20,7 @@ pub(super) struct DropIn {
     #[command(flatten)]
     launch: Launch,
     #[command(flatten)]
-    config: Config,
+    pub config: Config,
     /// Fail where a kernel cannot be handled, instead of leaving it as it is with a warning
     #[arg(long, env = "REGROOM_STRICT", value_parser = FalseyValueParser::new())]
     strict: bool,

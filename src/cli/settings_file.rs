@@ -26,14 +26,17 @@ const KERNEL_KEYS: [&str; 9] =
 
 type Value<'a> = Spanned<DeValue<'a>>;
 
-/// Reads the file that is `named`, or else the one in `$REGROOM_CONFIG`, or else the nearest upwards.
+/// Returns the file that is `named`, or else the one in `$REGROOM_CONFIG`, or else the nearest upwards.
 ///
 /// The name `none` stands for no file.
-pub(super) fn load(named: Option<&Path>) -> Result<Settings, Error> {
+pub(super) fn locate(named: Option<&Path>) -> Option<PathBuf> {
     let from_variable = std::env::var_os(VARIABLE).filter(|value| !value.is_empty()).map(PathBuf::from);
     let path = named.map(Path::to_owned).or(from_variable).or_else(nearest_file);
-    let Some(path) = path.filter(|path| path.as_os_str() != "none") else { return Ok(Settings::default()) };
+    path.filter(|path| path.as_os_str() != "none")
+}
 
+pub(super) fn load(named: Option<&Path>) -> Result<Settings, Error> {
+    let Some(path) = locate(named) else { return Ok(Settings::default()) };
     log::info!("settings from {}", path.display());
     parse(&path, &read_text(&path)?)
 }

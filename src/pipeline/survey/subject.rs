@@ -56,6 +56,13 @@ impl Subject {
             Self::Binaries { files, .. } => files.iter().filter_map(|file| file.path.as_deref()).collect(),
         }
     }
+
+    /// Returns the files that may be read beside those of Triton's cache.
+    pub fn tritons_paths(&self) -> Vec<PathBuf> {
+        let is_tritons = |path: &&Path| !matches!(super::triton::Metadata::beside(path), Ok(None));
+        let cubins = self.binary_paths().into_iter().filter(is_tritons);
+        cubins.flat_map(|cubin| ["json", "ptx", "source", "ttir"].map(|kind| cubin.with_extension(kind))).collect()
+    }
 }
 
 /// Links are not followed, so a library with several names is read once.
