@@ -66,6 +66,7 @@ impl Analyze {
         let baseline = self.baseline.as_deref().map(Baseline::read).transpose()?;
 
         let analyzed = self.survey(&subjects, &options)?;
+        output::check_sources(&analyzed.sources, &[&self.output])?;
         for warning in &analyzed.warnings {
             terminal::diagnose(warning);
         }
@@ -87,8 +88,10 @@ impl Analyze {
     }
 
     fn check_output(&self, subjects: &[Subject], options: &Options) -> Result<()> {
+        let mut implied = output::files_behind(options);
+        implied.extend(subjects.iter().flat_map(Subject::tritons_paths));
         let mut also_read: Vec<&Path> = self.settings.files().collect();
-        also_read.extend(options.settings.file.as_deref());
+        also_read.extend(implied.iter().map(PathBuf::as_path));
         also_read.extend(self.baseline.as_deref());
         also_read.extend(self.inputs[1..].iter().map(PathBuf::as_path));
         also_read.extend(subjects.iter().flat_map(Subject::binary_paths));

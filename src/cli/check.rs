@@ -51,7 +51,8 @@ impl Check {
     pub fn run(self) -> Result<ExitCode> {
         let destinations: Vec<&Path> = self.output.iter().chain(&self.table).map(PathBuf::as_path).collect();
         let options = self.options()?;
-        let also_read = self.linking.files().chain(self.machine.files()).chain(options.settings.file.as_deref());
+        let behind_options = output::files_behind(&options);
+        let also_read = self.linking.files().chain(behind_options.iter().map(PathBuf::as_path));
         output::check_distinct(&self.input, also_read, &destinations)?;
 
         let input = input::read(&self.input)?;

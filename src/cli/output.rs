@@ -1,12 +1,17 @@
 //! Writing results to files, so that a failure leaves every existing file as it was.
 
+use std::ffi::OsString;
+use std::fs::Metadata;
 use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use tempfile::NamedTempFile;
 
-use super::terminal;
+use super::ptxas_args::Invocation;
+use super::{response_files, terminal};
+use crate::pipeline::{Options, Sources};
 use crate::toolchain::interrupt::{self, Leftover, Tracked};
 
 /// Linux gives up on a path after following this many symbolic links.
@@ -18,27 +23,46 @@ pub(super) fn check_distinct<'a>(
     also_read: impl IntoIterator<Item = &'a Path>,
     destinations: &[&Path],
 ) -> Result<()> {
-    // A path that leads nowhere gets its error when it is read or written.
-    let identity = |path: &Path| resolve(path).unwrap_or_else(|_| path.to_owned());
-    let input = identity(if input == "-" { Path::new("/dev/stdin") } else { input });
-    let also_read: Vec<PathBuf> = also_read.into_iter().map(identity).collect();
-
+    check_unread([if input == "-" { Path::new("/dev/stdin") } else { input }], destinations, "the input")?;
+    check_unread(also_read, destinations, "one of the inputs")?;
     for (index, &path) in destinations.iter().enumerate() {
-        if path == "/dev/null" {
-            continue;
-        }
-        let target = identity(path);
-        if !is_stream(path) && target == input {
-            bail!("{} is the input; name another file to write", path.display());
-        }
-        if !is_stream(path) && also_read.contains(&target) {
-            bail!("{} is one of the inputs; name another file to write", path.display());
-        }
-        if destinations[..index].iter().any(|earlier| identity(earlier) == target) {
+        if path != "/dev/null" && destinations[..index].iter().any(|earlier| place(earlier) == place(path)) {
             bail!("two outputs would both go to {}", path.display());
         }
     }
     Ok(())
+}
+
+/// Refuses to write over a source file. Which of those a report quotes is known only once the work is done.
+pub(super) fn check_sources(sources: &Sources, destinations: &[&Path]) -> Result<()> {
+    check_unread(sources.files(), destinations, "a source of the input")
+}
+
+/// Refuses to write over any of the files that are `read`, which the message calls `role`.
+fn check_unread<'a>(read: impl IntoIterator<Item = &'a Path>, destinations: &[&Path], role: &str) -> Result<()> {
+    // Every name of a file leads to the same inode: a link of either kind, another mount, or an open descriptor.
+    let inode = |path: &Path| path.metadata().ok().filter(Metadata::is_file).map(|file| (file.dev(), file.ino()));
+    let read: Vec<_> = read.into_iter().filter_map(inode).collect();
+    for &path in destinations {
+        if path != "-" && inode(path).is_some_and(|file| read.contains(&file)) {
+            bail!("{} is {role}; name another file to write", path.display());
+        }
+    }
+    Ok(())
+}
+
+/// Returns the files that `options` stand for: the settings, the tools, and all that the tools' flags name.
+pub(super) fn files_behind(options: &Options) -> Vec<PathBuf> {
+    let words = |flags: &[String]| flags.iter().map(OsString::from).collect::<Vec<_>>();
+    let mut files = response_files::named_in(words(&options.llc_flags));
+    files.extend(Invocation::files_named_in(&words(&options.ptxas_flags)));
+    files.extend([&options.settings.file, &options.llc, &options.ptxas].into_iter().flatten().cloned());
+    files
+}
+
+/// Returns where an output would go. A path that leads nowhere gets its error when it is written.
+fn place(path: &Path) -> PathBuf {
+    resolve(path).unwrap_or_else(|_| path.to_owned())
 }
 
 /// Writes each file's contents. Nothing is replaced until every file has been written in full beside its place.

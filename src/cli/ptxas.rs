@@ -111,7 +111,9 @@ impl OwnFlags {
         };
         let read_from = if let Source::File(path) = source { path } else { Path::new("-") };
         let outputs: Vec<&Path> = [destination].into_iter().chain(self.table.as_deref()).collect();
-        output::check_distinct(read_from, [], &outputs)?;
+        let settings = self.drop_in.config.path();
+        let also_read = invocation.files.iter().chain(&settings).chain(&self.ptxas);
+        output::check_distinct(read_from, also_read.map(PathBuf::as_path), &outputs)?;
         let original = read(source, &mut None)?;
 
         interrupt::clean_up_on_signals()?;

@@ -92,6 +92,8 @@ pub(super) struct Invocation {
     pub is_debug: bool,
     pub overrides_directives: bool,
     pub has_controls_file: bool,
+    /// The files of options and of controls that ptxas reads.
+    pub files: Vec<PathBuf>,
 }
 
 impl Invocation {
@@ -99,6 +101,13 @@ impl Invocation {
         let mut invocation = Self::default();
         invocation.add(arguments, 0)?;
         Ok(invocation)
+    }
+
+    /// Returns the files that `flags` make ptxas read, as far as it would get with them.
+    pub fn files_named_in(flags: &[OsString]) -> Vec<PathBuf> {
+        let mut invocation = Self::default();
+        let _ = invocation.add(flags, 0);
+        invocation.files
     }
 
     /// Returns whether ptxas would make machine code. For a virtual architecture it only checks the syntax.
@@ -155,6 +164,7 @@ impl Invocation {
             Some(Role::OverrideDirectives) => self.overrides_directives = true,
             Some(Role::Controls) => {
                 self.has_controls_file = true;
+                self.files.push(value.into());
                 self.measuring_flags.extend_from_slice(words);
             }
             None => self.measuring_flags.extend_from_slice(words),
@@ -169,6 +179,7 @@ impl Invocation {
             if depth == DEEPEST_NESTING {
                 bail!("the options file {} includes itself", path.display());
             }
+            self.files.push(path.to_owned());
             // To ptxas, a single quote is a letter like any other.
             self.add(&response_files::words(&read_regular_file(path)?, b"\""), depth + 1)?;
         }

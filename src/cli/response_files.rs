@@ -10,6 +10,8 @@ use anyhow::{Result, bail};
 
 use crate::text;
 
+const QUOTES: &[u8] = b"\"'";
+
 /// A command line in which each response file has been replaced by its words.
 #[derive(Default)]
 pub(super) struct Expanded {
@@ -22,6 +24,21 @@ pub(super) fn expand(arguments: &[OsString]) -> Result<Expanded> {
     let mut expanded = Expanded::default();
     expand_into(&mut expanded, arguments.to_vec(), &mut Vec::new())?;
     Ok(expanded)
+}
+
+/// Returns the response files that llc will read, at any depth. It leaves out pipes, which can be read only once.
+pub(super) fn named_in(mut arguments: Vec<OsString>) -> Vec<PathBuf> {
+    let mut files = Vec::new();
+    while let Some(argument) = arguments.pop() {
+        if let Some(path) = named_file(&argument)
+            && path.is_file()
+            && !files.contains(&path.to_owned())
+        {
+            arguments.extend(words(&text::normalized(&std::fs::read(path).unwrap_or_default()), QUOTES));
+            files.push(path.to_owned());
+        }
+    }
+    files
 }
 
 /// Appends `arguments` to `expanded`. `open` has the files that they are nested in.
@@ -42,7 +59,7 @@ fn expand_into(expanded: &mut Expanded, arguments: Vec<OsString>, open: &mut Vec
         text::reject_unmarked_utf16(path.display(), &contents)?;
         expanded.files.push(path.to_owned());
         open.push(identity);
-        expand_into(expanded, words(&text::normalized(&contents), b"\"'"), open)?;
+        expand_into(expanded, words(&text::normalized(&contents), QUOTES), open)?;
         open.pop();
     }
     Ok(())
@@ -50,10 +67,13 @@ fn expand_into(expanded: &mut Expanded, arguments: Vec<OsString>, open: &mut Vec
 
 /// Returns the path and the contents of the file that `argument` names, if it is `@FILE` and can be read.
 fn read_response_file(argument: &OsStr) -> Option<(&Path, Vec<u8>)> {
-    let name = argument.as_bytes().strip_prefix(b"@")?;
-    let path = Path::new(OsStr::from_bytes(name));
+    let path = named_file(argument)?;
     let contents = std::fs::read(path).ok()?;
     Some((path, contents))
+}
+
+fn named_file(argument: &OsStr) -> Option<&Path> {
+    Some(Path::new(OsStr::from_bytes(argument.as_bytes().strip_prefix(b"@")?)))
 }
 
 /// Splits `text` at white space that is neither escaped nor between two of the same one of `quotes`.

@@ -32,6 +32,7 @@ mod machine_oracles;
 mod older_llc;
 mod oracles;
 mod overlay;
+mod overwriting;
 mod page;
 mod pass_api;
 mod properties;

@@ -7,9 +7,16 @@ use crate::ir::Frame;
 
 const LARGEST_FILE: u64 = 16 << 20;
 
-/// The lines of each file, by its path in the debug information. A file that was not found has `None`.
+/// Each file, by its path in the debug information. A file that was not found has `None`.
 #[derive(Debug, Default)]
-pub(crate) struct Sources(BTreeMap<PathBuf, Option<Vec<String>>>);
+pub(crate) struct Sources(BTreeMap<PathBuf, Option<SourceFile>>);
+
+#[derive(Debug)]
+struct SourceFile {
+    /// Where it was found.
+    path: PathBuf,
+    lines: Vec<String>,
+}
 
 impl Sources {
     /// Reads the files of the `frames`, whose module was read from `folder`.
@@ -24,21 +31,26 @@ impl Sources {
             let file = Path::new(&frame.file);
             let places =
                 [Some(frame.path.clone()), beside(file), file.file_name().and_then(|name| beside(name.as_ref()))];
-            files.insert(frame.path.clone(), places.iter().flatten().find_map(|path| lines(path)));
+            files.insert(frame.path.clone(), places.iter().flatten().find_map(|path| read(path)));
         }
     }
 
     pub(in crate::pipeline) fn extend(&mut self, other: Self) {
-        for (path, lines) in other.0 {
+        for (path, file) in other.0 {
             let known = self.0.entry(path).or_default();
             if known.is_none() {
-                *known = lines;
+                *known = file;
             }
         }
     }
 
     pub fn lines(&self, frame: &Frame) -> Option<&[String]> {
-        self.0.get(&frame.path)?.as_deref()
+        Some(&self.0.get(&frame.path)?.as_ref()?.lines)
+    }
+
+    /// Returns the files that were read.
+    pub fn files(&self) -> impl Iterator<Item = &Path> {
+        self.0.values().flatten().map(|file| file.path.as_path())
     }
 
     pub fn quote(&self, frame: &Frame) -> Option<&str> {
@@ -46,12 +58,13 @@ impl Sources {
     }
 }
 
-fn lines(path: &Path) -> Option<Vec<String>> {
+fn read(path: &Path) -> Option<SourceFile> {
     // Files under /proc say that they are empty, and some never end.
     let metadata = path.metadata().ok()?;
     if !metadata.is_file() || !(1..=LARGEST_FILE).contains(&metadata.len()) {
         return None;
     }
     let bytes = std::fs::read(path).ok()?;
-    Some(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').lines().map(String::from).collect())
+    let lines = String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').lines().map(String::from).collect();
+    Some(SourceFile { path: path.to_owned(), lines })
 }
