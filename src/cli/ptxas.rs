@@ -164,8 +164,9 @@ impl OwnFlags {
         }
 
         let gpu = self.measure_as(invocation, &mut options).with_context(|| name.to_string())?;
+        let warn = |warning: &str| terminal::diagnose(&format!("regroom: warning: {warning}"));
         // A file of controls can change under the same name, and the cache knows only the name.
-        let cache = if invocation.has_controls_file { None } else { Cache::from_environment()? };
+        let cache = if invocation.has_controls_file { None } else { Cache::from_environment(warn) };
         let request = Request { cache, ..task.request.clone() };
         let compiled =
             pipeline::compile(&Input::from_bytes(&*name, bytes), &options, &request, &mut [], &|_, _, _| {})?;

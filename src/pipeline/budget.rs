@@ -81,9 +81,7 @@ impl Budget {
         let figure = Figure::named(key.trim())?;
         let limit = match limit.trim().parse() {
             Ok(number) => number,
-            Err(_) if matches!(figure, Figure::Spills | Figure::Stack | Figure::Shared) => {
-                parse_bytes(limit.trim())?.into()
-            }
+            Err(_) if matches!(figure, Figure::Spills | Figure::Stack | Figure::Shared) => parse_bytes(limit)?,
             Err(_) => return None,
         };
         Some(Self { figure, limit })

@@ -49,12 +49,23 @@ impl Size {
     }
 }
 
-/// Reads a number of bytes, which may end in `K` or `KiB`.
-pub(crate) fn parse_bytes(text: &str) -> Option<u32> {
-    match text.strip_suffix("KiB").or_else(|| text.strip_suffix('K')) {
-        Some(kibibytes) => kibibytes.trim().parse::<u32>().ok()?.checked_mul(1024),
-        None => text.parse().ok(),
-    }
+/// Reads a number of bytes, such as `4096`, `48K`, `1.5 GiB` or `500mb`. All units are powers of 1,024.
+///
+/// Returns `None` too if the number does not fit into `T`.
+pub(crate) fn parse_bytes<T: TryFrom<u64>>(text: &str) -> Option<T> {
+    let text = text.trim().to_ascii_uppercase();
+    let (number, unit) = text.split_at(text.find(|c: char| c.is_ascii_alphabetic()).unwrap_or(text.len()));
+    let number = number.trim_end();
+    let power = match unit {
+        "" | "B" => return T::try_from(number.parse().ok()?).ok(),
+        "K" | "KB" | "KI" | "KIB" => 1,
+        "M" | "MB" | "MI" | "MIB" => 2,
+        "G" | "GB" | "GI" | "GIB" => 3,
+        "T" | "TB" | "TI" | "TIB" => 4,
+        _ => return None,
+    };
+    let bytes = (number.parse::<f64>().ok()? * 1024_f64.powi(power)).ceil();
+    if number.starts_with('-') || bytes >= u64::MAX as f64 { None } else { T::try_from(bytes as u64).ok() }
 }
 
 impl FromStr for SizeRequest {
@@ -151,6 +162,24 @@ fn limit_blocks(id: SharedId, table: &mut SharedTable, users: &[&FunctionInfo]) 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn bytes_as_people_write_them() {
+        for (text, bytes) in [
+            ("4096", 4096),
+            ("48K", 48 << 10),
+            ("500mb", 500 << 20),
+            (" 1.5 GiB ", 3 << 29),
+            (".5T", 1 << 39),
+            ("0.3k", 308),
+        ] {
+            assert_eq!(parse_bytes::<u64>(text), Some(bytes), "{text}");
+        }
+        for bad in ["", "G", "-1", "-1G", "1.5", "1,5G", "1e3K", "infG", "1.2.3M", "2 GG", "99999999999G"] {
+            assert_eq!(parse_bytes::<u64>(bad), None, "{bad}");
+        }
+        assert_eq!(parse_bytes::<u32>("4G"), None);
+    }
 
     #[test]
     fn sizes() {

@@ -18,7 +18,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use sha2::{Digest, Sha256};
 
-use crate::Error;
+use crate::shared::parse_bytes;
 
 /// This variable names the folder, or is `none`.
 const FOLDER_VARIABLE: &str = "REGROOM_CACHE";
@@ -49,16 +49,21 @@ impl Cache {
         }
     }
 
-    /// Returns the user's cache, or `None` if it is switched off or has no home. A size that is no number is an error.
-    pub fn from_environment() -> Result<Option<Self>, Error> {
-        let Some(folder) = folder(variable) else { return Ok(None) };
-        let most_bytes = match variable(SIZE_VARIABLE) {
-            None => DEFAULT_BYTES,
-            Some(size) => size.to_str().and_then(parse_size).ok_or_else(|| {
-                Error::input(format!("{SIZE_VARIABLE} is `{}`; expected a size such as 500M or 2G", size.display()))
-            })?,
-        };
-        Ok(Some(Self::new(&folder, most_bytes)))
+    /// Returns the user's cache, or `None` if it is switched off or has no home. `warn` is told of a size that makes no sense.
+    pub fn from_environment(warn: impl FnOnce(&str)) -> Option<Self> {
+        let folder = folder(variable)?;
+        let mut most_bytes = DEFAULT_BYTES;
+        if let Some(size) = variable(SIZE_VARIABLE) {
+            match size.to_str().and_then(parse_bytes) {
+                Some(bytes) => most_bytes = bytes,
+                None => warn(&format!(
+                    "{SIZE_VARIABLE} is `{}`, which is not a size such as 500M or 1.5G; the cache keeps to {}G",
+                    size.display(),
+                    DEFAULT_BYTES >> 30
+                )),
+            }
+        }
+        Some(Self::new(&folder, most_bytes))
     }
 
     /// Returns the part of the store whose entries all depend on `facts`.
@@ -136,20 +141,6 @@ fn folder(variable: impl Fn(&str) -> Option<OsString>) -> Option<PathBuf> {
         return Some(Path::new(&caches).join("regroom"));
     }
     Some(Path::new(&variable("HOME")?).join(".cache/regroom"))
-}
-
-/// Parses a number of bytes, which may be followed by `K`, `M` or `G`.
-fn parse_size(text: &str) -> Option<u64> {
-    let text = text.trim().to_ascii_uppercase();
-    let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
-    let unit: u64 = match unit.trim_start() {
-        "" | "B" => 1,
-        "K" | "KB" | "KIB" => 1 << 10,
-        "M" | "MB" | "MIB" => 1 << 20,
-        "G" | "GB" | "GIB" => 1 << 30,
-        _ => return None,
-    };
-    number.parse::<u64>().ok()?.checked_mul(unit)
 }
 
 /// Tells builds of regroom apart, even those of one version, without reading the program.
@@ -309,7 +300,7 @@ mod tests {
     }
 
     #[test]
-    fn the_environment_chooses_the_folder_and_the_size() {
+    fn the_environment_chooses_the_folder() {
         let with = |variables: &[(&str, &str)]| {
             folder(|name| variables.iter().find(|(set, _)| *set == name).map(|(_, value)| value.into()))
         };
@@ -318,8 +309,5 @@ mod tests {
         assert_eq!(with(&[("HOME", "/h"), ("REGROOM_CACHE", "c")]), Some("c".into()));
         assert_eq!(with(&[("HOME", "/h"), ("REGROOM_CACHE", "none")]), None);
         assert_eq!(with(&[]), None);
-
-        assert_eq!(["4096", "500M", "2 GiB"].map(parse_size), [Some(4096), Some(500 << 20), Some(2 << 30)]);
-        assert_eq!(["", "G", "-1", "1.5G", "99999999999G"].map(parse_size), [None; 5]);
     }
 }
