@@ -9,10 +9,12 @@ use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use clap::Parser;
 
+use super::args::seconds;
 use super::drop_in::{self, DropIn, Task};
 use super::ptxas_args::{Invocation, Source, read_regular_file};
 use super::{exit, output, own_flags, terminal};
@@ -31,6 +33,9 @@ struct OwnFlags {
     /// The real ptxas [default: $REGROOM_PTXAS, then PATH, then the CUDA toolkit's]
     #[arg(long, value_name = "PATH")]
     ptxas: Option<PathBuf>,
+    /// Give up on rewriting if a run of ptxas takes this long [default: only if it hangs]
+    #[arg(long, value_name = "SECONDS", env = "REGROOM_TIMEOUT", value_parser = seconds)]
+    timeout: Option<Duration>,
     /// Write the PTX that would be assembled, and no binary; `-` is standard output
     #[arg(long, value_name = "FILE")]
     emit_ptx: Option<PathBuf>,
@@ -64,7 +69,7 @@ pub(super) fn run(arguments: &[OsString]) -> Result<ExitCode> {
         return flags.emit_ptx(&arguments, destination);
     }
 
-    let mut ptxas = Ptxas::require(flags.ptxas.as_deref())?.bare_command();
+    let mut ptxas = flags.ptxas()?.bare_command();
     // Standard input can be read only once, so it is kept for the real ptxas.
     let mut stdin = None;
     // If another regroom has taken this one for the real ptxas, it must get the figures of the very PTX that it gave.
@@ -80,6 +85,10 @@ pub(super) fn run(arguments: &[OsString]) -> Result<ExitCode> {
 }
 
 impl OwnFlags {
+    fn ptxas(&self) -> Result<Ptxas, Error> {
+        Ptxas::require(self.ptxas.as_deref(), self.timeout)
+    }
+
     /// Rewrites and assembles the inputs. It returns `None`, having written nothing, if all of them stay as they are.
     fn stand_in(&self, arguments: &[OsString], stdin: &mut Option<Vec<u8>>) -> Result<Option<Printed>> {
         let Some(task) = self.drop_in.task()? else { return Ok(None) };
@@ -191,13 +200,14 @@ impl OwnFlags {
 
     /// Has candidates measured as the caller's own command would assemble them, and returns the GPU.
     fn measure_as(&self, invocation: &Invocation, options: &mut Options) -> Result<Gpu> {
-        let ptxas = Ptxas::require(self.ptxas.as_deref())?;
+        let ptxas = self.ptxas()?;
         let gpu = match &invocation.gpu {
             Some(name) => name.parse()?,
             None => ptxas.default_gpu()?,
         };
         options.gpu = Some(Processor::Nvidia(gpu));
         options.ptxas = Some(ptxas.path);
+        options.timeout = self.timeout;
 
         for flag in &invocation.measuring_flags {
             let Some(flag) = flag.to_str() else { bail!("the flag `{}` is not UTF-8", flag.display()) };
@@ -210,25 +220,26 @@ impl OwnFlags {
     fn assemble(&self, modules: &[Module<'_>], options: &[OsString], output: &[OsString]) -> Result<Printed> {
         let folder = toolchain::temporary_folder()?;
         let mut files = Vec::new();
+        let mut bytes = 0;
         for (index, module) in modules.iter().enumerate() {
             let file = folder.inner.path().join(format!("{index}.ptx"));
             let contents = module.rewritten.as_ref().map_or(&module.original[..], String::as_bytes);
             std::fs::write(&file, contents).with_context(|| format!("cannot write {}", file.display()))?;
             files.push(file);
+            bytes += contents.len();
         }
 
-        let mut ptxas = Ptxas::require(self.ptxas.as_deref())?.bare_command();
-        let finished = toolchain::run(ptxas.args(options).args(&files).args(output), b"", None)?;
+        let ptxas = self.ptxas()?;
+        let (status, finished) = ptxas.run(ptxas.bare_command().args(options).args(&files).args(output), bytes)?;
 
-        let succeeded = finished.succeeded();
         let mut printed = Printed { stdout: finished.stdout, stderr: finished.stderr.into_bytes() };
         for (file, module) in files.iter().zip(modules) {
             printed.stderr = replace(&printed.stderr, &file.to_string_lossy(), module.source.name());
         }
-        if !succeeded {
+        if !status.success() {
             let log = String::from_utf8_lossy(&printed.stderr);
             let complaint = log.lines().find(|line| line.contains("error") || line.contains("fatal"));
-            let complaint = complaint.unwrap_or("it gave no reason");
+            let complaint = complaint.map_or_else(|| format!("it ended with {status}"), str::to_owned);
             return Err(Error::tool(format!("ptxas failed on the rewritten PTX ({complaint})")).into());
         }
         Ok(printed)

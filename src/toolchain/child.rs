@@ -10,7 +10,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{self, Command, ExitStatus};
 use std::time::{Duration, Instant};
 
-// The standard library cannot wait with a time limit, so `wait` polls. These bound the pause between two polls.
+// The standard library cannot wait with a time limit, so `wait_for` polls. These bound the pause between two polls.
 const SHORTEST_PAUSE: Duration = Duration::from_micros(200);
 const LONGEST_PAUSE: Duration = Duration::from_millis(10);
 
@@ -42,16 +42,13 @@ impl Child {
         }
     }
 
-    /// Returns the child's exit status, or `None` if it ran out of time and was killed.
-    pub fn wait(&mut self) -> io::Result<Option<ExitStatus>> {
+    /// Returns the child's exit status, or `None` if it still runs after `limit`.
+    pub fn wait_for(&mut self, limit: Duration) -> io::Result<Option<ExitStatus>> {
         let start = Instant::now();
         loop {
-            if let Some(status) = self.process.try_wait()? {
-                return Ok(Some(status));
-            }
-            if self.time_left().is_zero() {
-                self.kill()?;
-                return Ok(None);
+            let status = self.process.try_wait()?;
+            if status.is_some() || start.elapsed() >= limit {
+                return Ok(status);
             }
             // The pause grows with the wait, so a short run is not delayed and a long one costs little.
             std::thread::sleep((start.elapsed() / 16).clamp(SHORTEST_PAUSE, LONGEST_PAUSE));

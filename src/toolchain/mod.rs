@@ -13,6 +13,7 @@ mod process;
 mod ptxas;
 mod ptxas_log;
 pub(crate) mod slurm;
+mod watch;
 
 pub(crate) use assembled::{Assembled, Linkage, Measured};
 pub(crate) use cache::{Cache, fingerprint};
@@ -22,5 +23,5 @@ pub(crate) use llc::{Llc, Output, SELECTION_PASS, Source, Verdict};
 pub(crate) use nvcc::cuda_to_ptx;
 pub(crate) use nvdisasm::Nvdisasm;
 pub(crate) use process::run;
-pub(crate) use ptxas::{Ptxas, temporary_folder};
+pub(crate) use ptxas::{Failure, Ptxas, temporary_folder};
 pub(crate) use ptxas_log::{Resources, is_mishap, performance_code};

@@ -9,10 +9,11 @@ use std::time::Duration;
 
 use super::child::Child;
 use super::interrupt::{Leftover, track};
+use super::watch::{self, Watch};
 use crate::Error;
 
 pub(crate) struct Finished {
-    /// The status is `None`, and the output is empty, if the tool ran out of time and was killed.
+    /// The status is `None`, and the output is empty, if the tool ran out of time or hung, and was killed.
     pub status: Option<ExitStatus>,
     pub stdout: Vec<u8>,
     pub stderr: String,
@@ -28,11 +29,24 @@ impl Finished {
 
 /// Runs `command` on `stdin`. It is an error if the tool cannot be run, but not if it fails or runs out of time.
 pub(crate) fn run(command: &mut Command, stdin: &[u8], timeout: Option<Duration>) -> Result<Finished, Error> {
-    capture(command, stdin, timeout)
-        .map_err(|error| Error::tool(format!("cannot run `{}`: {error}", command.get_program().display())))
+    capture(command, stdin, timeout, None).map_err(|error| cannot_run(command, &error))
 }
 
-fn capture(command: &mut Command, stdin: &[u8], timeout: Option<Duration>) -> io::Result<Finished> {
+/// Runs `command` for as long as it takes, unless `watch` sees it hang.
+pub(super) fn run_watched(command: &mut Command, watch: &mut Watch) -> Result<Finished, Error> {
+    capture(command, b"", None, Some(watch)).map_err(|error| cannot_run(command, &error))
+}
+
+fn cannot_run(command: &Command, error: &io::Error) -> Error {
+    Error::tool(format!("cannot run `{}`: {error}", command.get_program().display()))
+}
+
+fn capture(
+    command: &mut Command,
+    stdin: &[u8],
+    timeout: Option<Duration>,
+    mut watch: Option<&mut Watch>,
+) -> io::Result<Finished> {
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
 
     // In a group of its own, the tool can be killed with all that it starts. That takes it out of reach of the
@@ -44,20 +58,31 @@ fn capture(command: &mut Command, stdin: &[u8], timeout: Option<Duration>) -> io
     // The pipes' threads are never joined: a process that has left the group can hold a pipe open after the kill.
     let process = &mut child.process;
     write_in_background(process.stdin.take().expect("stdin is piped"), stdin);
-    let stdout = read_in_background(process.stdout.take().expect("stdout is piped"));
-    let stderr = read_in_background(process.stderr.take().expect("stderr is piped"));
+    let pipes = [
+        read_in_background(process.stdout.take().expect("stdout is piped")),
+        read_in_background(process.stderr.take().expect("stderr is piped")),
+    ];
 
-    let stdout = stdout.recv_timeout(child.time_left());
-    let stderr = stderr.recv_timeout(child.time_left());
-    let (Ok(stdout), Ok(stderr)) = (stdout, stderr) else {
-        child.kill()?;
-        return Ok(Finished::TIMED_OUT);
-    };
+    let mut printed = Vec::new();
+    loop {
+        let pause = child.time_left().min(watch::INTERVAL);
+        if let Some(pipe) = pipes.get(printed.len()) {
+            if let Ok(bytes) = pipe.recv_timeout(pause) {
+                printed.push(bytes);
+                continue;
+            }
+        } else if let Some(status) = child.wait_for(pause)? {
+            let stderr = String::from_utf8_lossy(&printed.remove(1)?).into_owned();
+            return Ok(Finished { status: Some(status), stdout: printed.remove(0)?, stderr });
+        }
 
-    let Some(status) = child.wait()? else {
-        return Ok(Finished::TIMED_OUT);
-    };
-    Ok(Finished { status: Some(status), stdout: stdout?, stderr: String::from_utf8_lossy(&stderr?).into_owned() })
+        let tool = child.process.id();
+        if child.time_left().is_zero() || watch.as_mut().is_some_and(|watch| watch.sees_hang(tool)) {
+            watch::kill_family(tool);
+            child.kill()?;
+            return Ok(Finished::TIMED_OUT);
+        }
+    }
 }
 
 /// Writes `bytes` to the pipe, and then closes it.

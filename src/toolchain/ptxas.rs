@@ -13,6 +13,7 @@ use super::assembled::Assembled;
 use super::cache::{self, Cache};
 use super::interrupt::{Leftover, Tracked, track};
 use super::process::{self, Finished};
+use super::watch::Watch;
 use super::{find, ptxas_log};
 use crate::target::nvptx::gpu::Gpu;
 use crate::{Error, ptx};
@@ -29,11 +30,40 @@ pub(crate) struct Ptxas {
     pub path: PathBuf,
     /// The user's flags, which are given to every run.
     pub flags: Vec<String>,
+    /// Without one, a run may take any time as long as it does not hang.
     timeout: Option<Duration>,
 }
 
 /// The outer error means that ptxas gave no verdict. The inner error is its reason for rejecting its input.
 type Verdict<T> = Result<Result<T, String>, Error>;
+
+/// Why ptxas made no binary of a module.
+#[derive(Debug)]
+pub(crate) enum Failure {
+    /// The text is ptxas's complaint about the module.
+    Rejected(String),
+    /// The text says how ptxas itself went wrong.
+    Crashed(String),
+}
+
+impl Failure {
+    /// Returns `None` for a run that succeeded.
+    fn of(status: ExitStatus, log: &str) -> Option<Self> {
+        // A shell that runs ptxas reports a signal as 128 plus its number. ptxas's own code for an error is 255.
+        let is_signal = status.code().is_none_or(|code| (129..=192).contains(&code));
+        match ptxas_log::rejection(log) {
+            _ if status.success() => None,
+            Some(reason) if ptxas_log::is_crash(&reason) => Some(Self::Crashed(reason)),
+            Some(reason) if !is_signal => Some(Self::Rejected(reason)),
+            _ => Some(Self::Crashed(format!("ptxas ended with {status}"))),
+        }
+    }
+
+    pub fn into_reason(self) -> String {
+        let (Self::Rejected(reason) | Self::Crashed(reason)) = self;
+        reason
+    }
+}
 
 impl Ptxas {
     /// Returns `None` if there is no ptxas, or if the user names it as `none`.
@@ -47,12 +77,12 @@ impl Ptxas {
     }
 
     /// Finds the ptxas that regroom stands in for. It cannot do without one, so it passes over `none` in the variable.
-    pub fn require(given: Option<&Path>) -> Result<Self, Error> {
+    pub fn require(given: Option<&Path>, timeout: Option<Duration>) -> Result<Self, Error> {
         let named = if given.is_none() && is_turned_off(None) { None } else { find::named("ptxas", given, VARIABLE)? };
         let Some(path) = named.or_else(|| find::first_of(usual_places())) else {
             return Err(Error::tool(format!("cannot find the real ptxas; put it on PATH, or set {VARIABLE}")));
         };
-        Ok(Self { path, flags: Vec::new(), timeout: None })
+        Ok(Self { path, flags: Vec::new(), timeout })
     }
 
     /// Returns a command for ptxas, with no arguments yet.
@@ -60,9 +90,26 @@ impl Ptxas {
         find::guarded_command(&self.path)
     }
 
+    /// Runs a command for ptxas on so many bytes of PTX. It is an error if ptxas hangs or runs out of time.
+    pub fn run(&self, command: &mut Command, bytes: usize) -> Result<(ExitStatus, Finished), Error> {
+        let mut watch = Watch::for_input(bytes);
+        let finished = match self.timeout {
+            Some(_) => process::run(command, b"", self.timeout)?,
+            None => process::run_watched(command, &mut watch)?,
+        };
+        if let Some(status) = finished.status {
+            return Ok((status, finished));
+        }
+        let fault = match watch.symptom() {
+            Some(symptom) => format!("hangs: {symptom}"),
+            None => format!("timed out after {} s", self.timeout.unwrap_or_default().as_secs_f64()),
+        };
+        Err(Error::tool(format!("ptxas {fault}; --timeout gives it longer, or REGROOM_TIMEOUT in a build")))
+    }
+
     /// Returns the GPU that this release assembles for if none is named.
     pub fn default_gpu(&self) -> Result<Gpu, Error> {
-        let finished = process::run(self.bare_command().arg("--help"), b"", self.timeout)?;
+        let (_, finished) = self.run(self.bare_command().arg("--help"), 0)?;
         let help = String::from_utf8_lossy(&finished.stdout);
         if let Some((_, option)) = help.split_once("\n--gpu-name")
             && let Some((_, default)) = option.split_once("Default value:")
@@ -78,9 +125,24 @@ impl Ptxas {
         self.flags.iter().any(|flag| matches!(&**flag, "-c" | "--compile-only" | "-ewp" | "--extensible-whole-program"))
     }
 
+    /// Returns whether the flags ask for `-O1`, at which ptxas is known to crash on its pragma for spilling to shared memory.
+    pub fn may_crash_on_pragma(&self) -> bool {
+        let mut level = None;
+        for (index, flag) in self.flags.iter().enumerate() {
+            if flag == "--opt-level" {
+                level = self.flags.get(index + 1).map(String::as_str);
+            } else if let Some(rest) = flag.strip_prefix("--opt-level=").or_else(|| flag.strip_prefix("-O"))
+                && !rest.starts_with("fc")
+            {
+                level = Some(rest.trim_start_matches('='));
+            }
+        }
+        level == Some("1")
+    }
+
     /// Returns the release, such as `13.0.88`.
     pub fn version(&self) -> Result<String, Error> {
-        let finished = process::run(self.bare_command().arg("--version"), b"", self.timeout)?;
+        let (_, finished) = self.run(self.bare_command().arg("--version"), 0)?;
         let banner = String::from_utf8_lossy(&finished.stdout);
         if let Some((_, rest)) = banner.split_once(", V")
             && let Some(version) = rest.lines().next()
@@ -102,6 +164,11 @@ impl Ptxas {
 
     /// Assembles every kernel of the module, or `only` those in a list with commas.
     pub fn assemble(&self, ptx: &str, gpu: Gpu, only: Option<&str>) -> Verdict<Assembled> {
+        Ok(self.attempt(ptx, gpu, only)?.map_err(Failure::into_reason))
+    }
+
+    /// Does the same, for a caller that tells a crash from a rejection.
+    pub fn attempt(&self, ptx: &str, gpu: Gpu, only: Option<&str>) -> Result<Result<Assembled, Failure>, Error> {
         let folder = temporary_folder()?;
         let ptx_file = folder.inner.path().join("kernel.ptx");
         let cubin_file = folder.inner.path().join("kernel.cubin");
@@ -113,12 +180,14 @@ impl Ptxas {
             command.args(["-e", kernel]);
         }
         command.arg(&ptx_file).arg("-o").arg(&cubin_file);
-        let finished = process::run(&mut command, b"", self.timeout)?;
+        let (status, finished) = self.run(&mut command, ptx.len())?;
 
-        let status = self.own_status(&finished)?;
-        if !status.success() {
-            let reason = ptxas_log::rejection(&finished.stderr);
-            return Ok(Err(reason.unwrap_or_else(|| format!("ptxas ended with {status}"))));
+        // A run that was cut short says nothing about its input.
+        if let Some(signal @ (libc::SIGKILL | libc::SIGTERM | libc::SIGINT)) = status.signal() {
+            return Err(Error::tool(format!("ptxas was stopped from outside, by signal {signal}")));
+        }
+        if let Some(failure) = Failure::of(status, &finished.stderr) {
+            return Ok(Err(failure));
         }
 
         let has_debug_flag = self.flags.iter().any(|flag| flag == "-g" || flag == "--device-debug");
@@ -126,18 +195,6 @@ impl Ptxas {
         let binary = std::fs::read(&cubin_file).map_err(|_| self.unreadable())?;
         let assembled = Assembled::new(&finished.stderr, binary, is_debug).ok_or_else(|| self.unreadable())?;
         Ok(Ok(assembled))
-    }
-
-    /// Returns the status of a run that ended by itself. A run that was cut short says nothing about its input.
-    fn own_status(&self, finished: &Finished) -> Result<ExitStatus, Error> {
-        let Some(status) = finished.status else {
-            let seconds = self.timeout.unwrap_or_default().as_secs_f64();
-            return Err(Error::tool(format!("ptxas timed out after {seconds} s; --timeout gives it longer")));
-        };
-        if let Some(signal @ (libc::SIGKILL | libc::SIGTERM | libc::SIGINT)) = status.signal() {
-            return Err(Error::tool(format!("ptxas was stopped from outside, by signal {signal}")));
-        }
-        Ok(status)
     }
 
     /// Returns the error for a run that succeeded but left a log or a binary that makes no sense.

@@ -135,6 +135,14 @@ pub(super) fn rejection(log: &str) -> Option<String> {
     Some(reason)
 }
 
+/// Returns whether a complaint is about ptxas itself, as `(C7907) Internal compiler error` is.
+pub(super) fn is_crash(complaint: &str) -> bool {
+    let complaint = complaint.to_ascii_lowercase();
+    ["internal compiler error", "internal error", "memory allocation failure"]
+        .iter()
+        .any(|words| complaint.contains(words))
+}
+
 /// Returns whether the reason for a failed run lies with the machine, as a crash or a full disk does, and not the input.
 pub(crate) fn is_mishap(reason: &str) -> bool {
     let reason = reason.to_ascii_lowercase();

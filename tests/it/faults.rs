@@ -122,7 +122,7 @@ fn a_full_disk_and_a_closed_pipe() {
 }
 
 /// A process that has ended may linger as a zombie until something waits for it.
-fn is_running(pid: &str) -> bool {
+pub fn is_running(pid: &str) -> bool {
     std::fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|state| !state.contains(") Z"))
 }
 

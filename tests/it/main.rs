@@ -29,6 +29,7 @@ mod interpreter;
 mod launches;
 mod machine_code;
 mod machine_oracles;
+mod misbehaving_ptxas;
 mod older_llc;
 mod oracles;
 mod overlay;

@@ -80,7 +80,12 @@ fn run_worker(folder: &Path, timeout_seconds: f64) -> Result<Option<ExitStatus>>
     let timeout = Duration::try_from_secs_f64(timeout_seconds.max(0.0)).ok();
 
     // The worker stays in the launcher's process group, so whatever stops or kills that group reaches it too.
-    Ok(Child::spawn(&mut command, timeout)?.wait()?)
+    let mut child = Child::spawn(&mut command, timeout)?;
+    let status = child.wait_for(child.time_left())?;
+    if status.is_none() {
+        child.kill()?;
+    }
+    Ok(status)
 }
 
 fn outcome(job: &Job, log: &str, status: Option<ExitStatus>, timeout_seconds: f64) -> Result<Measured, Failure> {
