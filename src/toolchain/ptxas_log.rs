@@ -143,10 +143,10 @@ pub(super) fn is_crash(complaint: &str) -> bool {
         .any(|words| complaint.contains(words))
 }
 
-/// Returns whether the reason for a failed run lies with the machine, as a crash or a full disk does, and not the input.
+/// Returns whether the reason for a rejection lies with the machine, as a full disk does, and not the input.
 pub(crate) fn is_mishap(reason: &str) -> bool {
     let reason = reason.to_ascii_lowercase();
-    ["ptxas ended with", "allocation failure", "could not", "cannot open"].iter().any(|words| reason.contains(words))
+    ["allocation failure", "could not", "cannot open"].iter().any(|words| reason.contains(words))
 }
 
 /// Returns the highest number that `pattern` captures. A version loses its dot, as it does in llc's `+ptx87`.

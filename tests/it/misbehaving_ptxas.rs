@@ -7,6 +7,7 @@ use crate::common::*;
 /// Each of these picks some runs of ptxas by their arguments. Only candidates have a cap, and only the last run has no `-v`.
 const ON_CANDIDATES: &str = r#"has_cap "$@" && [ "$2" = -v ]"#;
 const ON_THE_LAST_RUN: &str = r#"has_cap "$@" && [ "$2" != -v ]"#;
+const ON_THE_PRAGMA: &str = r#"has enable_smem_spilling "$@""#;
 
 struct Build(Scratch);
 
@@ -101,6 +102,35 @@ fn a_build_can_set_a_limit_of_its_own() {
         let (is_rewritten, said) = build.outcome(build.drop_in("--regroom-strategy cap").env("REGROOM_TIMEOUT", "8"));
         assert!(!is_rewritten && said.contains("timed out after 8 s"), "{said}");
         build.assert_no_child_is_left();
+    }
+}
+
+#[test]
+fn a_crash_on_a_candidate_is_reported_every_time() {
+    let internal = "echo 'ptxas fatal   : (C7907) Internal compiler error.' >&2; exit 255";
+    for (crash, words) in [("kill -SEGV $$", "SIGSEGV"), ("exit 139", "139"), (internal, "Internal compiler error")] {
+        let build = Build::new(ON_THE_PRAGMA, crash);
+        let (is_rewritten, said) = build.outcome(&mut build.drop_in(""));
+        assert!(
+            is_rewritten && said.contains("warning: `polynomial`: ptxas crashed") && said.contains(words),
+            "{said}"
+        );
+        // The cache must not hide the crash from the next build.
+        finish(&mut build.drop_in("--regroom-strict"), b"").fails(3, &["ptxas crashed", words]);
+    }
+
+    let build = Build::new(ON_CANDIDATES, "kill -ABRT $$");
+    build.compile("--strategy cap").fails(3, &["ptxas crashed"]);
+    let (is_rewritten, said) = build.outcome(&mut build.drop_in("--regroom-strategy cap"));
+    assert!(!is_rewritten && said.contains("ptxas crashed"), "{said}");
+}
+
+#[test]
+fn the_pragma_is_not_tried_where_ptxas_is_known_to_crash_on_it() {
+    let build = Build::new(ON_THE_PRAGMA, "touch tried; kill -SEGV $$");
+    for level in ["-O1", "-O3 --opt-level 1"] {
+        assert!(build.outcome(&mut build.drop_in(&format!("--regroom-strict {level}"))).0);
+        assert!(!std::path::Path::new(&build.0.path("tried")).exists());
     }
 }
 

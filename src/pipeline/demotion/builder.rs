@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use fixedbitset::FixedBitSet;
 use rayon::prelude::*;
@@ -21,7 +21,7 @@ use crate::pipeline::decoded::Decoded;
 use crate::search::{Build, Builder, Candidate, Conditions, Goal, Launch, Limits, MOST_BUILDS, Measurement, Verdict};
 use crate::shared::{Host, Layout, SharedId, SharedTable};
 use crate::symbols::FunctionInfo;
-use crate::toolchain::{Cache, Linkage, Measured, Ptxas, fingerprint, is_mishap};
+use crate::toolchain::{Cache, Failure, Linkage, Measured, Ptxas, fingerprint, is_mishap};
 use crate::{Error, ptx};
 
 /// A kernel that the user selected for demotion.
@@ -100,6 +100,8 @@ pub(super) struct KernelBuilder<'a, M> {
     answers: Mutex<FxHashMap<String, Result<Figures, String>>>,
     /// A tool has failed for a reason that may be gone next time.
     had_mishap: AtomicBool,
+    /// How ptxas ended, if it has crashed on a build.
+    pub crash: OnceLock<String>,
     builds_done: usize,
 }
 
@@ -114,6 +116,7 @@ impl<'a, M: Rewritable> KernelBuilder<'a, M> {
             cache: None,
             answers: Mutex::default(),
             had_mishap: AtomicBool::new(false),
+            crash: OnceLock::new(),
             builds_done: 0,
         };
         builder.report_progress();
@@ -160,7 +163,7 @@ impl<'a, M: Rewritable> KernelBuilder<'a, M> {
 
     /// Returns whether the same builds would give the same results another time.
     pub fn is_repeatable(&self) -> bool {
-        !self.had_mishap.load(Ordering::Relaxed)
+        !self.had_mishap.load(Ordering::Relaxed) && self.crash.get().is_none()
     }
 
     /// Plans, writes and checks a candidate, without asking ptxas.
@@ -203,6 +206,9 @@ impl<'a, M: Rewritable> KernelBuilder<'a, M> {
             let known = self.answers().get(&ptx).cloned();
             let measured = match known {
                 Some(measured) => measured,
+                None if candidate.pragma && ptxas.may_crash_on_pragma() => {
+                    Err("ptxas is known to crash on the pragma under -O1, so it was not run".into())
+                }
                 None => self.assemble(ptxas, &assembly, self.slab(limits, slab_bytes))?,
             };
             self.answers().insert(ptx.clone(), measured.clone());
@@ -289,9 +295,13 @@ impl<'a, M: Rewritable> KernelBuilder<'a, M> {
     /// Runs ptxas on the kernel, which has this `slab` in `assembly`.
     fn assemble(&self, ptxas: &Ptxas, assembly: &str, slab: Slab) -> Result<Result<Figures, String>, Error> {
         let Context { table, decoded, kernel, .. } = self.context;
-        let assembled = match ptxas.assemble(assembly, self.launch.gpu, Some(&kernel.info.name))? {
+        let assembled = match ptxas.attempt(assembly, self.launch.gpu, Some(&kernel.info.name))? {
             Ok(assembled) => assembled,
-            Err(reason) => {
+            Err(Failure::Crashed(reason)) => {
+                self.crash.get_or_init(|| reason.clone());
+                return Ok(Err(reason));
+            }
+            Err(Failure::Rejected(reason)) => {
                 self.had_mishap.fetch_or(is_mishap(&reason), Ordering::Relaxed);
                 return Ok(Err(reason));
             }

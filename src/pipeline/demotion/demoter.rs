@@ -45,7 +45,7 @@ pub(in crate::pipeline) struct Demoter<'a> {
 #[derive(Default)]
 pub(in crate::pipeline) struct Outcomes {
     pub by_kernel: BTreeMap<String, Outcome>,
-    /// There is one for each kernel that failed open, and such a kernel has no outcome.
+    /// There is one for each kernel that failed open, which has no outcome, and one for each that made ptxas crash.
     pub warnings: Vec<String>,
 }
 
@@ -61,6 +61,7 @@ struct Searched<F> {
     tree: CallTree,
     outcome: Outcome,
     winner: Option<Winner<F>>,
+    warning: Option<String>,
 }
 
 impl Demoter<'_> {
@@ -81,7 +82,7 @@ impl Demoter<'_> {
 
         let mut installer = Installer::new(module, decoded);
         for (kernel, result) in kernels.into_iter().zip(results) {
-            let Searched { tree, mut outcome, winner } = match result {
+            let Searched { tree, mut outcome, winner, warning } = match result {
                 Some(Ok(searched)) => searched,
                 Some(Err(error)) => {
                     outcomes.warnings.push(self.give_up_on(&kernel.info.name, error)?);
@@ -89,6 +90,7 @@ impl Demoter<'_> {
                 }
                 None => continue,
             };
+            outcomes.warnings.extend(warning);
             if let Some(winner) = winner {
                 let threads = kernel.info.block.map_or(0, |block| block.threads());
                 outcome.copies = installer.install(&tree, winner.functions, threads)?;
@@ -215,14 +217,24 @@ impl Demoter<'_> {
             obstacle: module.obstacle(index).or_else(|| self.obstacle_of_linking(decoded, &builder.reachable)),
             caveats: caveats.collect(),
         };
-        let Decision { mut outcome, winner } = decision::reach(&kernel, goal, self.strategy, &mut builder)?;
+        let decision = decision::reach(&kernel, goal, self.strategy, &mut builder);
+        let mut warning = None;
+        if let Some(crash) = builder.crash.get() {
+            let fault = format!("`{}`: ptxas crashed on a candidate ({crash})", info.name);
+            // Where the search has failed too, the crash is the likely cause.
+            if !self.fail_open || decision.is_err() {
+                return Err(Error::tool(fault));
+            }
+            warning = Some(format!("warning: {fault}; the search went on without it"));
+        }
+        let Decision { mut outcome, winner } = decision?;
         self.add_notes_on_build(&mut outcome);
         if builder.host().is_some()
             && outcome.chosen().and_then(|chosen| chosen.summary).is_some_and(|plan| plan.slab_bytes > 0)
         {
             outcome.notes.push("the slab lies in shared arrays that are dead while it is used".into());
         }
-        Ok(Searched { tree, outcome, winner })
+        Ok(Searched { tree, outcome, winner, warning })
     }
 
     /// A callee in another module may need more registers than the cap, which fails the link, or so much shared memory

@@ -105,6 +105,9 @@ fn a_refusal_is_kept_but_not_a_mishap() {
     let reason = project.folder.path().join("reason");
 
     fs::write(&reason, "Memory allocation failure").unwrap();
+    assert!(project.build().0.contains("left alone: ptxas crashed on a candidate"));
+
+    fs::write(&reason, "Output file could not be opened").unwrap();
     assert!(project.build().0.contains("left alone: ptxas refuses every build"));
 
     fs::write(&reason, "Insufficient registers").unwrap();
