@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::claims::claims;
-use super::shared_use::{SharedUse, Source};
+use super::shared_use::{Origin, SharedUse};
 use crate::code::{Code, Op};
 use crate::ptx::SharedArray;
 use crate::symbols::ModuleInfo;
@@ -39,7 +39,7 @@ pub(crate) struct Node {
     /// The globals among its operands, and the module's names in its inline assembly or the `module asm` that it calls.
     pub globals: BTreeSet<String>,
     /// The functions that it calls by name, and that the machine IR does not define.
-    undefined_callees: BTreeSet<String>,
+    pub undefined_callees: BTreeSet<String>,
     /// It is a kernel whose launch passes it an address in shared memory.
     pub has_shared_parameter: bool,
     pub shared: SharedUse,
@@ -85,6 +85,29 @@ impl CallGraph {
     pub fn claims(&self, kernel: usize) -> Claims {
         let claims = self.reachable(kernel).into_iter().map(|function| self.nodes[function].claims);
         claims.fold(Claims::default(), Claims::and)
+    }
+
+    /// Returns whether `kernel`, which may run these `functions`, has a shared address that may be a bare number.
+    pub fn may_have_bare_address(&self, kernel: usize, functions: &BTreeSet<usize>) -> bool {
+        // These are the parameters of each function that come from a variable, in every call that has been seen.
+        let mut parameters = FxHashMap::default();
+        for &function in functions {
+            let node = &self.nodes[function];
+            let may_get_anything = if function == kernel { !node.has_shared_parameter } else { node.address_taken };
+            parameters.insert(function, if may_get_anything { Origin::UNKNOWN } else { Origin::VARIABLE });
+        }
+        let mut pending: Vec<usize> = functions.iter().copied().collect();
+        while let Some(caller) = pending.pop() {
+            for call in &self.nodes[caller].shared.calls {
+                let narrowed = parameters[&call.callee].or(call.passes(parameters[&caller]));
+                if parameters.insert(call.callee, narrowed) != Some(narrowed) {
+                    pending.push(call.callee);
+                }
+            }
+        }
+        functions.iter().any(|function| {
+            self.nodes[*function].shared.addresses.iter().any(|address| !address.is_variable(parameters[function]))
+        })
     }
 
     /// Returns the function inside which the PTX declares a shared array. llc puts one there if no other names it.
@@ -157,7 +180,7 @@ impl<'a> Scanner<'a> {
     /// Finds what one function's own instructions say.
     pub fn scan(&self, code: &Code) -> Node {
         let Self { module, index, variables } = self;
-        let shared = SharedUse::of(code, variables);
+        let shared = SharedUse::of(code, variables, index);
         let mut node = Node { name: code.name.clone(), shared, claims: claims(code), ..Node::default() };
         for instr in code.instrs() {
             if let Op::Call { callee, is_system } = &instr.op {
@@ -187,7 +210,7 @@ fn add_module_assembly(node: &mut Node, module: &ModuleInfo, variables: &FxHashS
     for function in module.assembly.reached(is_named) {
         node.globals.extend(function.words.iter().filter(|word| module.names.contains(*word)).cloned());
         if function.accesses_shared && !function.words.iter().any(|word| variables.contains(word.as_str())) {
-            node.shared.add_address(Source::Memory);
+            node.shared.addresses.push(Origin::UNKNOWN);
         }
     }
 }

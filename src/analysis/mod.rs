@@ -20,4 +20,3 @@ pub(crate) use liveness::{LiveSet, Liveness};
 pub(crate) use loops::{Loops, TRIPS};
 pub use pressure::Pressure;
 pub(crate) use ranges::live_ranges;
-pub(crate) use shared_use::Source;

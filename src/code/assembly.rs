@@ -2,6 +2,7 @@
 
 use smallvec::SmallVec;
 
+use super::address_role::AddressRole;
 use super::instr::{Instr, Op, Work};
 use super::memory::{Address, Extent, Term};
 use super::rounding::Roundings;
@@ -26,6 +27,7 @@ impl Assembly<'_> {
         instr.op = self.op(instr, &instructions);
         instr.work = self.work(instr);
         instr.roundings = Roundings::of_assembly(&instructions);
+        instr.address_role = AddressRole::of_assembly(&instructions);
         instr.is_asynchronous = ASYNCHRONOUS.iter().any(|name| self.text.contains(name));
 
         if self.text.contains(".shared") {

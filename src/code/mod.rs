@@ -6,6 +6,7 @@
 //!
 //! The way back is a list of [`Edits`], which a [`Language`] applies to its own text. The languages are [`mir`] and [`ptx`].
 
+mod address_role;
 mod assembly;
 mod cfg;
 mod declarations;
@@ -32,3 +33,4 @@ pub(crate) use memory::{Extent, Term};
 pub(crate) use window::Window;
 
 pub(crate) use crate::mir::{BlockId, InstrId, VReg};
+pub(crate) use address_role::AddressRole;

@@ -1,5 +1,6 @@
 //! This file holds a module in the instruction model, which is all that the later stages see of MIR or PTX.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use crate::analysis::CallGraph;
@@ -25,6 +26,12 @@ impl Decoded {
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.functions.iter().map(|function| function.name.as_str())
+    }
+
+    /// Returns the names of the kernels that have a shared address which may be a bare number.
+    pub fn with_bare_addresses(&self, info: &ModuleInfo) -> BTreeSet<String> {
+        let has_one = |index| self.calls.may_have_bare_address(index, &self.calls.reachable(index));
+        self.kernels(info).filter(|&(index, _)| has_one(index)).map(|(_, kernel)| kernel.name.clone()).collect()
     }
 
     /// Returns each kernel with its index in the module.

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::table::{Array, SharedId, SharedTable, State};
-use crate::analysis::{CallGraph, Source};
+use crate::analysis::CallGraph;
 use crate::ptx::SharedArray;
 use crate::target::nvptx::gpu::MOST_ALIGNMENT;
 
@@ -27,7 +27,7 @@ pub(crate) struct Layout {
     /// The size includes the padding up to where dynamic shared memory starts.
     pub static_bytes: u64,
     pub uses_dynamic: bool,
-    /// It has addresses that come from no variable, so it relies on where everything lies today.
+    /// It has addresses that may come from no variable, so it may rely on where everything lies today.
     pub has_fixed_addresses: bool,
 }
 
@@ -79,9 +79,11 @@ impl Layout {
         let dynamic_align = table.dynamic_arrays().map(|array| array.declared.align).chain(in_assembly).max();
         let static_bytes = aligned(end, dynamic_align.map_or(1, |align| align.max(DYNAMIC_ALIGNMENT)));
 
-        let has_fixed_addresses = has_fixed_addresses(calls, kernel, &functions);
+        let has_fixed_addresses = calls.may_have_bare_address(kernel, &functions);
         let names_dynamic = arrays.iter().any(|(_, array)| is_dynamic(array));
-        let uses_dynamic = names_dynamic || calls.nodes[kernel].has_shared_parameter || has_fixed_addresses;
+        // Without an array of its own, a kernel's bare addresses can only mean dynamic shared memory.
+        let counts_from_zero = has_fixed_addresses && arrays.iter().all(|(scope, _)| *scope == Scope::Added);
+        let uses_dynamic = names_dynamic || calls.nodes[kernel].has_shared_parameter || counts_from_zero;
         Self { arrays: placed, static_bytes, uses_dynamic, has_fixed_addresses }
     }
 }
@@ -130,16 +132,4 @@ fn used_arrays(
     }
     arrays.sort_by_key(|(scope, _)| *scope);
     arrays
-}
-
-fn has_fixed_addresses(calls: &CallGraph, kernel: usize, functions: &BTreeSet<usize>) -> bool {
-    let nodes = || functions.iter().map(|&function| &calls.nodes[function]);
-    match nodes().filter_map(|node| node.shared.weakest_address).min() {
-        Some(Source::Numbers) => true,
-        // A loaded value is taken for a variable's address, if there is any way for one to have got there.
-        Some(Source::Memory) => {
-            !calls.nodes[kernel].has_shared_parameter && !nodes().any(|node| node.shared.passes_address)
-        }
-        Some(Source::Undefined | Source::Variable) | None => false,
-    }
 }

@@ -1,5 +1,6 @@
 //! Refuses sizes that the code contradicts or the GPU cannot hold.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -17,11 +18,14 @@ pub(crate) struct Access {
     pub bytes: Range<i128>,
 }
 
+/// `with_bare_addresses` names the kernels that had such addresses before any edit. An edit may spill a variable's address,
+/// after which nothing would show where it came from.
 pub(crate) fn verify(
     table: &SharedTable,
     module: &ModuleInfo,
     functions: &[Arc<Code>],
     calls: &CallGraph,
+    with_bare_addresses: &BTreeSet<String>,
     static_limit: u64,
 ) -> Result<(), Error> {
     for (index, function) in functions.iter().enumerate() {
@@ -31,7 +35,9 @@ pub(crate) fn verify(
         if module.function(&function.name).is_some_and(|info| info.kernel) {
             let layout = Layout::new(table, calls, index);
             check_limit(&function.name, &layout, static_limit)?;
-            check_unmoved(table, &function.name, &layout)?;
+            if with_bare_addresses.contains(&function.name) {
+                check_unmoved(table, &function.name, &layout)?;
+            }
         }
     }
     Ok(())
@@ -77,13 +83,10 @@ fn check_limit(kernel: &str, layout: &Layout, limit: u64) -> Result<(), Error> {
 
 /// Refuses a new array or a new size in a kernel that relies on where its shared memory lies.
 fn check_unmoved(table: &SharedTable, kernel: &str, layout: &Layout) -> Result<(), Error> {
-    if !layout.has_fixed_addresses {
-        return Ok(());
-    }
     for (_, array) in table.named(layout.arrays.iter().map(|placed| &placed.name)) {
         if array.bytes() != array.declared.bytes {
             return Err(Error::refused(format!(
-                "cannot size `{}`: `{kernel}` has shared addresses that come from no variable, and its data would move",
+                "cannot size `{}`: `{kernel}` has shared addresses that may come from no variable, and then its data would move",
                 array.declared.name
             )));
         }

@@ -70,16 +70,51 @@ fn matrix_loads_and_asynchronous_copies_can_count_from_zero_too() {
 }
 
 #[test]
-fn an_address_that_went_through_memory_or_a_call_is_still_a_variables() {
-    let array = "__attribute__((shared)) float fixed[128];";
-    let callee = "__attribute__((device, noinline)) void put(unsigned at) { *SHARED(at) = 1; }";
-    let address = "(unsigned long)(__attribute__((address_space(3))) float *)&fixed[t]";
-    for ir in [
-        kernel_with(array, &format!("volatile unsigned at = {address}; auto tile = SHARED(at);"), "-O3"),
-        kernel_with(&format!("{array}{callee}"), &format!("put({address}); volatile float *tile = &fixed[t];"), "-O3"),
+fn an_address_gets_a_slab_beside_it_only_if_it_is_a_variables_on_every_path() {
+    let preamble = "__attribute__((shared)) float fixed[128], other[128];
+        #define AT(array) (unsigned)(unsigned long)(__attribute__((address_space(3))) float *)&array[t]
+        static __attribute__((device, noinline)) void put(int value, unsigned at) { *SHARED(at) = value; }
+        static __attribute__((device, noinline)) void relay(unsigned at, int index) { put(index, at + 4 * index); }";
+    let own = "volatile float *tile = &fixed[t];";
+    for (tile, is_variables) in [
+        (format!("put(t, AT(fixed)); relay(AT(other), rounds); {own}"), true),
+        ("auto tile = SHARED(rounds == 7 ? AT(fixed) : AT(other));".into(), true),
+        ("auto tile = SHARED((AT(fixed) + rounds) & ~15u);".into(), true),
+        ("float *volatile generic = &fixed[t]; volatile float *tile = generic;".into(), true),
+        (format!("put(t, AT(fixed)); relay(4 * t, rounds); {own}"), false),
+        (format!("put(AT(fixed), 4 * t); put(t, rounds); {own}"), false),
+        ("auto tile = SHARED(rounds == 7 ? AT(fixed) : 4 * t);".into(), false),
+        ("unsigned at = 4 * t; if (rounds == 7) { to[-1] = 0; at = AT(fixed); } auto tile = SHARED(at);".into(), false),
+        ("auto tile = SHARED(AT(fixed) * (unsigned)rounds + 4 * t);".into(), false),
+        ("auto tile = SHARED(AT(fixed) & rounds);".into(), false),
+        (
+            r#"unsigned at = AT(fixed); asm("add.u32 %0, %0, 4;" : "+r"(at)); auto tile = SHARED(at - AT(fixed));"#
+                .into(),
+            false,
+        ),
+        ("volatile unsigned at = AT(fixed); auto tile = SHARED(at);".into(), false),
     ] {
-        let built = Built::new(&ir, &format!("{GOAL} --strategy demote"));
-        assert!(PtxasReport::of(&built.ptx, "from_zero").figure("bytes smem") > 512, "{}", built.log);
+        let ir = kernel_with(preamble, &tile, "-O3");
+        for module in [Built::new(&ir, "").ptx, ir] {
+            let built = Built::new(&module, &format!("{GOAL} --ptxas none"));
+            assert_eq!(built.ptx.contains("__regroom_slab"), is_variables, "{tile}\n{}", built.log);
+        }
+    }
+
+    let case = cuda_to_ir(&format!("{CASES}/bare_number.cu"), "-O3");
+    for module in [Built::new(&case, "").ptx, case] {
+        let built = Built::new(&module, "--block 128 --dynamic-shared 512 --max-regs 48");
+        assert_eq!(PtxasReport::of(&built.ptx, "either").figure("bytes smem"), 0, "{}", built.log);
+    }
+}
+
+#[test]
+fn a_kernel_that_asks_for_all_its_shared_memory_gains_none() {
+    let asks = r#"unsigned size; asm volatile("mov.u32 %0, %%total_smem_size;" : "=r"(size)); float own = size; volatile float *tile = &own;"#;
+    let ir = kernel_with("", asks, "-O3");
+    for module in [Built::new(&ir, "").ptx, ir] {
+        let built = Built::new(&module, GOAL);
+        assert_eq!(PtxasReport::of(&built.ptx, "from_zero").figure("bytes smem"), 0, "{}", built.log);
     }
 }
 

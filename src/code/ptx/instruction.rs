@@ -7,6 +7,7 @@ use super::names::Symbol;
 use super::opcodes::{Family, Opcode, Results};
 use super::operands::{Form, Name, Operand, Operands};
 use super::purity::steady_register;
+use crate::code::address_role::AddressRole;
 use crate::code::instr::{Instr, Op, Parameter, Purity, Work};
 use crate::code::memory::Term;
 use crate::mir::VReg;
@@ -32,6 +33,7 @@ impl<'a> Source<'_, 'a> {
         instr.has_literal = has_number || !operands.names.is_empty();
         instr.roundings = opcode.roundings[usize::from(has_number)];
         instr.index_role = opcode.index_role;
+        instr.address_role = AddressRole::of(&opcode.text, operands.list.last().and_then(Operand::integer));
         instr.is_asynchronous = opcode.is_asynchronous;
         instr.purity = opcode.purity;
         instr.op = self.op().unwrap_or(Op::Other);

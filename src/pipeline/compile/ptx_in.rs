@@ -1,6 +1,6 @@
 //! This file lists the stages of compiling PTX to PTX: run passes, size the arrays, overlay them, demote, and write the side table into the text.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::compiled::{Compiled, KernelFigures};
 use super::passes;
@@ -65,6 +65,7 @@ struct Job<'a> {
     remarks: Vec<Remarks>,
     /// The kernels whose bounds forbid the block that they were given, in a request that fails open.
     conflicts: Vec<(String, Error)>,
+    with_bare_addresses: BTreeSet<String>,
     table: SharedTable,
     slabs: BTreeMap<String, SharedId>,
     debug: DebugMark,
@@ -117,6 +118,7 @@ impl<'a> Job<'a> {
             DebugMark::ForLines
         };
         Ok(Self {
+            with_bare_addresses: decoded.with_bare_addresses(&parsed.info),
             session,
             request,
             parsed,
@@ -217,7 +219,7 @@ impl<'a> Job<'a> {
 
     fn verify(&self, static_limit: u64) -> Result<(), Error> {
         let Self { table, parsed, decoded, .. } = self;
-        shared::verify(table, &parsed.info, &decoded.functions, &decoded.calls, static_limit)
+        shared::verify(table, &parsed.info, &decoded.functions, &decoded.calls, &self.with_bare_addresses, static_limit)
     }
 
     /// Writes the slabs and the kernels' limits into the module, and returns its text.

@@ -61,6 +61,7 @@ fn decode_opcode(source: &mir::Instr, function: &mir::Function, moves_matrices: 
     instr.work = work::work(source, address.as_ref(), instr.purity);
     instr.roundings = rounding::roundings(source, instr.moves_bits());
     instr.index_role = ops::index_role(source);
+    instr.address_role = ops::address_role(source, &instr.op, &inputs);
     instr.parameter = operands::parameter(source);
     instr.has_literal = inputs.iter().any(|input| !matches!(input, Term::Register(_) | Term::Undefined));
     instr.is_asynchronous = ops::is_asynchronous(source);

@@ -1,5 +1,6 @@
 //! Which kind of operation each opcode is.
 
+use crate::code::address_role::AddressRole;
 use crate::code::assembly::needs_tensor_memory;
 use crate::code::instr::{IndexRole, Op, Special};
 use crate::code::memory::Term::{self, Number, Register};
@@ -184,5 +185,22 @@ pub(super) fn index_role(instr: &mir::Instr) -> IndexRole {
         IndexRole::Carries
     } else {
         IndexRole::Other
+    }
+}
+
+pub(super) fn address_role(instr: &mir::Instr, op: &Op, inputs: &[Term]) -> AddressRole {
+    /// This is PTX that has the role of each opcode. llc's shuffles have no names of their own.
+    const MNEMONICS: [(&[&str], &str); 5] = [
+        (&["cvta_to_shared"], "cvta.to.shared"),
+        (&["ADD", "MAD", "OR", "XOR", "BFI", "CVT_", "cvta_", "LEA_", "mapa", "anonymous_"], "add"),
+        (&["AND"], "and"),
+        (&["SUB"], "sub"),
+        (&["SELP", "SMIN", "SMAX", "UMIN", "UMAX"], "selp"),
+    ];
+    let number = if let Some(Number(number)) = inputs.last() { Some(*number) } else { None };
+    match MNEMONICS.iter().find(|(prefixes, _)| is_one_of(instr, prefixes)) {
+        Some((_, mnemonic)) => AddressRole::of(mnemonic, number),
+        None if matches!(op, Op::Copy(_) | Op::Split | Op::Join | Op::Repack) => AddressRole::Carries,
+        None => AddressRole::Loses,
     }
 }

@@ -1,5 +1,7 @@
 //! This file holds a module between the stop and the resumption of llc. Each stage in between is one method.
 
+use std::collections::BTreeSet;
+
 use super::declare::Declared;
 use super::sizes;
 use super::straight::{Straight, gpu_of};
@@ -24,6 +26,8 @@ pub(super) struct Stopped<'a> {
     machine: Machine,
     declared: Declared,
     table: SharedTable,
+    /// It is filled only where sizes or passes need it. Demotion looks for itself.
+    with_bare_addresses: BTreeSet<String>,
     resumer: Resumer<'a>,
     /// This is an error if resuming changes the code by itself, which matters only if there is something to rewrite.
     can_resume: Result<(), Error>,
@@ -76,6 +80,7 @@ impl<'a> Stopped<'a> {
             session,
             gpu: gpu_of(&untouched)?,
             table: SharedTable::new(&declared.arrays, &machine.info),
+            with_bare_addresses: BTreeSet::new(),
             machine,
             declared,
             resumer,
@@ -90,8 +95,10 @@ impl<'a> Stopped<'a> {
 
     /// Gives the arrays their requested sizes, and runs the user's passes.
     pub fn edit(&mut self, request: &Request, passes: &mut [&mut dyn MachinePass]) -> Result<(), Error> {
-        if !request.sizes.is_empty() {
-            request.size_arrays(&self.machine.info, &self.machine.decode()?, &mut self.table)?;
+        if !request.sizes.is_empty() || !passes.is_empty() {
+            let decoded = self.machine.decode()?;
+            self.with_bare_addresses = decoded.with_bare_addresses(&self.machine.info);
+            request.size_arrays(&self.machine.info, &decoded, &mut self.table)?;
         }
         self.is_edited = passes::run_on_mir(passes, &mut self.machine, &mut self.table)?;
         sizes::check(self.session, &self.machine, &self.table, &self.declared.hidden)
@@ -112,10 +119,10 @@ impl<'a> Stopped<'a> {
 
     /// Verifies the side table against the code, and writes it into the embedded IR. Returns each kernel's figures.
     pub fn verify_and_commit(&mut self, request: &Request) -> Result<Vec<KernelFigures>, Error> {
-        let Self { machine, table, .. } = self;
+        let Self { machine, table, with_bare_addresses, .. } = self;
         let decoded = machine.decode()?;
         let limit = if request.overlay == Overlaying::Later { u64::MAX } else { self.gpu.static_shared_limit() };
-        shared::verify(table, &machine.info, &decoded.functions, &decoded.calls, limit)?;
+        shared::verify(table, &machine.info, &decoded.functions, &decoded.calls, with_bare_addresses, limit)?;
         machine.module.set_ir(ir::commit(machine.module.ir(), table, &machine.info)?);
         Ok(KernelFigures::of_module(&machine.info, &decoded, table, &self.outcomes))
     }
