@@ -155,6 +155,16 @@ impl Code {
         }
     }
 
+    /// Returns a key that instructions have in common if they do the same, to whichever registers.
+    pub fn operation_of(&self, instr: &Instr) -> String {
+        let registers: Vec<String> = instr.registers().map(|register| self.register_name(register)).collect();
+        // What follows in MIR is the place in the source.
+        let text = instr.text.split("debug-location").next().unwrap_or_default();
+        let words = text.split([' ', '\t', ',', ':', ';']).filter(|word| !registers.iter().any(|name| name == word));
+        // To the nearest is how an instruction rounds if it does not say.
+        words.collect::<String>().replace(".rn", "").replace("_rn", "")
+    }
+
     /// Returns whether the register may stand in a vector operand beside any other of its class.
     pub fn can_be_in_vector(&self, register: VReg) -> bool {
         self.declared.as_ref().is_none_or(|declared| declared.can_be_in_vector(register))

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use arcstr::Substr;
 use smallvec::SmallVec;
 
+use super::address_role::AddressRole;
 use super::memory::{Memory, Term};
 use super::rounding::Roundings;
 use crate::mir::{BlockId, InstrId, VReg};
@@ -33,6 +34,7 @@ pub(crate) struct Instr {
     pub work: Work,
     pub roundings: Roundings,
     pub index_role: IndexRole,
+    pub address_role: AddressRole,
     /// The parameter, argument or return value that it names.
     pub parameter: Option<Parameter>,
     /// Whether it has an input that is not a register, such as a number.
@@ -206,6 +208,7 @@ impl Instr {
             work: Work::Arithmetic { slots: 1 },
             roundings: Roundings::default(),
             index_role: IndexRole::Other,
+            address_role: AddressRole::default(),
             parameter: None,
             has_literal: false,
             is_asynchronous: false,
@@ -281,6 +284,17 @@ impl Instr {
             return None;
         }
         self.purity.remat_cost.map(u32::from)
+    }
+
+    /// Returns whether it may end a block of ptxas's own, as a guarded store or an exact division does.
+    ///
+    /// Only plain arithmetic and plain loads and stores are known not to.
+    pub fn may_branch(&self) -> bool {
+        let memory = self.memory();
+        let is_atomic = !memory.stored.is_empty() && !self.defs.is_empty();
+        let is_plain_access = memory.is_accessed && !is_atomic && !self.is_asynchronous;
+        let is_plain = self.purity.is_movable || is_plain_access || self.op == Op::Undefine;
+        !is_plain || self.guard.is_some() || self.roundings.of_variables.may_branch
     }
 
     /// Returns whether it can run anywhere in its block between its inputs and its readers.

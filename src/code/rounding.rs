@@ -31,13 +31,15 @@ pub(crate) struct Rounding {
     pub passes_on: bool,
     /// ptxas works out its result if all its inputs are constants.
     pub is_arithmetic: bool,
+    /// It is arithmetic that ptxas may expand into code with a branch, across which it fuses nothing.
+    pub may_branch: bool,
 }
 
 impl Rounding {
     /// The role of an instruction that only hands its input on.
     pub const PASSES_ON: Self = {
         let none = Fold { yields: false, absorbs: false };
-        Self { product: none, reciprocal: none, passes_on: true, is_arithmetic: false }
+        Self { product: none, reciprocal: none, passes_on: true, is_arithmetic: false, may_branch: false }
     };
 }
 
@@ -89,14 +91,15 @@ fn role(opcode: &str, has_constant: bool) -> Rounding {
     let operation = parts.next().unwrap_or_default();
     let qualifiers: SmallVec<[&str; 8]> = parts.collect();
     let has = |names: &[&str]| qualifiers.iter().any(|qualifier| names.contains(qualifier));
+    let may_branch = matches!(operation, "div" | "rcp" | "sqrt" | "bfind") && !has(&["approx", "full"]);
     if !has(&["f16", "f16x2", "bf16", "bf16x2", "f32", "f32x2", "f64"]) {
         let keeps_bits = ["mov", "xor", "prmt", "shfl", "selp", "slct", "or", "shl", "shr", "cvt"].contains(&operation);
-        return Rounding { passes_on: keeps_bits, ..Rounding::default() };
+        return Rounding { passes_on: keeps_bits, may_branch, ..Rounding::default() };
     }
 
     // ptxas 12.9 fuses pairs of floats even where they name a rounding mode.
     let is_open = !has(&["rn", "rz", "rm", "rp"]) || has(&["f32x2"]);
-    let mut role = Rounding { is_arithmetic: true, ..Rounding::default() };
+    let mut role = Rounding { is_arithmetic: true, may_branch, ..Rounding::default() };
     match operation {
         "add" | "sub" => role.product.absorbs = is_open,
         "mul" | "div" => {

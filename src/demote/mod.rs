@@ -3,6 +3,7 @@
 //! | Stage | Decides |
 //! |---|---|
 //! | [`uniform`] | Which values cost ptxas no register anyway |
+//! | [`folding`] | What must stay as it is, so that ptxas rounds as before |
 //! | [`reorder`] | In which order each crowded block does its arithmetic |
 //! | [`recipes`], [`rematerialize`] | Which cheap values are computed again at their uses instead of being kept |
 //! | [`belady`] | Where the other values are evicted from their registers, and where they are reloaded |
@@ -19,16 +20,17 @@
 //! itself, so a rewrite only inserts instructions and drops dead ones, and a value that finds no row needs no undoing.
 
 mod apply;
+mod asynchronous;
 mod belady;
 mod checker;
 mod cost;
 mod dependence;
+mod folding;
 mod for_passes;
 mod hoist;
 mod job;
 mod next_use;
 mod packs;
-mod pinned;
 mod plan;
 mod recipes;
 mod rematerialize;
@@ -40,10 +42,12 @@ mod spills;
 mod steps;
 #[cfg(test)]
 mod tests;
+mod twins;
 mod uniform;
 
 pub(crate) use apply::{Demoted, demote};
 pub(crate) use cost::{Profile, WORTHWHILE_GAIN};
+pub(crate) use folding::{Crossing, folded_results};
 pub(crate) use for_passes::{OwnSlab, demotable, demote_values, prove};
 pub(crate) use job::{Job, Moved, PTXAS_OVERHEAD, Policy, Summary};
 pub(crate) use plan::{estimate_from_peak, estimate_registers, planners_peak};

@@ -1,8 +1,8 @@
 //! Schedules one block for low pressure.
 //!
-//! The block's steps form a graph of what must come after what. Steps with side effects keep their order in it. Several
-//! schedules are made, by sinking and by list scheduling, and the one that exceeds the limit least is kept. That may be
-//! llc's own.
+//! The block's steps form a graph of what must come after what. Steps with side effects keep their order in it, and so
+//! do those whose order decides [what ptxas fuses](super::folding). Several schedules are made, by sinking and by list
+//! scheduling, and the one that exceeds the limit least is kept. That may be llc's own.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -49,6 +49,33 @@ struct Node {
     is_movable: bool,
 }
 
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Turn {
+    #[default]
+    Folded,
+    MayBranch,
+}
+
+/// Keeps the steps that ptxas may fold on their side of each step that may branch. The two kinds come in runs, by turns.
+#[derive(Default)]
+struct Turns {
+    turn: Turn,
+    run: Vec<usize>,
+    run_before: Vec<usize>,
+}
+
+impl Turns {
+    /// Adds a node, and returns the last run of the other kind, which it must follow.
+    fn take(&mut self, turn: Turn, node: usize) -> &[usize] {
+        if turn != self.turn {
+            self.turn = turn;
+            self.run_before = std::mem::take(&mut self.run);
+        }
+        self.run.push(node);
+        &self.run_before
+    }
+}
+
 #[derive(Default)]
 struct Graph {
     nodes: Vec<Node>,
@@ -66,11 +93,23 @@ impl Graph {
         }
 
         let mut last_fixed = None;
+        let mut last_of_web = FxHashMap::default();
+        let mut turns = Turns::default();
         for (index, step) in steps.blocks[block].iter().enumerate() {
             let mut node = graph.connect_registers(steps, step, &mut value_of);
             let is_asynchronous = step.uses.iter().chain(&step.defs).any(|&register| steps.is_asynchronous(register));
-            node.is_movable =
-                !is_asynchronous && steps.code.blocks[block].instrs[step.instrs.start].is_movable(in_kernel);
+            let instr = &steps.code.blocks[block].instrs[step.instrs.start];
+            node.is_movable = !is_asynchronous && instr.is_movable(in_kernel);
+            if let Some(web) = steps.folding().web_of(instr) {
+                node.predecessors.extend(last_of_web.insert(web, index));
+            }
+            if steps.folding().involves(instr) {
+                node.predecessors.extend_from_slice(turns.take(Turn::Folded, index));
+            }
+            if instr.may_branch() {
+                node.predecessors
+                    .extend(turns.take(Turn::MayBranch, index).iter().copied().filter(|&earlier| earlier != index));
+            }
             if !node.is_movable {
                 node.predecessors.extend(last_fixed);
                 last_fixed = Some(index);

@@ -8,7 +8,8 @@ use index_vec::IndexVec;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::pinned;
+use super::asynchronous;
+use super::folding::Folding;
 use crate::analysis::{Analysis, TRIPS};
 use crate::code::{BlockId, Code, Instr, InstrId, Op, VReg, groups};
 use crate::target::RegClass;
@@ -46,7 +47,7 @@ pub(super) struct Steps<'a> {
     /// Whether the slab may be used before each instruction. Without this, it may be everywhere.
     pub open: Option<IndexVec<BlockId, Vec<bool>>>,
     asynchronous: OnceLock<FixedBitSet>,
-    folded: OnceLock<FixedBitSet>,
+    folding: OnceLock<Folding>,
 }
 
 impl<'a> Steps<'a> {
@@ -65,7 +66,7 @@ impl<'a> Steps<'a> {
             spilled: FixedBitSet::new(),
             open: None,
             asynchronous: OnceLock::new(),
-            folded: OnceLock::new(),
+            folding: OnceLock::new(),
         }
     }
 
@@ -82,11 +83,15 @@ impl<'a> Steps<'a> {
     pub fn is_pinned(&self, register: VReg) -> bool {
         self.code.confined.contains(register.index())
             || self.is_asynchronous(register)
-            || self.folded.get_or_init(|| pinned::folded(self.code)).contains(register.index())
+            || self.folding().pinned.contains(register.index())
+    }
+
+    pub fn folding(&self) -> &Folding {
+        self.folding.get_or_init(|| Folding::of(self.code))
     }
 
     pub fn is_asynchronous(&self, register: VReg) -> bool {
-        self.asynchronous.get_or_init(|| pinned::asynchronous(self.code)).contains(register.index())
+        self.asynchronous.get_or_init(|| asynchronous::registers(self.code)).contains(register.index())
     }
 
     /// Returns whether a spill or a reload may stand in the gap.

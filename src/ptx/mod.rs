@@ -40,7 +40,7 @@ pub(crate) use module::{Module, check_declaration, starts_as_ptx};
 pub(crate) use module_assembly::ModuleAssembly;
 pub(crate) use outline::{
     called_intrinsic, defined_functions, kernels, restore_image_parameters, results_on_lines, with_directive,
-    with_instruction, with_word,
+    with_instruction, with_own_lines, with_word,
 };
 pub(crate) use place::Fault;
 pub(crate) use program::Program;

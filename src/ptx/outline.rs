@@ -78,22 +78,47 @@ pub(crate) fn with_word<'a>(ptx: &'a str, words: &[&str]) -> BTreeSet<&'a str> {
         .collect()
 }
 
-/// Returns the registers that the instructions on `lines` write, each after its function. Lines count from 1.
-pub(crate) fn results_on_lines<'a>(ptx: &'a str, lines: &BTreeSet<u32>) -> BTreeSet<(&'a str, &'a str)> {
+/// A register that an instruction writes.
+pub(crate) struct Written<'a> {
+    /// Lines count from 1.
+    pub line: u32,
+    pub function: &'a str,
+    pub opcode: &'a str,
+    pub register: &'a str,
+}
+
+/// Returns what the instructions on `lines` write.
+pub(crate) fn results_on_lines<'a>(ptx: &'a str, lines: &BTreeSet<u32>) -> Vec<Written<'a>> {
     let line_ends: Vec<usize> = memchr::memchr_iter(b'\n', ptx.as_bytes()).collect();
-    let mut results = BTreeSet::new();
+    let mut results = Vec::new();
     for function in functions(ptx) {
         for mut instruction in instructions_in(function.body) {
-            let line = 1 + line_ends.partition_point(|&end| end < instruction.opcode.range().start);
-            if lines.contains(&(line as u32))
+            let line = 1 + line_ends.partition_point(|&end| end < instruction.opcode.range().start) as u32;
+            if lines.contains(&line)
                 && let Some(first) = instruction.operands.next()
                 && !first.text().starts_with('[')
             {
-                results.extend(first.words().map(|word| (function.name(), word)));
+                let (function, opcode) = (function.name(), instruction.opcode.text());
+                results.extend(first.words().map(|register| Written { line, function, opcode, register }));
             }
         }
     }
     results
+}
+
+/// Returns `ptx` with a line for each instruction, so that a line table tells them all apart.
+pub(crate) fn with_own_lines(ptx: &str) -> String {
+    let mut text = String::with_capacity(ptx.len());
+    let mut copied = 0;
+    for instruction in functions(ptx).flat_map(|function| instructions_in(function.body)) {
+        let before = &ptx[copied..instruction.opcode.range().start];
+        text += before;
+        if !before.contains('\n') {
+            text.push('\n');
+        }
+        copied += before.len();
+    }
+    text + &ptx[copied..]
 }
 
 /// Turns `.param .u64 .ptr .surfref NAME` back into `.param .surfref NAME`, and likewise for textures and samplers.

@@ -28,7 +28,7 @@ pub(crate) use encoding::{LocalAccess, Traffic};
 pub(crate) use flow::Flow;
 pub(crate) use image::{Image, ImageKind, read_each};
 pub(crate) use lines::LineTable;
-pub(crate) use origins::spilled_lines;
+pub(crate) use origins::{Arithmetic, arithmetic_by_line, spilled_lines};
 pub(crate) use work::{Executed, Work};
 
 use crate::Error;

@@ -9,8 +9,13 @@ pub(super) const CS2R: u32 = 0x005;
 pub(super) const ISETP: u32 = 0x00c;
 pub(super) const IADD3: u32 = 0x010;
 pub(super) const PLOP3: u32 = 0x01c;
+pub(super) const FMUL: u32 = 0x020;
+pub(super) const FFMA: u32 = 0x023;
 pub(super) const IMAD: u32 = 0x024;
+pub(super) const DMUL: u32 = 0x028;
+pub(super) const DFMA: u32 = 0x02b;
 pub(super) const HFMA2: u32 = 0x031;
+pub(super) const HMUL2: u32 = 0x032;
 /// From sm_100 on, this opcode is `IADD` if its second input is a number.
 pub(super) const HFMA2_MMA: u32 = 0x035;
 pub(super) const VIADD: u32 = 0x036;
@@ -79,6 +84,11 @@ impl Word {
             6 => Form::SecondIsUniform,
             _ => Form::Other,
         }
+    }
+
+    /// Returns its third input, unless that is a number, a constant or a uniform register.
+    pub fn third_register(self) -> Option<u32> {
+        matches!(self.bits(9, 3), 1 | 4 | 5 | 6).then(|| self.bits(64, 8))
     }
 
     pub fn guard(self) -> Condition {

@@ -100,6 +100,14 @@ impl Work {
         }
     }
 
+    /// Returns whether it has the loops of `reference`, another build of the kernel, each unrolled as often.
+    pub fn unrolls_as(&self, reference: &Self) -> bool {
+        let is_alike = |(ours, theirs): (&Region, &Region)| {
+            ours.depth == theirs.depth && (ours.depth == 0 || is_same_work(ours.payload.into(), theirs.payload.into()))
+        };
+        self.0.len() == reference.0.len() && self.0.iter().zip(&reference.0).all(is_alike)
+    }
+
     /// A loop that the reference has too takes its trips from there, since a spilled counter hides them in one build.
     fn trips_as_in(&self, reference: &Self, payload: &dyn Fn(&Region) -> u32) -> impl Iterator<Item = Option<u32>> {
         let mut unmatched = &reference.0[..];

@@ -85,6 +85,11 @@ impl Ptxas {
         Ok(Self { path, flags: Vec::new(), timeout })
     }
 
+    /// Returns the same ptxas, told to write a line table. That changes no code.
+    pub fn with_line_table(&self) -> Self {
+        Self { flags: [&self.flags[..], &["-lineinfo".into()]].concat(), ..self.clone() }
+    }
+
     /// Returns a command for ptxas, with no arguments yet.
     pub fn bare_command(&self) -> Command {
         find::guarded_command(&self.path)

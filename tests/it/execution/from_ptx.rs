@@ -49,10 +49,14 @@ impl Case {
 #[test]
 fn a_plan_keeps_the_output() {
     let seeds = seeds(40);
+    let scratch = Scratch::new();
     let mut demoted = 0;
     for seed in seeds.clone() {
         let cap = [24, 24, 32, 40][seed as usize % 4];
-        if Case::new(seed).rewrite(&format!("--max-regs {cap} --ptxas none")).reloads > 0 {
+        // A named build gets its plan even where only ptxas could tell whether that changes the rounding.
+        let entry = format!("[[kernel]]\nmatch = 'k'\nmax_regs = {cap}\nbuild = 'demote to {} + recompute'", cap - 6);
+        let settings = scratch.write("regroom.toml", format!("version = 1\n{entry}"));
+        if Case::new(seed).rewrite(&format!("--config {settings} --ptxas none")).reloads > 0 {
             demoted += 1;
         }
     }

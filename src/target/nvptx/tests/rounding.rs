@@ -8,6 +8,7 @@ use regex::Regex;
 
 use super::tools::{nvidia, output_of};
 use crate::code::rounding::{Rounding, Roundings};
+use crate::code::{Language, Op};
 use crate::mir::Module;
 use crate::target::Target;
 use crate::{code, ptx};
@@ -129,6 +130,15 @@ fn chain(operations: &[&Operation], is_cut: bool) -> String {
     text + &format!("st.volatile.global.b{} [address], {value};\n", &value[1..])
 }
 
+fn disassembled(ptx: &str) -> String {
+    let folder = tempfile::tempdir().unwrap();
+    let source = folder.path().join("k.ptx");
+    let binary = folder.path().join("k.cubin");
+    std::fs::write(&source, ptx).unwrap();
+    output_of(Command::new(nvidia("bin/ptxas")).arg(format!("-arch={GPU}")).arg(source).arg("-o").arg(&binary));
+    output_of(Command::new(nvidia("bin/nvdisasm")).args(["-c", "-ndf"]).arg(binary))
+}
+
 /// The machine instructions of a kernel that has these chains, counting those in which a folding would show.
 fn machine_code(chains: &[Vec<&Operation>], is_cut: bool) -> BTreeMap<String, usize> {
     let mut ptx = format!(".version 8.8\n.target {GPU}\n.address_size 64\n.entry k(.param .u64 base) {{\n");
@@ -139,12 +149,7 @@ fn machine_code(chains: &[Vec<&Operation>], is_cut: bool) -> BTreeMap<String, us
         ld.param.u64 address, [base]; mov.u32 x32, %tid.x; mad.wide.u32 address, x32, 8, address;
         setp.eq.u32 p, x32, 0;\n";
     ptx.extend(chains.iter().map(|operations| chain(operations, is_cut)));
-    let folder = tempfile::tempdir().unwrap();
-    let source = folder.path().join("k.ptx");
-    let binary = folder.path().join("k.cubin");
-    std::fs::write(&source, ptx + "ret; }").unwrap();
-    output_of(Command::new(nvidia("bin/ptxas")).arg(format!("-arch={GPU}")).arg(source).arg("-o").arg(&binary));
-    let sass = output_of(Command::new(nvidia("bin/nvdisasm")).args(["-c", "-ndf"]).arg(binary));
+    let sass = disassembled(&(ptx + "ret; }"));
 
     let telling =
         Regex::new(r"\b(FFMA2?|DFMA|MUFU|FMUL\S*\.[MD][248]|H(?:FMA|MUL|ADD)2)(\.\S+)? R\d+, ([^;]*)").unwrap();
@@ -219,6 +224,61 @@ fn the_experiment_sees_each_kind_of_folding() {
     }
 }
 
+/// Returns the statements across which ptxas does not fuse a product into a sum.
+fn separating(statements: &[String]) -> Vec<&String> {
+    let mut ptx = format!(".version 8.8\n.target {GPU}\n.address_size 64\n");
+    for (index, statement) in statements.iter().enumerate() {
+        ptx += &format!(".entry k{index}(.param .u64 base) {{\n");
+        let mut loads = String::new();
+        let mut stores = String::new();
+        for width in [16, 32, 64] {
+            ptx += &format!(".reg .b{width} d{width}, x{width}, y{width}, z{width};\n");
+            loads.extend(
+                ["d", "x", "y", "z"].map(|name| format!("ld.volatile.global.b{width} {name}{width}, [address];\n")),
+            );
+            stores += &format!("st.volatile.global.b{width} [address], d{width};\n");
+        }
+        // Its constant makes the sum stand out in the machine code.
+        ptx += &format!(
+            ".reg .b64 address; .reg .f32 a, b; .reg .pred p; ld.param.u64 address, [base]; {loads}
+            setp.eq.u32 p, x32, 0; ld.volatile.global.f32 a, [address]; ld.volatile.global.f32 b, [address];
+            mul.f32 a, a, b; {statement} add.f32 a, a, 1234.0; st.volatile.global.f32 [address], a; {stores} ret; }}\n"
+        );
+    }
+    let sass = disassembled(&ptx);
+    let is_fused = |index: usize| {
+        let code = sass.split(&format!("\n.text.k{index}:")).nth(1).unwrap().split("\n.text.").next().unwrap();
+        !code.lines().any(|line| line.contains("FADD") && line.contains("1234"))
+    };
+    statements.iter().enumerate().filter(|&(index, _)| !is_fused(index)).map(|(_, statement)| statement).collect()
+}
+
+#[test]
+fn only_what_may_branch_keeps_a_product_from_its_sum() {
+    let others = "div.u32 d32, x32, y32; div.s64 d64, x64, y64; rem.u64 d64, x64, y64; bfind.u64 d32, x64; clz.b64 d32, x64; \
+        popc.b64 d32, x64; brev.b64 d64, x64; bfe.s64 d64, x64, x32, y32; bfi.b64 d64, x64, y64, x32, y32; \
+        mul.hi.u64 d64, x64, y64; cvt.rzi.s64.f64 d64, x64; cvt.rn.f64.u64 d64, x64; cvt.rn.bf16.f64 d16, x64; \
+        cvt.rn.f16.f64 d16, x64; dp4a.u32.u32 d32, x32, y32, z32; ld.b32 d32, [x64]; st.local.b32 [x64], x32; \
+        ld.acquire.gpu.global.b32 d32, [x64]; st.release.sys.b32 [x64], x32; red.add.noftz.f16 [x64], x16; \
+        red.shared.add.f64 [x32], x64; @p st.global.b32 [x64], x32; @p ld.shared.b32 d32, [x32]; membar.gl;";
+    let floats = operations().into_iter().map(|operation| {
+        operation.with(&format!("d{}", bits(operation.result)), &format!("x{}", bits(operation.input)))
+    });
+    let statements: Vec<String> = floats.chain(others.split_inclusive(';').map(String::from)).collect();
+
+    let separating = separating(&statements);
+    assert!(separating.len() > 5, "{separating:?}");
+    for statement in separating {
+        let registers = ".reg .b16 d16, x16, y16; .reg .b32 d32, x32, y32; .reg .b64 d64, x64, y64; .reg .pred p;";
+        let module = ptx::Module::parse(
+            "k.ptx",
+            format!(".version 8.8\n.target {GPU}\n.entry k() {{ {registers} {statement} ret; }}").as_bytes(),
+        );
+        let code = module.unwrap().functions[0].read_back().unwrap();
+        assert!(code.instrs().find(|instr| instr.op != Op::Undefine).unwrap().may_branch(), "{statement}");
+    }
+}
+
 #[test]
 fn each_opcode_has_the_role_of_the_ptx_that_llc_prints_for_it() {
     let mut operations = Vec::new();
@@ -268,6 +328,7 @@ fn each_opcode_has_the_role_of_the_ptx_that_llc_prints_for_it() {
                 let printed = role_of(line);
                 assert_eq!((ours.product, ours.reciprocal), (printed.product, printed.reciprocal), "{instr}: {line}");
                 assert!(ours.passes_on || !printed.passes_on, "{instr}: {line}");
+                assert!(instr.may_branch() || !printed.may_branch, "{instr}: {line}");
             }
         }
     }
