@@ -1,10 +1,13 @@
 //! The settings are what `regroom.toml` says about each kernel.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use super::budget::Budget;
+use crate::Error;
 use crate::search::Goal;
-use crate::symbols::{Names, terse_name};
+use crate::symbols::{Patterns, terse_name};
 use crate::target::BlockSize;
 
 /// The default is what holds without a file.
@@ -13,9 +16,10 @@ pub(crate) struct Settings {
     pub file: Option<PathBuf>,
     /// The goal of the kernels that no entry matches.
     pub goal: Option<Goal>,
-    /// Without a word on it, a kernel is overlaid only where its goal gains by that.
     pub overlay: Option<bool>,
     pub entries: Vec<Entry>,
+    /// Those of the entries, if there are any.
+    patterns: Option<Arc<Patterns>>,
 }
 
 /// One `[[kernel]]` table.
@@ -26,6 +30,7 @@ pub(crate) struct Entry {
     pub pattern: String,
     pub block: Option<BlockSize>,
     pub dynamic_shared: Option<u32>,
+    pub opts_in: bool,
     /// An entry that names no goal has the file's.
     pub goal: Option<Goal>,
     pub overlay: Option<bool>,
@@ -33,13 +38,30 @@ pub(crate) struct Entry {
 }
 
 impl Settings {
-    /// Returns the first entry that matches the kernel's symbol.
-    pub fn entry_of(&self, kernel: &str) -> Option<&Entry> {
-        if self.entries.is_empty() {
-            return None;
+    /// Returns the settings that have these entries, and nothing else.
+    pub fn with_entries(entries: Vec<Entry>) -> Result<Self, Error> {
+        let mut patterns = None;
+        if !entries.is_empty() {
+            patterns = Some(Arc::new(Patterns::new(entries.iter().map(|entry| entry.pattern.clone()).collect())?));
         }
-        let names = Names::of(kernel);
-        self.entries.iter().find(|entry| names.include(&entry.pattern))
+        Ok(Self { entries, patterns, ..Self::default() })
+    }
+
+    /// Returns the index of the first entry that matches the kernel's symbol.
+    pub fn position_of(&self, kernel: &str) -> Option<usize> {
+        self.patterns.as_ref()?.matching(kernel).first().copied()
+    }
+
+    pub fn entry_of(&self, kernel: &str) -> Option<&Entry> {
+        Some(&self.entries[self.position_of(kernel)?])
+    }
+
+    /// Takes all goals away, and leaves the launches.
+    pub fn clear_goals(&mut self) {
+        self.goal = None;
+        for entry in &mut self.entries {
+            entry.goal = None;
+        }
     }
 
     pub fn goal_of(&self, kernel: &str) -> Option<Goal> {
@@ -64,34 +86,29 @@ impl Settings {
         /// A project's file has entries for many modules, and a page of warnings would bury the report.
         const MOST_WARNINGS: usize = 5;
 
-        if self.entries.is_empty() {
-            return Vec::new();
-        }
-        let names: Vec<Names<'_>> = kernels.iter().map(|kernel| Names::of(kernel)).collect();
-        let mut is_taken = vec![false; kernels.len()];
-        let mut unused = Vec::new();
-        for entry in &self.entries {
-            let mut matches_any = false;
-            let mut is_first_for_any = false;
-            for (names, is_taken) in names.iter().zip(&mut is_taken) {
-                if names.include(&entry.pattern) {
-                    matches_any = true;
-                    is_first_for_any |= !*is_taken;
-                    *is_taken = true;
-                }
+        let Some(patterns) = &self.patterns else { return Vec::new() };
+        let mut matches_any = vec![false; self.entries.len()];
+        let mut is_first_for_any = vec![false; self.entries.len()];
+        // Only a kernel without an entry can be what a misspelt one was meant for.
+        let mut without_entry = BTreeSet::new();
+        for &kernel in kernels {
+            let matching = patterns.matching(kernel);
+            match matching.first() {
+                Some(&first) => is_first_for_any[first] = true,
+                None => _ = without_entry.insert(kernel),
             }
-            if !is_first_for_any {
-                unused.push((entry, matches_any));
+            for index in matching {
+                matches_any[index] = true;
             }
         }
 
-        // Only a kernel without an entry can be what a misspelt one was meant for.
-        let mut without_entry = Vec::new();
-        for (&kernel, is_taken) in kernels.iter().zip(is_taken) {
-            if !is_taken {
-                without_entry.push(terse_name(kernel).unwrap_or_else(|| kernel.to_owned()));
-            }
+        let unused = (0..self.entries.len()).filter(|&index| !is_first_for_any[index]);
+        let unused: Vec<(&Entry, bool)> = unused.map(|index| (&self.entries[index], matches_any[index])).collect();
+        if unused.is_empty() {
+            return Vec::new();
         }
+        let without_entry: BTreeSet<String> =
+            without_entry.into_iter().map(|kernel| terse_name(kernel).unwrap_or_else(|| kernel.to_owned())).collect();
 
         let mut warnings = Vec::new();
         for &(Entry { place, pattern, .. }, is_shadowed) in unused.iter().take(MOST_WARNINGS) {

@@ -49,6 +49,12 @@ pub(crate) fn bare_name(symbol: &str) -> Option<String> {
     Some(Spellings::of(symbol)?.bare)
 }
 
+/// Returns the name that all instances of a template have in common, or `None` if the symbol is no instance.
+pub(crate) fn template_name(symbol: &str) -> Option<String> {
+    let Spellings { path, bare, .. } = Spellings::of(symbol)?;
+    (path != bare).then_some(bare)
+}
+
 /// Returns the `g` of `a::F<b::T>::g<int>`, which is a name that is not mangled.
 pub(crate) fn last_name(name: &str) -> String {
     without_scopes(&without_brackets(name, '<', '>')).to_owned()
@@ -133,7 +139,7 @@ pub(crate) fn is_named(symbol: &str, wanted: &str) -> bool {
 }
 
 /// All the names of one symbol. It is demangled once, however many patterns it is compared with.
-pub(crate) struct Names<'a> {
+pub(super) struct Names<'a> {
     symbol: &'a str,
     spellings: Option<Spellings>,
 }
@@ -141,6 +147,13 @@ pub(crate) struct Names<'a> {
 impl<'a> Names<'a> {
     pub fn of(symbol: &'a str) -> Self {
         Self { symbol, spellings: Spellings::of(symbol) }
+    }
+
+    /// Returns all its spellings, a line each. Every name that it has is a part of one, or the symbol once escaped.
+    pub fn spellings(&self) -> String {
+        let scoped = self.symbol.replace("_$_", "::");
+        let demangled = self.spellings.iter().flat_map(Spellings::all);
+        [self.symbol, &scoped].into_iter().chain(demangled).collect::<Vec<_>>().join("\n")
     }
 
     /// Answers as [`is_named`] does.
