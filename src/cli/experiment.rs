@@ -12,6 +12,7 @@ use clap::{Args, Subcommand, ValueEnum};
 use super::args::{Tools, seconds};
 use super::{exit, output, terminal};
 use crate::experiment::{self, Execution, Executor, Plan, Purpose, Results, Row, RunnerKind};
+use crate::pipeline::{Options, Settings};
 use crate::report;
 
 #[derive(Subcommand)]
@@ -105,9 +106,9 @@ pub(super) enum ExecutorName {
 
 pub(super) fn run(step: Step) -> Result<ExitCode> {
     match step {
-        Step::Run { setup, how } => Ok(exit_code(&measure(&setup.subject, Purpose::Sweep, how, &setup.out)?)),
+        Step::Run { setup, how } => Ok(exit_code(&measure(&setup.subject, None, how, &setup.out)?)),
         Step::Prepare { setup } => {
-            let plan = prepare(&setup.subject, Purpose::Sweep, &setup.out)?;
+            let plan = prepare(&setup.subject, None, &setup.out)?;
             let _lock = lock_folder(&setup.out);
             plan.write(&setup.out)?;
 
@@ -128,8 +129,10 @@ pub(super) fn run(step: Step) -> Result<ExitCode> {
 }
 
 /// Prepares the jobs in `folder`, runs them, and writes and prints the results.
-pub(super) fn measure(subject: &Subject, purpose: Purpose, how: How, folder: &Path) -> Result<Results> {
-    let plan = prepare(subject, purpose, folder)?;
+///
+/// With `tuned`, the jobs are the candidates for those settings, and otherwise the manifest's sweep.
+pub(super) fn measure(subject: &Subject, tuned: Option<Settings>, how: How, folder: &Path) -> Result<Results> {
+    let plan = prepare(subject, tuned, folder)?;
     let _lock = lock_folder(folder);
     plan.write(folder)?;
     execute(&plan, folder, &how.execution())?;
@@ -152,7 +155,7 @@ fn lock_folder(folder: &Path) -> Option<File> {
     Some(lock)
 }
 
-fn prepare(subject: &Subject, purpose: Purpose, folder: &Path) -> Result<Plan> {
+fn prepare(subject: &Subject, tuned: Option<Settings>, folder: &Path) -> Result<Plan> {
     let runner = subject.runner.map(|name| match name {
         RunnerName::Static => RunnerKind::Static,
         RunnerName::GpgpuSim => RunnerKind::GpgpuSim,
@@ -161,7 +164,10 @@ fn prepare(subject: &Subject, purpose: Purpose, folder: &Path) -> Result<Plan> {
     let progress = terminal::Progress::new("kernels built")?;
     let built = AtomicUsize::new(0);
     let count_one = |total: usize| progress.advance(built.fetch_add(1, Ordering::Relaxed) + 1, total);
-    experiment::prepare(&subject.manifest, purpose, runner, &subject.tools.options(), folder, &count_one)
+    let purpose = if tuned.is_some() { Purpose::Tuning } else { Purpose::Sweep };
+    let mut options = Options { settings: tuned.unwrap_or_default(), ..subject.tools.options() };
+    options.settings.clear_goals();
+    experiment::prepare(&subject.manifest, purpose, runner, &options, folder, &count_one)
 }
 
 fn execute(plan: &Plan, folder: &Path, execution: &Execution) -> Result<()> {

@@ -24,6 +24,7 @@ mod own_flags;
 mod ptxas;
 mod ptxas_args;
 mod response_files;
+mod settings_edit;
 mod settings_file;
 mod terminal;
 mod tune;

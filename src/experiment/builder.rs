@@ -2,7 +2,7 @@
 
 use super::launches::Launch;
 use super::plan::Figures;
-use crate::pipeline::{self, Compiled, DEBUG_BUILD, Goal, Input, Options, Request, Strategy};
+use crate::pipeline::{self, Compiled, DEBUG_BUILD, Goal, Input, Launcher, Options, Request, Strategy};
 use crate::ptx::{self, Program};
 use crate::target::nvptx::gpu::Gpu;
 use crate::target::nvptx::occupancy::{Claims, Footprint, Multiprocessor, Occupancy};
@@ -59,15 +59,19 @@ pub(super) struct Builder<'a> {
     /// The code is for the simulator, which runs PTX and not the binary.
     pub is_simulated: bool,
     pub dynamic_slab: bool,
+    /// A tuned build is for the user's program, and any other is for the experiment alone.
+    pub launcher: Launcher,
 }
 
 /// Returns `options`, naming the kernel and describing its launch.
+///
+/// Only tuning has settings. Their limits hold for all the program's launches, so its builds are made for those.
 pub(super) fn options_for(options: &Options, entry: &str, launch: Launch) -> Options {
-    let Launch { block, dynamic_shared, .. } = launch;
+    let stated = options.settings.entry_of(entry);
     Options {
         function: Some(entry.to_owned()),
-        block: Some(block),
-        dynamic_shared: Some(dynamic_shared),
+        block: stated.and_then(|stated| stated.block).or(Some(launch.block)),
+        dynamic_shared: stated.and_then(|stated| stated.dynamic_shared).or(Some(launch.dynamic_shared)),
         ..options.clone()
     }
 }
@@ -145,6 +149,7 @@ impl<'a> Builder<'a> {
             goal,
             strategy,
             table: true,
+            launcher: self.launcher,
             dynamic_slab: self.dynamic_slab,
             is_simulated: self.is_simulated,
             ..Request::default()
@@ -164,9 +169,10 @@ impl<'a> Builder<'a> {
             ptx = ptx::without_debug_target(ptx);
         }
         let kernel = compiled.kernels.iter().find(|kernel| kernel.name == self.entry);
+        let slab = kernel.and_then(|kernel| kernel.demotion.as_ref()?.dynamic_slab());
         let needs = Needs {
             claims: kernel.map(|kernel| kernel.claims).unwrap_or_default(),
-            dynamic_shared: kernel.and_then(|kernel| kernel.dynamic_shared).unwrap_or(self.launch.dynamic_shared),
+            dynamic_shared: slab.map_or(self.launch.dynamic_shared, |slab| slab.end),
         };
         Unmeasured { ptx, static_shared: kernel.map_or(0, |kernel| kernel.static_shared), needs }
     }

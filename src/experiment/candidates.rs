@@ -1,13 +1,15 @@
 //! This module builds the candidates that `regroom tune` measures: the search's cheapest few at each goal.
 
+use std::collections::BTreeSet;
 use std::num::NonZeroU8;
 
 use super::builder::{Builder, Code, NotBuilt};
+use super::check::Checked;
 use super::manifest::{Manifest, Slab, Sweep};
 use super::plan::{Exactly, RunnerKind, Variant};
 use super::variants::{Build, goals, outcome_of};
 use crate::Error;
-use crate::pipeline::{Candidate, Figures, Goal, Outcome, Strategy};
+use crate::pipeline::{Candidate, Figures, Goal, Outcome, Settings, Strategy, TunedFor};
 
 const CANDIDATES_PER_GOAL: usize = 2;
 /// So many occupancy steps are tried unless the sweep names its goals.
@@ -33,6 +35,28 @@ pub(super) fn check_tunable(manifest: &Manifest, runner: RunnerKind, has_ptxas: 
         }
         if kernel.slab == Slab::Dynamic {
             return Err(manifest.mistake(listed, "tuning takes a static slab, which leaves the host as it is"));
+        }
+    }
+    Ok(())
+}
+
+/// Refuses launches that the entry which tuning writes would rule out.
+pub(super) fn check_launches(kernels: &[Checked<'_>], settings: &Settings) -> Result<(), Error> {
+    let mut seen = BTreeSet::new();
+    for Checked { launches, compiled, .. } in kernels {
+        let (Ok(compiled), [launch]) = (compiled, &launches[..]) else { continue };
+        let symbol = &compiled.binding.call.entry;
+        if !seen.insert(symbol) {
+            return Err(Error::input(format!("tuning takes one launch of `{symbol}`, since it gets one entry")));
+        }
+        let Some(entry) = settings.entry_of(symbol) else { continue };
+        let is_block_larger = entry.block.is_some_and(|block| launch.block.threads() > block.threads());
+        if is_block_larger || entry.dynamic_shared.is_some_and(|bytes| launch.dynamic_shared > bytes) {
+            let key = if is_block_larger { "block" } else { "dynamic_shared" };
+            return Err(Error::input(format!(
+                "{}: the manifest launches `{symbol}` with more than this entry's `{key}`; one of the two is wrong",
+                entry.place
+            )));
         }
     }
     Ok(())
@@ -97,7 +121,8 @@ fn build_exactly(builder: &Builder<'_>, cap: u32, candidate: Candidate) -> Build
         Candidate { pragma: true, .. } => Variant::Pragma,
         Candidate { .. } => Variant::Cap,
     };
-    let compiled = builder.compile_for(Goal::Exactly { cap, candidate }, Strategy::Best);
+    let compiled =
+        builder.compile_for(Goal::Exactly { cap, candidate, tuned_for: TunedFor::default() }, Strategy::Best);
     let code: Result<Code, NotBuilt> = compiled.and_then(|compiled| builder.measure(&compiled, cap));
     let notes = code.as_ref().map(|code| code.notes.clone()).unwrap_or_default();
     let exactly = Some(Exactly { max_regs: cap, build: candidate.to_string() });

@@ -19,7 +19,7 @@ use super::manifest::{Kernel, Manifest, Simulator, Slab};
 use super::plan::{L2, Output, Plan, Run, RunnerKind, Variant};
 use super::variants::{self, Build};
 use super::{candidates, own_variants, simulator_config};
-use crate::pipeline::Options;
+use crate::pipeline::{Launcher, Options};
 use crate::target::nvptx::occupancy::Multiprocessor;
 use crate::toolchain::{Llc, Ptxas};
 use crate::{Error, ErrorKind};
@@ -52,6 +52,9 @@ pub(crate) fn prepare(
     }
 
     let kernels = check_kernels(&manifest, tools)?;
+    if purpose == Purpose::Tuning {
+        candidates::check_launches(&kernels, &tools.settings)?;
+    }
     std::fs::create_dir_all(out.join(JOBS_FOLDER)).with_context(|| format!("cannot create {}", out.display()))?;
     let runs = preparer.all_runs(&kernels, progress)?;
 
@@ -222,6 +225,7 @@ impl<'a> Preparer<'a> {
             ptxas: self.ptxas.as_ref(),
             is_simulated: self.runner == RunnerKind::GpgpuSim,
             dynamic_slab: checked.kernel.slab == Slab::Dynamic,
+            launcher: if self.purpose == Purpose::Tuning { Launcher::Program } else { Launcher::Experiment },
         })
     }
 

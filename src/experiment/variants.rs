@@ -180,7 +180,8 @@ fn variant_code(
         Variant::Pragma => Candidate::PRAGMA,
         Variant::Cap => Candidate::CAP,
     };
-    let capped = builder.compile_for(Goal::Exactly { cap, candidate }, Strategy::Best)?;
+    let capped =
+        builder.compile_for(Goal::Exactly { cap, candidate, tuned_for: Default::default() }, Strategy::Best)?;
     builder.measure(&capped, cap)
 }
 

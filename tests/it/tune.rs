@@ -61,10 +61,60 @@ fn the_users_own_settings_are_kept_and_a_second_run_changes_nothing() {
 }
 
 #[test]
+fn the_users_limits_and_comments_stay_in_either_form_and_the_build_is_made_for_them() {
+    const SYMBOL: &str = "_Z5scale6SourcePfi";
+    let keys = "block = 512, # most threads\n dynamic_shared = '1KiB', overlay = false,\n # the reason\n goal = 'auto'";
+    let as_table = |name: &str| {
+        format!("[[kernel]]\nmatch = '{name}'\n{} # beside\n", keys.replace(", #", " #").replace(',', "\n"))
+    };
+    let inline = |name: &str| format!("kernel = [ # list\n  {{ match = '{name}', {keys} }}, # after\n]\n");
+    let mock = MockExperiment::new();
+    for own in [as_table(SYMBOL), as_table("scale"), inline(SYMBOL), inline("sc*")] {
+        let path = mock.scratch.write("regroom.toml", format!("version = 1\n{own}"));
+        tune(&mock, &[FAST_WITH_A_SLAB], "--runner cuda").ok();
+        let written = read(&path);
+        for comment in own.lines().filter_map(|line| line.split_once('#')) {
+            assert!(written.contains(&format!("#{}\n", comment.1)), "{written}");
+        }
+        assert_eq!(entries(&mock).len(), if own.contains(SYMBOL) { 1 } else { 2 }, "{written}");
+        let tuned = &entries(&mock)[0];
+        assert!(tuned["build"].is_str() && tuned.get("goal").is_none(), "{written}");
+        assert_eq!((tuned["block"].as_integer(), tuned["dynamic_shared"].as_str()), (Some(512), Some("1KiB")));
+        assert_eq!(tuned["overlay"].as_bool(), Some(false));
+    }
+
+    let fastest = runs(&mock.out).into_iter().find(|row| row["speedup"] == 2.0).unwrap();
+    let measured = read(format!("{}/jobs/{}/kernel.ptx", mock.out, fastest["job"].as_str().unwrap()));
+    assert!(measured.contains(".maxntid 512"));
+}
+
+#[test]
+fn in_a_subfolder_the_settings_above_go_on_holding() {
+    let mock = MockExperiment::new();
+    let own = "version = 1\n[[kernel]]\nmatch = 'other'\nbudget = { spills = 0 }\n";
+    let above = mock.scratch.write("regroom.toml", own);
+    std::fs::create_dir(mock.scratch.path("sub")).unwrap();
+    let below = mock.scratch.path("sub/regroom.toml");
+    for (flag, written) in [("", &above), ("-o regroom.toml", &below)] {
+        mock.scratch.write("regroom.toml", own);
+        let mut command = command(REGROOM, &format!("tune ../scale.toml --runner cuda {flag}"));
+        command.current_dir(mock.scratch.path("sub")).env_remove("REGROOM_CONFIG");
+        finish(command.env("LD_LIBRARY_PATH", mock.scratch.path("")), b"").ok();
+        assert!(read(written).contains("'other'\nbudget = { spills = 0 }") && read(written).contains("5scale"));
+        assert_eq!(std::fs::exists(&below).unwrap(), written == &below);
+    }
+    assert_eq!(read(above), own);
+}
+
+#[test]
 fn what_cannot_end_in_a_choice_is_refused_before_anything_runs() {
     let mock = MockExperiment::new();
     tune(&mock, &[], "--runner static").fails(3, &["needs a GPU"]);
     tune(&mock, &[], "--runner cuda --ptxas none").fails(3, &["needs ptxas"]);
+    mock.scratch.write("regroom.toml", "version = 1\n[[kernel]]\nmatch = '*'\nblock = 1");
+    tune(&mock, &[], "--runner cuda").fails(2, &["regroom.toml:2", "`block`"]);
+    mock.scratch.write("regroom.toml", b"version = 1 # caf\xe9");
+    tune(&mock, &[], "--runner cuda").fails(2, &["UTF-8"]);
     let path = mock.scratch.write("regroom.toml", "version = 1\ngoals = 'auto'");
     tune(&mock, &[], "--runner cuda").fails(2, &["regroom.toml:2:1"]);
     assert_eq!(read(path), "version = 1\ngoals = 'auto'");
