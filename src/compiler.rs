@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::pass::MachinePass;
-use crate::pipeline::{self, Input, Options, Overlaying, Request};
+use crate::pipeline::{self, Input, Options, Request};
 use crate::target::BlockSize;
 use crate::{Error, figures, mir, report};
 
@@ -65,6 +65,13 @@ impl Compiler {
         self
     }
 
+    /// Promises that before every launch, the host raises each kernel's limit on dynamic shared memory, to no more than
+    /// [`dynamic_shared`](Self::dynamic_shared). Static and dynamic bytes may then pass 48 KiB together.
+    pub fn opts_in(mut self) -> Self {
+        self.options.opts_in = true;
+        self
+    }
+
     /// The functions to analyse, and the kernels to bring to the goal. Passes still see every function.
     pub fn function(mut self, pattern: impl Into<String>) -> Self {
         self.options.function = Some(pattern.into());
@@ -110,24 +117,24 @@ impl Compiler {
     ///
     /// If they change nothing and there is no goal, the PTX is plain llc's, or the input itself.
     pub fn compile(&self, input: &Input, passes: &mut [&mut dyn MachinePass]) -> Result<Output, Error> {
-        // ptxas must measure what the passes have made, with their buffers and limits, so the goal starts from that PTX.
-        if self.goal.is_some() && !passes.is_empty() {
-            let edited = Self { goal: None, ..self.clone() }.compile(input, passes)?;
-            let options = Options { llc_flags: Vec::new(), stop_after: None, ..self.options.clone() };
-            let mut output = Self { options, goal: self.goal }
-                .compile(&Input::from_bytes(input.name(), edited.assembly), &mut [])?;
-            output.warnings.splice(..0, edited.warnings);
-            return Ok(output);
-        }
-
         let goal = self.goal.map(|goal| match goal {
             Goal::MaxRegs(registers) => pipeline::Goal::MaxRegisters(registers),
             Goal::BlocksPerSm(blocks) => pipeline::Goal::BlocksPerSm(blocks),
             Goal::NoSpills => pipeline::Goal::NoSpills,
             Goal::Auto => pipeline::Goal::Auto,
         });
-        let request = Request { goal, table: true, overlay: Overlaying::WhereItWins, ..Request::default() };
-        let compiled = pipeline::compile(input, &self.options, &request, passes, &|_, _, _| {})?;
+        let compile = |input: &Input, options: &Options, goal, passes: &mut [&mut dyn MachinePass]| {
+            let request = Request { goal, table: true, ..Request::default() };
+            pipeline::compile(input, options, &request, passes, &|_, _, _| {})
+        };
+        let compiled = if goal.is_some() && !passes.is_empty() {
+            // ptxas must measure what the passes have made, with their buffers and limits, so the goal starts from that PTX.
+            let mut edited = compile(input, &self.options, None, passes)?;
+            let ptx = Input::from_bytes(input.name(), std::mem::take(&mut edited.text));
+            compile(&ptx, &self.options.for_its_ptx(), goal, &mut [])?.after(edited)
+        } else {
+            compile(input, &self.options, goal, passes)?
+        };
         let outcomes = compiled.kernels.iter().filter_map(|kernel| kernel.demotion.as_ref());
         Ok(Output {
             demotions: outcomes.map(figures::Demotion::of).collect(),

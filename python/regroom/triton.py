@@ -68,7 +68,7 @@ def enable(
 
     strict = is_set("REGROOM_STRICT") if strict is None else strict
     verbose = is_set("REGROOM_VERBOSE") if verbose is None else verbose
-    options = [f"--regroom-slab={slab}"]
+    options = ["--regroom-for-triton", f"--regroom-slab={slab}"]
     if strict:
         options.append("--regroom-strict")
     if function is not None:
@@ -146,11 +146,7 @@ class _Hook:
             ptxas_command = _ptxas_command(ptx, backend, options, metadata, folder)
             rewritten = self._command.rewrite(metadata["name"], ptxas_command, folder, threads=threads, dynamic=dynamic)
 
-        # Triton opts in to more than 48 KiB only if the dynamic bytes alone are above that.
         opts_in = rewritten.dynamic_shared > _SHARED_WITHOUT_OPT_IN
-        total = rewritten.dynamic_shared + rewritten.static_shared
-        if rewritten.dynamic_shared != dynamic and total > _SHARED_WITHOUT_OPT_IN and not opts_in:
-            raise RegroomError("its static shared memory and the slab need an opt-in that Triton would not make")
         if rewritten.static_shared > 0 and opts_in and _is_for_c_launcher():
             raise RegroomError(
                 "above 48 KiB, the launcher of `triton.tools.compile` claims all shared memory as dynamic, "

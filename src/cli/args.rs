@@ -97,9 +97,12 @@ pub(super) struct Launch {
     /// The largest block that the kernel is launched with [default: its launch bounds]
     #[arg(long, value_name = "X[,Y,Z]")]
     block: Option<BlockSize>,
-    /// The dynamic shared memory that the kernel is launched with
+    /// The most dynamic shared memory that the host launches the kernel with, or asks the driver to allow it
     #[arg(long, value_name = "BYTES")]
     dynamic_shared: Option<u32>,
+    /// Before every launch, the host raises the kernel's limit on dynamic shared memory, to at most --dynamic-shared
+    #[arg(long)]
+    opts_in: bool,
 }
 
 /// The flag that names the settings file.
@@ -214,6 +217,7 @@ impl Launch {
         options.function = self.function.clone();
         options.block = self.block;
         options.dynamic_shared = self.dynamic_shared;
+        options.opts_in = self.opts_in;
     }
 }
 
@@ -319,7 +323,7 @@ impl Goals {
             goal: self.goal(),
             strategy,
             dynamic_slab: self.slab == Some(SlabName::Dynamic),
-            overlay: if self.overlay { Overlaying::All } else { Overlaying::WhereItWins },
+            overlay: if self.overlay { Overlaying::All } else { Overlaying::None },
             ..Request::default()
         }
     }

@@ -13,7 +13,7 @@ use clap::builder::FalseyValueParser;
 use super::args::{Config, Goals, Launch};
 use super::terminal;
 use crate::Error;
-use crate::pipeline::{Options, Request};
+use crate::pipeline::{Launcher, Options, Request};
 
 #[derive(Args)]
 pub(super) struct DropIn {
@@ -27,6 +27,9 @@ pub(super) struct DropIn {
     /// Say what was done to each kernel
     #[arg(long, env = "REGROOM_VERBOSE", value_parser = FalseyValueParser::new())]
     pub verbose: bool,
+    /// Triton makes exactly the launch that is given; its hook passes this
+    #[arg(long, hide = true)]
+    for_triton: bool,
     #[command(flatten)]
     goals: Goals,
 }
@@ -43,8 +46,8 @@ impl DropIn {
         let mut options = Options { settings: self.config.load()?, ..Options::default() };
         self.launch.apply(&mut options);
 
-        // The host's code is not regroom's to change, so no launch may come to need an opt-in.
-        let request = Request { fail_open: !self.strict, no_opt_in: true, ..self.goals.request() };
+        let launcher = if self.for_triton { Launcher::Triton } else { Launcher::Program };
+        let request = Request { fail_open: !self.strict, launcher, is_in_build: true, ..self.goals.request() };
         if request.is_empty() && !options.settings.has_goals() && !options.settings.has_overlays() {
             return Ok(None);
         }

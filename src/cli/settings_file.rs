@@ -10,19 +10,19 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use crate::mir::ParseError;
-use crate::pipeline::{Budget, Entry, Goal, Settings, nearest};
+use crate::pipeline::{Budget, Entry, Goal, Settings, TunedFor, nearest};
 use crate::shared::parse_bytes;
 use crate::target::BlockSize;
 use crate::{Error, text};
 
-const FILE_NAME: &str = "regroom.toml";
+pub(super) const FILE_NAME: &str = "regroom.toml";
 const VARIABLE: &str = "REGROOM_CONFIG";
 const VERSION: u32 = 1;
 const MOST_BYTES: u64 = 16 << 20;
 
 const TOP_KEYS: [&str; 4] = ["version", "goal", "overlay", "kernel"];
-const KERNEL_KEYS: [&str; 9] =
-    ["match", "block", "dynamic_shared", "max_regs", "blocks_per_sm", "goal", "build", "overlay", "budget"];
+const KERNEL_KEYS: [&str; 10] =
+    ["match", "block", "dynamic_shared", "opts_in", "max_regs", "blocks_per_sm", "goal", "build", "overlay", "budget"];
 
 type Value<'a> = Spanned<DeValue<'a>>;
 
@@ -50,7 +50,11 @@ fn nearest_file() -> Option<PathBuf> {
     if Path::new(FILE_NAME).is_file() {
         return Some(FILE_NAME.into());
     }
-    let start = std::env::current_dir().ok()?;
+    nearest_from(&std::env::current_dir().ok()?)
+}
+
+/// Returns the file that a command in the folder `start` finds by itself.
+pub(super) fn nearest_from(start: &Path) -> Option<PathBuf> {
     start.ancestors().map(|folder| folder.join(FILE_NAME)).find(|path| path.is_file())
 }
 
@@ -91,23 +95,28 @@ impl Parser<'_> {
             return Err(self.mistake(0..0, format!("the settings must start with `version = {VERSION}`")));
         }
 
-        let mut settings = Settings { file: Some(self.path.to_owned()), ..Settings::default() };
-        if let Some(goal) = top.get("goal") {
-            settings.goal = self.named_goal(goal)?;
-        }
-        settings.overlay = self.overlay(&top)?;
-        let Some(kernels) = top.get("kernel") else { return Ok(settings) };
+        let goal = top.get("goal").map(|goal| self.named_goal(goal)).transpose()?.flatten();
+        let overlay = self.switch(&top, "overlay")?;
+        let entries = top.get("kernel").map(|kernels| self.entries(kernels, goal)).transpose()?;
+
+        let mut settings = Settings::with_entries(entries.unwrap_or_default())?;
+        (settings.file, settings.goal, settings.overlay) = (Some(self.path.to_owned()), goal, overlay);
+        Ok(settings)
+    }
+
+    fn entries(&self, kernels: &Value<'_>, default_goal: Option<Goal>) -> Result<Vec<Entry>, Error> {
         let Some(tables) = kernels.get_ref().as_array() else {
             return Err(self.mistake(kernels.span(), "each entry starts with `[[kernel]]`, in double brackets"));
         };
 
         let line_starts: Vec<usize> = self.text.match_indices('\n').map(|(offset, _)| offset + 1).collect();
+        let mut entries = Vec::new();
         for table in tables.iter() {
             let line = 1 + line_starts.partition_point(|&start| start <= table.span().start);
             let place = format!("{}:{line}", self.path.display());
-            settings.entries.push(self.entry(table, place, settings.goal)?);
+            entries.push(self.entry(table, place, default_goal)?);
         }
-        Ok(settings)
+        Ok(entries)
     }
 
     fn entry(&self, value: &Value<'_>, place: String, default_goal: Option<Goal>) -> Result<Entry, Error> {
@@ -122,21 +131,29 @@ impl Parser<'_> {
             return Err(self.mistake(pattern.span(), "`match` is a name or a pattern, in quotes"));
         };
 
+        let block = table.get("block").map(|block| self.block(block)).transpose()?;
+        let dynamic_shared = table.get("dynamic_shared").map(|bytes| self.bytes(bytes)).transpose()?;
+        let goal = match table.get("build") {
+            Some(build) => Some(self.exact_build(
+                table,
+                build,
+                TunedFor { threads: block.map(BlockSize::threads), dynamic_shared },
+            )?),
+            None => self.goal(table, default_goal)?,
+        };
         Ok(Entry {
             place,
             pattern: pattern.to_owned(),
-            block: table.get("block").map(|block| self.block(block)).transpose()?,
-            dynamic_shared: table.get("dynamic_shared").map(|bytes| self.bytes(bytes)).transpose()?,
-            goal: self.goal(table, default_goal)?,
-            overlay: self.overlay(table)?,
+            block,
+            dynamic_shared,
+            opts_in: self.switch(table, "opts_in")?.unwrap_or(false),
+            goal,
+            overlay: self.switch(table, "overlay")?,
             budgets: table.get("budget").map(|budgets| self.budgets(budgets)).transpose()?.unwrap_or_default(),
         })
     }
 
     fn goal(&self, entry: &DeTable<'_>, default: Option<Goal>) -> Result<Option<Goal>, Error> {
-        if let Some(build) = entry.get("build") {
-            return self.exact_build(entry, build).map(Some);
-        }
         match (entry.get("max_regs"), entry.get("blocks_per_sm"), entry.get("goal")) {
             (None, None, None) => Ok(default),
             (Some(registers), None, None) => Ok(Some(Goal::MaxRegisters(self.count(registers)?))),
@@ -148,12 +165,13 @@ impl Parser<'_> {
         }
     }
 
-    fn overlay(&self, table: &DeTable<'_>) -> Result<Option<bool>, Error> {
-        let Some(value) = table.get("overlay") else { return Ok(None) };
-        value.get_ref().as_bool().map(Some).ok_or_else(|| self.mistake(value.span(), "`overlay` is true or false"))
+    fn switch(&self, table: &DeTable<'_>, key: &str) -> Result<Option<bool>, Error> {
+        let Some(value) = table.get(key) else { return Ok(None) };
+        let is_on = value.get_ref().as_bool();
+        is_on.map(Some).ok_or_else(|| self.mistake(value.span(), format!("`{key}` is true or false")))
     }
 
-    fn exact_build(&self, entry: &DeTable<'_>, build: &Value<'_>) -> Result<Goal, Error> {
+    fn exact_build(&self, entry: &DeTable<'_>, build: &Value<'_>, tuned_for: TunedFor) -> Result<Goal, Error> {
         let (Some(cap), None, None) = (entry.get("max_regs"), entry.get("blocks_per_sm"), entry.get("goal")) else {
             return Err(self.mistake(build.span(), "`build` goes with `max_regs`, and with no other goal"));
         };
@@ -161,6 +179,7 @@ impl Parser<'_> {
         Ok(Goal::Exactly {
             cap: self.count(cap)?,
             candidate: candidate.map_err(|error| self.mistake(build.span(), error))?,
+            tuned_for,
         })
     }
 

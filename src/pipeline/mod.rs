@@ -45,7 +45,7 @@ pub(crate) use breaches::{Breach, breaches};
 pub(crate) use budget::Budget;
 pub(crate) use check::Checked;
 pub(crate) use compile::{Compiled, Emit, Overlaying, Request};
-pub(crate) use demotion::{Candidate, Figures, Goal, Outcome, Strategy, Tried};
+pub(crate) use demotion::{Candidate, Figures, Goal, Launcher, Outcome, Strategy, Tried, TunedFor};
 pub(crate) use diff::{Builds, Pair};
 pub(crate) use host::launches;
 pub use input::Input;

@@ -26,6 +26,8 @@ pub(crate) struct Options {
     pub entries: Vec<String>,
     pub block: Option<BlockSize>,
     pub dynamic_shared: Option<u32>,
+    /// The host raises each kernel's limit on dynamic shared memory before every launch.
+    pub opts_in: bool,
     /// The dynamic shared memory of the kernels that now have a slab in theirs. It overrides all else.
     pub enlarged_dynamic_shared: BTreeMap<String, u32>,
     pub stop_after: Option<String>,
@@ -52,7 +54,7 @@ impl Options {
     }
 
     /// Returns the options for the PTX that llc has made of the input, in which those for IR have done their work.
-    pub(super) fn for_its_ptx(&self) -> Self {
+    pub fn for_its_ptx(&self) -> Self {
         let (llc_flags, libraries) = Default::default();
         Self {
             llc_flags,

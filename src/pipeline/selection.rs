@@ -2,9 +2,10 @@
 
 use super::session::Session;
 use crate::Error;
-use crate::search::Goal;
+use crate::search::{Goal, KnownLaunch};
 use crate::symbols::{FunctionInfo, ModuleInfo};
 use crate::target::BlockSize;
+use crate::target::nvptx::gpu::Gpu;
 
 impl Session<'_> {
     /// Returns whether `--function` asks for `name`. Without that option, every function is selected.
@@ -64,6 +65,19 @@ impl Session<'_> {
             return Some(bytes);
         }
         self.options.settings.entry_of(kernel)?.dynamic_shared
+    }
+
+    /// Returns what the flags, the host, the settings and the kernel's own bounds say of its launches.
+    pub fn known_launch(&self, kernel: &FunctionInfo, gpu: Gpu) -> Result<KnownLaunch, Error> {
+        let is_authors_launch = kernel.bounds.required.is_some() || kernel.bounds.fewest_blocks.is_some();
+        let entry = self.options.settings.entry_of(&kernel.name);
+        Ok(KnownLaunch {
+            block: kernel.block,
+            is_block_a_bound: kernel.block.is_some() && !is_authors_launch && self.block_of(&kernel.name).is_none(),
+            dynamic_shared: kernel.dynamic_shared,
+            opts_in: self.options.opts_in || entry.is_some_and(|entry| entry.opts_in),
+            ..KnownLaunch::on(gpu)?
+        })
     }
 
     /// Gives each kernel its block and its dynamic shared memory.

@@ -32,6 +32,10 @@ pub(super) fn trial_sentences(kernel: &FunctionFigures, trial: &Trial) -> Vec<St
         sentence += &format!(" The cap alone gives {}.", spill_phrase(plain));
     }
     let mut sentences = vec![sentence];
+    if let Some(objection) = &outcome.objection {
+        sentences.push(format!("That is not advised without a measurement: {objection}."));
+    }
+    sentences.extend(outcome.warnings.iter().map(|warning| format!("It {warning}.")));
     if let Some(untouched) = &outcome.untouched
         && Some(untouched.measured.resources.registers) != kernel.physical_registers()
     {
@@ -67,9 +71,10 @@ fn means_phrase(chosen: &Tried, outcome: &Outcome) -> String {
     }
 }
 
-/// Returns the entry for `regroom.toml`, if the trial was built.
+/// Returns the entry for `regroom.toml`, if the trial was built and nothing speaks against it.
 pub(super) fn settings_entry(kernel: &FunctionFigures, trial: &Trial) -> Option<String> {
-    if matches!(trial.result, TrialResult::Refused(_)) {
+    let TrialResult::Built(outcome) = &trial.result else { return None };
+    if outcome.objection.is_some() {
         return None;
     }
     // A pattern takes `*` and `?` for wildcards, and a long one is no easier to read than the symbol.
@@ -77,7 +82,7 @@ pub(super) fn settings_entry(kernel: &FunctionFigures, trial: &Trial) -> Option<
     let pattern = terse_name(&kernel.name).filter(is_plain).unwrap_or_else(|| kernel.name.clone());
 
     let mut entry = format!("[[kernel]]\nmatch = {}\n", toml::Value::String(pattern));
-    if let Some(block) = kernel.block {
+    if let Some(block) = kernel.block.filter(|_| !outcome.is_block_a_bound) {
         entry += &match block.dimensions() {
             [threads, 1, 1] => format!("block = {threads}\n"),
             sizes => format!("block = {sizes:?}\n"),
@@ -85,6 +90,9 @@ pub(super) fn settings_entry(kernel: &FunctionFigures, trial: &Trial) -> Option<
     }
     if let Some(bytes) = kernel.dynamic_shared {
         entry += &format!("dynamic_shared = {bytes}\n");
+    }
+    if outcome.opts_in {
+        entry += "opts_in = true\n";
     }
     entry += &goal_keys(trial.goal);
     Some(entry)
@@ -96,7 +104,7 @@ fn goal_keys(goal: Goal) -> String {
         Goal::BlocksPerSm(blocks) => format!("blocks_per_sm = {blocks}\n"),
         Goal::Auto => "goal = \"auto\"\n".to_owned(),
         Goal::NoSpills => "goal = \"no-spills\"\n".to_owned(),
-        Goal::Exactly { cap, candidate } => format!("max_regs = {cap}\nbuild = \"{candidate}\"\n"),
+        Goal::Exactly { cap, candidate, .. } => format!("max_regs = {cap}\nbuild = \"{candidate}\"\n"),
     }
 }
 

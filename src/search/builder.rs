@@ -1,7 +1,7 @@
 //! Defines the [`Builder`], which the search asks for everything that needs the kernel's code or a tool.
 
 use super::candidate::Candidate;
-use super::kernel::{Kernel, Measurement};
+use super::kernel::Measurement;
 use super::limits::Limits;
 use crate::Error;
 use crate::demote::Summary;
@@ -21,8 +21,8 @@ pub(crate) trait Builder {
     /// Returns whether ptxas assembles the untouched kernel under this cap.
     fn accepts_cap(&self, registers: u32) -> bool;
 
-    /// Asks the cost model for the SM's time per finished warp. Without an `output`, it is the untouched kernel's.
-    fn cycles_per_warp(&self, output: Option<&Self::Output>, conditions: Conditions) -> Result<f64, Error>;
+    /// Asks the cost model for the SM's time per finished warp.
+    fn cycles_per_warp(&self, conditions: Conditions) -> Result<f64, Error>;
 }
 
 /// The result of building one candidate.
@@ -50,8 +50,8 @@ pub(crate) struct Conditions {
     pub warps: u32,
     /// How much of the SM's shared memory their blocks take, from 0 to 1.
     pub shared_share: f64,
-    /// What its machine code executes, and what the untouched kernel's does. It is `None` without ptxas.
-    pub executed: Option<[Executed; 2]>,
+    /// What its machine code executes, and what the untouched kernel's does.
+    pub executed: [Executed; 2],
 }
 
 /// A trial is a candidate that has been built.
@@ -71,15 +71,6 @@ impl<T> Trial<T> {
         match &self.build.verdict {
             Verdict::Measured(measurement) => Some(measurement),
             Verdict::Refused(_) | Verdict::Unmeasured => None,
-        }
-    }
-
-    /// Returns the build's static shared memory. Only ptxas knows how much the pragma adds, so its figure comes first.
-    pub(super) fn static_shared(&self, kernel: &Kernel<'_>) -> u64 {
-        match self.measurement() {
-            Some(measurement) => measurement.static_shared,
-            None if kernel.launch.has_dynamic_slab => kernel.static_shared,
-            None => kernel.static_shared + self.slab_bytes(),
         }
     }
 }

@@ -2,21 +2,24 @@
 //!
 //! A *round* builds candidates for one register cap, a batch at a time, and ends with a winner or with the reason why
 //! there is none. A fixed goal takes one round. `--auto` takes one for each occupancy step, for as long as the
-//! predicted speed rises. All the rounds draw on one budget of builds.
+//! predicted speed rises. All the rounds draw on one budget of builds, so the climb starts no step that it has too few
+//! left to settle on.
 
 use super::builder::{Builder, Trial, Verdict};
 use super::candidate::Candidate;
-use super::goal::{self, Decision, FIXED_ADDRESSES, Goal, Strategy};
-use super::kernel::{Kernel, Launch};
+use super::goal::{self, Decision, Goal, Strategy};
+use super::kernel::Kernel;
 use super::limits::Limits;
 use super::order::Round;
 use super::ranking::{Aim, Ranking, Score};
-use super::{gain, shortfall};
+use super::{gain, remarks, shortfall};
 use crate::demote::WORTHWHILE_GAIN;
 use crate::{Error, ErrorKind};
 
 /// How often ptxas may run for one kernel's candidates. With the untouched kernel, that makes eight builds.
 pub(crate) const MOST_BUILDS: usize = 7;
+/// `--auto` tries another step only while so many builds are left: for the cap, and for two plans to be rid of its spills.
+const BUILDS_FOR_A_STEP: usize = 3;
 /// The size of a batch is fixed, so that the result does not depend on the machine.
 const BATCH_SIZE: usize = 2;
 
@@ -30,6 +33,10 @@ pub(crate) struct Conclusion<T> {
     pub winner: Option<usize>,
     /// What the user should know about the choice.
     pub notes: Vec<String>,
+    /// What the user should hear even where notes are not shown. Each is the rest of a sentence about the kernel.
+    pub warnings: Vec<String>,
+    /// Why `--auto` would not take the winner, which reaches a higher step that the user has asked for.
+    pub objection: Option<String>,
 }
 
 /// Searches for the best way to bring `kernel` to `goal`.
@@ -55,38 +62,33 @@ pub(crate) fn run<B: Builder>(
         peak: None,
     };
     let choice = search.pursue(decision)?;
-    // A refit of the cost model needs its inputs for the steps that `--auto` would not take, too.
-    if log::max_level() >= log::Level::Debug
-        && let Ok(winner) = choice
-        && winner.limits.blocks.is_some()
-        && let Ok(step) = search.predict(winner)
-    {
-        log::debug!("{}", step.prediction());
-    }
+    let objection = match choice {
+        Ok(winner) if goal != Goal::Auto => search.objection_to(winner)?,
+        _ => None,
+    };
 
     let Search { trials, notes, first_limits, .. } = search;
-    let mut notes = if trials.is_empty() { notes } else { [notes_on_rewriting(kernel), notes].concat() };
-    match choice {
+    let mut notes = if trials.is_empty() { notes } else { [remarks::on_rewriting(kernel, &trials), notes].concat() };
+    let mut warnings = Vec::new();
+    let (winner, limits) = match choice {
         Ok(Winner { index, limits }) => {
             log::debug!("`{name}` gets `{}` at {} registers", trials[index].candidate, limits.registers);
-            notes.extend(note_for_host(kernel, &trials[index], &limits));
-            Ok(Conclusion { limits: Some(limits), trials, winner: Some(index), notes })
+            notes.extend(remarks::for_host(kernel, &trials[index], &limits));
+            warnings.extend(remarks::on_idle_cap(kernel, goal, &limits));
+            (Some(index), Some(limits))
         }
         Err(reason) => {
             log::debug!("`{name}` is left alone: {reason}");
             notes.push(reason);
-            Ok(Conclusion { limits: first_limits, trials, winner: None, notes })
+            (None, first_limits)
         }
+    };
+    let is_free_of_spills =
+        |index: usize| trials[index].measurement().is_some_and(|build| build.executed.spills == 0.0);
+    if let Some(limits) = limits.filter(|_| !winner.is_some_and(is_free_of_spills)) {
+        warnings.extend(remarks::on_opting_in(kernel, goal, &limits, &trials));
     }
-}
-
-fn notes_on_rewriting(kernel: &Kernel<'_>) -> Vec<String> {
-    let mut notes = Vec::new();
-    if kernel.has_fixed_addresses && !kernel.launch.has_dynamic_slab {
-        notes.push(format!("no shared memory is added: {FIXED_ADDRESSES}"));
-    }
-    notes.extend_from_slice(&kernel.caveats);
-    notes
+    Ok(Conclusion { limits, trials, winner, notes, warnings, objection })
 }
 
 #[derive(Clone, Copy)]
@@ -135,7 +137,7 @@ impl<B: Builder> Search<'_, B> {
             Decision::LeaveAlone(reason) => return self.remove_spills(reason, MOST_BUILDS),
             Decision::Search { cap, strategy } => {
                 self.strategy = strategy;
-                Limits::new(kernel, cap)
+                Limits::new(kernel, self.goal, cap)
             }
         };
         match self.goal {
@@ -161,11 +163,10 @@ impl<B: Builder> Search<'_, B> {
             Err(error) => return Ok(Err(format!("{why}; its spills stay, because {error}"))),
         };
 
-        // A host that launches the kernel today must not come to need an opt-in that it was never asked about.
-        let mut kernel = self.kernel.clone();
-        kernel.launch.no_opt_in |= !is_asked_for;
+        // Whatever the goal was, it is met, so this is no step that the user has named.
+        let goal = if self.goal == Goal::Auto { Goal::Auto } else { Goal::NoSpills };
         let aim = if is_asked_for { Aim::NoSpills } else { Aim::FewerSpills };
-        let choice = self.round(Limits::new(&kernel, cap), aim, most)?;
+        let choice = self.round(Limits::new(self.kernel, goal, cap), aim, most)?;
         Ok(choice.map_err(|reason| format!("{why}; its spills stay, because {reason}")))
     }
 
@@ -210,7 +211,7 @@ impl<B: Builder> Search<'_, B> {
         let mut taken: Result<Step, String> = Err(String::new());
         let mut highest_gain = gain_in_place;
         let mut next = Some(first_limits);
-        while self.builds_spent() < MOST_BUILDS
+        while self.builds_spent() + BUILDS_FOR_A_STEP <= MOST_BUILDS
             && let Some(limits) = next.take()
         {
             let mut attempt = self.try_step(limits)?;
@@ -218,7 +219,7 @@ impl<B: Builder> Search<'_, B> {
                 // Two small steps may pay together where neither does alone.
                 if step.gain > highest_gain {
                     highest_gain = step.gain;
-                    next = limits.next_step(self.kernel);
+                    next = limits.next_step(self.kernel, self.goal);
                 }
                 if step.gain < WORTHWHILE_GAIN * taken.as_ref().map_or(gain_in_place, |taken| taken.gain) {
                     attempt = Err(format!("{}, which does not pay", step.prediction()));
@@ -235,6 +236,26 @@ impl<B: Builder> Search<'_, B> {
 
     fn predict(&self, winner: Winner) -> Result<Step, Error> {
         Ok(Step { winner, gain: gain::predict(&self.trials[winner.index], self.kernel, &winner.limits, self.builder)? })
+    }
+
+    /// Returns why `--auto` would not take a winner that has more blocks than the untouched kernel.
+    fn objection_to(&self, winner: Winner) -> Result<Option<String>, Error> {
+        let before = self.kernel.blocks_at(self.kernel.registers);
+        let measurements = self.trials[winner.index].measurement().zip(self.kernel.measured.as_ref());
+        let Some((build, untouched)) = measurements.filter(|_| before > Some(0) && winner.limits.blocks > before)
+        else {
+            return Ok(None);
+        };
+        let step = self.predict(winner)?;
+        // A refit of the cost model needs its predictions for the steps that `--auto` would not take, too.
+        log::debug!("{}", step.prediction());
+        Ok(if step.gain < WORTHWHILE_GAIN {
+            Some(format!("{}, which does not pay", step.prediction()))
+        } else if build.adds_local_traffic(untouched) {
+            Some("it adds local traffic".into())
+        } else {
+            build.added_warning.as_ref().map(|warning| format!("ptxas warns: {warning}"))
+        })
     }
 
     fn builds_spent(&self) -> usize {
@@ -292,6 +313,9 @@ impl<B: Builder> Search<'_, B> {
             ranking.best().ok_or_else(|| shortfall::explain(&self.trials, self.kernel, limits.registers, self.builder))
         };
         let winner = match winner {
+            Ok(winner) if winner.score.is_barred => {
+                return Ok(Err(format!("every build at {} registers adds local traffic", limits.registers)));
+            }
             Ok(winner) => winner,
             Err(reason) => return Ok(Err(reason)),
         };
@@ -330,30 +354,6 @@ impl<B: Builder> Search<'_, B> {
         }
         batch
     }
-}
-
-/// Returns a note if the added shared memory calls for a change in the host.
-fn note_for_host<T>(kernel: &Kernel<'_>, winner: &Trial<T>, limits: &Limits) -> Option<String> {
-    let static_shared = winner.static_shared(kernel);
-    if let Some(slab) = limits.dynamic_slab(winner.slab_bytes()) {
-        let mut note = format!("launch it with exactly {} bytes of dynamic shared memory, or it traps", slab.end);
-        let launch = Launch { dynamic_shared: Some(slab.end), ..kernel.launch };
-        if launch.needs_opt_in(static_shared) {
-            note += "; the host must first set cudaFuncAttributeMaxDynamicSharedMemorySize to that";
-        }
-        return Some(note);
-    }
-
-    let launch = &kernel.launch;
-    if launch.needs_opt_in(kernel.static_shared) || !launch.needs_opt_in(static_shared) {
-        return None;
-    }
-    Some(format!(
-        "static plus dynamic shared memory is now {} bytes, over 48 KiB: the host must set \
-         cudaFuncAttributeMaxDynamicSharedMemorySize to {} before the launch",
-        static_shared + launch.dynamic_bytes(),
-        launch.dynamic_bytes()
-    ))
 }
 
 fn log_trial<T>(trial: &Trial<T>, kernel: &Kernel<'_>, limits: &Limits) {

@@ -3,11 +3,12 @@
 //! The cost model reads the code itself. This file tells it the rest: the occupancy, and what the machine code executes.
 
 use super::builder::{Builder, Conditions, Trial};
-use super::kernel::{Kernel, Launch};
+use super::kernel::Kernel;
+use super::launch::KnownLaunch;
 use super::limits::Limits;
 use crate::Error;
-
-const THREADS_PER_WARP: u32 = 32;
+use crate::sass::Executed;
+use crate::target::nvptx::occupancy::WARP;
 
 /// Returns the trial's predicted speed, where the untouched kernel's is 1.
 pub(super) fn predict<B: Builder>(
@@ -16,25 +17,24 @@ pub(super) fn predict<B: Builder>(
     limits: &Limits,
     builder: &B,
 ) -> Result<f64, Error> {
-    let mut before = conditions(&kernel.launch, kernel.blocks_at(kernel.registers), kernel.static_shared);
-    let added = if kernel.launch.has_dynamic_slab { trial.slab_bytes() } else { 0 };
-    let mut after = conditions(&kernel.launch, limits.blocks, trial.static_shared(kernel) + added);
-    if let Some((build, untouched)) = trial.measurement().zip(kernel.measured.as_ref()) {
-        before.executed = Some([untouched.executed; 2]);
-        after.executed = Some([build.executed, untouched.executed]);
-    }
+    let Some((build, untouched)) = trial.measurement().zip(kernel.measured.as_ref()) else {
+        return Err(Error::tool("the cost model needs ptxas's machine code"));
+    };
+    let launch = &kernel.launch;
+    let added = if launch.has_dynamic_slab { trial.slab_bytes() } else { 0 };
+    let before = conditions(launch, kernel.blocks_at(kernel.registers), kernel.static_shared, [untouched.executed; 2]);
+    let after = conditions(launch, limits.blocks, build.static_shared + added, [build.executed, untouched.executed]);
 
-    let cycles_after = builder.cycles_per_warp(Some(&trial.build.output), after)?;
-    let cycles_before = builder.cycles_per_warp(None, before)?;
-    Ok(cycles_before / cycles_after)
+    let cycles_after = builder.cycles_per_warp(after)?;
+    Ok(builder.cycles_per_warp(before)? / cycles_after)
 }
 
-fn conditions(launch: &Launch, blocks: Option<u32>, static_shared: u64) -> Conditions {
+fn conditions(launch: &KnownLaunch, blocks: Option<u32>, static_shared: u64, executed: [Executed; 2]) -> Conditions {
     let blocks = blocks.unwrap_or(0);
     let shared_in_use = u64::from(blocks) * (static_shared + launch.dynamic_bytes());
     Conditions {
-        warps: blocks * launch.threads().div_ceil(THREADS_PER_WARP),
+        warps: blocks * launch.threads().div_ceil(WARP),
         shared_share: shared_in_use as f64 / launch.sm.shared_for(1) as f64,
-        executed: None,
+        executed,
     }
 }

@@ -2,11 +2,10 @@
 
 use super::candidate::Candidate;
 use super::kernel::Kernel;
+use super::launch::{DynamicUse, KnownLaunch};
 use crate::Error;
 use crate::target::nvptx::occupancy::{FEWEST_REGISTERS, MOST_REGISTERS, Occupancy};
 
-pub(super) const FIXED_ADDRESSES: &str =
-    "it has shared addresses that come from no variable, so new static shared memory would lie on top of its data";
 const SETMAXNREG: &str =
     "it uses `setmaxnreg`, whose counts assume the registers that it is launched with; a lower cap could hang it";
 
@@ -22,7 +21,26 @@ pub(crate) enum Goal {
     Exactly {
         cap: u32,
         candidate: Candidate,
+        tuned_for: TunedFor,
     },
+}
+
+/// The launch that a tuned build's entry names. The build says nothing about any other.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct TunedFor {
+    pub threads: Option<u32>,
+    pub dynamic_shared: Option<u32>,
+}
+
+impl TunedFor {
+    /// Returns how `launch` differs from this one, if it does.
+    fn difference(self, launch: &KnownLaunch) -> Option<String> {
+        if let Some(threads) = self.threads.filter(|&threads| threads != launch.threads()) {
+            return Some(format!("{threads} threads, and it has {}", launch.threads()));
+        }
+        let bytes = self.dynamic_shared.filter(|&bytes| u64::from(bytes) < launch.dynamic_bytes())?;
+        Some(format!("up to {bytes} bytes of dynamic shared memory, and it has {}", launch.dynamic_bytes()))
+    }
 }
 
 /// A strategy says which kinds of candidate may be tried.
@@ -48,7 +66,8 @@ pub(super) enum Decision {
 ///
 /// The error says why that cannot be tried.
 pub(super) fn cap_for_spills(kernel: &Kernel<'_>, goal: Goal) -> Result<Option<u32>, Error> {
-    if !kernel.spills() {
+    // A tuned build that does not apply gives no leave to try others.
+    if !kernel.spills() || matches!(goal, Goal::Exactly { .. }) {
         return Ok(None);
     }
     if let Some(reason) = obstacle(kernel) {
@@ -89,19 +108,27 @@ fn decide_at(kernel: &Kernel<'_>, registers: u32, goal: Goal, strategy: Strategy
     let decision = match goal {
         Goal::MaxRegisters(cap) => for_max_registers(kernel, registers, cap, strategy)?,
         Goal::BlocksPerSm(blocks) => for_blocks(kernel, registers, blocks, strategy)?,
+        Goal::Auto if kernel.measured.is_none() => {
+            Decision::LeaveAlone("only ptxas can tell whether a step would add spills".into())
+        }
         Goal::Auto => for_next_step(kernel, registers, strategy)?,
         Goal::NoSpills if kernel.measured.is_none() => {
             return Err(Error::tool("only ptxas can tell whether it spills"));
         }
         Goal::NoSpills => Decision::LeaveAlone("it keeps its blocks per SM".into()),
-        Goal::Exactly { cap, candidate } => for_one_build(kernel, cap, candidate)?,
+        Goal::Exactly { cap, candidate, tuned_for } => match tuned_for.difference(&kernel.launch) {
+            Some(difference) => Decision::LeaveAlone(format!("its build was tuned for {difference}")),
+            None => for_one_build(kernel, cap.min(MOST_REGISTERS), candidate)?,
+        },
     };
     if matches!(decision, Decision::LeaveAlone(_)) {
         return Ok(decision);
     }
 
-    if kernel.has_fixed_addresses && matches!(decision, Decision::Search { strategy: Strategy::Pragma, .. }) {
-        return Err(Error::refused(format!("the pragma cannot be used: {FIXED_ADDRESSES}")));
+    if let Some(reason) = kernel.against_static
+        && matches!(decision, Decision::Search { strategy: Strategy::Pragma, .. })
+    {
+        return Err(Error::refused(format!("the pragma cannot be used: {reason}")));
     }
     let Some(reason) = obstacle(kernel) else { return Ok(decision) };
     if goal == Goal::Auto { Ok(Decision::LeaveAlone(reason)) } else { Err(Error::refused(reason)) }
@@ -115,7 +142,7 @@ fn for_max_registers(kernel: &Kernel<'_>, registers: u32, cap: u32, strategy: St
     // The cap alone adds no shared memory, so it needs to know nothing of the launch.
     let adds_shared_memory = strategy != Strategy::Cap;
     if adds_shared_memory && kernel.launch.lacks_dynamic_size() {
-        return Err(unknown_dynamic_size());
+        return Err(unknown_dynamic_size(kernel));
     }
     if cap < FEWEST_REGISTERS {
         return Err(Error::refused(format!(
@@ -129,12 +156,18 @@ fn for_max_registers(kernel: &Kernel<'_>, registers: u32, cap: u32, strategy: St
 }
 
 fn for_one_build(kernel: &Kernel<'_>, cap: u32, candidate: Candidate) -> Result<Decision, Error> {
+    let most = kernel.launch.allowance(kernel.registers, kernel.static_shared, false).registers;
+    if cap > most {
+        return Err(Error::refused(format!(
+            "its build has {cap} registers, and its block launches with at most {most}"
+        )));
+    }
     let strategy = match candidate {
         Candidate { pragma: true, .. } => Strategy::Pragma,
         Candidate { plan: Some(_), .. } => Strategy::Demote,
         Candidate { plan: None, .. } => Strategy::Cap,
     };
-    for_max_registers(kernel, u32::MAX, cap.min(MOST_REGISTERS), strategy)
+    for_max_registers(kernel, u32::MAX, cap, strategy)
 }
 
 fn for_blocks(kernel: &Kernel<'_>, registers: u32, blocks: u32, strategy: Strategy) -> Result<Decision, Error> {
@@ -169,15 +202,17 @@ fn for_next_step(kernel: &Kernel<'_>, registers: u32, strategy: Strategy) -> Res
 /// Returns the kernel's occupancy at `registers`. The error names what the user has yet to say about the launch.
 fn occupancy(kernel: &Kernel<'_>, registers: u32) -> Result<Occupancy, Error> {
     if kernel.launch.lacks_dynamic_size() {
-        return Err(unknown_dynamic_size());
+        return Err(unknown_dynamic_size(kernel));
     }
     kernel.launch.occupancy(registers, kernel.static_shared).ok_or_else(unknown_block)
 }
 
-fn unknown_dynamic_size() -> Error {
-    Error::input(
-        "it uses dynamic shared memory, which limits the slab; give its bytes with --dynamic-shared, or as `dynamic_shared` in regroom.toml",
-    )
+fn unknown_dynamic_size(kernel: &Kernel<'_>) -> Error {
+    let user = if kernel.launch.dynamic_use == DynamicUse::Own { "it" } else { "another instance of its template" };
+    Error::input(format!(
+        "{user} uses dynamic shared memory, which limits the slab; give the most bytes that the host passes with \
+         --dynamic-shared, or as `dynamic_shared` in regroom.toml"
+    ))
 }
 
 fn unknown_block() -> Error {

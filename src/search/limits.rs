@@ -2,12 +2,15 @@
 //!
 //! The cap allows some number of blocks per SM. Those blocks divide the SM's shared memory among them, and the slab may
 //! take only what the kernel leaves of its part. So a slab never costs the occupancy that the cap has won.
+//! It also stays within what [the launch](super::launch) allows.
 
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use super::goal::Goal;
 use super::kernel::{Kernel, Measurement};
+use super::launch::{Allowance, KnownLaunch, Launcher};
 use crate::shared::{SLAB_ALIGNMENT, slab_granule};
 use crate::target::nvptx::gpu::MOST_ALIGNMENT;
 
@@ -17,6 +20,10 @@ pub(crate) struct Limits {
     pub registers: u32,
     /// The blocks per SM that the cap allows, or `None` if the launch is not known.
     pub blocks: Option<u32>,
+    /// The most static shared memory that a build may have.
+    most_static: u64,
+    /// Whether a build may have more local traffic than the untouched kernel.
+    pub may_add_local: bool,
     /// The most bytes that the slab may take.
     pub slab_budget: u64,
     /// The shared memory that the slab adds must be a multiple of this.
@@ -26,30 +33,51 @@ pub(crate) struct Limits {
 }
 
 impl Limits {
-    pub(super) fn new(kernel: &Kernel<'_>, cap: u32) -> Self {
-        let blocks = kernel.blocks_at(cap);
+    /// Returns the limits under `cap`, or under the most registers that the launch allows if those are fewer.
+    pub(super) fn new(kernel: &Kernel<'_>, goal: Goal, cap: u32) -> Self {
         let launch = &kernel.launch;
+        let allowed = allowance(kernel, goal);
+        let registers = cap.min(allowed.registers);
+        let blocks = kernel.blocks_at(registers);
+        let room = launch.sm.shared_for(blocks.unwrap_or(1)).min(allowed.shared);
+        let own = kernel.static_shared.next_multiple_of(SLAB_ALIGNMENT);
+
+        let mut most_static = kernel.static_shared;
+        if kernel.against_static.is_none() {
+            let beside_dynamic = room.saturating_sub(launch.dynamic_bytes());
+            most_static = most_static.max(beside_dynamic.min(launch.gpu.static_shared_limit()));
+        }
+        let granule = slab_granule(launch.uses_dynamic_shared());
+        let free = most_static.saturating_sub(own);
+        let limits = Self {
+            registers,
+            blocks,
+            most_static,
+            // A kernel that cannot be launched is better off with spills.
+            may_add_local: goal != Goal::Auto || kernel.blocks_at(kernel.registers) == Some(0),
+            slab_budget: kernel.host_bytes.map_or(free, |host| host + free / granule * granule),
+            slab_granule: granule,
+            dynamic_start: None,
+        };
         if !launch.has_dynamic_slab {
-            let granule = slab_granule(launch.uses_dynamic_shared);
-            let free = static_budget(kernel, blocks.unwrap_or(1));
-            return Self {
-                registers: cap,
-                blocks,
-                slab_budget: kernel.host_bytes.map_or(free, |host| host + free / granule * granule),
-                slab_granule: granule,
-                dynamic_start: None,
-            };
+            return limits;
         }
 
         let start = launch.dynamic_bytes().next_multiple_of(SLAB_ALIGNMENT);
-        let taken = kernel.static_shared.next_multiple_of(SLAB_ALIGNMENT) + start;
         Self {
-            registers: cap,
-            blocks,
-            slab_budget: launch.sm.shared_for(blocks.unwrap_or(1)).saturating_sub(taken),
+            // To declare a dynamic array pads the static bytes.
+            most_static: most_static.max(own),
+            slab_budget: room.saturating_sub(own + start),
             slab_granule: SLAB_ALIGNMENT,
             dynamic_start: Some(start.try_into().unwrap_or(u32::MAX)),
+            ..limits
         }
+    }
+
+    /// Returns how many rows of 4 bytes the slab has room for.
+    pub(super) fn rows(&self, kernel: &Kernel<'_>) -> u64 {
+        let whole_granules = self.slab_budget - self.slab_budget % self.slab_granule;
+        whole_granules.checked_div(4 * u64::from(kernel.launch.threads())).unwrap_or(0)
     }
 
     /// Returns the part of the dynamic shared memory that a slab of `bytes` takes, if it takes any.
@@ -60,31 +88,31 @@ impl Limits {
     }
 
     /// Returns the limits of the next occupancy step, if registers alone stand in its way.
-    pub(super) fn next_step(&self, kernel: &Kernel<'_>) -> Option<Self> {
+    pub(super) fn next_step(&self, kernel: &Kernel<'_>, goal: Goal) -> Option<Self> {
         let (_, cap) = kernel.launch.occupancy(self.registers, kernel.static_shared)?.next_step?;
-        Some(Self::new(kernel, cap))
+        Some(Self::new(kernel, goal, cap))
     }
 
-    /// Returns whether a build keeps to the limits, and leaves dynamic shared memory as aligned as it was.
+    /// Returns whether a build keeps to the limits, and leaves the rounding and the alignment of dynamic shared memory alone.
     pub(super) fn are_met_by(&self, build: &Measurement, kernel: &Kernel<'_>) -> bool {
         let shift = build.static_shared.abs_diff(kernel.static_shared);
-        if kernel.launch.uses_dynamic_shared && !shift.is_multiple_of(MOST_ALIGNMENT) {
+        if kernel.launch.uses_dynamic_shared() && !shift.is_multiple_of(MOST_ALIGNMENT) {
             return false;
         }
-        if kernel.most_static_for_host().is_some_and(|most| build.static_shared > most) {
+        if build.may_round_otherwise {
             return false;
         }
-        build.registers <= self.registers && build.blocks >= self.blocks
+        build.static_shared <= self.most_static && build.registers <= self.registers && build.blocks >= self.blocks
     }
 }
 
-fn static_budget(kernel: &Kernel<'_>, blocks: u32) -> u64 {
-    if kernel.has_fixed_addresses {
-        return 0;
+fn allowance(kernel: &Kernel<'_>, goal: Goal) -> Allowance {
+    let Kernel { launch, registers, static_shared, .. } = *kernel;
+    let allowed = launch.allowance(registers, static_shared, matches!(goal, Goal::Auto | Goal::NoSpills));
+    if !matches!(goal, Goal::Exactly { .. }) || launch.launcher != Launcher::Triton {
+        return allowed;
     }
-    let launch = &kernel.launch;
-    let beside_dynamic = launch.sm.shared_for(blocks).saturating_sub(launch.dynamic_bytes());
-    let most_static = beside_dynamic.min(launch.gpu.static_shared_limit());
-    let most_static = most_static.min(kernel.most_static_for_host().unwrap_or(u64::MAX));
-    most_static.saturating_sub(kernel.static_shared.next_multiple_of(SLAB_ALIGNMENT))
+    // A tuned build must come out as it was measured, which was for a program, even where Triton leaves more room.
+    let when_tuned = KnownLaunch { launcher: Launcher::Program, ..launch }.allowance(registers, static_shared, false);
+    Allowance { shared: allowed.shared.min(when_tuned.shared), ..allowed }
 }

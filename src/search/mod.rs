@@ -6,10 +6,12 @@
 //! | File | Decides |
 //! |---|---|
 //! | [`goal`] | Which register cap a goal asks for, or why the kernel is left alone |
+//! | [`launch`] | What a build may use, so that it takes every launch that the original took |
 //! | [`limits`] | How many blocks that cap allows, and how much shared memory they leave for a slab |
 //! | [`order`] | Which candidates to build next, and when to stop |
 //! | [`ranking`] | What each build costs, and which one wins |
 //! | [`shortfall`] | What the user is told when none wins |
+//! | [`remarks`] | What the user is told about the result |
 //! | [`gain`] | How much faster the cost model expects the winner to be |
 //! | [`driver`] | How many builds are spent, and whether `--auto` goes on to the next occupancy step |
 
@@ -19,9 +21,11 @@ mod driver;
 mod gain;
 mod goal;
 mod kernel;
+mod launch;
 mod limits;
 mod order;
 mod ranking;
+mod remarks;
 mod shortfall;
 #[cfg(test)]
 mod tests;
@@ -29,7 +33,8 @@ mod tests;
 pub(crate) use builder::{Build, Builder, Conditions, Trial, Verdict};
 pub(crate) use candidate::Candidate;
 pub(crate) use driver::{Conclusion, MOST_BUILDS, run};
-pub(crate) use goal::{Goal, Strategy};
-pub(crate) use kernel::{Kernel, Launch, Measurement};
+pub(crate) use goal::{Goal, Strategy, TunedFor};
+pub(crate) use kernel::{Kernel, Measurement};
+pub(crate) use launch::{DynamicUse, KnownLaunch, Launcher};
 pub(crate) use limits::Limits;
 pub(crate) use ranking::cost;

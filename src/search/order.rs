@@ -43,6 +43,9 @@ impl Round<'_> {
         }
         // Without ptxas nothing can be compared, so there is one plan, which leaves ptxas the registers that it needs.
         if self.kernel.measured.is_none() {
+            if self.kernel.rounding_needs_ptxas {
+                return vec![Candidate::CAP];
+            }
             return vec![plan_at(self.limits.registers - PTXAS_OVERHEAD, Policy::CHEAP)];
         }
         if let Some(best) = ranking.best()
@@ -66,7 +69,7 @@ impl Round<'_> {
     }
 
     fn is_good_enough(&self, score: Score) -> bool {
-        if score.adds_warning || score.of_spills > 0.0 {
+        if score.adds_warning || score.is_barred || score.of_spills > 0.0 {
             return false;
         }
         // `--auto` saves its builds for the next step, and trims the shared traffic with those that are left.
@@ -81,7 +84,7 @@ impl Round<'_> {
             ways.push(Candidate::CAP);
         }
         // ptxas refuses the pragma beside dynamic shared memory.
-        if self.strategy == Strategy::Best && !launch.uses_dynamic_shared && !self.kernel.has_fixed_addresses {
+        if self.strategy == Strategy::Best && !launch.uses_dynamic_shared() && self.kernel.against_static.is_none() {
             ways.push(Candidate::PRAGMA);
         }
         ways

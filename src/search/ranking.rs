@@ -3,9 +3,10 @@
 //! A build that ptxas refused, or that misses the limits, has no score and cannot win. The others are compared by these
 //! rules, in this order:
 //!
-//! 1. A build that adds a warning of lost performance loses to any that does not.
-//! 2. The build with the lowest [`cost`] wins. Where the aim is to remove spills, those that are left count for more.
-//! 3. On a tie, the earlier and simpler build wins.
+//! 1. A build that adds local traffic where the limits forbid that comes last. It guides the search, but cannot win.
+//! 2. A build that adds a warning of lost performance loses to any that does not.
+//! 3. The build with the lowest [`cost`] wins. Where the aim is to remove spills, those that are left count for more.
+//! 4. On a tie, the earlier and simpler build wins.
 
 use std::fmt;
 
@@ -62,6 +63,8 @@ pub(crate) fn cost(build: &Executed, untouched: &Executed) -> f64 {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Score {
     pub adds_warning: bool,
+    /// It adds local traffic, and the limits forbid that.
+    pub is_barred: bool,
     pub cost: f64,
     /// The part of the cost that is due to spills, and to added global and generic accesses.
     pub of_spills: f64,
@@ -74,20 +77,25 @@ pub(super) struct Score {
 impl Score {
     /// Returns the trial's score, or `None` if it was not measured or misses the limits.
     pub fn of<T>(trial: &Trial<T>, kernel: &Kernel<'_>, limits: &Limits) -> Option<Self> {
-        let before = &kernel.measured.as_ref()?.executed;
+        let before = kernel.measured.as_ref()?;
         let measurement = trial.measurement()?;
         if !limits.are_met_by(measurement, kernel) {
             return None;
         }
-        Some(Self::new(&measurement.executed, before, measurement.added_warning.is_some()))
+        Some(Self {
+            adds_warning: measurement.added_warning.is_some(),
+            is_barred: !limits.may_add_local && measurement.adds_local_traffic(before),
+            ..Self::new(&measurement.executed, &before.executed)
+        })
     }
 
-    fn new(after: &Executed, before: &Executed, adds_warning: bool) -> Self {
+    fn new(after: &Executed, before: &Executed) -> Self {
         let without_spills = Executed { local: after.local - after.spills, other: before.other, ..*after };
         let without_slab = Executed { shared: before.shared, ..*after };
         let whole = cost(after, before);
         Self {
-            adds_warning,
+            adds_warning: false,
+            is_barred: false,
             cost: whole,
             of_spills: whole - cost(&without_spills, before),
             of_shared: whole - cost(&without_slab, before),
@@ -133,8 +141,8 @@ impl Ranking {
             }
         }
         entries.sort_by(|one, other| {
-            let by_warning = one.score.adds_warning.cmp(&other.score.adds_warning);
-            by_warning.then(one.score.rank(aim).total_cmp(&other.score.rank(aim)))
+            let flaws = |score: Score| (score.is_barred, score.adds_warning);
+            flaws(one.score).cmp(&flaws(other.score)).then(one.score.rank(aim).total_cmp(&other.score.rank(aim)))
         });
         Self(entries)
     }
@@ -152,11 +160,11 @@ impl Ranking {
     /// Returns the best entry that spills less than the untouched kernel, at a cost that `aim` allows.
     pub fn better_than_untouched(&self, kernel: &Kernel<'_>, aim: Aim) -> Option<Entry> {
         let before = &kernel.measured.as_ref()?.executed;
-        let untouched = Score::new(before, before, false);
+        let untouched = Score::new(before, before);
         let is_better = |Entry { score, .. }: &&Entry| {
             let is_worth_it =
                 score.rank(aim) < untouched.rank(aim) && (aim == Aim::NoSpills || score.cost <= SAME_COST);
-            !score.adds_warning && score.spills < untouched.spills && is_worth_it
+            !score.adds_warning && !score.is_barred && score.spills < untouched.spills && is_worth_it
         };
         self.0.iter().find(is_better).copied()
     }

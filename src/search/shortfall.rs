@@ -8,7 +8,11 @@ use super::limits::Limits;
 pub(super) fn explain<B: Builder>(trials: &[Trial<B::Output>], kernel: &Kernel<'_>, cap: u32, builder: &B) -> String {
     let mut trials = trials.iter().filter(|trial| trial.cap == cap);
     let measurements = trials.clone().filter_map(Trial::measurement);
-    if let Some(nearest) = measurements.min_by_key(|measurement| measurement.registers) {
+    let measurements: Vec<&Measurement> = measurements.collect();
+    if !measurements.is_empty() && measurements.iter().all(|build| build.may_round_otherwise) {
+        return format!("every build at {cap} registers could round otherwise than the untouched kernel");
+    }
+    if let Some(nearest) = measurements.into_iter().min_by_key(|measurement| measurement.registers) {
         return every_build_misses(cap, nearest);
     }
 
@@ -25,8 +29,8 @@ pub(super) fn explain<B: Builder>(trials: &[Trial<B::Output>], kernel: &Kernel<'
 
 /// Returns why no build with fewer spills beats the untouched kernel.
 pub(super) fn of_spills(limits: &Limits, kernel: &Kernel<'_>) -> String {
-    if limits.slab_budget < 4 * u64::from(kernel.launch.threads()) {
-        "its blocks leave no shared memory for a slab".to_owned()
+    if limits.rows(kernel) == 0 {
+        "its blocks and its launches leave no shared memory for a slab".to_owned()
     } else {
         "no build with fewer of them executes less".to_owned()
     }

@@ -196,8 +196,14 @@ impl SharedTable {
 
     /// Makes an array that a pass has added one more name for the dynamic shared memory.
     pub(crate) fn make_dynamic(&mut self, id: SharedId) {
+        self.arrays[id.0].declared.align = self.alignment_if_dynamic(id);
         self.arrays[id.0].state = State::AsDeclared;
         self.dynamic.push(id);
+    }
+
+    /// ptxas starts each dynamic array at its own alignment. With the strictest of all, none starts behind this one.
+    pub(crate) fn alignment_if_dynamic(&self, id: SharedId) -> u64 {
+        self.dynamic_arrays().map(|array| array.declared.align).fold(self.arrays[id.0].declared.align, u64::max)
     }
 
     /// Makes a launch of `kernel` with more threads than `block` fail. Call it when a size depends on the block.

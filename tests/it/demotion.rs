@@ -102,10 +102,13 @@ fn dynamic_shared_memory_keeps_its_alignment() {
 }
 
 #[test]
-fn the_host_is_told_to_opt_in() {
-    let built = Built::new(&KERNELS, "--function beside_dynamic --block 512 --max-regs 48 --dynamic-shared 40000");
-    assert!(built.log.contains("cudaFuncAttributeMaxDynamicSharedMemorySize to 40000"), "{}", built.log);
-    assert_eq!(built.kernel("beside_dynamic")["needs_opt_in"], true);
+fn only_a_host_that_opts_in_comes_to_need_that() {
+    for (flag, opts_in) in [("", false), ("--opts-in", true)] {
+        let goal = "--function beside_dynamic --block 512 --max-regs 48 --dynamic-shared 40000";
+        let built = Built::new(&KERNELS, &format!("{goal} {flag}"));
+        assert_eq!(built.log.contains("`opts_in = true`"), !opts_in, "{}", built.log);
+        assert_eq!(built.kernel("beside_dynamic")["needs_opt_in"], opts_in);
+    }
 }
 
 #[test]

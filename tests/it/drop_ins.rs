@@ -166,7 +166,7 @@ fn several_inputs_chosen_entries_and_the_default_gpu() {
     project.0.write("b.ptx", ptx.replace("polynomial", "second"));
     project.0.write("c.ptx", without_lines("saxpy"));
 
-    quiet(project.regroom(&format!("ptxas {GOAL} a.ptx b.ptx c.ptx")));
+    project.regroom(&format!("ptxas {GOAL} a.ptx b.ptx c.ptx")).fails(0, &["gains no blocks", "[sm_75]"]);
     // The default is sm_75, whose shared memory is too small to spare the kernel a stack.
     assert_eq!(project.usage("elf.o", "polynomial")[0].0, 48);
     assert_eq!(project.usage("elf.o", "second"), project.usage("elf.o", "polynomial"));

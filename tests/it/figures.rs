@@ -212,7 +212,7 @@ fn ptxass_warnings_are_passed_on_and_a_build_that_adds_one_loses() {
     }
 
     let by_choice = Built::new(&hopper, "--auto --block 128 --function pipelined");
-    assert!(by_choice.log.contains("is slowed down") && !by_choice.ptx.contains(".maxnreg"), "{}", by_choice.log);
+    assert!(by_choice.log.contains("ptxas warns of `cap`") && !by_choice.ptx.contains(".maxnreg"), "{}", by_choice.log);
 
     // This ptxas warns of every build that has a slab, and those would win otherwise.
     let scratch = Scratch::new();

@@ -68,19 +68,20 @@ fn what_is_missing_is_named() {
 #[test]
 fn the_entry_that_is_advised_builds_what_was_quoted() {
     let scratch = Scratch::new();
-    let flags = "-lineinfo -arch=sm_80 -DCAP=255 -DTERMS=60";
-    let object = build(&scratch, "k.o", &format!("-c {flags}"));
-    let arguments = format!("analyze {object} --explain --function spilling --block 256");
+    let build = |name: &str, kind: &str| {
+        run("nvcc", &format!("{kind} -lineinfo -arch=sm_80 tests/cases/spills/ladder.cu -o {}", scratch.path(name)))
+            .ok();
+        scratch.path(name)
+    };
+    let arguments = format!("analyze {} --explain", build("k.o", "-c"));
     let report = regroom(&format!("{arguments} --format json")).json();
     let kernel = &report["functions"][0];
     let trial = &kernel["trial"];
     assert_eq!(trial["result"]["blocks_per_sm"], kernel["occupancy"]["next_step"]["blocks_per_sm"], "{trial}");
 
     let settings = scratch.write("s.toml", format!("version = 1\n{}", trial["settings"].as_str().unwrap()));
-    let ptx =
-        regroom(&format!("compile {} --config {settings} -o -", build(&scratch, "k.ptx", &format!("-ptx {flags}"))))
-            .ok();
-    let built = PtxasReport::of(&ptx, "spilling");
+    let ptx = regroom(&format!("compile {} --config {settings} -o -", build("k.ptx", "-ptx"))).ok();
+    let built = PtxasReport::of(&ptx, "ladder");
     assert_eq!(trial["result"]["registers"], built.figure("registers"));
     assert_eq!(trial["result"]["static_shared"], built.figure("bytes smem"));
 

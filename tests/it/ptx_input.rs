@@ -157,11 +157,7 @@ fn an_unknown_instruction_is_kept_and_its_registers_stay_in_place() {
 
 #[test]
 fn what_cannot_be_rewritten_safely_is_left_with_the_reason() {
-    for (statements, reason) in [
-        ("mov.u32 %r1, %total_smem_size;", "the size of its shared memory"),
-        ("tomorrow L; L:", "names a label"),
-        (".tomorrow x;", "unknown directive"),
-    ] {
+    for (statements, reason) in [("tomorrow L; L:", "names a label"), (".tomorrow x;", "unknown directive")] {
         let job = format!("compile - -o - {DEMOTE} --dynamic-shared 128 --ptxas none");
         pipe(REGROOM, &job, &polynomial_with(statements)).fails(1, &["`polynomial`", reason]);
     }

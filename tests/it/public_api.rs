@@ -116,6 +116,7 @@ fn the_api<'a: 'e, 'e>(function: &'a Function, instr: &'a Instr, module: &'a Mod
         Builder::inline_ptx => fn(&mut Builder<'e, 'a>, &str, &[RegClass], &[VReg]) -> Fallible<Vec<VReg>>;
 
         Compiler::dynamic_shared => fn(Compiler, u32) -> Compiler;
+        Compiler::opts_in => fn(Compiler) -> Compiler;
         Compiler::function => fn(Compiler, String) -> Compiler;
         Compiler::ptxas => fn(Compiler, PathBuf) -> Compiler;
         Compiler::goal => fn(Compiler, Goal) -> Compiler;

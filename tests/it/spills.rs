@@ -35,6 +35,18 @@ fn a_kernel_that_spills_under_its_bounds_loses_its_spills_and_no_block() {
 }
 
 #[test]
+fn auto_adds_no_spills_and_explain_advises_only_steps_that_it_takes() {
+    let ladder = run("nvcc", "-arch=sm_80 -ptx tests/cases/spills/ladder.cu -o /dev/stdout").ok();
+    Built::new(&ladder, "--auto").fits("ladder", 72);
+    assert!(pipe(REGROOM, "analyze - --explain", &ladder).ok().contains("max_regs = 128"));
+
+    let polynomial = read("examples/polynomial.ll");
+    assert!(Built::new(&polynomial, "--block 128 --auto").log.contains("left alone"));
+    let advice = pipe(REGROOM, "analyze - --explain --block 128", &polynomial).ok();
+    assert!(advice.contains("That is not advised") && !advice.contains("max_regs"), "{advice}");
+}
+
+#[test]
 fn a_trace_demotes_just_the_values_that_ptxas_spills() {
     for module in by_both_roads(&BOUNDED) {
         let stored = PtxasReport::of(&Built::new(&module, "").ptx, "bounded").figure("bytes spill stores");

@@ -123,13 +123,32 @@ class HookTest(unittest.TestCase):
         knobs.runtime.add_stages_inspection_hook = RaiseDynamicBytes(OPT_IN)
         plain = compile_kernel()
         enable(max_regs=CAP, strict=True)
+        with self.assertWarnsRegex(RegroomWarning, "gains no blocks"):
+            first = compile_kernel()
         # The second comes from Triton's cache.
-        for changed in (compile_kernel(), compile_kernel()):
+        for changed in (first, compile_kernel()):
             self.assertEqual(usage(changed)["SHARED"], usage(plain)["SHARED"])
             self.assertLessEqual(usage(changed)["REG"], CAP)
             self.assertGreater(changed.metadata.shared, OPT_IN)
             self.assertIn(f"%regroom_size, {changed.metadata.shared};", changed.asm["ptx"])
             self.assertIn(changed.metadata.shared, changed.packed_metadata)
+
+    def test_a_tuned_build_leaves_another_block_alone(self) -> None:
+        plain = compile_kernel(num_warps=16)
+        entry = "[[kernel]]\nmatch = 'moments'\nblock = 128\nmax_regs = 168\nbuild = 'demote to 40'"
+        enable(config=self.settings(entry), strict=True)
+        self.assertIn(".maxnreg 168", compile_kernel().asm["ptx"])
+        self.assertEqual(compile_kernel(num_warps=16).asm["ptx"], plain.asm["ptx"])
+
+    def test_the_slab_stays_below_the_limit_of_the_gpu_at_hand(self) -> None:
+        os.environ["TRITON_ALWAYS_COMPILE"] = "1"
+        warnings.simplefilter("ignore", RegroomWarning)
+        for gpu, limit in ((80, 163 * 1024), (86, 99 * 1024)):
+            disable()
+            # Two rows would end right at the limit.
+            knobs.runtime.add_stages_inspection_hook = RaiseDynamicBytes(limit - 1024)
+            enable(max_regs=CAP, strategy="demote")
+            self.assertEqual(compile_kernel(gpu).metadata.shared, limit - 512)
 
     def test_one_line_reaches_a_launch_with_the_nearest_settings(self) -> None:
         self.settings(f"[[kernel]]\nmatch = 'moments'\nmax_regs = {CAP}").rename(self.folder / "regroom.toml")

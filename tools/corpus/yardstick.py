@@ -83,7 +83,7 @@ def capped(ptx: str, target: Target, pragma: str = "") -> str:
 
 def by_regroom(regroom: Path, module: Path, target: Target, tools: Path, strategy: str) -> str:
     return run(
-        regroom, "compile", module, "--mcpu", "sm_80", "--function", target.kernel,
+        regroom, "compile", module, "--mcpu", "sm_80", "--function", target.kernel, "--opts-in",
         "--block", target.block, "--dynamic-shared", target.dynamic_shared,
         "--max-regs", target.max_regs, "--ptxas", tools / "ptxas", "--strategy", strategy, "-o", "-",
     ).stdout  # fmt: skip

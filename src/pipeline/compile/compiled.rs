@@ -31,6 +31,14 @@ pub(crate) struct Compiled {
 }
 
 impl Compiled {
+    /// Adds what the host must know of an `earlier` compilation, whose PTX was the input of this one.
+    pub fn after(mut self, earlier: Self) -> Self {
+        self.arrays.extend(earlier.arrays.into_iter().filter(Array::is_changed));
+        self.renamed.extend(earlier.renamed);
+        self.warnings.splice(..0, earlier.warnings);
+        self
+    }
+
     /// Returns the new dynamic shared memory of each kernel that has its slab there.
     pub(in crate::pipeline) fn enlarged_dynamic_shared(&self) -> BTreeMap<String, u32> {
         let enlarged =

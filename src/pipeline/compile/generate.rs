@@ -2,7 +2,7 @@
 
 use super::compiled::{Compiled, KernelFigures};
 use super::request::{Emit, Overlaying, Request};
-use super::{amdgpu, more_room, nvptx, ptx_in};
+use super::{amdgpu, hosting, nvptx, ptx_in};
 use crate::pass::MachinePass;
 use crate::pipeline::demotion::Progress;
 use crate::pipeline::intake::Intake;
@@ -23,7 +23,7 @@ pub(in crate::pipeline) fn generate(
     let session = &intake.session;
     let mut compiled = match session.target {
         Target::Nvptx if passes.is_empty() && (session.input.is_ptx || request.emit != Emit::Ir) => {
-            more_room::compile(session, request, progress)?
+            hosting::compile(session, request, progress)?
         }
         Target::Amdgpu if request.overlay == Overlaying::All => {
             return Err(Error::refused("arrays cannot be overlaid on AMDGPU"));

@@ -3,7 +3,7 @@
 mod amdgpu;
 mod compiled;
 mod generate;
-mod more_room;
+mod hosting;
 mod nvptx;
 mod passes;
 mod ptx_in;

@@ -1,6 +1,6 @@
 //! A request says what `regroom compile` is to change, and what it is to write.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::Error;
 use crate::overlay::Wish;
@@ -9,7 +9,7 @@ use crate::pipeline::decoded::Decoded;
 use crate::pipeline::demotion::{Demoter, Progress};
 use crate::pipeline::options::Options;
 use crate::pipeline::session::Session;
-use crate::search::{Goal, Strategy};
+use crate::search::{Goal, Launcher, Strategy};
 use crate::shared::{SharedId, SharedTable, SizeRequest};
 use crate::symbols::{FunctionInfo, ModuleInfo};
 use crate::target::nvptx::gpu::Gpu;
@@ -27,15 +27,16 @@ pub(crate) struct Request {
     pub compare: bool,
     /// A kernel that cannot be brought to its goal is left alone with a warning, and the others go on.
     pub fail_open: bool,
-    /// The host cannot be changed, so no kernel may come to need its opt-in to more than 48 KiB of shared memory.
-    pub no_opt_in: bool,
+    pub launcher: Launcher,
+    /// ptxas is run with the very flags of the user's build.
+    pub is_in_build: bool,
     /// Each slab goes behind its kernel's dynamic shared memory, and the host gives the kernel that much more.
     pub dynamic_slab: bool,
     /// The code is for a simulator that runs PTX, where a build that spills could not be judged.
     pub is_simulated: bool,
     pub overlay: Overlaying,
-    /// What is tried for some kernels, by their names, whatever `overlay` says.
-    pub wishes: BTreeMap<String, Wish>,
+    /// The overlaid kernels whose slab is to lie in their own dead arrays.
+    pub hosting: BTreeSet<String>,
     /// Each kernel's decision is looked up here first, and is kept here for the next build.
     pub cache: Option<Cache>,
 }
@@ -44,9 +45,7 @@ pub(crate) struct Request {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) enum Overlaying {
     #[default]
-    Never,
-    /// Those with a goal, where overlay gives a better build.
-    WhereItWins,
+    None,
     All,
     /// This is the step from IR to PTX, after which the arrays may still shrink to fit.
     Later,
@@ -69,9 +68,9 @@ impl Request {
         changes_nothing && self.emit == Emit::Assembly && !self.table && !self.compare
     }
 
-    /// Returns whether any kernel may be overlaid without regard to a goal.
+    /// Returns whether any kernel may be overlaid.
     pub(super) fn has_overlays(&self, options: &Options) -> bool {
-        self.overlay == Overlaying::All || !self.wishes.is_empty() || options.settings.has_overlays()
+        self.overlay == Overlaying::All || options.settings.has_overlays()
     }
 
     /// Returns whether the user has asked for this kernel to be overlaid.
@@ -81,10 +80,12 @@ impl Request {
     }
 
     pub(super) fn wish(&self, options: &Options, kernel: &str) -> Wish {
-        match self.wishes.get(kernel) {
-            Some(&wish) => wish,
-            None if self.overlays(options, kernel) => Wish::Overlay,
-            None => Wish::Nothing,
+        if self.hosting.contains(kernel) {
+            Wish::OverlayAndHost
+        } else if self.overlays(options, kernel) {
+            Wish::Overlay
+        } else {
+            Wish::Nothing
         }
     }
 
@@ -106,7 +107,7 @@ impl Request {
 
     pub(super) fn demoter<'a>(
         &'a self,
-        session: &'a Session<'_>,
+        session: &'a Session<'a>,
         info: &ModuleInfo,
         ptxas: Option<&'a Ptxas>,
         gpu: Gpu,
@@ -123,13 +124,14 @@ impl Request {
         }
 
         Ok(Demoter {
-            options: session.options,
+            session,
             ptxas,
             gpu,
             goals,
             strategy: self.strategy,
             fail_open: self.fail_open,
-            no_opt_in: self.no_opt_in,
+            launcher: self.launcher,
+            is_in_build: self.is_in_build,
             dynamic_slab: self.dynamic_slab,
             is_simulated: self.is_simulated,
             cache: self.cache.as_ref(),

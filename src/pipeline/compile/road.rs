@@ -28,11 +28,7 @@ pub(super) fn by_either_road(
     let mut first = as_ptx(session, request)?;
     let options = session.options.for_its_ptx();
     let session = session.derive(Input::from_bytes(session.input.name(), std::mem::take(&mut first.text)), &options)?;
-    let mut compiled = ptx_in::compile(&session, &Request { sizes: Vec::new(), ..request.clone() }, &mut [], progress)?;
-
-    compiled.arrays.extend(first.arrays.into_iter().filter(|array| array.is_changed()));
-    compiled.warnings.splice(..0, first.warnings);
-    Ok(Compiled { renamed: first.renamed, ..compiled })
+    Ok(ptx_in::compile(&session, &Request { sizes: Vec::new(), ..request.clone() }, &mut [], progress)?.after(first))
 }
 
 /// Compiles the module with its sizes, and nothing else.
@@ -41,10 +37,7 @@ pub(super) fn as_ptx(session: &Session<'_>, request: &Request) -> Result<Compile
         return Ok(Compiled { text: session.input.text().to_owned(), ..Compiled::default() });
     }
     let mut options = session.options.clone();
-    options.settings.goal = None;
-    for entry in &mut options.settings.entries {
-        entry.goal = None;
-    }
+    options.settings.clear_goals();
     let request =
         Request { sizes: request.sizes.clone(), table: true, overlay: Overlaying::Later, ..Request::default() };
     nvptx::compile(&session.derive(session.input.clone(), &options)?, &request, &mut [], &|_, _, _| {})

@@ -15,10 +15,12 @@ use super::call_tree::CallTree;
 use super::outcome::{Figures, Progress};
 use super::rewritable::{PRAGMA, PRAGMA_VERSION, Rewritable, Slab, Variant, size_guard};
 use super::trace;
-use crate::code::Language;
-use crate::demote::{self, Demoted, Job, Moved, Policy, Profile, Summary};
+use crate::code::{Code, Language};
+use crate::demote::{self, Crossing, Demoted, Job, Moved, Policy, Profile, Summary};
 use crate::pipeline::decoded::Decoded;
-use crate::search::{Build, Builder, Candidate, Conditions, Goal, Launch, Limits, MOST_BUILDS, Measurement, Verdict};
+use crate::search::{
+    Build, Builder, Candidate, Conditions, Goal, KnownLaunch, Limits, MOST_BUILDS, Measurement, Verdict,
+};
 use crate::shared::{Host, Layout, SharedId, SharedTable};
 use crate::symbols::FunctionInfo;
 use crate::toolchain::{Cache, Failure, Linkage, Measured, Ptxas, fingerprint, is_mishap};
@@ -30,6 +32,7 @@ pub(super) struct SelectedKernel {
     pub index: usize,
     pub info: FunctionInfo,
     pub goal: Goal,
+    pub launch: KnownLaunch,
     pub slab: SharedId,
 }
 
@@ -84,12 +87,14 @@ pub(super) struct Context<'a, M> {
     pub ptxas: Option<&'a Ptxas>,
     pub progress: Progress<'a>,
     pub is_simulated: bool,
+    /// The most that any member of the call tree has.
+    pub crossing: Crossing,
 }
 
 /// The search's [`Builder`] for one kernel.
 pub(super) struct KernelBuilder<'a, M> {
     context: Context<'a, M>,
-    pub launch: Launch,
+    pub launch: KnownLaunch,
     /// ptxas's figures for the untouched kernel, once it has been measured.
     pub untouched: Option<Figures>,
     /// The indices of the functions that may run beneath the kernel, and its own.
@@ -106,7 +111,7 @@ pub(super) struct KernelBuilder<'a, M> {
 }
 
 impl<'a, M: Rewritable> KernelBuilder<'a, M> {
-    pub fn new(context: Context<'a, M>, launch: Launch) -> Self {
+    pub fn new(context: Context<'a, M>, launch: KnownLaunch) -> Self {
         let reachable = context.decoded.calls.reachable(context.kernel.index);
         let builder = Self {
             context,
@@ -135,9 +140,10 @@ impl<'a, M: Rewritable> KernelBuilder<'a, M> {
         let figures = match self.cache.as_ref().and_then(|cache| cache.load(KEY)) {
             Some(figures) => figures,
             None => {
-                let figures = self.assemble(ptxas, &assembly, Slab::Static(0))?.map_err(|reason| {
+                let figures = self.assemble(ptxas, &assembly, Slab::Static(0), &[])?.map_err(|reason| {
                     let name = &kernel.info.name;
-                    let advice = "`--ptxas none` goes on without it";
+                    let advice =
+                        "give your build's flags with --ptxas-flags, such as -c, or do without by `--ptxas none`";
                     Error::tool(format!("ptxas rejects `{name}` even untouched: {reason}; {advice}"))
                 })?;
                 if let Some(cache) = &self.cache {
@@ -209,7 +215,7 @@ impl<'a, M: Rewritable> KernelBuilder<'a, M> {
                 None if candidate.pragma && ptxas.may_crash_on_pragma() => {
                     Err("ptxas is known to crash on the pragma under -O1, so it was not run".into())
                 }
-                None => self.assemble(ptxas, &assembly, self.slab(limits, slab_bytes))?,
+                None => self.assemble(ptxas, &assembly, self.slab(limits, slab_bytes), &rewrite.functions)?,
             };
             self.answers().insert(ptx.clone(), measured.clone());
             rewrite.measured = Some(measured);
@@ -292,9 +298,28 @@ impl<'a, M: Rewritable> KernelBuilder<'a, M> {
         variant
     }
 
-    /// Runs ptxas on the kernel, which has this `slab` in `assembly`.
-    fn assemble(&self, ptxas: &Ptxas, assembly: &str, slab: Slab) -> Result<Result<Figures, String>, Error> {
-        let Context { table, decoded, kernel, .. } = self.context;
+    /// Returns the members of the call tree in the model, with the `rewritten` ones in place of their originals.
+    fn code_of(&self, rewritten: &[Option<M::Function>]) -> Result<Vec<Arc<Code>>, Error> {
+        let mut functions = self.context.tree.code(self.context.decoded);
+        for (code, function) in functions.iter_mut().zip(rewritten) {
+            if let Some(function) = function {
+                *code = Arc::new(function.read_back()?);
+            }
+        }
+        Ok(functions)
+    }
+
+    /// Runs ptxas on the kernel, which has this `slab` and these `rewritten` functions in `assembly`.
+    fn assemble(
+        &self,
+        ptxas: &Ptxas,
+        assembly: &str,
+        slab: Slab,
+        rewritten: &[Option<M::Function>],
+    ) -> Result<Result<Figures, String>, Error> {
+        let Context { table, decoded, kernel, crossing, .. } = self.context;
+        let traced = (crossing != Crossing::Nothing).then(|| (ptxas.with_line_table(), ptx::with_own_lines(assembly)));
+        let (ptxas, assembly) = traced.as_ref().map_or((ptxas, assembly), |(ptxas, assembly)| (ptxas, assembly));
         let assembled = match ptxas.attempt(assembly, self.launch.gpu, Some(&kernel.info.name))? {
             Ok(assembled) => assembled,
             Err(Failure::Crashed(reason)) => {
@@ -320,9 +345,13 @@ impl<'a, M: Rewritable> KernelBuilder<'a, M> {
         let measured = assembled.kernel(&kernel.info.name, &linkage).ok_or_else(|| ptxas.unreadable())?;
 
         let resources = measured.resources;
-        let launch = Launch { claims: resources.claims(self.launch.claims), dynamic_shared, ..self.launch };
+        let launch = KnownLaunch { claims: resources.claims(self.launch.claims), dynamic_shared, ..self.launch };
         let blocks = launch.blocks(resources.registers, resources.static_shared);
-        Ok(Ok(Figures { measured, blocks, is_debug: assembled.is_debug }))
+        let mut fusions = None;
+        if traced.is_some() {
+            fusions = Some(trace::fusions(&assembled.binary, assembly, &self.code_of(rewritten)?)?);
+        }
+        Ok(Ok(Figures { measured, blocks, is_debug: assembled.is_debug, fusions }))
     }
 
     /// Returns the part of ptxas's figures that the search judges by.
@@ -340,6 +369,12 @@ impl<'a, M: Rewritable> KernelBuilder<'a, M> {
             static_shared: resources.static_shared,
             blocks: figures.blocks,
             executed: work.executed(&self.untouched.as_ref().unwrap_or(figures).measured.work),
+            may_round_otherwise: self.untouched.as_ref().is_some_and(|untouched| {
+                let unrolls_otherwise =
+                    self.context.crossing == Crossing::Loop && !work.unrolls_as(&untouched.measured.work);
+                unrolls_otherwise || figures.fusions != untouched.fusions
+            }),
+            local_traffic: figures.measured.traffic.local,
             added_warning: added_warnings.first().map(|&warning| warning.to_owned()),
         }
     }
@@ -378,37 +413,22 @@ impl<M: Rewritable> Builder for KernelBuilder<'_, M> {
             .context
             .module
             .assembly(&variant)
-            .and_then(|assembly| self.assemble(ptxas, &assembly, Slab::Static(0)));
+            .and_then(|assembly| self.assemble(ptxas, &assembly, Slab::Static(0), &[]));
         self.had_mishap.fetch_or(answer.is_err(), Ordering::Relaxed);
         matches!(answer, Ok(Ok(_)))
     }
 
-    fn cycles_per_warp(&self, rewrite: Option<&Self::Output>, conditions: Conditions) -> Result<f64, Error> {
-        let mut functions = self.originals();
+    fn cycles_per_warp(&self, conditions: Conditions) -> Result<f64, Error> {
+        let [build, untouched] = conditions.executed;
+        let share = |count: f64| count / untouched.instructions.max(1.0);
+        let far_bytes = build.spills + (build.other - untouched.other).max(0.0);
+        let shared_bytes = (build.shared - untouched.shared).max(0.0);
         // The machine code tells better than the plan what a build adds.
-        if let Some(rewrite) = rewrite.filter(|_| conditions.executed.is_none()) {
-            for (function, rewritten) in functions.iter_mut().zip(&rewrite.functions) {
-                if let Some(rewritten) = rewritten {
-                    *function = rewritten;
-                }
-            }
-        }
-
-        let mut decoded = Vec::new();
-        for function in functions {
-            decoded.push(Arc::new(function.read_back()?));
-        }
-        let mut profile = Profile::of(&decoded)?;
-        if let Some([build, untouched]) = conditions.executed {
-            let share = |count: f64| count / untouched.instructions.max(1.0);
-            let far_bytes = build.spills + (build.other - untouched.other).max(0.0);
-            let shared_bytes = (build.shared - untouched.shared).max(0.0);
-            profile = profile.with_changes(
-                share(build.instructions) - 1.0,
-                share(shared_bytes / 4.0),
-                share(far_bytes / 4.0),
-            );
-        }
+        let profile = Profile::of(&self.context.tree.code(self.context.decoded))?.with_changes(
+            share(build.instructions) - 1.0,
+            share(shared_bytes / 4.0),
+            share(far_bytes / 4.0),
+        );
         Ok(profile.cycles_per_warp(conditions.warps, conditions.shared_share))
     }
 }

@@ -130,6 +130,10 @@ fn split_conclusion<F>(
         tried,
         winner: conclusion.winner,
         notes: conclusion.notes,
+        warnings: conclusion.warnings,
+        objection: conclusion.objection,
+        is_block_a_bound: kernel.launch.is_block_a_bound,
+        opts_in: kernel.launch.opts_in,
         moved: winners_moves,
         copies: BTreeMap::new(),
     };

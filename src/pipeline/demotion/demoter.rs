@@ -9,21 +9,28 @@ use super::builder::{Context, KernelBuilder, SelectedKernel};
 use super::call_tree::CallTree;
 use super::decision::{self, Decision, Winner};
 use super::install::Installer;
+use super::neighbours::Neighbours;
 use super::outcome::{Outcome, Progress};
-use super::rewritable::Rewritable;
+use super::rewritable::{Rewritable, SIZE_REGISTERS};
 use crate::Error;
+use crate::demote::Crossing;
 use crate::pipeline::decoded::Decoded;
 use crate::pipeline::messages::{DEBUG_BUILD, left_alone_warning};
-use crate::pipeline::options::Options;
-use crate::search::{self, Goal, Launch, Strategy};
+use crate::pipeline::session::Session;
+use crate::search::{self, DynamicUse, Goal, KnownLaunch, Launcher, Strategy};
 use crate::shared::{Layout, SharedId, SharedTable};
-use crate::symbols::ModuleInfo;
+use crate::symbols::{ModuleInfo, terse_name};
 use crate::target::nvptx::gpu::Gpu;
 use crate::toolchain::{Cache, Ptxas};
 
+const BARE_ADDRESSES: &str =
+    "it has shared addresses that may come from no variable, so new static shared memory could lie on top of its data";
+const CHARGED_NEIGHBOUR: &str = "it reaches dynamic shared memory through a function that another kernel may call too, \
+    and linking would charge that kernel for the same static bytes";
+
 /// The tools and the rules, which all the kernels of a module have in common.
 pub(in crate::pipeline) struct Demoter<'a> {
-    pub options: &'a Options,
+    pub session: &'a Session<'a>,
     pub ptxas: Option<&'a Ptxas>,
     pub gpu: Gpu,
     /// The goal of each kernel that has one, by the kernel's name.
@@ -31,8 +38,9 @@ pub(in crate::pipeline) struct Demoter<'a> {
     pub strategy: Strategy,
     /// A kernel that cannot be handled gets a warning instead of ending the run.
     pub fail_open: bool,
-    /// No kernel may come to need the host's opt-in to more than 48 KiB.
-    pub no_opt_in: bool,
+    pub launcher: Launcher,
+    /// ptxas is run with the very flags of the user's build.
+    pub is_in_build: bool,
     /// Slabs go behind the dynamic shared memory, in the kernels that allow it.
     pub dynamic_slab: bool,
     /// A build that spills loses to any that does not.
@@ -45,7 +53,7 @@ pub(in crate::pipeline) struct Demoter<'a> {
 #[derive(Default)]
 pub(in crate::pipeline) struct Outcomes {
     pub by_kernel: BTreeMap<String, Outcome>,
-    /// There is one for each kernel that failed open, which has no outcome, and one for each that made ptxas crash.
+    /// Among them is one for each kernel that failed open. Such a kernel has no outcome.
     pub warnings: Vec<String>,
 }
 
@@ -54,6 +62,13 @@ impl Outcomes {
     pub fn has_pragma(&self) -> bool {
         self.by_kernel.values().filter_map(Outcome::chosen).any(|chosen| chosen.candidate.pragma)
     }
+}
+
+/// A kernel's launch, and the reasons why its slab cannot be static or cannot be dynamic.
+struct Room {
+    launch: KnownLaunch,
+    against_static: Option<&'static str>,
+    against_dynamic: Option<&'static str>,
 }
 
 /// The end of one kernel's search.
@@ -78,7 +93,8 @@ impl Demoter<'_> {
     ) -> Result<Outcomes, Error> {
         let mut outcomes = Outcomes::default();
         let kernels = self.selected_kernels(module.info(), decoded, slabs, &mut outcomes.warnings)?;
-        let results = self.search_all(module, decoded, table, &kernels);
+        let neighbours = Neighbours::of(module.info(), decoded, table, self.is_relocatable());
+        let results = self.search_all(module, decoded, table, &kernels, &neighbours);
 
         let mut installer = Installer::new(module, decoded);
         for (kernel, result) in kernels.into_iter().zip(results) {
@@ -96,6 +112,8 @@ impl Demoter<'_> {
                 outcome.copies = installer.install(&tree, winner.functions, threads)?;
                 kernel.record(table, &winner.limits, winner.slab_bytes);
             }
+            let name = terse_name(&kernel.info.name).unwrap_or_else(|| kernel.info.name.clone());
+            outcomes.warnings.extend(outcome.warnings.iter().map(|warning| format!("warning: `{name}` {warning}")));
             outcomes.by_kernel.insert(kernel.info.name, outcome);
         }
         installer.finish()?;
@@ -122,7 +140,10 @@ impl Demoter<'_> {
                 warnings.push(self.give_up_on(name, error)?);
                 continue;
             };
-            selected.push(SelectedKernel { index, info: kernel.clone(), goal, slab });
+            match self.session.known_launch(kernel, self.gpu) {
+                Ok(launch) => selected.push(SelectedKernel { index, info: kernel.clone(), goal, launch, slab }),
+                Err(error) => warnings.push(self.give_up_on(name, error)?),
+            }
         }
         Ok(selected)
     }
@@ -144,6 +165,7 @@ impl Demoter<'_> {
         decoded: &Decoded,
         table: &SharedTable,
         kernels: &[SelectedKernel],
+        neighbours: &Neighbours,
     ) -> Vec<Option<Result<Searched<M::Function>, Error>>> {
         // Without ptxas a search builds one candidate, as a decision from the cache would too.
         let cache = self.cache.zip(self.ptxas).and_then(|(cache, ptxas)| ptxas.part_of(cache, self.gpu));
@@ -154,7 +176,7 @@ impl Demoter<'_> {
             if position > first_failed.load(Ordering::Relaxed) {
                 return None;
             }
-            let result = self.search(module, decoded, table, kernel, cache.as_ref());
+            let result = self.search(module, decoded, table, kernel, neighbours, cache.as_ref());
             if result.is_err() && !self.fail_open {
                 first_failed.fetch_min(position, Ordering::Relaxed);
             }
@@ -175,26 +197,22 @@ impl Demoter<'_> {
         decoded: &Decoded,
         table: &SharedTable,
         selected: &SelectedKernel,
+        neighbours: &Neighbours,
         cache: Option<&Cache>,
     ) -> Result<Searched<M::Function>, Error> {
         let SelectedKernel { index, ref info, goal, .. } = *selected;
         let tree = CallTree::of(module.info(), decoded, index, |callee| module.obstacle(callee));
         let layout = Layout::new(table, &decoded.calls, index);
-        let against_dynamic = if self.dynamic_slab { against_dynamic_slab(module, decoded, index) } else { None };
-        // A build that was measured must come out the same under any flags, and in the drop-ins.
-        let is_exact = matches!(goal, Goal::Exactly { .. });
-        let launch = Launch {
-            block: info.block,
-            dynamic_shared: info.dynamic_shared,
-            uses_dynamic_shared: layout.uses_dynamic,
-            claims: decoded.calls.claims(index),
-            no_opt_in: self.no_opt_in || is_exact,
-            has_dynamic_slab: self.dynamic_slab && against_dynamic.is_none() && !is_exact,
-            ..Launch::on(self.gpu)?
-        };
+        let Room { launch, against_static, against_dynamic } =
+            self.room(module, decoded, selected, &layout, neighbours);
+        let mut crossing = Crossing::Nothing;
+        for &member in &tree.members {
+            crossing = crossing.max(Crossing::of(&decoded.functions[member])?);
+        }
 
         let Self { ptxas, progress, is_simulated, .. } = *self;
-        let context = Context { module, table, decoded, kernel: selected, tree: &tree, ptxas, progress, is_simulated };
+        let context =
+            Context { module, table, decoded, kernel: selected, tree: &tree, ptxas, progress, is_simulated, crossing };
         let mut builder = KernelBuilder::new(context, launch);
         let measured = builder.measure_untouched(cache)?;
         let (registers, static_shared) = match &measured {
@@ -211,10 +229,13 @@ impl Demoter<'_> {
             registers,
             static_shared,
             register_bound: info.bounds.registers,
-            has_fixed_addresses: layout.has_fixed_addresses,
+            against_static,
             uses_setmaxnreg: builder.reachable.iter().any(|&function| module.uses_setmaxnreg(function)),
+            rounding_needs_ptxas: crossing != Crossing::Nothing,
             host_bytes: builder.host().map(|host| host.bytes),
-            obstacle: module.obstacle(index).or_else(|| self.obstacle_of_linking(decoded, &builder.reachable)),
+            obstacle: module
+                .obstacle(index)
+                .or_else(|| self.obstacle_of_linking(module.info(), decoded, &builder.reachable)),
             caveats: caveats.collect(),
         };
         let decision = decision::reach(&kernel, goal, self.strategy, &mut builder);
@@ -237,11 +258,66 @@ impl Demoter<'_> {
         Ok(Searched { tree, outcome, winner, warning })
     }
 
+    /// Adds to the kernel's launch what its code and its neighbours show, and finds where a slab may not go.
+    fn room(
+        &self,
+        module: &impl Rewritable,
+        decoded: &Decoded,
+        kernel: &SelectedKernel,
+        layout: &Layout,
+        neighbours: &Neighbours,
+    ) -> Room {
+        // A build that was measured must come out the same under any flags, and in the drop-ins.
+        let is_tuned = matches!(kernel.goal, Goal::Exactly { .. });
+        // Only a drop-in sees whether a program's PTX goes to nvlink.
+        let may_be_linked =
+            self.is_relocatable() || is_tuned || (self.launcher == Launcher::Program && !self.is_in_build);
+        let charged =
+            (may_be_linked && neighbours.would_be_charged(&decoded.calls, kernel.index)).then_some(CHARGED_NEIGHBOUR);
+
+        let against_static = if layout.has_fixed_addresses {
+            Some(BARE_ADDRESSES)
+        } else if reads_any(module, &decoded.calls.reachable(kernel.index), &SIZE_REGISTERS[1..]) {
+            Some("it asks for the size of its shared memory, which a slab would change")
+        } else {
+            charged
+        };
+        let mut against_dynamic = None;
+        if self.dynamic_slab {
+            against_dynamic = against_dynamic_slab(module, decoded, kernel.index)
+                .or(charged.and(Some("linking may move its dynamic shared memory")));
+        }
+
+        let dynamic_use = if layout.uses_dynamic {
+            DynamicUse::Own
+        } else if neighbours.has_dynamic_instance(&kernel.info.name) {
+            DynamicUse::OtherInstance
+        } else {
+            DynamicUse::None
+        };
+        let launch = KnownLaunch {
+            launcher: self.launcher,
+            dynamic_use,
+            claims: decoded.calls.claims(kernel.index),
+            has_dynamic_slab: self.dynamic_slab && against_dynamic.is_none() && !is_tuned,
+            ..kernel.launch
+        };
+        Room { launch, against_static, against_dynamic }
+    }
+
+    fn is_relocatable(&self) -> bool {
+        self.ptxas.is_some_and(Ptxas::allows_outside_calls)
+    }
+
     /// A callee in another module may need more registers than the cap, which fails the link, or so much shared memory
     /// that the slab calls for the opt-in. Only the link would show either, and by then it is too late to fail open.
-    fn obstacle_of_linking(&self, decoded: &Decoded, reachable: &BTreeSet<usize>) -> Option<String> {
-        let is_linked_in_a_build = self.no_opt_in && self.ptxas.is_some_and(Ptxas::allows_outside_calls);
-        if is_linked_in_a_build && reachable.iter().any(|&function| decoded.calls.nodes[function].calls_unknown) {
+    fn obstacle_of_linking(&self, info: &ModuleInfo, decoded: &Decoded, reachable: &BTreeSet<usize>) -> Option<String> {
+        let leaves_module = |&function: &usize| {
+            let node = &decoded.calls.nodes[function];
+            let names_outsider = node.undefined_callees.iter().any(|callee| info.undefined.contains(callee));
+            names_outsider || (node.calls_unknown && self.is_relocatable())
+        };
+        if reachable.iter().any(leaves_module) {
             return Some("it may call code of another module, whose registers and shared memory are not known".into());
         }
         None
@@ -256,17 +332,21 @@ impl Demoter<'_> {
         }
 
         let has_pragma = outcome.chosen().is_some_and(|chosen| chosen.candidate.pragma);
-        if has_pragma && self.options.ptxas_flags.is_empty() {
+        if has_pragma && self.session.options.ptxas_flags.is_empty() {
             notes.push("ptxas rejects the pragma under some flags, such as -c; --ptxas-flags gives it yours".into());
         }
         outcome.notes.extend(notes);
     }
 }
 
+fn reads_any(module: &impl Rewritable, functions: &BTreeSet<usize>, registers: &[&str]) -> bool {
+    functions.iter().any(|&function| registers.iter().any(|register| module.reads_size(function, register)))
+}
+
 /// Returns why the kernel might take a slab behind its dynamic shared memory for a part of its own.
 fn against_dynamic_slab(module: &impl Rewritable, decoded: &Decoded, kernel: usize) -> Option<&'static str> {
     let reachable = decoded.calls.reachable(kernel);
-    if reachable.iter().any(|&function| module.reads_shared_size(function)) {
+    if reads_any(module, &reachable, &SIZE_REGISTERS) {
         Some("it asks for the size of its shared memory")
     } else if reachable.iter().any(|&function| decoded.calls.nodes[function].calls_unknown) {
         Some("it calls code of another module, which may ask for the size of its shared memory")

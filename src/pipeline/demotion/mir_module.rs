@@ -24,7 +24,8 @@ pub(in crate::pipeline) struct MirModule<'a> {
     /// The assembly from which untouched kernels are measured, unless each gets a slice.
     untouched: Option<String>,
     with_setmaxnreg: BTreeSet<String>,
-    reading_shared_size: BTreeSet<String>,
+    /// The functions that read each of [`SIZE_REGISTERS`].
+    size_readers: BTreeMap<&'static str, BTreeSet<String>>,
     slices: OnceLock<Result<Slices, Error>>,
 }
 
@@ -43,11 +44,12 @@ impl<'a> MirModule<'a> {
             function.reset_origins();
         }
         let with_setmaxnreg = ptx::with_instruction(&assembly, "setmaxnreg").into_iter().map(String::from).collect();
-        let reading_shared_size = ptx::with_word(&assembly, &SIZE_REGISTERS).into_iter().map(String::from).collect();
+        let readers_of = |register| ptx::with_word(&assembly, &[register]).into_iter().map(String::from).collect();
+        let size_readers = SIZE_REGISTERS.map(|register| (register, readers_of(register))).into();
 
         let slices_pay = assembly.len() > SMALL_MODULE_BYTES && machine.info.kernels().count() > 1;
         let untouched = if is_current && !(slices_pay && can_resume) { Some(assembly) } else { None };
-        Self { machine, resumer, untouched, with_setmaxnreg, reading_shared_size, slices: OnceLock::new() }
+        Self { machine, resumer, untouched, with_setmaxnreg, size_readers, slices: OnceLock::new() }
     }
 
     pub fn decode(&self) -> Result<Decoded, Error> {
@@ -74,8 +76,8 @@ impl Rewritable for MirModule<'_> {
         self.with_setmaxnreg.contains(self.function(index).name())
     }
 
-    fn reads_shared_size(&self, index: usize) -> bool {
-        self.reading_shared_size.contains(self.function(index).name())
+    fn reads_size(&self, index: usize, register: &str) -> bool {
+        self.size_readers.get(register).is_some_and(|readers| readers.contains(self.function(index).name()))
     }
 
     fn starting_with(&self, kernel: &Function, statement: &str) -> Result<Function, Error> {

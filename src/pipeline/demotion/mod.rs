@@ -10,6 +10,7 @@ mod demoter;
 mod install;
 mod mir_module;
 mod mir_slice;
+mod neighbours;
 mod outcome;
 mod ptx_module;
 mod rewritable;
@@ -25,4 +26,4 @@ pub(crate) use outcome::{Figures, Outcome, Progress, Tried};
 pub(super) use ptx_module::{PtxModule, tighten_bounds};
 pub(super) use rewritable::PRAGMA_VERSION;
 
-pub(crate) use crate::search::{Candidate, Goal, Strategy};
+pub(crate) use crate::search::{Candidate, Goal, Launcher, Strategy, TunedFor};

@@ -19,6 +19,8 @@ pub(crate) struct Figures {
     /// The blocks per SM, or `None` if the block size or the dynamic shared memory is not known.
     pub blocks: Option<u32>,
     pub is_debug: bool,
+    /// A digest of what ptxas has fused, for a kernel in which a plan could change that.
+    pub fusions: Option<String>,
 }
 
 impl Figures {
@@ -66,6 +68,13 @@ pub(crate) struct Outcome {
     /// An index into `tried`, or `None` if the kernel is left alone.
     pub winner: Option<usize>,
     pub notes: Vec<String>,
+    /// What the user should hear even where notes are not shown. Each is the rest of a sentence about the kernel.
+    pub warnings: Vec<String>,
+    /// Why `--auto` would not take the winner, which reaches a higher step that the user has asked for.
+    pub objection: Option<String>,
+    /// Nobody has stated its block, which is only its own bound.
+    pub is_block_a_bound: bool,
+    pub opts_in: bool,
     /// What the winner moved. The cache leaves it out, as it does the code.
     #[serde(skip)]
     pub moved: Vec<Moved>,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::rewritable::{CalleeCopy, Rewritable, SIZE_REGISTERS, Slab, Variant};
+use super::rewritable::{CalleeCopy, Rewritable, Slab, Variant};
 use crate::code::ptx::Remarks;
 use crate::pipeline::decoded::Decoded;
 use crate::pipeline::ptx_input::Parsed;
@@ -39,13 +39,10 @@ impl Rewritable for PtxModule<'_> {
 
     fn obstacle(&self, index: usize) -> Option<String> {
         let function = self.function(index);
-        let reads_shared_size = |function: usize| self.remarks[function].reads_shared_size;
         let reason = if self.is_debug_build {
             "it is built for debugging, and a debugger would look for its variables in their old registers"
         } else if !function.is_kernel() && function.has_static_variable() {
             "it declares a variable, which a copy of it would not share"
-        } else if function.is_kernel() && self.decoded.calls.reachable(index).into_iter().any(reads_shared_size) {
-            "it asks for the size of its shared memory, which a slab would change"
         } else {
             return self.remarks[index].obstacle.clone();
         };
@@ -56,8 +53,8 @@ impl Rewritable for PtxModule<'_> {
         self.remarks[index].uses_setmaxnreg
     }
 
-    fn reads_shared_size(&self, index: usize) -> bool {
-        !ptx::with_word(&self.function(index).text, &SIZE_REGISTERS).is_empty()
+    fn reads_size(&self, index: usize, register: &str) -> bool {
+        !ptx::with_word(&self.function(index).text, &[register]).is_empty()
     }
 
     fn starting_with(&self, kernel: &Function, statement: &str) -> Result<Function, Error> {
@@ -82,7 +79,9 @@ impl Rewritable for PtxModule<'_> {
             _ if host.is_some() => String::new(),
             Slab::Static(0) => String::new(),
             Slab::Static(bytes) => ptx::array_declaration(&declared.name, bytes, declared.align),
-            Slab::Dynamic { .. } => ptx::dynamic_array_declaration(&declared.name, declared.align),
+            Slab::Dynamic { .. } => {
+                ptx::dynamic_array_declaration(&declared.name, variant.table.alignment_if_dynamic(variant.slab_array))
+            }
         };
 
         // ptxas compiles a function for any caller if its address is taken anywhere, so a table stands for those places.

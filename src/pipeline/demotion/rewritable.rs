@@ -26,8 +26,8 @@ pub(in crate::pipeline) trait Rewritable: Sync {
 
     fn uses_setmaxnreg(&self, index: usize) -> bool;
 
-    /// Returns whether the function reads one of [`SIZE_REGISTERS`].
-    fn reads_shared_size(&self, index: usize) -> bool;
+    /// Returns whether the function reads this one of [`SIZE_REGISTERS`].
+    fn reads_size(&self, index: usize, register: &str) -> bool;
 
     /// Returns `kernel` with a `statement` of PTX before all others.
     fn starting_with(&self, kernel: &Self::Function, statement: &str) -> Result<Self::Function, Error>;
@@ -52,7 +52,7 @@ pub(in crate::pipeline) const PRAGMA: &str = ".pragma \"enable_smem_spilling\";"
 /// The first PTX version that knows the pragma.
 pub(in crate::pipeline) const PRAGMA_VERSION: (u32, u32) = (8, 7);
 
-/// These special registers tell a kernel how much shared memory it has.
+/// These special registers tell a kernel how much shared memory it has. All but the first count the static bytes too.
 pub(super) const SIZE_REGISTERS: [&str; 3] = ["%dynamic_smem_size", "%total_smem_size", "%aggr_smem_size"];
 
 /// Returns the statement that traps unless the kernel was launched with exactly `bytes` of dynamic shared memory.

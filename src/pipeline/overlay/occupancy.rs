@@ -7,7 +7,7 @@ use crate::Error;
 use crate::pipeline::demotion::CallTree;
 use crate::pipeline::options::Options;
 use crate::pipeline::ptx_input::PtxCode;
-use crate::search::Launch;
+use crate::search::{DynamicUse, KnownLaunch};
 use crate::shared::{Layout, SharedTable};
 use crate::toolchain::Linkage;
 
@@ -21,7 +21,7 @@ pub(in crate::pipeline) fn add_occupancy(
     overlays: &mut BTreeMap<String, Overlay>,
 ) -> Result<(), Error> {
     let PtxCode { parsed, decoded, .. } = code;
-    let Ok(on_gpu) = Launch::on(parsed.gpu) else { return Ok(()) };
+    let Ok(on_gpu) = KnownLaunch::on(parsed.gpu) else { return Ok(()) };
     let may_gain =
         |name: &str| overlays.get(name).is_some_and(|overlay| overlay.saved_bytes() > 0 || overlay.advice.is_some());
     let kernels: Vec<_> =
@@ -56,10 +56,10 @@ pub(in crate::pipeline) fn add_occupancy(
             }
         };
 
-        let launch = Launch {
+        let launch = KnownLaunch {
             block: kernel.block,
             dynamic_shared: kernel.dynamic_shared,
-            uses_dynamic_shared: layout.uses_dynamic,
+            dynamic_use: if layout.uses_dynamic { DynamicUse::Own } else { DynamicUse::None },
             claims,
             ..on_gpu
         };

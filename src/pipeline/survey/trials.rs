@@ -48,20 +48,23 @@ fn goal_for(kernel: &FunctionFigures) -> Option<Goal> {
 
 /// Compiles the kernels of one module in one go.
 fn build(analyzed: &Analyzed, group: &[usize], options: &Options, progress: Progress<'_>) -> Result<Compiled, Error> {
-    let (input, options) = source_of(analyzed, group, options)?;
     let mut entries = Vec::new();
     for kernel in group.iter().map(|&index| &analyzed.functions[index]) {
+        // A block that the user has not stated is the kernel's own bound, which must not be taken for a launch.
+        let stated = options.settings.entry_of(&kernel.name);
+        let is_stated = options.block.is_some() || stated.is_some_and(|entry| entry.block.is_some());
         entries.push(Entry {
             place: "the trial".to_owned(),
             pattern: kernel.name.clone(),
-            block: kernel.block,
+            block: kernel.block.filter(|_| is_stated),
             dynamic_shared: kernel.dynamic_shared,
+            opts_in: options.opts_in || stated.is_some_and(|entry| entry.opts_in),
             goal: goal_for(kernel),
-            overlay: None,
-            budgets: Vec::new(),
+            ..Entry::default()
         });
     }
-    let options = Options { settings: Settings { file: None, goal: None, overlay: None, entries }, ..options };
+    let (input, options) = source_of(analyzed, group, options)?;
+    let options = Options { settings: Settings::with_entries(entries)?, ..options };
     compile(&input, &options, &Request { fail_open: true, ..Request::default() }, &mut [], progress)
 }
 
@@ -69,7 +72,10 @@ fn result_of(compiled: &Compiled, kernel: &str) -> TrialResult {
     let built = compiled.kernels.iter().find(|built| built.name == kernel);
     match built.and_then(|built| built.demotion.as_ref()) {
         Some(outcome) if outcome.chosen().is_some() => TrialResult::Built(Box::new(outcome.clone())),
-        Some(outcome) => TrialResult::Refused(outcome.notes.join("; ")),
+        Some(outcome) => {
+            let warnings = outcome.warnings.iter().map(|warning| format!("it {warning}"));
+            TrialResult::Refused(outcome.notes.iter().cloned().chain(warnings).collect::<Vec<_>>().join("; "))
+        }
         None => {
             let start = left_alone_warning(kernel, "");
             let reason = compiled.warnings.iter().find_map(|warning| warning.strip_prefix(&start));

@@ -24,11 +24,32 @@ fn it_climbs_while_registers_limit_the_blocks() {
 }
 
 #[test]
-fn all_steps_share_seven_builds_and_none_is_spent_on_shared_traffic() {
-    let mut fake = Fake::new(kernel(), shared(100)).with("cap", local(100));
+fn the_climb_leaves_builds_to_the_step_that_it_settles_on() {
+    let mut fake = Fake::new(kernel(), shared(100)).with("cap", local(100)).with("pragma", shared(50));
     let conclusion = climb(&mut fake);
-    assert_eq!(fake.batches.concat(), ["cap", "demote to 78", "cap", "demote to 62", "cap", "demote to 46", "cap"]);
-    assert_eq!(cap_of(&conclusion), 40);
+    assert_eq!(fake.batches.concat(), ["cap", "demote to 78", "cap", "demote to 62", "cap", "demote to 46", "pragma"]);
+    assert_eq!((winner_of(&conclusion).as_str(), cap_of(&conclusion)), ("pragma", 48));
+}
+
+#[test]
+fn no_step_is_worth_local_traffic() {
+    let conclusion = climb(&mut Fake::new(kernel(), local(4)));
+    assert_eq!(conclusion.winner, None);
+    assert_eq!(conclusion.notes, ["every build at 80 registers adds local traffic"]);
+
+    // A dear build without spills beats a cheap one with them, and the climb falls back on the last step that has one.
+    let conclusion = climb(&mut Fake::new(kernel(), local(4)).with("demote to 78", shared(400)));
+    assert_eq!((winner_of(&conclusion).as_str(), cap_of(&conclusion)), ("demote to 78", 80));
+}
+
+#[test]
+fn a_step_that_the_user_names_is_taken_with_the_objection_that_it_would_have() {
+    let objection = |mut fake: Fake| fake.search(Goal::MaxRegisters(80), Strategy::Best).unwrap().objection;
+    assert_eq!(objection(Fake::new(kernel(), FREE)), None);
+    assert_eq!(objection(Fake::new(kernel(), local(4))).unwrap(), "it adds local traffic");
+    let mut slow = Fake::new(kernel(), FREE);
+    slow.cycles = |conditions| conditions.warps.into();
+    assert!(objection(slow).unwrap().contains("0.667 times the speed"));
 }
 
 #[test]
@@ -114,17 +135,16 @@ fn a_kernel_that_cannot_be_launched_gets_one_step_at_any_cost() {
 
 #[test]
 fn the_cost_model_is_told_the_occupancy_and_what_is_executed() {
-    let mut fake = Fake::new(kernel(), Reply { local: 8, static_shared: 1024, ..FREE });
+    let mut fake = Fake::new(kernel(), Reply { shared: 8, static_shared: 1024, ..FREE });
     fake.search(Goal::Auto, Strategy::Pragma).unwrap();
     let Conditions { warps, shared_share, executed } = fake.conditions.into_inner()[0];
     assert_eq!((warps, shared_share), (24, 3.0 / 163.0));
-    assert_eq!(executed.unwrap().map(|executed| executed.spills), [8.0, 0.0]);
+    assert_eq!(executed.map(|executed| executed.shared), [508.0, 500.0]);
 }
 
 #[test]
-fn without_ptxas_each_step_has_one_plan() {
-    let mut fake = Fake::new(Kernel { measured: None, ..kernel() }, FREE);
-    let conclusion = climb(&mut fake);
-    assert_eq!(conclusion.trials.len(), 5);
-    assert_eq!(winner_of(&conclusion), "demote to 26 + recompute");
+fn without_ptxas_no_step_is_known_to_be_free_of_spills() {
+    let conclusion = climb(&mut Fake::new(Kernel { measured: None, ..kernel() }, FREE));
+    assert!(conclusion.trials.is_empty());
+    assert_eq!(conclusion.notes, ["only ptxas can tell whether a step would add spills"]);
 }

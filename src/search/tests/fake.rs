@@ -9,7 +9,8 @@ use crate::search::builder::{Build, Builder, Conditions, Verdict};
 use crate::search::candidate::Candidate;
 use crate::search::driver::{self, Conclusion};
 use crate::search::goal::{Goal, Strategy};
-use crate::search::kernel::{Kernel, Launch, Measurement};
+use crate::search::kernel::{Kernel, Measurement};
+use crate::search::launch::{DynamicUse, KnownLaunch};
 use crate::search::limits::Limits;
 use crate::{BlockSize, Error};
 
@@ -26,13 +27,15 @@ pub fn kernel() -> Kernel<'static> {
 }
 
 pub fn kernel_with(registers: u32, threads: u32, static_shared: u64) -> Kernel<'static> {
-    let mut launch = Launch::on("sm_80".parse().unwrap()).unwrap();
+    let mut launch = KnownLaunch::on("sm_80".parse().unwrap()).unwrap();
     launch.block = Some(BlockSize::new(threads, 1, 1).unwrap());
     let measured = Measurement {
         registers,
         static_shared,
         blocks: launch.blocks(registers, static_shared),
         executed: UNTOUCHED,
+        local_traffic: 0,
+        may_round_otherwise: false,
         added_warning: None,
     };
     Kernel {
@@ -42,8 +45,9 @@ pub fn kernel_with(registers: u32, threads: u32, static_shared: u64) -> Kernel<'
         registers,
         static_shared,
         register_bound: None,
-        has_fixed_addresses: false,
+        against_static: None,
         uses_setmaxnreg: false,
+        rounding_needs_ptxas: false,
         host_bytes: None,
         obstacle: None,
         caveats: Vec::new(),
@@ -58,7 +62,7 @@ pub fn spilling() -> Kernel<'static> {
 }
 
 pub fn with_dynamic_shared(mut kernel: Kernel<'static>, bytes: Option<u32>) -> Kernel<'static> {
-    kernel.launch.uses_dynamic_shared = true;
+    kernel.launch.dynamic_use = DynamicUse::Own;
     kernel.launch.dynamic_shared = bytes;
     kernel
 }
@@ -114,7 +118,7 @@ pub struct Fake {
     pub cycles: fn(Conditions) -> f64,
     /// The names in each batch that the search asked for.
     pub batches: Vec<Vec<String>>,
-    /// What the search told the cost model about the builds.
+    /// What the search told the cost model about each build, and then about the untouched kernel.
     pub conditions: RefCell<Vec<Conditions>>,
 }
 
@@ -179,6 +183,8 @@ impl Fake {
                 shared: UNTOUCHED.shared + f64::from(reply.shared),
                 other: UNTOUCHED.other + f64::from(reply.other),
             },
+            local_traffic: 0,
+            may_round_otherwise: false,
             added_warning: if reply.warns { Some("wgmma is serialised".into()) } else { None },
         })
     }
@@ -193,7 +199,8 @@ impl Builder for Fake {
         let mut builds = Vec::new();
         for candidate in batch {
             let reply = *self.script.get(candidate.to_string().as_str()).unwrap_or(&self.otherwise);
-            let summary = Summary { slab_bytes: reply.static_shared, ..Summary::default() };
+            let overflow = usize::from(reply.local > 0);
+            let summary = Summary { slab_bytes: reply.static_shared, overflow, ..Summary::default() };
             let summary = if candidate.plan.is_some() { Some(summary) } else { None };
             builds.push(Build { summary, verdict: self.verdict(reply, limits), output: () });
         }
@@ -208,10 +215,8 @@ impl Builder for Fake {
         registers >= self.lowest_cap
     }
 
-    fn cycles_per_warp(&self, output: Option<&()>, conditions: Conditions) -> Result<f64, Error> {
-        if output.is_some() {
-            self.conditions.borrow_mut().push(conditions);
-        }
+    fn cycles_per_warp(&self, conditions: Conditions) -> Result<f64, Error> {
+        self.conditions.borrow_mut().push(conditions);
         Ok((self.cycles)(conditions))
     }
 }

@@ -1,9 +1,10 @@
 //! Pins the limits that each goal leads to, and the goals that lead to no build at all.
 
-use super::fake::{FREE, Fake, Reply, TO_64, kernel, kernel_with, winner_of, with_dynamic_shared};
+use super::fake::{FREE, Fake, Reply, TO_64, kernel, kernel_with, local, winner_of, with_dynamic_shared};
 use crate::ErrorKind;
-use crate::search::goal::{Goal, Strategy};
-use crate::search::kernel::{Kernel, Launch};
+use crate::search::goal::{Goal, Strategy, TunedFor};
+use crate::search::kernel::Kernel;
+use crate::search::launch::{KnownLaunch, Launcher};
 use crate::search::limits::Limits;
 
 const KIB: u64 = 1024;
@@ -32,16 +33,15 @@ fn assert_fails(kernel: Kernel<'static>, goal: Goal, strategy: Strategy, kind: E
 
 #[test]
 fn a_number_of_blocks_becomes_the_highest_cap_that_allows_them() {
-    let expected =
-        Limits { registers: 64, blocks: Some(4), slab_budget: 40 * KIB, slab_granule: 16, dynamic_start: None };
-    assert_eq!(limits(kernel(), Goal::BlocksPerSm(4)), expected);
-    assert_eq!(limits(kernel(), TO_64), expected);
+    let found = limits(kernel(), Goal::BlocksPerSm(4));
+    assert_eq!((found.registers, found.blocks, found.slab_budget, found.slab_granule), (64, Some(4), 40 * KIB, 16));
+    assert_eq!(limits(kernel(), TO_64), found);
 }
 
 #[test]
 fn the_slab_gets_what_the_blocks_leave_over() {
     assert_eq!(limits(kernel_with(96, 256, 1000), TO_64).slab_budget, 40 * KIB - 1008);
-    assert_eq!(limits(Kernel { has_fixed_addresses: true, ..kernel() }, TO_64).slab_budget, 0);
+    assert_eq!(limits(Kernel { against_static: Some("it counts from 0"), ..kernel() }, TO_64).slab_budget, 0);
     // Three blocks would have room for more than a kernel may declare.
     assert_eq!(limits(kernel(), Goal::BlocksPerSm(3)).slab_budget, 48 * KIB);
 
@@ -70,7 +70,7 @@ fn an_unreachable_goal_names_the_nearest() {
 
 #[test]
 fn only_the_cap_does_without_a_known_launch() {
-    let no_block = Kernel { launch: Launch { block: None, ..kernel().launch }, ..kernel() };
+    let no_block = Kernel { launch: KnownLaunch { block: None, ..kernel().launch }, ..kernel() };
     let no_dynamic_size = with_dynamic_shared(kernel(), None);
 
     for (kernel, flag) in [(no_block, "--block"), (no_dynamic_size, "--dynamic-shared")] {
@@ -92,7 +92,7 @@ fn setmaxnreg_is_never_capped() {
 
 #[test]
 fn the_pragma_is_refused_beside_fixed_addresses() {
-    let kernel = Kernel { has_fixed_addresses: true, ..kernel() };
+    let kernel = Kernel { against_static: Some("it counts from 0"), ..kernel() };
     assert_fails(kernel, TO_64, Strategy::Pragma, ErrorKind::Refused, "the pragma cannot be used");
 }
 
@@ -115,30 +115,62 @@ fn caveats_are_reported_only_if_something_is_built() {
     assert_eq!(why_left_alone(kernel, Goal::MaxRegisters(96)), ["it is already within 96 registers"]);
 }
 
-#[test]
-fn the_user_is_told_when_the_slab_makes_the_host_opt_in() {
-    let notes = |dynamic_shared, static_shared| {
-        let mut fake = Fake::new(with_dynamic_shared(kernel(), Some(dynamic_shared)), Reply { static_shared, ..FREE });
-        fake.search(Goal::BlocksPerSm(3), Strategy::Demote).unwrap().notes
-    };
-    assert!(notes(46 * 1024, 3 * KIB)[0].contains("now 50176 bytes, over 48 KiB"));
-    assert!(notes(46 * 1024, 2 * KIB).is_empty());
-    // The host has had to opt in all along.
-    assert!(notes(49 * 1024, KIB).is_empty());
+/// Returns a kernel that has so much dynamic shared memory, and one block per SM.
+fn launched(dynamic_shared: u64, launcher: Launcher, opts_in: bool) -> Kernel<'static> {
+    let kernel = with_dynamic_shared(kernel_with(128, 512, 0), Some(dynamic_shared as u32));
+    Kernel { launch: KnownLaunch { launcher, opts_in, ..kernel.launch }, ..kernel }
 }
 
 #[test]
-fn a_host_that_cannot_be_changed_never_has_to_opt_in() {
-    let fixed_host = |dynamic_shared| {
-        let mut kernel = with_dynamic_shared(kernel(), Some(dynamic_shared));
-        kernel.launch.no_opt_in = true;
-        kernel
+fn the_slab_gets_what_the_launches_allow() {
+    let budget = |kernel| limits(kernel, Goal::MaxRegisters(120)).slab_budget;
+    for (dynamic, launcher, opts_in, expected) in [
+        (46 * KIB, Launcher::Program, false, 2 * KIB),
+        (49 * KIB, Launcher::Program, false, 0),
+        (46 * KIB, Launcher::Program, true, 48 * KIB),
+        // The binary also runs on sm_86, where a block has 99 KiB.
+        (90 * KIB, Launcher::Program, true, 9 * KIB),
+        (120 * KIB, Launcher::Program, true, 0),
+        (120 * KIB, Launcher::Experiment, false, 43 * KIB),
+        (120 * KIB, Launcher::Triton, false, 43 * KIB - 128),
+        (46 * KIB, Launcher::Triton, true, 2 * KIB),
+    ] {
+        assert_eq!(budget(launched(dynamic, launcher, opts_in)), expected, "{dynamic} {launcher:?} {opts_in}");
+    }
+}
+
+#[test]
+fn the_user_is_told_where_only_the_opt_in_is_missing() {
+    let warns = |dynamic, reply| {
+        let mut fake = Fake::new(launched(dynamic, Launcher::Program, false), reply);
+        let warnings = fake.search(Goal::MaxRegisters(120), Strategy::Best).unwrap().warnings;
+        warnings.iter().any(|warning| warning.contains("`opts_in = true`"))
     };
-    let goal = Goal::BlocksPerSm(3);
-    assert_eq!(limits(fixed_host(46 * 1024), goal).slab_budget, 2 * KIB);
-    assert_eq!(limits(fixed_host(48 * 1024), goal).slab_budget, 0);
-    // This host opts in already.
-    assert!(limits(fixed_host(49 * 1024), goal).slab_budget >= 4 * KIB);
+    assert!(warns(49 * KIB, local(8)));
+    assert!(!warns(49 * KIB, FREE) && !warns(120 * KIB, local(8)));
+}
+
+#[test]
+fn a_cap_that_gains_no_blocks_gets_a_warning() {
+    let warnings = |cap| Fake::new(kernel(), FREE).search(Goal::MaxRegisters(cap), Strategy::Best).unwrap().warnings;
+    assert!(warnings(88)[0].ends_with("its blocks of 256 threads stay at 2 per SM, and 3 would take a cap of 80"));
+    assert!(warnings(80).is_empty());
+}
+
+#[test]
+fn a_tuned_build_is_for_its_own_launch_alone() {
+    let tuned = |cap, threads, dynamic_shared| {
+        let tuned_for = TunedFor { threads, dynamic_shared };
+        Goal::Exactly { cap, candidate: "cap".parse().unwrap(), tuned_for }
+    };
+    let kernel = || launched(4096, Launcher::Triton, false);
+    assert_eq!(limits(kernel(), tuned(96, Some(512), Some(4096))).registers, 96);
+    assert_eq!(
+        why_left_alone(kernel(), tuned(96, Some(128), None)),
+        ["its build was tuned for 128 threads, and it has 512"]
+    );
+    assert!(why_left_alone(kernel(), tuned(96, None, Some(1024)))[0].contains("up to 1024 bytes"));
+    assert_fails(kernel(), tuned(168, None, None), Strategy::Best, ErrorKind::Refused, "launches with at most 128");
 }
 
 #[test]

@@ -115,7 +115,9 @@ fn there_is_no_walk_without_a_plan_that_meets_the_limits() {
 
 #[test]
 fn fixed_addresses_and_dynamic_shared_memory_rule_out_the_pragma() {
-    for kernel in [Kernel { has_fixed_addresses: true, ..kernel() }, with_dynamic_shared(kernel(), Some(64))] {
+    for kernel in
+        [Kernel { against_static: Some("it counts from 0"), ..kernel() }, with_dynamic_shared(kernel(), Some(64))]
+    {
         let order = Fake::new(kernel, local(100)).order(TO_64, Strategy::Best);
         assert!(order[0] == "cap, demote to 62" && !order.concat().contains("pragma"), "{order:?}");
     }

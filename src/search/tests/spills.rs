@@ -3,7 +3,8 @@
 use super::fake::{FREE, Fake, REFUSED, Reply, TO_64, kernel, local, shared, spilling, winner_of};
 use crate::ErrorKind;
 use crate::search::goal::{Goal, Strategy};
-use crate::search::kernel::{Kernel, Launch};
+use crate::search::kernel::Kernel;
+use crate::search::launch::KnownLaunch;
 
 #[test]
 fn every_goal_that_is_met_removes_the_spills_at_the_same_blocks() {
@@ -26,7 +27,7 @@ fn only_a_user_who_asks_for_no_spills_pays_for_that() {
 
 #[test]
 fn spills_that_cannot_be_removed_are_no_error() {
-    let no_block = Kernel { launch: Launch { block: None, ..spilling().launch }, ..spilling() };
+    let no_block = Kernel { launch: KnownLaunch { block: None, ..spilling().launch }, ..spilling() };
     let with_setmaxnreg = Kernel { uses_setmaxnreg: true, ..spilling() };
     for (kernel, reply) in [(spilling(), REFUSED), (spilling(), local(100)), (no_block, FREE), (with_setmaxnreg, FREE)]
     {

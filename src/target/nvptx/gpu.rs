@@ -29,6 +29,7 @@ impl Gpu {
     /// Returns the first version of PTX that knows this GPU, numbered as in `+ptx87`.
     pub fn oldest_ptx(self) -> u32 {
         match (self.capability, self.suffix) {
+            (107, _) => 94,
             (88 | 110, _) => 90,
             (103 | 121, _) | (_, Some('f')) => 88,
             (120.., _) => 87,
@@ -47,6 +48,12 @@ impl Gpu {
             (50 | 32, _) => 40,
             _ => 32,
         }
+    }
+
+    /// Returns the GPUs that may run a binary for this one: itself, and the later ones of its major version.
+    pub fn and_later(self) -> impl Iterator<Item = Self> {
+        let last = if self.suffix == Some('a') { self.capability } else { self.capability / 10 * 10 + 9 };
+        (self.capability..=last).map(move |capability| Self { capability, ..self })
     }
 
     /// Returns the most static shared memory that a kernel may declare.

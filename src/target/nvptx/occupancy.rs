@@ -9,7 +9,7 @@
 use super::gpu::Gpu;
 
 /// The number of threads in a warp.
-const WARP: u32 = 32;
+pub(crate) const WARP: u32 = 32;
 /// Each of an SM's schedulers has a register file of its own, and a warp lives in one.
 const SCHEDULERS: u32 = 4;
 const REGISTERS_PER_SCHEDULER: u32 = 16384;
@@ -109,6 +109,7 @@ impl Multiprocessor {
             87 => (48, 16, 164),
             89 | 120 | 121 => (48, 24, 100),
             90 | 100 | 103 => (64, 32, 228),
+            107 => (32, 16, 228),
             101 | 110 => (48, 24, 228),
             _ => return None,
         };

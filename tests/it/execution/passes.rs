@@ -305,6 +305,30 @@ fn the_library_gives_the_commands_figures_as_values() {
 }
 
 #[test]
+fn a_goal_keeps_in_the_table_what_came_before_it() {
+    let ir = r#"target triple = "nvptx64-nvidia-cuda"
+        @the.tile = internal addrspace(3) global [64 x i32] undef
+        define ptx_kernel void @k(i32 %x) { store volatile i32 %x, ptr addrspace(3) @the.tile
+          ret void }"#;
+    let table = |compiler: Compiler| {
+        let edit = |editor: &mut Editor<'_>, table: &mut SharedTable, array| {
+            table.resize(array, 1024);
+            let mut entry = editor.at_start(editor.blocks()[0]);
+            let thread = entry.thread_index();
+            let address = entry.shared_address(table, array, thread, 4)?;
+            entry.store_shared(thread, address, 0)
+        };
+        let mut pass = Closure { array: None, preserves_values: false, edit };
+        let output = compiler.compile(&Input::from_bytes("k.ll", ir), &mut [&mut pass]).unwrap();
+        serde_json::from_str::<serde_json::Value>(&output.table_json()).unwrap()
+    };
+    let compiler = || compiler().mcpu("sm_80").unwrap().block("128".parse().unwrap()).ptxas("none");
+    let (alone, with_goal) = (table(compiler()), table(compiler().goal(Goal::MaxRegs(64))));
+    assert!(alone["globals"][0]["bytes"] == 1024 && alone["renamed"]["the.tile"].is_string(), "{alone}");
+    assert_eq!([&with_goal["globals"], &with_goal["renamed"]], [&alone["globals"], &alone["renamed"]]);
+}
+
+#[test]
 fn the_example_of_a_choice_of_ones_own_has_under_fifty_lines() {
     assert!(read("examples/own_choice.rs").lines().count() < 50);
 }

@@ -85,27 +85,24 @@ fn settings_choose_the_kernels_and_a_drop_in_follows_them() {
 }
 
 #[test]
-fn a_goal_uses_overlay_only_where_that_wins() {
+fn a_goal_overlays_only_if_it_is_asked_to() {
     let ptx = read("examples/transposes.ptx");
-    for (goal, bytes) in
-        [("--auto", 32_768), ("--blocks-per-sm 4", 32_768), ("--blocks-per-sm 3", 49_152), ("--no-spills", 49_152)]
-    {
+    for (goal, bytes) in [("--auto", 49_152), ("--no-spills", 49_152), ("--blocks-per-sm 4 --overlay", 32_768)] {
         assert_eq!(Built::new(&ptx, goal).fits("transposes", 255).figure("bytes smem"), bytes, "{goal}");
     }
+    pipe(REGROOM, "compile - -o - --blocks-per-sm 4", &ptx).fails(1, &["limited by shared memory"]);
 }
 
 #[test]
 fn a_slab_lies_in_a_dead_array_where_it_has_no_other_room() {
     let roads = both_roads("tests/cases/overlay/crowded.cu");
-    let scratch = Scratch::new();
-    let forbidden = scratch.write("regroom.toml", "version = 1\noverlay = false\n");
     for module in &roads {
-        let built = Built::new(module, "--max-regs 32");
+        let built = Built::new(module, "--max-regs 32 --overlay");
         assert_eq!(built.fits("crowded", 32).figure("bytes smem"), 48 * 1024);
         assert!(built.kernel("crowded")["overlay"]["slab_pool"].is_string());
         assert_eq!(run_block(&built.ptx, "crowded", 256, 256), run_block(&roads[1], "crowded", 256, 256));
 
-        let without = Built::new(module, &format!("--max-regs 32 --config {forbidden}"));
+        let without = Built::new(module, "--max-regs 32");
         assert!(PtxasReport::of(&without.ptx, "crowded").figure("bytes spill") > 0);
     }
 }
@@ -120,7 +117,7 @@ fn a_slab_may_reach_beyond_the_array_that_it_lies_in() {
     let scratch = Scratch::new();
     let [_, ptx] = both_roads(&scratch.write("k.cu", source));
 
-    let built = Built::new(&ptx, "--max-regs 32");
+    let built = Built::new(&ptx, "--max-regs 32 --overlay");
     assert!(built.fits("crowded", 32).figure("bytes smem") > 32 * 1024);
     assert!(built.kernel("crowded")["overlay"]["slab_pool"].is_string(), "{}", built.log);
     assert_eq!(run_block(&built.ptx, "crowded", 256, 256), run_block(&ptx, "crowded", 256, 256));
@@ -215,7 +212,7 @@ fn an_array_keeps_the_alignment_that_its_accesses_rely_on() {
 
 #[test]
 fn barriers_without_aligned_count_as_the_others_do() {
-    let looping = ".reg .pred p; L: barrier.sync 0; ld.global.u32 x, [out]; setp.eq.u32 p, x, 0; @p bra L;";
+    let looping = ".reg .pred q; L: barrier.sync 0; ld.global.u32 x, [out]; setp.eq.u32 q, x, 0; @q bra L;";
     for (more, bytes) in [("", 256), (looping, 256), (&looping.replace("ld.", "ld.volatile."), 512)] {
         let ptx = in_turn([256, 256], "", more).replace("bar.sync", "barrier.sync");
         assert_eq!(Built::new(&ptx, "--overlay --ptxas none").kernel("k")["static_shared"], bytes, "{more}");

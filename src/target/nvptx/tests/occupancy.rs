@@ -3,38 +3,8 @@
 use std::process::Command;
 
 use super::tools::{nvidia, output_of};
+use crate::target::nvptx::gpu::Gpu;
 use crate::target::nvptx::occupancy::*;
-
-/// For each line of figures on its input, prints NVIDIA's blocks per SM and whether each of our limiters is one.
-const ORACLE: &str = r#"
-    #include <cstdio>
-    #include <initializer_list>
-    #include <cuda_occupancy.h>
-    int main() {
-      cudaOccDeviceProp gpu; cudaOccFuncAttributes kernel; cudaOccDeviceState state;
-      int threads, opts_in, caching, cache; size_t dynamic;
-      gpu.maxThreadsPerBlock = 1024; gpu.warpSize = 32; gpu.numSms = 1;
-      gpu.regsPerBlock = gpu.regsPerMultiprocessor = 65536; gpu.sharedMemPerBlock = 49152;
-      while (scanf("%d %d %d %zu %d %d %d %zu %zu %d %d %d %d %d %d", &gpu.computeMajor, &gpu.computeMinor,
-                   &gpu.maxThreadsPerMultiprocessor, &gpu.sharedMemPerMultiprocessor, &threads,
-                   &kernel.maxThreadsPerBlock, &kernel.numRegs, &kernel.sharedSizeBytes, &dynamic,
-                   &kernel.numBlockBarriers, &kernel.virtualResourceCount, &opts_in, &caching, &cache,
-                   &state.carveoutConfig) == 15) {
-        gpu.reservedSharedMemPerBlock = gpu.computeMajor >= 8 ? 1024 : 0;
-        gpu.sharedMemPerBlockOptin = gpu.sharedMemPerMultiprocessor - gpu.reservedSharedMemPerBlock;
-        kernel.maxDynamicSharedSizeBytes = dynamic;
-        kernel.shmemLimitConfig = cudaOccFuncShmemConfig(opts_in);
-        kernel.partitionedGCConfig = cudaOccPartitionedGCConfig(caching);
-        state.cacheConfig = cudaOccCacheConfig(cache);
-        cudaOccResult result;
-        if (cudaOccMaxActiveBlocksPerMultiprocessor(&result, &gpu, &kernel, &state, threads, dynamic)) return 1;
-        printf("%d", result.activeBlocksPerMultiprocessor);
-        for (int limit : {OCC_LIMIT_WARPS, OCC_LIMIT_BLOCKS, OCC_LIMIT_SHARED_MEMORY, OCC_LIMIT_BARRIERS,
-                          OCC_LIMIT_VIRTUAL_RESOURCES, OCC_LIMIT_REGISTERS})
-          printf(" %d", (result.limitingFactors & limit) != 0);
-        puts("");
-      }
-    }"#;
 
 /// With this carve-out, the driver goes by the cache preference.
 const DEFAULT_CARVEOUT: i32 = -1;
@@ -146,10 +116,9 @@ impl Answer {
 /// Builds the oracle, and returns its answer to each line of `questions`.
 fn ask_oracle(questions: &str) -> Vec<Answer> {
     let folder = tempfile::tempdir().unwrap();
-    let source = folder.path().join("oracle.cc");
+    let source = "tests/cases/launchable/calculator.cc";
     let program = folder.path().join("oracle");
-    std::fs::write(&source, ORACLE).unwrap();
-    output_of(Command::new("c++").arg("-I").arg(nvidia("include")).arg(&source).arg("-o").arg(&program));
+    output_of(Command::new("c++").arg("-I").arg(nvidia("include")).arg(source).arg("-o").arg(&program));
 
     let input = folder.path().join("questions");
     std::fs::write(&input, questions).unwrap();
@@ -207,5 +176,25 @@ fn the_next_step_and_the_shared_budget_are_tight() {
             assert_eq!(blocks_with_shared(budget), now.blocks);
             assert!(blocks_with_shared(budget + 1) < now.blocks);
         }
+    }
+}
+
+#[test]
+fn every_gpu_that_nvcc_builds_for_is_known() {
+    let listed = output_of(Command::new(nvidia("bin/nvcc")).arg("--list-gpu-code"));
+    assert!(listed.lines().count() > 10, "{listed}");
+    for name in listed.lines() {
+        let gpu: Gpu = name.parse().unwrap();
+        assert!(Multiprocessor::of(gpu).is_some(), "{name}");
+
+        let folder = tempfile::tempdir().unwrap();
+        let source = folder.path().join("k.ptx");
+        let (major, minor) = (gpu.oldest_ptx() / 10, gpu.oldest_ptx() % 10);
+        std::fs::write(
+            &source,
+            format!(".version {major}.{minor}\n.target {gpu}\n.address_size 64\n.entry k() {{ ret; }}"),
+        )
+        .unwrap();
+        output_of(Command::new(nvidia("bin/ptxas")).arg(format!("-arch={gpu}")).arg(source).args(["-o", "/dev/null"]));
     }
 }

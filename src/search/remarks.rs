@@ -1,0 +1,75 @@
+//! Words what the user should know about a search's result.
+
+use super::builder::Trial;
+use super::goal::Goal;
+use super::kernel::Kernel;
+use super::launch::KnownLaunch;
+use super::limits::Limits;
+use crate::target::nvptx::gpu::SHARED_WITHOUT_OPT_IN;
+
+/// Returns what has held back the candidates.
+pub(super) fn on_rewriting<T>(kernel: &Kernel<'_>, trials: &[Trial<T>]) -> Vec<String> {
+    let mut notes = Vec::new();
+    for trial in trials {
+        if trial.measurement().is_some_and(|build| build.may_round_otherwise) {
+            let candidate = trial.candidate;
+            notes.push(format!(
+                "`{candidate}` is ruled out: ptxas fuses or unrolls it otherwise, which could change the rounding"
+            ));
+        }
+    }
+    let has_plan = trials.iter().any(|trial| trial.candidate.plan.is_some());
+    if kernel.rounding_needs_ptxas && kernel.measured.is_none() && !has_plan {
+        notes.push("a plan could change its rounding, and only ptxas can tell".into());
+    }
+    if let Some(reason) = kernel.against_static.filter(|_| !kernel.launch.has_dynamic_slab) {
+        notes.push(format!("no shared memory is added: {reason}"));
+    }
+    notes.extend_from_slice(&kernel.caveats);
+    notes
+}
+
+/// Returns how the host must now launch a kernel whose slab is dynamic.
+pub(super) fn for_host<T>(kernel: &Kernel<'_>, winner: &Trial<T>, limits: &Limits) -> Option<String> {
+    let slab = limits.dynamic_slab(winner.slab_bytes())?;
+    let mut note = format!("launch it with exactly {} bytes of dynamic shared memory, or it traps", slab.end);
+    if kernel.static_shared + u64::from(slab.end) > SHARED_WITHOUT_OPT_IN {
+        note += "; the host must first set cudaFuncAttributeMaxDynamicSharedMemorySize to that";
+    }
+    Some(note)
+}
+
+/// Returns a warning if the user's cap has lowered the kernel's registers for nothing.
+pub(super) fn on_idle_cap(kernel: &Kernel<'_>, goal: Goal, limits: &Limits) -> Option<String> {
+    let Goal::MaxRegisters(cap) = goal else { return None };
+    let before = kernel.launch.occupancy(kernel.registers, kernel.static_shared)?;
+    if kernel.registers <= cap || limits.blocks > Some(before.blocks) {
+        return None;
+    }
+    let remedy = match before.next_step {
+        Some((blocks, registers)) => format!("{blocks} would take a cap of {registers}"),
+        None => format!("they are limited by {}", before.limiter.name()),
+    };
+    Some(format!(
+        "gains no blocks from a cap of {cap}: its blocks of {} threads stay at {} per SM, and {remedy}",
+        kernel.launch.threads(),
+        before.blocks
+    ))
+}
+
+/// Returns a warning if the kernel was short of room under `limits` only because its host is not known to opt in.
+pub(super) fn on_opting_in<T>(kernel: &Kernel<'_>, goal: Goal, limits: &Limits, trials: &[Trial<T>]) -> Option<String> {
+    let overflows = |trial: &Trial<T>| trial.build.summary.is_some_and(|summary| summary.overflow > 0);
+    let is_short = trials.iter().any(|trial| trial.cap == limits.registers && overflows(trial));
+    let opted_in = Kernel { launch: KnownLaunch { opts_in: true, ..kernel.launch }, ..kernel.clone() };
+    let rows = Limits::new(&opted_in, goal, limits.registers).rows(kernel);
+    if !is_short || kernel.launch.dynamic_bytes() == 0 || rows <= limits.rows(kernel) {
+        return None;
+    }
+    Some(format!(
+        "is short of room for its slab, since no launch may come to need the opt-in to more than 48 KiB. If the host \
+         raises its cudaFuncAttributeMaxDynamicSharedMemorySize before every launch, to no more than {}, add the line \
+         `opts_in = true` to its entry in regroom.toml",
+        kernel.launch.dynamic_bytes()
+    ))
+}
