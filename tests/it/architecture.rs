@@ -98,13 +98,13 @@ fn a_circle_is_found_through_a_reexport_and_through_a_folders_own_file() {
 
 #[test]
 fn the_core_does_no_io() {
-    let core = ["search", "explain", "demote", "pass", "shared", "analysis", "code", "target", "mir", "ptx"];
+    let core = ["search", "explain", "demote", "overlay", "pass", "shared", "analysis", "code", "target", "mir", "ptx"];
     assert_eq!(files_matching(&core, r"std::(fs|io|env|process)|println!|toolchain::"), [""; 0]);
 }
 
 #[test]
 fn analyses_and_planners_see_only_the_instruction_model() {
-    let above_the_model = ["search", "explain", "demote", "shared", "analysis"];
+    let above_the_model = ["search", "explain", "demote", "overlay", "shared", "analysis"];
     // The first reads machine code, which has no model. The second turns the public API's machine function into one.
     let exceptions = ["src/explain/machine.rs", "src/analysis/of_mir.rs"];
     assert_eq!(files_matching(&above_the_model, r"\bmir::|\.opcode\(\)"), exceptions);
