@@ -69,7 +69,7 @@ fn every_kernel_forced_to_three_quarters_of_its_registers() {
             let cap = kernel["ptxas"]["registers"].as_i64().unwrap() * 3 / 4;
             let block = if kernel["threads"].is_null() { format!("--block {block}") } else { String::new() };
             let goal = format!("--function {name} {block} --dynamic-shared {dynamic_shared} --max-regs {cap}");
-            let run = regroom(&format!("compile {module} {goal} --strategy demote -o -"));
+            let run = regroom(&format!("compile {module} {goal} --opts-in --strategy demote -o -"));
 
             let outcome = if run.code == Some(0) {
                 let report = PtxasReport::of(&run.stdout, name);
