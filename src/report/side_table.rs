@@ -8,7 +8,7 @@ use super::json::{SCHEMA, pretty};
 use super::overlay::layout_json;
 use crate::pipeline::{Compiled, Outcome};
 use crate::shared::{Array, State};
-use crate::target::nvptx::gpu::SHARED_WITHOUT_OPT_IN;
+use crate::target::nvptx::gpu::needs_opt_in;
 
 /// Returns an array's object, or `None` if nothing about the array has changed for the host.
 fn global_json(array: &Array) -> Option<Value> {
@@ -47,9 +47,4 @@ pub(crate) fn table_json(compiled: &Compiled) -> String {
         "renamed": compiled.renamed,
         "specialized": compiled.savings.iter().map(saving_json).collect::<Value>(),
     }))
-}
-
-/// Whether the host must raise the kernel's limit on dynamic shared memory before it launches.
-fn needs_opt_in(static_bytes: u64, dynamic_bytes: u32) -> bool {
-    dynamic_bytes > 0 && static_bytes + u64::from(dynamic_bytes) > SHARED_WITHOUT_OPT_IN
 }

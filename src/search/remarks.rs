@@ -5,7 +5,7 @@ use super::goal::Goal;
 use super::kernel::Kernel;
 use super::launch::KnownLaunch;
 use super::limits::Limits;
-use crate::target::nvptx::gpu::SHARED_WITHOUT_OPT_IN;
+use crate::target::nvptx::gpu::needs_opt_in;
 
 /// Returns what has held back the candidates.
 pub(super) fn on_rewriting<T>(kernel: &Kernel<'_>, trials: &[Trial<T>]) -> Vec<String> {
@@ -33,7 +33,7 @@ pub(super) fn on_rewriting<T>(kernel: &Kernel<'_>, trials: &[Trial<T>]) -> Vec<S
 pub(super) fn for_host<T>(kernel: &Kernel<'_>, winner: &Trial<T>, limits: &Limits) -> Option<String> {
     let slab = limits.dynamic_slab(winner.slab_bytes())?;
     let mut note = format!("launch it with exactly {} bytes of dynamic shared memory, or it traps", slab.end);
-    if kernel.static_shared + u64::from(slab.end) > SHARED_WITHOUT_OPT_IN {
+    if needs_opt_in(kernel.static_shared, slab.end) {
         note += "; the host must first set cudaFuncAttributeMaxDynamicSharedMemorySize to that";
     }
     Some(note)
@@ -61,9 +61,12 @@ pub(super) fn on_idle_cap(kernel: &Kernel<'_>, goal: Goal, limits: &Limits) -> O
 pub(super) fn on_opting_in<T>(kernel: &Kernel<'_>, goal: Goal, limits: &Limits, trials: &[Trial<T>]) -> Option<String> {
     let overflows = |trial: &Trial<T>| trial.build.summary.is_some_and(|summary| summary.overflow > 0);
     let is_short = trials.iter().any(|trial| trial.cap == limits.registers && overflows(trial));
+    if !is_short || kernel.launch.dynamic_bytes() == 0 {
+        return None;
+    }
     let opted_in = Kernel { launch: KnownLaunch { opts_in: true, ..kernel.launch }, ..kernel.clone() };
     let rows = Limits::new(&opted_in, goal, limits.registers).rows(kernel);
-    if !is_short || kernel.launch.dynamic_bytes() == 0 || rows <= limits.rows(kernel) {
+    if rows <= limits.rows(kernel) {
         return None;
     }
     Some(format!(

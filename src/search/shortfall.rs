@@ -7,8 +7,7 @@ use super::limits::Limits;
 /// Returns the explanation for `trials`, of which none that was built under `cap` meets its limits.
 pub(super) fn explain<B: Builder>(trials: &[Trial<B::Output>], kernel: &Kernel<'_>, cap: u32, builder: &B) -> String {
     let mut trials = trials.iter().filter(|trial| trial.cap == cap);
-    let measurements = trials.clone().filter_map(Trial::measurement);
-    let measurements: Vec<&Measurement> = measurements.collect();
+    let measurements: Vec<&Measurement> = trials.clone().filter_map(Trial::measurement).collect();
     if !measurements.is_empty() && measurements.iter().all(|build| build.may_round_otherwise) {
         return format!("every build at {cap} registers could round otherwise than the untouched kernel");
     }

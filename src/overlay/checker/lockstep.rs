@@ -18,7 +18,7 @@ use crate::overlay::module::Module;
 pub(super) fn check(module: Module<'_>, trace: &Trace<'_>) -> Result<(), String> {
     check_unfollowed(module, trace)?;
     let steps = &trace.steps;
-    let distances = distances_to_barriers(steps);
+    let distances = distances_to_barriers(trace);
     let calls = Calls::new(trace);
 
     let mut pending = private_by_nature(module, trace, &calls);
@@ -70,23 +70,21 @@ fn check_unfollowed(module: Module<'_>, trace: &Trace<'_>) -> Result<(), String>
 }
 
 /// Returns the fewest steps from each to a barrier of the whole block, or to another barrier that may stand in for one.
-fn distances_to_barriers(steps: &[Step<'_>]) -> Vec<Option<usize>> {
+fn distances_to_barriers(trace: &Trace<'_>) -> Vec<Option<usize>> {
+    let steps = &trace.steps;
     let mut numbers: Vec<&Term> = Vec::new();
-    let mut previous = vec![Vec::new(); steps.len()];
-    for (index, step) in steps.iter().enumerate() {
+    for step in steps {
         if let (Effect::Barrier, Some(barrier)) = (step.effect, step.instr)
             && !numbers.contains(&&barrier.details().barriers[0])
         {
             numbers.push(&barrier.details().barriers[0]);
-        }
-        for &next in &step.next {
-            previous[next].push(index);
         }
     }
 
     let may_pair = |number: &Term| !matches!(number, Term::Number(_)) || numbers.contains(&number);
     let is_barrier = |&index: &usize| steps[index].instr.and_then(barrier_between_warps).is_some_and(may_pair);
     let mut pending: VecDeque<(usize, usize)> = (0..steps.len()).filter(is_barrier).map(|index| (index, 0)).collect();
+    let previous = trace.predecessors();
     let mut distances = vec![None; steps.len()];
     while let Some((index, distance)) = pending.pop_front() {
         if distances[index].is_none() {

@@ -52,12 +52,7 @@ impl Order {
             .filter(|&index| in_lockstep && steps[index].effect == Effect::Barrier)
             .zip(END + 1..)
             .collect();
-        let mut previous = vec![Vec::new(); steps.len()];
-        for (index, step) in steps.iter().enumerate() {
-            for &next in &step.next {
-                previous[next].push(index);
-            }
-        }
+        let previous = trace.predecessors();
 
         let after_barriers =
             numbers.iter().flat_map(|(&at, &number)| steps[at].next.iter().map(move |&next| (next, number)));

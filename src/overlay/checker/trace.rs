@@ -135,6 +135,17 @@ impl<'a> Trace<'a> {
         self.steps.push(step);
     }
 
+    /// Returns, for each step, the steps that lead straight to it.
+    pub fn predecessors(&self) -> Vec<Vec<usize>> {
+        let mut previous = vec![Vec::new(); self.steps.len()];
+        for (index, step) in self.steps.iter().enumerate() {
+            for &next in &step.next {
+                previous[next].push(index);
+            }
+        }
+        previous
+    }
+
     pub fn readers_of(&self, holder: Holder<'a>) -> &[usize] {
         self.readers.get(&holder).map_or(&[], Vec::as_slice)
     }

@@ -12,6 +12,11 @@ pub(crate) const SHARED_WITHOUT_OPT_IN: u64 = 48 * KIB;
 /// The most alignment that code relies on in shared memory without declaring it. Swizzled tiles need so much.
 pub(crate) const MOST_ALIGNMENT: u64 = KIB;
 
+/// Whether the host must raise the kernel's limit on dynamic shared memory before it launches.
+pub(crate) fn needs_opt_in(static_bytes: u64, dynamic_bytes: u32) -> bool {
+    dynamic_bytes > 0 && static_bytes + u64::from(dynamic_bytes) > SHARED_WITHOUT_OPT_IN
+}
+
 /// A GPU as `-mcpu` names it. It parses from `sm_80`, `SM_80` or `80`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Gpu {
