@@ -1,6 +1,4 @@
-//! The figures of an AMDGPU function, as a table and as JSON.
-
-use serde_json::{Value, json};
+//! The figures of an AMDGPU function, as a table.
 
 use super::caveats::caveats_text;
 use super::columns::{columns, or_dash};
@@ -68,41 +66,4 @@ pub(super) fn below_table(analyzed: &Analyzed) -> String {
         "Live: the most at once. The allocation needs IR, since llc cannot be resumed safely from this MIR.".into()
     };
     format!("\n{legend}\n{}", caveats_text(analyzed))
-}
-
-/// Adds the keys that only AMDGPU has to a function's object.
-pub(super) fn add_json(function: &FunctionFigures, json: &mut Value) {
-    for class in RegClass::FILES {
-        json["peak"][format!("{}s", class.name())] = function.highest.count(class).into();
-    }
-    json["wave_size"] = function.wave_size.into();
-    json["resources"] = resources_json(function);
-    json["occupancy"] = occupancy_json(function);
-}
-
-fn resources_json(function: &FunctionFigures) -> Value {
-    let Some(allocation) = function.allocation else { return Value::Null };
-    json!({
-        "vgprs": allocation.vgprs,
-        "sgprs": allocation.sgprs,
-        "agprs": allocation.agprs,
-        "lds": allocation.lds,
-        "scratch": allocation.scratch,
-        "occupancy": allocation.occupancy,
-        "vgpr_spills": allocation.vgpr_spills,
-        "sgpr_spills": allocation.sgpr_spills,
-        "dynamic_stack": allocation.has_dynamic_stack,
-    })
-}
-
-fn occupancy_json(function: &FunctionFigures) -> Value {
-    let Some(residency) = &function.residency else { return Value::Null };
-    let next_step =
-        residency.next_step.map(|step| json!({"waves_per_simd": step.resident, "used": step.used, "most": step.most}));
-    json!({
-        "registers": residency.registers,
-        "waves_per_simd": residency.resident,
-        "limiter": residency.limiter,
-        "next_step": next_step,
-    })
 }

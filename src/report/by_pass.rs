@@ -1,22 +1,19 @@
-//! The text and JSON of `regroom analyze --by-pass`: a function's figures after each machine pass.
-
-use serde_json::{Value, json};
+//! The text of `regroom analyze --by-pass`: a function's figures after each machine pass.
 
 use super::columns::columns;
-use super::json::by_class;
 use super::short_names::ShortNames;
 use super::style::{STRONG, WORSE, paint};
 use crate::pipeline::{AfterPass, FunctionFigures};
 use crate::target::RegClass;
 
 /// A figure that a pass raised.
-struct Increase {
-    figure: &'static str,
+pub(super) struct Increase {
+    pub figure: &'static str,
     by: u32,
 }
 
 /// Returns the figures that are higher after the pass at `index` than after the pass before it.
-fn increases(passes: &[AfterPass], index: usize) -> Vec<Increase> {
+pub(super) fn increases(passes: &[AfterPass], index: usize) -> Vec<Increase> {
     let [.., before, after] = &passes[..=index] else { return Vec::new() };
     let figures = [
         ("registers", before.total_registers(), after.total_registers()),
@@ -74,26 +71,4 @@ fn table(passes: &[AfterPass]) -> String {
         rows.push(row);
     }
     columns(header, rows, 1)
-}
-
-pub(super) fn passes_json(passes: &[AfterPass]) -> Value {
-    let mut objects = Vec::new();
-    for (index, pass) in passes.iter().enumerate() {
-        let mut peak = json!({"units": pass.highest.units()});
-        // AMDGPU has no virtual registers to count, and gets the peak of each register file instead.
-        if pass.registers.is_empty() {
-            for file in RegClass::FILES {
-                peak[format!("{}s", file.name())] = pass.highest.count(file).into();
-            }
-        }
-
-        let raises: Vec<&str> = increases(passes, index).iter().map(|increase| increase.figure).collect();
-        objects.push(json!({
-            "pass": pass.pass,
-            "registers": by_class(pass.registers.clone()),
-            "peak": peak,
-            "raises": raises,
-        }));
-    }
-    objects.into()
 }

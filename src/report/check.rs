@@ -1,8 +1,5 @@
-//! The report of `regroom check`, as text and as JSON.
+//! The text of `regroom check`.
 
-use serde_json::{Value, json};
-
-use super::json::{SCHEMA, pretty};
 use super::style::{STRONG, WORSE, paint};
 use super::text::{counted, printable};
 use crate::finding::Finding;
@@ -40,27 +37,4 @@ fn summary(open: &[&Finding], mended: usize) -> String {
         }
     }
     if parts.is_empty() { "nothing found".into() } else { parts.join(", ") }
-}
-
-pub(crate) fn check_json(checked: &Checked) -> String {
-    let findings: Value = checked.findings.iter().map(|finding| finding_json(finding, checked)).collect();
-    pretty(&json!({"schema": SCHEMA, "findings": findings, "renamed": checked.renamed}))
-}
-
-fn finding_json(finding: &Finding, checked: &Checked) -> Value {
-    json!({
-        "severity": finding.severity.to_string(),
-        "code": finding.code,
-        "symbol": finding.symbol,
-        "line": finding.line,
-        "message": finding.message,
-        "advice": finding.advice,
-        "fixable": finding.is_fixable,
-        "fixed": checked.is_mended(finding),
-    })
-}
-
-/// Returns a side table with nothing but the renames in it.
-pub(crate) fn renames_json(checked: &Checked) -> String {
-    pretty(&json!({"schema": SCHEMA, "globals": [], "kernels": [], "renamed": checked.renamed}))
 }

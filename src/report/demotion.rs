@@ -1,8 +1,6 @@
-//! Reports what the search tried on each kernel and what won, as text and as JSON.
+//! Reports what the search tried on each kernel and what won.
 
 use std::collections::BTreeMap;
-
-use serde_json::{Value, json};
 
 use super::columns::columns;
 use super::short_names::ShortNames;
@@ -138,60 +136,4 @@ fn describe_winner(winner: &Tried) -> Vec<String> {
         lines.push(format!("the slab is full; {} colder values are left for ptxas to spill", plan.overflow));
     }
     lines
-}
-
-pub(super) fn demotion_json(outcome: &Outcome) -> Value {
-    let estimated_registers = match outcome.untouched {
-        Some(_) => None,
-        None => Some(outcome.registers_before),
-    };
-    let tried_json = |tried| tried_json(tried, outcome.untouched.as_ref());
-    json!({
-        "untouched": outcome.untouched.as_ref().map(figures_json),
-        "estimated_registers": estimated_registers,
-        "tried": outcome.tried.iter().map(tried_json).collect::<Vec<_>>(),
-        "chosen": outcome.chosen().map(tried_json),
-        "notes": outcome.notes,
-    })
-}
-
-fn tried_json(tried: &Tried, untouched: Option<&Figures>) -> Value {
-    json!({
-        "plan": plan_json(tried),
-        "pragma": tried.candidate.pragma,
-        "ptxas": tried.figures().map(figures_json),
-        "cost": tried.figures().zip(untouched).map(|(figures, untouched)| figures.cost(untouched)),
-        "refused": tried.refusal(),
-    })
-}
-
-fn plan_json(tried: &Tried) -> Option<Value> {
-    let policy = tried.candidate.plan?;
-    let summary = tried.summary?;
-    Some(json!({
-        "units": policy.units,
-        "recompute_limit": policy.recompute,
-        "packs": policy.packs,
-        "follows_trace": policy.follows_trace,
-        "slab_bytes": summary.slab_bytes,
-        "values": summary.values,
-        "recomputed": summary.recomputed,
-        "stores": summary.stores,
-        "loads": summary.loads,
-        "left_to_ptxas": summary.overflow,
-    }))
-}
-
-fn figures_json(figures: &Figures) -> Value {
-    let Measured { resources, traffic, warnings, .. } = &figures.measured;
-    json!({
-        "registers": resources.registers,
-        "blocks_per_sm": figures.blocks,
-        "static_shared": resources.static_shared,
-        "local_traffic": traffic.local,
-        "shared_traffic": traffic.shared,
-        "other_traffic": traffic.other,
-        "warnings": warnings,
-        "debug_build": figures.is_debug,
-    })
 }

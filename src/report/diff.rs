@@ -1,15 +1,10 @@
-//! The report of `regroom diff`, as text, Markdown and JSON.
+//! The report of `regroom diff`, as text and as Markdown.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use serde_json::{Value, json};
-
-use super::analysis_json::figures_json;
 use super::changes::{Status, changes};
 use super::columns::or_dash;
-use super::explain_json::place_json;
-use super::json::{SCHEMA, pretty};
 use super::names::{line_of, place};
 use super::short_names::ShortNames;
 use super::style::{BETTER, FAINT, STRONG, WORSE, paint};
@@ -171,31 +166,6 @@ fn code_span(text: &str) -> String {
     format!("{fence}{padding}{text}{padding}{fence}")
 }
 
-pub(crate) fn diff_json(builds: &Builds) -> String {
-    let functions: Value = builds.pairs().iter().map(|pair| function_json(builds, pair)).collect();
-    pretty(&json!({"schema": SCHEMA, "old": builds.old.input, "new": builds.new.input, "functions": functions}))
-}
-
-fn function_json(builds: &Builds, pair: &Pair<'_>) -> Value {
-    let target = builds.new.target;
-    json!({
-        "name": pair.name,
-        "status": Status::of(pair).name(),
-        "old": pair.old.map(|function| figures_json(function, target)),
-        "new": pair.new.map(|function| figures_json(function, target)),
-        "lines": pair.lines.iter().map(|line| line_json(builds, line)).collect::<Value>(),
-    })
-}
-
-fn line_json(builds: &Builds, line: &LineChange) -> Value {
-    let sources = if is_only_in_old_build(line) { None } else { Some(&builds.new.sources) };
-    let mut json = place_json(&line.frames, sources);
-    json["operation"] = line.operation.clone().into();
-    json["old_units"] = line.old_units.into();
-    json["new_units"] = line.new_units.into();
-    json
-}
-
 fn differing<'p, 'b>(pairs: &'p [Pair<'b>]) -> Vec<&'p Pair<'b>> {
     pairs.iter().filter(|pair| Status::of(pair) != Status::Unchanged).collect()
 }
@@ -217,7 +187,7 @@ fn is_only_in_old_build(line: &LineChange) -> bool {
 }
 
 /// Returns the text of a line. The old build's lines are not quoted: the file at hand is most likely the new one.
-fn quote<'a>(builds: &'a Builds, line: &LineChange) -> Option<&'a str> {
+pub(super) fn quote<'a>(builds: &'a Builds, line: &LineChange) -> Option<&'a str> {
     if is_only_in_old_build(line) {
         return None;
     }

@@ -1,8 +1,5 @@
-//! The report of `regroom launches`, as text and as JSON.
+//! The text of `regroom launches`.
 
-use serde_json::{Value, json};
-
-use super::json::{SCHEMA, pretty};
 use super::names::full_name;
 use super::style::{PLACE, STRONG, paint};
 use super::text::{counted, printable};
@@ -53,37 +50,4 @@ pub(super) fn call_site(site: &Site) -> String {
 fn list(values: &[Described]) -> String {
     let texts: Vec<&str> = values.iter().map(|value| value.text.as_str()).collect();
     printable(&texts.join(", "))
-}
-
-pub(crate) fn launches_json(sites: &[Site]) -> String {
-    let launches: Value = sites.iter().map(site_json).collect();
-    pretty(&json!({"schema": SCHEMA, "launches": launches}))
-}
-
-fn site_json(site: &Site) -> Value {
-    let arguments = site.arguments.as_ref().map(|arguments| arguments.iter().map(argument_json).collect::<Value>());
-    json!({
-        "caller": site.caller,
-        "kernel": site.kernel,
-        "grid": site.grid.each_ref().map(value_json),
-        "block": site.block.each_ref().map(value_json),
-        "dynamic_shared": value_json(&site.dynamic_shared),
-        "arguments": arguments,
-        "file": site.line.as_ref().map(|(file, _)| file),
-        "line": site.line.as_ref().map(|(_, line)| line),
-    })
-}
-
-fn argument_json(argument: &Described) -> Value {
-    json!({"type": argument.type_name, "value": value_json(argument)})
-}
-
-/// Returns a number for a constant that JSON can hold, null for an unknown value, and else the expression's text.
-fn value_json(value: &Described) -> Value {
-    match (value.integer, value.float) {
-        (Some(integer), _) => integer.into(),
-        (None, Some(float)) if float.is_finite() => float.into(),
-        _ if value.is_unknown() => Value::Null,
-        _ => value.text.clone().into(),
-    }
 }

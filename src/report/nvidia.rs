@@ -1,13 +1,10 @@
-//! The figures of an NVPTX function, as tables and as JSON.
+//! The figures of an NVPTX function, as tables.
 //!
 //! There are two tables, so that PTX's virtual registers are never taken for the physical ones that ptxas allocates.
-
-use serde_json::{Value, json};
 
 use super::caveats::caveats_text;
 use super::columns::{columns, or_dash};
 use super::figures::{depth_cell, kind, next_step_cell, spill_bytes};
-use super::json::by_class;
 use super::short_names::ShortNames;
 use crate::pipeline::{Analyzed, FunctionFigures};
 use crate::target::RegClass;
@@ -136,58 +133,4 @@ fn physical_cells(kernel: &FunctionFigures, names: &ShortNames<'_>) -> Vec<Strin
         or_dash(residency.map(|residency| residency.limiter)),
         next_step_cell(kernel),
     ]
-}
-
-/// Adds the keys that only NVPTX has to a function's object.
-pub(super) fn add_json(function: &FunctionFigures, json: &mut Value) {
-    json["gpu"] = function.module.gpu.as_deref().into();
-    json["ptxas"] = ptxas_json(function);
-    json["estimated_registers"] = function.estimated_registers.into();
-    json["occupancy"] = occupancy_json(function);
-    if let Some(shipped) = function.shipped {
-        json["binary"] = json!({
-            "reserved_shared": shipped.reserved_shared,
-            "unbounded_stack": shipped.is_stack_unbounded,
-            "relocatable": shipped.is_relocatable,
-        });
-    }
-    if !function.has_virtual_figures() {
-        for key in ["peak", "registers", "declared"] {
-            json[key] = Value::Null;
-        }
-        return;
-    }
-
-    let value_classes = RegClass::ALL.into_iter().filter(|&class| class != RegClass::Pred);
-    json["peak"]["classes"] = by_class(value_classes.map(|class| (class, function.peak.count(class)))).into();
-    json["peak"]["predicates"] = function.highest.count(RegClass::Pred).into();
-    json["registers"] = by_class(function.counts.emitted.clone()).into();
-    json["declared"] = by_class(function.counts.declared.clone()).into();
-}
-
-fn ptxas_json(function: &FunctionFigures) -> Value {
-    let Some(ptxas) = function.ptxas else { return Value::Null };
-    let knows_spills = function.spill_bytes().is_some();
-    json!({
-        "registers": ptxas.registers,
-        "static_shared": ptxas.static_shared,
-        "stack_frame": ptxas.stack_frame,
-        "spill_stores": knows_spills.then_some(ptxas.spill_stores),
-        "spill_loads": knows_spills.then_some(ptxas.spill_loads),
-        "barriers": ptxas.barriers,
-        "warnings": function.ptxas_warnings,
-    })
-}
-
-fn occupancy_json(function: &FunctionFigures) -> Value {
-    let Some(residency) = &function.residency else { return Value::Null };
-    let next_step = residency.next_step.map(|step| json!({"blocks_per_sm": step.resident, "max_registers": step.most}));
-    json!({
-        "registers": residency.registers,
-        "estimated": residency.is_estimate,
-        "blocks_per_sm": residency.resident,
-        "warps_per_sm": residency.warps,
-        "limiter": residency.limiter,
-        "next_step": next_step,
-    })
 }

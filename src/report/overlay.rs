@@ -1,8 +1,6 @@
-//! The lifetimes of a kernel's shared arrays, and what overlaying them saves, as text and as JSON.
+//! The lifetimes of a kernel's shared arrays, and what overlaying them saves.
 
-use serde_json::{Value, json};
-
-use super::columns::columns;
+use super::columns::{columns, or_dash};
 use super::short_names::ShortNames;
 use super::text::printable;
 use crate::pipeline::{FunctionFigures, OverlaidArray, Overlay};
@@ -26,8 +24,7 @@ pub(super) fn lifetimes_text(kernel: &FunctionFigures, overlay: &Overlay, names:
             (None, Some((only, _))) => only.to_string(),
             (None, None) => "none".to_owned(),
         };
-        let figures = [Some(array.bytes), array.offset, Some(array.overlaid_offset)]
-            .map(|figure| figure.map_or("-".to_owned(), |figure| figure.to_string()));
+        let figures = [Some(array.bytes), array.offset, Some(array.overlaid_offset)].map(or_dash);
         rows.push([array_name(&array.name), accessed_at(array), lifetime].into_iter().chain(figures).collect());
     }
     let header =
@@ -96,56 +93,4 @@ fn accessed_at(array: &OverlaidArray) -> String {
         [Some((file, line)), _] | [None, Some((file, line))] => printable(&format!("{file}:{line}")),
         [None, None] => "-".into(),
     }
-}
-
-/// Adds `shared_arrays` and `overlay` to a kernel's object in `analyze`.
-pub(super) fn add_json(function: &FunctionFigures, json: &mut Value) {
-    let Some(overlay) = &function.overlay else {
-        if !function.arrays.is_empty() {
-            let plain = function
-                .arrays
-                .iter()
-                .map(|array| json!({"name": array.name, "bytes": array.bytes, "offset": array.offset}));
-            json["shared_arrays"] = plain.collect();
-        }
-        return;
-    };
-
-    let mut arrays = Vec::new();
-    for array in &overlay.arrays {
-        let line = array.lines.iter().flatten().next();
-        arrays.push(json!({
-            "name": array.name,
-            "bytes": array.bytes,
-            "offset": array.offset,
-            "file": line.map(|line| &line.0),
-            "line": line.map(|line| line.1),
-            "lifetime": overlay.lifetime(array).map(|(first, last)| json!({"first": first, "last": last})),
-            "stays": array.stays,
-            "overlaid_offset": array.overlaid_offset,
-        }));
-    }
-    json["shared_arrays"] = arrays.into();
-
-    let advice = overlay.advice.as_ref().map(|advice| {
-        let (file, line) = advice.line.clone().unzip();
-        json!({"before_array": advice.array, "file": file, "line": line, "saved_bytes": advice.bytes, "blocks_per_sm": advice.blocks})
-    });
-    json["overlay"] = json!({
-        "phases": overlay.phases,
-        "static_shared": overlay.bytes[1],
-        "saved_bytes": overlay.saved_bytes(),
-        "blocks_per_sm": overlay.blocks,
-        "barrier": advice,
-    });
-}
-
-/// Returns the layout for the table. A slab comes after these arrays, unless it has a pool.
-pub(super) fn layout_json(overlay: &Overlay) -> Value {
-    let array = |array: &OverlaidArray| json!({"name": array.name, "bytes": array.bytes, "offset": array.overlaid_offset, "pool": array.pool});
-    json!({
-        "saved_bytes": overlay.saved_bytes(),
-        "slab_pool": overlay.host,
-        "arrays": overlay.arrays.iter().map(array).collect::<Value>(),
-    })
 }

@@ -1,7 +1,5 @@
 //! How the advice quotes what was built, and the entry of `regroom.toml` that builds it.
 
-use serde_json::{Value, json};
-
 use super::text::{counted, printable};
 use crate::pipeline::{Figures, FunctionFigures, Goal, Outcome, Trial, TrialResult, Tried};
 use crate::symbols::terse_name;
@@ -106,23 +104,4 @@ fn goal_keys(goal: Goal) -> String {
         Goal::NoSpills => "goal = \"no-spills\"\n".to_owned(),
         Goal::Exactly { cap, candidate, .. } => format!("max_regs = {cap}\nbuild = \"{candidate}\"\n"),
     }
-}
-
-pub(super) fn trial_json(kernel: &FunctionFigures, trial: &Trial) -> Value {
-    let mut json = json!({"settings": settings_entry(kernel, trial), "refused": null, "result": null});
-    match &trial.result {
-        TrialResult::Refused(reason) => json["refused"] = reason.as_str().into(),
-        TrialResult::Built(outcome) => {
-            if let Some(Figures { measured, blocks, .. }) = outcome.final_figures() {
-                json["result"] = json!({
-                    "registers": measured.resources.registers,
-                    "spill_stores": measured.resources.spill_stores,
-                    "spill_loads": measured.resources.spill_loads,
-                    "static_shared": measured.resources.static_shared,
-                    "blocks_per_sm": blocks,
-                });
-            }
-        }
-    }
-    json
 }

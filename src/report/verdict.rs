@@ -1,7 +1,5 @@
 //! What fails a run: broken budgets, and figures that are worse than the baseline's.
 
-use serde_json::{Value, json};
-
 use super::names::full_name;
 use super::text::printable;
 use crate::pipeline::{Analyzed, Breach, Comparison, Regression};
@@ -39,39 +37,6 @@ impl Verdict {
         }
         lines
     }
-
-    pub(super) fn add_json(&self, analyzed: &Analyzed, document: &mut Value) {
-        if let Some(breaches) = &self.breaches {
-            let mut list = Vec::new();
-            for breach in breaches {
-                let mut json = finding_json(analyzed, breach.index, breach.budget.key(), breach.found);
-                json["limit"] = breach.budget.limit.into();
-                if self.comparison.is_some() {
-                    json["in_baseline"] = breach.is_in_baseline.into();
-                }
-                list.push(json);
-            }
-            document["over_budget"] = list.into();
-        }
-        if self.comparison.is_some() {
-            let mut list = Vec::new();
-            for regression in self.regressions() {
-                let mut json = finding_json(analyzed, regression.function, regression.key, regression.found);
-                json["before"] = regression.before.into();
-                list.push(json);
-            }
-            document["worse"] = list.into();
-        }
-    }
-}
-
-fn finding_json(analyzed: &Analyzed, index: usize, key: &str, found: u64) -> Value {
-    let function = &analyzed.functions[index];
-    let mut json = json!({"function": function.name, "key": key, "found": found});
-    if analyzed.gpu.is_none() && function.module.gpu.is_some() {
-        json["gpu"] = analyzed.gpu_of(function).into();
-    }
-    json
 }
 
 /// Names a function, with its GPU and its file where a binary or several inputs leave those open.

@@ -1,14 +1,15 @@
 //! The JSON that the page's script draws: the builds, and the figures of each function.
 
-use serde_json::{Value, json};
+use serde::Serialize;
 
-use super::detail::detail_json;
-use super::machine::machine_json;
-use super::shared::shared_json;
+use super::detail::{DetailData, detail_data};
+use super::machine::{MachineData, machine_data};
+use super::shared::{SharedData, shared_data};
 use crate::pipeline::{Analyzed, FunctionFigures};
 use crate::report::advice::advice;
 use crate::report::caveats::caveats;
 use crate::report::figures::occupancy_unit;
+use crate::report::json::compact;
 use crate::report::names::full_name;
 use crate::report::short_names::ShortNames;
 use crate::report::{amd, nvidia};
@@ -20,66 +21,102 @@ const DETAIL_BYTES: usize = 3_600_000;
 const LEAST_STEP_BYTES: usize = 20;
 const MOST_FUNCTIONS: usize = 1000;
 
-/// The functions that `is_first` accepts go to the top of the list, so they are the last to lose their detail.
-pub(super) fn builds_json(
-    builds: &[(&str, &Analyzed)],
-    names: &ShortNames<'_>,
-    is_first: &dyn Fn(&str) -> bool,
-) -> Value {
-    let room = DETAIL_BYTES / builds.len();
-    builds.iter().map(|(name, analyzed)| build_json(name, analyzed, names, is_first, room)).collect()
+#[derive(Serialize)]
+pub(super) struct BuildData<'a> {
+    name: &'a str,
+    gpu: Option<&'a str>,
+    stop: Option<&'a str>,
+    all: usize,
+    header: &'static [&'static str],
+    caveats: Vec<String>,
+    functions: Vec<FunctionData<'a>>,
 }
 
-/// Returns one build, with about `room` bytes of detail. Its first function gets its detail whatever the size.
-fn build_json(
-    name: &str,
-    analyzed: &Analyzed,
+#[derive(Serialize)]
+struct FunctionData<'a> {
+    symbol: String,
+    signature: String,
+    cells: Vec<String>,
+    lacks_ptx: bool,
+    advice: Option<Vec<String>>,
+    occupancy: Option<OccupancyData<'a>>,
+    shared: Option<SharedData>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    machine: Option<MachineData<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    detail: Option<DetailData<'a>>,
+}
+
+#[derive(Serialize)]
+struct OccupancyData<'a> {
+    unit: &'static str,
+    registers: u32,
+    estimated: bool,
+    curve: &'a [u32],
+}
+
+/// The functions that `is_first` accepts go to the top of the list, so they are the last to lose their detail.
+pub(super) fn builds_data<'a>(
+    builds: &[(&'a str, &'a Analyzed)],
+    names: &ShortNames<'_>,
+    is_first: &dyn Fn(&str) -> bool,
+) -> Vec<BuildData<'a>> {
+    let room = DETAIL_BYTES / builds.len();
+    builds.iter().map(|(name, analyzed)| build_data(name, analyzed, names, is_first, room)).collect()
+}
+
+/// Returns one build, with about `room` bytes of detail.
+fn build_data<'a>(
+    name: &'a str,
+    analyzed: &'a Analyzed,
     names: &ShortNames<'_>,
     is_first: &dyn Fn(&str) -> bool,
     mut room: usize,
-) -> Value {
+) -> BuildData<'a> {
     let mut ranked: Vec<&FunctionFigures> = analyzed.ranked().collect();
     ranked.sort_by_key(|function| !is_first(&function.name));
-
     ranked.truncate(MOST_FUNCTIONS);
 
     let mut functions = Vec::new();
     for (rank, &function) in ranked.iter().enumerate() {
-        let mut json = function_json(analyzed, function, names, &distinction(&ranked, rank));
-        let might_fit = |steps: usize, room: usize| rank == 0 || steps * LEAST_STEP_BYTES <= room;
-        let mut add = |key: &str, part: Value, room: &mut usize| {
-            let size = part.to_string().len();
-            if size <= *room || rank == 0 {
-                *room = room.saturating_sub(size);
-                json[key] = part;
-            }
-        };
-        if let Some(view) = &function.machine
-            && might_fit(view.registers.as_ref().map_or(0, |registers| registers.steps.len()), room)
-        {
-            add("machine", machine_json(view, &analyzed.sources), &mut room);
+        let mut data = function_data(analyzed, function, names, &distinction(&ranked, rank));
+        if let Some(view) = &function.machine {
+            let steps = view.registers.as_ref().map_or(0, |registers| registers.steps.len());
+            data.machine = if_it_fits(&mut room, rank, steps, || machine_data(view, &analyzed.sources));
         }
-        if let Some(detail) = &function.detail
-            && might_fit(detail.listing.steps.len(), room)
-        {
-            add("detail", detail_json(detail, &analyzed.sources), &mut room);
+        if let Some(detail) = &function.detail {
+            let steps = detail.listing.steps.len();
+            data.detail = if_it_fits(&mut room, rank, steps, || detail_data(detail, &analyzed.sources));
         }
-        functions.push(json);
+        functions.push(data);
     }
 
-    let header: &[&str] = match analyzed.target {
-        Target::Nvptx => &nvidia::PAGE_HEADER,
-        Target::Amdgpu => &amd::HEADER,
-    };
-    json!({
-        "name": name,
-        "gpu": analyzed.gpu,
-        "stop": analyzed.stop,
-        "all": analyzed.functions.len(),
-        "header": header,
-        "caveats": caveats(analyzed),
-        "functions": functions,
-    })
+    BuildData {
+        name,
+        gpu: analyzed.gpu.as_deref(),
+        stop: analyzed.stop.as_deref(),
+        all: analyzed.functions.len(),
+        header: match analyzed.target {
+            Target::Nvptx => &nvidia::PAGE_HEADER,
+            Target::Amdgpu => &amd::HEADER,
+        },
+        caveats: caveats(analyzed),
+        functions,
+    }
+}
+
+/// Makes a part with so many steps, and takes its size from `room`. The first function gets it whatever the size.
+fn if_it_fits<T: Serialize>(room: &mut usize, rank: usize, steps: usize, make: impl FnOnce() -> T) -> Option<T> {
+    if rank > 0 && steps * LEAST_STEP_BYTES > *room {
+        return None;
+    }
+    let part = make();
+    let size = compact(&part).len();
+    if rank > 0 && size > *room {
+        return None;
+    }
+    *room = room.saturating_sub(size);
+    Some(part)
 }
 
 /// Returns what tells the function at `rank` from others with its symbol, as binaries have them.
@@ -101,29 +138,31 @@ fn distinction(ranked: &[&FunctionFigures], rank: usize) -> String {
     text
 }
 
-fn function_json(analyzed: &Analyzed, function: &FunctionFigures, names: &ShortNames<'_>, distinction: &str) -> Value {
+fn function_data<'a>(
+    analyzed: &Analyzed,
+    function: &'a FunctionFigures,
+    names: &ShortNames<'_>,
+    distinction: &str,
+) -> FunctionData<'a> {
     let mut cells = match analyzed.target {
         Target::Nvptx => nvidia::page_cells(function, names),
         Target::Amdgpu => amd::cells(function, names),
     };
     cells[0] += distinction;
-    json!({
-        "symbol": format!("{}{distinction}", function.name),
-        "signature": full_name(&function.name),
-        "cells": cells,
-        "lacks_ptx": function.shipped.is_some() && function.source.is_none(),
-        "advice": (function.detail.is_some() || function.machine.is_some()).then(|| advice(analyzed, function)),
-        "occupancy": occupancy_json(function, analyzed.target),
-        "shared": shared_json(function),
-    })
-}
-
-fn occupancy_json(function: &FunctionFigures, target: Target) -> Value {
-    let Some(residency) = &function.residency else { return Value::Null };
-    json!({
-        "unit": occupancy_unit(target),
-        "registers": residency.registers,
-        "estimated": residency.is_estimate,
-        "curve": residency.curve,
-    })
+    FunctionData {
+        symbol: format!("{}{distinction}", function.name),
+        signature: full_name(&function.name),
+        cells,
+        lacks_ptx: function.shipped.is_some() && function.source.is_none(),
+        advice: (function.detail.is_some() || function.machine.is_some()).then(|| advice(analyzed, function)),
+        occupancy: function.residency.as_ref().map(|residency| OccupancyData {
+            unit: occupancy_unit(analyzed.target),
+            registers: residency.registers,
+            estimated: residency.is_estimate,
+            curve: &residency.curve,
+        }),
+        shared: shared_data(function),
+        machine: None,
+        detail: None,
+    }
 }

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashMap;
-use serde_json::{Value, json};
+use serde::Serialize;
 
 use crate::explain;
 use crate::ir::Frame;
@@ -17,44 +17,71 @@ use crate::report::values::bits;
 /// The page holds this many source lines on either side of each line that it points to.
 const CONTEXT_LINES: u32 = 8;
 
-pub(super) fn detail_json(detail: &Detail, sources: &Sources) -> Value {
+#[derive(Serialize)]
+pub(super) struct DetailData<'a> {
+    language: &'static str,
+    peak: u32,
+    steps: Vec<StepRow<'a>>,
+    places: Vec<PlaceRow>,
+    frames: Vec<FrameRow>,
+    files: Vec<FileData<'a>>,
+    values: Vec<ValueRow<'a>>,
+}
+
+/// An instruction's text, the live units, the side on which they are live, its loop depth, its place and its label.
+#[derive(Serialize)]
+struct StepRow<'a>(String, u32, u32, u32, Option<usize>, Option<&'a str>);
+
+/// A place's name, and the indices of its frames: the line itself, then each call that it was inlined at.
+#[derive(Serialize)]
+struct PlaceRow(String, Vec<usize>);
+
+/// The index of a frame's file, its line, and its function.
+#[derive(Serialize)]
+struct FrameRow(usize, u32, String);
+
+/// A value's register, units and bits, the ends of its ranges, its other name, and the steps that write and read it.
+#[derive(Serialize)]
+struct ValueRow<'a>(&'a str, u32, u32, Vec<u32>, Option<&'a str>, &'a [u32], &'a [u32]);
+
+#[derive(Serialize)]
+struct FileData<'a> {
+    name: String,
+    path: &'a str,
+    lines: BTreeMap<u32, &'a str>,
+}
+
+pub(super) fn detail_data<'a>(detail: &'a Detail, sources: &'a Sources) -> DetailData<'a> {
     let Detail { listing, explanation } = detail;
 
     let mut places = Places::default();
     let mut steps = Vec::new();
     for step in &listing.steps {
-        let mut place = None;
-        if let Some(location) = &step.origin.location {
-            place = Some(places.number(&location.frames));
-        }
+        let place = step.origin.location.as_ref().map(|location| places.number(&location.frames));
         let text = step.printed.text.replace('\n', " ");
         // The side is 0 if the units are live before the instruction, and 1 if after it.
         let side = step.point % 2;
-        steps.push(json!([text, step.units, side, step.loop_depth, place, step.printed.label]));
+        steps.push(StepRow(text, step.units, side, step.loop_depth, place, step.printed.label.as_deref()));
     }
 
-    let files: Value = places.files.iter().map(|file| file_json(file, sources)).collect();
-    let values: Value =
-        listing.values.iter().filter(|value| value.class.units() > 0).map(|value| value_json(value, detail)).collect();
-    json!({
-        "language": if listing.is_assembly { "PTX" } else { "MIR" },
-        "peak": explanation.step,
-        "steps": steps,
-        "places": places.entries,
-        "frames": places.frames,
-        "files": files,
-        "values": values,
-    })
+    let values = listing.values.iter().filter(|value| value.class.units() > 0);
+    DetailData {
+        language: if listing.is_assembly { "PTX" } else { "MIR" },
+        peak: explanation.step,
+        steps,
+        places: places.entries,
+        frames: places.frames,
+        files: places.files.iter().map(|file| file_data(file, sources)).collect(),
+        values: values.map(|value| value_row(value, detail)).collect(),
+    }
 }
 
 /// The source lines that instructions come from, each listed once, and the files that they are in.
 #[derive(Default)]
 struct Places<'a> {
-    /// Each place as its name and the indices of its frames: the line itself, then each call that it was inlined at.
-    entries: Vec<Value>,
+    entries: Vec<PlaceRow>,
     numbers: FxHashMap<&'a [Frame], usize>,
-    /// Each frame as the index of its file, its line, and its function.
-    frames: Vec<Value>,
+    frames: Vec<FrameRow>,
     frame_numbers: FxHashMap<&'a Frame, usize>,
     files: Vec<SourceFile<'a>>,
 }
@@ -75,7 +102,7 @@ impl<'a> Places<'a> {
 
         let chain: Vec<usize> = frames.iter().map(|frame| self.frame_number(frame)).collect();
         let number = self.entries.len();
-        self.entries.push(json!([place(frames), chain]));
+        self.entries.push(PlaceRow(place(frames), chain));
         self.numbers.insert(frames, number);
         number
     }
@@ -91,7 +118,7 @@ impl<'a> Places<'a> {
         self.files[file].lines.extend(first_line..=last_line);
 
         let number = self.frames.len();
-        self.frames.push(json!([file, frame.line, inlined_name(frame)]));
+        self.frames.push(FrameRow(file, frame.line, inlined_name(frame)));
         self.frame_numbers.insert(frame, number);
         number
     }
@@ -105,22 +132,22 @@ impl<'a> Places<'a> {
     }
 }
 
-fn file_json(file: &SourceFile<'_>, sources: &Sources) -> Value {
+fn file_data<'a>(file: &SourceFile<'a>, sources: &'a Sources) -> FileData<'a> {
     let all_lines = sources.lines(file.frame).unwrap_or_default();
     let mut lines = BTreeMap::new();
     for &number in &file.lines {
         if let Some(text) = all_lines.get(number as usize - 1) {
-            lines.insert(number, text);
+            lines.insert(number, text.as_str());
         }
     }
-    json!({"name": file_name(file.frame), "path": file.frame.file, "lines": lines})
+    FileData { name: file_name(file.frame), path: &file.frame.file, lines }
 }
 
-fn value_json(value: &explain::Value, detail: &Detail) -> Value {
+fn value_row<'a>(value: &'a explain::Value, detail: &'a Detail) -> ValueRow<'a> {
     let definition = detail.listing.definition(value, detail.explanation.step);
     let ir = definition.and_then(|step| detail.listing.step(step).origin.ir.as_deref());
     let ir_name = ir.and_then(|ir| ir.split_once(" = ")).map(|(name, _)| name);
     let alias = value.variable.as_deref().or(ir_name);
     let ranges: Vec<u32> = value.ranges.iter().flat_map(|range| [range.start, range.end]).collect();
-    json!([value.name, value.class.units(), bits(value.class), ranges, alias, value.defs, value.uses])
+    ValueRow(&value.name, value.class.units(), bits(value.class), ranges, alias, &value.defs, &value.uses)
 }

@@ -1,15 +1,16 @@
 //! The JSON of what `compile` did: the candidates of each kernel, the winner, and the values that it moved.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashMap;
-use serde_json::{Map, Value, json};
+use serde::Serialize;
 
 use crate::demote::Moved;
 use crate::explain::{self, Listing, own_frame};
 use crate::pipeline::{Analyzed, Builds, Compiled, Figures, Outcome};
 use crate::report::analysis::saving_text;
 use crate::report::demotion::{build_row, headline, remarks};
+use crate::report::json::InOrder;
 use crate::report::names::line_of;
 use crate::report::short_names::ShortNames;
 use crate::report::text::shortened;
@@ -19,18 +20,50 @@ const CANDIDATES_HEADER: [&str; 8] =
     ["build", "registers", "blocks per SM", "shared bytes", "local traffic", "shared traffic", "other traffic", "cost"];
 const WIDEST_QUOTE: usize = 200;
 
-pub(super) fn done_json(compiled: &Compiled, builds: &Builds, names: &ShortNames<'_>) -> Value {
+#[derive(Serialize)]
+pub(super) struct DoneData<'a> {
+    header: &'static [&'static str],
+    kernels: InOrder<'a, OutcomeData<'a>>,
+    notes: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct OutcomeData<'a> {
+    headline: String,
+    candidates: Vec<Vec<String>>,
+    winner: usize,
+    remarks: Vec<String>,
+    moved: Vec<MovedData<'a>>,
+    copies: &'a BTreeMap<String, String>,
+}
+
+#[derive(Serialize)]
+struct MovedData<'a> {
+    function: &'a str,
+    register: &'a str,
+    /// The value's register in the listings before and after.
+    names: [Option<&'a str>; 2],
+    variable: Option<&'a str>,
+    recomputed: bool,
+    stores: usize,
+    loads: usize,
+    line: Option<String>,
+    hoisted: bool,
+    quote: Option<String>,
+    operation: Option<&'a str>,
+}
+
+pub(super) fn done_data<'a>(compiled: &'a Compiled, builds: &'a Builds, names: &ShortNames<'_>) -> DoneData<'a> {
     let listings = Listings {
         before: listings_by_name(&builds.old),
         after: listings_by_name(&builds.new),
         is_specialized: !compiled.savings.is_empty(),
         builds,
     };
-    let kernels: Map<String, Value> =
-        outcomes(compiled).map(|outcome| (outcome.kernel.clone(), outcome_json(outcome, &listings))).collect();
+    let kernels = outcomes(compiled).map(|outcome| (outcome.kernel.as_str(), outcome_data(outcome, &listings)));
     let savings = compiled.savings.iter().map(|saving| saving_text(saving, names));
     let notes: Vec<String> = savings.chain(compiled.warnings.clone()).collect();
-    json!({"header": CANDIDATES_HEADER, "kernels": kernels, "notes": notes})
+    DoneData { header: &CANDIDATES_HEADER, kernels: InOrder(kernels.collect()), notes }
 }
 
 /// Returns the kernels that have a winner, and the functions in which it moved values, with their copies.
@@ -48,7 +81,7 @@ fn outcomes(compiled: &Compiled) -> impl Iterator<Item = &Outcome> {
     compiled.kernels.iter().filter_map(|kernel| kernel.demotion.as_ref())
 }
 
-fn outcome_json(outcome: &Outcome, listings: &Listings<'_>) -> Value {
+fn outcome_data<'a>(outcome: &'a Outcome, listings: &Listings<'a>) -> OutcomeData<'a> {
     let mut candidates = Vec::new();
     if !outcome.tried.is_empty() {
         candidates.push(candidate_cells("untouched".into(), outcome.untouched.as_ref(), outcome));
@@ -57,16 +90,15 @@ fn outcome_json(outcome: &Outcome, listings: &Listings<'_>) -> Value {
         let refused = if tried.refusal().is_some() { " (refused)" } else { "" };
         candidates.push(candidate_cells(format!("{}{refused}", tried.candidate), tried.figures(), outcome));
     }
-    let moved: Value = outcome.moved.iter().map(|moved| moved_json(moved, outcome, listings)).collect();
-    json!({
-        "headline": headline(outcome),
-        "candidates": candidates,
+    OutcomeData {
+        headline: headline(outcome),
+        candidates,
         // The untouched build is the first row, and it is what a kernel without a winner keeps.
-        "winner": outcome.winner.map_or(0, |winner| winner + 1),
-        "remarks": remarks(outcome),
-        "moved": moved,
-        "copies": outcome.copies,
-    })
+        winner: outcome.winner.map_or(0, |winner| winner + 1),
+        remarks: remarks(outcome),
+        moved: outcome.moved.iter().map(|moved| moved_data(moved, outcome, listings)).collect(),
+        copies: &outcome.copies,
+    }
 }
 
 fn candidate_cells(name: String, figures: Option<&Figures>, outcome: &Outcome) -> Vec<String> {
@@ -95,7 +127,7 @@ fn listings_by_name(analyzed: &Analyzed) -> FxHashMap<&str, &Listing> {
     functions.filter_map(|function| Some((function.name.as_str(), &function.detail.as_ref()?.listing))).collect()
 }
 
-fn moved_json(moved: &Moved, outcome: &Outcome, listings: &Listings<'_>) -> Value {
+fn moved_data<'a>(moved: &'a Moved, outcome: &'a Outcome, listings: &Listings<'a>) -> MovedData<'a> {
     let function = outcome.copies.get(&moved.function).unwrap_or(&moved.function);
     let after = find(listings.after.get(function.as_str()).copied(), moved);
     let mut before = None;
@@ -116,19 +148,19 @@ fn moved_json(moved: &Moved, outcome: &Outcome, listings: &Listings<'_>) -> Valu
     let defined_at = definition.and_then(|step| own_frame(&step.origin.location.as_ref()?.frames));
     let own = defined_at.or_else(|| before.and_then(|(listing, value)| first_read(value, listing)));
 
-    json!({
-        "function": function,
-        "register": moved.register,
-        "names": ([before, after].map(|found| found.map(|(_, value)| &value.name))),
-        "variable": after.or(before).and_then(|(_, value)| value.variable.as_ref()),
-        "recomputed": moved.is_recomputed,
-        "stores": moved.stores,
-        "loads": moved.loads,
-        "line": own.map(line_of),
-        "hoisted": defined_at.is_none(),
-        "quote": own.and_then(|frame| sources.quote(frame)).map(|quote| shortened(quote, WIDEST_QUOTE)),
-        "operation": definition.map(|step| &step.printed.operation),
-    })
+    MovedData {
+        function,
+        register: &moved.register,
+        names: [before, after].map(|found| found.map(|(_, value)| value.name.as_str())),
+        variable: after.or(before).and_then(|(_, value)| value.variable.as_deref()),
+        recomputed: moved.is_recomputed,
+        stores: moved.stores,
+        loads: moved.loads,
+        line: own.map(line_of),
+        hoisted: defined_at.is_none(),
+        quote: own.and_then(|frame| sources.quote(frame)).map(|quote| shortened(quote, WIDEST_QUOTE)),
+        operation: definition.map(|step| step.printed.operation.as_str()),
+    }
 }
 
 /// A listing names its values as PTX does. If the planner worked on MIR, it knew them by their numbers there.

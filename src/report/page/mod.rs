@@ -9,8 +9,9 @@ mod machine;
 mod shared;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
-use serde_json::Value;
+use serde::Serialize;
 
+use super::json::compact;
 use super::short_names::ShortNames;
 use crate::pipeline::{Analyzed, Builds, Compiled};
 
@@ -35,7 +36,7 @@ const SCRIPTS: [&str; 11] = [
 /// Returns the page for some builds, each with its name. They are shown side by side.
 pub(crate) fn analysis_page(builds: &[(&str, &Analyzed)]) -> String {
     let title = builds.first().map_or("", |(_, analyzed)| &analyzed.input);
-    page(title, &data::builds_json(builds, &short_names(builds), &|_| false), &Value::Null)
+    page(title, &data::builds_data(builds, &short_names(builds), &|_| false), None)
 }
 
 /// Returns the page that says what was done to each kernel, and shows it before and after.
@@ -43,8 +44,8 @@ pub(crate) fn compile_page(compiled: &Compiled, builds: &Builds) -> String {
     let changed = done::changed_functions(compiled);
     let sides = [("before", &builds.old), ("after", &builds.new)];
     let names = short_names(&sides);
-    let data = data::builds_json(&sides, &names, &|name| changed.contains(name));
-    page(&builds.old.input, &data, &done::done_json(compiled, builds, &names))
+    let data = data::builds_data(&sides, &names, &|name| changed.contains(name));
+    page(&builds.old.input, &data, Some(done::done_data(compiled, builds, &names)))
 }
 
 /// A function has the same name in every build.
@@ -53,7 +54,7 @@ fn short_names<'a>(builds: &[(&str, &'a Analyzed)]) -> ShortNames<'a> {
     ShortNames::of(functions.map(|function| function.name.as_str()))
 }
 
-fn page(title: &str, builds: &Value, done: &Value) -> String {
+fn page(title: &str, builds: &[data::BuildData<'_>], done: Option<done::DoneData<'_>>) -> String {
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -79,14 +80,14 @@ fn page(title: &str, builds: &Value, done: &Value) -> String {
                 main #function {
                     h2 #name {}
                     details #signature { summary { "Full name" } div.names {} }
-                    @if done.is_null() { (advice_section("What would help")) }
+                    @if done.is_none() { (advice_section("What would help")) }
                     (done_section())
                     div #sides {}
-                    @if !done.is_null() { (advice_section("What would help further")) }
+                    @if done.is_some() { (advice_section("What would help further")) }
                 }
                 template #side { (side()) }
-                script #data type="application/json" { (embedded(builds)) }
-                script #done-data type="application/json" { (embedded(done)) }
+                script #data type="application/json" { (embedded(&builds)) }
+                script #done-data type="application/json" { (embedded(&done)) }
                 script { @for script in SCRIPTS { (PreEscaped(script)) } }
             }
         }
@@ -95,8 +96,8 @@ fn page(title: &str, builds: &Value, done: &Value) -> String {
 }
 
 /// Inside a script element, `</script` and `<!--` would be markup even within a string.
-fn embedded(data: &Value) -> Markup {
-    PreEscaped(data.to_string().replace('<', "\\u003c"))
+fn embedded(data: &impl Serialize) -> Markup {
+    PreEscaped(compact(data).replace('<', "\\u003c"))
 }
 
 fn advice_section(title: &str) -> Markup {

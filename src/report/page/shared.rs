@@ -1,15 +1,38 @@
 //! The JSON of a kernel's shared memory, with each array under the name that its source gives it.
 
-use serde_json::{Value, json};
+use serde::Serialize;
 
 use crate::pipeline::{FunctionFigures, Overlay};
 use crate::report::names::full_name;
 use crate::report::text::printable;
 use crate::symbols::bare_name;
 
-/// Each array is its own name, its offset, its size, and its full name.
-pub(super) fn shared_json(function: &FunctionFigures) -> Value {
-    let Some(bytes) = function.static_shared else { return Value::Null };
+#[derive(Serialize)]
+pub(super) struct SharedData {
+    bytes: u64,
+    dynamic: Option<u32>,
+    arrays: Vec<ArrayRow>,
+    lifetimes: Option<LifetimesData>,
+}
+
+/// An array's own name, its offset, its size, and its full name.
+#[derive(Serialize)]
+struct ArrayRow(String, u64, u64, String);
+
+#[derive(Serialize)]
+struct LifetimesData {
+    phases: usize,
+    before: u64,
+    after: u64,
+    arrays: Vec<LifetimeRow>,
+}
+
+/// An array's name, its offset once it is overlaid, its size, its first and its last phase, and why it stays.
+#[derive(Serialize)]
+struct LifetimeRow(String, u64, u64, usize, usize, Option<&'static str>);
+
+pub(super) fn shared_data(function: &FunctionFigures) -> Option<SharedData> {
+    let bytes = function.static_shared?;
     let placed: Vec<(&str, u64, u64)> = match &function.overlay {
         // On AMDGPU, only the search for lifetimes finds the arrays.
         Some(overlay) if function.arrays.is_empty() => {
@@ -21,23 +44,22 @@ pub(super) fn shared_json(function: &FunctionFigures) -> Value {
     let mut arrays: Vec<_> = placed.into_iter().zip(names).collect();
     arrays.sort_by_key(|((_, offset, _), _)| *offset);
     let arrays =
-        arrays.into_iter().map(|((symbol, offset, bytes), name)| json!([name, offset, bytes, full_name(symbol)]));
+        arrays.into_iter().map(|((symbol, offset, bytes), name)| ArrayRow(name, offset, bytes, full_name(symbol)));
 
     let overlay = function.overlay.as_ref().filter(|overlay| overlay.arrays.len() > 1);
-    let lifetimes = overlay.map(|overlay| lifetimes_json(overlay, &function.name));
-    json!({"bytes": bytes, "dynamic": function.dynamic_shared, "arrays": arrays.collect::<Value>(), "lifetimes": lifetimes})
+    let lifetimes = overlay.map(|overlay| lifetimes_data(overlay, &function.name));
+    Some(SharedData { bytes, dynamic: function.dynamic_shared, arrays: arrays.collect(), lifetimes })
 }
 
-/// Each array is its name, its offset once it is overlaid, its size, its first and its last phase, and why it stays.
-fn lifetimes_json(overlay: &Overlay, kernel: &str) -> Value {
+fn lifetimes_data(overlay: &Overlay, kernel: &str) -> LifetimesData {
     let names = short_names(overlay.arrays.iter().map(|array| array.name.as_str()), kernel);
     let mut arrays = Vec::new();
     for (array, name) in overlay.arrays.iter().zip(names) {
         if let Some((first, last)) = overlay.lifetime(array) {
-            arrays.push(json!([name, array.overlaid_offset, array.bytes, first, last, array.stays]));
+            arrays.push(LifetimeRow(name, array.overlaid_offset, array.bytes, first, last, array.stays));
         }
     }
-    json!({"phases": overlay.phases, "before": overlay.bytes[0], "after": overlay.bytes[1], "arrays": arrays})
+    LifetimesData { phases: overlay.phases, before: overlay.bytes[0], after: overlay.bytes[1], arrays }
 }
 
 /// Two functions may each have a `tile`, and then only their scopes tell them apart.

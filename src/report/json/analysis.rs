@@ -1,0 +1,197 @@
+//! The documents of `regroom analyze` and `regroom diff`, which both list functions with their figures.
+
+use rayon::prelude::*;
+use serde::Serialize;
+
+use super::document::{SCHEMA, pretty};
+use super::explain::{ExplainedJson, ListedStepJson, PassJson, PlaceJson, explained, listed_steps, passes, place};
+use super::figures::{ArraysJson, FiguresJson, arrays, figures};
+use crate::pipeline::{Analyzed, Builds, FunctionFigures, Pair, Saving};
+use crate::report::analysis::Sections;
+use crate::report::changes::Status;
+use crate::report::diff::quote;
+use crate::report::verdict::Verdict;
+
+#[derive(Serialize)]
+struct AnalysisJson<'a> {
+    schema: u32,
+    gpu: Option<&'a str>,
+    stop_after: Option<&'a str>,
+    r#final: bool,
+    debug_build: bool,
+    functions: Vec<FunctionJson<'a>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    specialized: Vec<SavingJson<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    over_budget: Option<Vec<BreachJson<'a>>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    worse: Option<Vec<RegressionJson<'a>>>,
+}
+
+/// Returns the whole document. It has the keys for budgets and for a baseline only if those were given.
+pub(crate) fn analysis_json(analyzed: &Analyzed, sections: Sections, verdict: &Verdict) -> String {
+    let has_several_inputs = analyzed.has_several_inputs();
+    let has_baseline = verdict.comparison.is_some();
+    let breaches = verdict.breaches().iter().map(|breach| BreachJson {
+        violation: violation(analyzed, breach.index, breach.budget.key(), breach.found),
+        limit: breach.budget.limit,
+        in_baseline: has_baseline.then_some(breach.is_in_baseline),
+    });
+    let regressions = verdict.regressions().iter().map(|regression| RegressionJson {
+        violation: violation(analyzed, regression.function, regression.key, regression.found),
+        before: regression.before,
+    });
+    pretty(&AnalysisJson {
+        schema: SCHEMA,
+        gpu: analyzed.gpu.as_deref(),
+        stop_after: analyzed.stop.as_deref(),
+        r#final: analyzed.is_final,
+        debug_build: analyzed.is_debug_build,
+        functions: analyzed
+            .functions
+            .par_iter()
+            .map(|one| function(analyzed, one, sections, has_several_inputs))
+            .collect(),
+        specialized: analyzed.savings.iter().map(saving).collect(),
+        over_budget: verdict.breaches.is_some().then(|| breaches.collect()),
+        worse: has_baseline.then(|| regressions.collect()),
+    })
+}
+
+/// A section is left out if it was not asked for, and is `null` if this function was not looked at in detail.
+#[derive(Serialize)]
+struct FunctionJson<'a> {
+    #[serde(flatten)]
+    figures: FiguresJson<'a>,
+    #[serde(flatten)]
+    arrays: Option<ArraysJson<'a>>,
+    #[serde(flatten)]
+    explained: Option<ExplainedJson<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    listing: Option<Option<Vec<ListedStepJson<'a>>>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    by_pass: Option<Option<Vec<PassJson<'a>>>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    input: Option<&'a str>,
+}
+
+fn function<'a>(
+    analyzed: &'a Analyzed,
+    function: &'a FunctionFigures,
+    sections: Sections,
+    has_several_inputs: bool,
+) -> FunctionJson<'a> {
+    FunctionJson {
+        figures: figures(function, analyzed.target),
+        arrays: arrays(function),
+        explained: sections.explain.then(|| explained(function, &analyzed.sources)),
+        listing: sections.annotate.then(|| function.detail.as_ref().map(|detail| listed_steps(&detail.listing))),
+        by_pass: sections.by_pass.then(|| function.passes.as_deref().map(passes)),
+        input: (has_several_inputs || function.shipped.is_some()).then_some(&function.module.input),
+    }
+}
+
+#[derive(Serialize)]
+pub(super) struct SavingJson<'a> {
+    name: &'a str,
+    block: Option<[u32; 3]>,
+    peak: BeforeAndAfterJson,
+    virtual_registers: BeforeAndAfterJson,
+    physical_registers: Option<BeforeAndAfterJson>,
+}
+
+#[derive(Serialize)]
+struct BeforeAndAfterJson {
+    before: u32,
+    after: u32,
+}
+
+pub(super) fn saving(saving: &Saving) -> SavingJson<'_> {
+    let sides = |[before, after]: [u32; 2]| BeforeAndAfterJson { before, after };
+    SavingJson {
+        name: &saving.kernel,
+        block: saving.block.map(|block| block.dimensions()),
+        peak: sides(saving.peak),
+        virtual_registers: sides(saving.virtual_registers),
+        physical_registers: saving.physical_registers.map(sides),
+    }
+}
+
+#[derive(Serialize)]
+struct BreachJson<'a> {
+    #[serde(flatten)]
+    violation: ViolationJson<'a>,
+    limit: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    in_baseline: Option<bool>,
+}
+
+#[derive(Serialize)]
+struct RegressionJson<'a> {
+    #[serde(flatten)]
+    violation: ViolationJson<'a>,
+    before: u64,
+}
+
+#[derive(Serialize)]
+struct ViolationJson<'a> {
+    function: &'a str,
+    key: &'a str,
+    found: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    gpu: Option<&'a str>,
+}
+
+fn violation<'a>(analyzed: &'a Analyzed, index: usize, key: &'a str, found: u64) -> ViolationJson<'a> {
+    let function = &analyzed.functions[index];
+    let gpu = function.module.gpu.as_deref().filter(|_| analyzed.gpu.is_none());
+    ViolationJson { function: &function.name, key, found, gpu }
+}
+
+#[derive(Serialize)]
+struct DiffJson<'a> {
+    schema: u32,
+    old: &'a str,
+    new: &'a str,
+    functions: Vec<PairJson<'a>>,
+}
+
+#[derive(Serialize)]
+struct PairJson<'a> {
+    name: &'a str,
+    status: &'static str,
+    old: Option<FiguresJson<'a>>,
+    new: Option<FiguresJson<'a>>,
+    lines: Vec<LineChangeJson<'a>>,
+}
+
+#[derive(Serialize)]
+struct LineChangeJson<'a> {
+    #[serde(flatten)]
+    place: PlaceJson<'a>,
+    operation: &'a str,
+    old_units: u32,
+    new_units: u32,
+}
+
+pub(crate) fn diff_json(builds: &Builds) -> String {
+    let pairs = builds.pairs();
+    let functions = pairs.iter().map(|one| pair(builds, one)).collect();
+    pretty(&DiffJson { schema: SCHEMA, old: &builds.old.input, new: &builds.new.input, functions })
+}
+
+fn pair<'a>(builds: &'a Builds, pair: &'a Pair<'_>) -> PairJson<'a> {
+    let lines = pair.lines.iter().map(|line| LineChangeJson {
+        place: place(&line.frames, quote(builds, line)),
+        operation: &line.operation,
+        old_units: line.old_units,
+        new_units: line.new_units,
+    });
+    PairJson {
+        name: pair.name,
+        status: Status::of(pair).name(),
+        old: pair.old.map(|function| figures(function, builds.new.target)),
+        new: pair.new.map(|function| figures(function, builds.new.target)),
+        lines: lines.collect(),
+    }
+}

@@ -1,0 +1,231 @@
+//! The findings of `regroom analyze` as SARIF 2.1.0, which code-scanning services show beside the source.
+
+use std::path::Path;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::Serialize;
+
+use super::document::pretty;
+use crate::explain::{Site, own_frame};
+use crate::ir::Location;
+use crate::pipeline::{Analyzed, FunctionFigures};
+use crate::report::verdict::{Verdict, breach_text, regression_text, subject};
+
+const SCHEMA: &str = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json";
+const ESCAPED_IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_').remove(b'~');
+const MOST_RELATED_LINES: usize = 20;
+
+const RULES: [(&str, &str); 3] = [
+    ("over-budget", "A function breaks one of its budgets."),
+    ("worse-than-baseline", "A figure of a function is worse than in the baseline."),
+    ("spills", "A kernel spills registers to local memory."),
+];
+
+// These types follow the objects of the SARIF standard, which says what their keys mean.
+
+#[derive(Serialize)]
+struct SarifLog<'a> {
+    #[serde(rename = "$schema")]
+    schema: &'static str,
+    version: &'static str,
+    runs: [SarifRun<'a>; 1],
+}
+
+#[derive(Serialize)]
+struct SarifRun<'a> {
+    tool: SarifTool,
+    results: Vec<SarifResult<'a>>,
+}
+
+#[derive(Serialize)]
+struct SarifTool {
+    driver: ToolComponent,
+}
+
+#[derive(Serialize)]
+struct ToolComponent {
+    name: &'static str,
+    version: &'static str,
+    rules: [ReportingDescriptor; RULES.len()],
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct ReportingDescriptor {
+    id: &'static str,
+    short_description: SarifMessage,
+}
+
+#[derive(Serialize)]
+struct SarifMessage {
+    text: String,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct SarifResult<'a> {
+    rule_id: &'static str,
+    level: &'static str,
+    message: SarifMessage,
+    locations: [MainLocation<'a>; 1],
+    related_locations: Vec<RelatedLocation>,
+    partial_fingerprints: Fingerprints,
+}
+
+#[derive(Serialize)]
+struct Fingerprints {
+    #[serde(rename = "function/v1")]
+    function: String,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct MainLocation<'a> {
+    physical_location: PhysicalLocation,
+    logical_locations: [LogicalLocation<'a>; 1],
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct RelatedLocation {
+    physical_location: PhysicalLocation,
+    id: usize,
+    message: SarifMessage,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct LogicalLocation<'a> {
+    decorated_name: &'a str,
+    kind: &'static str,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct PhysicalLocation {
+    artifact_location: ArtifactLocation,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    region: Option<SarifRegion>,
+}
+
+#[derive(Serialize)]
+struct ArtifactLocation {
+    uri: String,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct SarifRegion {
+    start_line: u32,
+}
+
+/// Paths within `root` are given relative to it, as a repository's are expected to be.
+pub(crate) fn analysis_sarif(analyzed: &Analyzed, verdict: &Verdict, root: &Path) -> String {
+    let writer = Writer { analyzed, root };
+    let mut results = Vec::new();
+    for breach in verdict.breaches() {
+        let level = if breach.is_in_baseline { "note" } else { "error" };
+        let message = breach_text(analyzed, breach);
+        results.push(writer.result("over-budget", level, breach.index, breach.budget.key(), &message));
+    }
+    for regression in verdict.regressions() {
+        let message = regression_text(analyzed, regression);
+        results.push(writer.result("worse-than-baseline", "error", regression.function, regression.key, &message));
+    }
+    for index in analyzed.ranking() {
+        let function = &analyzed.functions[index];
+        if function.kernel
+            && let Some(bytes @ 1..) = function.spill_bytes()
+        {
+            let message = format!("{} has {bytes} bytes of spills", subject(analyzed, index));
+            results.push(writer.result("spills", "warning", index, "spills", &message));
+        }
+    }
+
+    let rules =
+        RULES.map(|(id, text)| ReportingDescriptor { id, short_description: SarifMessage { text: text.into() } });
+    let tool = SarifTool { driver: ToolComponent { name: "regroom", version: env!("CARGO_PKG_VERSION"), rules } };
+    pretty(&SarifLog { schema: SCHEMA, version: "2.1.0", runs: [SarifRun { tool, results }] })
+}
+
+struct Writer<'a> {
+    analyzed: &'a Analyzed,
+    root: &'a Path,
+}
+
+impl<'a> Writer<'a> {
+    /// A finding about spills stands at the line that spills most, and any other at the function's start.
+    fn result(
+        &self,
+        rule_id: &'static str,
+        level: &'static str,
+        index: usize,
+        key: &str,
+        message: &str,
+    ) -> SarifResult<'a> {
+        let function = &self.analyzed.functions[index];
+        let mut sites: Vec<&Site> = Vec::new();
+        if key == "spills"
+            && let Some(view) = &function.machine
+        {
+            sites.extend(view.spills.iter().filter(|site| site.location.is_some()));
+        }
+        let place = sites.first().and_then(|site| site.location.as_deref()).or_else(|| entry_of(function));
+
+        let related = sites.iter().take(MOST_RELATED_LINES).enumerate().map(|(id, site)| RelatedLocation {
+            physical_location: self.location(function, site.location.as_deref()),
+            id,
+            message: SarifMessage { text: format!("{} bytes stored, {} loaded", site.bytes.stores, site.bytes.loads) },
+        });
+        let gpu = self.analyzed.gpu_of(function).unwrap_or_default();
+        SarifResult {
+            rule_id,
+            level,
+            message: SarifMessage { text: as_plain_text(message) },
+            locations: [MainLocation {
+                physical_location: self.location(function, place),
+                logical_locations: [LogicalLocation { decorated_name: &function.name, kind: "function" }],
+            }],
+            related_locations: related.collect(),
+            partial_fingerprints: Fingerprints { function: format!("{key} {gpu} {}", function.name) },
+        }
+    }
+
+    /// Without a line, the location is the file that was analysed.
+    fn location(&self, function: &FunctionFigures, place: Option<&Location>) -> PhysicalLocation {
+        let Some(frame) = place.and_then(|place| own_frame(&place.frames)) else {
+            let input = if function.module.input.is_empty() { &self.analyzed.input } else { &function.module.input };
+            // A member of an archive is no file of its own.
+            let archive = input.match_indices('(').map(|(end, _)| &input[..end]).find(|name| Path::new(name).is_file());
+            let file = Path::new(archive.unwrap_or(input));
+            return PhysicalLocation { artifact_location: self.artifact(file), region: None };
+        };
+        let region = Some(SarifRegion { start_line: frame.line.max(1) });
+        PhysicalLocation { artifact_location: self.artifact(&frame.path), region }
+    }
+
+    fn artifact(&self, path: &Path) -> ArtifactLocation {
+        let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+        let path = path.strip_prefix(self.root).unwrap_or(&path);
+        let scheme = if path.is_absolute() { "file://" } else { "" };
+        ArtifactLocation { uri: format!("{scheme}{}", utf8_percent_encode(&path.to_string_lossy(), ESCAPED_IN_PATH)) }
+    }
+}
+
+fn entry_of(function: &FunctionFigures) -> Option<&Location> {
+    function.machine.as_ref()?.entry.as_deref()
+}
+
+/// In a message, brackets would make a link and braces a placeholder.
+fn as_plain_text(message: &str) -> String {
+    let mut text = String::new();
+    for character in message.chars() {
+        match character {
+            '[' | ']' | '\\' => text.push('\\'),
+            '{' | '}' => text.push(character),
+            _ => {}
+        }
+        text.push(character);
+    }
+    text
+}

@@ -1,0 +1,207 @@
+//! The side table as the host reads it: the document that `--table` writes.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::analysis::{SavingJson, saving};
+use super::document::{SCHEMA, pretty};
+use crate::pipeline::{Checked, Compiled, Figures, Outcome, Overlay, Tried};
+use crate::shared::{Array, State};
+use crate::target::nvptx::gpu::needs_opt_in;
+
+#[derive(Serialize)]
+struct TableJson<'a> {
+    schema: u32,
+    globals: Vec<GlobalJson<'a>>,
+    kernels: Vec<KernelJson<'a>>,
+    renamed: &'a BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    specialized: Option<Vec<SavingJson<'a>>>,
+}
+
+#[derive(Serialize)]
+struct KernelJson<'a> {
+    name: &'a str,
+    static_shared: u64,
+    block: Option<[u32; 3]>,
+    max_threads: Option<u32>,
+    max_registers: Option<u32>,
+    dynamic_shared: Option<u32>,
+    dynamic_slab: Option<DynamicSlabJson>,
+    needs_opt_in: Option<bool>,
+    demotion: Option<DemotionJson<'a>>,
+    overlay: Option<LayoutJson<'a>>,
+}
+
+#[derive(Serialize)]
+struct DynamicSlabJson {
+    offset: u32,
+    bytes: usize,
+}
+
+pub(crate) fn table_json(compiled: &Compiled) -> String {
+    let kernels = compiled.kernels.iter().map(|kernel| {
+        let slab = kernel.demotion.as_ref().and_then(Outcome::dynamic_slab);
+        KernelJson {
+            name: &kernel.name,
+            static_shared: kernel.static_shared,
+            block: kernel.block.map(|block| block.dimensions()),
+            max_threads: kernel.max_threads,
+            max_registers: kernel.max_registers,
+            dynamic_shared: kernel.dynamic_shared,
+            dynamic_slab: slab.map(|slab| DynamicSlabJson { offset: slab.start, bytes: slab.len() }),
+            needs_opt_in: kernel.dynamic_shared.map(|dynamic| needs_opt_in(kernel.static_shared, dynamic)),
+            demotion: kernel.demotion.as_ref().map(demotion),
+            overlay: kernel.overlay.as_ref().map(layout),
+        }
+    });
+    pretty(&TableJson {
+        schema: SCHEMA,
+        globals: compiled.arrays.iter().filter_map(global).collect(),
+        kernels: kernels.collect(),
+        renamed: &compiled.renamed,
+        specialized: Some(compiled.savings.iter().map(saving).collect()),
+    })
+}
+
+/// Returns a side table with nothing but the renames in it.
+pub(crate) fn renames_json(checked: &Checked) -> String {
+    let renamed = &checked.renamed;
+    pretty(&TableJson { schema: SCHEMA, globals: Vec::new(), kernels: Vec::new(), renamed, specialized: None })
+}
+
+#[derive(Serialize)]
+struct GlobalJson<'a> {
+    name: &'a str,
+    bytes: u64,
+    align: u64,
+    state: &'static str,
+}
+
+/// Returns `None` if nothing about the array has changed for the host.
+fn global(array: &Array) -> Option<GlobalJson<'_>> {
+    let state = match array.state {
+        State::AsDeclared => return None,
+        // An array that a pass declared and did not need never existed, as far as the host can tell.
+        State::Cancelled if array.added => return None,
+        State::Cancelled => "cancelled",
+        State::Resized(_) => "resized",
+    };
+    Some(GlobalJson { name: &array.declared.name, bytes: array.bytes(), align: array.declared.align, state })
+}
+
+/// A slab comes after these arrays, unless it has a pool.
+#[derive(Serialize)]
+struct LayoutJson<'a> {
+    saved_bytes: u64,
+    slab_pool: Option<&'a str>,
+    arrays: Vec<PooledArrayJson<'a>>,
+}
+
+#[derive(Serialize)]
+struct PooledArrayJson<'a> {
+    name: &'a str,
+    bytes: u64,
+    offset: u64,
+    pool: Option<&'a str>,
+}
+
+fn layout(overlay: &Overlay) -> LayoutJson<'_> {
+    let arrays = overlay.arrays.iter().map(|array| PooledArrayJson {
+        name: &array.name,
+        bytes: array.bytes,
+        offset: array.overlaid_offset,
+        pool: array.pool.as_deref(),
+    });
+    LayoutJson { saved_bytes: overlay.saved_bytes(), slab_pool: overlay.host.as_deref(), arrays: arrays.collect() }
+}
+
+#[derive(Serialize)]
+struct DemotionJson<'a> {
+    untouched: Option<MeasuredJson<'a>>,
+    estimated_registers: Option<u32>,
+    tried: Vec<CandidateJson<'a>>,
+    chosen: Option<CandidateJson<'a>>,
+    notes: &'a [String],
+}
+
+fn demotion(outcome: &Outcome) -> DemotionJson<'_> {
+    let untouched = outcome.untouched.as_ref();
+    DemotionJson {
+        untouched: untouched.map(measured),
+        estimated_registers: untouched.is_none().then_some(outcome.registers_before),
+        tried: outcome.tried.iter().map(|tried| candidate(tried, untouched)).collect(),
+        chosen: outcome.chosen().map(|tried| candidate(tried, untouched)),
+        notes: &outcome.notes,
+    }
+}
+
+#[derive(Serialize)]
+struct CandidateJson<'a> {
+    plan: Option<PlanJson>,
+    pragma: bool,
+    ptxas: Option<MeasuredJson<'a>>,
+    cost: Option<f64>,
+    refused: Option<&'a str>,
+}
+
+#[derive(Serialize)]
+struct PlanJson {
+    units: u32,
+    recompute_limit: u32,
+    packs: bool,
+    follows_trace: bool,
+    slab_bytes: u64,
+    values: usize,
+    recomputed: usize,
+    stores: usize,
+    loads: usize,
+    left_to_ptxas: usize,
+}
+
+fn candidate<'a>(tried: &'a Tried, untouched: Option<&Figures>) -> CandidateJson<'a> {
+    CandidateJson {
+        plan: tried.candidate.plan.zip(tried.summary).map(|(policy, summary)| PlanJson {
+            units: policy.units,
+            recompute_limit: policy.recompute,
+            packs: policy.packs,
+            follows_trace: policy.follows_trace,
+            slab_bytes: summary.slab_bytes,
+            values: summary.values,
+            recomputed: summary.recomputed,
+            stores: summary.stores,
+            loads: summary.loads,
+            left_to_ptxas: summary.overflow,
+        }),
+        pragma: tried.candidate.pragma,
+        ptxas: tried.figures().map(measured),
+        cost: tried.figures().zip(untouched).map(|(figures, untouched)| figures.cost(untouched)),
+        refused: tried.refusal(),
+    }
+}
+
+#[derive(Serialize)]
+struct MeasuredJson<'a> {
+    registers: u32,
+    blocks_per_sm: Option<u32>,
+    static_shared: u64,
+    local_traffic: u32,
+    shared_traffic: u32,
+    other_traffic: u32,
+    warnings: &'a [String],
+    debug_build: bool,
+}
+
+fn measured(Figures { measured, blocks, is_debug, .. }: &Figures) -> MeasuredJson<'_> {
+    MeasuredJson {
+        registers: measured.resources.registers,
+        blocks_per_sm: *blocks,
+        static_shared: measured.resources.static_shared,
+        local_traffic: measured.traffic.local,
+        shared_traffic: measured.traffic.shared,
+        other_traffic: measured.traffic.other,
+        warnings: &measured.warnings,
+        debug_build: *is_debug,
+    }
+}
