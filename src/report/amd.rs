@@ -1,9 +1,8 @@
 //! The figures of an AMDGPU function, as a table.
 
-use super::caveats::caveats_text;
-use super::columns::{columns, or_dash};
-use super::figures::{kind, next_step_cell};
+use super::figures::{caveats_text, kind, next_step_cell};
 use super::short_names::ShortNames;
+use super::text::{columns, or_dash};
 use crate::pipeline::{Analyzed, FunctionFigures};
 use crate::target::RegClass;
 

@@ -1,9 +1,8 @@
 //! The text of `regroom analyze`: the target's tables, and then the sections on each function.
 
 use super::by_pass::passes_text;
-use super::explain::{explanation_text, missing_text};
+use super::explain::{explanation_text, listing_text, missing_text};
 use super::kernel_table::kernel_tables;
-use super::listing::listing_text;
 use super::overlay::lifetimes_text;
 use super::short_names::ShortNames;
 use super::{amd, nvidia};

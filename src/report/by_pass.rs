@@ -1,8 +1,7 @@
 //! The text of `regroom analyze --by-pass`: a function's figures after each machine pass.
 
-use super::columns::columns;
 use super::short_names::ShortNames;
-use super::style::{STRONG, WORSE, paint};
+use super::text::{STRONG, WORSE, columns, paint};
 use crate::pipeline::{AfterPass, FunctionFigures};
 use crate::target::RegClass;
 

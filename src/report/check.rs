@@ -1,7 +1,6 @@
 //! The text of `regroom check`.
 
-use super::style::{STRONG, WORSE, paint};
-use super::text::{counted, printable};
+use super::text::{STRONG, WORSE, counted, paint, printable};
 use crate::finding::Finding;
 use crate::pipeline::Checked;
 

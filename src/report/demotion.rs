@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::columns::columns;
 use super::short_names::ShortNames;
+use super::text::{columns, or_dash};
 use crate::pipeline::{Figures, Outcome, Tried};
 use crate::toolchain::{Measured, performance_code};
 
@@ -69,7 +69,7 @@ pub(super) fn build_row(mark: &str, name: String, figures: &Figures, untouched: 
         mark.to_owned(),
         name,
         resources.registers.to_string(),
-        figures.blocks.map_or("-".into(), |blocks| blocks.to_string()),
+        or_dash(figures.blocks),
         resources.static_shared.to_string(),
         traffic.local.to_string(),
         traffic.shared.to_string(),

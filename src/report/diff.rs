@@ -4,11 +4,9 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::changes::{Status, changes};
-use super::columns::or_dash;
 use super::names::{line_of, place};
 use super::short_names::ShortNames;
-use super::style::{BETTER, FAINT, STRONG, WORSE, paint};
-use super::text::{counted, printable, shortened};
+use super::text::{BETTER, FAINT, STRONG, WORSE, counted, or_dash, paint, printable, shortened};
 use crate::explain::{LineChange, own_frame};
 use crate::pipeline::{Builds, Pair};
 

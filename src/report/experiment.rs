@@ -1,7 +1,6 @@
 //! An experiment's results as text, and the two tables that the text shares with the page.
 
-use super::columns::{columns, or_dash};
-use super::text::printable;
+use super::text::{columns, or_dash, printable};
 use crate::experiment::{Results, Row, RunnerKind, Status, Variant};
 
 /// A table that is yet to be laid out.

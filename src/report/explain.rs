@@ -1,21 +1,24 @@
 //! The text of `regroom analyze --explain`: the machine code, the virtual registers as its reason, and advice.
+//!
+//! The listing of `--annotate` is here too. It shows the same counts, beside each instruction.
 
 use super::advice::advice;
 use super::machine::machine_text;
-use super::names::line_of;
-use super::places::own_place_with_callers;
+use super::names::{line_of, own_place_with_callers, place};
 use super::short_names::ShortNames;
-use super::style::{FAINT, PLACE, STRONG, paint};
-use super::text::{counted, printable, shortened};
+use super::text::{FAINT, PLACE, STRONG, WORSE, counted, paint, printable, shortened};
 use super::trial::settings_entry;
 use super::values::{bits, first_use, value_names};
 use crate::explain::{Group, Held, InLoop, Listing, Step, own_frame};
 use crate::ir::Frame;
 use crate::pipeline::{Analyzed, Detail, FunctionFigures, Sources};
+use crate::target::RegClass;
 
 const MOST_GROUPS: usize = 12;
 const MOST_ROWS_IN_GROUP: usize = 5;
 const WIDEST_QUOTE: usize = 110;
+/// The blank that stands in for the counts on a line that has none.
+const MARGIN: &str = "                ";
 
 pub(super) fn explanation_text(analyzed: &Analyzed, function: &FunctionFigures, names: &ShortNames<'_>) -> String {
     let name = names.get(&function.name);
@@ -212,4 +215,39 @@ fn distance_to_use(values: &[Held]) -> String {
     } else {
         format!(" in {nearest} to {farthest} instructions")
     }
+}
+
+pub(super) fn listing_text(function: &FunctionFigures, detail: &Detail, names: &ShortNames<'_>) -> String {
+    let second_count = if function.highest.count(RegClass::Sgpr) > 0 { "sgpr" } else { "pred" };
+    let mut text = paint(STRONG, format!("{}, with the units live at each instruction", names.get(&function.name)));
+    text += &format!("\nlive {second_count} loop\n");
+
+    let peak = detail.listing.step(detail.explanation.step).units;
+    let mut last_frames = None;
+    for step in &detail.listing.steps {
+        if let Some(label) = &step.printed.label {
+            text += &format!("{MARGIN}{}:\n", printable(label));
+        }
+
+        // The source line is named only where it changes.
+        if let Some(location) = &step.origin.location
+            && last_frames != Some(&location.frames)
+        {
+            text += &format!("{MARGIN}  {}\n", paint(FAINT, format!("// {}", place(&location.frames))));
+            last_frames = Some(&location.frames);
+        }
+
+        for (index, line) in step.printed.text.lines().enumerate() {
+            let margin = if index == 0 { counts(step, peak) } else { MARGIN.to_owned() };
+            text += &format!("{margin}  {}\n", printable(line));
+        }
+    }
+    text
+}
+
+/// Returns the figures beside an instruction, which stand out if it is at the peak.
+fn counts(step: &Step, peak: u32) -> String {
+    let depth = if step.loop_depth > 0 { step.loop_depth.to_string() } else { String::new() };
+    let counts = format!("{:4} {:4} {depth:>4}", step.units, step.apart);
+    if step.units == peak { paint(WORSE, format!("{counts} ▲")) } else { format!("{counts}  ") }
 }

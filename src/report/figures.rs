@@ -1,7 +1,10 @@
-//! The words and cells for a function's figures that several reports share.
+//! What several reports say of a function's figures: their words and cells, and the caveats on what they leave out.
 
-use crate::pipeline::FunctionFigures;
+use std::collections::BTreeSet;
+
+use crate::pipeline::{Analyzed, FunctionFigures};
 use crate::target::Target;
+use crate::target::nvptx::occupancy::Multiprocessor;
 
 pub(super) fn kind(function: &FunctionFigures) -> &'static str {
     if function.kernel { "kernel" } else { "device" }
@@ -44,4 +47,75 @@ pub(super) fn next_step_cell(function: &FunctionFigures) -> String {
     } else {
         "-".into()
     }
+}
+
+/// Returns a sentence for each caveat that applies.
+pub(super) fn caveats(analyzed: &Analyzed) -> Vec<String> {
+    let kernels: Vec<&FunctionFigures> = analyzed.functions.iter().filter(|function| function.kernel).collect();
+    let mut lines = Vec::new();
+
+    if analyzed.is_debug_build {
+        lines.push("These are the figures of a debug build, which ptxas does not optimise.".to_owned());
+    }
+    if analyzed.target == Target::Nvptx && !kernels.is_empty() {
+        let gpus: BTreeSet<Option<&str>> = kernels.iter().map(|kernel| analyzed.gpu_of(kernel)).collect();
+        if gpus.contains(&None) {
+            lines.push("ptxas and occupancy need a GPU: give --mcpu.".into());
+        }
+        let unknown: Vec<&str> = gpus.into_iter().flatten().filter(|gpu| !is_occupancy_known(gpu)).collect();
+        if !unknown.is_empty() {
+            let unknown = unknown.join(", ");
+            lines.push(format!("Occupancy is known for the GPUs from sm_70 to sm_121, and not for {unknown}."));
+        }
+        if kernels.iter().any(|kernel| kernel.block.is_none()) {
+            lines.push("Occupancy needs a block size: give --block.".into());
+        }
+    }
+    let omits_dynamic = |kernel: &FunctionFigures| kernel.omits_dynamic_shared && kernel.residency.is_some();
+    if kernels.iter().any(|kernel| omits_dynamic(kernel) && kernel.has_virtual_figures()) {
+        lines.push("Dynamic shared memory is used but counted as 0 bytes: give --dynamic-shared.".into());
+    } else if kernels.iter().any(|kernel| omits_dynamic(kernel)) {
+        lines.push(
+            "A cubin does not record dynamic shared memory, so it is counted as 0 bytes: give --dynamic-shared.".into(),
+        );
+    }
+    lines.extend(caveats_of_binaries(&kernels));
+    if kernels.iter().any(|kernel| has_dynamic_stack(kernel)) {
+        lines.push(
+            "Scratch marked + is a dynamic stack: recursion, unknown callees or variable arrays need more.".into(),
+        );
+    }
+    lines
+}
+
+fn caveats_of_binaries(kernels: &[&FunctionFigures]) -> Vec<String> {
+    let shipped: Vec<_> = kernels.iter().filter_map(|kernel| kernel.shipped).collect();
+    let mut lines = Vec::new();
+    if shipped.iter().any(|kernel| kernel.reserved_shared > 0) {
+        lines.push("From sm_90 on, a cubin's shared bytes include the 1024 that the driver keeps.");
+    }
+    if shipped.iter().any(|kernel| !kernel.knows_spills) {
+        lines.push("Spills marked ? cannot be told from local arrays: ptxas marks them only since CUDA 12.6.");
+    }
+    if shipped.iter().any(|kernel| kernel.is_stack_unbounded) {
+        lines.push("A stack marked + has no bound: the kernel recurses, or calls through a pointer.");
+    }
+    if shipped.iter().any(|kernel| kernel.is_relocatable) {
+        lines
+            .push("Some code is yet to be linked, which can add registers, stack and shared memory: give the program.");
+    }
+    lines.into_iter().map(String::from).collect()
+}
+
+/// Returns the caveats, one on each line.
+pub(super) fn caveats_text(analyzed: &Analyzed) -> String {
+    caveats(analyzed).into_iter().map(|caveat| caveat + "\n").collect()
+}
+
+fn is_occupancy_known(gpu: &str) -> bool {
+    gpu.parse().is_ok_and(|gpu| Multiprocessor::of(gpu).is_some())
+}
+
+fn has_dynamic_stack(kernel: &FunctionFigures) -> bool {
+    kernel.allocation.is_some_and(|allocation| allocation.has_dynamic_stack == Some(true))
 }

@@ -2,11 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::caveats::caveats_text;
-use super::columns::{columns, or_dash};
-use super::figures::next_step_cell;
+use super::figures::{caveats_text, next_step_cell};
 use super::short_names::ShortNames;
-use super::text::{counted, printable};
+use super::text::{columns, counted, or_dash, printable};
 use crate::pipeline::{Analyzed, FunctionFigures};
 
 const WIDEST_INPUT: usize = 32;

@@ -1,9 +1,7 @@
 //! The part of `--explain` that is about machine code: live registers, spills, and the values behind both.
 
-use super::names::{full_name, line_of};
-use super::places::own_place;
-use super::style::{FAINT, PLACE, STRONG, paint};
-use super::text::{counted, printable, shortened};
+use super::names::{full_name, line_of, own_place};
+use super::text::{FAINT, PLACE, STRONG, counted, paint, printable, shortened};
 use crate::explain::{MachineLoop, MachineView, Made, Registers, Site, own_frame};
 use crate::ir::Location;
 use crate::pipeline::{FunctionFigures, Sources};

@@ -1,16 +1,14 @@
 //! Text, JSON, CSV and HTML from finished results. Every report is returned as a string, and nothing is written here.
 //!
-//! Most files hold one report, or one part of a report. They share `columns`, `figures`, `json`, `names`,
-//! `short_names`, `style`, `text` and `values`.
+//! `json` has the formats that users store, and `page` the page for a browser. Each other file holds one text report,
+//! or one part of a report. They share `figures`, `names`, `short_names`, `text` and `values`.
 
 mod advice;
 mod amd;
 mod analysis;
 mod by_pass;
-mod caveats;
 mod changes;
 mod check;
-mod columns;
 mod demotion;
 mod diff;
 mod experiment;
@@ -21,16 +19,12 @@ mod figures;
 mod json;
 mod kernel_table;
 mod launches;
-mod listing;
 mod machine;
-mod manifest_draft;
 mod names;
 mod nvidia;
 mod overlay;
 mod page;
-mod places;
 mod short_names;
-mod style;
 mod text;
 mod trial;
 mod values;
@@ -47,8 +41,7 @@ pub(crate) use json::{
     analysis_json, analysis_sarif, check_json, diff_json, launches_json, renames_json, results_csv, results_json,
     table_json,
 };
-pub(crate) use launches::launches_text;
-pub(crate) use manifest_draft::manifest_draft;
+pub(crate) use launches::{launches_text, manifest_draft};
 pub(crate) use overlay::overlay_text;
 pub(crate) use page::{analysis_page, compile_page};
 pub(crate) use short_names::ShortNames;

@@ -2,10 +2,9 @@
 //!
 //! There are two tables, so that PTX's virtual registers are never taken for the physical ones that ptxas allocates.
 
-use super::caveats::caveats_text;
-use super::columns::{columns, or_dash};
-use super::figures::{depth_cell, kind, next_step_cell, spill_bytes};
+use super::figures::{caveats_text, depth_cell, kind, next_step_cell, spill_bytes};
 use super::short_names::ShortNames;
+use super::text::{columns, or_dash};
 use crate::pipeline::{Analyzed, FunctionFigures};
 use crate::target::RegClass;
 

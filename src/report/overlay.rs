@@ -1,8 +1,7 @@
 //! The lifetimes of a kernel's shared arrays, and what overlaying them saves.
 
-use super::columns::{columns, or_dash};
 use super::short_names::ShortNames;
-use super::text::printable;
+use super::text::{columns, or_dash, printable};
 use crate::pipeline::{FunctionFigures, OverlaidArray, Overlay};
 use crate::symbols::bare_name;
 

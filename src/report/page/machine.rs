@@ -9,7 +9,7 @@ use crate::explain::{MachineView, own_frame};
 use crate::ir::{Frame, Location};
 use crate::pipeline::Sources;
 use crate::report::machine::{site_place, values_phrase};
-use crate::report::places::own_place;
+use crate::report::names::own_place;
 
 const MOST_VALUES_OF_SITE: usize = 2;
 
