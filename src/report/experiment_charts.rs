@@ -29,25 +29,25 @@ pub(super) struct Plots {
 
 impl Plots {
     pub fn of(results: &Results) -> Self {
-        let launches = launches(results);
+        let groups = run_groups(results);
         let painter = Painter::new(results);
         let is_timed = is_timed(results);
-        let bars = plot(if is_timed { "speed-up" } else { "warps" }, painter.bar_chart(&launches, is_timed));
+        let bars = plot(if is_timed { "speed-up" } else { "warps" }, painter.bar_chart(&groups, is_timed));
 
         let mut occupancy = Vec::new();
-        for (number, launch) in launches.iter().filter(|launch| launch.fastest().is_some()).enumerate() {
-            let name = format!("occupancy-{}-{}", number + 1, launch.title);
-            occupancy.push(plot(&name, painter.against_occupancy(launch)));
+        for (number, group) in groups.iter().filter(|group| group.fastest().is_some()).enumerate() {
+            let name = format!("occupancy-{}-{}", number + 1, group.title);
+            occupancy.push(plot(&name, painter.against_occupancy(group)));
         }
 
         let mut configs = Vec::new();
-        let is_same_launch = |one: &Launch<'_>, other: &Launch<'_>| {
+        let differ_only_in_config = |one: &RunGroup<'_>, other: &RunGroup<'_>| {
             (&one.run().kernel, &one.run().block) == (&other.run().kernel, &other.run().block)
         };
-        for group in launches.chunk_by(is_same_launch) {
-            let timed: Vec<&Launch<'_>> = group.iter().filter(|launch| launch.fastest().is_some()).collect();
+        for on_configs in groups.chunk_by(differ_only_in_config) {
+            let timed: Vec<&RunGroup<'_>> = on_configs.iter().filter(|group| group.fastest().is_some()).collect();
             if timed.len() > 1 {
-                let name = format!("configs-{}-{}", configs.len() + 1, group[0].run().kernel);
+                let name = format!("configs-{}-{}", configs.len() + 1, on_configs[0].run().kernel);
                 configs.push(plot(&name, painter.against_configs(&timed)));
             }
         }
@@ -71,13 +71,13 @@ pub(super) fn is_timed(results: &Results) -> bool {
 }
 
 /// The runs of one kernel with one block and one config.
-pub(super) struct Launch<'a> {
+pub(super) struct RunGroup<'a> {
     title: String,
     /// The untouched kernel's run, and then those that are compared with it.
     rows: &'a [Row],
 }
 
-impl<'a> Launch<'a> {
+impl<'a> RunGroup<'a> {
     fn run(&self) -> &'a Run {
         &self.rows[0].run
     }
@@ -89,14 +89,14 @@ impl<'a> Launch<'a> {
     }
 }
 
-/// Splits the runs into launches, in the manifest's order. Each starts at an untouched run.
-pub(super) fn launches(results: &Results) -> Vec<Launch<'_>> {
-    let groups: Vec<&[Row]> = results.rows.chunk_by(|_, next| next.run.variant != Variant::Untouched).collect();
+/// Splits the runs into groups, in the manifest's order. Each starts at an untouched run.
+pub(super) fn run_groups(results: &Results) -> Vec<RunGroup<'_>> {
+    let chunks: Vec<&[Row]> = results.rows.chunk_by(|_, next| next.run.variant != Variant::Untouched).collect();
 
-    let mut launches = Vec::new();
-    for &rows in &groups {
+    let mut groups = Vec::new();
+    for &rows in &chunks {
         let run = &rows[0].run;
-        let of_kernel = || groups.iter().map(|other| &other[0].run).filter(|other| other.kernel == run.kernel);
+        let of_kernel = || chunks.iter().map(|other| &other[0].run).filter(|other| other.kernel == run.kernel);
         let mut title = run.kernel.clone();
         if of_kernel().any(|other| other.block != run.block) {
             title += &format!(", block {}", run.block);
@@ -104,9 +104,9 @@ pub(super) fn launches(results: &Results) -> Vec<Launch<'_>> {
         if of_kernel().any(|other| other.config != run.config) {
             title += &format!(", {}", run.config);
         }
-        launches.push(Launch { title: printable(&title), rows });
+        groups.push(RunGroup { title: printable(&title), rows });
     }
-    launches
+    groups
 }
 
 /// Returns a run's warps per SM, from the blocks that the runner saw if it says.
@@ -199,29 +199,28 @@ impl<'a> Painter<'a> {
     }
 
     /// Draws a bar for each variant: its speed-up if the runs were timed, and else its gain in resident warps.
-    fn bar_chart(&self, launches: &[Launch<'_>], is_timed: bool) -> Markup {
-        let ratio_of = |launch: &Launch<'_>, row: &Row| match is_timed {
+    fn bar_chart(&self, groups: &[RunGroup<'_>], is_timed: bool) -> Markup {
+        let ratio_of = |group: &RunGroup<'_>, row: &Row| match is_timed {
             true => row.speedup,
-            false => Some(resident_warps(row)? / resident_warps(&launch.rows[0])?),
+            false => Some(resident_warps(row)? / resident_warps(&group.rows[0])?),
         };
-        let all_rows = || launches.iter().flat_map(|launch| launch.rows.iter().map(move |row| (launch, row)));
+        let all_rows = || groups.iter().flat_map(|group| group.rows.iter().map(move |row| (group, row)));
         let left = width_of(all_rows().map(|(_, row)| label_of(&row.run))) + 16.0;
         // The axis goes beyond 1, so that the line there is never at its end.
-        let axis = Axis::up_to(all_rows().filter_map(|(launch, row)| ratio_of(launch, row)).fold(1.2, f64::max), 300.0);
+        let axis = Axis::up_to(all_rows().filter_map(|(group, row)| ratio_of(group, row)).fold(1.2, f64::max), 300.0);
         let one = left + axis.place(1.0);
 
         let mut y = 0.0;
         let mut parts = Vec::new();
-        for launch in launches {
+        for group in groups {
             y += LINE + 4.0;
-            parts.push(html! { text x="0" y=(y - 4.0) font-weight="bold" { (launch.title) } });
+            parts.push(html! { text x="0" y=(y - 4.0) font-weight="bold" { (group.title) } });
             let top = y;
             // The untouched kernel is the line at 1, unless there is something to say of it.
-            for row in
-                launch.rows.iter().filter(|row| row.run.variant != Variant::Untouched || row.status != Status::Ok)
+            for row in group.rows.iter().filter(|row| row.run.variant != Variant::Untouched || row.status != Status::Ok)
             {
-                let ratio = ratio_of(launch, row);
-                let star = if launch.fastest().is_some_and(|fastest| std::ptr::eq(fastest, row)) { " *" } else { "" };
+                let ratio = ratio_of(group, row);
+                let star = if group.fastest().is_some_and(|fastest| std::ptr::eq(fastest, row)) { " *" } else { "" };
                 parts.push(html! {
                     text x=(left - 6.0) y=(y + 11.0) text-anchor="end" { (label_of(&row.run)) }
                     @if let Some(ratio) = ratio {
@@ -247,31 +246,31 @@ impl<'a> Painter<'a> {
             @for part in &parts { (part) }
             (x_axis(left, y + 6.0, axis.length, &axis.ticks(), title))
         };
-        let width = (left + axis.length + 56.0).max(width_of(launches.iter().map(|launch| &launch.title)));
+        let width = (left + axis.length + 56.0).max(width_of(groups.iter().map(|group| &group.title)));
         canvas(width, y + 44.0, title, &contents)
     }
 
-    /// Draws the runs of one launch that have a speed-up, as their time against their resident warps.
-    fn against_occupancy(&self, launch: &Launch<'_>) -> Markup {
-        let timed = launch.rows.iter().filter(|row| row.speedup.is_some());
+    /// Draws the runs of one group that have a speed-up, as their time against their resident warps.
+    fn against_occupancy(&self, group: &RunGroup<'_>) -> Markup {
+        let timed = group.rows.iter().filter(|row| row.speedup.is_some());
         let points: Vec<(f64, &Row)> = timed.filter_map(|row| Some((resident_warps(row)?, row))).collect();
         let warps = Axis::up_to(points.iter().map(|point| point.0).fold(0.0, f64::max), PLOT_WIDTH);
         let points: Vec<(f64, &Row)> = points.into_iter().map(|(value, row)| (warps.place(value), row)).collect();
-        self.times(&launch.title, &points, &warps.ticks(), "warps per SM", &[])
+        self.times(&group.title, &points, &warps.ticks(), "warps per SM", &[])
     }
 
     /// Draws one kernel's times on each config. The configs' names are long, so they are numbered and listed below.
-    fn against_configs(&self, launches: &[&Launch<'_>]) -> Markup {
+    fn against_configs(&self, groups: &[&RunGroup<'_>]) -> Markup {
         let mut points = Vec::new();
         let mut ticks = Vec::new();
         let mut names = Vec::new();
-        for (index, launch) in launches.iter().enumerate() {
-            let x = (PLOT_WIDTH * (index as f64 + 0.5) / launches.len() as f64).round();
-            points.extend(launch.rows.iter().filter(|row| row.speedup.is_some()).map(|row| (x, row)));
+        for (index, group) in groups.iter().enumerate() {
+            let x = (PLOT_WIDTH * (index as f64 + 0.5) / groups.len() as f64).round();
+            points.extend(group.rows.iter().filter(|row| row.speedup.is_some()).map(|row| (x, row)));
             ticks.push((x, (index + 1).to_string()));
-            names.push(printable(&format!("{}: {}", index + 1, launch.run().config)));
+            names.push(printable(&format!("{}: {}", index + 1, group.run().config)));
         }
-        let run = launches[0].run();
+        let run = groups[0].run();
         self.times(&printable(&format!("{}, block {}", run.kernel, run.block)), &points, &ticks, "config", &names)
     }
 

@@ -3,14 +3,14 @@
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::experiment::{Table, means_table, runs_table};
-use super::experiment_charts::{Painter, Plot, Plots, is_timed, launches};
+use super::experiment_charts::{Painter, Plot, Plots, is_timed, run_groups};
 use crate::experiment::{Results, Row, Run, RunnerKind, Variant};
 
 const STYLE: &str = include_str!("experiment_page.css");
 
 pub(crate) fn results_page(results: &Results) -> String {
     let plots = Plots::of(results);
-    let fastest: Vec<&Row> = launches(results).iter().filter_map(|launch| launch.fastest()).collect();
+    let fastest: Vec<&Row> = run_groups(results).iter().filter_map(|group| group.fastest()).collect();
     let page = html! {
         (DOCTYPE)
         html lang="en" {

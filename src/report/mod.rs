@@ -28,7 +28,7 @@ mod short_names;
 mod text;
 mod trial;
 mod values;
-mod verdict;
+mod violations;
 
 pub(crate) use analysis::{Sections, analysis_text, saving_text};
 pub(crate) use check::check_text;
@@ -45,4 +45,4 @@ pub(crate) use launches::{launches_text, manifest_draft};
 pub(crate) use overlay::overlay_text;
 pub(crate) use page::{analysis_page, compile_page};
 pub(crate) use short_names::ShortNames;
-pub(crate) use verdict::Verdict;
+pub(crate) use violations::Violations as Verdict;

@@ -10,7 +10,7 @@ use crate::pipeline::{Analyzed, Builds, FunctionFigures, Pair, Saving};
 use crate::report::analysis::Sections;
 use crate::report::changes::Status;
 use crate::report::diff::quote;
-use crate::report::verdict::Verdict;
+use crate::report::violations::Violations;
 
 #[derive(Serialize)]
 struct AnalysisJson<'a> {
@@ -29,15 +29,15 @@ struct AnalysisJson<'a> {
 }
 
 /// Returns the whole document. It has the keys for budgets and for a baseline only if those were given.
-pub(crate) fn analysis_json(analyzed: &Analyzed, sections: Sections, verdict: &Verdict) -> String {
+pub(crate) fn analysis_json(analyzed: &Analyzed, sections: Sections, violations: &Violations) -> String {
     let has_several_inputs = analyzed.has_several_inputs();
-    let has_baseline = verdict.comparison.is_some();
-    let breaches = verdict.breaches().iter().map(|breach| BreachJson {
+    let has_baseline = violations.comparison.is_some();
+    let breaches = violations.breaches().iter().map(|breach| BreachJson {
         violation: violation(analyzed, breach.index, breach.budget.key(), breach.found),
         limit: breach.budget.limit,
         in_baseline: has_baseline.then_some(breach.is_in_baseline),
     });
-    let regressions = verdict.regressions().iter().map(|regression| RegressionJson {
+    let regressions = violations.regressions().iter().map(|regression| RegressionJson {
         violation: violation(analyzed, regression.function, regression.key, regression.found),
         before: regression.before,
     });
@@ -53,7 +53,7 @@ pub(crate) fn analysis_json(analyzed: &Analyzed, sections: Sections, verdict: &V
             .map(|one| function(analyzed, one, sections, has_several_inputs))
             .collect(),
         specialized: analyzed.savings.iter().map(saving).collect(),
-        over_budget: verdict.breaches.is_some().then(|| breaches.collect()),
+        over_budget: violations.breaches.is_some().then(|| breaches.collect()),
         worse: has_baseline.then(|| regressions.collect()),
     })
 }

@@ -9,7 +9,7 @@ use super::document::pretty;
 use crate::explain::{Site, own_frame};
 use crate::ir::Location;
 use crate::pipeline::{Analyzed, FunctionFigures};
-use crate::report::verdict::{Verdict, breach_text, regression_text, subject};
+use crate::report::violations::{Violations, breach_text, regression_text, subject};
 
 const SCHEMA: &str = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json";
 const ESCAPED_IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_').remove(b'~');
@@ -120,15 +120,15 @@ struct SarifRegion {
 }
 
 /// Paths within `root` are given relative to it, as a repository's are expected to be.
-pub(crate) fn analysis_sarif(analyzed: &Analyzed, verdict: &Verdict, root: &Path) -> String {
+pub(crate) fn analysis_sarif(analyzed: &Analyzed, violations: &Violations, root: &Path) -> String {
     let writer = Writer { analyzed, root };
     let mut results = Vec::new();
-    for breach in verdict.breaches() {
+    for breach in violations.breaches() {
         let level = if breach.is_in_baseline { "note" } else { "error" };
         let message = breach_text(analyzed, breach);
         results.push(writer.result("over-budget", level, breach.index, breach.budget.key(), &message));
     }
-    for regression in verdict.regressions() {
+    for regression in violations.regressions() {
         let message = regression_text(analyzed, regression);
         results.push(writer.result("worse-than-baseline", "error", regression.function, regression.key, &message));
     }

@@ -6,12 +6,12 @@ use crate::pipeline::{Analyzed, Breach, Comparison, Regression};
 
 /// Each part is `None` if it was not asked for.
 #[derive(Default)]
-pub(crate) struct Verdict {
+pub(crate) struct Violations {
     pub breaches: Option<Vec<Breach>>,
     pub comparison: Option<Comparison>,
 }
 
-impl Verdict {
+impl Violations {
     pub(super) fn breaches(&self) -> &[Breach] {
         self.breaches.as_deref().unwrap_or_default()
     }
