@@ -14,6 +14,8 @@ mod machine;
 mod results;
 mod sarif;
 mod table;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use analysis::{analysis_json, diff_json};
 pub(crate) use check::check_json;
