@@ -4,9 +4,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::pass::MachinePass;
-use crate::pipeline::{self, Input, Options, Request};
+use crate::request::{Input, Options, Rewriting};
 use crate::target::BlockSize;
-use crate::{Error, figures, mir, report};
+use crate::{Error, figures, mir, pipeline, report, search};
 
 /// What demotion is to reach in each kernel. Each is the command's flag of the same name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -118,29 +118,20 @@ impl Compiler {
     /// If they change nothing and there is no goal, the PTX is plain llc's, or the input itself.
     pub fn compile(&self, input: &Input, passes: &mut [&mut dyn MachinePass]) -> Result<Output, Error> {
         let goal = self.goal.map(|goal| match goal {
-            Goal::MaxRegs(registers) => pipeline::Goal::MaxRegisters(registers),
-            Goal::BlocksPerSm(blocks) => pipeline::Goal::BlocksPerSm(blocks),
-            Goal::NoSpills => pipeline::Goal::NoSpills,
-            Goal::Auto => pipeline::Goal::Auto,
+            Goal::MaxRegs(registers) => search::Goal::MaxRegisters(registers),
+            Goal::BlocksPerSm(blocks) => search::Goal::BlocksPerSm(blocks),
+            Goal::NoSpills => search::Goal::NoSpills,
+            Goal::Auto => search::Goal::Auto,
         });
-        let compile = |input: &Input, options: &Options, goal, passes: &mut [&mut dyn MachinePass]| {
-            let request = Request { goal, table: true, ..Request::default() };
-            pipeline::compile(input, options, &request, passes, &|_, _, _| {})
-        };
-        let compiled = if goal.is_some() && !passes.is_empty() {
-            // ptxas must measure what the passes have made, with their buffers and limits, so the goal starts from that PTX.
-            let mut edited = compile(input, &self.options, None, passes)?;
-            let ptx = Input::from_bytes(input.name(), std::mem::take(&mut edited.text));
-            compile(&ptx, &self.options.for_its_ptx(), goal, &mut [])?.after(edited)
-        } else {
-            compile(input, &self.options, goal, passes)?
-        };
+        let rewriting = Rewriting { goal, table: true, ..Rewriting::default() };
+        let compilation = pipeline::compile(input, &self.options, &rewriting, passes, &|_, _, _| {})?;
+        let (table, compiled) = (report::table_json(&compilation), compilation.compiled);
         let outcomes = compiled.kernels.iter().filter_map(|kernel| kernel.demotion.as_ref());
         Ok(Output {
             demotions: outcomes.map(figures::Demotion::of).collect(),
-            table: report::table_json(&compiled),
+            table,
             assembly: compiled.text,
-            warnings: compiled.warnings,
+            warnings: compiled.warnings.iter().map(ToString::to_string).collect(),
         })
     }
 }

@@ -1,5 +1,9 @@
 //! The one error type that leaves the library.
 
+use std::fmt;
+
+use crate::diagnostic::{Diagnostic, DiagnosticKind, Named};
+
 /// Whose fault a failure is. The command's exit code follows from it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -22,26 +26,34 @@ pub(crate) enum Cause {
 }
 
 /// A failure, with a message that names its cause.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{message}")]
+#[derive(Clone, Debug)]
 pub struct Error {
     kind: ErrorKind,
-    message: String,
+    /// The file or the step in which it happened.
+    place: Option<String>,
+    /// The symbol of the kernel that it is about.
+    kernel: Option<String>,
+    /// What went wrong, without the place and the kernel.
+    pub(crate) reason: String,
     pub(crate) cause: Option<Cause>,
 }
 
 impl Error {
+    fn new(kind: ErrorKind, reason: String) -> Self {
+        Self { kind, place: None, kernel: None, reason, cause: None }
+    }
+
     /// Returns an error of kind [`ErrorKind::Refused`], for a pass that cannot do its work on a function.
     pub fn refused(message: impl Into<String>) -> Self {
-        Self { kind: ErrorKind::Refused, message: message.into(), cause: None }
+        Self::new(ErrorKind::Refused, message.into())
     }
 
     pub(crate) fn input(message: impl Into<String>) -> Self {
-        Self { kind: ErrorKind::Input, message: message.into(), cause: None }
+        Self::new(ErrorKind::Input, message.into())
     }
 
     pub(crate) fn tool(message: impl Into<String>) -> Self {
-        Self { kind: ErrorKind::Tool, message: message.into(), cause: None }
+        Self::new(ErrorKind::Tool, message.into())
     }
 
     /// Returns whose fault the failure is.
@@ -53,8 +65,32 @@ impl Error {
         Self { cause, ..self }
     }
 
-    /// Puts the place where the failure happened ahead of the message.
-    pub(crate) fn within(self, place: impl std::fmt::Display) -> Self {
-        Self { message: format!("{place}: {}", self.message), ..self }
+    /// Records where the failure happened, around any place that it has already.
+    pub(crate) fn within(self, place: impl fmt::Display) -> Self {
+        let inner = self.place.as_ref().map(|inner| format!(": {inner}")).unwrap_or_default();
+        Self { place: Some(format!("{place}{inner}")), ..self }
+    }
+
+    pub(crate) fn about(self, kernel: &str) -> Self {
+        Self { kernel: Some(kernel.to_owned()), ..self }
+    }
+
+    /// Returns the warning that stands for this error in a run that goes on without rewriting `kernel`.
+    pub(crate) fn leaving_alone(self, kernel: &str) -> Diagnostic {
+        Diagnostic { place: self.place, ..Diagnostic::new(DiagnosticKind::LeftAlone, self.reason).about(kernel) }
     }
 }
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(place) = &self.place {
+            write!(f, "{place}: ")?;
+        }
+        if let Some(kernel) = &self.kernel {
+            write!(f, "{}: ", Named(kernel))?;
+        }
+        f.write_str(&self.reason)
+    }
+}
+
+impl std::error::Error for Error {}

@@ -1,6 +1,7 @@
 //! What the library reports of functions and of demotion, as plain values.
 
-use crate::pipeline::{self, FunctionFigures, Outcome};
+use crate::inspect::FunctionFigures;
+use crate::rewrite::{Figures, Outcome};
 use crate::toolchain::Resources;
 
 /// What `regroom analyze` finds of one function.
@@ -79,7 +80,8 @@ pub struct Demotion {
 
 impl Function {
     pub(crate) fn of(function: &FunctionFigures) -> Self {
-        let occupancy = function.residency.as_ref().map(|residency| Occupancy {
+        let own = function.virtual_figures.as_ref();
+        let occupancy = function.residency().map(|residency| Occupancy {
             registers: residency.registers,
             is_estimate: residency.is_estimate,
             blocks_per_sm: residency.resident,
@@ -88,11 +90,11 @@ impl Function {
         });
         Self {
             name: function.name.clone(),
-            is_kernel: function.kernel,
-            virtual_registers: function.counts.emitted.values().sum(),
-            peak: function.peak.units(),
-            static_shared: function.static_shared,
-            ptxas: function.ptxas.map(Ptxas::of),
+            is_kernel: function.is_kernel(),
+            virtual_registers: own.map_or(0, |own| own.counts.emitted.values().sum()),
+            peak: own.map_or(0, |own| own.peak.units()),
+            static_shared: function.static_shared(),
+            ptxas: function.ptxas().map(Ptxas::of),
             occupancy,
         }
     }
@@ -107,7 +109,7 @@ impl Ptxas {
 
 impl Demotion {
     pub(crate) fn of(outcome: &Outcome) -> Self {
-        let ptxas = |figures: &pipeline::Figures| Ptxas::of(figures.measured.resources);
+        let ptxas = |figures: &Figures| Ptxas::of(figures.measured.resources);
         let (before, after) = (outcome.untouched.as_ref(), outcome.final_figures());
         Self {
             kernel: outcome.kernel.clone(),

@@ -2,6 +2,9 @@
 
 use std::fmt;
 
+use crate::Error;
+use crate::diagnostic::{Diagnostic, DiagnosticKind};
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Severity {
     Error,
@@ -59,11 +62,42 @@ impl Finding {
 
     /// Returns the finding as compilers write one: `file:line: error: message`, and the advice below.
     pub fn shown(&self, file: &str) -> String {
-        let line = self.line.map(|line| format!(":{line}")).unwrap_or_default();
-        let message = self.message.replace(char::is_control, "?");
-        let advice = self.advice.replace(char::is_control, "?");
-        format!("{file}{line}: {}: {message}\n  {advice}", self.severity)
+        format!("{}: {}: {}", self.place(file), self.severity, self.with_advice())
     }
+
+    fn place(&self, file: &str) -> String {
+        self.line.map_or_else(|| file.to_owned(), |line| format!("{file}:{line}"))
+    }
+
+    fn with_advice(&self) -> String {
+        let [message, advice] = [&self.message, &self.advice].map(|text| text.replace(char::is_control, "?"));
+        format!("{message}\n  {advice}")
+    }
+}
+
+/// Returns the first few `findings` about `file` as warnings, for a job that goes on despite them.
+pub(crate) fn warnings<'a>(file: &str, findings: impl IntoIterator<Item = &'a Finding>) -> Vec<Diagnostic> {
+    const MOST_SHOWN: usize = 5;
+    let as_warning =
+        |finding: &Finding| Diagnostic::new(DiagnosticKind::Finding, finding.with_advice()).at(finding.place(file));
+    let mut warnings: Vec<Diagnostic> = findings.into_iter().map(as_warning).collect();
+    if warnings.len() > MOST_SHOWN {
+        let rest = format!("… and {} more; `regroom check` lists them all", warnings.len() - MOST_SHOWN);
+        warnings.truncate(MOST_SHOWN);
+        warnings.push(Diagnostic::new(DiagnosticKind::Verbatim, rest));
+    }
+    warnings
+}
+
+/// Returns the error that refuses `file`, with the first few `findings` as its reasons.
+pub(crate) fn refusal<'a>(file: &str, findings: impl IntoIterator<Item = &'a Finding>) -> Error {
+    const MOST_SHOWN: usize = 10;
+    let mut lines: Vec<String> = findings.into_iter().map(|finding| finding.shown(file)).collect();
+    if lines.len() > MOST_SHOWN {
+        lines.truncate(MOST_SHOWN);
+        lines.push("… and more; `regroom check` lists them all".into());
+    }
+    Error::refused(lines.join("\n"))
 }
 
 impl fmt::Display for Severity {

@@ -5,11 +5,13 @@
 use crate::analysis::{Analysis, Counts};
 use crate::demote::{self, Job, Policy};
 use crate::explain::{Explanation, Labels, Listing, Origin};
+use crate::inspect::Wanted;
 use crate::ir::DebugInfo;
 use crate::mir::{Function, Module, dump, unnamed};
-use crate::pipeline::{Goal, Input, Options, Request, Wanted};
 use crate::ptx::simulator;
 use crate::report::{self, Sections};
+use crate::request::{Budget, Input, Options, Rewriting};
+use crate::search::Goal;
 use crate::shared::SizeRequest;
 use crate::target::{BlockSize, Processor, Target, amdgpu};
 use crate::{Error, code, pipeline, ptx};
@@ -139,11 +141,13 @@ fn run_commands(input: &Input) {
     if let Ok(analyzed) = pipeline::analyze(input, &options, Wanted { detail: true, ..Wanted::default() }) {
         let sections = Sections { explain: true, annotate: true, by_pass: false };
         report::analysis_text(&analyzed, sections);
-        report::analysis_json(&analyzed, sections, &report::Verdict::default());
+        report::analysis_json(&analyzed, sections, &report::Violations::default());
     }
 
-    let request = Request { goal: Some(Goal::MaxRegisters(24)), table: true, ..Request::default() };
-    if let Ok(compiled) = pipeline::compile(input, &options, &request, &mut [], &|_, _, _| {}) {
+    let request = Rewriting { goal: Some(Goal::MaxRegisters(24)), table: true, ..Rewriting::default() };
+    if let Ok(pipeline::Compilation { compiled, .. }) =
+        pipeline::compile(input, &options, &request, &mut [], &|_, _, _| {})
+    {
         code::ptx::decode_module(&ptx::Module::parse(PTX_FILE, compiled.text.as_bytes()).unwrap()).unwrap();
     }
 }
@@ -159,7 +163,7 @@ pub fn size(text: &str) {
     if let Ok(gpu) = text.parse::<Processor>() {
         assert_eq!(gpu.to_string().parse::<Processor>().ok(), Some(gpu));
     }
-    let _ = text.parse::<pipeline::Budget>();
+    let _ = text.parse::<Budget>();
 }
 
 #[cfg(test)]

@@ -25,22 +25,29 @@ pub mod analysis;
 pub mod cli;
 mod code;
 mod compiler;
+mod demangle;
 mod demote;
+mod diagnostic;
 mod error;
 mod experiment;
 mod explain;
 pub mod figures;
 mod finding;
+mod front;
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]
 pub mod fuzzing;
+mod inspect;
 mod ir;
+mod judge;
 pub mod mir;
 mod overlay;
 pub mod pass;
 mod pipeline;
 mod ptx;
 mod report;
+mod request;
+mod rewrite;
 mod sass;
 mod search;
 mod shared;
@@ -56,5 +63,5 @@ pub use error::{Error, ErrorKind};
 pub use inkwell;
 #[cfg(feature = "llvm")]
 pub use ir::launches;
-pub use pipeline::Input;
+pub use request::Input;
 pub use target::{BlockSize, RegClass, Target};

@@ -173,10 +173,6 @@ impl<'a> Scanner<'a> {
         Self { module, index: names.zip(0..).collect(), variables }
     }
 
-    pub fn index_of(&self, function: &str) -> Option<usize> {
-        self.index.get(function).copied()
-    }
-
     /// Finds what one function's own instructions say.
     pub fn scan(&self, code: &Code) -> Node {
         let Self { module, index, variables } = self;

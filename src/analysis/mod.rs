@@ -12,7 +12,7 @@ mod pressure;
 mod ranges;
 mod shared_use;
 
-pub(crate) use calls::{CallGraph, Node, Scanner};
+pub(crate) use calls::{CallGraph, Scanner};
 pub(crate) use counts::{Counts, assembly_names};
 pub(crate) use depth::{CallSites, Depth, depths};
 pub use function::Analysis;

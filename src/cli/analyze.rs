@@ -8,8 +8,13 @@ use clap::{Args, ValueEnum};
 
 use super::args::{Budgets, Settings};
 use super::{exit, input, output, terminal};
-use crate::pipeline::{self, Analyzed, Baseline, Options, Subject, Wanted};
-use crate::report::{self, Sections, Verdict};
+use crate::diagnostic::Diagnostic;
+use crate::front::Subject;
+use crate::inspect::{Analyzed, Wanted};
+use crate::judge::{self, Baseline};
+use crate::pipeline;
+use crate::report::{self, Sections, Violations};
+use crate::request::{Options, Request};
 
 #[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
 enum AnalysisFormat {
@@ -60,7 +65,7 @@ impl Analyze {
         if is_page && self.by_pass {
             bail!("--by-pass is printed as text or JSON, not as a page");
         }
-        let options = self.settings.options()?;
+        let options = Options { budgets: self.budgets.budget.clone(), ..self.settings.options()? };
         let subjects = input::read_subjects(&self.inputs)?;
         self.check_output(&subjects, &options)?;
         let baseline = self.baseline.as_deref().map(Baseline::read).transpose()?;
@@ -72,19 +77,22 @@ impl Analyze {
         }
         warn_of_unused_entries(&options, &analyzed.input, kernels_of(&analyzed));
         if self.annotate
-            && analyzed.functions.iter().any(|function| !function.has_virtual_figures() && function.machine.is_some())
+            && analyzed
+                .functions
+                .iter()
+                .any(|function| function.virtual_figures.is_none() && function.machine.is_some())
         {
-            terminal::diagnose(
-                "warning: --annotate lists PTX, and some machine code has none; nvdisasm -plr lists that",
-            );
+            terminal::diagnose(Diagnostic::warning(
+                "--annotate lists PTX, and some machine code has none; nvdisasm -plr lists that",
+            ));
         }
 
-        let mut breaches = pipeline::breaches(&analyzed, &self.budgets.budget, &options.settings)?;
+        let mut breaches = judge::breaches(&analyzed, &Request::of(&options))?;
         let judged = breaches.as_deref_mut().unwrap_or_default();
         let comparison = baseline.map(|baseline| baseline.compare(&analyzed, judged)).transpose()?;
-        let verdict = Verdict { breaches, comparison };
-        output::write_all(&[(&self.output, self.report(&analyzed, &verdict).as_bytes())])?;
-        Ok(report_verdict(&analyzed, &verdict))
+        let violations = Violations { breaches, comparison };
+        output::write_all(&[(&self.output, self.report(&analyzed, &violations).as_bytes())])?;
+        Ok(report_violations(&analyzed, &violations))
     }
 
     fn check_output(&self, subjects: &[Subject], options: &Options) -> Result<()> {
@@ -118,7 +126,7 @@ impl Analyze {
         Ok(pipeline::survey(subjects, options, wanted, &progress)?)
     }
 
-    fn report(&self, analyzed: &Analyzed, verdict: &Verdict) -> String {
+    fn report(&self, analyzed: &Analyzed, violations: &Violations) -> String {
         let sections = Sections { explain: self.explain, annotate: self.annotate, by_pass: self.by_pass };
         match self.format {
             AnalysisFormat::Text => {
@@ -129,9 +137,9 @@ impl Analyze {
                     terminal::without_colours(&text)
                 }
             }
-            AnalysisFormat::Json => report::analysis_json(analyzed, sections, verdict),
+            AnalysisFormat::Json => report::analysis_json(analyzed, sections, violations),
             AnalysisFormat::Sarif => {
-                report::analysis_sarif(analyzed, verdict, &std::env::current_dir().unwrap_or_default())
+                report::analysis_sarif(analyzed, violations, &std::env::current_dir().unwrap_or_default())
             }
             AnalysisFormat::Html => report::analysis_page(&[("", analyzed)]),
         }
@@ -139,7 +147,7 @@ impl Analyze {
 }
 
 pub(super) fn kernels_of(analyzed: &Analyzed) -> impl Iterator<Item = &str> {
-    analyzed.functions.iter().filter(|function| function.kernel).map(|function| function.name.as_str())
+    analyzed.functions.iter().filter(|function| function.is_kernel()).map(|function| function.name.as_str())
 }
 
 /// Warns of the entries of the settings that apply to none of the `kernels`.
@@ -155,9 +163,9 @@ pub(super) fn warn_of_unused_entries<'a>(options: &Options, input: &str, kernels
 }
 
 /// Prints each reason to fail, and returns the exit code that follows.
-pub(super) fn report_verdict(analyzed: &Analyzed, verdict: &Verdict) -> ExitCode {
-    for line in verdict.lines(analyzed) {
+pub(super) fn report_violations(analyzed: &Analyzed, violations: &Violations) -> ExitCode {
+    for line in violations.lines(analyzed) {
         terminal::diagnose(&line);
     }
-    if verdict.fails() { ExitCode::from(exit::FINDING) } else { ExitCode::SUCCESS }
+    if violations.fails() { ExitCode::from(exit::FINDING) } else { ExitCode::SUCCESS }
 }

@@ -6,7 +6,9 @@ use std::time::Duration;
 use clap::{Args, ValueEnum};
 
 use super::settings_file;
-use crate::pipeline::{self, Budget, Goal, Options, Overlaying, Request, Strategy};
+use crate::diagnostic::Flag;
+use crate::request::{self, Budget, Options, Rewriting};
+use crate::search::{Goal, Strategy};
 use crate::shared::SizeRequest;
 use crate::target::{BlockSize, Processor};
 use crate::{Error, Input};
@@ -40,7 +42,7 @@ pub(super) struct Settings {
     #[arg(long, value_name = "PASS")]
     stop_after: Option<String>,
     #[command(flatten)]
-    launch: Launch,
+    launch: LaunchFlags,
     #[command(flatten)]
     config: Config,
     #[command(flatten)]
@@ -90,7 +92,7 @@ pub(super) struct Intake {
 
 /// The flags that pick functions and say how they are launched.
 #[derive(Args)]
-pub(super) struct Launch {
+pub(super) struct LaunchFlags {
     /// Work on these functions alone: a symbol, a source name, or a pattern with * and ?
     #[arg(long, value_name = "NAME")]
     function: Option<String>,
@@ -212,7 +214,7 @@ impl Tools {
     }
 }
 
-impl Launch {
+impl LaunchFlags {
     pub fn apply(&self, options: &mut Options) {
         options.function = self.function.clone();
         options.block = self.block;
@@ -222,7 +224,7 @@ impl Launch {
 }
 
 impl Config {
-    pub fn load(&self) -> Result<pipeline::Settings, Error> {
+    pub fn load(&self) -> Result<request::Settings, Error> {
         settings_file::load(self.config.as_deref())
     }
 
@@ -291,8 +293,8 @@ impl Settings {
 }
 
 impl Rewrite {
-    pub fn request(&self) -> Request {
-        Request { sizes: self.shared.clone(), table: self.table.is_some(), ..self.goals.request() }
+    pub fn rewriting(&self) -> Rewriting {
+        Rewriting { sizes: self.shared.clone(), table: self.table.is_some(), ..self.goals.rewriting() }
     }
 
     /// Refuses a strategy or a slab without a goal. clap cannot, because the goal may be in the settings.
@@ -300,11 +302,11 @@ impl Rewrite {
         if self.goals.goal().is_some() || options.settings.has_goals() {
             return Ok(());
         }
-        for (flag, is_given) in [("--strategy", self.goals.strategy.is_some()), ("--slab", self.goals.slab.is_some())] {
+        for (flag, is_given) in [("strategy", self.goals.strategy.is_some()), ("slab", self.goals.slab.is_some())] {
             if is_given {
-                return Err(Error::input(format!(
-                    "{flag} needs a goal: --max-regs, --blocks-per-sm, --auto, --no-spills, or one in regroom.toml"
-                )));
+                let goals =
+                    ["max-regs", "blocks-per-sm", "auto", "no-spills"].map(|goal| Flag(goal).to_string()).join(", ");
+                return Err(Error::input(format!("{} needs a goal: {goals}, or one in regroom.toml", Flag(flag))));
             }
         }
         Ok(())
@@ -312,19 +314,19 @@ impl Rewrite {
 }
 
 impl Goals {
-    pub fn request(&self) -> Request {
+    pub fn rewriting(&self) -> Rewriting {
         let strategy = match self.strategy {
             None | Some(StrategyName::Best) => Strategy::Best,
             Some(StrategyName::Demote) => Strategy::Demote,
             Some(StrategyName::Pragma) => Strategy::Pragma,
             Some(StrategyName::Cap) => Strategy::Cap,
         };
-        Request {
+        Rewriting {
             goal: self.goal(),
             strategy,
             dynamic_slab: self.slab == Some(SlabName::Dynamic),
-            overlay: if self.overlay { Overlaying::All } else { Overlaying::None },
-            ..Request::default()
+            overlay: self.overlay,
+            ..Rewriting::default()
         }
     }
 

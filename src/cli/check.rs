@@ -7,10 +7,11 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{Args, ValueEnum};
 
-use super::args::{Config, Launch, Linking, Machine, Tools};
+use super::args::{Config, LaunchFlags, Linking, Machine, Tools};
 use super::{exit, input, output, terminal};
-use crate::pipeline::{self, Checked, Options};
-use crate::report;
+use crate::front::Checked;
+use crate::request::Options;
+use crate::{pipeline, report};
 
 #[derive(Clone, Copy, Default, ValueEnum)]
 enum CheckFormat {
@@ -38,7 +39,7 @@ pub(super) struct Check {
     #[command(flatten)]
     machine: Machine,
     #[command(flatten)]
-    launch: Launch,
+    launch: LaunchFlags,
     #[command(flatten)]
     config: Config,
     #[command(flatten)]

@@ -9,7 +9,7 @@ use super::args::Tools;
 use super::check::Check;
 use super::compile::Compile;
 use super::diff::Diff;
-use super::experiment::Step;
+use super::experiment::ExperimentCommand;
 use super::launches::Launches;
 use super::tune::Tune;
 
@@ -58,7 +58,7 @@ pub(super) enum Command {
     /// Run variants of kernels in GPGPU-Sim or on a GPU, compare their outputs and report their speed
     Experiment {
         #[command(subcommand)]
-        step: Step,
+        step: ExperimentCommand,
     },
     /// Measure the best few builds of each kernel, and write the fastest into regroom.toml
     Tune(Tune),

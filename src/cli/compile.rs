@@ -9,7 +9,9 @@ use clap::{Args, ValueEnum};
 use super::analyze::warn_of_unused_entries;
 use super::args::{Rewrite, Settings};
 use super::{input, output, terminal};
-use crate::pipeline::{self, Compiled, Options, Request};
+use crate::pipeline::{self, Compilation};
+use crate::request::{self, Options, Rewriting};
+use crate::rewrite::Compiled;
 use crate::{Input, report};
 
 #[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
@@ -55,11 +57,11 @@ pub(super) struct Compile {
 impl Compile {
     pub fn run(self) -> Result<ExitCode> {
         let emit = match self.emit {
-            Emit::Ptx => pipeline::Emit::Assembly,
-            Emit::Mir => pipeline::Emit::Mir,
-            Emit::Ir => pipeline::Emit::Ir,
+            Emit::Ptx => request::Emit::Assembly,
+            Emit::Mir => request::Emit::Mir,
+            Emit::Ir => request::Emit::Ir,
         };
-        let request = Request { emit, compare: self.format == Format::Html, ..self.rewrite.request() };
+        let rewriting = Rewriting { emit, compare: self.format == Format::Html, ..self.rewrite.rewriting() };
         let files = Files {
             input: &self.input,
             also_read: self.settings.files().collect(),
@@ -69,10 +71,10 @@ impl Compile {
         let options = self.settings.options()?;
         self.rewrite.check_strategy(&options)?;
 
-        let input = read_input(&files, &options, &request)?;
-        let compiled = compile(&input, &files, &options, &request)?;
+        let input = read_input(&files, &options, &rewriting)?;
+        let compiled = compile(&input, &files, &options, &rewriting)?;
         // IR is written before any kernel is looked at.
-        if emit != pipeline::Emit::Ir {
+        if emit != request::Emit::Ir {
             warn_of_unused_entries(&options, input.name(), compiled.kernels.iter().map(|kernel| kernel.name.as_str()));
         }
         Ok(ExitCode::SUCCESS)
@@ -89,12 +91,12 @@ pub(super) struct Files<'a> {
 }
 
 /// Reads the input, once it is clear that no output would be written over a file that is read.
-pub(super) fn read_input(files: &Files<'_>, options: &Options, request: &Request) -> Result<Input> {
+pub(super) fn read_input(files: &Files<'_>, options: &Options, rewriting: &Rewriting) -> Result<Input> {
     let mut destinations = vec![files.output];
     if let Some(table) = files.table {
         destinations.push(table);
     }
-    if request.compare {
+    if rewriting.compare {
         // The page goes to standard output.
         destinations.push(Path::new("-"));
     }
@@ -105,23 +107,23 @@ pub(super) fn read_input(files: &Files<'_>, options: &Options, request: &Request
 }
 
 /// Compiles, and writes the outputs. `regroom llc` does its work through this function too.
-pub(super) fn compile(input: &Input, files: &Files<'_>, options: &Options, request: &Request) -> Result<Compiled> {
-    let compiled = compile_with_progress(input, options, request)?;
-    print_diagnostics(&compiled);
-    write_outputs(files, request, &compiled)?;
-    Ok(compiled)
+pub(super) fn compile(input: &Input, files: &Files<'_>, options: &Options, rewriting: &Rewriting) -> Result<Compiled> {
+    let compilation = compile_with_progress(input, options, rewriting)?;
+    print_diagnostics(&compilation);
+    write_outputs(files, &compilation)?;
+    Ok(compilation.compiled)
 }
 
-fn compile_with_progress(input: &Input, options: &Options, request: &Request) -> Result<Compiled> {
+fn compile_with_progress(input: &Input, options: &Options, rewriting: &Rewriting) -> Result<Compilation> {
     let bar = terminal::progress_bar("builds")?;
     let progress = |kernel: &str, done, total| {
         bar.set_message(kernel.to_owned());
         terminal::advance(&bar, done, total);
     };
-    Ok(pipeline::compile(input, options, request, &mut [], &progress)?)
+    Ok(pipeline::compile(input, options, rewriting, &mut [], &progress)?)
 }
 
-fn print_diagnostics(compiled: &Compiled) {
+fn print_diagnostics(Compilation { compiled, savings, .. }: &Compilation) {
     let names = report::ShortNames::of(compiled.kernels.iter().map(|kernel| kernel.name.as_str()));
     for kernel in &compiled.kernels {
         if let Some(overlay) = &kernel.overlay {
@@ -131,7 +133,7 @@ fn print_diagnostics(compiled: &Compiled) {
             terminal::diagnose(report::demotion_text(outcome, &names).trim_end());
         }
     }
-    for saving in &compiled.savings {
+    for saving in savings {
         terminal::diagnose(&report::saving_text(saving, &names));
     }
     for warning in &compiled.warnings {
@@ -139,24 +141,23 @@ fn print_diagnostics(compiled: &Compiled) {
     }
 }
 
-fn write_outputs(files: &Files<'_>, request: &Request, compiled: &Compiled) -> Result<()> {
+fn write_outputs(files: &Files<'_>, compilation: &Compilation) -> Result<()> {
+    let Compilation { compiled, comparison, .. } = compilation;
     let code = compiled.object.as_deref().unwrap_or(compiled.text.as_bytes());
     let mut outputs = vec![(files.output, code)];
 
     let table;
     if let Some(path) = files.table {
-        table = report::table_json(compiled);
+        table = report::table_json(compilation);
         outputs.push((path, table.as_bytes()));
     }
 
     let page;
-    if request.compare
-        && let Some(builds) = &compiled.comparison
-    {
+    if let Some(builds) = comparison {
         let destinations: Vec<&Path> = outputs.iter().map(|&(path, _)| path).collect();
         output::check_sources(&builds.old.sources, &destinations)?;
         output::check_sources(&builds.new.sources, &destinations)?;
-        page = report::compile_page(compiled, builds);
+        page = report::compile_page(compilation, builds);
         outputs.push((Path::new("-"), page.as_bytes()));
     }
 

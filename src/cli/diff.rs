@@ -6,10 +6,11 @@ use std::process::ExitCode;
 use anyhow::{Result, bail};
 use clap::{Args, ValueEnum};
 
-use super::analyze::{kernels_of, report_verdict, warn_of_unused_entries};
+use super::analyze::{kernels_of, report_violations, warn_of_unused_entries};
 use super::args::{Budgets, Settings};
 use super::{input, terminal};
-use crate::{pipeline, report};
+use crate::request::{Options, Request};
+use crate::{judge, pipeline, report};
 
 #[derive(Clone, Copy, Default, ValueEnum)]
 enum DiffFormat {
@@ -55,20 +56,20 @@ impl Diff {
         }
         let old = input::read_subjects(&old)?;
         let new = input::read_subjects(&new)?;
-        let options = self.settings.options()?;
+        let options = Options { budgets: self.budgets.budget.clone(), ..self.settings.options()? };
         let builds = pipeline::diff(&old, &new, &options)?;
         for warning in builds.old.warnings.iter().chain(&builds.new.warnings) {
             terminal::diagnose(warning);
         }
         warn_of_unused_entries(&options, &builds.new.input, kernels_of(&builds.new));
 
-        let breaches = pipeline::breaches(&builds.new, &self.budgets.budget, &options.settings)?;
+        let breaches = judge::breaches(&builds.new, &Request::of(&options))?;
         let text = match self.format {
             DiffFormat::Text => terminal::for_stdout(report::diff_text(&builds)),
             DiffFormat::Json => report::diff_json(&builds),
             DiffFormat::Markdown => report::diff_markdown(&builds),
         };
         terminal::print(text)?;
-        Ok(report_verdict(&builds.new, &report::Verdict { breaches, comparison: None }))
+        Ok(report_violations(&builds.new, &report::Violations { breaches, comparison: None }))
     }
 }

@@ -10,15 +10,16 @@ use anyhow::Result;
 use clap::Args;
 use clap::builder::FalseyValueParser;
 
-use super::args::{Config, Goals, Launch};
+use super::args::{Config, Goals, LaunchFlags};
 use super::terminal;
 use crate::Error;
-use crate::pipeline::{Launcher, Options, Request};
+use crate::request::{Options, Rewriting};
+use crate::search::Launcher;
 
 #[derive(Args)]
 pub(super) struct DropIn {
     #[command(flatten)]
-    launch: Launch,
+    launch: LaunchFlags,
     #[command(flatten)]
     pub config: Config,
     /// Fail where a kernel cannot be handled, instead of leaving it as it is with a warning
@@ -37,7 +38,7 @@ pub(super) struct DropIn {
 /// What the flags and the settings ask for.
 pub(super) struct Task {
     pub options: Options,
-    pub request: Request,
+    pub rewriting: Rewriting,
 }
 
 impl DropIn {
@@ -47,16 +48,16 @@ impl DropIn {
         self.launch.apply(&mut options);
 
         let launcher = if self.for_triton { Launcher::Triton } else { Launcher::Program };
-        let request = Request { fail_open: !self.strict, launcher, is_in_build: true, ..self.goals.request() };
-        if request.is_empty() && !options.settings.has_goals() && !options.settings.has_overlays() {
+        let rewriting = Rewriting { fail_open: !self.strict, launcher, is_in_build: true, ..self.goals.rewriting() };
+        if rewriting.is_empty() && !options.settings.has_goals() && !options.settings.has_overlays() {
             return Ok(None);
         }
-        Ok(Some(Task { options, request }))
+        Ok(Some(Task { options, rewriting }))
     }
 
     /// A host that knows nothing of the slab would launch with the old size, and the kernel would trap.
     pub fn refuse_dynamic_slab(&self) -> Result<(), Error> {
-        if self.goals.request().dynamic_slab {
+        if self.goals.rewriting().dynamic_slab {
             return Err(Error::input(
                 "a dynamic slab changes the launch, so it needs `regroom ptxas --regroom-emit-ptx` with \
                  --regroom-table, or `regroom compile`",

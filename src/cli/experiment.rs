@@ -12,11 +12,11 @@ use clap::{Args, Subcommand, ValueEnum};
 use super::args::{Tools, seconds};
 use super::{exit, output, terminal};
 use crate::experiment::{self, Execution, Executor, Plan, Purpose, Results, Row, RunnerKind};
-use crate::pipeline::{Options, Settings};
 use crate::report;
+use crate::request::{Options, Settings};
 
 #[derive(Subcommand)]
-pub(super) enum Step {
+pub(super) enum ExperimentCommand {
     /// Prepare, launch and report
     Run {
         #[command(flatten)]
@@ -104,10 +104,10 @@ pub(super) enum ExecutorName {
     Slurm,
 }
 
-pub(super) fn run(step: Step) -> Result<ExitCode> {
+pub(super) fn run(step: ExperimentCommand) -> Result<ExitCode> {
     match step {
-        Step::Run { setup, how } => Ok(exit_code(&measure(&setup.subject, None, how, &setup.out)?)),
-        Step::Prepare { setup } => {
+        ExperimentCommand::Run { setup, how } => Ok(exit_code(&measure(&setup.subject, None, how, &setup.out)?)),
+        ExperimentCommand::Prepare { setup } => {
             let plan = prepare(&setup.subject, None, &setup.out)?;
             let _lock = lock_folder(&setup.out);
             plan.write(&setup.out)?;
@@ -119,7 +119,7 @@ pub(super) fn run(step: Step) -> Result<ExitCode> {
             ));
             Ok(ExitCode::SUCCESS)
         }
-        Step::Report { folder, out } => {
+        ExperimentCommand::Report { folder, out } => {
             // clap requires exactly one of the two.
             let folder = folder.or(out).unwrap_or_default();
             let _lock = lock_folder(&folder);

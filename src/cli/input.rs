@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::pipeline::Subject;
+use crate::front::Subject;
 use crate::{Error, Input};
 
 /// Reads the file at `path`, or standard input if the path is `-`.

@@ -7,7 +7,8 @@ use anyhow::Result;
 use clap::{Args, ValueEnum};
 
 use super::{input, terminal};
-use crate::{pipeline, report};
+use crate::request::Options;
+use crate::{front, report};
 
 #[derive(Clone, Copy, Default, ValueEnum)]
 enum LaunchesFormat {
@@ -32,7 +33,7 @@ pub(super) struct Launches {
 impl Launches {
     pub fn run(self) -> Result<ExitCode> {
         let host = input::read(&self.input)?;
-        let sites = pipeline::launches(&host)?;
+        let sites = front::launches(&host, &Options::default())?;
         let text = match self.format {
             LaunchesFormat::Text => terminal::for_stdout(report::launches_text(&sites)),
             LaunchesFormat::Json => report::launches_json(&sites),

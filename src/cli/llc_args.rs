@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 
-use crate::pipeline::Emit;
+use crate::request::Emit;
 
 /// llc's options whose value can be the next argument and can look like a file's name.
 const OPTIONS_WITH_VALUE: [&str; 12] = [

@@ -17,6 +17,7 @@ mod exit;
 mod experiment;
 mod input;
 mod launches;
+mod llc;
 mod llc_args;
 mod manual;
 mod output;
@@ -29,7 +30,6 @@ mod settings_file;
 mod terminal;
 mod tune;
 mod wrap;
-mod wrapper;
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -68,7 +68,7 @@ fn run(arguments: Vec<OsString>) -> Result<ExitCode> {
         Command::Diff(diff) => diff.run(),
         Command::Check(check) => check.run(),
         Command::Launches(launches) => launches.run(),
-        Command::Llc { arguments } => wrapper::run(&arguments),
+        Command::Llc { arguments } => llc::run(&arguments),
         Command::Ptxas { arguments } => ptxas::run(&arguments),
         Command::Wrap { arguments } => wrap::run(&arguments),
         Command::Experiment { step } => experiment::run(step),

@@ -11,7 +11,8 @@ use tempfile::NamedTempFile;
 
 use super::ptxas_args::Invocation;
 use super::{response_files, terminal};
-use crate::pipeline::{Options, Sources};
+use crate::inspect::Sources;
+use crate::request::Options;
 use crate::toolchain::interrupt::{self, Leftover, Tracked};
 
 /// Linux gives up on a path after following this many symbolic links.

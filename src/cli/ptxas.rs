@@ -16,9 +16,11 @@ use clap::Parser;
 
 use super::args::seconds;
 use super::drop_in::{self, DropIn, Task};
-use super::ptxas_args::{Invocation, Source, read_regular_file};
+use super::ptxas_args::{Invocation, PtxInput, read_regular_file};
 use super::{exit, output, own_flags, terminal};
-use crate::pipeline::{self, Compiled, Options, Request};
+use crate::diagnostic::StandIn;
+use crate::pipeline::{self, Compilation};
+use crate::request::{Options, Request, Rewriting};
 use crate::target::Processor;
 use crate::target::nvptx::gpu::Gpu;
 use crate::toolchain::{self, Cache, Ptxas, interrupt};
@@ -48,7 +50,7 @@ struct OwnFlags {
 
 /// One input of ptxas.
 struct Module<'a> {
-    source: &'a Source,
+    source: &'a PtxInput,
     original: Vec<u8>,
     rewritten: Option<String>,
 }
@@ -60,6 +62,7 @@ struct Printed {
 }
 
 pub(super) fn run(arguments: &[OsString]) -> Result<ExitCode> {
+    StandIn::Ptxas.announce();
     let own_flags::Split { flags, others: arguments, .. } = own_flags::split::<OwnFlags>(arguments);
     if flags.table.is_none() {
         flags.drop_in.refuse_dynamic_slab()?;
@@ -94,7 +97,7 @@ impl OwnFlags {
         let Some(task) = self.drop_in.task()? else { return Ok(None) };
         let invocation = Invocation::parse(arguments)?;
         // ptxas has its own words for an input that is missing.
-        let is_missing = |source: &Source| matches!(source, Source::File(path) if !path.exists());
+        let is_missing = |source: &PtxInput| matches!(source, PtxInput::File(path) if !path.exists());
         if !invocation.makes_code() || invocation.inputs.iter().any(is_missing) {
             return Ok(None);
         }
@@ -105,7 +108,11 @@ impl OwnFlags {
             let original = read(source, stdin)?;
             let rewritten =
                 self.drop_in.fail_open(UNTOUCHED, || self.rewrite(source, &original, &invocation, &task))?;
-            modules.push(Module { source, original, rewritten: rewritten.map(|compiled| compiled.text) });
+            modules.push(Module {
+                source,
+                original,
+                rewritten: rewritten.map(|compilation| compilation.compiled.text),
+            });
         }
         if modules.iter().all(|module| module.rewritten.is_none()) {
             return Ok(None);
@@ -118,7 +125,7 @@ impl OwnFlags {
         let [source] = invocation.inputs.as_slice() else {
             bail!("--regroom-emit-ptx needs exactly one input, and a file must exist to count as one");
         };
-        let read_from = if let Source::File(path) = source { path } else { Path::new("-") };
+        let read_from = if let PtxInput::File(path) = source { path } else { Path::new("-") };
         let outputs: Vec<&Path> = [destination].into_iter().chain(self.table.as_deref()).collect();
         let settings = self.drop_in.config.path();
         let also_read = invocation.files.iter().chain(&settings).chain(&self.ptxas);
@@ -128,23 +135,29 @@ impl OwnFlags {
         interrupt::clean_up_on_signals()?;
         let rewritten = self.drop_in.fail_open(UNTOUCHED, || {
             let Some(task) = self.drop_in.task()?.filter(|_| invocation.makes_code()) else { return Ok(None) };
-            let Some(compiled) = self.rewrite(source, &original, &invocation, &task)? else { return Ok(None) };
+            let Some(compilation) = self.rewrite(source, &original, &invocation, &task)? else { return Ok(None) };
 
             // The caller's own run of ptxas cannot fall back on the original, so it is tried here first.
-            let modules = [Module { source, original: Vec::new(), rewritten: Some(compiled.text.clone()) }];
+            let modules = [Module { source, original: Vec::new(), rewritten: Some(compilation.compiled.text.clone()) }];
             self.assemble(&modules, &invocation.options, &["-o".into(), "/dev/null".into()])?;
-            Ok(Some(compiled))
+            Ok(Some(compilation))
         })?;
 
         // The table of a module that stays as it is lists no kernel.
-        let table = report::table_json(rewritten.as_ref().unwrap_or(&Compiled::default()));
-        let ptx = rewritten.as_ref().map_or(&original[..], |compiled| compiled.text.as_bytes());
+        let table = report::table_json(rewritten.as_ref().unwrap_or(&Compilation::default()));
+        let ptx = rewritten.as_ref().map_or(&original[..], |compilation| compilation.compiled.text.as_bytes());
         output::write_all(&outputs.into_iter().zip([ptx, table.as_bytes()]).collect::<Vec<_>>())?;
         Ok(ExitCode::SUCCESS)
     }
 
     /// Returns the module with its kernels brought to their goals, or `None` if that changes nothing.
-    fn rewrite(&self, source: &Source, bytes: &[u8], invocation: &Invocation, task: &Task) -> Result<Option<Compiled>> {
+    fn rewrite(
+        &self,
+        source: &PtxInput,
+        bytes: &[u8],
+        invocation: &Invocation,
+        task: &Task,
+    ) -> Result<Option<Compilation>> {
         let name = source.name().to_string_lossy();
         let normalized = text::normalized(bytes);
         let ptx = String::from_utf8_lossy(&normalized);
@@ -156,10 +169,12 @@ impl OwnFlags {
 
         // A build gives every file the same options, so it is no mistake if they name none of this one's kernels.
         let mut options = Options { entries: invocation.entries.clone(), ..task.options.clone() };
-        let has_goal = |kernel| task.request.goal.is_some() || options.settings.goal_of(kernel).is_some();
-        let is_wanted =
-            |kernel| (options.selects(kernel) && has_goal(kernel)) || task.request.overlays(&options, kernel);
-        if !ptx::kernels(&ptx).into_iter().any(is_wanted) {
+        let request = Request::new(&options, &task.rewriting, &[]);
+        if !ptx::kernels(&ptx)
+            .into_iter()
+            .map(|kernel| request.kernel(kernel))
+            .any(|kernel| kernel.goal.is_some() || kernel.overlay)
+        {
             return Ok(None);
         }
 
@@ -176,9 +191,10 @@ impl OwnFlags {
         let warn = |warning: &str| terminal::diagnose(&format!("regroom: warning: {warning}"));
         // A file of controls can change under the same name, and the cache knows only the name.
         let cache = if invocation.has_controls_file { None } else { Cache::from_environment(warn) };
-        let request = Request { cache, ..task.request.clone() };
-        let compiled =
-            pipeline::compile(&Input::from_bytes(&*name, bytes), &options, &request, &mut [], &|_, _, _| {})?;
+        let rewriting = Rewriting { cache, ..task.rewriting.clone() };
+        let compilation =
+            pipeline::compile(&Input::from_bytes(&*name, bytes), &options, &rewriting, &mut [], &|_, _, _| {})?;
+        let compiled = &compilation.compiled;
 
         // One run of a compiler may assemble the same kernels for several GPUs.
         if self.drop_in.verbose {
@@ -195,7 +211,7 @@ impl OwnFlags {
         for warning in &compiled.warnings {
             terminal::diagnose(&format!("regroom: {warning} [{gpu}]"));
         }
-        Ok(if compiled.text == ptx { None } else { Some(compiled) })
+        Ok(if compiled.text == ptx { None } else { Some(compilation) })
     }
 
     /// Has candidates measured as the caller's own command would assemble them, and returns the GPU.
@@ -246,11 +262,11 @@ impl OwnFlags {
     }
 }
 
-fn read(source: &Source, stdin: &mut Option<Vec<u8>>) -> Result<Vec<u8>> {
+fn read(source: &PtxInput, stdin: &mut Option<Vec<u8>>) -> Result<Vec<u8>> {
     match source {
-        Source::File(path) => read_regular_file(path),
-        Source::String(text) => Ok(text.as_bytes().to_vec()),
-        Source::Stdin => {
+        PtxInput::File(path) => read_regular_file(path),
+        PtxInput::String(text) => Ok(text.as_bytes().to_vec()),
+        PtxInput::Stdin => {
             let saved = stdin.get_or_insert_default();
             let start = saved.len();
             io::stdin().lock().read_to_end(saved).context("cannot read standard input")?;

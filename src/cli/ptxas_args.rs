@@ -59,13 +59,13 @@ impl Role {
 
 /// Where a module of PTX comes from.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Source {
+pub(super) enum PtxInput {
     File(PathBuf),
     Stdin,
     String(OsString),
 }
 
-impl Source {
+impl PtxInput {
     /// Returns what messages call the module. For a file and a string, that is what ptxas calls them.
     pub fn name(&self) -> &OsStr {
         match self {
@@ -78,7 +78,7 @@ impl Source {
 
 #[derive(Debug, Default)]
 pub(super) struct Invocation {
-    pub inputs: Vec<Source>,
+    pub inputs: Vec<PtxInput>,
     /// The options that name the output, as they were given.
     pub output: Vec<OsString>,
     /// All the other options, as they were given.
@@ -119,7 +119,7 @@ impl Invocation {
     fn add(&mut self, mut arguments: &[OsString], depth: usize) -> Result<()> {
         while let [first, rest @ ..] = arguments {
             if !is_option(first) {
-                self.inputs.push(if first == "-" { Source::Stdin } else { Source::File(first.into()) });
+                self.inputs.push(if first == "-" { PtxInput::Stdin } else { PtxInput::File(first.into()) });
                 arguments = rest;
                 continue;
             }
@@ -149,7 +149,7 @@ impl Invocation {
         match role {
             Some(Role::OptionsFiles) => return self.add_options_files(value, depth),
             Some(Role::InputString) => {
-                self.inputs.push(Source::String(value.to_owned()));
+                self.inputs.push(PtxInput::String(value.to_owned()));
                 return Ok(());
             }
             Some(Role::Output) => {
@@ -216,13 +216,13 @@ mod tests {
         assert_eq!(invocation.output, ["-o", "k.o"]);
         assert_eq!(invocation.gpu.as_deref(), Some("sm_80"));
         assert_eq!(invocation.entries, ["a", "b"]);
-        assert_eq!(invocation.inputs, [Source::File("k.ptx".into())]);
+        assert_eq!(invocation.inputs, [PtxInput::File("k.ptx".into())]);
     }
 
     #[test]
     fn a_file_after_an_unknown_option_is_an_input() {
         let inputs = parse("-lineinfo Cargo.toml -c - -ias=a=b").unwrap().inputs;
-        assert_eq!(inputs, [Source::File("Cargo.toml".into()), Source::Stdin, Source::String("a=b".into())]);
+        assert_eq!(inputs, [PtxInput::File("Cargo.toml".into()), PtxInput::Stdin, PtxInput::String("a=b".into())]);
     }
 
     #[test]

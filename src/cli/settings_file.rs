@@ -10,8 +10,10 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use crate::mir::ParseError;
-use crate::pipeline::{Budget, Entry, Goal, Settings, TunedFor, nearest};
+use crate::request::{Budget, Entry, Settings};
+use crate::search::{Goal, TunedFor};
 use crate::shared::parse_bytes;
+use crate::symbols::nearest;
 use crate::target::BlockSize;
 use crate::{Error, text};
 
@@ -299,9 +301,12 @@ mod tests {
         assert_eq!((entry.block, entry.dynamic_shared), (BlockSize::new(32, 8, 1).ok(), Some(49152)));
         assert_eq!(entry.budgets[0].to_string(), "shared=65536");
         assert_eq!(entry.goal, Some(Goal::MaxRegisters(168)));
-        assert_eq!(settings.goal_of("sum"), None);
-        assert_eq!(settings.goal_of("tile"), Some(Goal::Auto));
-        assert_eq!(settings.goal_of("other"), Some(Goal::Auto));
+        let request =
+            crate::request::Request::of(&crate::request::Options { settings: settings.clone(), ..Default::default() });
+        let goal_of = |kernel| request.kernel(kernel).goal;
+        assert_eq!(goal_of("sum"), None);
+        assert_eq!(goal_of("tile"), Some(Goal::Auto));
+        assert_eq!(goal_of("other"), Some(Goal::Auto));
     }
 
     #[test]

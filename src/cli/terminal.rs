@@ -16,7 +16,7 @@ pub(super) fn print(text: impl AsRef<[u8]>) -> Result<()> {
 }
 
 /// Writes a line to standard error. A failure is ignored, since there is nowhere left to report it.
-pub(super) fn diagnose(line: &str) {
+pub(super) fn diagnose(line: impl std::fmt::Display) {
     let _ = writeln!(io::stderr(), "{line}");
 }
 

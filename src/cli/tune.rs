@@ -11,7 +11,7 @@ use toml_edit::DocumentMut;
 use super::experiment::{self, How, Subject};
 use super::{output, settings_edit, settings_file, terminal};
 use crate::experiment::{Choice, choose};
-use crate::pipeline::Settings;
+use crate::request::Settings;
 use crate::{Error, toolchain};
 
 #[derive(Args)]

@@ -2,12 +2,15 @@
 
 use super::launches::Launch;
 use super::plan::Figures;
-use crate::pipeline::{self, Compiled, DEBUG_BUILD, Goal, Input, Launcher, Options, Request, Strategy};
+use crate::diagnostic::DEBUG_BUILD;
 use crate::ptx::{self, Program};
+use crate::request::{Input, Options, Rewriting};
+use crate::rewrite::Compiled;
+use crate::search::{Goal, Launcher, Strategy};
 use crate::target::nvptx::gpu::Gpu;
 use crate::target::nvptx::occupancy::{Claims, Footprint, Multiprocessor, Occupancy};
 use crate::toolchain::{Linkage, Measured, Ptxas};
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, pipeline};
 
 /// A measured build of the kernel.
 #[derive(Clone)]
@@ -145,21 +148,21 @@ impl<'a> Builder<'a> {
     }
 
     fn compile(&self, goal: Option<Goal>, strategy: Strategy) -> Result<Compiled, Error> {
-        let request = Request {
+        let rewriting = Rewriting {
             goal,
             strategy,
             table: true,
             launcher: self.launcher,
             dynamic_slab: self.dynamic_slab,
             is_simulated: self.is_simulated,
-            ..Request::default()
+            ..Rewriting::default()
         };
-        pipeline::compile(self.input, &self.options, &request, &mut [], &|_, _, _| {})
+        Ok(pipeline::compile(self.input, &self.options, &rewriting, &mut [], &|_, _, _| {})?.compiled)
     }
 
     fn estimate_registers(&self) -> Result<u32, Error> {
         let analyzed = pipeline::analyze(self.input, &self.options, Default::default())?;
-        Ok(analyzed.functions.iter().find_map(|function| function.estimated_registers).unwrap_or(0))
+        Ok(analyzed.functions.iter().find_map(|function| function.estimated_registers()).unwrap_or(0))
     }
 
     fn unmeasured(&self, compiled: &Compiled) -> Unmeasured {

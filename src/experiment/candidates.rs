@@ -117,9 +117,9 @@ fn cheapest(outcome: &Outcome) -> Vec<(u32, Candidate)> {
 /// Builds the candidate by the same goal that the settings will give, so that what is measured is what will ship.
 fn build_exactly(builder: &Builder<'_>, cap: u32, candidate: Candidate) -> Build {
     let variant = match candidate {
-        Candidate { plan: Some(_), .. } => Variant::Shared,
-        Candidate { pragma: true, .. } => Variant::Pragma,
-        Candidate { .. } => Variant::Cap,
+        _ if candidate.plan().is_some() => Variant::Shared,
+        _ if candidate.has_pragma() => Variant::Pragma,
+        _ => Variant::Cap,
     };
     let compiled =
         builder.compile_for(Goal::Exactly { cap, candidate, tuned_for: TunedFor::default() }, Strategy::Best);

@@ -8,7 +8,8 @@ use super::launches::{self, Launch};
 use super::manifest::{Kernel, Manifest};
 use super::source::Source;
 use crate::Error;
-use crate::pipeline::{self, Input, Options, Request};
+use crate::pipeline;
+use crate::request::{Input, Options, Rewriting};
 
 /// A kernel of the manifest, with everything that it names read and checked.
 pub(super) struct CheckedKernel<'a> {
@@ -62,7 +63,7 @@ pub(super) fn check<'a>(
 /// Returns the source as PTX or IR, the options that compile that, and the PTX that they give.
 pub(super) fn compile(source: &Source<'_>, tools: &Options) -> Result<(Input, Options, String), Error> {
     let (input, options) = source.build(tools)?;
-    let compiled = pipeline::compile(&input, &options, &Request::default(), &mut [], &|_, _, _| {})?;
+    let compiled = pipeline::compile(&input, &options, &Rewriting::default(), &mut [], &|_, _, _| {})?.compiled;
     Ok((input, options, compiled.text))
 }
 

@@ -177,7 +177,7 @@ fn variant_code(
         Variant::Untouched | Variant::Shared | Variant::Best | Variant::Own => return builder.measure(compiled, cap),
         Variant::Local => return builder.with_local_slots(compiled, cap, untouched),
         Variant::Pragma if builder.ptxas.is_none() => return Err(NotBuilt::Refused("the pragma needs ptxas".into())),
-        Variant::Pragma => Candidate::PRAGMA,
+        Variant::Pragma => Candidate::CAP.with(crate::search::Change::Pragma),
         Variant::Cap => Candidate::CAP,
     };
     let capped =

@@ -35,8 +35,8 @@ mod declarations;
 mod editor;
 mod function_editor;
 mod instruction;
+mod original;
 mod run;
-mod source;
 mod traits;
 
 pub use builder::Builder;

@@ -7,11 +7,12 @@ use fixedbitset::FixedBitSet;
 use super::changes::Rewrite;
 use super::editor::{Editor, Lines};
 use super::function_editor::FunctionEditor;
-use super::source::Source;
-use super::traits::{MachinePass, Pass};
+use super::original::Original;
+use super::traits::MachinePass;
 use crate::analysis::Analysis;
 use crate::code::{self, Code, Language};
 use crate::demote::{self, OwnSlab};
+use crate::diagnostic::Named;
 use crate::shared::{SharedId, SharedTable, slab_granule};
 use crate::symbols::{FunctionInfo, ModuleInfo};
 use crate::target::Target;
@@ -31,13 +32,28 @@ impl Context<'_> {
         pass: &mut dyn MachinePass,
         function: &mir::Function,
     ) -> Result<Option<mir::Function>, Error> {
+        self.edit_mir(pass, function).map_err(|error| error.within(place(pass, function.name())))
+    }
+
+    pub fn run_on_ptx(
+        &mut self,
+        pass: &mut dyn MachinePass,
+        function: &ptx::Function,
+    ) -> Result<Option<ptx::Function>, Error> {
+        self.edit_ptx(pass, function).map_err(|error| error.within(place(pass, &function.name)))
+    }
+
+    fn edit_mir(
+        &mut self,
+        pass: &mut dyn MachinePass,
+        function: &mir::Function,
+    ) -> Result<Option<mir::Function>, Error> {
         let analysis = Analysis::new(function, Target::Nvptx)?;
-        let source = Source::Mir(function, code::mir::Registers::new(function));
+        let source = Original::Mir(function, code::mir::Registers::new(function));
         let mut editor = FunctionEditor { function, editor: Editor::new(source, &analysis, self.lines) };
         pass.run(&mut editor, self.table, self.module)?;
 
-        let is_checked = pass.as_portable_pass().is_some_and(|pass| pass.preserves_values());
-        let mut edited = self.finish(function, &editor, is_checked)?;
+        let mut edited = self.finish(function, &editor, pass.is_to_be_proved())?;
         if let Some(edited) = &mut edited {
             edited.clear_last_use_marks();
             edited.count_as_original();
@@ -45,18 +61,18 @@ impl Context<'_> {
         Ok(edited)
     }
 
-    pub fn run_on_ptx(
+    fn edit_ptx(
         &mut self,
-        pass: &mut dyn Pass,
+        pass: &mut dyn MachinePass,
         function: &ptx::Function,
     ) -> Result<Option<ptx::Function>, Error> {
         let (code, remarks) = code::ptx::Decoder::default().decode(function)?;
         let analysis = Analysis::of(Arc::new(code))?;
         let mut editor =
-            Editor::new(Source::Ptx(code::ptx::Registers::new(&analysis.code, function)), &analysis, self.lines);
-        pass.run(&mut editor, self.table, self.module)?;
+            Editor::new(Original::Ptx(code::ptx::Registers::new(&analysis.code, function)), &analysis, self.lines);
+        pass.run_on_ptx(&mut editor, self.table, self.module)?;
 
-        let Some(mut edited) = self.finish(function, &editor, pass.preserves_values())? else { return Ok(None) };
+        let Some(mut edited) = self.finish(function, &editor, pass.is_to_be_proved())? else { return Ok(None) };
         if let Some(obstacle) = remarks.obstacle {
             return Err(Error::refused(format!("it cannot be rewritten, since {obstacle}")));
         }
@@ -148,10 +164,14 @@ impl Context<'_> {
     }
 }
 
+fn place(pass: &dyn MachinePass, function: &str) -> String {
+    format!("pass `{}` on {}", pass.name(), Named(function))
+}
+
 /// Returns the machine function with a `statement` of PTX before all its instructions.
 pub(crate) fn starting_with(function: &mir::Function, statement: &str) -> Result<mir::Function, Error> {
     let analysis = Analysis::new(function, Target::Nvptx)?;
-    let mut editor = Editor::new(Source::Mir(function, code::mir::Registers::new(function)), &analysis, &Vec::new);
+    let mut editor = Editor::new(Original::Mir(function, code::mir::Registers::new(function)), &analysis, &Vec::new);
     editor.at_start(Code::ENTRY).inline_ptx(statement, &[], &[])?;
     function.write(&editor.changes.rewrite(&analysis.code, &editor.source)?.edits)
 }

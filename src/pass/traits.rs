@@ -44,10 +44,20 @@ pub trait MachinePass {
         module: &ModuleInfo,
     ) -> Result<(), Error>;
 
-    /// This is how regroom finds the passes that can run on PTX.
-    #[doc(hidden)]
-    fn as_portable_pass(&mut self) -> Option<&mut dyn Pass> {
-        None
+    /// Runs in place of [`run`](Self::run) where the input is PTX, which has no MIR to show. The default is to fail.
+    fn run_on_ptx(
+        &mut self,
+        function: &mut Editor<'_>,
+        table: &mut SharedTable,
+        module: &ModuleInfo,
+    ) -> Result<(), Error> {
+        let _ = (function, table, module);
+        Err(Error::input("the input is PTX, so it has no MIR to run a `MachinePass` on"))
+    }
+
+    /// Claims that every original operand still receives its value. Compiling then fails unless the checker proves it.
+    fn is_to_be_proved(&self) -> bool {
+        false
     }
 }
 
@@ -69,7 +79,16 @@ impl<P: Pass> MachinePass for P {
         Pass::run(self, function, table, module)
     }
 
-    fn as_portable_pass(&mut self) -> Option<&mut dyn Pass> {
-        Some(self)
+    fn run_on_ptx(
+        &mut self,
+        function: &mut Editor<'_>,
+        table: &mut SharedTable,
+        module: &ModuleInfo,
+    ) -> Result<(), Error> {
+        Pass::run(self, function, table, module)
+    }
+
+    fn is_to_be_proved(&self) -> bool {
+        self.preserves_values()
     }
 }

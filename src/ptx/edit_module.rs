@@ -18,6 +18,19 @@ pub(crate) fn dynamic_array_declaration(name: &str, align: u64) -> String {
     format!(".extern .shared .align {align} .b8 {name}[];")
 }
 
+/// How the part of a module that one kernel needs differs from the module.
+pub(crate) struct Slice<'a> {
+    pub kernel: &'a Function,
+    /// Gives the text to use for another function, by its index.
+    pub replaced: &'a dyn Fn(usize) -> Option<&'a Function>,
+    /// The functions whose address is to be taken.
+    pub pointed_to: Vec<&'a str>,
+    /// This goes before the first function.
+    pub declaration: String,
+    /// A top-level array, and its new size.
+    pub resized: Option<(&'a str, u64)>,
+}
+
 impl Module {
     /// Declares a variable just before the first function, which is after the module's own as front ends write it.
     pub fn declare(&mut self, declaration: String) {
@@ -63,13 +76,8 @@ impl Module {
         let mut is_declared = false;
         for &piece in self.by_name.get(name).into_iter().flatten() {
             let Content::Statement(_, text) = &mut self.pieces[piece].content else { continue };
-            // An earlier change of size may have split the declaration into several.
-            let edit = statements(Span::whole(text)).find_map(|statement| {
-                let position = declared_by(statement).iter().position(|array| array.name == name)?;
-                Some((statement.range(), redeclared(statement, position, bytes)))
-            });
-            if let Some((range, declarations)) = edit {
-                text.replace_range(range, &declarations);
+            if let Some(resized) = with_size(text, name, bytes) {
+                *text = resized;
                 is_declared = true;
             }
         }
@@ -96,17 +104,10 @@ impl Module {
         })
     }
 
-    /// Returns a module with `roots` and all that they name, and without debug information.
-    ///
-    /// `replacement` gives the text to use for a function, by its index, and `declaration` goes before the first.
-    pub fn slice<'a>(
-        &'a self,
-        roots: &[&str],
-        replacement: impl Fn(usize) -> Option<&'a Function>,
-        declaration: &str,
-    ) -> String {
+    /// Returns a module with the slice's kernel and all that it names, and without debug information.
+    pub fn slice(&self, slice: &Slice<'_>) -> String {
         let mut needed: BTreeSet<usize> = self.common.iter().copied().collect();
-        let mut pending: Vec<&str> = roots.to_vec();
+        let mut pending: Vec<&str> = [&[slice.kernel.name.as_str()], &slice.pointed_to[..]].concat();
         while let Some(name) = pending.pop() {
             for &piece in self.by_name.get(name).into_iter().flatten() {
                 if needed.insert(piece) {
@@ -118,24 +119,45 @@ impl Module {
             }
         }
 
-        let mut declaration = Some(declaration);
+        let mut declaration = Some(&slice.declaration);
         let mut text = String::new();
         for piece in needed {
             match &self.pieces[piece].content {
-                Content::Statement(_, statement) => text += statement,
+                Content::Statement(_, statement) => {
+                    let resized = slice.resized.and_then(|(name, bytes)| with_size(statement, name, bytes));
+                    text += resized.as_ref().unwrap_or(statement);
+                }
                 &Content::Function(index) => {
                     if let Some(declaration) = declaration.take() {
                         text += declaration;
                         text.push('\n');
                     }
-                    let function = replacement(index).unwrap_or(&self.functions[index]);
+                    let own = &self.functions[index];
+                    let function = if own.name == slice.kernel.name {
+                        slice.kernel
+                    } else {
+                        (slice.replaced)(index).unwrap_or(own)
+                    };
                     text += &function.without(|statement| statement.kind == Kind::LineDirective).text;
                 }
             }
             text.push('\n');
         }
+        if !slice.pointed_to.is_empty() {
+            text += &format!(".global .u64 __regroom$taken[] = {{{}}};\n", slice.pointed_to.join(", "));
+        }
         text
     }
+}
+
+/// Returns `text` with a new size for the shared array `name`, if it declares that.
+fn with_size(text: &str, name: &str, bytes: u64) -> Option<String> {
+    // An earlier change of size may have split the declaration into several.
+    statements(Span::whole(text)).find_map(|statement| {
+        let position = declared_by(statement).iter().position(|array| array.name == name)?;
+        let range = statement.range();
+        Some([&text[..range.start], &redeclared(statement, position, bytes), &text[range.end..]].concat())
+    })
 }
 
 impl Function {

@@ -7,7 +7,7 @@ use super::text::counted;
 use super::trial::trial_sentences;
 use super::values::{MOST_NAMES, defining_line, first_use, value_names};
 use crate::explain::{Held, Listing};
-use crate::pipeline::{Analyzed, Detail, FunctionFigures};
+use crate::inspect::{Analyzed, Detail, FunctionFigures};
 use crate::target::Target;
 
 /// A sentence names at most this many source lines.
@@ -18,11 +18,11 @@ pub(super) fn advice(analyzed: &Analyzed, function: &FunctionFigures) -> Vec<Str
     let mut sentences = Vec::new();
     sentences.extend(spill_advice(function));
     sentences.extend(occupancy_advice(analyzed, function));
-    if let Some(trial) = &function.trial {
+    if let Some(trial) = function.trial() {
         sentences.extend(trial_sentences(function, trial));
     }
     sentences.extend(callee_advice(function));
-    if let Some(detail) = &function.detail {
+    if let Some(detail) = function.detail() {
         sentences.extend(index_advice(detail));
         sentences.extend(demotion_advice(function, detail));
     }
@@ -43,7 +43,7 @@ fn spill_advice(function: &FunctionFigures) -> Option<String> {
 }
 
 fn occupancy_advice(analyzed: &Analyzed, function: &FunctionFigures) -> Option<String> {
-    let Some(residency) = &function.residency else {
+    let Some(residency) = function.residency() else {
         let flag = missing_flag(analyzed, function)?;
         return Some(format!("Give {flag} to see how far the next occupancy step is."));
     };
@@ -62,7 +62,7 @@ fn occupancy_advice(analyzed: &Analyzed, function: &FunctionFigures) -> Option<S
     };
     let command = match analyzed.target {
         Target::Amdgpu => String::new(),
-        Target::Nvptx if function.trial.is_some() || function.shipped.is_some() => String::new(),
+        Target::Nvptx if function.trial().is_some() || function.shipped().is_some() => String::new(),
         Target::Nvptx => format!(": `compile --max-regs {}`", step.most),
     };
     let fewer = step.used - step.most;
@@ -75,11 +75,11 @@ fn occupancy_advice(analyzed: &Analyzed, function: &FunctionFigures) -> Option<S
 
 /// Returns the flag without which a function's occupancy cannot be worked out, if a flag would help.
 fn missing_flag(analyzed: &Analyzed, function: &FunctionFigures) -> Option<&'static str> {
-    if analyzed.target != Target::Nvptx || !function.kernel {
+    if analyzed.target != Target::Nvptx || !function.is_kernel() {
         None
     } else if analyzed.gpu_of(function).is_none() {
         Some("--mcpu")
-    } else if function.block.is_none() {
+    } else if function.block().is_none() {
         Some("--block")
     } else {
         None
@@ -87,9 +87,9 @@ fn missing_flag(analyzed: &Analyzed, function: &FunctionFigures) -> Option<&'sta
 }
 
 fn callee_advice(function: &FunctionFigures) -> Option<String> {
-    let (_, across) = function.depth.through?;
-    let callee = full_name(function.deepest_callee.as_ref()?);
-    let units = function.depth.units;
+    let own = function.virtual_figures.as_ref()?;
+    let (units, (_, across)) = (own.depth.units, own.depth.through?);
+    let callee = full_name(own.deepest_callee.as_ref()?);
     Some(format!(
         "The peak with callees is {units}: {across} stay live across a call to {callee}, which needs the rest."
     ))
@@ -107,7 +107,7 @@ fn index_advice(detail: &Detail) -> Option<String> {
 
 /// Names enough of the cheapest values to reach the next step of occupancy, or a few if there is no such step.
 fn demotion_advice(function: &FunctionFigures, detail: &Detail) -> Option<String> {
-    let needed = match function.residency.as_ref().and_then(|residency| residency.next_step) {
+    let needed = match function.residency().and_then(|residency| residency.next_step) {
         Some(step) => step.used - step.most,
         None => MOST_NAMES as u32,
     };

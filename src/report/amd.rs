@@ -3,7 +3,7 @@
 use super::figures::{caveats_text, kind, next_step_cell};
 use super::short_names::ShortNames;
 use super::text::{columns, or_dash};
-use crate::pipeline::{Analyzed, FunctionFigures};
+use crate::inspect::{Analyzed, FunctionFigures};
 use crate::target::RegClass;
 
 /// The columns that the terminal and the page both show, after that of the names.
@@ -15,15 +15,16 @@ pub(super) const HEADER: [&str; 12] = [
 
 /// Returns the function's name, and then a cell for each column of [`HEADER`].
 pub(super) fn cells(function: &FunctionFigures, names: &ShortNames<'_>) -> Vec<String> {
-    let allocation = function.allocation.unwrap_or_default();
+    let allocation = function.allocation().unwrap_or_default();
     let dynamic_stack_mark = if allocation.has_dynamic_stack == Some(true) { "+" } else { "" };
-    let waves = function.residency.as_ref().map(|residency| residency.resident).or(allocation.occupancy);
+    let waves = function.residency().map(|residency| residency.resident).or(allocation.occupancy);
+    let live = |class| or_dash(function.virtual_figures.as_ref().map(|own| own.highest.count(class)));
     vec![
         names.get(&function.name),
         kind(function).into(),
-        function.highest.count(RegClass::Vgpr).to_string(),
-        function.highest.count(RegClass::Agpr).to_string(),
-        function.highest.count(RegClass::Sgpr).to_string(),
+        live(RegClass::Vgpr),
+        live(RegClass::Agpr),
+        live(RegClass::Sgpr),
         or_dash(allocation.vgprs),
         or_dash(allocation.agprs),
         or_dash(allocation.sgprs),
@@ -47,7 +48,7 @@ pub(super) fn table(analyzed: &Analyzed, shown: &[&FunctionFigures], names: &Sho
     let mut rows = Vec::new();
     for function in shown {
         let mut row = cells(function, names);
-        row.push(or_dash(function.residency.as_ref().map(|residency| residency.limiter)));
+        row.push(or_dash(function.residency().map(|residency| residency.limiter)));
         row.push(next_step_cell(function));
         rows.push(row);
     }

@@ -6,7 +6,7 @@ use super::kernel_table::kernel_tables;
 use super::overlay::lifetimes_text;
 use super::short_names::ShortNames;
 use super::{amd, nvidia};
-use crate::pipeline::{Analyzed, FunctionFigures, Saving};
+use crate::inspect::{Analyzed, FunctionFigures, Saving};
 use crate::target::Target;
 
 /// The table stops after this many device functions, since a library has thousands.
@@ -30,7 +30,7 @@ pub(crate) fn analysis_text(analyzed: &Analyzed, sections: Sections) -> String {
         text.push('\n');
     }
 
-    let with_lifetimes = analyzed.ranked().filter_map(|kernel| Some((kernel, kernel.overlay.as_ref()?)));
+    let with_lifetimes = analyzed.ranked().filter_map(|kernel| Some((kernel, kernel.overlay()?)));
     let with_lifetimes = with_lifetimes.filter(|(_, overlay)| overlay.arrays.len() > 1);
     for (kernel, overlay) in with_lifetimes.take(if analyzed.is_selection { usize::MAX } else { MOST_LIFETIMES }) {
         text += &lifetimes_text(kernel, overlay, names);
@@ -56,10 +56,10 @@ pub(crate) fn analysis_text(analyzed: &Analyzed, sections: Sections) -> String {
 }
 
 fn tables_text(analyzed: &Analyzed, names: &ShortNames<'_>) -> String {
-    if analyzed.functions.iter().any(|function| function.shipped.is_some()) || analyzed.has_several_inputs() {
+    if analyzed.functions.iter().any(|function| function.shipped().is_some()) || analyzed.has_several_inputs() {
         return kernel_tables(analyzed, names);
     }
-    let kernels = analyzed.functions.iter().filter(|function| function.kernel).count();
+    let kernels = analyzed.functions.iter().filter(|function| function.is_kernel()).count();
     let most = if analyzed.is_selection { usize::MAX } else { kernels + MOST_DEVICE_FUNCTIONS };
     let shown: Vec<&FunctionFigures> = analyzed.ranked().take(most).collect();
 
@@ -82,14 +82,14 @@ fn sections_text(
     names: &ShortNames<'_>,
 ) -> String {
     let mut text = String::new();
-    if sections.explain && (function.detail.is_some() || function.machine.is_some()) {
+    if sections.explain && (function.detail().is_some() || function.machine.is_some()) {
         text += &format!("\n{}", explanation_text(analyzed, function, names));
     }
-    if let Some(passes) = &function.passes {
+    if let Some(passes) = function.virtual_figures.as_ref().and_then(|own| own.passes.as_ref()) {
         text += &format!("\n{}", passes_text(function, passes, names));
     }
     if sections.annotate
-        && let Some(detail) = &function.detail
+        && let Some(detail) = function.detail()
     {
         text += &format!("\n{}", listing_text(function, detail, names));
     }

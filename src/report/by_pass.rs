@@ -2,7 +2,7 @@
 
 use super::short_names::ShortNames;
 use super::text::{STRONG, WORSE, columns, paint};
-use crate::pipeline::{AfterPass, FunctionFigures};
+use crate::inspect::{AfterPass, FunctionFigures};
 use crate::target::RegClass;
 
 /// A figure that a pass raised.

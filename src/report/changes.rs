@@ -1,7 +1,8 @@
 //! Which figures of a function differ between two builds, and whether each difference is for the worse.
 
 use super::figures::spill_bytes;
-use crate::pipeline::{FunctionFigures, Pair};
+use crate::inspect::FunctionFigures;
+use crate::judge::Pair;
 use crate::target::RegClass;
 
 /// One figure of a function in one build.
@@ -50,8 +51,8 @@ pub(super) fn changes(pair: &Pair<'_>) -> Vec<Change> {
     // A binary has no virtual figures and an old one no spills, and what is not known has not changed.
     let sides = || pair.old.into_iter().chain(pair.new);
     let known = Known {
-        virtual_figures: sides().all(FunctionFigures::has_virtual_figures),
-        spills: sides().all(|side| side.shipped.is_none_or(|shipped| shipped.knows_spills)),
+        virtual_figures: sides().all(|side| side.virtual_figures.is_some()),
+        spills: sides().all(|side| side.shipped().is_none_or(|shipped| shipped.knows_spills)),
     };
     let old_figures = pair.old.map(|old| figures(old, known)).unwrap_or_default();
     let new_figures = pair.new.map(|new| figures(new, known)).unwrap_or_default();
@@ -77,41 +78,42 @@ struct Known {
 
 /// Returns the same figures in the same order for every function, so that two builds can be compared by index.
 fn figures(function: &FunctionFigures, known: Known) -> Vec<Figure> {
-    let allocation = function.allocation.unwrap_or_default();
-    let peak = function.peak.units();
-    let peak_with_callees = (known.virtual_figures && function.depth.units > peak).then_some(function.depth.units);
+    let allocation = function.allocation().unwrap_or_default();
+    let own = function.virtual_figures.as_ref().filter(|_| known.virtual_figures);
+    let peak = own.map(|own| own.peak.units());
+    let peak_with_callees = own.map(|own| own.depth.units).filter(|&units| Some(units) > peak);
 
     // An estimate is a figure of its own, so that it is never compared with a measurement.
     let mut waves = None;
     let mut blocks = None;
     let mut estimated_blocks = None;
-    match &function.residency {
-        Some(residency) if function.allocation.is_some() => waves = Some(residency.resident),
+    match function.residency() {
+        Some(residency) if function.allocation().is_some() => waves = Some(residency.resident),
         Some(residency) if residency.is_estimate => estimated_blocks = Some(residency.resident),
         Some(residency) => blocks = Some(residency.resident),
         None => {}
     }
 
     let mut figures = vec![
-        Figure::cost("peak", known.virtual_figures.then_some(peak)),
+        Figure::cost("peak", peak),
         Figure::cost("peak with callees", peak_with_callees),
-        Figure::cost("live SGPRs", Some(function.highest.count(RegClass::Sgpr))),
+        Figure::cost("live SGPRs", own.map(|own| own.highest.count(RegClass::Sgpr))),
         Figure::cost("VGPRs", allocation.vgprs),
         Figure::cost("AGPRs", allocation.agprs),
         Figure::cost("SGPRs", allocation.sgprs),
         Figure::cost("scratch bytes", allocation.scratch),
         Figure::occupancy("waves per SIMD", waves),
-        Figure::cost("physical registers", function.ptxas.map(|ptxas| ptxas.registers)),
+        Figure::cost("physical registers", function.ptxas().map(|ptxas| ptxas.registers)),
         Figure::cost("spill bytes", if known.spills { spill_bytes(function) } else { None }),
-        Figure::cost("stack bytes", function.ptxas.map(|ptxas| ptxas.stack_frame)),
+        Figure::cost("stack bytes", function.ptxas().map(|ptxas| ptxas.stack_frame)),
         Figure::occupancy("blocks per SM", blocks),
         Figure::occupancy("blocks per SM (estimated)", estimated_blocks),
-        Figure::cost("shared bytes", function.static_shared),
-        Figure::cost("dynamic shared bytes", function.dynamic_shared),
+        Figure::cost("shared bytes", function.static_shared()),
+        Figure::cost("dynamic shared bytes", function.dynamic_shared()),
     ];
     for class in RegClass::ALL {
-        let emitted = function.counts.emitted.get(&class).copied().unwrap_or(0);
-        figures.push(Figure::cost(format!("virtual {}", class.name()), known.virtual_figures.then_some(emitted)));
+        let emitted = own.map(|own| own.counts.emitted.get(&class).copied().unwrap_or(0));
+        figures.push(Figure::cost(format!("virtual {}", class.name()), emitted));
     }
     figures
 }

@@ -2,7 +2,7 @@
 
 use super::text::{STRONG, WORSE, counted, paint, printable};
 use crate::finding::Finding;
-use crate::pipeline::Checked;
+use crate::front::Checked;
 
 pub(crate) fn check_text(file: &str, checked: &Checked) -> String {
     let file = printable(file);

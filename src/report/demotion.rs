@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::short_names::ShortNames;
 use super::text::{columns, or_dash};
-use crate::pipeline::{Figures, Outcome, Tried};
+use crate::rewrite::{Figures, Outcome, Tried};
 use crate::toolchain::{Measured, performance_code};
 
 /// Returns a headline, a table of the builds that ptxas measured, and indented lines on the choice.

@@ -8,7 +8,7 @@ use super::names::{line_of, place};
 use super::short_names::ShortNames;
 use super::text::{BETTER, FAINT, STRONG, WORSE, counted, or_dash, paint, printable, shortened};
 use crate::explain::{LineChange, own_frame};
-use crate::pipeline::{Builds, Pair};
+use crate::judge::{Builds, Pair};
 
 /// Text and Markdown name at most this many source lines for a function.
 const MOST_LINES: usize = 6;
@@ -77,7 +77,7 @@ fn specializations<'a>(pair: &Pair<'a>) -> Vec<(&'static str, String, &'a str)> 
     let mut sides = Vec::new();
     for (side, function) in [("old", pair.old), ("new", pair.new)] {
         let Some(function) = function else { continue };
-        let Some(triton) = &function.triton else { continue };
+        let Some(triton) = function.triton() else { continue };
         let mut parts = vec![counted(triton.num_warps, "warp")];
         parts.extend(triton.num_stages.map(|stages| counted(stages, "stage")));
         if !triton.ranges.is_empty() {

@@ -10,8 +10,8 @@ use super::text::{FAINT, PLACE, STRONG, WORSE, counted, paint, printable, shorte
 use super::trial::settings_entry;
 use super::values::{bits, first_use, value_names};
 use crate::explain::{Group, Held, InLoop, Listing, Step, own_frame};
+use crate::inspect::{Analyzed, Detail, FunctionFigures, Sources};
 use crate::ir::Frame;
-use crate::pipeline::{Analyzed, Detail, FunctionFigures, Sources};
 use crate::target::RegClass;
 
 const MOST_GROUPS: usize = 12;
@@ -26,7 +26,7 @@ pub(super) fn explanation_text(analyzed: &Analyzed, function: &FunctionFigures, 
     if let Some(view) = &function.machine {
         text += &machine_text(&name, analyzed.gpu_of(function).unwrap_or_default(), function, view, &analyzed.sources);
     }
-    if let Some(detail) = &function.detail {
+    if let Some(detail) = function.detail() {
         let subject = if function.machine.is_some() { "  Before ptxas, in virtual registers" } else { &name };
         text += &headline(subject, detail.listing.step(detail.explanation.step));
         text += &groups_text(detail, &analyzed.sources);
@@ -37,7 +37,7 @@ pub(super) fn explanation_text(analyzed: &Analyzed, function: &FunctionFigures, 
     for sentence in advice(analyzed, function) {
         text += &format!("    - {sentence}\n");
     }
-    if let Some(entry) = function.trial.as_ref().and_then(|trial| settings_entry(function, trial)) {
+    if let Some(entry) = function.trial().and_then(|trial| settings_entry(function, trial)) {
         text += "  This entry of regroom.toml builds what was tried:\n";
         for line in entry.lines() {
             text += &format!("      {}\n", printable(line));
@@ -56,7 +56,7 @@ pub(super) fn missing_text(analyzed: &Analyzed) -> String {
     if explained().any(|(_, view)| view.entry.is_none()) {
         text += "Machine code has source lines if it is built with -lineinfo (clang: -gline-tables-only).\n";
     }
-    if explained().any(|(function, _)| function.shipped.is_some() && function.source.is_none()) {
+    if explained().any(|(function, _)| function.shipped().is_some() && function.source.is_none()) {
         text += "Advice can be tried where the PTX is at hand too: in the fat binary, or as the input.\n";
     }
     if text.is_empty() { text } else { format!("\n{text}") }
@@ -218,7 +218,11 @@ fn distance_to_use(values: &[Held]) -> String {
 }
 
 pub(super) fn listing_text(function: &FunctionFigures, detail: &Detail, names: &ShortNames<'_>) -> String {
-    let second_count = if function.highest.count(RegClass::Sgpr) > 0 { "sgpr" } else { "pred" };
+    let second_count = if function.virtual_figures.as_ref().is_some_and(|own| own.highest.count(RegClass::Sgpr) > 0) {
+        "sgpr"
+    } else {
+        "pred"
+    };
     let mut text = paint(STRONG, format!("{}, with the units live at each instruction", names.get(&function.name)));
     text += &format!("\nlive {second_count} loop\n");
 

@@ -2,22 +2,22 @@
 
 use std::collections::BTreeSet;
 
-use crate::pipeline::{Analyzed, FunctionFigures};
+use crate::inspect::{Analyzed, FunctionFigures, VirtualFigures};
 use crate::target::Target;
 use crate::target::nvptx::occupancy::Multiprocessor;
 
 pub(super) fn kind(function: &FunctionFigures) -> &'static str {
-    if function.kernel { "kernel" } else { "device" }
+    if function.is_kernel() { "kernel" } else { "device" }
 }
 
 /// Returns the peak with callees, followed by `+` if it may be higher still.
-pub(super) fn depth_cell(function: &FunctionFigures) -> String {
+pub(super) fn depth_cell(function: &VirtualFigures) -> String {
     format!("{}{}", function.depth.units, if function.depth.is_lower_bound { "+" } else { "" })
 }
 
 /// Returns the bytes of ptxas's spill stores and spill loads together.
 pub(super) fn spill_bytes(function: &FunctionFigures) -> Option<u32> {
-    function.ptxas.and(function.spill_bytes())
+    function.ptxas().and(function.spill_bytes())
 }
 
 /// Returns what a target's occupancy is counted in.
@@ -40,7 +40,7 @@ pub(super) fn limiter_unit(limiter: &str) -> &'static str {
 
 /// Returns the next step of occupancy and what it takes, such as `3 at 80 registers (-4)`.
 pub(super) fn next_step_cell(function: &FunctionFigures) -> String {
-    if let Some(residency) = &function.residency
+    if let Some(residency) = function.residency()
         && let Some(step) = residency.next_step
     {
         format!("{} at {} {} (-{})", step.resident, step.most, limiter_unit(residency.limiter), step.used - step.most)
@@ -51,7 +51,7 @@ pub(super) fn next_step_cell(function: &FunctionFigures) -> String {
 
 /// Returns a sentence for each caveat that applies.
 pub(super) fn caveats(analyzed: &Analyzed) -> Vec<String> {
-    let kernels: Vec<&FunctionFigures> = analyzed.functions.iter().filter(|function| function.kernel).collect();
+    let kernels: Vec<&FunctionFigures> = analyzed.functions.iter().filter(|function| function.is_kernel()).collect();
     let mut lines = Vec::new();
 
     if analyzed.is_debug_build {
@@ -67,12 +67,12 @@ pub(super) fn caveats(analyzed: &Analyzed) -> Vec<String> {
             let unknown = unknown.join(", ");
             lines.push(format!("Occupancy is known for the GPUs from sm_70 to sm_121, and not for {unknown}."));
         }
-        if kernels.iter().any(|kernel| kernel.block.is_none()) {
+        if kernels.iter().any(|kernel| kernel.block().is_none()) {
             lines.push("Occupancy needs a block size: give --block.".into());
         }
     }
-    let omits_dynamic = |kernel: &FunctionFigures| kernel.omits_dynamic_shared && kernel.residency.is_some();
-    if kernels.iter().any(|kernel| omits_dynamic(kernel) && kernel.has_virtual_figures()) {
+    let omits_dynamic = |kernel: &FunctionFigures| kernel.omits_dynamic_shared() && kernel.residency().is_some();
+    if kernels.iter().any(|kernel| omits_dynamic(kernel) && kernel.virtual_figures.is_some()) {
         lines.push("Dynamic shared memory is used but counted as 0 bytes: give --dynamic-shared.".into());
     } else if kernels.iter().any(|kernel| omits_dynamic(kernel)) {
         lines.push(
@@ -89,7 +89,7 @@ pub(super) fn caveats(analyzed: &Analyzed) -> Vec<String> {
 }
 
 fn caveats_of_binaries(kernels: &[&FunctionFigures]) -> Vec<String> {
-    let shipped: Vec<_> = kernels.iter().filter_map(|kernel| kernel.shipped).collect();
+    let shipped: Vec<_> = kernels.iter().filter_map(|kernel| kernel.shipped()).collect();
     let mut lines = Vec::new();
     if shipped.iter().any(|kernel| kernel.reserved_shared > 0) {
         lines.push("From sm_90 on, a cubin's shared bytes include the 1024 that the driver keeps.");
@@ -117,5 +117,5 @@ fn is_occupancy_known(gpu: &str) -> bool {
 }
 
 fn has_dynamic_stack(kernel: &FunctionFigures) -> bool {
-    kernel.allocation.is_some_and(|allocation| allocation.has_dynamic_stack == Some(true))
+    kernel.allocation().is_some_and(|allocation| allocation.has_dynamic_stack == Some(true))
 }

@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 use super::figures::{caveats_text, next_step_cell};
 use super::short_names::ShortNames;
 use super::text::{columns, counted, or_dash, printable};
-use crate::pipeline::{Analyzed, FunctionFigures};
+use crate::inspect::{Analyzed, FunctionFigures};
 
 const WIDEST_INPUT: usize = 32;
 
 pub(super) fn kernel_tables(analyzed: &Analyzed, names: &ShortNames<'_>) -> String {
     let is_shown =
-        |function: &FunctionFigures| function.kernel || (analyzed.is_selection && function.shipped.is_some());
+        |function: &FunctionFigures| function.is_kernel() || (analyzed.is_selection && function.shipped().is_some());
     let mut by_gpu: BTreeMap<_, Vec<&FunctionFigures>> = BTreeMap::new();
     for function in analyzed.ranked().filter(|function| is_shown(function)) {
         let gpu = analyzed.gpu_of(function);
@@ -32,7 +32,8 @@ pub(super) fn kernel_tables(analyzed: &Analyzed, names: &ShortNames<'_>) -> Stri
         text += &(columns(header, rows, word_columns) + "\n");
     }
 
-    let hidden = analyzed.functions.iter().filter(|function| !is_shown(function) && function.shipped.is_some()).count();
+    let hidden =
+        analyzed.functions.iter().filter(|function| !is_shown(function) && function.shipped().is_some()).count();
     if hidden > 0 {
         text += &format!("… and {}; --function '*' lists them too.\n", counted(hidden as u32, "device function"));
     }
@@ -50,20 +51,20 @@ fn cells(function: &FunctionFigures, with_input: bool, names: &ShortNames<'_>) -
     if with_input {
         cells.push(ending(&function.module.input));
     }
-    let estimate = function.estimated_registers.map(|estimate| format!("~{estimate}"));
+    let estimate = function.estimated_registers().map(|estimate| format!("~{estimate}"));
     let registers = function.physical_registers().map(|registers| registers.to_string()).or(estimate);
     let spills = match function.spill_bytes() {
-        None if function.shipped.is_some() => "?".to_owned(),
+        None if function.shipped().is_some() => "?".to_owned(),
         bytes => or_dash(bytes),
     };
     let stack_mark = if function.is_stack_unbounded() { "+" } else { "" };
-    let residency = function.residency.as_ref();
+    let residency = function.residency();
     cells.extend([
         or_dash(registers),
         spills,
         or_dash(function.stack_bytes()) + stack_mark,
         shared_cell(function),
-        or_dash(function.block.map(|block| block.threads())),
+        or_dash(function.block().map(|block| block.threads())),
         or_dash(residency.map(|residency| residency.resident)),
         or_dash(residency.map(|residency| residency.limiter)),
         next_step_cell(function),
@@ -73,8 +74,8 @@ fn cells(function: &FunctionFigures, with_input: bool, names: &ShortNames<'_>) -
 
 /// Returns the static bytes as the cubin counts them, and then any dynamic ones.
 fn shared_cell(function: &FunctionFigures) -> String {
-    let fixed = or_dash(function.ptxas.map(|ptxas| ptxas.static_shared).or(function.static_shared));
-    match function.dynamic_shared {
+    let fixed = or_dash(function.ptxas().map(|ptxas| ptxas.static_shared).or(function.static_shared()));
+    match function.dynamic_shared() {
         Some(dynamic) if dynamic > 0 => format!("{fixed} + {dynamic}"),
         _ => fixed,
     }

@@ -3,8 +3,8 @@
 use super::names::{full_name, line_of, own_place};
 use super::text::{FAINT, PLACE, STRONG, counted, paint, printable, shortened};
 use crate::explain::{MachineLoop, MachineView, Made, Registers, Site, own_frame};
+use crate::inspect::{FunctionFigures, Sources};
 use crate::ir::Location;
-use crate::pipeline::{FunctionFigures, Sources};
 use crate::sass::Spills;
 
 const MOST_LINES: usize = 5;
@@ -41,7 +41,7 @@ fn headline(name: &str, gpu: &str, function: &FunctionFigures, view: &MachineVie
     if let Some(registers) = &view.registers {
         text += &format!(", {} live at the peak", registers.steps[registers.peak].live);
     }
-    match (function.spill_bytes(), function.ptxas) {
+    match (function.spill_bytes(), function.ptxas()) {
         (Some(0), _) => text + ", no spills",
         (Some(_), Some(ptxas)) => {
             text + &format!(", spills store {} bytes and load {}", ptxas.spill_stores, ptxas.spill_loads)

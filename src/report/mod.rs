@@ -45,4 +45,4 @@ pub(crate) use launches::{launches_text, manifest_draft};
 pub(crate) use overlay::overlay_text;
 pub(crate) use page::{analysis_page, compile_page};
 pub(crate) use short_names::ShortNames;
-pub(crate) use violations::Violations as Verdict;
+pub(crate) use violations::Violations;

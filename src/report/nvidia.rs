@@ -5,7 +5,7 @@
 use super::figures::{caveats_text, depth_cell, kind, next_step_cell, spill_bytes};
 use super::short_names::ShortNames;
 use super::text::{columns, or_dash};
-use crate::pipeline::{Analyzed, FunctionFigures};
+use crate::inspect::{Analyzed, FunctionFigures, VirtualFigures};
 use crate::target::RegClass;
 
 /// The columns of the page's one table, after that of the names.
@@ -23,18 +23,18 @@ pub(super) const PAGE_HEADER: [&str; 9] = [
 
 /// Returns the function's name, and then a cell for each column of [`PAGE_HEADER`].
 pub(super) fn page_cells(function: &FunctionFigures, names: &ShortNames<'_>) -> Vec<String> {
-    let estimate_mark = if function.estimated_registers.is_some() { "~" } else { "" };
+    let estimate_mark = if function.estimated_registers().is_some() { "~" } else { "" };
     let marked = |figure: u32| format!("{estimate_mark}{figure}");
-    let if_virtual = |cell: String| or_dash(function.has_virtual_figures().then_some(cell));
-    let registers = function.physical_registers().or(function.estimated_registers);
-    let blocks = function.residency.as_ref().map(|residency| residency.resident);
+    let own = function.virtual_figures.as_deref();
+    let registers = function.physical_registers().or(function.estimated_registers());
+    let blocks = function.residency().map(|residency| residency.resident);
     vec![
         names.get(&function.name),
         kind(function).into(),
-        if_virtual(function.counts.emitted.values().sum::<u32>().to_string()),
-        if_virtual(function.peak.units().to_string()),
-        if_virtual(depth_cell(function)),
-        or_dash(function.static_shared),
+        or_dash(own.map(|own| own.counts.emitted.values().sum::<u32>())),
+        or_dash(own.map(|own| own.peak.units())),
+        or_dash(own.map(depth_cell)),
+        or_dash(function.static_shared()),
         or_dash(registers.map(marked)),
         or_dash(spill_bytes(function)),
         or_dash(function.stack_bytes()) + if function.is_stack_unbounded() { "+" } else { "" },
@@ -44,10 +44,12 @@ pub(super) fn page_cells(function: &FunctionFigures, names: &ShortNames<'_>) -> 
 
 /// Returns the table of virtual registers. It leaves out the columns that would say nothing of any function.
 pub(super) fn table(functions: &[&FunctionFigures], names: &ShortNames<'_>) -> String {
-    let is_used = |class: &RegClass| functions.iter().any(|function| function.counts.declared.contains_key(class));
+    let functions: Vec<_> =
+        functions.iter().filter_map(|&function| Some((function, function.virtual_figures.as_deref()?))).collect();
+    let is_used = |class: &RegClass| functions.iter().any(|(_, own)| own.counts.declared.contains_key(class));
     let classes: Vec<RegClass> = RegClass::ALL.into_iter().filter(is_used).collect();
     let callees_matter =
-        functions.iter().any(|function| function.depth.units > function.peak.units() || function.depth.is_lower_bound);
+        functions.iter().any(|(_, own)| own.depth.units > own.peak.units() || own.depth.is_lower_bound);
 
     let mut header = vec!["function", "kind"];
     header.extend(classes.iter().map(|class| class.name()));
@@ -58,22 +60,22 @@ pub(super) fn table(functions: &[&FunctionFigures], names: &ShortNames<'_>) -> S
     header.extend(["peak pred", "shared"]);
 
     let mut rows = Vec::new();
-    for function in functions {
+    for (function, own) in functions {
         let mut cells = vec![names.get(&function.name), kind(function).into()];
-        cells.extend(classes.iter().map(|class| class_cell(function, class)));
-        cells.push(function.peak.units().to_string());
+        cells.extend(classes.iter().map(|class| class_cell(own, class)));
+        cells.push(own.peak.units().to_string());
         if callees_matter {
-            cells.push(depth_cell(function));
+            cells.push(depth_cell(own));
         }
-        cells.push(function.highest.count(RegClass::Pred).to_string());
-        cells.push(or_dash(function.static_shared));
+        cells.push(own.highest.count(RegClass::Pred).to_string());
+        cells.push(or_dash(function.static_shared()));
         rows.push(cells);
     }
     columns(header.into_iter().map(String::from).collect(), rows, 2)
 }
 
 /// Returns `emitted <declared>` for one class of registers.
-fn class_cell(function: &FunctionFigures, class: &RegClass) -> String {
+fn class_cell(function: &VirtualFigures, class: &RegClass) -> String {
     let declared = function.counts.declared.get(class).copied().unwrap_or(0);
     let emitted = function.counts.emitted.get(class).copied().unwrap_or(0);
     if declared == 0 { "-".into() } else { format!("{emitted} <{declared}>") }
@@ -84,14 +86,14 @@ pub(super) fn below_table(analyzed: &Analyzed, shown: &[&FunctionFigures], names
     let mut text = String::from(
         "\nPTX virtual registers: emitted <declared>. Peak: the most 32-bit units live at once. Shared: static bytes.\n",
     );
-    if shown.iter().any(|function| function.depth.is_lower_bound) {
+    if shown.iter().filter_map(|function| function.virtual_figures.as_ref()).any(|own| own.depth.is_lower_bound) {
         text += "A peak marked + leaves out recursion, or callees that are indirect or in another module.\n";
     }
     if !analyzed.is_final {
         text += "These counts are not final: later passes can still change them.\n";
     }
 
-    let kernels: Vec<&FunctionFigures> = shown.iter().copied().filter(|function| function.kernel).collect();
+    let kernels: Vec<&FunctionFigures> = shown.iter().copied().filter(|function| function.is_kernel()).collect();
     if !kernels.is_empty() {
         text += &physical_text(analyzed, &kernels, names);
     }
@@ -107,7 +109,7 @@ fn physical_text(analyzed: &Analyzed, kernels: &[&FunctionFigures], names: &Shor
     let rows = kernels.iter().map(|kernel| physical_cells(kernel, names)).collect();
     let table = columns(header.map(String::from).into(), rows, 1);
 
-    let legend = if kernels.iter().all(|kernel| kernel.ptxas.is_some()) {
+    let legend = if kernels.iter().all(|kernel| kernel.ptxas().is_some()) {
         "Physical registers, and spills and stack in bytes, are ptxas's."
     } else {
         "Registers marked ~ are estimates, and so is the occupancy that follows; ptxas gives the real ones."
@@ -116,18 +118,18 @@ fn physical_text(analyzed: &Analyzed, kernels: &[&FunctionFigures], names: &Shor
 }
 
 fn physical_cells(kernel: &FunctionFigures, names: &ShortNames<'_>) -> Vec<String> {
-    let registers = match (kernel.ptxas, kernel.estimated_registers) {
+    let registers = match (kernel.ptxas(), kernel.estimated_registers()) {
         (Some(ptxas), _) => ptxas.registers.to_string(),
         (None, Some(estimate)) => format!("~{estimate}"),
         (None, None) => "-".into(),
     };
-    let residency = kernel.residency.as_ref();
+    let residency = kernel.residency();
     vec![
         names.get(&kernel.name),
         registers,
         or_dash(spill_bytes(kernel)),
-        or_dash(kernel.ptxas.map(|ptxas| ptxas.stack_frame)),
-        or_dash(kernel.block.map(|block| block.threads())),
+        or_dash(kernel.ptxas().map(|ptxas| ptxas.stack_frame)),
+        or_dash(kernel.block().map(|block| block.threads())),
         or_dash(residency.map(|residency| residency.resident)),
         or_dash(residency.map(|residency| residency.limiter)),
         next_step_cell(kernel),

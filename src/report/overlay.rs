@@ -2,7 +2,8 @@
 
 use super::short_names::ShortNames;
 use super::text::{columns, or_dash, printable};
-use crate::pipeline::{FunctionFigures, OverlaidArray, Overlay};
+use crate::inspect::FunctionFigures;
+use crate::rewrite::{OverlaidArray, Overlay};
 use crate::symbols::bare_name;
 
 /// A kernel's table has at most so many rows.
@@ -37,8 +38,8 @@ pub(super) fn lifetimes_text(kernel: &FunctionFigures, overlay: &Overlay, names:
     }
 
     // Only NVIDIA's kernels can be overlaid, so a kernel for AMDGPU is told of no flag.
-    let means = if kernel.allocation.is_some() { "Sharing bytes" } else { "--overlay" };
-    let gain = gain(kernel.residency.as_ref().map(|residency| residency.resident), overlay.blocks);
+    let means = if kernel.allocation().is_some() { "Sharing bytes" } else { "--overlay" };
+    let gain = gain(kernel.residency().map(|residency| residency.resident), overlay.blocks);
     text += &match overlay.saved_bytes() {
         0 => format!("  {means} would save nothing.\n"),
         saved => format!("  {means} would save {saved} of {} bytes{gain}.\n", overlay.bytes[0]),

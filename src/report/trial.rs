@@ -1,7 +1,9 @@
 //! How the advice quotes what was built, and the entry of `regroom.toml` that builds it.
 
 use super::text::{counted, printable};
-use crate::pipeline::{Figures, FunctionFigures, Goal, Outcome, Trial, TrialResult, Tried};
+use crate::inspect::{FunctionFigures, Trial, TrialResult};
+use crate::rewrite::{Figures, Outcome, Tried};
+use crate::search::Goal;
 use crate::symbols::terse_name;
 
 pub(super) fn trial_sentences(kernel: &FunctionFigures, trial: &Trial) -> Vec<String> {
@@ -23,7 +25,7 @@ pub(super) fn trial_sentences(kernel: &FunctionFigures, trial: &Trial) -> Vec<St
     };
 
     let mut sentence = format!("Tried: {wish} gives {}{}.", result_phrase(figures), means_phrase(chosen, outcome));
-    let is_plain_cap = |tried: &&Tried| tried.candidate.plan.is_none() && !tried.candidate.pragma;
+    let is_plain_cap = |tried: &&Tried| tried.candidate.plan().is_none() && !tried.candidate.has_pragma();
     if !is_plain_cap(&chosen)
         && let Some(plain) = outcome.tried.iter().find(is_plain_cap).and_then(Tried::figures)
     {
@@ -63,7 +65,7 @@ fn spill_phrase(figures: &Figures) -> String {
 fn means_phrase(chosen: &Tried, outcome: &Outcome) -> String {
     let shared = |figures: Option<&Figures>| figures.map_or(0, |figures| figures.measured.resources.static_shared);
     match shared(chosen.figures()).saturating_sub(shared(outcome.untouched.as_ref())) {
-        0 if chosen.candidate.plan.is_some() => ", by reordering and recomputing values".into(),
+        0 if chosen.candidate.plan().is_some() => ", by reordering and recomputing values".into(),
         0 => String::new(),
         bytes => format!(", by keeping values in {bytes} bytes of shared memory"),
     }
@@ -80,13 +82,13 @@ pub(super) fn settings_entry(kernel: &FunctionFigures, trial: &Trial) -> Option<
     let pattern = terse_name(&kernel.name).filter(is_plain).unwrap_or_else(|| kernel.name.clone());
 
     let mut entry = format!("[[kernel]]\nmatch = {}\n", toml::Value::String(pattern));
-    if let Some(block) = kernel.block.filter(|_| !outcome.is_block_a_bound) {
+    if let Some(block) = kernel.block().filter(|_| !outcome.is_block_a_bound) {
         entry += &match block.dimensions() {
             [threads, 1, 1] => format!("block = {threads}\n"),
             sizes => format!("block = {sizes:?}\n"),
         };
     }
-    if let Some(bytes) = kernel.dynamic_shared {
+    if let Some(bytes) = kernel.dynamic_shared() {
         entry += &format!("dynamic_shared = {bytes}\n");
     }
     if outcome.opts_in {

@@ -2,7 +2,8 @@
 
 use super::names::full_name;
 use super::text::printable;
-use crate::pipeline::{Analyzed, Breach, Comparison, Regression};
+use crate::inspect::Analyzed;
+use crate::judge::{Breach, Comparison, Regression};
 
 /// Each part is `None` if it was not asked for.
 #[derive(Default)]
@@ -44,7 +45,7 @@ pub(super) fn subject(analyzed: &Analyzed, index: usize) -> String {
     let function = &analyzed.functions[index];
     let mut text = full_name(&function.name);
     if let Some(gpu) = &function.module.gpu
-        && (function.shipped.is_some() || analyzed.gpu.is_none())
+        && (function.shipped().is_some() || analyzed.gpu.is_none())
     {
         text += &format!(" on {gpu}");
     }

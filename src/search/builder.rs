@@ -29,13 +29,13 @@ pub(crate) trait Builder {
 pub(crate) struct Build<T> {
     /// What the planner did, if the candidate has a plan.
     pub summary: Option<Summary>,
-    pub verdict: Verdict,
+    pub answer: Answer,
     pub output: T,
 }
 
 /// What ptxas said of a build.
 #[derive(Debug)]
-pub(crate) enum Verdict {
+pub(crate) enum Answer {
     Measured(Measurement),
     /// ptxas refused the build, for this reason.
     Refused(String),
@@ -67,10 +67,15 @@ impl<T> Trial<T> {
         self.build.summary.map_or(0, |summary| summary.slab_bytes)
     }
 
+    /// Returns whether its plan had values for which the slab had no room.
+    pub(super) fn has_overflowed(&self) -> bool {
+        self.build.summary.is_some_and(|summary| summary.overflow > 0)
+    }
+
     pub(super) fn measurement(&self) -> Option<&Measurement> {
-        match &self.build.verdict {
-            Verdict::Measured(measurement) => Some(measurement),
-            Verdict::Refused(_) | Verdict::Unmeasured => None,
+        match &self.build.answer {
+            Answer::Measured(measurement) => Some(measurement),
+            Answer::Refused(_) | Answer::Unmeasured => None,
         }
     }
 }

@@ -7,62 +7,107 @@ use serde::{Deserialize, Serialize};
 
 use crate::demote::Policy;
 
-/// Every candidate carries the cap, under which ptxas spills to local memory whatever does not fit.
+/// One thing that is done to a kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Candidate {
-    /// What the planner is asked for. Without a plan, regroom moves no value itself.
-    pub plan: Option<Policy>,
-    /// Whether NVIDIA's pragma lets ptxas spill to shared memory.
-    pub pragma: bool,
+pub(crate) enum Change {
+    /// The planner moves values to the slab, as this policy asks.
+    Demote(Policy),
+    /// NVIDIA's pragma lets ptxas spill to shared memory.
+    Pragma,
+    /// The slab lies in the kernel's own arrays that are dead at its peak.
+    Host,
 }
 
+impl Change {
+    /// So many kinds of change there are.
+    const KINDS: usize = 3;
+
+    /// Returns its place in a candidate's list, which is the order in which changes are made and named.
+    fn position(self) -> usize {
+        match self {
+            Self::Demote(_) => 0,
+            Self::Pragma => 1,
+            Self::Host => 2,
+        }
+    }
+}
+
+/// A list of changes, with at most one of each kind.
+///
+/// Every candidate also carries the cap, under which ptxas spills to local memory whatever does not fit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Candidate([Option<Change>; Change::KINDS]);
+
 impl Candidate {
-    pub const CAP: Self = Self { plan: None, pragma: false };
-    pub const PRAGMA: Self = Self { plan: None, pragma: true };
+    pub const CAP: Self = Self([None; Change::KINDS]);
 
     /// Returns a plan that keeps at most `units` live, and spends up to `recompute` instructions to rematerialise a value.
-    pub(super) fn plan(units: u32, recompute: u32) -> Self {
-        Self { plan: Some(Policy::new(units, recompute)), pragma: false }
+    pub(super) fn planned(units: u32, recompute: u32) -> Self {
+        Self::CAP.with(Change::Demote(Policy::new(units, recompute)))
     }
 
-    pub(super) fn with_pragma(self) -> Self {
-        Self { pragma: true, ..self }
+    pub fn changes(self) -> impl Iterator<Item = Change> {
+        self.0.into_iter().flatten()
+    }
+
+    /// Returns the candidate with `change`, in place of any other of its kind.
+    pub fn with(mut self, change: Change) -> Self {
+        self.0[change.position()] = Some(change);
+        self
     }
 
     pub(super) fn with_packs(self) -> Self {
-        Self { plan: self.plan.map(|plan| Policy { packs: true, ..plan }), ..self }
+        self.plan().map_or(self, |plan| self.with(Change::Demote(Policy { packs: true, ..plan })))
     }
 
     pub(super) fn with_trace(self) -> Self {
-        Self { plan: self.plan.map(|plan| Policy { follows_trace: true, ..plan }), ..self }
+        self.plan().map_or(self, |plan| self.with(Change::Demote(Policy { follows_trace: true, ..plan })))
+    }
+
+    /// Returns what the planner is asked for. Without a plan, regroom moves no value itself.
+    pub fn plan(self) -> Option<Policy> {
+        self.changes().find_map(|change| if let Change::Demote(policy) = change { Some(policy) } else { None })
+    }
+
+    pub fn has_pragma(self) -> bool {
+        self.changes().any(|change| change == Change::Pragma)
+    }
+
+    pub fn is_hosted(self) -> bool {
+        self.changes().any(|change| change == Change::Host)
     }
 
     /// Returns how often ptxas runs for it. Tracing its spills takes a run of its own.
     pub fn builds(self) -> usize {
-        if self.plan.is_some_and(|plan| plan.follows_trace) { 2 } else { 1 }
+        if self.plan().is_some_and(|plan| plan.follows_trace) { 2 } else { 1 }
+    }
+}
+
+impl fmt::Display for Change {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Demote(plan) => {
+                write!(f, "demote to {}", plan.units)?;
+                for (is_used, part) in
+                    [(plan.recompute > 0, "recompute"), (plan.packs, "pack"), (plan.follows_trace, "trace")]
+                {
+                    if is_used {
+                        write!(f, " + {part}")?;
+                    }
+                }
+                Ok(())
+            }
+            Self::Pragma => f.write_str("pragma"),
+            Self::Host => f.write_str("host"),
+        }
     }
 }
 
 /// Writes the name by which reports and the log call the candidate.
 impl fmt::Display for Candidate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Some(plan) = self.plan else {
-            return f.write_str(if self.pragma { "pragma" } else { "cap" });
-        };
-        write!(f, "demote to {}", plan.units)?;
-        if plan.recompute > 0 {
-            f.write_str(" + recompute")?;
-        }
-        if plan.packs {
-            f.write_str(" + pack")?;
-        }
-        if plan.follows_trace {
-            f.write_str(" + trace")?;
-        }
-        if self.pragma {
-            f.write_str(" + pragma")?;
-        }
-        Ok(())
+        let names: Vec<String> = self.changes().map(|change| change.to_string()).collect();
+        if names.is_empty() { f.write_str("cap") } else { f.write_str(&names.join(" + ")) }
     }
 }
 
@@ -77,20 +122,22 @@ impl FromStr for Candidate {
         let mut parts = name.split('+').map(str::trim);
         let mut candidate = match parts.next().unwrap_or_default() {
             "cap" => Self::CAP,
-            "pragma" => Self::PRAGMA,
+            "pragma" => Self::CAP.with(Change::Pragma),
             plan => {
                 let units = plan.strip_prefix("demote to ").and_then(|units| units.trim().parse::<u16>().ok());
-                Self::plan(units.ok_or(EXPECTED)?.into(), Policy::FREE)
+                Self::planned(units.ok_or(EXPECTED)?.into(), Policy::FREE)
             }
         };
         for part in parts {
-            match (part, &mut candidate.plan) {
-                ("recompute", Some(plan)) => plan.recompute = Policy::CHEAP,
-                ("pack", Some(plan)) => plan.packs = true,
-                ("trace", Some(plan)) => plan.follows_trace = true,
-                ("pragma", Some(_)) => candidate.pragma = true,
+            let plan = candidate.plan().ok_or(EXPECTED)?;
+            candidate = match part {
+                "recompute" => candidate.with(Change::Demote(Policy { recompute: Policy::CHEAP, ..plan })),
+                "pack" => candidate.with_packs(),
+                "trace" => candidate.with_trace(),
+                "pragma" => candidate.with(Change::Pragma),
+                "host" => candidate.with(Change::Host),
                 _ => return Err(EXPECTED),
-            }
+            };
         }
         Ok(candidate)
     }

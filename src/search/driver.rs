@@ -5,7 +5,7 @@
 //! predicted speed rises. All the rounds draw on one budget of builds, so the climb starts no step that it has too few
 //! left to settle on.
 
-use super::builder::{Builder, Trial, Verdict};
+use super::builder::{Answer, Builder, Trial};
 use super::candidate::Candidate;
 use super::goal::{self, Decision, Goal, Strategy};
 use super::kernel::Kernel;
@@ -50,7 +50,7 @@ pub(crate) fn run<B: Builder>(
 ) -> Result<Conclusion<B::Output>, Error> {
     let name = kernel.name;
     log::debug!("`{name}` has {} registers, and its goal is {goal:?}", kernel.registers);
-    let decision = goal::decide(kernel, goal, strategy).map_err(|error| error.within(format!("`{name}`")))?;
+    let decision = goal::decide(kernel, goal, strategy).map_err(|error| error.about(name))?;
     let mut search = Search {
         kernel,
         goal,
@@ -102,13 +102,13 @@ struct Winner {
 type Choice = Result<Winner, String>;
 
 /// An occupancy step under `--auto`.
-struct Step {
+struct OccupancyStep {
     winner: Winner,
     /// The winner's predicted speed, where the untouched kernel's is 1.
     gain: f64,
 }
 
-impl Step {
+impl OccupancyStep {
     fn prediction(&self) -> String {
         let blocks = self.winner.limits.blocks.unwrap_or(0);
         format!("the cost model predicts {:.3} times the speed at {blocks} blocks per SM", self.gain)
@@ -145,7 +145,7 @@ impl<B: Builder> Search<'_, B> {
             Goal::Auto => self.choose_step(limits),
             _ => match self.round(limits, Aim::Cap, MOST_BUILDS)? {
                 Ok(winner) => Ok(Ok(winner)),
-                Err(reason) => Err(Error::refused(format!("`{}`: {reason}", kernel.name))),
+                Err(reason) => Err(Error::refused(reason).about(kernel.name)),
             },
         }
     }
@@ -158,7 +158,7 @@ impl<B: Builder> Search<'_, B> {
             Ok(None) if is_asked_for => return Ok(Err("it has no spills".into())),
             Ok(None) => return Ok(Err(why)),
             Err(error) if is_asked_for && error.kind() == ErrorKind::Input => {
-                return Err(error.within(format!("`{}`", self.kernel.name)));
+                return Err(error.about(self.kernel.name));
             }
             Err(error) => return Ok(Err(format!("{why}; its spills stay, because {error}"))),
         };
@@ -207,8 +207,8 @@ impl<B: Builder> Search<'_, B> {
     /// Tries one occupancy step after another, while the prediction rises and builds are left.
     ///
     /// Returns the last step that is clearly faster than the one taken before it. The inner error says why none is.
-    fn climb(&mut self, gain_in_place: f64, first_limits: Limits) -> Result<Result<Step, String>, Error> {
-        let mut taken: Result<Step, String> = Err(String::new());
+    fn climb(&mut self, gain_in_place: f64, first_limits: Limits) -> Result<Result<OccupancyStep, String>, Error> {
+        let mut taken: Result<OccupancyStep, String> = Err(String::new());
         let mut highest_gain = gain_in_place;
         let mut next = Some(first_limits);
         while self.builds_spent() + BUILDS_FOR_A_STEP <= MOST_BUILDS
@@ -234,8 +234,11 @@ impl<B: Builder> Search<'_, B> {
         Ok(taken)
     }
 
-    fn predict(&self, winner: Winner) -> Result<Step, Error> {
-        Ok(Step { winner, gain: gain::predict(&self.trials[winner.index], self.kernel, &winner.limits, self.builder)? })
+    fn predict(&self, winner: Winner) -> Result<OccupancyStep, Error> {
+        Ok(OccupancyStep {
+            winner,
+            gain: gain::predict(&self.trials[winner.index], self.kernel, &winner.limits, self.builder)?,
+        })
     }
 
     /// Returns why `--auto` would not take a winner that has more blocks than the untouched kernel.
@@ -259,11 +262,21 @@ impl<B: Builder> Search<'_, B> {
     }
 
     fn builds_spent(&self) -> usize {
-        self.trials.iter().map(|trial| trial.candidate.builds()).sum()
+        self.builds_spent_on(|candidate| !candidate.is_hosted())
+    }
+
+    /// The plans with a hosted slab have as many builds again as the others.
+    fn builds_spent_on(&self, counts: impl Fn(Candidate) -> bool) -> usize {
+        self.trials
+            .iter()
+            .map(|trial| trial.candidate)
+            .filter(|&candidate| counts(candidate))
+            .map(Candidate::builds)
+            .sum()
     }
 
     /// Runs a round, and predicts its winner's speed. The inner error says why the step cannot be taken.
-    fn try_step(&mut self, limits: Limits) -> Result<Result<Step, String>, Error> {
+    fn try_step(&mut self, limits: Limits) -> Result<Result<OccupancyStep, String>, Error> {
         let winner = match self.round(limits, Aim::Step, MOST_BUILDS)? {
             Ok(winner) => winner,
             Err(reason) => return Ok(Err(reason)),
@@ -286,18 +299,11 @@ impl<B: Builder> Search<'_, B> {
     fn round(&mut self, limits: Limits, aim: Aim, most: usize) -> Result<Choice, Error> {
         self.first_limits.get_or_insert(limits);
         log::debug!("searching with the strategy {:?} under {limits:?}", self.strategy);
-        let round = Round { kernel: self.kernel, aim, strategy: self.strategy, limits, peak: self.peak()? };
-        loop {
-            let batch = self.next_batch(&round, most);
-            if batch.is_empty() {
-                break;
-            }
-            let builds = self.builder.build(&batch, &limits)?;
-            for (candidate, build) in batch.into_iter().zip(builds) {
-                let trial = Trial { candidate, cap: limits.registers, build };
-                log_trial(&trial, self.kernel, &limits);
-                self.trials.push(trial);
-            }
+        let round =
+            Round { kernel: self.kernel, aim, strategy: self.strategy, limits, peak: self.peak()?, hosts: false };
+        self.walk(&round, most)?;
+        if limits.allow_hosting() && self.is_short_of_room(&round) {
+            self.walk(&Round { hosts: true, ..round }, most)?;
         }
 
         // Without ptxas a round has a single candidate.
@@ -323,6 +329,31 @@ impl<B: Builder> Search<'_, B> {
         Ok(Ok(Winner { index: winner.index, limits }))
     }
 
+    /// Builds what the round proposes, a batch at a time.
+    fn walk(&mut self, round: &Round<'_>, most: usize) -> Result<(), Error> {
+        loop {
+            let batch = self.next_batch(round, most);
+            if batch.is_empty() {
+                return Ok(());
+            }
+            let builds = self.builder.build(&batch, &round.limits)?;
+            for (candidate, build) in batch.into_iter().zip(builds) {
+                let trial = Trial { candidate, cap: round.limits.registers, build };
+                log_trial(&trial, self.kernel, &round.limits);
+                self.trials.push(trial);
+            }
+        }
+    }
+
+    /// Returns whether the kernel's own arrays have crowded out the slab in this round.
+    fn is_short_of_room(&self, Round { limits, aim, .. }: &Round<'_>) -> bool {
+        let has_overflowed = self.trials.iter().any(|trial| trial.cap == limits.registers && trial.has_overflowed());
+        match Ranking::new(&self.trials, self.kernel, limits, *aim).best() {
+            Some(best) => limits.rows(self.kernel) == 0 || (has_overflowed && best.score.spills > 0.0),
+            None => true,
+        }
+    }
+
     /// Only a choice among plans needs the planner's peak, which takes an analysis of the kernel.
     fn peak(&mut self) -> Result<u32, Error> {
         let has_plans = matches!(self.strategy, Strategy::Best | Strategy::Demote);
@@ -338,12 +369,15 @@ impl<B: Builder> Search<'_, B> {
         let tried: Vec<Candidate> = of_round.map(|trial| trial.candidate).collect();
         let proposals = match self.goal {
             Goal::Exactly { candidate, .. } => vec![candidate],
-            _ => round.proposals(&tried, &Ranking::new(&self.trials, self.kernel, &round.limits, round.aim)),
+            _ => {
+                let ranking = Ranking::new(&self.trials, self.kernel, &round.limits, round.aim);
+                round.proposals(&tried, &ranking.among(|candidate| round.includes(candidate)))
+            }
         };
 
         // A step often needs only one build, and `--auto` has few to spare.
         let size = if round.aim == Aim::Step { 1 } else { BATCH_SIZE };
-        let mut spent = self.builds_spent();
+        let mut spent = self.builds_spent_on(|candidate| round.includes(candidate));
         let mut batch = Vec::new();
         for candidate in proposals {
             let is_new = !tried.contains(&candidate) && !batch.contains(&candidate);
@@ -358,10 +392,10 @@ impl<B: Builder> Search<'_, B> {
 
 fn log_trial<T>(trial: &Trial<T>, kernel: &Kernel<'_>, limits: &Limits) {
     let candidate = trial.candidate;
-    match (Score::of(trial, kernel, limits), &trial.build.verdict) {
+    match (Score::of(trial, kernel, limits), &trial.build.answer) {
         (Some(score), _) => log::debug!("`{candidate}` {score}"),
-        (None, Verdict::Measured(measurement)) => log::debug!("`{candidate}` misses the limits: {measurement:?}"),
-        (None, Verdict::Refused(reason)) => log::debug!("ptxas refuses `{candidate}`: {reason}"),
-        (None, Verdict::Unmeasured) => log::debug!("`{candidate}` is built, but there is no ptxas to measure it"),
+        (None, Answer::Measured(measurement)) => log::debug!("`{candidate}` misses the limits: {measurement:?}"),
+        (None, Answer::Refused(reason)) => log::debug!("ptxas refuses `{candidate}`: {reason}"),
+        (None, Answer::Unmeasured) => log::debug!("`{candidate}` is built, but there is no ptxas to measure it"),
     }
 }

@@ -4,6 +4,7 @@ use super::candidate::Candidate;
 use super::kernel::Kernel;
 use super::launch::{DynamicUse, KnownLaunch};
 use crate::Error;
+use crate::diagnostic::Flag;
 use crate::target::nvptx::occupancy::{FEWEST_REGISTERS, MOST_REGISTERS, Occupancy};
 
 const SETMAXNREG: &str =
@@ -162,10 +163,15 @@ fn for_one_build(kernel: &Kernel<'_>, cap: u32, candidate: Candidate) -> Result<
             "its build has {cap} registers, and its block launches with at most {most}"
         )));
     }
-    let strategy = match candidate {
-        Candidate { pragma: true, .. } => Strategy::Pragma,
-        Candidate { plan: Some(_), .. } => Strategy::Demote,
-        Candidate { plan: None, .. } => Strategy::Cap,
+    if candidate.is_hosted() && kernel.host.is_none() {
+        return Err(Error::refused(
+            "its build keeps the slab in dead arrays, which takes an overlay, ptxas and such arrays",
+        ));
+    }
+    let strategy = match candidate.plan() {
+        _ if candidate.has_pragma() => Strategy::Pragma,
+        Some(_) => Strategy::Demote,
+        None => Strategy::Cap,
     };
     for_max_registers(kernel, u32::MAX, cap, strategy)
 }
@@ -211,12 +217,14 @@ fn unknown_dynamic_size(kernel: &Kernel<'_>) -> Error {
     let user = if kernel.launch.dynamic_use == DynamicUse::Own { "it" } else { "another instance of its template" };
     Error::input(format!(
         "{user} uses dynamic shared memory, which limits the slab; give the most bytes that the host passes with \
-         --dynamic-shared, or as `dynamic_shared` in regroom.toml"
+         {}, or as `dynamic_shared` in regroom.toml",
+        Flag("dynamic-shared")
     ))
 }
 
 fn unknown_block() -> Error {
-    Error::input(
-        "the block size is not known: the kernel has no launch bounds, so give --block, or `block` in regroom.toml",
-    )
+    Error::input(format!(
+        "the block size is not known: the kernel has no launch bounds, so give {}, or `block` in regroom.toml",
+        Flag("block")
+    ))
 }

@@ -20,12 +20,20 @@ pub(crate) struct Kernel<'a> {
     pub uses_setmaxnreg: bool,
     /// A product crosses a branch on its way to a sum, so only the machine code shows whether a plan changes the rounding.
     pub rounding_needs_ptxas: bool,
-    /// The bytes of its own arrays in which the slab is to lie. Only what does not fit there is added.
-    pub host_bytes: Option<u64>,
+    /// It has this if its slab may lie in its own arrays.
+    pub host: Option<HostRoom>,
     /// Why its code cannot be rewritten safely, if it cannot.
     pub obstacle: Option<String>,
     /// Notes on what holds back every rewrite, such as a recursive callee. They are reported only if something is built.
     pub caveats: Vec<String>,
+}
+
+/// The room for a slab in the arrays that are dead at a kernel's peak.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct HostRoom {
+    pub bytes: u64,
+    /// The kernel's static shared memory once those arrays have a pool of their own.
+    pub static_shared: u64,
 }
 
 impl Kernel<'_> {

@@ -4,6 +4,7 @@
 //! launch out. Every command and hook gets its limits from [`KnownLaunch::allowance`].
 
 use crate::Error;
+use crate::diagnostic::Flag;
 use crate::target::nvptx::gpu::{Gpu, SHARED_WITHOUT_OPT_IN};
 use crate::target::nvptx::occupancy::{Claims, Footprint, MOST_REGISTERS, Multiprocessor, Occupancy, WARP};
 use crate::target::{BlockSize, MOST_THREADS};
@@ -66,7 +67,10 @@ impl KnownLaunch {
     /// Returns a launch on `gpu` of which nothing else is known yet. It fails if the GPU's limits are not known.
     pub fn on(gpu: Gpu) -> Result<Self, Error> {
         let Some(sm) = Multiprocessor::of(gpu) else {
-            return Err(Error::input(format!("demotion knows the GPUs from sm_70 to sm_121, not {gpu}; give --mcpu")));
+            return Err(Error::input(format!(
+                "demotion knows the GPUs from sm_70 to sm_121, not {gpu}; give {}",
+                Flag("mcpu")
+            )));
         };
         Ok(Self {
             gpu,

@@ -8,6 +8,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use super::candidate::Candidate;
 use super::goal::Goal;
 use super::kernel::{Kernel, Measurement};
 use super::launch::{Allowance, KnownLaunch, Launcher};
@@ -25,7 +26,9 @@ pub(crate) struct Limits {
     /// Whether a build may have more local traffic than the untouched kernel.
     pub may_add_local: bool,
     /// The most bytes that the slab may take.
-    pub slab_budget: u64,
+    pub(super) slab_budget: u64,
+    /// The most that it may take inside the kernel's dead arrays and behind them, if it may lie there.
+    hosted_budget: Option<u64>,
     /// The shared memory that the slab adds must be a multiple of this.
     pub slab_granule: u64,
     /// Where the slab starts in the dynamic shared memory, or `None` if it is static.
@@ -49,13 +52,18 @@ impl Limits {
         }
         let granule = slab_granule(launch.uses_dynamic_shared());
         let free = most_static.saturating_sub(own);
+        let hosted_budget = kernel.host.filter(|host| host.static_shared <= most_static).map(|host| {
+            let free = most_static.saturating_sub(host.static_shared.next_multiple_of(SLAB_ALIGNMENT));
+            host.bytes + free / granule * granule
+        });
         let limits = Self {
             registers,
             blocks,
             most_static,
             // A kernel that cannot be launched is better off with spills.
             may_add_local: goal != Goal::Auto || kernel.blocks_at(kernel.registers) == Some(0),
-            slab_budget: kernel.host_bytes.map_or(free, |host| host + free / granule * granule),
+            slab_budget: free,
+            hosted_budget,
             slab_granule: granule,
             dynamic_start: None,
         };
@@ -67,11 +75,22 @@ impl Limits {
         Self {
             // To declare a dynamic array pads the static bytes.
             most_static: most_static.max(own),
+            hosted_budget: None,
             slab_budget: room.saturating_sub(own + start),
             slab_granule: SLAB_ALIGNMENT,
             dynamic_start: Some(start.try_into().unwrap_or(u32::MAX)),
             ..limits
         }
+    }
+
+    /// Returns the most bytes that the candidate's slab may take.
+    pub fn slab_budget(&self, candidate: Candidate) -> u64 {
+        if candidate.is_hosted() { self.hosted_budget.unwrap_or(0) } else { self.slab_budget }
+    }
+
+    /// Returns whether a slab may lie in the kernel's dead arrays.
+    pub(super) fn allow_hosting(&self) -> bool {
+        self.hosted_budget.is_some()
     }
 
     /// Returns how many rows of 4 bytes the slab has room for.

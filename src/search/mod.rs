@@ -30,11 +30,11 @@ mod shortfall;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use builder::{Build, Builder, Conditions, Trial, Verdict};
-pub(crate) use candidate::Candidate;
+pub(crate) use builder::{Answer, Build, Builder, Conditions, Trial};
+pub(crate) use candidate::{Candidate, Change};
 pub(crate) use driver::{Conclusion, MOST_BUILDS, run};
 pub(crate) use goal::{Goal, Strategy, TunedFor};
-pub(crate) use kernel::{Kernel, Measurement};
+pub(crate) use kernel::{HostRoom, Kernel, Measurement};
 pub(crate) use launch::{DynamicUse, KnownLaunch, Launcher};
 pub(crate) use limits::Limits;
 pub(crate) use ranking::cost;

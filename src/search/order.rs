@@ -4,8 +4,10 @@
 //! response to a plan is not monotonic, so the search does not bisect from there. It walks from the best plan so far:
 //! to fewer live units while spills are left, and to more once there are none. It ends when a build is good enough, or
 //! when all the neighbours of the best plan have been tried.
+//!
+//! If the plans were short of shared memory, the walk is made once more with the slab in the kernel's dead arrays.
 
-use super::candidate::Candidate;
+use super::candidate::{Candidate, Change};
 use super::goal::Strategy;
 use super::kernel::Kernel;
 use super::limits::Limits;
@@ -24,6 +26,7 @@ const PLAIN_PLANS: u32 = 2;
 const NEGLIGIBLE: f64 = 0.002;
 
 /// The search under one register cap.
+#[derive(Clone, Copy)]
 pub(super) struct Round<'a> {
     pub kernel: &'a Kernel<'a>,
     pub aim: Aim,
@@ -31,14 +34,28 @@ pub(super) struct Round<'a> {
     pub limits: Limits,
     /// The most units that the planner counts as live.
     pub peak: u32,
+    /// The plans keep their slab in the kernel's dead arrays.
+    pub hosts: bool,
 }
 
 impl Round<'_> {
+    /// Returns whether the walk learns from this candidate. One without a plan has no slab, and belongs to both walks.
+    pub fn includes(&self, candidate: Candidate) -> bool {
+        candidate.plan().is_none() || candidate.is_hosted() == self.hosts
+    }
+
     /// Returns the candidates that are worth building, with the most promising first. Some may be in `tried` already.
     pub fn proposals(&self, tried: &[Candidate], ranking: &Ranking) -> Vec<Candidate> {
+        let place =
+            |candidate: Candidate| if self.includes(candidate) { candidate } else { candidate.with(Change::Host) };
+        let is_tried = |candidate| tried.contains(&place(candidate));
+        self.wherever_the_slab_lies(is_tried, ranking).into_iter().map(place).collect()
+    }
+
+    fn wherever_the_slab_lies(&self, is_tried: impl Fn(Candidate) -> bool, ranking: &Ranking) -> Vec<Candidate> {
         match self.strategy {
             Strategy::Cap => return vec![Candidate::CAP],
-            Strategy::Pragma => return vec![Candidate::PRAGMA],
+            Strategy::Pragma => return vec![Candidate::CAP.with(Change::Pragma)],
             Strategy::Best | Strategy::Demote => {}
         }
         // Without ptxas nothing can be compared, so there is one plan, which leaves ptxas the registers that it needs.
@@ -60,9 +77,9 @@ impl Round<'_> {
         first.push(plan_at(self.first_units().saturating_sub(SECOND_MARGIN), Policy::CHEAP));
         // A step must show with few builds whether it pays, and a plan is likelier than the pragma to end the spills.
         if self.aim == Aim::Step {
-            first.sort_by_key(|candidate| candidate.pragma);
+            first.sort_by_key(|candidate| candidate.has_pragma());
         }
-        if first.iter().any(|candidate| !tried.contains(candidate)) {
+        if first.iter().any(|&candidate| !is_tried(candidate)) {
             return first;
         }
         self.next_plans(ranking)
@@ -85,7 +102,7 @@ impl Round<'_> {
         }
         // ptxas refuses the pragma beside dynamic shared memory.
         if self.strategy == Strategy::Best && !launch.uses_dynamic_shared() && self.kernel.against_static.is_none() {
-            ways.push(Candidate::PRAGMA);
+            ways.push(Candidate::CAP.with(Change::Pragma));
         }
         ways
     }
@@ -108,20 +125,20 @@ impl Round<'_> {
 
     fn next_plans(&self, ranking: &Ranking) -> Vec<Candidate> {
         let (Some(best), Some(best_plan)) = (ranking.best(), ranking.best_plan()) else { return Vec::new() };
-        let Some(policy) = best_plan.candidate.plan else { return Vec::new() };
+        let Some(policy) = best_plan.candidate.plan() else { return Vec::new() };
         let cap = self.limits.registers;
         let mut plans = Vec::new();
 
         // The pragma has room for a few values only, so it gains most beside a plan that demotes just the coldest.
-        let may_add_pragma = best.candidate.pragma && !self.kernel.launch.has_dynamic_slab;
+        let may_add_pragma = best.candidate.has_pragma() && !self.kernel.launch.has_dynamic_slab;
         if may_add_pragma && best.score.of_spills > 0.0 && self.peak > cap + 4 * STRIDE {
-            plans.push(plan_at(cap + 4 * STRIDE, Policy::FREE).with_pragma());
+            plans.push(plan_at(cap + 4 * STRIDE, Policy::FREE).with(Change::Pragma));
         }
 
         // ptxas serialises `wgmma` when it is short of registers, so a warning counts as a spill does.
         let is_short = best_plan.score.of_spills > 0.0 || best_plan.score.adds_warning;
         // Where no plan beats ptxas's own choice of values, that choice is the one to move to shared memory.
-        if best.candidate.plan.is_none() || (is_short && self.aim.removes_spills()) {
+        if best.candidate.plan().is_none() || (is_short && self.aim.removes_spills()) {
             plans.push(plan_at(self.peak.max(cap), Policy::FREE).with_trace());
         }
         // The aligned runs of a pack can cause a spill, so where none is wanted the plans are plain, and ever tighter.
@@ -173,7 +190,7 @@ fn looser_than(policy: Policy) -> Vec<Candidate> {
 
 /// No plan is asked for fewer units than ptxas needs for itself.
 fn plan_at(units: u32, recompute: u32) -> Candidate {
-    Candidate::plan(units.max(PTXAS_OVERHEAD), recompute)
+    Candidate::planned(units.max(PTXAS_OVERHEAD), recompute)
 }
 
 fn other_recompute_limit(recompute: u32) -> u32 {

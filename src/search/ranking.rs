@@ -147,13 +147,20 @@ impl Ranking {
         Self(entries)
     }
 
+    /// Keeps the entries whose candidates `are_wanted`.
+    pub fn among(mut self, are_wanted: impl Fn(Candidate) -> bool) -> Self {
+        self.0.retain(|entry| are_wanted(entry.candidate));
+        self
+    }
+
     pub fn best(&self) -> Option<Entry> {
         self.0.first().copied()
     }
 
     /// Returns the best of the plans that a walk can start from, which need neither the pragma nor a trace.
     pub fn best_plan(&self) -> Option<Entry> {
-        let is_plain = |Candidate { plan, pragma }| plan.is_some_and(|plan| !plan.follows_trace) && !pragma;
+        let is_plain =
+            |candidate: Candidate| candidate.plan().is_some_and(|plan| !plan.follows_trace) && !candidate.has_pragma();
         self.0.iter().find(|entry| is_plain(entry.candidate)).copied()
     }
 

@@ -18,7 +18,7 @@ pub(super) fn on_rewriting<T>(kernel: &Kernel<'_>, trials: &[Trial<T>]) -> Vec<S
             ));
         }
     }
-    let has_plan = trials.iter().any(|trial| trial.candidate.plan.is_some());
+    let has_plan = trials.iter().any(|trial| trial.candidate.plan().is_some());
     if kernel.rounding_needs_ptxas && kernel.measured.is_none() && !has_plan {
         notes.push("a plan could change its rounding, and only ptxas can tell".into());
     }
@@ -59,8 +59,7 @@ pub(super) fn on_idle_cap(kernel: &Kernel<'_>, goal: Goal, limits: &Limits) -> O
 
 /// Returns a warning if the kernel was short of room under `limits` only because its host is not known to opt in.
 pub(super) fn on_opting_in<T>(kernel: &Kernel<'_>, goal: Goal, limits: &Limits, trials: &[Trial<T>]) -> Option<String> {
-    let overflows = |trial: &Trial<T>| trial.build.summary.is_some_and(|summary| summary.overflow > 0);
-    let is_short = trials.iter().any(|trial| trial.cap == limits.registers && overflows(trial));
+    let is_short = trials.iter().any(|trial| trial.cap == limits.registers && trial.has_overflowed());
     if !is_short || kernel.launch.dynamic_bytes() == 0 {
         return None;
     }

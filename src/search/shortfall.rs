@@ -1,6 +1,6 @@
 //! Explains why no candidate reaches a register cap, and names the nearest that can be had.
 
-use super::builder::{Builder, Trial, Verdict};
+use super::builder::{Answer, Builder, Trial};
 use super::kernel::{Kernel, Measurement};
 use super::limits::Limits;
 
@@ -15,8 +15,8 @@ pub(super) fn explain<B: Builder>(trials: &[Trial<B::Output>], kernel: &Kernel<'
         return every_build_misses(cap, nearest);
     }
 
-    let reason = match trials.next().map(|trial| &trial.build.verdict) {
-        Some(Verdict::Refused(reason)) => reason.as_str(),
+    let reason = match trials.next().map(|trial| &trial.build.answer) {
+        Some(Answer::Refused(reason)) => reason.as_str(),
         _ => "",
     };
     let mut text = format!("ptxas refuses every build at {cap} registers ({reason})");

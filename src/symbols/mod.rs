@@ -8,7 +8,7 @@ mod patterns;
 pub(crate) use self::info::SharedVariable;
 pub use self::info::{FunctionInfo, ModuleInfo};
 pub(crate) use self::names::{
-    bare_name, demangle, full_and_terse_name, has_source_name, is_named, is_symbol, last_name, template_name,
-    terse_name,
+    bare_name, by_likeness, has_source_name, is_named, is_symbol, last_name, nearest, template_name,
 };
 pub(crate) use self::patterns::Patterns;
+pub(crate) use crate::demangle::{demangle, full_and_terse_name, terse_name};

@@ -5,44 +5,8 @@ use std::sync::LazyLock;
 use regex::Regex;
 use wildmatch::WildMatch;
 
+use crate::demangle::full_and_terse_name;
 use crate::ptx;
-
-/// Returns the source-level spelling of a C++ or Rust symbol.
-pub(crate) fn demangle(name: &str) -> Option<String> {
-    // Rust's old mangling is valid C++ mangling too, so it goes first, and only with its hash.
-    let is_rust = name.starts_with("_R") || ends_in_rust_hash(name);
-    if is_rust && let Ok(symbol) = rustc_demangle::try_demangle(name) {
-        return Some(format!("{symbol:#}"));
-    }
-    if !name.starts_with("_Z") {
-        return None;
-    }
-    cpp_demangle::Symbol::new(name).ok()?.demangle().ok()
-}
-
-fn ends_in_rust_hash(name: &str) -> bool {
-    const SUFFIX_LENGTH: usize = "17h0123456789abcdefE".len();
-    name.ends_with('E') && name.rfind("17h") == name.len().checked_sub(SUFFIX_LENGTH)
-}
-
-/// Returns the source-level spelling of a symbol without its parameters and its return type.
-pub(crate) fn terse_name(symbol: &str) -> Option<String> {
-    Some(full_and_terse_name(symbol)?.1)
-}
-
-/// Returns what [`demangle`] and [`terse_name`] do, for less than the price of both.
-pub(crate) fn full_and_terse_name(symbol: &str) -> Option<(String, String)> {
-    let full = demangle(symbol)?;
-    let mut terse = None;
-    if full.contains('(')
-        && let Ok(parsed) = cpp_demangle::Symbol::new(symbol)
-    {
-        let options = cpp_demangle::DemangleOptions::new().no_params().no_return_type();
-        terse = parsed.demangle_with_options(&options).ok();
-    }
-    let terse = terse.unwrap_or_else(|| full.clone());
-    Some((full, terse))
-}
 
 /// Returns a symbol's scopes and its name, without parameters or template arguments, such as `ns::kernel::tile`.
 pub(crate) fn bare_name(symbol: &str) -> Option<String> {
@@ -186,6 +150,22 @@ impl<'a> Names<'a> {
 /// Returns whether `name` is `symbol`, before or after llc has made it legal in PTX.
 pub(crate) fn is_symbol(symbol: &str, name: &str) -> bool {
     symbol == name || symbol == ptx::names::escaped(name.as_bytes())
+}
+
+/// Returns `names` with their likeness to `word`, from 0 to 1. The most alike come first.
+pub(crate) fn by_likeness<'a>(word: &str, names: impl IntoIterator<Item = &'a str>) -> Vec<(&'a str, f64)> {
+    let word = word.to_lowercase();
+    let rate = |name: &'a str| (name, strsim::jaro_winkler(&word, &name.to_lowercase()));
+    let mut rated: Vec<(&str, f64)> = names.into_iter().map(rate).collect();
+    rated.sort_by(|one, other| other.1.total_cmp(&one.1));
+    rated
+}
+
+/// Returns the name that `word` is most likely a misspelling of, if any is near enough.
+pub(crate) fn nearest<'a>(word: &str, names: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    const LEAST_LIKENESS: f64 = 0.8;
+    let &(name, likeness) = by_likeness(word, names).first()?;
+    (likeness >= LEAST_LIKENESS).then_some(name)
 }
 
 #[cfg(test)]

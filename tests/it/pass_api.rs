@@ -52,7 +52,8 @@ fn entry_block(editor: &FunctionEditor<'_>) -> BlockId {
 
 /// Loads and stores one value of each class.
 fn touch(editor: &mut FunctionEditor<'_>, table: &SharedTable, array: SharedId) -> Result<(), Error> {
-    let mut builder = editor.at_end(entry_block(editor));
+    let entry = entry_block(editor);
+    let mut builder = editor.at_end(entry);
     let thread = builder.thread_index();
     let address = builder.shared_address(table, array, thread, 16)?;
     for class in [RegClass::Pred, RegClass::B16, RegClass::B32, RegClass::B64, RegClass::B128] {
@@ -97,7 +98,8 @@ fn a_cancelled_array_leaves_no_trace() {
     assert_eq!(untouched.unwrap(), pipe("llc-22", "-mcpu=sm_80 -mattr=+ptx83", &ir).ok());
 
     let edited = compile(&ir, |editor, _, _| {
-        editor.at_start(entry_block(editor)).inline_ptx("membar.cta;", &[], &[])?;
+        let entry = entry_block(editor);
+        editor.at_start(entry).inline_ptx("membar.cta;", &[], &[])?;
         Ok(())
     });
     assert!(edited.is_ok_and(|ptx| ptx.contains("membar.cta;") && !ptx.contains("regroom")));
@@ -131,7 +133,8 @@ fn a_passs_mistakes_are_refused() {
     assert!(inside_a_call.unwrap_err().to_string().starts_with("pass `closure` on `caller`: cannot insert"));
 
     let wrong_class = compile(&ir, |editor, _, _| {
-        let mut builder = editor.at_start(entry_block(editor));
+        let entry = entry_block(editor);
+        let mut builder = editor.at_start(entry);
         let wide = builder.inline_ptx("mov.b64 $0, 0;", &[RegClass::B64], &[])?[0];
         builder.store_shared(wide, wide, 0)
     });

@@ -102,11 +102,7 @@ fn the_api<'a: 'e, 'e>(function: &'a Function, instr: &'a Instr, module: &'a Mod
         SharedTable::cancel => fn(&mut SharedTable, SharedId);
         SharedTable::limit_block => fn(&mut SharedTable, &str, BlockSize);
         FunctionEditor::function => fn(&FunctionEditor<'a>) -> &'a Function;
-        FunctionEditor::analysis => fn(&FunctionEditor<'a>) -> &'a Analysis;
-        FunctionEditor::at_start => fn(&'e mut FunctionEditor<'a>, BlockId) -> Builder<'e, 'a>;
-        FunctionEditor::at_end => fn(&'e mut FunctionEditor<'a>, BlockId) -> Builder<'e, 'a>;
-        FunctionEditor::before => fn(&'e mut FunctionEditor<'a>, InstrId) -> Fallible<Builder<'e, 'a>>;
-        FunctionEditor::after => fn(&'e mut FunctionEditor<'a>, InstrId) -> Fallible<Builder<'e, 'a>>;
+        <FunctionEditor<'a> as std::ops::DerefMut>::deref_mut => fn(&'e mut FunctionEditor<'a>) -> &'e mut Editor<'a>;
         Builder::constant => fn(&mut Builder<'e, 'a>, i32) -> VReg;
         Builder::add => fn(&mut Builder<'e, 'a>, VReg, VReg) -> Fallible<VReg>;
         Builder::thread_index => fn(&mut Builder<'e, 'a>) -> VReg;

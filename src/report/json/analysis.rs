@@ -6,7 +6,8 @@ use serde::Serialize;
 use super::document::{SCHEMA, pretty};
 use super::explain::{ExplainedJson, ListedStepJson, PassJson, PlaceJson, explained, listed_steps, passes, place};
 use super::figures::{ArraysJson, FiguresJson, arrays, figures};
-use crate::pipeline::{Analyzed, Builds, FunctionFigures, Pair, Saving};
+use crate::inspect::{Analyzed, FunctionFigures, Saving};
+use crate::judge::{Builds, Pair};
 use crate::report::analysis::Sections;
 use crate::report::changes::Status;
 use crate::report::diff::quote;
@@ -85,9 +86,9 @@ fn function<'a>(
         figures: figures(function, analyzed.target),
         arrays: arrays(function),
         explained: sections.explain.then(|| explained(function, &analyzed.sources)),
-        listing: sections.annotate.then(|| function.detail.as_ref().map(|detail| listed_steps(&detail.listing))),
-        by_pass: sections.by_pass.then(|| function.passes.as_deref().map(passes)),
-        input: (has_several_inputs || function.shipped.is_some()).then_some(&function.module.input),
+        listing: sections.annotate.then(|| function.detail().map(|detail| listed_steps(&detail.listing))),
+        by_pass: sections.by_pass.then(|| function.virtual_figures.as_ref()?.passes.as_deref().map(passes)),
+        input: (has_several_inputs || function.shipped().is_some()).then_some(&function.module.input),
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::document::{SCHEMA, pretty};
-use crate::pipeline::Checked;
+use crate::front::Checked;
 
 #[derive(Serialize)]
 struct CheckJson<'a> {

@@ -6,11 +6,12 @@ use super::document::LineJson;
 use super::figures::{ByClass, RegisterFilesJson, by_class, register_files};
 use super::machine::{MachineJson, machine};
 use crate::explain::{Held, InLoop, Listing};
+use crate::inspect::{AfterPass, Detail, FunctionFigures, Sources, Trial, TrialResult};
 use crate::ir::Frame;
-use crate::pipeline::{AfterPass, Detail, Figures, FunctionFigures, Sources, Trial, TrialResult};
 use crate::report::by_pass::increases;
 use crate::report::trial::settings_entry;
 use crate::report::values::{bits, ir_name};
+use crate::rewrite::Figures;
 
 #[derive(Serialize)]
 pub(super) struct ExplainedJson<'a> {
@@ -21,9 +22,9 @@ pub(super) struct ExplainedJson<'a> {
 
 pub(super) fn explained<'a>(function: &'a FunctionFigures, sources: &'a Sources) -> ExplainedJson<'a> {
     ExplainedJson {
-        explain: function.detail.as_ref().map(|detail| explanation(detail, sources)),
+        explain: function.detail().map(|detail| explanation(detail, sources)),
         machine: function.machine.as_ref().map(|view| machine(view, sources)),
-        trial: function.trial.as_ref().map(|tried| trial(function, tried)),
+        trial: function.trial().map(|tried| trial(function, tried)),
     }
 }
 

@@ -1,12 +1,13 @@
 //! The figures of one function, on each target, and the arrays in its shared memory.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use serde::Serialize;
 
 use super::document::{InOrder, LineJson};
 use crate::analysis::Pressure;
-use crate::pipeline::FunctionFigures;
+use crate::front::TritonSpecialization;
+use crate::inspect::{FunctionFigures, Physical, VirtualFigures};
 use crate::symbols::demangle;
 use crate::target::{RegClass, Target};
 
@@ -21,7 +22,7 @@ pub(super) struct FiguresJson<'a> {
     threads: Option<u32>,
     bounds: Option<BoundsJson>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    triton: Option<TritonJson<'a>>,
+    triton: Option<&'a TritonSpecialization>,
     #[serde(flatten)]
     target: TargetJson<'a>,
 }
@@ -44,30 +45,16 @@ struct BoundsJson {
     max_groups: Option<[u32; 3]>,
 }
 
-/// A baseline reads these keys back, to pair the builds of a kernel.
-#[derive(Serialize)]
-struct TritonJson<'a> {
-    hash: Option<&'a str>,
-    num_warps: u32,
-    num_stages: Option<u32>,
-    num_ctas: Option<u32>,
-    maxnreg: Option<u32>,
-    code: Option<&'a str>,
-    arguments: &'a BTreeMap<String, String>,
-    ranges: &'a [u64],
-    shapes: &'a BTreeSet<String>,
-}
-
 pub(super) fn figures(function: &FunctionFigures, target: Target) -> FiguresJson<'_> {
     FiguresJson {
         name: &function.name,
         demangled: demangle(&function.name),
-        kernel: function.kernel,
-        peak: peak(function, target),
-        static_shared: function.static_shared,
-        dynamic_shared: function.dynamic_shared,
-        threads: function.block.map(|block| block.threads()),
-        bounds: function.bounds.map(|bounds| BoundsJson {
+        kernel: function.is_kernel(),
+        peak: function.virtual_figures.as_ref().map(|own| peak(own, target)),
+        static_shared: function.static_shared(),
+        dynamic_shared: function.dynamic_shared(),
+        threads: function.block().map(|block| block.threads()),
+        bounds: function.kernel.as_ref().map(|kernel| kernel.bounds).map(|bounds| BoundsJson {
             block: bounds.required.map(|block| block.dimensions()),
             max_threads: bounds.maximum.map(|block| block.threads()),
             min_threads: bounds.fewest_threads,
@@ -76,17 +63,7 @@ pub(super) fn figures(function: &FunctionFigures, target: Target) -> FiguresJson
             uniform: bounds.is_uniform,
             max_groups: bounds.most_groups,
         }),
-        triton: function.triton.as_ref().map(|triton| TritonJson {
-            hash: triton.hash.as_deref(),
-            num_warps: triton.num_warps,
-            num_stages: triton.num_stages,
-            num_ctas: triton.num_ctas,
-            maxnreg: triton.maxnreg,
-            code: triton.code.as_deref(),
-            arguments: &triton.arguments,
-            ranges: &triton.ranges,
-            shapes: &triton.shapes,
-        }),
+        triton: function.triton(),
         target: match target {
             Target::Nvptx => TargetJson::Nvptx(nvptx(function)),
             Target::Amdgpu => TargetJson::Amdgpu(amdgpu(function)),
@@ -110,9 +87,8 @@ enum PeakPartsJson {
     Amdgpu(RegisterFilesJson),
 }
 
-fn peak(function: &FunctionFigures, target: Target) -> Option<PeakJson> {
+fn peak(function: &VirtualFigures, target: Target) -> PeakJson {
     let parts = match target {
-        Target::Nvptx if !function.has_virtual_figures() => return None,
         Target::Nvptx => {
             let classes = RegClass::ALL.into_iter().filter(|&class| class != RegClass::Pred);
             PeakPartsJson::Nvptx {
@@ -122,12 +98,12 @@ fn peak(function: &FunctionFigures, target: Target) -> Option<PeakJson> {
         }
         Target::Amdgpu => PeakPartsJson::Amdgpu(register_files(function.highest)),
     };
-    Some(PeakJson {
+    PeakJson {
         units: function.peak.units(),
         with_callees: function.depth.units,
         callees_complete: !function.depth.is_lower_bound,
         parts,
-    })
+    }
 }
 
 /// An object with a key for each class whose count is above 0.
@@ -199,17 +175,17 @@ fn nvptx(function: &FunctionFigures) -> NvptxJson<'_> {
     let knows_spills = function.spill_bytes().is_some();
     NvptxJson {
         gpu: function.module.gpu.as_deref(),
-        ptxas: function.ptxas.map(|ptxas| PtxasJson {
+        ptxas: function.ptxas().map(|ptxas| PtxasJson {
             registers: ptxas.registers,
             static_shared: ptxas.static_shared,
             stack_frame: ptxas.stack_frame,
             spill_stores: knows_spills.then_some(ptxas.spill_stores),
             spill_loads: knows_spills.then_some(ptxas.spill_loads),
             barriers: ptxas.barriers,
-            warnings: &function.ptxas_warnings,
+            warnings: if let Physical::Assembled { warnings, .. } = &function.physical { warnings } else { &[] },
         }),
-        estimated_registers: function.estimated_registers,
-        occupancy: function.residency.as_ref().map(|residency| BlocksJson {
+        estimated_registers: function.estimated_registers(),
+        occupancy: function.residency().map(|residency| BlocksJson {
             registers: residency.registers,
             estimated: residency.is_estimate,
             blocks_per_sm: residency.resident,
@@ -219,13 +195,13 @@ fn nvptx(function: &FunctionFigures) -> NvptxJson<'_> {
                 .next_step
                 .map(|step| MoreBlocksJson { blocks_per_sm: step.resident, max_registers: step.most }),
         }),
-        binary: function.shipped.map(|shipped| BinaryJson {
+        binary: function.shipped().map(|shipped| BinaryJson {
             reserved_shared: shipped.reserved_shared,
             unbounded_stack: shipped.is_stack_unbounded,
             relocatable: shipped.is_relocatable,
         }),
-        registers: function.has_virtual_figures().then(|| by_class(&function.counts.emitted)),
-        declared: function.has_virtual_figures().then(|| by_class(&function.counts.declared)),
+        registers: function.virtual_figures.as_ref().map(|own| by_class(&own.counts.emitted)),
+        declared: function.virtual_figures.as_ref().map(|own| by_class(&own.counts.declared)),
     }
 }
 
@@ -266,8 +242,8 @@ struct MoreWavesJson {
 
 fn amdgpu(function: &FunctionFigures) -> AmdgpuJson {
     AmdgpuJson {
-        wave_size: function.wave_size,
-        resources: function.allocation.map(|allocation| AllocationJson {
+        wave_size: if let Physical::Allocated { wave_size, .. } = function.physical { wave_size } else { None },
+        resources: function.allocation().map(|allocation| AllocationJson {
             vgprs: allocation.vgprs,
             sgprs: allocation.sgprs,
             agprs: allocation.agprs,
@@ -278,7 +254,7 @@ fn amdgpu(function: &FunctionFigures) -> AmdgpuJson {
             sgpr_spills: allocation.sgpr_spills,
             dynamic_stack: allocation.has_dynamic_stack,
         }),
-        occupancy: function.residency.as_ref().map(|residency| WavesJson {
+        occupancy: function.residency().map(|residency| WavesJson {
             registers: residency.registers,
             waves_per_simd: residency.resident,
             limiter: residency.limiter,
@@ -342,11 +318,12 @@ struct BarrierJson<'a> {
 
 /// Returns `None` for a function without static arrays.
 pub(super) fn arrays(function: &FunctionFigures) -> Option<ArraysJson<'_>> {
-    let Some(overlay) = &function.overlay else {
-        let arrays = function.arrays.iter();
+    let kernel = function.kernel.as_ref()?;
+    let Some(overlay) = &kernel.overlay else {
+        let arrays = kernel.arrays.iter();
         let arrays =
             arrays.map(|array| ArrayJson { name: &array.name, bytes: array.bytes, offset: Some(array.offset) });
-        return (!function.arrays.is_empty()).then(|| ArraysJson::Plain { shared_arrays: arrays.collect() });
+        return (!kernel.arrays.is_empty()).then(|| ArraysJson::Plain { shared_arrays: arrays.collect() });
     };
 
     let arrays = overlay.arrays.iter().map(|array| LivingArrayJson {

@@ -4,8 +4,8 @@ use serde::Serialize;
 
 use super::document::LineJson;
 use crate::explain::{MachineLoop, MachineStep, MachineView, Made, Registers, Site, own_index};
+use crate::inspect::Sources;
 use crate::ir::Location;
-use crate::pipeline::Sources;
 
 /// The last three keys take nvdisasm, and are `null` without it.
 #[derive(Serialize)]

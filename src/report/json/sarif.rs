@@ -7,8 +7,8 @@ use serde::Serialize;
 
 use super::document::pretty;
 use crate::explain::{Site, own_frame};
+use crate::inspect::{Analyzed, FunctionFigures};
 use crate::ir::Location;
-use crate::pipeline::{Analyzed, FunctionFigures};
 use crate::report::violations::{Violations, breach_text, regression_text, subject};
 
 const SCHEMA: &str = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json";
@@ -134,7 +134,7 @@ pub(crate) fn analysis_sarif(analyzed: &Analyzed, violations: &Violations, root:
     }
     for index in analyzed.ranking() {
         let function = &analyzed.functions[index];
-        if function.kernel
+        if function.is_kernel()
             && let Some(bytes @ 1..) = function.spill_bytes()
         {
             let message = format!("{} has {bytes} bytes of spills", subject(analyzed, index));

@@ -6,7 +6,9 @@ use serde::Serialize;
 
 use super::analysis::{SavingJson, saving};
 use super::document::{SCHEMA, pretty};
-use crate::pipeline::{Checked, Compiled, Figures, Outcome, Overlay, Tried};
+use crate::front::Checked;
+use crate::pipeline::Compilation;
+use crate::rewrite::{Figures, Outcome, Overlay, Tried};
 use crate::shared::{Array, State};
 use crate::target::nvptx::gpu::needs_opt_in;
 
@@ -40,7 +42,7 @@ struct DynamicSlabJson {
     bytes: usize,
 }
 
-pub(crate) fn table_json(compiled: &Compiled) -> String {
+pub(crate) fn table_json(Compilation { compiled, savings, .. }: &Compilation) -> String {
     let kernels = compiled.kernels.iter().map(|kernel| {
         let slab = kernel.demotion.as_ref().and_then(Outcome::dynamic_slab);
         KernelJson {
@@ -61,7 +63,7 @@ pub(crate) fn table_json(compiled: &Compiled) -> String {
         globals: compiled.arrays.iter().filter_map(global).collect(),
         kernels: kernels.collect(),
         renamed: &compiled.renamed,
-        specialized: Some(compiled.savings.iter().map(saving).collect()),
+        specialized: Some(savings.iter().map(saving).collect()),
     })
 }
 
@@ -141,6 +143,8 @@ fn demotion(outcome: &Outcome) -> DemotionJson<'_> {
 struct CandidateJson<'a> {
     plan: Option<PlanJson>,
     pragma: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    hosted: bool,
     ptxas: Option<MeasuredJson<'a>>,
     cost: Option<f64>,
     refused: Option<&'a str>,
@@ -162,7 +166,7 @@ struct PlanJson {
 
 fn candidate<'a>(tried: &'a Tried, untouched: Option<&Figures>) -> CandidateJson<'a> {
     CandidateJson {
-        plan: tried.candidate.plan.zip(tried.summary).map(|(policy, summary)| PlanJson {
+        plan: tried.candidate.plan().zip(tried.summary).map(|(policy, summary)| PlanJson {
             units: policy.units,
             recompute_limit: policy.recompute,
             packs: policy.packs,
@@ -174,7 +178,8 @@ fn candidate<'a>(tried: &'a Tried, untouched: Option<&Figures>) -> CandidateJson
             loads: summary.loads,
             left_to_ptxas: summary.overflow,
         }),
-        pragma: tried.candidate.pragma,
+        pragma: tried.candidate.has_pragma(),
+        hosted: tried.candidate.is_hosted(),
         ptxas: tried.figures().map(measured),
         cost: tried.figures().zip(untouched).map(|(figures, untouched)| figures.cost(untouched)),
         refused: tried.refusal(),

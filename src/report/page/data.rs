@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::detail::{DetailData, detail_data};
 use super::machine::{MachineData, machine_data};
 use super::shared::{SharedData, shared_data};
-use crate::pipeline::{Analyzed, FunctionFigures};
+use crate::inspect::{Analyzed, FunctionFigures};
 use crate::report::advice::advice;
 use crate::report::figures::{caveats, occupancy_unit};
 use crate::report::json::compact;
@@ -83,7 +83,7 @@ fn build_data<'a>(
             let steps = view.registers.as_ref().map_or(0, |registers| registers.steps.len());
             data.machine = if_it_fits(&mut room, rank, steps, || machine_data(view, &analyzed.sources));
         }
-        if let Some(detail) = &function.detail {
+        if let Some(detail) = function.detail() {
             let steps = detail.listing.steps.len();
             data.detail = if_it_fits(&mut room, rank, steps, || detail_data(detail, &analyzed.sources));
         }
@@ -152,9 +152,9 @@ fn function_data<'a>(
         symbol: format!("{}{distinction}", function.name),
         signature: full_name(&function.name),
         cells,
-        lacks_ptx: function.shipped.is_some() && function.source.is_none(),
-        advice: (function.detail.is_some() || function.machine.is_some()).then(|| advice(analyzed, function)),
-        occupancy: function.residency.as_ref().map(|residency| OccupancyData {
+        lacks_ptx: function.shipped().is_some() && function.source.is_none(),
+        advice: (function.detail().is_some() || function.machine.is_some()).then(|| advice(analyzed, function)),
+        occupancy: function.residency().map(|residency| OccupancyData {
             unit: occupancy_unit(analyzed.target),
             registers: residency.registers,
             estimated: residency.is_estimate,

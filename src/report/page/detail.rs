@@ -9,8 +9,8 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use crate::explain;
+use crate::inspect::{Detail, Sources};
 use crate::ir::Frame;
-use crate::pipeline::{Detail, Sources};
 use crate::report::names::{file_name, inlined_name, place};
 use crate::report::values::bits;
 

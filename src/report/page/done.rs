@@ -7,7 +7,9 @@ use serde::Serialize;
 
 use crate::demote::Moved;
 use crate::explain::{self, Listing, own_frame};
-use crate::pipeline::{Analyzed, Builds, Compiled, Figures, Outcome};
+use crate::inspect::Analyzed;
+use crate::judge::Builds;
+use crate::pipeline::Compilation;
 use crate::report::analysis::saving_text;
 use crate::report::demotion::{build_row, headline, remarks};
 use crate::report::json::InOrder;
@@ -15,6 +17,7 @@ use crate::report::names::line_of;
 use crate::report::short_names::ShortNames;
 use crate::report::text::shortened;
 use crate::report::values::first_read;
+use crate::rewrite::{Compiled, Figures, Outcome};
 
 const CANDIDATES_HEADER: [&str; 8] =
     ["build", "registers", "blocks per SM", "shared bytes", "local traffic", "shared traffic", "other traffic", "cost"];
@@ -53,16 +56,17 @@ struct MovedData<'a> {
     operation: Option<&'a str>,
 }
 
-pub(super) fn done_data<'a>(compiled: &'a Compiled, builds: &'a Builds, names: &ShortNames<'_>) -> DoneData<'a> {
+pub(super) fn done_data<'a>(compilation: &'a Compilation, builds: &'a Builds, names: &ShortNames<'_>) -> DoneData<'a> {
+    let Compilation { compiled, savings, .. } = compilation;
     let listings = Listings {
         before: listings_by_name(&builds.old),
         after: listings_by_name(&builds.new),
-        is_specialized: !compiled.savings.is_empty(),
+        is_specialized: !savings.is_empty(),
         builds,
     };
     let kernels = outcomes(compiled).map(|outcome| (outcome.kernel.as_str(), outcome_data(outcome, &listings)));
-    let savings = compiled.savings.iter().map(|saving| saving_text(saving, names));
-    let notes: Vec<String> = savings.chain(compiled.warnings.clone()).collect();
+    let savings = savings.iter().map(|saving| saving_text(saving, names));
+    let notes: Vec<String> = savings.chain(compiled.warnings.iter().map(ToString::to_string)).collect();
     DoneData { header: &CANDIDATES_HEADER, kernels: InOrder(kernels.collect()), notes }
 }
 
@@ -124,7 +128,7 @@ struct Listings<'a> {
 
 fn listings_by_name(analyzed: &Analyzed) -> FxHashMap<&str, &Listing> {
     let functions = analyzed.functions.iter();
-    functions.filter_map(|function| Some((function.name.as_str(), &function.detail.as_ref()?.listing))).collect()
+    functions.filter_map(|function| Some((function.name.as_str(), &function.detail()?.listing))).collect()
 }
 
 fn moved_data<'a>(moved: &'a Moved, outcome: &'a Outcome, listings: &Listings<'a>) -> MovedData<'a> {

@@ -6,8 +6,8 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use crate::explain::{MachineView, own_frame};
+use crate::inspect::Sources;
 use crate::ir::{Frame, Location};
-use crate::pipeline::Sources;
 use crate::report::machine::{site_place, values_phrase};
 use crate::report::names::own_place;
 

@@ -13,7 +13,9 @@ use serde::Serialize;
 
 use super::json::compact;
 use super::short_names::ShortNames;
-use crate::pipeline::{Analyzed, Builds, Compiled};
+use crate::inspect::Analyzed;
+use crate::judge::Builds;
+use crate::pipeline::Compilation;
 
 /// The content security policy, under which the page can load nothing from anywhere.
 const POLICY: &str = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data:";
@@ -40,12 +42,12 @@ pub(crate) fn analysis_page(builds: &[(&str, &Analyzed)]) -> String {
 }
 
 /// Returns the page that says what was done to each kernel, and shows it before and after.
-pub(crate) fn compile_page(compiled: &Compiled, builds: &Builds) -> String {
-    let changed = done::changed_functions(compiled);
+pub(crate) fn compile_page(compilation: &Compilation, builds: &Builds) -> String {
+    let changed = done::changed_functions(&compilation.compiled);
     let sides = [("before", &builds.old), ("after", &builds.new)];
     let names = short_names(&sides);
     let data = data::builds_data(&sides, &names, &|name| changed.contains(name));
-    page(&builds.old.input, &data, Some(done::done_data(compiled, builds, &names)))
+    page(&builds.old.input, &data, Some(done::done_data(compilation, builds, &names)))
 }
 
 /// A function has the same name in every build.

@@ -2,9 +2,10 @@
 
 use serde::Serialize;
 
-use crate::pipeline::{FunctionFigures, Overlay};
+use crate::inspect::FunctionFigures;
 use crate::report::names::full_name;
 use crate::report::text::printable;
+use crate::rewrite::Overlay;
 use crate::symbols::bare_name;
 
 #[derive(Serialize)]
@@ -32,13 +33,14 @@ struct LifetimesData {
 struct LifetimeRow(String, u64, u64, usize, usize, Option<&'static str>);
 
 pub(super) fn shared_data(function: &FunctionFigures) -> Option<SharedData> {
-    let bytes = function.static_shared?;
-    let placed: Vec<(&str, u64, u64)> = match &function.overlay {
+    let kernel = function.kernel.as_ref()?;
+    let bytes = kernel.static_shared?;
+    let placed: Vec<(&str, u64, u64)> = match function.overlay() {
         // On AMDGPU, only the search for lifetimes finds the arrays.
-        Some(overlay) if function.arrays.is_empty() => {
+        Some(overlay) if kernel.arrays.is_empty() => {
             overlay.arrays.iter().filter_map(|array| Some((array.name.as_str(), array.offset?, array.bytes))).collect()
         }
-        _ => function.arrays.iter().map(|array| (array.name.as_str(), array.offset, array.bytes)).collect(),
+        _ => kernel.arrays.iter().map(|array| (array.name.as_str(), array.offset, array.bytes)).collect(),
     };
     let names = short_names(placed.iter().map(|array| array.0), &function.name);
     let mut arrays: Vec<_> = placed.into_iter().zip(names).collect();
@@ -46,9 +48,9 @@ pub(super) fn shared_data(function: &FunctionFigures) -> Option<SharedData> {
     let arrays =
         arrays.into_iter().map(|((symbol, offset, bytes), name)| ArrayRow(name, offset, bytes, full_name(symbol)));
 
-    let overlay = function.overlay.as_ref().filter(|overlay| overlay.arrays.len() > 1);
+    let overlay = function.overlay().filter(|overlay| overlay.arrays.len() > 1);
     let lifetimes = overlay.map(|overlay| lifetimes_data(overlay, &function.name));
-    Some(SharedData { bytes, dynamic: function.dynamic_shared, arrays: arrays.collect(), lifetimes })
+    Some(SharedData { bytes, dynamic: function.dynamic_shared(), arrays: arrays.collect(), lifetimes })
 }
 
 fn lifetimes_data(overlay: &Overlay, kernel: &str) -> LifetimesData {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use crate::demote::Summary;
 use crate::sass::Executed;
-use crate::search::builder::{Build, Builder, Conditions, Verdict};
+use crate::search::builder::{Answer, Build, Builder, Conditions};
 use crate::search::candidate::Candidate;
 use crate::search::driver::{self, Conclusion};
 use crate::search::goal::{Goal, Strategy};
@@ -48,7 +48,7 @@ pub fn kernel_with(registers: u32, threads: u32, static_shared: u64) -> Kernel<'
         against_static: None,
         uses_setmaxnreg: false,
         rounding_needs_ptxas: false,
-        host_bytes: None,
+        host: None,
         obstacle: None,
         caveats: Vec::new(),
     }
@@ -161,18 +161,18 @@ impl Fake {
         self.search(goal, strategy).err().expect("the search fails")
     }
 
-    fn verdict(&self, reply: Reply, limits: &Limits) -> Verdict {
+    fn answer(&self, reply: Reply, limits: &Limits) -> Answer {
         if self.kernel.measured.is_none() {
-            return Verdict::Unmeasured;
+            return Answer::Unmeasured;
         }
         if reply.is_refused || !self.accepts_cap(limits.registers) {
-            return Verdict::Refused("no room".into());
+            return Answer::Refused("no room".into());
         }
 
         let registers = limits.registers + reply.over_cap;
         let added = if self.kernel.launch.has_dynamic_slab { 0 } else { reply.static_shared };
         let static_shared = self.kernel.static_shared + added;
-        Verdict::Measured(Measurement {
+        Answer::Measured(Measurement {
             registers,
             static_shared,
             blocks: self.kernel.launch.blocks(registers, static_shared),
@@ -201,8 +201,8 @@ impl Builder for Fake {
             let reply = *self.script.get(candidate.to_string().as_str()).unwrap_or(&self.otherwise);
             let overflow = usize::from(reply.local > 0);
             let summary = Summary { slab_bytes: reply.static_shared, overflow, ..Summary::default() };
-            let summary = if candidate.plan.is_some() { Some(summary) } else { None };
-            builds.push(Build { summary, verdict: self.verdict(reply, limits), output: () });
+            let summary = if candidate.plan().is_some() { Some(summary) } else { None };
+            builds.push(Build { summary, answer: self.answer(reply, limits), output: () });
         }
         Ok(builds)
     }

@@ -3,6 +3,7 @@
 mod auto;
 mod fake;
 mod goal;
+mod hosting;
 mod order;
 mod ranking;
 mod spills;

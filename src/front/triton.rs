@@ -1,0 +1,120 @@
+//! This file reads how Triton has specialised a kernel and how it launches it, from the files beside the cubin.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::sync::LazyLock;
+
+use regex::Regex;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use crate::Error;
+use crate::request::Launched;
+use crate::target::BlockSize;
+
+/// What tells one of Triton's builds of a kernel from the others. Reports save it, and baselines read it back.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct TritonSpecialization {
+    /// Triton's key for its cache.
+    pub hash: Option<String>,
+    pub num_warps: u32,
+    pub num_stages: Option<u32>,
+    pub num_ctas: Option<u32>,
+    pub maxnreg: Option<u32>,
+    /// A digest of Triton's first IR, without its source locations. The fields below come from that IR too.
+    pub code: Option<String>,
+    /// The type of each argument, with what is known of its divisibility.
+    pub arguments: BTreeMap<String, String>,
+    /// The length of each `tl.arange`, in order.
+    pub ranges: Vec<u64>,
+    /// The shapes of all tensors, such as `128x64`.
+    pub shapes: BTreeSet<String>,
+}
+
+impl TritonSpecialization {
+    pub fn options(&self) -> [Option<u32>; 4] {
+        [Some(self.num_warps), self.num_stages, self.num_ctas, self.maxnreg]
+    }
+}
+
+#[derive(Deserialize)]
+pub(crate) struct Metadata {
+    pub name: String,
+    hash: Option<String>,
+    num_warps: u32,
+    num_stages: Option<u32>,
+    num_ctas: Option<u32>,
+    maxnreg: Option<u32>,
+    /// The bytes of dynamic shared memory.
+    shared: u32,
+}
+
+impl Metadata {
+    /// Returns `None` if there is no file beside `cubin`, or if the one there is not Triton's.
+    pub fn beside(cubin: &Path) -> Result<Option<Self>, Error> {
+        let path = cubin.with_extension("json");
+        if cubin.extension().is_none_or(|extension| extension != "cubin") || !path.is_file() {
+            return Ok(None);
+        }
+        let unreadable =
+            |error: &dyn std::fmt::Display| Error::input(format!("cannot read {}: {error}", path.display()));
+        let bytes = std::fs::read(&path).map_err(|error| unreadable(&error))?;
+        if memchr::memmem::find(&bytes, b"\"num_warps\"").is_none() {
+            return Ok(None);
+        }
+        serde_json::from_slice(&crate::text::normalized(&bytes)).map_err(|error| unreadable(&error))
+    }
+
+    pub fn launch(&self) -> Option<Launched> {
+        let block = BlockSize::new(self.num_warps.checked_mul(32)?, 1, 1).ok()?;
+        Some(Launched::exactly(block, self.shared))
+    }
+
+    pub fn specialization(&self, cubin: &Path) -> TritonSpecialization {
+        let Self { num_warps, num_stages, num_ctas, maxnreg, .. } = *self;
+        let hash = self.hash.clone();
+        let mut found = TritonSpecialization { hash, num_warps, num_stages, num_ctas, maxnreg, ..Default::default() };
+        // Older releases keep the IR only as it is after their first passes.
+        if let Some(ir) = ["source", "ttir"].iter().find_map(|kind| read_ir(&cubin.with_extension(kind))) {
+            describe(&ir, &mut found);
+        }
+        found
+    }
+}
+
+fn read_ir(path: &Path) -> Option<String> {
+    const LARGEST_FILE: u64 = 64 << 20;
+
+    path.metadata().ok().filter(|file| file.is_file() && file.len() <= LARGEST_FILE)?;
+    std::fs::read_to_string(path).ok()
+}
+
+/// Fills in what Triton's IR shows of the arguments that it was made for.
+fn describe(ir: &str, found: &mut TritonSpecialization) {
+    static PATTERNS: LazyLock<[Regex; 4]> = LazyLock::new(|| {
+        [
+            r"(?m)^#loc.*\n?| loc\((?:[^()]|\([^()]*\))*\)",
+            r"tt\.func public @[^(]*\(%(.*)\)",
+            r"tt\.make_range .* : tensor<([0-9]+)x",
+            r"(?:tensor|tensordesc)<((?:[0-9]+x)+)",
+        ]
+        .map(|pattern| Regex::new(pattern).expect("valid pattern"))
+    });
+    let [location, signature, range, shape] = &*PATTERNS;
+
+    let code = location.replace_all(ir, "");
+    found.code = Some(hex::encode(&Sha256::digest(code.as_bytes())[..8]));
+    if let Some(signature) = signature.captures(&code) {
+        let arguments = signature[1].split(", %").filter_map(|argument| argument.split_once(": "));
+        found.arguments = arguments.map(|(name, kind)| (name.to_owned(), kind.to_owned())).collect();
+    }
+    found.ranges = range.captures_iter(&code).filter_map(|range| range[1].parse().ok()).collect();
+    for shape in shape.captures_iter(&code) {
+        // A dimension of 1 comes from broadcasting, and says nothing of the arguments.
+        let sizes: Vec<&str> = shape[1].split_terminator('x').filter(|&size| size != "1").collect();
+        if !sizes.is_empty() {
+            found.shapes.insert(sizes.join("x"));
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! What `regroom analyze` finds of all its inputs together.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use super::figures::{FunctionFigures, MadeFrom};
+use super::sources::Sources;
+use crate::Error;
+use crate::diagnostic::Diagnostic;
+use crate::target::{BlockSize, Target};
+
+pub(crate) struct Analyzed {
+    pub input: String,
+    pub target: Target,
+    /// It is `None` if no GPU is named, or if the functions are for several.
+    pub gpu: Option<String>,
+    /// The pass that llc stopped after. PTX has none.
+    pub stop: Option<String>,
+    /// No later pass can change the counts.
+    pub is_final: bool,
+    /// ptxas's figures are those of a build for debugging.
+    pub is_debug_build: bool,
+    /// The user chose the functions.
+    pub is_selection: bool,
+    /// The functions are in the order of the module.
+    pub functions: Vec<FunctionFigures>,
+    pub sources: Sources,
+    pub savings: Vec<Saving>,
+    pub warnings: Vec<Diagnostic>,
+}
+
+impl Analyzed {
+    pub(crate) fn of_machine_code(input: &str, functions: Vec<FunctionFigures>) -> Self {
+        let gpu = functions.first().and_then(|function| function.module.gpu.clone());
+        let is_for_one_gpu = functions.iter().all(|function| function.module.gpu == gpu);
+        Self {
+            input: input.to_owned(),
+            target: Target::Nvptx,
+            gpu: if is_for_one_gpu { gpu } else { None },
+            stop: None,
+            is_final: true,
+            is_debug_build: false,
+            is_selection: false,
+            functions,
+            sources: Sources::default(),
+            savings: Vec::new(),
+            warnings: Vec::new(),
+        }
+    }
+
+    /// Makes one result of those for several inputs.
+    pub fn merged(parts: Vec<Self>) -> Result<Self, Error> {
+        if parts.len() > 1
+            && let Some(part) = parts.iter().find(|part| part.target == Target::Amdgpu)
+        {
+            return Err(Error::input(format!(
+                "{} is for AMDGPU, whose modules are analysed one at a time",
+                part.input
+            )));
+        }
+        let whole = parts.into_iter().reduce(|mut whole, part| {
+            whole.append(part);
+            whole
+        });
+        whole.ok_or_else(|| Error::input("there is nothing to analyse"))
+    }
+
+    /// Adds the result for another input with the same target.
+    fn append(&mut self, other: Self) {
+        self.input = format!("{}, {}", self.input, other.input);
+        if self.gpu != other.gpu {
+            self.gpu = None;
+        }
+        self.stop = self.stop.take().or(other.stop);
+        self.is_final &= other.is_final;
+        self.is_debug_build |= other.is_debug_build;
+        self.functions.extend(other.functions);
+        self.sources.extend(other.sources);
+        self.savings.extend(other.savings);
+        self.warnings.extend(other.warnings);
+    }
+
+    /// Records what all the functions can be built again from.
+    pub fn set_source(&mut self, source: MadeFrom) {
+        let source = Arc::new(source);
+        for function in &mut self.functions {
+            function.source = Some(Arc::clone(&source));
+        }
+    }
+
+    pub fn gpu_of<'a>(&'a self, function: &'a FunctionFigures) -> Option<&'a str> {
+        function.module.gpu.as_deref().or(self.gpu.as_deref())
+    }
+
+    pub fn has_several_gpus(&self) -> bool {
+        self.functions.windows(2).any(|pair| pair[0].module.gpu != pair[1].module.gpu)
+    }
+
+    /// Returns whether the functions come from more than one file, or member of a file.
+    pub fn has_several_inputs(&self) -> bool {
+        self.functions.windows(2).any(|pair| pair[0].module.input != pair[1].module.input)
+    }
+
+    /// Returns indices into `functions`. The kernels come first, and among them the worst.
+    pub fn ranking(&self) -> Vec<usize> {
+        let mut order: Vec<usize> = (0..self.functions.len()).collect();
+        let badness = |function: &FunctionFigures| {
+            // Only the worst of a binary get their virtual figures, which must not then change who the worst are.
+            let peak = if function.shipped().is_some() { None } else { function.depth_units() };
+            (function.is_kernel(), function.spill_bytes().unwrap_or(0), function.physical_registers(), peak)
+        };
+        order.sort_by_cached_key(|&index| Reverse(badness(&self.functions[index])));
+        order
+    }
+
+    pub fn ranked(&self) -> impl Iterator<Item = &FunctionFigures> {
+        self.ranking().into_iter().map(|index| &self.functions[index])
+    }
+}
+
+/// What `--specialize` saved in one kernel. Each pair has the figure before and the figure after.
+#[derive(Clone, Debug)]
+pub(crate) struct Saving {
+    pub kernel: String,
+    /// This is `None` if only a bound on the block is known.
+    pub block: Option<BlockSize>,
+    pub peak: [u32; 2],
+    pub virtual_registers: [u32; 2],
+    pub physical_registers: Option<[u32; 2]>,
+}

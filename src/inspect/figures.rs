@@ -1,0 +1,298 @@
+//! What `regroom analyze` finds of one function.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use crate::analysis::{Counts, Depth, Pressure};
+use crate::explain::{Explanation, Listing, MachineView};
+use crate::front::TritonSpecialization;
+use crate::request::Input;
+use crate::rewrite::{Outcome, Overlay};
+use crate::sass::Image;
+use crate::search::Goal;
+use crate::shared::Placed;
+use crate::target::amdgpu::Allocation;
+use crate::target::{BlockSize, LaunchBounds, RegClass};
+use crate::toolchain::Resources;
+
+pub(crate) struct FunctionFigures {
+    /// The function's index in the module.
+    pub(super) index: usize,
+    pub name: String,
+    pub module: Arc<Container>,
+    /// What the function can be built again from.
+    pub source: Option<Arc<MadeFrom>>,
+    /// Machine code alone does not tell these.
+    pub virtual_figures: Option<Box<VirtualFigures>>,
+    pub physical: Physical,
+    /// A device function has none.
+    pub kernel: Option<KernelFigures>,
+    pub machine: Option<MachineView>,
+}
+
+/// What a function's MIR or PTX shows.
+pub(crate) struct VirtualFigures {
+    pub counts: Counts,
+    /// The pressure at the first point with the most units.
+    pub peak: Pressure,
+    /// The pressure of each class at its own peak.
+    pub highest: Pressure,
+    pub depth: Depth,
+    pub deepest_callee: Option<String>,
+    pub detail: Option<Detail>,
+    pub passes: Option<Vec<AfterPass>>,
+}
+
+/// What is known of a function's physical registers, and from whom.
+pub(crate) enum Physical {
+    Unknown,
+    /// ptxas gave no figures for the kernel, and this is our guess of its registers.
+    Estimated(u32),
+    /// We have run ptxas.
+    Assembled {
+        resources: Resources,
+        warnings: Vec<String>,
+    },
+    /// The function was read from a binary.
+    Shipped {
+        resources: Resources,
+        shipped: Shipped,
+    },
+    /// llc has allocated it for AMDGPU. The other two need to know the GPU.
+    Allocated {
+        allocation: Allocation,
+        vector_registers: Option<u32>,
+        wave_size: Option<u32>,
+    },
+}
+
+/// What only a kernel has: its launch, and the shared memory and the occupancy that follow.
+#[derive(Default)]
+pub(crate) struct KernelFigures {
+    pub bounds: LaunchBounds,
+    pub block: Option<BlockSize>,
+    /// Its callees' is included. On AMDGPU only llc can tell it.
+    pub static_shared: Option<u64>,
+    pub arrays: Vec<Placed>,
+    pub overlay: Option<Box<Overlay>>,
+    pub dynamic_shared: DynamicShared,
+    pub residency: Option<Residency>,
+    pub trial: Option<Trial>,
+    pub triton: Option<Box<TritonSpecialization>>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) enum DynamicShared {
+    #[default]
+    Unused,
+    /// The kernel uses it, or may, and nobody has said how much.
+    Omitted,
+    Bytes(u32),
+}
+
+impl DynamicShared {
+    pub(super) fn new(stated: Option<u32>, is_used: bool) -> Self {
+        stated.map_or(if is_used { Self::Omitted } else { Self::Unused }, Self::Bytes)
+    }
+}
+
+impl FunctionFigures {
+    pub fn is_kernel(&self) -> bool {
+        self.kernel.is_some()
+    }
+
+    /// Returns the peak with callees.
+    pub fn depth_units(&self) -> Option<u32> {
+        Some(self.virtual_figures.as_ref()?.depth.units)
+    }
+
+    pub fn detail(&self) -> Option<&Detail> {
+        self.virtual_figures.as_ref()?.detail.as_ref()
+    }
+
+    pub fn block(&self) -> Option<BlockSize> {
+        self.kernel.as_ref()?.block
+    }
+
+    pub fn static_shared(&self) -> Option<u64> {
+        self.kernel.as_ref()?.static_shared
+    }
+
+    pub fn dynamic_shared(&self) -> Option<u32> {
+        if let DynamicShared::Bytes(bytes) = self.kernel.as_ref()?.dynamic_shared { Some(bytes) } else { None }
+    }
+
+    pub fn omits_dynamic_shared(&self) -> bool {
+        self.kernel.as_ref().is_some_and(|kernel| kernel.dynamic_shared == DynamicShared::Omitted)
+    }
+
+    /// Returns the static and the dynamic bytes together.
+    pub fn shared_bytes(&self) -> Option<u64> {
+        Some(self.static_shared()?.saturating_add(self.dynamic_shared().unwrap_or(0).into()))
+    }
+
+    pub fn overlay(&self) -> Option<&Overlay> {
+        self.kernel.as_ref()?.overlay.as_deref()
+    }
+
+    pub fn residency(&self) -> Option<&Residency> {
+        self.kernel.as_ref()?.residency.as_ref()
+    }
+
+    pub fn trial(&self) -> Option<&Trial> {
+        self.kernel.as_ref()?.trial.as_ref()
+    }
+
+    pub fn triton(&self) -> Option<&TritonSpecialization> {
+        self.kernel.as_ref()?.triton.as_deref()
+    }
+
+    /// Returns ptxas's figures, be they from our own run or from a binary.
+    pub fn ptxas(&self) -> Option<Resources> {
+        match self.physical {
+            Physical::Assembled { resources, .. } | Physical::Shipped { resources, .. } => Some(resources),
+            _ => None,
+        }
+    }
+
+    pub fn shipped(&self) -> Option<Shipped> {
+        if let Physical::Shipped { shipped, .. } = self.physical { Some(shipped) } else { None }
+    }
+
+    pub fn allocation(&self) -> Option<Allocation> {
+        if let Physical::Allocated { allocation, .. } = self.physical { Some(allocation) } else { None }
+    }
+
+    pub fn estimated_registers(&self) -> Option<u32> {
+        if let Physical::Estimated(registers) = self.physical { Some(registers) } else { None }
+    }
+
+    /// Returns the registers that ptxas or llc has allocated, and never an estimate.
+    pub fn physical_registers(&self) -> Option<u32> {
+        match self.physical {
+            Physical::Allocated { vector_registers, .. } => vector_registers,
+            _ => Some(self.ptxas()?.registers),
+        }
+    }
+
+    /// Returns ptxas's spill stores and loads together, or on AMDGPU the bytes of the VGPRs that llc spills.
+    pub fn spill_bytes(&self) -> Option<u32> {
+        match self.physical {
+            Physical::Shipped { shipped, .. } if !shipped.knows_spills => None,
+            Physical::Allocated { allocation, .. } => Some(4 * allocation.vgpr_spills?),
+            _ => self.ptxas().map(|ptxas| ptxas.spill_stores + ptxas.spill_loads),
+        }
+    }
+
+    pub fn stack_bytes(&self) -> Option<u32> {
+        self.ptxas().map(|ptxas| ptxas.stack_frame).or_else(|| self.allocation()?.scratch)
+    }
+
+    /// Returns whether the stack may grow beyond [`Self::stack_bytes`] as the function runs.
+    pub fn is_stack_unbounded(&self) -> bool {
+        match self.physical {
+            Physical::Shipped { shipped, .. } => shipped.is_stack_unbounded,
+            Physical::Allocated { allocation, .. } => allocation.has_dynamic_stack == Some(true),
+            _ => false,
+        }
+    }
+
+    /// Completes a function from a binary with what its PTX shows.
+    pub fn take_virtual_figures(&mut self, of_ptx: &mut Self) {
+        self.virtual_figures = of_ptx.virtual_figures.take();
+        if let Some((kernel, of_ptx)) = self.kernel.as_mut().zip(of_ptx.kernel.take()) {
+            kernel.arrays = of_ptx.arrays;
+            if kernel.dynamic_shared == DynamicShared::Omitted {
+                kernel.dynamic_shared = of_ptx.dynamic_shared;
+            }
+        }
+    }
+}
+
+/// The module that an NVPTX function is in. A binary has one for each of its cubins.
+#[derive(Default)]
+pub(crate) struct Container {
+    /// The file, with the member if it is an archive.
+    pub input: String,
+    pub gpu: Option<String>,
+    /// Its source files may be here.
+    pub(crate) folder: Option<PathBuf>,
+    pub(crate) cubin: Option<Image>,
+}
+
+/// The code that a function's machine code was made from. `flags` are those that ptxas was given.
+pub(crate) enum MadeFrom {
+    Given(Input),
+    Embedded { ptx: Image, flags: String },
+    Beside { path: PathBuf, flags: String },
+}
+
+/// What is particular to a function from a binary.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Shipped {
+    /// The cubin counts this much of the driver's shared memory as the kernel's. `static_shared` leaves it out.
+    pub reserved_shared: u64,
+    /// Before CUDA 12.6, ptxas did not mark which accesses to local memory are spills.
+    pub knows_spills: bool,
+    pub is_stack_unbounded: bool,
+    /// The linker may still add registers, stack and shared memory.
+    pub is_relocatable: bool,
+}
+
+/// A kernel's occupancy.
+#[derive(Clone, Debug)]
+pub(crate) struct Residency {
+    /// The physical registers that it is for.
+    pub registers: u32,
+    pub is_estimate: bool,
+    /// The blocks per SM, or the waves per SIMD.
+    pub resident: u32,
+    pub warps: u32,
+    pub limiter: &'static str,
+    pub next_step: Option<NextStep>,
+    /// What `resident` would be at each number of registers, from 1.
+    pub curve: Vec<u32>,
+}
+
+/// What less of the limiter alone would give.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct NextStep {
+    pub resident: u32,
+    pub used: u32,
+    pub most: u32,
+}
+
+/// One function, instruction by instruction.
+pub(crate) struct Detail {
+    pub listing: Listing,
+    pub explanation: Explanation,
+}
+
+/// A function's figures just after one machine pass.
+#[derive(Clone, Debug)]
+pub(crate) struct AfterPass {
+    /// The pass, as `--stop-after` takes it.
+    pub pass: String,
+    /// PTX's virtual registers, by class.
+    pub registers: BTreeMap<RegClass, u32>,
+    pub highest: Pressure,
+}
+
+impl AfterPass {
+    pub fn total_registers(&self) -> u32 {
+        self.registers.values().sum()
+    }
+}
+
+/// A goal that was tried on one kernel.
+pub(crate) struct Trial {
+    pub goal: Goal,
+    pub result: TrialResult,
+}
+
+pub(crate) enum TrialResult {
+    Built(Box<Outcome>),
+    /// The reason why the goal cannot be met.
+    Refused(String),
+}

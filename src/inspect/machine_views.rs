@@ -1,0 +1,148 @@
+//! This stage explains the machine code of the chosen functions, be it from a binary or from our own run of ptxas.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use rayon::prelude::*;
+use rustc_hash::FxHashMap;
+
+use super::analyzed::Analyzed;
+use crate::Error;
+use crate::diagnostic::Diagnostic;
+use crate::explain::MachineView;
+use crate::request::Options;
+use crate::rewrite::Progress;
+use crate::sass::{self, Cubin, Function, Image, Instruction, LineTable};
+use crate::toolchain::Nvdisasm;
+
+/// Starting nvdisasm costs about as much as disassembling this many bytes of code, so no run gets fewer.
+const SMALLEST_BATCH: usize = 64 << 10;
+/// Each core gets about this many runs of nvdisasm for a large cubin, which evens out the load and moves the bar.
+const BATCHES_PER_CORE: usize = 3;
+
+/// `options` says where nvdisasm is. Without them it is not run, and the views have only the spills by line.
+pub(crate) fn add_machine_views(
+    analyzed: &mut Analyzed,
+    chosen: &[usize],
+    options: Option<&Options>,
+    progress: Progress<'_>,
+) -> Result<(), Error> {
+    let functions = &analyzed.functions;
+    let mut by_module: BTreeMap<_, (&Image, Vec<usize>)> = BTreeMap::new();
+    for &index in chosen {
+        let function = &functions[index];
+        if let Some(image) = &function.module.cubin
+            && function.ptxas().is_some()
+            && function.machine.is_none()
+        {
+            by_module.entry(Arc::as_ptr(&function.module) as usize).or_insert((image, Vec::new())).1.push(index);
+        }
+    }
+    let nvdisasm = match options {
+        Some(options) if !by_module.is_empty() => options.find_nvdisasm()?,
+        _ => None,
+    };
+
+    let total = by_module.values().map(|(_, indices)| indices.len()).sum();
+    let done = AtomicUsize::new(0);
+    let advance = |more: usize| progress("machine code", done.fetch_add(more, Ordering::Relaxed) + more, total);
+    let explain = |(image, indices): &(&Image, Vec<usize>)| {
+        let named: Vec<(usize, &str)> = indices.iter().map(|&index| (index, &*functions[index].name)).collect();
+        explain_cubin(image, &named, nvdisasm.as_ref(), &advance).map_err(|error| error.within(image.place()))
+    };
+    let results = sass::read_each(&Vec::from_iter(by_module.into_values()), |(image, _)| image, explain)?;
+
+    let mut failures = BTreeSet::new();
+    for batches in results {
+        for batch in batches {
+            failures.extend(batch.failure);
+            for (index, view) in batch.views {
+                let function = &mut analyzed.functions[index];
+                analyzed.sources.add(view.frames().into_iter(), function.module.folder.as_deref());
+                function.machine = Some(view);
+            }
+        }
+    }
+    analyzed
+        .warnings
+        .extend(failures.into_iter().map(|failure| Diagnostic::warning(format!("no live registers: {failure}"))));
+    Ok(())
+}
+
+/// What came of one run of nvdisasm.
+struct Batch {
+    /// Each view has the index of its function among the analysed ones.
+    views: Vec<(usize, MachineView)>,
+    failure: Option<String>,
+}
+
+/// A function to explain, followed by those of its callees that have code of their own and spill.
+struct Job<'a> {
+    index: usize,
+    parts: Vec<&'a Function>,
+}
+
+fn explain_cubin(
+    image: &Image,
+    named: &[(usize, &str)],
+    nvdisasm: Option<&Nvdisasm>,
+    advance: &(dyn Fn(usize) + Sync),
+) -> Result<Vec<Batch>, Error> {
+    let bytes = image.bytes()?;
+    let cubin = Cubin::read(&bytes)?;
+    let mut jobs = Vec::new();
+    for &(index, name) in named {
+        let Some(position) = cubin.position(name) else { continue };
+        let mut parts = cubin.with_callees(position);
+        parts.retain(|part| part.name == name || part.local_accesses.iter().any(|access| access.is_spill));
+        jobs.push(Job { index, parts });
+    }
+    let sections: BTreeSet<usize> = jobs.iter().flat_map(|job| &job.parts).map(|part| part.section).collect();
+    let lines = LineTable::read(&bytes, &|section| sections.contains(&section))?;
+
+    advance(0);
+    let explain = |jobs: Vec<Job<'_>>| {
+        let symbols: BTreeSet<usize> = jobs.iter().flat_map(|job| &job.parts).map(|part| part.symbol).collect();
+        let (code, failure) = match nvdisasm.map(|tool| tool.disassemble(&bytes, &Vec::from_iter(symbols))) {
+            Some(Ok(code)) => (code, None),
+            Some(Err(error)) => (FxHashMap::default(), Some(error.to_string())),
+            None => (FxHashMap::default(), None),
+        };
+        let views =
+            jobs.iter().map(|job| Ok((job.index, view_of(job, &lines, &code)?))).collect::<Result<_, Error>>()?;
+        advance(jobs.len());
+        Ok(Batch { views, failure })
+    };
+    batches(jobs).into_par_iter().with_max_len(1).map(explain).collect()
+}
+
+fn view_of(job: &Job<'_>, lines: &LineTable, code: &FxHashMap<String, Vec<Instruction>>) -> Result<MachineView, Error> {
+    let of_part = |part: &Function| MachineView::new(part, lines, code.get(&part.name).map(Vec::as_slice));
+    let mut view = of_part(job.parts[0])?;
+    for callee in &job.parts[1..] {
+        view.add_callee(&callee.name, of_part(callee)?);
+    }
+    Ok(view)
+}
+
+/// Deals the jobs out, the largest first, each to the batch that has the least code so far.
+fn batches(mut jobs: Vec<Job<'_>>) -> Vec<Vec<Job<'_>>> {
+    // The symbols go on one command line.
+    const MOST_IN_BATCH: usize = 2000;
+
+    let size = |job: &Job<'_>| job.parts.iter().map(|part| part.code_bytes).sum::<usize>();
+    let worthwhile = jobs.iter().map(size).sum::<usize>() / SMALLEST_BATCH;
+    let count = worthwhile.clamp(1, BATCHES_PER_CORE * rayon::current_num_threads());
+    let count = count.max(jobs.len() / MOST_IN_BATCH).min(jobs.len());
+
+    jobs.sort_by_key(|job| std::cmp::Reverse(size(job)));
+    let mut batches: Vec<(usize, Vec<Job<'_>>)> = (0..count).map(|_| (0, Vec::new())).collect();
+    for job in jobs {
+        if let Some((bytes, batch)) = batches.iter_mut().min_by_key(|(bytes, _)| *bytes) {
+            *bytes += size(&job);
+            batch.push(job);
+        }
+    }
+    batches.into_iter().map(|(_, batch)| batch).collect()
+}

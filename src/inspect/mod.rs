@@ -1,0 +1,24 @@
+//! Finds the figures of a module or a binary, and explains them. `module.rs` has the stages for a module in order.
+
+mod amd;
+mod analyzed;
+mod by_pass;
+mod figures;
+mod lifetimes;
+mod machine_views;
+mod measure;
+mod module;
+mod nvidia;
+mod savings;
+mod shipped;
+mod sources;
+mod wanted;
+
+pub(crate) use analyzed::{Analyzed, Saving};
+pub(crate) use figures::{AfterPass, Detail, FunctionFigures, MadeFrom, Physical, Trial, TrialResult, VirtualFigures};
+pub(crate) use machine_views::add_machine_views;
+pub(crate) use module::module;
+pub(crate) use savings::savings;
+pub(crate) use shipped::{Shipment, binaries};
+pub(crate) use sources::Sources;
+pub(crate) use wanted::Wanted;

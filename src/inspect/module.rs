@@ -1,0 +1,104 @@
+//! Analyses one module: it runs the tools, measures each function, and adds the detail that is wanted.
+
+use super::analyzed::Analyzed;
+use super::figures::Detail;
+use super::measure::measure;
+use super::sources::Sources;
+use super::wanted::Wanted;
+use super::{amd, by_pass, lifetimes, nvidia};
+use crate::Error;
+use crate::analysis::Analysis;
+use crate::explain::{Explanation, Listing};
+use crate::front::{Reading, Session};
+use crate::target::Target;
+
+pub(crate) fn module(session: &Session, wanted: Wanted) -> Result<Analyzed, Error> {
+    if wanted.by_pass {
+        session.require_passes()?;
+    }
+    let (reading, mut analyzed) = match session.target {
+        Target::Nvptx => figures_on_nvidia(session, wanted)?,
+        Target::Amdgpu => figures_on_amd(session, wanted)?,
+    };
+
+    let chosen = wanted.chosen(&analyzed);
+    if wanted.detail {
+        add_detail(&reading, &chosen, &mut analyzed)?;
+    }
+    if wanted.by_pass {
+        by_pass::add(&reading, &chosen, &mut analyzed)?;
+    }
+    if !wanted.skips_lifetimes {
+        lifetimes::add(&reading, &mut analyzed, wanted.detail);
+    }
+    reading.close();
+    Ok(analyzed)
+}
+
+fn figures_on_nvidia(session: &Session, wanted: Wanted) -> Result<(Reading<'_>, Analyzed), Error> {
+    let ptxas = if wanted.skips_ptxas { None } else { session.options().find_ptxas()? };
+    let (reading, run) = Reading::new(session, |assembly| nvidia::assemble(session, ptxas, assembly))?;
+    let (selection, mut analyzed) = start(&reading, wanted)?;
+
+    let (estimates, measured) = rayon::join(
+        || nvidia::estimates(&reading, &selection, &run),
+        || measure(&reading, &selection, &mut analyzed.warnings),
+    );
+    let (functions, calls) = measured?;
+    analyzed.functions = functions;
+    nvidia::add_figures(&reading, &calls, run, &estimates?, &mut analyzed);
+    drop(calls);
+    Ok((reading, analyzed))
+}
+
+fn figures_on_amd(session: &Session, wanted: Wanted) -> Result<(Reading<'_>, Analyzed), Error> {
+    let (reading, allocations) = Reading::new(session, amd::allocate)?;
+    let allocations = allocations?;
+    let (selection, mut analyzed) = start(&reading, wanted)?;
+    analyzed.functions = measure(&reading, &selection, &mut analyzed.warnings)?.0;
+    amd::add_figures(&reading, &allocations, &mut analyzed);
+    Ok((reading, analyzed))
+}
+
+/// Returns the indices of the functions that are reported on, and a result that has none of them yet.
+fn start(reading: &Reading<'_>, wanted: Wanted) -> Result<(Vec<usize>, Analyzed), Error> {
+    let session = reading.session;
+    let selection = match session.request.selection(&session.input.name, reading.names().into_iter()) {
+        Err(_) if wanted.may_select_none => Vec::new(),
+        selection => selection?,
+    };
+    let analyzed = Analyzed {
+        input: session.input.name.clone(),
+        target: session.target,
+        gpu: session.processor.map(|gpu| gpu.to_string()),
+        stop: reading.stop(),
+        is_final: reading.is_final(),
+        is_debug_build: false,
+        is_selection: session.options().function.is_some(),
+        functions: Vec::new(),
+        sources: Sources::default(),
+        savings: Vec::new(),
+        warnings: Vec::new(),
+    };
+    Ok((selection, analyzed))
+}
+
+/// Lists and explains the `chosen` ones among the analysed functions, and reads the sources that they refer to.
+fn add_detail(reading: &Reading<'_>, chosen: &[usize], analyzed: &mut Analyzed) -> Result<(), Error> {
+    let session = reading.session;
+    let indices: Vec<usize> = chosen.iter().map(|&chosen| analyzed.functions[chosen].index).collect();
+    let explain = |analysis: &Analysis, listing: Listing| {
+        let explanation = Explanation::new(analysis, &listing, session.target)?;
+        Some(Detail { listing, explanation })
+    };
+    for (&chosen, detail) in chosen.iter().zip(reading.list(&indices, explain, &mut analyzed.warnings)?) {
+        if let Some(figures) = &mut analyzed.functions[chosen].virtual_figures {
+            figures.detail = detail;
+        }
+    }
+
+    let listings = analyzed.functions.iter().filter_map(|function| Some(&function.detail()?.listing));
+    let locations = listings.flat_map(|listing| &listing.steps).filter_map(|step| step.origin.location.as_deref());
+    analyzed.sources.add(locations.flat_map(|location| &location.frames), session.input.folder.as_deref());
+    Ok(())
+}

@@ -1,0 +1,310 @@
+//! This stage lists the functions of the cubins in a binary, with the figures that the cubins themselves record.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use super::analyzed::Analyzed;
+use super::figures::{Container, DynamicShared, FunctionFigures, KernelFigures, MadeFrom, Physical, Shipped};
+use super::nvidia::add_residency;
+use super::wanted::Wanted;
+use crate::Error;
+use crate::diagnostic::Diagnostic;
+use crate::front::{BinaryFile, Metadata};
+use crate::request::{Options, Request};
+use crate::sass::{self, Cubin, Function, Image, ImageKind, Stack};
+use crate::target::nvptx::gpu::Gpu;
+use crate::target::nvptx::occupancy::{Claims, Multiprocessor};
+use crate::target::{BlockSize, LaunchBounds, Processor};
+use crate::toolchain::Resources;
+
+/// From sm_90 on, a linked kernel's shared memory starts with this much that belongs to the driver.
+const RESERVED_SHARED: u64 = 1024;
+
+/// Each function takes a few kilobytes until it is reported. This is twenty times what cuBLASLt has.
+const MOST_FUNCTIONS: usize = 1_000_000;
+
+/// What the cubins of some files hold.
+#[derive(Default)]
+struct Listed {
+    functions: Vec<FunctionFigures>,
+    /// These are the GPUs of all cubins, and not only of those that `--mcpu` asks for.
+    gpus: BTreeSet<String>,
+    /// There are functions for the GPU that is asked for, whether or not `--function` selects them.
+    has_functions: bool,
+    /// So many kernels have bounds that forbid the block which the user gave.
+    conflicts: usize,
+}
+
+/// What the files of one input have for the GPU that is asked for.
+pub(crate) enum Shipment<'a> {
+    MachineCode(Analyzed),
+    /// They have only these modules of PTX, which the driver would assemble when the program starts.
+    OnlyPtx(Vec<&'a Image>),
+}
+
+/// Lists the functions of the `files`, which are called `name` together.
+pub(crate) fn binaries<'a>(
+    name: &str,
+    files: &'a [BinaryFile],
+    request: &Request,
+    wanted: Wanted,
+) -> Result<Shipment<'a>, Error> {
+    let options = &request.options;
+    let listed = list(files, request, wanted)?;
+    let only_ptx = modules_without_cubin(files, options);
+    if !listed.has_functions && only_ptx.is_empty() {
+        return Err(no_machine_code(name, files, &listed.gpus, options));
+    }
+    if !listed.has_functions {
+        return Ok(Shipment::OnlyPtx(only_ptx));
+    }
+
+    let mut analyzed = Analyzed::of_machine_code(name, listed.functions);
+    analyzed.is_selection = options.function.is_some();
+    let mut warn = |message| analyzed.warnings.push(Diagnostic::warning(message).at(name));
+    if let count @ 1.. = listed.conflicts {
+        warn(format!("the bounds of {count} kernels forbid the block that was given; they keep their own"));
+    }
+    if !only_ptx.is_empty() && options.gpu.is_none() {
+        warn(format!("{} modules have PTX alone, and are not listed", only_ptx.len()));
+    }
+    Ok(Shipment::MachineCode(analyzed))
+}
+
+/// Returns, of each fat binary that has no cubin for the GPU, the newest PTX that the GPU can run.
+fn modules_without_cubin<'a>(files: &'a [BinaryFile], options: &Options) -> Vec<&'a Image> {
+    let asked = match options.gpu {
+        Some(Processor::Nvidia(gpu)) => Some(gpu.capability()),
+        Some(Processor::Amd(_)) => return Vec::new(),
+        None => None,
+    };
+    let number = |image: &Image| image.gpu.as_deref().and_then(capability).unwrap_or(0);
+    // A cubin also runs on the later GPUs of its major version.
+    let runs = |cubin: &Image| asked.is_none_or(|asked| asked / 10 == number(cubin) / 10 && asked >= number(cubin));
+
+    let mut modules = Vec::new();
+    for fatbin in files.iter().flat_map(|file| file.images.chunk_by(|one, other| one.fatbin == other.fatbin)) {
+        if !fatbin.iter().any(|image| image.kind == ImageKind::Cubin && runs(image)) {
+            let is_usable =
+                |image: &&Image| image.kind == ImageKind::Ptx && asked.is_none_or(|asked| number(image) <= asked);
+            modules.extend(fatbin.iter().filter(is_usable).max_by_key(|image| number(image)));
+        }
+    }
+    modules
+}
+
+fn no_machine_code(name: &str, files: &[BinaryFile], gpus: &BTreeSet<String>, options: &Options) -> Error {
+    let gpus: Vec<&str> = gpus.iter().map(String::as_str).collect();
+    Error::input(match options.gpu {
+        Some(asked) if !gpus.is_empty() => {
+            format!("{name} has no kernel for {asked}; it has code for {}", gpus.join(", "))
+        }
+        _ if BinaryFile::count(ImageKind::Unknown, files) > 0 => {
+            format!("{name} has device code only of a kind that regroom does not know; a newer regroom may read it")
+        }
+        _ if BinaryFile::count(ImageKind::Ir, files) > 0 => {
+            format!("{name} has only IR for link-time optimisation; give the linked program")
+        }
+        _ if !gpus.is_empty() => format!("{name} has cubins, but no function in them"),
+        _ => format!("{name} has no code for an NVIDIA GPU: no cubin, and no fat binary with one"),
+    })
+}
+
+fn list(files: &[BinaryFile], request: &Request, wanted: Wanted) -> Result<Listed, Error> {
+    let mut jobs = Vec::new();
+    for file in files {
+        jobs.extend(file.images.iter().filter(|image| image.kind == ImageKind::Cubin).map(|image| (file, image)));
+    }
+    let count = AtomicUsize::new(0);
+    let read = |&(file, image): &(&BinaryFile, &Image)| {
+        if count.load(Ordering::Relaxed) > MOST_FUNCTIONS {
+            return Ok(Listed::default());
+        }
+        let listed = list_cubin(file, image, request, wanted).map_err(|error| error.within(image.place()))?;
+        count.fetch_add(listed.functions.len(), Ordering::Relaxed);
+        Ok(listed)
+    };
+    let results = sass::read_each(&jobs, |(_, image)| image, read)?;
+    let count = count.into_inner();
+    if count > MOST_FUNCTIONS {
+        return Err(Error::input(format!(
+            "one input may have {MOST_FUNCTIONS} functions, and this is beyond that limit; choose some with --mcpu or \
+             --function, or give fewer files at a time"
+        )));
+    }
+
+    let mut all = Listed { functions: Vec::with_capacity(count), ..Listed::default() };
+    for listed in results {
+        all.functions.extend(listed.functions);
+        all.gpus.extend(listed.gpus);
+        all.has_functions |= listed.has_functions;
+        all.conflicts += listed.conflicts;
+    }
+    Ok(all)
+}
+
+/// `--mcpu sm_90` asks for `sm_90a` too.
+fn is_asked_for(gpu: &str, options: &Options) -> bool {
+    match options.gpu {
+        None => true,
+        Some(Processor::Nvidia(asked)) => capability(gpu) == Some(asked.capability()),
+        Some(Processor::Amd(_)) => false,
+    }
+}
+
+fn capability(gpu: &str) -> Option<u32> {
+    gpu.strip_prefix("sm_")?.trim_end_matches(char::is_alphabetic).parse().ok()
+}
+
+fn list_cubin(file: &BinaryFile, image: &Image, request: &Request, wanted: Wanted) -> Result<Listed, Error> {
+    let options = &request.options;
+    // A fat binary names the GPU, which saves unpacking the cubins that are not asked for.
+    if let Some(gpu) = &image.gpu
+        && !is_asked_for(gpu, options)
+    {
+        return Ok(Listed { gpus: [gpu.clone()].into(), ..Listed::default() });
+    }
+    let cubin = Cubin::read(&image.bytes()?)?;
+    let gpu = match &image.gpu {
+        Some(gpu) if gpu.ends_with('f') => gpu.clone(),
+        _ => cubin.header.gpu(),
+    };
+    let mut listed = Listed { gpus: [gpu.clone()].into(), ..Listed::default() };
+    if !is_asked_for(&gpu, options) {
+        return Ok(listed);
+    }
+
+    let path = file.path.as_deref();
+    let triton = path.map(Metadata::beside).transpose()?.flatten();
+    let lister = Lister {
+        sm: gpu.parse::<Gpu>().ok().and_then(Multiprocessor::of),
+        source: source_of(file, image, &cubin, triton.is_some()),
+        module: Arc::new(Container {
+            input: image.place().to_owned(),
+            gpu: Some(gpu),
+            folder: path.and_then(Path::parent).map(Path::to_owned),
+            cubin: Some(image.clone()),
+        }),
+        cubin: &cubin,
+        triton,
+        request,
+        wanted,
+    };
+    listed.has_functions = !cubin.functions.is_empty();
+    for (index, function) in cubin.functions.iter().enumerate() {
+        if request.selects(&function.name) {
+            let mut figures = lister.figures(index);
+            if !lister.add_launch(function, &mut figures) {
+                listed.conflicts += 1;
+            }
+            if let Some((metadata, path)) = lister.metadata_of(function).zip(path)
+                && let Some(kernel) = &mut figures.kernel
+            {
+                kernel.triton = Some(Box::new(metadata.specialization(path)));
+            }
+            listed.functions.push(figures);
+        }
+    }
+    Ok(listed)
+}
+
+/// Returns the PTX that the cubin was assembled from, if that is in its fat binary or in Triton's cache.
+fn source_of(file: &BinaryFile, image: &Image, cubin: &Cubin, is_tritons: bool) -> Option<Arc<MadeFrom>> {
+    let recorded_flags = cubin.header.ptxas_flags.clone();
+    let Some(fatbin) = image.fatbin else {
+        let path = file.path.as_ref()?.with_extension("ptx");
+        let flags = recorded_flags.unwrap_or_default();
+        return (is_tritons && path.is_file()).then(|| Arc::new(MadeFrom::Beside { path, flags }));
+    };
+    let is_origin = |other: &&Image| {
+        other.kind == ImageKind::Ptx && other.gpu.as_deref().and_then(capability) == cubin.header.virtual_architecture
+    };
+    let siblings = file.images[fatbin..].iter().take_while(|other| other.fatbin == Some(fatbin));
+    // `compute_90` and `compute_90a` have one number, and the cubin's own letter tells which it was.
+    let ptx = siblings.filter(is_origin).min_by_key(|other| other.gpu != image.gpu)?;
+    Some(Arc::new(MadeFrom::Embedded {
+        flags: recorded_flags.unwrap_or_else(|| ptx.ptxas_flags.clone()),
+        ptx: ptx.clone(),
+    }))
+}
+
+struct Lister<'a> {
+    cubin: &'a Cubin,
+    module: Arc<Container>,
+    source: Option<Arc<MadeFrom>>,
+    sm: Option<Multiprocessor>,
+    triton: Option<Metadata>,
+    request: &'a Request,
+    wanted: Wanted,
+}
+
+impl Lister<'_> {
+    fn figures(&self, index: usize) -> FunctionFigures {
+        let cubin = self.cubin;
+        let function = &cubin.functions[index];
+        let spills = cubin.spills(index);
+        let shared = function.shared.unwrap_or(0);
+        let has_reserved = cubin.header.architecture >= 90 && !cubin.is_relocatable;
+        let reserved_shared = if has_reserved { shared.min(RESERVED_SHARED) } else { 0 };
+
+        let resources = Resources {
+            registers: function.registers,
+            static_shared: shared,
+            barriers: function.barriers,
+            stack_frame: match function.stack {
+                Stack::Bytes(bytes) => bytes,
+                Stack::NotGiven | Stack::Unbounded => function.frame,
+            },
+            spill_stores: spills.unwrap_or_default().stores,
+            spill_loads: spills.unwrap_or_default().loads,
+            awaits_callees: cubin.awaits_callees(index),
+        };
+        let shipped = Shipped {
+            reserved_shared,
+            knows_spills: spills.is_some(),
+            is_stack_unbounded: function.stack == Stack::Unbounded,
+            is_relocatable: cubin.is_relocatable,
+        };
+        let kernel = KernelFigures { static_shared: Some(shared - reserved_shared), ..KernelFigures::default() };
+        FunctionFigures {
+            index,
+            name: function.name.clone(),
+            module: Arc::clone(&self.module),
+            source: self.source.clone(),
+            virtual_figures: None,
+            physical: Physical::Shipped { resources, shipped },
+            kernel: function.is_kernel.then_some(kernel),
+            machine: None,
+        }
+    }
+
+    fn metadata_of(&self, function: &Function) -> Option<&Metadata> {
+        self.triton.as_ref().filter(|metadata| metadata.name == function.name)
+    }
+
+    /// Adds the block, the dynamic shared memory and the occupancy. Returns whether the bounds allow the block given.
+    fn add_launch(&self, function: &Function, figures: &mut FunctionFigures) -> bool {
+        let Some(kernel) = &mut figures.kernel else { return true };
+        let block = |size: Option<[u32; 3]>| size.and_then(|[x, y, z]| BlockSize::new(x, y, z).ok());
+        let bounds = LaunchBounds {
+            required: block(function.required_block),
+            is_in_assembly: function.required_block.is_some(),
+            maximum: block(function.largest_block),
+            ..LaunchBounds::default()
+        };
+        let launched = self.metadata_of(function).and_then(Metadata::launch);
+        let request = self.request.launched_kernel(&function.name, launched.as_ref());
+        let reconciled = bounds.reconcile(request.stated_block());
+
+        kernel.bounds = bounds;
+        kernel.block = reconciled.clone().unwrap_or(bounds.block());
+        // A cubin does not record whether a kernel uses dynamic shared memory. One that does has a section for it.
+        kernel.dynamic_shared = DynamicShared::new(request.dynamic_shared, function.shared.is_some());
+
+        let claims = Claims { barriers: function.barriers, tensor_memory: function.uses_tensor_memory };
+        add_residency(figures, self.sm, claims, self.wanted.detail);
+        reconciled.is_ok()
+    }
+}

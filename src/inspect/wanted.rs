@@ -1,0 +1,44 @@
+//! This file says how far an analysis goes, and for which functions.
+
+use std::sync::Arc;
+
+use super::analyzed::Analyzed;
+
+/// Unless `--function` chooses, this many of the worst functions are looked at in detail.
+const MOST_DETAILED: usize = 20;
+
+/// What to find out beyond each function's figures.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Wanted {
+    pub detail: bool,
+    /// Every function gets its detail, however many there are.
+    pub all_detail: bool,
+    /// The functions that get detail also get their machine code explained.
+    pub machine_code: bool,
+    /// What the advice would be is built.
+    pub trials: bool,
+    /// Every function gets the lines of its spills, which takes no nvdisasm.
+    pub spill_lines: bool,
+    pub by_pass: bool,
+    /// `--function` may be meant for another module.
+    pub may_select_none: bool,
+    pub skips_lifetimes: bool,
+    /// The physical figures are known already, from a binary.
+    pub skips_ptxas: bool,
+}
+
+impl Wanted {
+    /// Returns the functions that are looked at in detail, as indices into the analysed ones.
+    pub(crate) fn chosen(self, analyzed: &Analyzed) -> Vec<usize> {
+        let mut chosen = analyzed.ranking();
+        // A cubin alone has no virtual view, so each of its functions takes few lines, and all of them are explained.
+        let is_one_cubin = analyzed.functions.iter().all(|function| {
+            let is_bare = function.shipped().is_some() && function.source.is_none();
+            is_bare && Arc::ptr_eq(&function.module, &analyzed.functions[0].module)
+        });
+        if !analyzed.is_selection && !self.all_detail && !is_one_cubin {
+            chosen.truncate(MOST_DETAILED);
+        }
+        chosen
+    }
+}

@@ -1,0 +1,221 @@
+//! A baseline is a saved JSON report. This file finds the figures that have got worse since it was saved.
+
+use std::path::Path;
+
+use serde::Deserialize;
+
+use super::breaches::Breach;
+use super::pairing::{Identity, groups};
+use crate::diagnostic::Named;
+use crate::front::TritonSpecialization;
+use crate::inspect::{Analyzed, FunctionFigures};
+use crate::request::Figure;
+use crate::{Error, text};
+
+/// This is the newest version of the report that can be read.
+const SCHEMA: u32 = 1;
+
+/// A figure of one function that is worse than in the baseline.
+pub(crate) struct Regression {
+    /// The function's index among the analysed ones.
+    pub function: usize,
+    pub key: &'static str,
+    pub before: u64,
+    pub found: u64,
+}
+
+pub(crate) struct Comparison {
+    pub regressions: Vec<Regression>,
+    /// So many functions are not in the baseline, and only budgets can judge them.
+    pub new_functions: usize,
+}
+
+pub(crate) struct Baseline {
+    name: String,
+    functions: Vec<Saved>,
+}
+
+#[derive(Deserialize)]
+struct Report {
+    schema: u32,
+    gpu: Option<String>,
+    functions: Vec<Saved>,
+}
+
+/// These are the keys of a function that are compared.
+#[derive(Deserialize)]
+struct Saved {
+    name: String,
+    /// Older reports name the GPU only once, for all functions.
+    gpu: Option<String>,
+    input: Option<String>,
+    triton: Option<TritonSpecialization>,
+    #[serde(rename = "kernel")]
+    _kernel: bool,
+    peak: Option<SavedPeak>,
+    static_shared: Option<u64>,
+    dynamic_shared: Option<u64>,
+    ptxas: Option<SavedPtxas>,
+    resources: Option<SavedAllocation>,
+    occupancy: Option<SavedOccupancy>,
+}
+
+#[derive(Deserialize)]
+struct SavedPeak {
+    with_callees: u64,
+}
+
+#[derive(Deserialize)]
+struct SavedPtxas {
+    registers: u64,
+    stack_frame: u64,
+    spill_stores: Option<u64>,
+    spill_loads: Option<u64>,
+}
+
+#[derive(Deserialize)]
+struct SavedAllocation {
+    vgprs: Option<u64>,
+    scratch: Option<u64>,
+    vgpr_spills: Option<u64>,
+}
+
+#[derive(Deserialize)]
+struct SavedOccupancy {
+    #[serde(alias = "waves_per_simd")]
+    blocks_per_sm: u64,
+    #[serde(default)]
+    estimated: bool,
+}
+
+impl Saved {
+    fn figure(&self, figure: Figure) -> Option<u64> {
+        let (ptxas, allocation) = (self.ptxas.as_ref(), self.resources.as_ref());
+        match figure {
+            Figure::Peak => Some(self.peak.as_ref()?.with_callees),
+            Figure::Registers => ptxas.map(|ptxas| ptxas.registers).or_else(|| allocation?.vgprs),
+            Figure::Spills => match ptxas {
+                Some(ptxas) => Some(ptxas.spill_stores?.saturating_add(ptxas.spill_loads?)),
+                None => Some(allocation?.vgpr_spills?.saturating_mul(4)),
+            },
+            Figure::Stack => ptxas.map(|ptxas| ptxas.stack_frame).or_else(|| allocation?.scratch),
+            Figure::Shared => Some(self.static_shared?.saturating_add(self.dynamic_shared.unwrap_or(0))),
+            Figure::Blocks => self.occupancy.as_ref().filter(|saved| !saved.estimated).map(|saved| saved.blocks_per_sm),
+        }
+    }
+}
+
+/// Returns a figure as a report would save it.
+fn current(function: &FunctionFigures, figure: Figure) -> Option<u64> {
+    match figure {
+        Figure::Peak => function.depth_units().map(u64::from),
+        Figure::Registers => {
+            function.ptxas().map(|ptxas| ptxas.registers).or_else(|| function.allocation()?.vgprs).map(u64::from)
+        }
+        Figure::Spills => function.spill_bytes().map(u64::from),
+        Figure::Stack => function.stack_bytes().map(u64::from),
+        Figure::Shared => function.shared_bytes(),
+        Figure::Blocks => function.residency().filter(|now| !now.is_estimate).map(|now| now.resident.into()),
+    }
+}
+
+impl Baseline {
+    pub fn read(path: &Path) -> Result<Self, Error> {
+        let name = path.display().to_string();
+        let bytes = std::fs::read(path).map_err(|error| Error::input(format!("cannot read {name}: {error}")))?;
+        let report: Report = serde_json::from_slice(&text::normalized(&bytes)).map_err(|error| {
+            Error::input(format!("{name} is not a report of `regroom analyze --format json`: {error}"))
+        })?;
+        if report.schema > SCHEMA {
+            return Err(Error::input(format!("{name} has version {} of the report; update regroom", report.schema)));
+        }
+        let mut functions = report.functions;
+        for function in &mut functions {
+            function.gpu = function.gpu.take().or_else(|| report.gpu.clone());
+        }
+        Ok(Self { name, functions })
+    }
+
+    /// Finds what got worse, and marks the `breaches` that were there already and are no worse now.
+    pub fn compare(&self, analyzed: &Analyzed, breaches: &mut [Breach]) -> Result<Comparison, Error> {
+        let partners = self.partners(analyzed);
+        if !partners.is_empty() && partners.iter().all(Vec::is_empty) {
+            return Err(Error::input(format!(
+                "{} has none of the functions of {} for the same GPU, so nothing can be compared",
+                self.name, analyzed.input
+            )));
+        }
+
+        let mut regressions = Vec::new();
+        for index in analyzed.ranking() {
+            self.compare_function(index, &analyzed.functions[index], &partners[index], &mut regressions)?;
+        }
+        for breach in breaches {
+            let before = worst(&partners[breach.index], breach.budget.figure);
+            breach.is_in_baseline = before.is_some_and(|before| !breach.budget.figure.is_worse(breach.found, before));
+        }
+        Ok(Comparison { regressions, new_functions: partners.iter().filter(|saved| saved.is_empty()).count() })
+    }
+
+    fn compare_function(
+        &self,
+        index: usize,
+        function: &FunctionFigures,
+        saved: &[&Saved],
+        regressions: &mut Vec<Regression>,
+    ) -> Result<(), Error> {
+        let had_registers = worst(saved, Figure::Registers).is_some();
+        for figure in Figure::ALL {
+            // The virtual peak matters only for want of the physical figures.
+            if figure == Figure::Peak && (had_registers || !function.is_kernel()) {
+                continue;
+            }
+            let Some(before) = worst(saved, figure) else { continue };
+            let Some(found) = current(function, figure) else {
+                return Err(Error::input(format!(
+                    "{} has `{}` for {}, and this run does not; give it the same tools and options",
+                    self.name,
+                    figure.key(),
+                    Named(&function.name)
+                )));
+            };
+            if figure.is_worse(found, before) {
+                regressions.push(Regression { function: index, key: figure.key(), before, found });
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns, for each function, the saved ones that it may be.
+    fn partners<'a>(&'a self, analyzed: &'a Analyzed) -> Vec<Vec<&'a Saved>> {
+        let of_saved = |saved: &'a Saved| Identity {
+            gpu: saved.gpu.as_deref(),
+            symbol: &saved.name,
+            place: saved.input.as_deref(),
+            triton: saved.triton.as_ref(),
+        };
+        let of_current = |function: &'a FunctionFigures| Identity {
+            gpu: analyzed.gpu_of(function),
+            symbol: &function.name,
+            place: Some(function.module.input.as_str()),
+            triton: function.triton(),
+        };
+        let old: Vec<_> = self.functions.iter().map(of_saved).collect();
+        let new: Vec<_> = analyzed.functions.iter().map(of_current).collect();
+
+        let mut partners = vec![Vec::new(); new.len()];
+        for (_, group) in groups(&old, &new) {
+            for index in group.new {
+                if partners[index].is_empty() {
+                    partners[index] = group.old.iter().map(|&saved| &self.functions[saved]).collect();
+                }
+            }
+        }
+        partners
+    }
+}
+
+fn worst(saved: &[&Saved], figure: Figure) -> Option<u64> {
+    let values = saved.iter().filter_map(|saved| saved.figure(figure));
+    if figure == Figure::Blocks { values.min() } else { values.max() }
+}

@@ -1,0 +1,65 @@
+//! The stages of the commands that take one module and write another: `compile` and `check`.
+
+use crate::front::{self, Checked, Intake, Purpose, Session};
+use crate::inspect::{self, Saving, Wanted};
+use crate::judge::Builds;
+use crate::pass::MachinePass;
+use crate::request::{Input, Options, Request, Rewriting};
+use crate::rewrite::{self, Compiled, Progress};
+use crate::target::Target;
+use crate::{Error, mir};
+
+/// A compiled module, with what was found out about the change.
+#[derive(Default)]
+pub(crate) struct Compilation {
+    pub compiled: Compiled,
+    pub savings: Vec<Saving>,
+    /// The module before and after, if the request was to compare them.
+    pub comparison: Option<Builds>,
+}
+
+pub(crate) fn compile(
+    input: &Input,
+    options: &Options,
+    rewriting: &Rewriting,
+    passes: &mut [&mut dyn MachinePass],
+    progress: Progress<'_>,
+) -> Result<Compilation, Error> {
+    let request = Request::new(options, rewriting, &front::host_launches(options)?);
+    let intake = Intake::new(input, request, Purpose::Compile)?;
+    front::explaining(&intake, || {
+        let mut compiled = rewrite::rewrite(&intake, passes, progress)?;
+        let savings = inspect::savings(&intake, None)?;
+        let comparison = compiled.as_input.take().map(|after| before_and_after(&intake, &after)).transpose()?;
+        Ok(Compilation { compiled, savings, comparison })
+    })
+}
+
+/// Analyses a module as it was taken in, but not specialised, and as it has been rewritten.
+fn before_and_after(intake: &Intake, after: &Session) -> Result<Builds, Error> {
+    // A kernel that was demoted may no longer be among the worst, and its code is wanted all the same.
+    let wanted = Wanted { detail: true, all_detail: true, ..Wanted::default() };
+    let before = intake.specialization.as_ref().map_or(&intake.session, |specialization| &specialization.before);
+    let mut old = inspect::module(before, wanted)?;
+    let mut new = inspect::module(after, Wanted { skips_lifetimes: true, ..wanted })?;
+    for side in [&mut old, &mut new] {
+        let chosen = wanted.chosen(side);
+        inspect::add_machine_views(side, &chosen, Some(after.options()), &|_, _, _| {})?;
+    }
+    Builds::new(old, new, None)
+}
+
+/// The mended module is bitcode or text as `as_bitcode` says, and by default as the input is.
+pub(crate) fn check(input: &Input, options: &Options, as_bitcode: Option<bool>) -> Result<Checked, Error> {
+    front::check(input, Request::of(options), as_bitcode)
+}
+
+pub(crate) fn machine_ir(input: &Input, options: &Options) -> Result<mir::Module, Error> {
+    let intake = Intake::new(input, Request::of(options), Purpose::Analyze)?;
+    front::explaining(&intake, || intake.machine_ir())
+}
+
+/// Returns whether llc would compile the module for NVPTX, with flags that regroom can work under.
+pub(crate) fn is_for_nvidia(input: &Input, options: &Options) -> bool {
+    Session::new(input, Request::of(options)).is_ok_and(|session| session.target == Target::Nvptx)
+}

@@ -1,0 +1,114 @@
+//! The stages of `analyze` and `diff`. A survey analyses all that the user names, and makes one result of it.
+
+use super::{embedded, trials};
+use crate::Error;
+use crate::diagnostic::Diagnostic;
+use crate::front::{self, BinaryFile, Intake, Purpose, Subject};
+use crate::inspect::{self, Analyzed, MadeFrom, Shipment, Wanted};
+use crate::judge::Builds;
+use crate::request::{Input, Options, Request, Rewriting};
+use crate::rewrite::Progress;
+use crate::sass::{Image, ImageKind};
+
+/// `subjects` must not be empty.
+pub(crate) fn survey(
+    subjects: &[Subject],
+    options: &Options,
+    wanted: Wanted,
+    progress: Progress<'_>,
+) -> Result<Analyzed, Error> {
+    let request = Request::new(options, &Rewriting::default(), &front::host_launches(options)?);
+    let each_wanted = Wanted { may_select_none: wanted.may_select_none || subjects.len() > 1, ..wanted };
+    let mut parts = Vec::new();
+    for subject in subjects {
+        parts.push(match subject {
+            Subject::Module(input) => of_module(input, request.clone(), each_wanted)?,
+            Subject::Binaries { name, files } => of_binaries(name, files, &request, wanted)?,
+        });
+    }
+    let mut analyzed = Analyzed::merged(parts)?;
+    if let Some(name) = &options.function
+        && analyzed.functions.is_empty()
+        && !wanted.may_select_none
+    {
+        return Err(Error::input(format!("there is no function `{name}` in {}", analyzed.input)));
+    }
+
+    if wanted.machine_code {
+        let chosen = wanted.chosen(&analyzed);
+        inspect::add_machine_views(&mut analyzed, &chosen, Some(options), progress)?;
+        embedded::add_virtual_figures(&mut analyzed, &chosen, &request);
+        if wanted.trials {
+            trials::add(&mut analyzed, &chosen, &request, progress);
+        }
+    }
+    if wanted.spill_lines {
+        let all: Vec<usize> = (0..analyzed.functions.len()).collect();
+        inspect::add_machine_views(&mut analyzed, &all, None, progress)?;
+    }
+    Ok(analyzed)
+}
+
+/// Analyses one module, and does not look at its machine code.
+pub(crate) fn analyze(input: &Input, options: &Options, wanted: Wanted) -> Result<Analyzed, Error> {
+    of_module(input, Request::new(options, &Rewriting::default(), &front::host_launches(options)?), wanted)
+}
+
+pub(crate) fn diff(old: &[Subject], new: &[Subject], options: &Options) -> Result<Builds, Error> {
+    let wanted =
+        Wanted { detail: true, all_detail: true, spill_lines: true, may_select_none: true, ..Wanted::default() };
+    let old = survey(old, options, wanted, &|_, _, _| {})?;
+    let new = survey(new, options, wanted, &|_, _, _| {})?;
+    Builds::new(old, new, options.function.as_deref())
+}
+
+fn of_module(input: &Input, request: Request, wanted: Wanted) -> Result<Analyzed, Error> {
+    let intake = Intake::new(input, request, Purpose::Analyze)?;
+    let mut analyzed = front::explaining(&intake, || {
+        let mut analyzed = inspect::module(&intake.session, wanted)?;
+        analyzed.savings = inspect::savings(&intake, Some(&analyzed))?;
+        Ok(analyzed)
+    })?;
+    analyzed.warnings.splice(..0, intake.warnings.clone());
+    // A stop before the last pass is not what would be built.
+    if intake.can_be_built_again() && analyzed.is_final {
+        analyzed.set_source(MadeFrom::Given(input.clone()));
+    }
+    Ok(analyzed)
+}
+
+fn of_binaries(name: &str, files: &[BinaryFile], request: &Request, wanted: Wanted) -> Result<Analyzed, Error> {
+    let options = &request.options;
+    if wanted.by_pass || options.mends() || options.host.is_some() || options.stop_after.is_some() {
+        return Err(Error::input(format!(
+            "{name} is machine code, and --by-pass, --stop-after, --specialize, --link, --fix and --host need IR"
+        )));
+    }
+    let mut analyzed = match inspect::binaries(name, files, request, wanted)? {
+        Shipment::MachineCode(analyzed) => analyzed,
+        Shipment::OnlyPtx(modules) => of_ptx_images(name, &modules, options, wanted)?,
+    };
+    if let count @ 1.. = BinaryFile::count(ImageKind::Unknown, files) {
+        let unlisted = format!("{count} modules are of a kind that regroom does not know, and are not listed");
+        analyzed.warnings.push(Diagnostic::warning(unlisted).at(name));
+    }
+    Ok(analyzed)
+}
+
+/// The driver would assemble these `modules` when the program starts, so ptxas stands in for it.
+fn of_ptx_images(name: &str, modules: &[&Image], options: &Options, wanted: Wanted) -> Result<Analyzed, Error> {
+    let mut parts = Vec::new();
+    for &ptx in modules {
+        let input = Input::from_bytes(ptx.place(), ptx.text().map_err(|error| error.within(ptx.place()))?);
+        let request = Request::of(&options.after_recorded_flags(&ptx.ptxas_flags));
+        let mut part = of_module(&input, request, Wanted { may_select_none: true, ..wanted })?;
+        // The text is unpacked again if it is needed, so that only one module's is in memory at a time.
+        part.set_source(MadeFrom::Embedded { ptx: ptx.clone(), flags: ptx.ptxas_flags.clone() });
+        parts.push(part);
+    }
+    let mut analyzed = Analyzed::merged(parts)?;
+    analyzed.input = name.to_owned();
+    let caveat = format!("{name} has PTX and no machine code; the driver's figures may differ");
+    analyzed.warnings.push(Diagnostic::warning(caveat));
+    Ok(analyzed)
+}

@@ -1,0 +1,79 @@
+//! This stage builds what the advice would be, so that the advice can quote ptxas instead of a guess.
+
+use super::embedded::{by_source, source_of};
+use crate::Error;
+use crate::diagnostic::DiagnosticKind;
+use crate::front::{Intake, Purpose};
+use crate::inspect::{Analyzed, FunctionFigures, Trial, TrialResult};
+use crate::request::{KernelRequest, Kernels, Request};
+use crate::rewrite::{self, Compiled, Progress};
+use crate::search::Goal;
+
+/// Each trial runs ptxas several times, so only this many of the worst kernels get one.
+const MOST_TRIALS: usize = 4;
+
+pub(super) fn add(analyzed: &mut Analyzed, chosen: &[usize], request: &Request, progress: Progress<'_>) {
+    if !request.options.find_ptxas().is_ok_and(|ptxas| ptxas.is_some()) {
+        return;
+    }
+    let is_worth_trying = |&index: &usize| goal_for(&analyzed.functions[index]).is_some();
+    let tried: Vec<usize> = chosen.iter().copied().filter(is_worth_trying).take(MOST_TRIALS).collect();
+
+    for group in by_source(analyzed, &tried) {
+        let results = build(analyzed, &group, request, progress);
+        for &index in &group {
+            let kernel = &mut analyzed.functions[index];
+            let result = match &results {
+                Ok(compiled) => result_of(compiled, &kernel.name),
+                Err(error) => TrialResult::Refused(error.to_string()),
+            };
+            if let Some((goal, kernel)) = goal_for(kernel).zip(kernel.kernel.as_mut()) {
+                kernel.trial = Some(Trial { goal, result });
+            }
+        }
+    }
+}
+
+/// Returns the goal of losing its spills, or else of reaching its next step, if the kernel can be built again.
+fn goal_for(kernel: &FunctionFigures) -> Option<Goal> {
+    // A slab beside dynamic shared memory of unknown size would make the figures of the trial a guess.
+    if kernel.source.is_none() || kernel.ptxas().is_none() || kernel.omits_dynamic_shared() {
+        return None;
+    }
+    if kernel.spill_bytes() > Some(0) && kernel.residency().is_some() {
+        return Some(Goal::NoSpills);
+    }
+    Some(Goal::MaxRegisters(kernel.residency()?.next_step?.most))
+}
+
+/// Compiles the kernels of one module in one go.
+fn build(analyzed: &Analyzed, group: &[usize], request: &Request, progress: Progress<'_>) -> Result<Compiled, Error> {
+    let mut kernels = Kernels::new();
+    for kernel in group.iter().map(|&index| &analyzed.functions[index]) {
+        let asked = request.kernel(&kernel.name);
+        // A block that the user has not stated is the kernel's own bound, which must not be taken for a launch.
+        let block = kernel.block().zip(asked.block.clone().map(|(_, stated_by)| stated_by));
+        let (dynamic_shared, goal) = (kernel.dynamic_shared(), goal_for(kernel));
+        kernels.insert(kernel.name.clone(), KernelRequest { block, dynamic_shared, goal, overlay: false, ..asked });
+    }
+    let (input, mut request) = source_of(&analyzed.functions[group[0]], request)?;
+    // One kernel's refusal is no reason to give up on the others.
+    request.rewriting.fail_open = true;
+    rewrite::rewrite(&Intake::new(&input, request.only(kernels), Purpose::Compile)?, &mut [], progress)
+}
+
+fn result_of(compiled: &Compiled, kernel: &str) -> TrialResult {
+    let built = compiled.kernels.iter().find(|built| built.name == kernel);
+    match built.and_then(|built| built.demotion.as_ref()) {
+        Some(outcome) if outcome.chosen().is_some() => TrialResult::Built(Box::new(outcome.clone())),
+        Some(outcome) => {
+            let warnings = outcome.warnings.iter().map(|warning| format!("it {warning}"));
+            TrialResult::Refused(outcome.notes.iter().cloned().chain(warnings).collect::<Vec<_>>().join("; "))
+        }
+        None => {
+            let mut left_alone = compiled.warnings.iter().filter(|warning| warning.kind == DiagnosticKind::LeftAlone);
+            let warning = left_alone.find(|warning| warning.kernel.as_deref() == Some(kernel));
+            TrialResult::Refused(warning.map_or("`regroom compile` says why", |warning| &warning.message).to_owned())
+        }
+    }
+}

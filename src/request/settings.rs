@@ -1,0 +1,123 @@
+//! The settings are what `regroom.toml` says about each kernel.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::budget::Budget;
+use crate::Error;
+use crate::diagnostic::Diagnostic;
+use crate::search::Goal;
+use crate::symbols::{Patterns, nearest, terse_name};
+use crate::target::BlockSize;
+
+/// The default is what holds without a file.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Settings {
+    pub file: Option<PathBuf>,
+    /// The goal of the kernels that no entry matches.
+    pub goal: Option<Goal>,
+    pub overlay: Option<bool>,
+    pub entries: Vec<Entry>,
+    /// Those of the entries, if there are any.
+    patterns: Option<Arc<Patterns>>,
+}
+
+/// One `[[kernel]]` table.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Entry {
+    /// The file and the line, for messages.
+    pub place: String,
+    pub pattern: String,
+    pub block: Option<BlockSize>,
+    pub dynamic_shared: Option<u32>,
+    pub opts_in: bool,
+    /// An entry that names no goal has the file's.
+    pub goal: Option<Goal>,
+    pub overlay: Option<bool>,
+    pub budgets: Vec<Budget>,
+}
+
+impl Settings {
+    /// Returns the settings that have these entries, and nothing else.
+    pub fn with_entries(entries: Vec<Entry>) -> Result<Self, Error> {
+        let mut patterns = None;
+        if !entries.is_empty() {
+            patterns = Some(Arc::new(Patterns::new(entries.iter().map(|entry| entry.pattern.clone()).collect())?));
+        }
+        Ok(Self { entries, patterns, ..Self::default() })
+    }
+
+    /// Returns the index of the first entry that matches the kernel's symbol.
+    pub fn position_of(&self, kernel: &str) -> Option<usize> {
+        self.patterns.as_ref()?.matching(kernel).first().copied()
+    }
+
+    pub fn entry_of(&self, kernel: &str) -> Option<&Entry> {
+        Some(&self.entries[self.position_of(kernel)?])
+    }
+
+    /// Takes all goals away, and leaves the launches.
+    pub fn clear_goals(&mut self) {
+        self.goal = None;
+        for entry in &mut self.entries {
+            entry.goal = None;
+        }
+    }
+
+    /// Returns whether any kernel could get a goal.
+    pub fn has_goals(&self) -> bool {
+        self.goal.is_some() || self.entries.iter().any(|entry| entry.goal.is_some())
+    }
+
+    pub fn has_overlays(&self) -> bool {
+        self.overlay == Some(true) || self.entries.iter().any(|entry| entry.overlay == Some(true))
+    }
+
+    /// Returns a warning for each entry that applies to none of the `kernels` of `input`.
+    pub fn unused_entries(&self, input: &str, kernels: &[&str]) -> Vec<Diagnostic> {
+        /// A project's file has entries for many modules, and a page of warnings would bury the report.
+        const MOST_WARNINGS: usize = 5;
+
+        let Some(patterns) = &self.patterns else { return Vec::new() };
+        let mut matches_any = vec![false; self.entries.len()];
+        let mut is_first_for_any = vec![false; self.entries.len()];
+        // Only a kernel without an entry can be what a misspelt one was meant for.
+        let mut without_entry = BTreeSet::new();
+        for &kernel in kernels {
+            let matching = patterns.matching(kernel);
+            match matching.first() {
+                Some(&first) => is_first_for_any[first] = true,
+                None => _ = without_entry.insert(kernel),
+            }
+            for index in matching {
+                matches_any[index] = true;
+            }
+        }
+
+        let unused = (0..self.entries.len()).filter(|&index| !is_first_for_any[index]);
+        let unused: Vec<(&Entry, bool)> = unused.map(|index| (&self.entries[index], matches_any[index])).collect();
+        if unused.is_empty() {
+            return Vec::new();
+        }
+        let without_entry: BTreeSet<String> =
+            without_entry.into_iter().map(|kernel| terse_name(kernel).unwrap_or_else(|| kernel.to_owned())).collect();
+
+        let mut warnings = Vec::new();
+        for &(Entry { place, pattern, .. }, is_shadowed) in unused.iter().take(MOST_WARNINGS) {
+            let problem = if is_shadowed {
+                format!("matches only kernels of {input} that an earlier entry has taken")
+            } else if let Some(name) = nearest(pattern, without_entry.iter().map(String::as_str)) {
+                format!("matches no kernel of {input}; did you mean `{name}`?")
+            } else {
+                format!("matches no kernel of {input}")
+            };
+            warnings.push(Diagnostic::warning(format!("`{pattern}` {problem}")).at(place));
+        }
+        if unused.len() > MOST_WARNINGS {
+            warnings
+                .push(Diagnostic::warning(format!("{} more of the entries went unused", unused.len() - MOST_WARNINGS)));
+        }
+        warnings
+    }
+}

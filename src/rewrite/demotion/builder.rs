@@ -1,0 +1,495 @@
+//! Builds and measures the candidates for one kernel: it rewrites the code, has it made into PTX, and runs ptxas.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+
+use fixedbitset::FixedBitSet;
+use rayon::prelude::*;
+use rustc_hash::FxHashMap;
+
+use super::outcome::{Assembled, Figures, Progress};
+use super::trace;
+use crate::code::{Code, Language};
+use crate::demote::{self, Crossing, Demoted, Job, Moved, Policy, Profile, Summary};
+use crate::diagnostic::{Flag, Named};
+use crate::front::{CallTree, Decoded, Function, Module, SlabPlace, Variant};
+use crate::search::{
+    Answer, Build, Builder, Candidate, Change, Conditions, Goal, KnownLaunch, Limits, MOST_BUILDS, Measurement,
+};
+use crate::shared::{Host, Layout, SharedId, SharedTable};
+use crate::symbols::FunctionInfo;
+use crate::toolchain::{Cache, Failure, Linkage, Measured, Ptxas, fingerprint, is_mishap};
+use crate::{Error, ptx};
+
+/// This statement lets ptxas spill to shared memory.
+const PRAGMA: &str = ".pragma \"enable_smem_spilling\";";
+/// The first PTX version that knows the pragma.
+pub(in crate::rewrite) const PRAGMA_VERSION: (u32, u32) = (8, 7);
+
+/// Returns the statement that traps unless the kernel was launched with exactly `bytes` of dynamic shared memory.
+///
+/// With less, the slab would lie outside it. A host that gives more may want more for the kernel's own data, and that
+/// would lie on top of the slab.
+fn size_guard(bytes: u32) -> String {
+    format!(
+        "{{ .reg .b32 %regroom_size; .reg .pred %regroom_wrong; mov.u32 %regroom_size, %dynamic_smem_size; \
+         setp.ne.u32 %regroom_wrong, %regroom_size, {bytes}; @%regroom_wrong trap; }}"
+    )
+}
+
+/// A module before any demotion, from which the variants of its kernels are cut.
+pub(in crate::rewrite) struct Original<'a> {
+    pub module: &'a dyn Module,
+    pub decoded: Arc<Decoded>,
+    pub table: &'a SharedTable,
+}
+
+/// A kernel that the user selected for demotion.
+pub(super) struct SelectedKernel {
+    /// Its index in the module.
+    pub index: usize,
+    pub info: FunctionInfo,
+    pub goal: Goal,
+    pub launch: KnownLaunch,
+    pub slab: SharedId,
+}
+
+impl SelectedKernel {
+    /// Writes into `table` what a build assumes: its cap, its block and its slab.
+    pub fn record(&self, table: &mut SharedTable, limits: &Limits, slab_bytes: u64) {
+        table.limit_registers(&self.info.name, limits.registers);
+        if let Some(block) = self.info.block {
+            table.limit_block(&self.info.name, block);
+        }
+        if limits.dynamic_slab(slab_bytes).is_some() {
+            table.make_dynamic(self.slab);
+        } else if let Some(host) = table.hosts.get(&self.info.name) {
+            if let Some(pool) = table.find(&host.pool).filter(|_| slab_bytes > host.bytes) {
+                table.resize(pool, host.bytes + host.growth(slab_bytes, limits.slab_granule));
+            }
+        } else {
+            table.resize(self.slab, slab_bytes);
+        }
+    }
+}
+
+/// A candidate that has passed the checker.
+#[derive(Default)]
+pub(super) struct Written {
+    /// The new version of each member of the call tree, or `None` for one that is unchanged.
+    pub functions: Vec<Option<Function>>,
+    pub summary: Option<Summary>,
+    pub moved: Vec<Moved>,
+    pub slab_bytes: u64,
+    /// The PTX for ptxas, if there is a ptxas.
+    pub assembly: Option<String>,
+}
+
+/// What is kept of a build, for the report and in case it wins.
+pub(super) struct Rewrite {
+    /// The new version of each member of the call tree, or `None` for one that is unchanged.
+    pub functions: Vec<Option<Function>>,
+    pub moved: Vec<Moved>,
+    /// ptxas's answer, or `None` if there is no ptxas.
+    pub measured: Option<Assembled>,
+    /// The fingerprint of the PTX that ptxas was given.
+    pub ptx: Option<String>,
+}
+
+/// All that the builds of one kernel read, and none of them changes.
+pub(super) struct Context<'a> {
+    pub original: &'a Original<'a>,
+    /// The same module, but with a pool of the kernel's dead arrays for its slab to lie in.
+    pub hosted: Option<&'a Original<'a>>,
+    pub kernel: &'a SelectedKernel,
+    pub tree: &'a CallTree,
+    pub ptxas: Option<&'a Ptxas>,
+    pub progress: Progress<'a>,
+    /// The most that any member of the call tree has.
+    pub crossing: Crossing,
+}
+
+/// The search's [`Builder`] for one kernel.
+pub(super) struct KernelBuilder<'a> {
+    context: Context<'a>,
+    pub launch: KnownLaunch,
+    /// ptxas's figures for the untouched kernel, once it has been measured.
+    pub untouched: Option<Figures>,
+    /// The indices of the functions that may run beneath the kernel, and its own.
+    pub reachable: BTreeSet<usize>,
+    /// The part of the cache that is for this very kernel, once it has been measured.
+    pub cache: Option<Cache>,
+    /// ptxas's answers by the fingerprint of the PTX, since different plans often lead to the same code.
+    answers: Mutex<FxHashMap<String, Assembled>>,
+    /// A tool has failed for a reason that may be gone next time.
+    had_mishap: AtomicBool,
+    /// How ptxas ended, if it has crashed on a build.
+    pub crash: OnceLock<String>,
+    builds_done: usize,
+}
+
+impl<'a> KernelBuilder<'a> {
+    pub fn new(context: Context<'a>, launch: KnownLaunch) -> Self {
+        let reachable = context.original.decoded.calls.reachable(context.kernel.index);
+        let builder = Self {
+            context,
+            launch,
+            untouched: None,
+            reachable,
+            cache: None,
+            answers: Mutex::default(),
+            had_mishap: AtomicBool::new(false),
+            crash: OnceLock::new(),
+            builds_done: 0,
+        };
+        builder.report_progress();
+        builder
+    }
+
+    /// Measures the untouched kernel, if there is a ptxas. `cache` is the part that is for that ptxas.
+    pub fn measure_untouched(&mut self, cache: Option<&Cache>) -> Result<Option<Measurement>, Error> {
+        const KEY: &str = "untouched";
+
+        let Context { original, kernel, ptxas, .. } = self.context;
+        let Some(ptxas) = ptxas else { return Ok(None) };
+        let assembly = original.module.cut(&self.untouched_variant(original))?;
+        self.cache = cache.map(|cache| cache.within(&[&assembly, &self.circumstances()]));
+
+        let figures = match self.cache.as_ref().and_then(|cache| cache.load(KEY)) {
+            Some(figures) => figures,
+            None => {
+                let figures = match self.assemble(original, ptxas, &assembly, SlabPlace::Static(0), &[])? {
+                    Assembled::Figures(figures) => figures,
+                    Assembled::Refused(reason) => {
+                        let (name, flags, ptxas) = (Named(&kernel.info.name), Flag("ptxas-flags"), Flag("ptxas"));
+                        let mut message = format!("ptxas rejects {name} even untouched: {reason}");
+                        if !original.module.session().request.rewriting.is_in_build {
+                            message += &format!(
+                                "; give your build's flags with {flags}, such as -c, or do without by `{ptxas} none`"
+                            );
+                        }
+                        return Err(Error::tool(message));
+                    }
+                };
+                if let Some(cache) = &self.cache {
+                    cache.store(KEY, &figures);
+                }
+                figures
+            }
+        };
+
+        let measurement = self.measurement(&figures);
+        self.launch.claims = figures.measured.resources.claims(self.launch.claims);
+        self.untouched = Some(figures);
+        Ok(Some(measurement))
+    }
+
+    /// Spells out all that the builds depend on, apart from the tools and the untouched kernel's PTX.
+    fn circumstances(&self) -> String {
+        let Context { original: Original { table, decoded, .. }, kernel, tree, .. } = self.context;
+        let members: Vec<&str> = tree.members.iter().map(|&member| decoded.name(member)).collect();
+        let layout = Layout::new(table, &decoded.calls, kernel.index);
+        format!("{:?}", (&kernel.info, self.launch, members, layout, table.name(kernel.slab)))
+    }
+
+    pub fn crossing(&self) -> Crossing {
+        self.context.crossing
+    }
+
+    /// Saves a run of ptxas on the PTX with this fingerprint, whose answer is known.
+    pub fn remember(&self, answer: Option<(String, Assembled)>) {
+        self.answers().extend(answer);
+    }
+
+    /// Returns whether the same builds would give the same results another time.
+    pub fn is_repeatable(&self) -> bool {
+        !self.had_mishap.load(Ordering::Relaxed) && self.crash.get().is_none()
+    }
+
+    /// Plans, writes and checks a candidate, without asking ptxas.
+    pub fn rewrite(&self, candidate: Candidate, limits: &Limits) -> Result<Written, Error> {
+        let Context { kernel, tree, ptxas, .. } = self.context;
+        let original = self.original_for(candidate);
+        let mut written = Written { functions: vec![None; tree.members.len()], ..Written::default() };
+        let mut statements = Vec::new();
+        for change in candidate.changes() {
+            match change {
+                Change::Demote(policy) => {
+                    let budget = limits.slab_budget(candidate);
+                    let Demoted { functions, summary, moved } = self.demote(original, policy, limits, budget)?;
+                    written =
+                        Written { functions, summary: Some(summary), moved, slab_bytes: summary.slab_bytes, ..written };
+                    statements.extend(limits.dynamic_slab(summary.slab_bytes).map(|slab| size_guard(slab.end)));
+                }
+                Change::Pragma => statements.push(PRAGMA.to_owned()),
+                // The module that was chosen above has the pool.
+                Change::Host => {}
+            }
+        }
+        if let Some(rewritten) = written.functions.last_mut() {
+            for statement in statements {
+                let function = rewritten.take().unwrap_or_else(|| original.module.function(kernel.index));
+                *rewritten = Some(function.starting_with(&statement)?);
+            }
+        }
+
+        if ptxas.is_some() {
+            let slab = self.slab(original, limits, written.slab_bytes);
+            let text = original.module.cut(&self.variant(original, &written.functions, limits.registers, slab))?;
+            written.assembly =
+                Some(if candidate.has_pragma() { ptx::with_version_at_least(&text, PRAGMA_VERSION) } else { text });
+        }
+        Ok(written)
+    }
+
+    pub fn build_one(&self, candidate: Candidate, limits: &Limits) -> Result<Build<Rewrite>, Error> {
+        let Written { functions, summary, moved, slab_bytes, assembly } = self.rewrite(candidate, limits)?;
+        let mut rewrite = Rewrite { functions, moved, measured: None, ptx: None };
+        if let Some((ptxas, assembly)) = self.context.ptxas.zip(assembly) {
+            let ptx = fingerprint(&assembly);
+            let known = self.answers().get(&ptx).cloned();
+            let measured = match known {
+                Some(measured) => measured,
+                None if candidate.has_pragma() && ptxas.may_crash_on_pragma() => {
+                    Assembled::Refused("ptxas is known to crash on the pragma under -O1, so it was not run".into())
+                }
+                None => {
+                    let original = self.original_for(candidate);
+                    self.assemble(
+                        original,
+                        ptxas,
+                        &assembly,
+                        self.slab(original, limits, slab_bytes),
+                        &rewrite.functions,
+                    )?
+                }
+            };
+            self.answers().insert(ptx.clone(), measured.clone());
+            rewrite.measured = Some(measured);
+            rewrite.ptx = Some(ptx);
+        }
+
+        let answer = match &rewrite.measured {
+            Some(Assembled::Figures(figures)) => Answer::Measured(self.measurement(figures)),
+            Some(Assembled::Refused(reason)) => Answer::Refused(reason.clone()),
+            None => Answer::Unmeasured,
+        };
+        Ok(Build { summary, answer, output: rewrite })
+    }
+
+    fn original_for(&self, candidate: Candidate) -> &'a Original<'a> {
+        self.context.hosted.filter(|_| candidate.is_hosted()).unwrap_or(self.context.original)
+    }
+
+    fn host(&self, original: &'a Original<'a>) -> Option<&'a Host> {
+        original.table.hosts.get(&self.context.kernel.info.name)
+    }
+
+    fn slab(&self, original: &'a Original<'a>, limits: &Limits, bytes: u64) -> SlabPlace {
+        let bytes = self.host(original).map_or(bytes, |host| host.growth(bytes, limits.slab_granule));
+        limits.dynamic_slab(bytes).map_or(SlabPlace::Static(bytes), |range| SlabPlace::Dynamic { end: range.end })
+    }
+
+    /// Plans, rewrites and checks the kernel's call tree, with a slab of at most `budget_bytes`.
+    fn demote(
+        &self,
+        original: &'a Original<'a>,
+        policy: Policy,
+        limits: &Limits,
+        budget_bytes: u64,
+    ) -> Result<Demoted<Function>, Error> {
+        let Context { kernel, tree, .. } = self.context;
+        let host = self.host(original);
+        let job = Job {
+            functions: &tree.code(&original.decoded),
+            spilled: &if policy.follows_trace { self.trace(original, limits.registers)? } else { Vec::new() },
+            start: limits.dynamic_start.unwrap_or(0),
+            slab: host.map_or(original.table.name(kernel.slab), |host| &host.pool),
+            window: host.map(|host| &host.window),
+            threads: kernel.info.block.map_or(0, |block| block.threads()),
+            one_dimensional: kernel.info.bounds.is_one_dimensional(),
+            budget_bytes,
+            granule: if host.is_some() { 1 } else { limits.slab_granule },
+        };
+        let members: Vec<Function> = tree.members.iter().map(|&member| original.module.function(member)).collect();
+        demote::demote(&job, &Vec::from_iter(&members), policy)
+    }
+
+    /// Returns the registers of each member of the call tree that ptxas spills under `cap` alone.
+    fn trace(&self, original: &Original<'_>, cap: u32) -> Result<Vec<FixedBitSet>, Error> {
+        let Context { tree, ptxas, .. } = self.context;
+        let Some(ptxas) = ptxas else { return Err(Error::tool("only ptxas can tell which values it spills")) };
+        let assembly = original.module.cut(&self.variant(original, &[], cap, SlabPlace::Static(0)))?;
+        trace::spilled_registers(ptxas, self.launch.gpu, &assembly, &tree.code(&original.decoded))
+    }
+
+    fn untouched_variant<'v>(&'v self, original: &Original<'v>) -> Variant<'v> {
+        let (kernel, table) = (self.context.kernel, original.table);
+        Variant {
+            kernel: kernel.index,
+            reached: &self.reachable,
+            replaced: BTreeMap::new(),
+            table,
+            limits: table.limits.get(&kernel.info.name).copied().unwrap_or_default(),
+            slab_array: kernel.slab,
+            slab: SlabPlace::Static(0),
+        }
+    }
+
+    /// Returns the kernel as it would be installed. `rewritten` has an entry for each member of the call tree.
+    fn variant<'v>(
+        &'v self,
+        original: &Original<'v>,
+        rewritten: &'v [Option<Function>],
+        cap: u32,
+        slab: SlabPlace,
+    ) -> Variant<'v> {
+        let Context { kernel, tree, .. } = self.context;
+        let mut variant = Variant { slab, ..self.untouched_variant(original) };
+        variant.limits.registers = Some(cap);
+        if let Some(block) = kernel.info.block {
+            variant.limits.limit_block(block);
+        }
+        for (&member, function) in tree.members.iter().zip(rewritten) {
+            if let Some(function) = function {
+                variant.replaced.insert(member, function);
+            }
+        }
+        variant
+    }
+
+    /// Returns the members of the call tree in the model, with the `rewritten` ones in place of their originals.
+    fn code_of(&self, decoded: &Decoded, rewritten: &[Option<Function>]) -> Result<Vec<Arc<Code>>, Error> {
+        let mut functions = self.context.tree.code(decoded);
+        for (code, function) in functions.iter_mut().zip(rewritten) {
+            if let Some(function) = function {
+                *code = Arc::new(function.read_back()?);
+            }
+        }
+        Ok(functions)
+    }
+
+    /// Runs ptxas on the kernel, which has this `slab` and these `rewritten` functions in `assembly`.
+    fn assemble(
+        &self,
+        original: &Original<'_>,
+        ptxas: &Ptxas,
+        assembly: &str,
+        slab: SlabPlace,
+        rewritten: &[Option<Function>],
+    ) -> Result<Assembled, Error> {
+        let Context { kernel, crossing, .. } = self.context;
+        let Original { table, decoded, .. } = original;
+        let traced = (crossing != Crossing::Nothing).then(|| (ptxas.with_line_table(), ptx::with_own_lines(assembly)));
+        let (ptxas, assembly) = traced.as_ref().map_or((ptxas, assembly), |(ptxas, assembly)| (ptxas, assembly));
+        let assembled = match ptxas.attempt(assembly, self.launch.gpu, Some(&kernel.info.name))? {
+            Ok(assembled) => assembled,
+            Err(Failure::Crashed(reason)) => {
+                self.crash.get_or_init(|| reason.clone());
+                return Ok(Assembled::Refused(reason));
+            }
+            Err(Failure::Rejected(reason)) => {
+                self.had_mishap.fetch_or(is_mishap(&reason), Ordering::Relaxed);
+                return Ok(Assembled::Refused(reason));
+            }
+        };
+
+        let (slab_bytes, dynamic_shared) = match slab {
+            SlabPlace::Static(bytes) => (bytes, self.launch.dynamic_shared),
+            SlabPlace::Dynamic { end } => (0, Some(end)),
+        };
+        let linkage = Linkage {
+            callees: self.reachable.iter().map(|&function| decoded.name(function)).collect(),
+            // The call graph is from before the rewrite, so it does not know that the kernel uses its slab.
+            static_shared: Layout::with(table, &decoded.calls, kernel.index, Some((kernel.slab, slab_bytes)))
+                .static_bytes,
+        };
+        let measured = assembled.kernel(&kernel.info.name, &linkage).ok_or_else(|| ptxas.unreadable())?;
+
+        let resources = measured.resources;
+        let launch = KnownLaunch { claims: resources.claims(self.launch.claims), dynamic_shared, ..self.launch };
+        let blocks = launch.blocks(resources.registers, resources.static_shared);
+        let mut fusions = None;
+        if traced.is_some() {
+            fusions = Some(trace::fusions(&assembled.binary, assembly, &self.code_of(decoded, rewritten)?)?);
+        }
+        Ok(Assembled::Figures(Figures { measured, blocks, is_debug: assembled.is_debug, fusions }))
+    }
+
+    /// Returns the part of ptxas's figures that the search judges by.
+    fn measurement(&self, figures: &Figures) -> Measurement {
+        let Measured { resources, work, .. } = &figures.measured;
+        let mut added_warnings = match &self.untouched {
+            Some(untouched) => figures.measured.added_warnings(&untouched.measured),
+            None => Vec::new(),
+        };
+        if self.context.original.module.session().request.rewriting.is_simulated && resources.spill_stores > 0 {
+            added_warnings.push("ptxas spills, and the simulator would not run that");
+        }
+        Measurement {
+            registers: resources.registers,
+            static_shared: resources.static_shared,
+            blocks: figures.blocks,
+            executed: work.executed(&self.untouched.as_ref().unwrap_or(figures).measured.work),
+            may_round_otherwise: self.untouched.as_ref().is_some_and(|untouched| {
+                let unrolls_otherwise =
+                    self.context.crossing == Crossing::Loop && !work.unrolls_as(&untouched.measured.work);
+                unrolls_otherwise || figures.fusions != untouched.fusions
+            }),
+            local_traffic: figures.measured.traffic.local,
+            added_warning: added_warnings.first().map(|&warning| warning.to_owned()),
+        }
+    }
+
+    fn answers(&self) -> MutexGuard<'_, FxHashMap<String, Assembled>> {
+        self.answers.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn report_progress(&self) {
+        (self.context.progress)(&self.context.kernel.info.name, self.builds_done.min(MOST_BUILDS), MOST_BUILDS);
+    }
+}
+
+impl Builder for KernelBuilder<'_> {
+    type Output = Rewrite;
+
+    fn build(&mut self, batch: &[Candidate], limits: &Limits) -> Result<Vec<Build<Rewrite>>, Error> {
+        // All results are gathered first, so that the error is the earliest candidate's whichever thread fails sooner.
+        let results: Vec<_> = batch.par_iter().map(|&candidate| self.build_one(candidate, limits)).collect();
+        let builds = results.into_iter().collect::<Result<Vec<_>, _>>()?;
+
+        self.builds_done += batch.iter().map(|candidate| candidate.builds()).sum::<usize>();
+        self.report_progress();
+        Ok(builds)
+    }
+
+    fn peak(&self) -> Result<u32, Error> {
+        demote::planners_peak(&self.context.tree.code(&self.context.original.decoded))
+    }
+
+    fn accepts_cap(&self, registers: u32) -> bool {
+        let Some(ptxas) = self.context.ptxas else { return false };
+        let original = self.context.original;
+        let mut variant = self.untouched_variant(original);
+        variant.limits.registers = Some(registers);
+        let assembly = original.module.cut(&variant);
+        let answer = assembly.and_then(|assembly| self.assemble(original, ptxas, &assembly, SlabPlace::Static(0), &[]));
+        self.had_mishap.fetch_or(answer.is_err(), Ordering::Relaxed);
+        matches!(answer, Ok(Assembled::Figures(_)))
+    }
+
+    fn cycles_per_warp(&self, conditions: Conditions) -> Result<f64, Error> {
+        let [build, untouched] = conditions.executed;
+        let share = |count: f64| count / untouched.instructions.max(1.0);
+        let far_bytes = build.spills + (build.other - untouched.other).max(0.0);
+        let shared_bytes = (build.shared - untouched.shared).max(0.0);
+        // The machine code tells better than the plan what a build adds.
+        let profile = Profile::of(&self.context.tree.code(&self.context.original.decoded))?.with_changes(
+            share(build.instructions) - 1.0,
+            share(shared_bytes / 4.0),
+            share(far_bytes / 4.0),
+        );
+        Ok(profile.cycles_per_warp(conditions.warps, conditions.shared_share))
+    }
+}

@@ -1,0 +1,17 @@
+//! Connects the search to a module and the tools.
+//!
+//! [`crate::search`] decides what is built and what wins. For each candidate, this module plans, rewrites and checks the
+//! kernel, and runs ptxas. Then it installs the winners.
+
+mod builder;
+mod decision;
+mod demoter;
+mod install;
+mod neighbours;
+mod outcome;
+mod trace;
+
+pub(super) use builder::{Original, PRAGMA_VERSION};
+pub(super) use demoter::{Demoter, Searches};
+pub(super) use install::{Outcomes, confirm_copies, install};
+pub(crate) use outcome::{Figures, Outcome, Progress, Tried};

@@ -1,0 +1,123 @@
+//! Tells the rest of the program what demotion did to each kernel.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use crate::demote::{Moved, Summary};
+use crate::search::{self, Candidate, Limits};
+use crate::toolchain::Measured;
+
+/// This callback gets the kernel's name, the builds that are finished for it, and the most that there will be.
+pub(crate) type Progress<'a> = &'a (dyn Fn(&str, usize, usize) + Sync);
+
+/// What ptxas made of one build.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Figures {
+    pub measured: Measured,
+    /// The blocks per SM, or `None` if the block size or the dynamic shared memory is not known.
+    pub blocks: Option<u32>,
+    pub is_debug: bool,
+    /// A digest of what ptxas has fused, for a kernel in which a plan could change that.
+    pub fusions: Option<String>,
+}
+
+impl Figures {
+    /// Returns whether this build rounds as the `other` does, and takes no more of anything.
+    pub(super) fn is_as_good_as(&self, other: &Self) -> bool {
+        let (own, others) = (self.measured.resources, other.measured.resources);
+        let takes_no_more = own.registers <= others.registers
+            && own.static_shared <= others.static_shared
+            && own.spill_stores <= others.spill_stores;
+        takes_no_more && self.fusions == other.fusions && self.measured.work.unrolls_as(&other.measured.work)
+    }
+
+    /// Returns what the build executes, as a multiple of what the `untouched` kernel does.
+    pub fn cost(&self, untouched: &Self) -> f64 {
+        let reference = &untouched.measured.work;
+        search::cost(&self.measured.work.executed(reference), &reference.executed(reference))
+    }
+}
+
+/// What ptxas answered when it was given a build.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Assembled {
+    Figures(Figures),
+    /// ptxas refused the build, for this reason.
+    Refused(String),
+}
+
+/// A candidate that was built, and what came of it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Tried {
+    pub candidate: Candidate,
+    /// What the planner did, if the candidate has a plan.
+    pub summary: Option<Summary>,
+    /// It is `None` if there is no ptxas.
+    pub measured: Option<Assembled>,
+}
+
+impl Tried {
+    pub fn figures(&self) -> Option<&Figures> {
+        match &self.measured {
+            Some(Assembled::Figures(figures)) => Some(figures),
+            _ => None,
+        }
+    }
+
+    /// Returns ptxas's reason, if it refused the candidate.
+    pub fn refusal(&self) -> Option<&str> {
+        match &self.measured {
+            Some(Assembled::Refused(reason)) => Some(reason),
+            _ => None,
+        }
+    }
+}
+
+/// What was done to one kernel, and why.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Outcome {
+    pub kernel: String,
+    /// The registers of the untouched kernel. They are an estimate unless `untouched` is there.
+    pub registers_before: u32,
+    pub untouched: Option<Figures>,
+    /// The limits that the winner meets, or else the first that were tried. It is `None` if nothing was built.
+    pub limits: Option<Limits>,
+    pub tried: Vec<Tried>,
+    /// An index into `tried`, or `None` if the kernel is left alone.
+    pub winner: Option<usize>,
+    pub notes: Vec<String>,
+    /// What the user should hear even where notes are not shown. Each is the rest of a sentence about the kernel.
+    pub warnings: Vec<String>,
+    /// Why `--auto` would not take the winner, which reaches a higher step that the user has asked for.
+    pub objection: Option<String>,
+    /// Nobody has stated its block, which is only its own bound.
+    pub is_block_a_bound: bool,
+    pub opts_in: bool,
+    /// What the winner moved. The cache leaves it out, as it does the code.
+    #[serde(skip)]
+    pub moved: Vec<Moved>,
+    /// The callees of which the kernel now calls a copy, each with the name of that copy.
+    #[serde(skip)]
+    pub copies: BTreeMap<String, String>,
+}
+
+impl Outcome {
+    pub fn chosen(&self) -> Option<&Tried> {
+        self.tried.get(self.winner?)
+    }
+
+    /// Returns the bytes of the dynamic shared memory that the winner's slab takes, if it lies there.
+    pub fn dynamic_slab(&self) -> Option<Range<u32>> {
+        self.limits?.dynamic_slab(self.chosen()?.summary?.slab_bytes)
+    }
+
+    /// Returns ptxas's figures for the kernel as it is emitted.
+    pub fn final_figures(&self) -> Option<&Figures> {
+        match self.chosen() {
+            Some(chosen) => chosen.figures(),
+            None => self.untouched.as_ref(),
+        }
+    }
+}
