@@ -8,30 +8,39 @@
 use std::io;
 use std::os::unix::process::CommandExt;
 use std::process::{self, Command, ExitStatus};
+use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
 
-// The standard library cannot wait with a time limit, so `wait_for` polls. These bound the pause between two polls.
-const SHORTEST_PAUSE: Duration = Duration::from_micros(200);
-const LONGEST_PAUSE: Duration = Duration::from_millis(10);
+use rustix::io::retry_on_intr;
+use rustix::process::{
+    Pid, Signal, WaitId, WaitIdOptions, kill_process_group, set_parent_process_death_signal, waitid,
+};
 
 /// A running child. To the kernel its parent is the thread that started it, so that thread must also wait for it.
 pub(crate) struct Child {
     pub process: process::Child,
     deadline: Option<Instant>,
+    has_ended: Receiver<()>,
 }
 
 impl Child {
     pub fn spawn(command: &mut Command, timeout: Option<Duration>) -> io::Result<Self> {
-        // SAFETY: `prctl` is safe to call between fork and exec, and this request takes no pointer.
+        // SAFETY: the closure makes one system call. It takes no lock and allocates nothing, so it may run after a fork.
         unsafe {
             command.pre_exec(|| {
-                libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
+                let _ = set_parent_process_death_signal(Some(Signal::KILL));
                 Ok(())
             });
         }
 
         let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
-        Ok(Self { process: command.spawn()?, deadline })
+        let process = command.spawn()?;
+        let has_ended = notice_of_end(Pid::from_child(&process));
+        Ok(Self { process, deadline, has_ended })
+    }
+
+    pub fn id(&self) -> Pid {
+        Pid::from_child(&self.process)
     }
 
     /// Returns how much longer the child may run.
@@ -44,28 +53,33 @@ impl Child {
 
     /// Returns the child's exit status, or `None` if it still runs after `limit`.
     pub fn wait_for(&mut self, limit: Duration) -> io::Result<Option<ExitStatus>> {
-        let start = Instant::now();
-        loop {
-            let status = self.process.try_wait()?;
-            if status.is_some() || start.elapsed() >= limit {
-                return Ok(status);
-            }
-            // The pause grows with the wait, so a short run is not delayed and a long one costs little.
-            std::thread::sleep((start.elapsed() / 16).clamp(SHORTEST_PAUSE, LONGEST_PAUSE));
-        }
+        let _ = self.has_ended.recv_timeout(limit);
+        self.process.try_wait()
     }
 
     /// Kills a child that has not been waited for. If it leads a process group, all that it has started dies with it.
     pub fn kill(&mut self) -> io::Result<()> {
-        kill_group(self.process.id());
+        kill_group(self.id());
         self.process.kill()?;
         self.process.wait()?;
         Ok(())
     }
 }
 
+/// Returns a channel that wakes its reader once `child` has ended.
+///
+/// A thread waits, because a handler for SIGCHLD would interfere with a program that uses us as a library. It leaves the
+/// child unreaped, so no other process can get the child's number while we may still kill its group.
+fn notice_of_end(child: Pid) -> Receiver<()> {
+    let (sender, receiver) = mpsc::channel();
+    std::thread::spawn(move || {
+        let _ = retry_on_intr(|| waitid(WaitId::Pid(child), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT));
+        sender.send(())
+    });
+    receiver
+}
+
 /// Kills the process group that our child `leader` leads. If it leads none, nothing happens.
-pub(crate) fn kill_group(leader: u32) {
-    // SAFETY: `killpg` takes no pointer. The child has not been waited for, so its number is still its own.
-    unsafe { libc::killpg(leader as libc::pid_t, libc::SIGKILL) };
+pub(crate) fn kill_group(leader: Pid) {
+    let _ = kill_process_group(leader, Signal::KILL);
 }

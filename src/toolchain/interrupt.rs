@@ -9,6 +9,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use rustix::process::Pid;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 
@@ -18,7 +19,7 @@ use super::child::kill_group;
 #[derive(Clone, PartialEq, Eq)]
 pub(crate) enum Leftover {
     /// A child, by its process id, with all that it has started.
-    ProcessGroup(u32),
+    ProcessGroup(Pid),
     /// A file or a folder.
     Path(PathBuf),
     /// Work that goes on elsewhere, with the program and the arguments that cancel it.

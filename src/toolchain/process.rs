@@ -52,7 +52,7 @@ fn capture(
     // In a group of its own, the tool can be killed with all that it starts. That takes it out of reach of the
     // terminal's Ctrl-C, so an interrupt has to kill the group.
     command.process_group(0);
-    let mut tracked = track(|| Child::spawn(command, timeout), |child| Leftover::ProcessGroup(child.process.id()))?;
+    let mut tracked = track(|| Child::spawn(command, timeout), |child| Leftover::ProcessGroup(child.id()))?;
     let child = &mut tracked.inner;
 
     // The pipes' threads are never joined: a process that has left the group can hold a pipe open after the kill.

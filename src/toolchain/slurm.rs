@@ -13,6 +13,7 @@ use crate::Error;
 /// Slurm's default `MaxArraySize` is 1001.
 const USUAL_ARRAY: usize = 1000;
 const CONFIG_TIMEOUT: Duration = Duration::from_secs(30);
+const TICK_INTERVAL: Duration = Duration::from_millis(500);
 
 /// What a cluster allows.
 #[derive(Debug, PartialEq)]
@@ -66,29 +67,29 @@ pub(crate) fn submit_and_wait(sbatch: &mut Command, tick: &dyn Fn()) -> Result<E
 fn wait_for(sbatch: &mut Command, tick: &dyn Fn()) -> io::Result<(Option<Ended>, String)> {
     let mut errors = tempfile::tempfile()?;
     sbatch.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(errors.try_clone()?).process_group(0);
-    let mut tracked = track(|| Child::spawn(sbatch, None), |child| Leftover::ProcessGroup(child.process.id()))?;
-    let process = &mut tracked.inner.process;
+    let mut tracked = track(|| Child::spawn(sbatch, None), |child| Leftover::ProcessGroup(child.id()))?;
+    let child = &mut tracked.inner;
 
     // sbatch prints `NUMBER[;CLUSTER]` as soon as the job is queued. A site's own wrapper may print lines before it.
-    let mut lines = BufReader::new(process.stdout.take().expect("stdout is piped")).lines().map_while(Result::ok);
+    let mut lines = BufReader::new(child.process.stdout.take().expect("stdout is piped")).lines().map_while(Result::ok);
     let submitted = lines.find_map(|line| job_in(&line));
     std::thread::spawn(move || lines.for_each(drop));
 
     let mut ended = None;
     if let Some((number, to_cancel)) = submitted {
         let _cancelled_on_interrupt = track(|| Ok(()), |()| Leftover::Remote("scancel", to_cancel.clone()))?;
-        while process.try_wait()?.is_none() {
-            std::thread::sleep(Duration::from_millis(500));
+        while child.wait_for(TICK_INTERVAL)?.is_none() {
             tick();
         }
-        ended = process.wait()?.code().map(|code| Ended { number, code });
+        tick();
+        ended = child.process.wait()?.code().map(|code| Ended { number, code });
         // Once sbatch has been killed, nothing waits for the job.
         if ended.is_none() {
             Command::new("scancel").args(to_cancel).status()?;
         }
     }
 
-    let status = process.wait()?;
+    let status = child.process.wait()?;
     let mut text = Vec::new();
     errors.rewind()?;
     errors.read_to_end(&mut text)?;

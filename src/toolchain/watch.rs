@@ -6,6 +6,8 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
+use rustix::process::{Pid, Signal, kill_process};
+
 /// The time between two looks at the tool.
 pub(super) const INTERVAL: Duration = Duration::from_secs(1);
 /// Looks are counted instead of seconds, so that suspending the whole build does not use these up.
@@ -73,9 +75,8 @@ impl Watch {
 
 /// Kills the tool, and all that it has started. A wrapper such as `timeout` takes its child out of the tool's group.
 pub(super) fn kill_family(tool: u32) {
-    for member in family(tool) {
-        // SAFETY: `kill` takes no pointer.
-        unsafe { libc::kill(member.id as libc::pid_t, libc::SIGKILL) };
+    for member in family(tool).iter().filter_map(|member| Pid::from_raw(member.id.cast_signed())) {
+        let _ = kill_process(member, Signal::KILL);
     }
 }
 
