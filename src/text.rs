@@ -5,9 +5,11 @@
 use std::borrow::Cow;
 use std::fmt::Display;
 use std::io::Read;
+use std::sync::LazyLock;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use memchr::{memchr, memmem};
+use memchr::memchr;
+use regex::bytes::Regex;
 
 use crate::Error;
 
@@ -15,7 +17,19 @@ use crate::Error;
 ///
 /// Only a byte-order mark makes a file UTF-16. In any other file, bytes that are not UTF-8 stay as they are.
 pub(crate) fn normalized(bytes: &[u8]) -> Cow<'_, [u8]> {
-    let text = with_lf_line_ends(decoded(bytes));
+    let mut decoder = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
+    let mut text = Vec::with_capacity(bytes.len());
+    decoder.read_to_end(&mut text).expect("reading from memory cannot fail");
+
+    if memchr(b'\r', &text).is_some() {
+        // A file that was converted to CRLF twice has two carriage returns on each line. A lone one ends a line only in
+        // a file without line feeds, and elsewhere it is part of a string.
+        static LINE_END: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\r+\n").expect("the pattern is valid"));
+        text = match memchr(b'\n', &text) {
+            Some(_) => LINE_END.replace_all(&text, b"\n").into_owned(),
+            None => text.iter().map(|&byte| if byte == b'\r' { b'\n' } else { byte }).collect(),
+        };
+    }
     if text == bytes { Cow::Borrowed(bytes) } else { Cow::Owned(text) }
 }
 
@@ -47,36 +61,6 @@ pub(crate) fn unescaped(mut rest: &[u8]) -> Vec<u8> {
             }
         };
     }
-}
-
-fn decoded(bytes: &[u8]) -> Vec<u8> {
-    let mut decoder = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
-    let mut text = Vec::with_capacity(bytes.len());
-    decoder.read_to_end(&mut text).expect("reading from memory cannot fail");
-    text
-}
-
-fn with_lf_line_ends(text: Vec<u8>) -> Vec<u8> {
-    if memchr(b'\r', &text).is_none() {
-        return text;
-    }
-    // A lone carriage return ends a line only in a file without line feeds. Elsewhere it is part of a string.
-    if memchr(b'\n', &text).is_none() {
-        return text.iter().map(|&byte| if byte == b'\r' { b'\n' } else { byte }).collect();
-    }
-    if memmem::find(&text, b"\r\n").is_none() {
-        return text;
-    }
-
-    let mut unified = Vec::with_capacity(text.len());
-    for byte in text {
-        // A file that was converted to CRLF twice has two carriage returns on each line.
-        while byte == b'\n' && unified.last() == Some(&b'\r') {
-            unified.pop();
-        }
-        unified.push(byte);
-    }
-    unified
 }
 
 #[cfg(test)]
