@@ -26,7 +26,7 @@ pub(super) fn encode(
     let marks_pointers = parameters.contains(&Parameter::Pointer);
     let mut arguments = Vec::new();
     for (index, (argument, &wanted)) in given.iter().zip(parameters).enumerate() {
-        let layout = lay_out(argument.get_ref(), kernel).map_err(|message| manifest.mistake(argument, message))?;
+        let layout = lay_out(argument.get_ref(), kernel).map_err(|error| manifest.mistake(argument, error))?;
         let found = parameter_for(argument.get_ref(), layout.encoded.bytes.len());
         let is_match = match (argument.get_ref(), wanted) {
             (Argument::Buffer(_), Parameter::Integer { bytes: POINTER_BYTES }) => !marks_pointers,
@@ -67,7 +67,7 @@ struct Layout {
     alignment: usize,
 }
 
-fn lay_out(argument: &Argument, kernel: &Kernel) -> Result<Layout, String> {
+fn lay_out(argument: &Argument, kernel: &Kernel) -> Result<Layout, Error> {
     let layout = match argument {
         Argument::Buffer(name) => pointer_to(name, kernel)?,
         Argument::Struct(fields) => struct_of(fields, kernel)?,
@@ -90,16 +90,16 @@ fn scalar(bytes: &[u8]) -> Layout {
 }
 
 /// Leaves room for the address of the buffer `name`, which only the launcher will know.
-fn pointer_to(name: &str, kernel: &Kernel) -> Result<Layout, String> {
+fn pointer_to(name: &str, kernel: &Kernel) -> Result<Layout, Error> {
     let Some(buffer) = kernel.buffers.keys().position(|known| known == name) else {
-        return Err(format!("there is no buffer `{name}`"));
+        return Err(Error::input(format!("there is no buffer `{name}`")));
     };
     let encoded = job::Argument { bytes: vec![0; POINTER_BYTES], pointers: vec![Pointer { offset: 0, buffer }] };
     Ok(Layout { encoded, alignment: POINTER_BYTES })
 }
 
 /// Lays out a struct as C does: each field at its own alignment, and the whole padded to the largest of them.
-fn struct_of(fields: &[Argument], kernel: &Kernel) -> Result<Layout, String> {
+fn struct_of(fields: &[Argument], kernel: &Kernel) -> Result<Layout, Error> {
     let mut whole = job::Argument::default();
     let mut alignment = 1;
     for field in fields {

@@ -40,7 +40,7 @@ impl Binding {
         let mut binding = Self { call, steps, variables: Vec::new(), unlisted: Vec::new() };
         binding.unlisted = program.variables_used_by(&binding.entries());
         for (name, listed) in &kernel.variables {
-            let variable = binding.take_variable(name).map_err(|message| manifest.mistake(listed, message))?;
+            let variable = binding.take_variable(name).map_err(|error| manifest.mistake(listed, error))?;
             binding.variables.push(variable);
         }
         Ok(binding)
@@ -59,7 +59,7 @@ impl Binding {
     }
 
     /// Takes the one variable that `name` means out of the unlisted ones.
-    pub fn take_variable(&mut self, name: &str) -> Result<Variable, String> {
+    pub fn take_variable(&mut self, name: &str) -> Result<Variable, Error> {
         let matching: Vec<usize> =
             (0..self.unlisted.len()).filter(|&at| is_named(&self.unlisted[at].name, name)).collect();
         if let [index] = matching[..] {
@@ -67,7 +67,9 @@ impl Binding {
         }
         let all: Vec<&str> = self.unlisted.iter().map(|variable| variable.name.as_str()).collect();
         let all = if all.is_empty() { "none".to_owned() } else { all.join(", ") };
-        Err(format!("`{name}` must name one of the variables that the launched kernels use, which are {all}"))
+        Err(Error::input(format!(
+            "`{name}` must name one of the variables that the launched kernels use, which are {all}"
+        )))
     }
 
     /// Returns the names of the variables that hold zeros only because nothing has filled them.

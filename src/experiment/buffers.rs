@@ -6,6 +6,7 @@ use std::path::Path;
 use super::job::recipe::{Element, Fill, Recipe};
 use super::job::{self, sha256};
 use super::manifest::{Buffer, Manifest};
+use crate::Error;
 
 const NUMPY_MAGIC: &[u8] = b"\x93NUMPY";
 
@@ -25,6 +26,10 @@ pub(super) fn prepare(
     room: Option<usize>,
     manifest: &Manifest,
 ) -> Result<Prepared, String> {
+    read_or_generate(name, buffer, room, manifest).map_err(|error| error.to_string())
+}
+
+fn read_or_generate(name: &str, buffer: &Buffer, room: Option<usize>, manifest: &Manifest) -> Result<Prepared, Error> {
     if let Some(file) = &buffer.file {
         let contents = file_contents(buffer, file, manifest)?;
         let description = job::Buffer { output: buffer.output, recipe: None, sha256: sha256(&contents), symbol: None };
@@ -32,7 +37,7 @@ pub(super) fn prepare(
     }
 
     if buffer.fill.is_none() && !buffer.output {
-        return Err("an input needs a `fill` or a `file`".into());
+        return Err(Error::input("an input needs a `fill` or a `file`"));
     }
     let recipe = Recipe {
         element: buffer.element,
@@ -46,15 +51,15 @@ pub(super) fn prepare(
 }
 
 /// Returns an output that starts as zeros, as a variable does.
-pub(super) fn zeroed_output(bytes: usize) -> Result<Prepared, String> {
+pub(super) fn zeroed_output(bytes: usize) -> Result<Prepared, Error> {
     from_recipe(
         Recipe { element: Element::U8, count: bytes, fill: Some(Fill::Zeros), min: 0.0, max: None, seed: 0 },
         true,
     )
 }
 
-fn from_recipe(recipe: Recipe, output: bool) -> Result<Prepared, String> {
-    let contents = recipe.generate()?;
+fn from_recipe(recipe: Recipe, output: bool) -> Result<Prepared, Error> {
+    let contents = recipe.generate().map_err(|error| Error::input(error.to_string()))?;
     let description = job::Buffer { output, recipe: Some(recipe), sha256: sha256(&contents), symbol: None };
     Ok(Prepared { description, bytes: contents.len(), contents: None })
 }
@@ -68,18 +73,21 @@ fn default_seed(name: &str) -> u64 {
     seed
 }
 
-fn file_contents(buffer: &Buffer, file: &Path, manifest: &Manifest) -> Result<Vec<u8>, String> {
+fn file_contents(buffer: &Buffer, file: &Path, manifest: &Manifest) -> Result<Vec<u8>, Error> {
     let name = file.display();
-    let data =
-        read_data(&manifest.resolve(file), buffer.element).map_err(|error| format!("cannot use {name}: {error}"))?;
+    let data = read_data(&manifest.resolve(file), buffer.element)
+        .map_err(|error| Error::input(format!("cannot use {name}: {error}")))?;
     if buffer.fill.is_some() {
-        return Err("give `file` or `fill`, not both".into());
+        return Err(Error::input("give `file` or `fill`, not both"));
     }
 
     let size = buffer.element.bytes();
     let count = buffer.count.unwrap_or(data.len() / size);
     if count == 0 || count.checked_mul(size) != Some(data.len()) {
-        return Err(format!("{name} has {} bytes of data, which is not {count} elements of {size}", data.len()));
+        return Err(Error::input(format!(
+            "{name} has {} bytes of data, which is not {count} elements of {size}",
+            data.len()
+        )));
     }
     Ok(data)
 }

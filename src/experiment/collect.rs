@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use super::compare::difference;
 use super::job::recipe::Element;
@@ -90,15 +90,15 @@ impl Collector<'_> {
     /// Returns `None` if the run has no job, or if its job has not run.
     fn read_result(&self, run: &Run) -> Result<Option<JobResult>> {
         let Some(job) = &run.job else { return Ok(None) };
-        let file = job_folder::path(self.out, job).join(RESULT_FILE);
-        if !file.exists() {
+        let folder = job_folder::path(self.out, job);
+        if !folder.join(RESULT_FILE).exists() {
             return Ok(None);
         }
-        Ok(Some(job::read(&file)?))
+        Ok(Some(JobResult::read(&folder)?))
     }
 
     fn record(&mut self, row: &mut Row, result: JobResult) -> Result<()> {
-        row.machine = result.machine().map(String::from);
+        row.machine = result.machine;
         if !result.device.is_empty() {
             if let Some(build) = row.machine.clone().filter(|machine| *machine != result.device) {
                 self.simulator_builds.insert(build);
@@ -119,7 +119,7 @@ impl Collector<'_> {
         } else {
             row.speedup = self.speedup(row);
             if row.run.variant == Variant::Untouched {
-                let notes = self.notes_on_uniform_outputs(row)?;
+                let notes = notes_on_uniform_outputs(row);
                 row.run.notes.extend(notes);
             }
         }
@@ -131,7 +131,7 @@ impl Collector<'_> {
             return Ok(Some(Objection::new(Status::Unchecked, doubt)));
         }
         if row.run.variant == Variant::Untouched {
-            return self.empty_output(row);
+            return Ok(empty_output(row));
         }
         let reference = match self.reference_for(&row.run) {
             Some(reference) if reference.status == Status::Ok => reference,
@@ -158,47 +158,6 @@ impl Collector<'_> {
             return Ok(Some(Objection::new(Status::Unfair, note)));
         }
         Ok(None)
-    }
-
-    /// Objects to a reference with an output that says nothing. Two runs that write nothing, or only NaNs, would agree.
-    fn empty_output(&self, row: &Row) -> Result<Option<Objection>> {
-        for output in &row.run.outputs {
-            let name = &output.name;
-            if !row.outputs.get(&output.index).is_some_and(|found| found.written) {
-                return Ok(Some(Objection::new(Status::Unchecked, format!("nothing was written to `{name}`"))));
-            }
-            let has_numbers = match (output.element, self.contents(row, output)?) {
-                (Element::F32, Some(contents)) => contents.has_finite_f32,
-                (Element::F64, Some(contents)) => contents.has_finite_f64,
-                _ => true,
-            };
-            if !has_numbers {
-                return Ok(Some(Objection::new(Status::Unchecked, format!("all of `{name}` is NaN or infinite"))));
-            }
-        }
-        Ok(None)
-    }
-
-    fn notes_on_uniform_outputs(&self, row: &Row) -> Result<Vec<String>> {
-        let mut notes = Vec::new();
-        for output in &row.run.outputs {
-            let size = output.element.bytes();
-            if let Some(Contents { period: Some(period), bytes, .. }) = self.contents(row, output)?
-                && period <= size
-                && bytes > size
-            {
-                notes.push(format!("all of `{}` holds one value, so it checks little", output.name));
-            }
-        }
-        Ok(notes)
-    }
-
-    /// An older result does not describe its outputs, but may have their files beside it.
-    fn contents(&self, row: &Row, output: &Output) -> Result<Option<Contents>> {
-        match row.outputs.get(&output.index).and_then(|found| found.contents) {
-            Some(contents) => Ok(Some(contents)),
-            None => Ok(self.read_output(row, output)?.map(|bytes| Contents::of(&bytes))),
-        }
     }
 
     fn speedup(&self, row: &Row) -> Option<f64> {
@@ -239,18 +198,46 @@ impl Collector<'_> {
 
     /// Returns `None` if the file stayed where the job ran, or if it is not the one that the job's result describes.
     fn read_output(&self, row: &Row, output: &Output) -> Result<Option<Vec<u8>>> {
-        let Some(job) = &row.run.job else { return Ok(None) };
-        let file = job_folder::path(self.out, job).join(job::output_file(output.index));
-        if !file.exists() {
-            return Ok(None);
-        }
-
-        let bytes = std::fs::read(&file).with_context(|| format!("cannot read {}", file.display()))?;
-        if digest(row, output) != Some(&job::sha256(&bytes)) {
-            return Ok(None);
-        }
-        Ok(Some(bytes))
+        let (Some(job), Some(found)) = (&row.run.job, row.outputs.get(&output.index)) else { return Ok(None) };
+        found.read_file(&job_folder::path(self.out, job), output.index)
     }
+}
+
+/// Objects to a reference with an output that says nothing. Two runs that write nothing, or only NaNs, would agree.
+fn empty_output(row: &Row) -> Option<Objection> {
+    for output in &row.run.outputs {
+        let name = &output.name;
+        if !row.outputs.get(&output.index).is_some_and(|found| found.written) {
+            return Some(Objection::new(Status::Unchecked, format!("nothing was written to `{name}`")));
+        }
+        let has_numbers = match (output.element, contents(row, output)) {
+            (Element::F32, Some(contents)) => contents.has_finite_f32,
+            (Element::F64, Some(contents)) => contents.has_finite_f64,
+            _ => true,
+        };
+        if !has_numbers {
+            return Some(Objection::new(Status::Unchecked, format!("all of `{name}` is NaN or infinite")));
+        }
+    }
+    None
+}
+
+fn notes_on_uniform_outputs(row: &Row) -> Vec<String> {
+    let mut notes = Vec::new();
+    for output in &row.run.outputs {
+        let size = output.element.bytes();
+        if let Some(Contents { period: Some(period), bytes, .. }) = contents(row, output)
+            && period <= size
+            && bytes > size
+        {
+            notes.push(format!("all of `{}` holds one value, so it checks little", output.name));
+        }
+    }
+    notes
+}
+
+fn contents(row: &Row, output: &Output) -> Option<Contents> {
+    row.outputs.get(&output.index)?.contents
 }
 
 fn digest<'a>(row: &'a Row, output: &Output) -> Option<&'a str> {

@@ -4,7 +4,7 @@ use super::binding::{Binding, Call};
 use super::buffers;
 use super::builder::{Builder, Code, NotBuilt};
 use super::check::CheckedKernel;
-use super::job::{self, CUBIN_FILE, EXTENDED_SCHEMA, Footprint, JOB_FILE, Job, PTX_FILE, Runner, SCHEMA};
+use super::job::{self, CUBIN_FILE, Footprint, JOB_FILE, JOB_SCHEMA, Job, PTX_FILE, Runner};
 use super::job_folder::Files;
 use super::launches::{self, Launch};
 use super::manifest::{Manifest, Simulator, Timed};
@@ -42,7 +42,7 @@ impl Launchable<'_> {
             cubin = Some(assembled.map_err(NotBuilt::Refused)?.binary);
         }
 
-        let mut files = files_of(job, self.code.ptx.clone())?;
+        let mut files = files_of(&job, self.code.ptx.clone())?;
         files.extend(cubin.map(|cubin| (CUBIN_FILE.into(), cubin)));
         Ok(files)
     }
@@ -55,7 +55,8 @@ impl Launchable<'_> {
 
         let kernels: Vec<(&str, u32)> = job.sequence().map(|launch| (&*launch.kernel, launch.dynamic_shared)).collect();
         let launches = ptx::simulator::Launches { kernels: &kernels, functional };
-        let adapted = ptx::simulator::adapt(Program::parse(&self.code.ptx), launches).map_err(NotBuilt::Refused)?;
+        let adapted = ptx::simulator::adapt(Program::parse(&self.code.ptx), launches)
+            .map_err(|refusal| NotBuilt::Refused(refusal.to_string()))?;
 
         let input = Input::from_bytes(self.builder.input.name(), self.code.ptx.as_bytes());
         let options = Options { llc_flags: Vec::new(), ..self.builder.options.clone() };
@@ -72,7 +73,7 @@ impl Launchable<'_> {
         for symbol in job.buffers.iter_mut().filter_map(|buffer| buffer.symbol.as_mut()) {
             *symbol = ptx::simulator::symbol(symbol);
         }
-        Ok(files_of(job, adapted)?)
+        Ok(files_of(&job, adapted)?)
     }
 
     fn launch(&self) -> Launch {
@@ -97,7 +98,7 @@ impl Launchable<'_> {
 
         let mut buffers: Vec<job::Buffer> = self.checked.data.iter().map(|data| data.description.clone()).collect();
         for variable in self.collected {
-            buffers.push(buffers::zeroed_output(variable.bytes).map_err(Error::input)?.description);
+            buffers.push(buffers::zeroed_output(variable.bytes)?.description);
         }
         let variables = self.binding.variables.iter().chain(self.collected);
         for (buffer, variable) in buffers[kernel.buffers.len()..].iter_mut().zip(variables) {
@@ -106,7 +107,7 @@ impl Launchable<'_> {
 
         let launch = described((&self.binding.call, self.launch()));
         let times_all = kernel.timed == Timed::All;
-        Ok(Job { schema: SCHEMA, runner, launch, buffers, before, after, times_all, cold_l2: false })
+        Ok(Job { schema: JOB_SCHEMA, runner, launch, buffers, before, after, times_all, cold_l2: false })
     }
 }
 
@@ -129,10 +130,7 @@ fn footprint(code: &Code) -> Footprint {
     }
 }
 
-fn files_of(mut job: Job, ptx: String) -> Result<Files, Error> {
-    if job.sequence().count() > 1 || job.cold_l2 || job.buffers.iter().any(|buffer| buffer.symbol.is_some()) {
-        job.schema = EXTENDED_SCHEMA;
-    }
-    let description = serde_json::to_vec(&job).map_err(|error| Error::input(format!("cannot write a job: {error}")))?;
+fn files_of(job: &Job, ptx: String) -> Result<Files, Error> {
+    let description = serde_json::to_vec(job).map_err(|error| Error::input(format!("cannot write a job: {error}")))?;
     Ok(Files::from([(JOB_FILE.into(), description), (PTX_FILE.into(), ptx.into_bytes())]))
 }

@@ -98,7 +98,7 @@ impl Maker<'_> {
         }
         let mut collected = Vec::new();
         for name in &variant.collect {
-            collected.push(binding.take_variable(name).map_err(Error::input)?);
+            collected.push(binding.take_variable(name)?);
         }
 
         let ptxas = options.find_ptxas()?;

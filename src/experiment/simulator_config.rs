@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use super::job_folder::Files;
 use super::manifest::{Manifest, Simulator};
 use super::plan::L2;
+use crate::Error;
 
 const CONFIG_FILE: &str = "gpgpusim.config";
 /// Unless this option is 0, copying a buffer to the device leaves it in L2.
@@ -18,7 +19,7 @@ pub(super) fn simulator_root() -> Option<PathBuf> {
 }
 
 /// Returns the config with the manifest's options, and the files beside the config that it names.
-pub(super) fn files(simulator: &Simulator, manifest: &Manifest) -> Result<Files, String> {
+pub(super) fn files(simulator: &Simulator, manifest: &Manifest) -> Result<Files, Error> {
     let folder = find_config(&simulator.config, manifest)?;
 
     // Of two values for an option the later one wins, so ours go at the end.
@@ -68,43 +69,50 @@ fn shuffle_timings(config: &str) -> String {
 }
 
 /// Returns the folder of the config `name`, which is relative to the manifest or else one of the simulator's own.
-fn find_config(name: &str, manifest: &Manifest) -> Result<PathBuf, String> {
+fn find_config(name: &str, manifest: &Manifest) -> Result<PathBuf, Error> {
     let own = manifest.resolve(name);
     if own.join(CONFIG_FILE).is_file() {
         return Ok(own);
     }
 
     let Some(root) = simulator_root() else {
-        return Err(format!("there is no config `{name}`; GPGPUSIM_ROOT is not set"));
+        return Err(Error::input(format!("there is no config `{name}`; GPGPUSIM_ROOT is not set")));
     };
     let tested_configs = root.join(TESTED_CONFIGS);
     let tested = tested_configs.join(name);
     if tested.join(CONFIG_FILE).is_file() {
         return Ok(tested);
     }
-    Err(format!("there is no config `{name}`; the simulator has {}", file_names(&tested_configs).join(", ")))
+    Err(Error::input(format!(
+        "there is no config `{name}`; the simulator has {}",
+        file_names(&tested_configs).join(", ")
+    )))
 }
 
-fn option_line(option: &str, value: &toml::Value) -> Result<String, String> {
+fn option_line(option: &str, value: &toml::Value) -> Result<String, Error> {
     let value = match value {
         toml::Value::String(text) if text.contains(['"', '#', '\n']) => {
-            return Err(format!("`{option}` has a character that a config cannot hold"));
+            return Err(Error::input(format!("`{option}` has a character that a config cannot hold")));
         }
         toml::Value::String(text) if text.contains(' ') => format!("\"{text}\""),
         toml::Value::String(text) => text.clone(),
         toml::Value::Boolean(true) => "1".into(),
         toml::Value::Boolean(false) => "0".into(),
         toml::Value::Integer(_) | toml::Value::Float(_) => value.to_string(),
-        _ => return Err(format!("`{option}` must be a number, a boolean or a string, or a list of those")),
+        _ => {
+            return Err(Error::input(format!(
+                "`{option}` must be a number, a boolean or a string, or a list of those"
+            )));
+        }
     };
     if option.contains(|c: char| c.is_whitespace() || c == '#') {
-        return Err(format!("`{option}` is not an option's name"));
+        return Err(Error::input(format!("`{option}` is not an option's name")));
     }
     Ok(format!("-{} {value}\n", option.trim_start_matches('-')))
 }
 
-fn read(path: &Path) -> Result<Vec<u8>, String> {
-    std::fs::read(path).map_err(|error| format!("cannot read {}: {error}", path.display()))
+fn read(path: &Path) -> Result<Vec<u8>, Error> {
+    std::fs::read(path).map_err(|error| Error::input(format!("cannot read {}: {error}", path.display())))
 }
 
 /// Returns the sorted names in a folder. One that cannot be read counts as empty.

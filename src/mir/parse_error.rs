@@ -21,6 +21,11 @@ impl Fault {
         Self { offset, message: message.into() }
     }
 
+    /// Returns a fault at the start of the piece that is being read. The caller shifts it to where that piece lies.
+    pub fn here(message: impl Into<String>) -> Self {
+        Self::at(0, message)
+    }
+
     /// Returns the same fault, seen from text that starts `distance` bytes earlier.
     pub fn shifted(self, distance: usize) -> Self {
         Self { offset: self.offset + distance, ..self }

@@ -57,7 +57,7 @@ fn read_header(source: &str, function: &mut Function) -> Result<usize, Fault> {
         let is_nested = line.text.starts_with([' ', '-']);
         if is_nested {
             if in_registers && line.text.trim_ascii_start().starts_with('-') {
-                read_register(line.text, function).map_err(|message| Fault::at(line.offset, message))?;
+                read_register(line.text, function).map_err(|fault| fault.shifted(line.offset))?;
             }
             continue;
         }
@@ -78,8 +78,9 @@ fn read_header(source: &str, function: &mut Function) -> Result<usize, Fault> {
     Err(Fault::at(source.trim_end().len(), "the function ends before its `body:`"))
 }
 
-fn read_register(line: &str, function: &mut Function) -> Result<(), String> {
-    let (number, class) = number_and_class(line).ok_or("expected `- { id: NUMBER, class: NAME }`")?;
+fn read_register(line: &str, function: &mut Function) -> Result<(), Fault> {
+    let (number, class) =
+        number_and_class(line).ok_or_else(|| Fault::here("expected `- { id: NUMBER, class: NAME }`"))?;
     set_class(function, register_number(number)?, class)
 }
 
@@ -95,11 +96,11 @@ fn number_and_class(line: &str) -> Option<(u32, &str)> {
     Some((number, class[..length].trim_ascii()))
 }
 
-fn set_class(function: &mut Function, register: VReg, class: &str) -> Result<(), String> {
+fn set_class(function: &mut Function, register: VReg, class: &str) -> Result<(), Fault> {
     match function.class_name(register) {
         Some(known) if known == class => return Ok(()),
-        Some(known) => return Err(format!("{register} has class `{known}` elsewhere")),
-        None if function.class_names.len() > MAX_CLASSES => return Err("too many register classes".into()),
+        Some(known) => return Err(Fault::here(format!("{register} has class `{known}` elsewhere"))),
+        None if function.class_names.len() > MAX_CLASSES => return Err(Fault::here("too many register classes")),
         None => {}
     }
     if register.index() >= function.classes.len() {
@@ -122,7 +123,7 @@ fn read_body(source: &ArcStr, start: usize, function: &mut Function) -> Result<u
             break;
         }
 
-        let at_line = |message| Fault::at(line.code_start(), message);
+        let at_line = |fault: Fault| fault.shifted(line.code_start());
         if let Some(label) = code.strip_prefix("bb.") {
             read_label(label, source.substr(unclaimed..line.end()), function).map_err(at_line)?;
         } else if code.starts_with("successors:") || code.starts_with("liveins:") {
@@ -136,29 +137,29 @@ fn read_body(source: &ArcStr, start: usize, function: &mut Function) -> Result<u
 }
 
 /// Starts a new block. `label` is the text after `bb.`.
-fn read_label(label: &str, head: Substr, function: &mut Function) -> Result<(), String> {
-    let (number, rest) = split_number(label).ok_or(EXPECTED_LABEL)?;
+fn read_label(label: &str, head: Substr, function: &mut Function) -> Result<(), Fault> {
+    let (number, rest) = split_number(label).ok_or_else(|| Fault::here(EXPECTED_LABEL))?;
     if !rest.contains(':') {
-        return Err(EXPECTED_LABEL.into());
+        return Err(Fault::here(EXPECTED_LABEL));
     }
 
     let id = function.blocks.push(Block { head, number, successors: None, instrs: Vec::new() });
     if function.block_by_number.insert(number, id).is_some() {
-        return Err(format!("`bb.{number}` is defined twice"));
+        return Err(Fault::here(format!("`bb.{number}` is defined twice")));
     }
     Ok(())
 }
 
 /// Adds a `successors:` or `liveins:` line to the head of the last block.
-fn read_block_field(source: &ArcStr, line: Line<'_>, function: &mut Function) -> Result<(), String> {
+fn read_block_field(source: &ArcStr, line: Line<'_>, function: &mut Function) -> Result<(), Fault> {
     let block = match function.blocks.last_mut() {
         Some(block) if block.instrs.is_empty() => block,
-        _ => return Err("this line belongs directly under a block's label".into()),
+        _ => return Err(Fault::here("this line belongs directly under a block's label")),
     };
     block.head = source.substr(block.head.range().start..line.end());
 
     if let Some(list) = line.text.trim_ascii().strip_prefix("successors:") {
-        let numbers = successors(list).ok_or("expected a list of `%bb.N`")?;
+        let numbers = successors(list).ok_or_else(|| Fault::here("expected a list of `%bb.N`"))?;
         block.successors.get_or_insert_default().extend(numbers);
     }
     Ok(())
@@ -200,7 +201,7 @@ fn read_inline_classes(instr: &Instr, function: &mut Function) -> Result<(), Fau
         let Some(colon) = operand.text().bytes().position(|byte| byte == b':') else { continue };
         let rest = &operand.text()[colon + 1..];
         let length = rest.bytes().position(|byte| byte == b'(').unwrap_or(rest.len());
-        set_class(function, register, &rest[..length]).map_err(|message| operand_fault(instr, index, message))?;
+        set_class(function, register, &rest[..length]).map_err(|fault| operand_fault(instr, index, fault.message))?;
     }
     Ok(())
 }

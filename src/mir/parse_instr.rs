@@ -188,7 +188,7 @@ impl<'a> Cursor<'a> {
         let start = self.at;
         self.skip_operand()?;
         let text = self.text[start..self.at].trim_ascii_end();
-        let kind = classify(text, &mut flags).map_err(|message| Fault::at(start, message))?;
+        let kind = classify(text, &mut flags).map_err(|fault| fault.shifted(start))?;
         Ok(RawOperand { kind, flags, span: Span::new(start, start + text.len()) })
     }
 
@@ -242,27 +242,28 @@ pub(super) fn split_number(text: &str) -> Option<(u32, &str)> {
     if length == 0 { None } else { Some((number, &text[length..])) }
 }
 
-pub(super) fn register_number(number: u32) -> Result<VReg, String> {
+pub(super) fn register_number(number: u32) -> Result<VReg, Fault> {
     if number < MAX_REGISTER {
         Ok(VReg::new(number as usize))
     } else {
-        Err(format!("register numbers must be below {MAX_REGISTER}"))
+        Err(Fault::here(format!("register numbers must be below {MAX_REGISTER}")))
     }
 }
 
 /// Returns the kind of the operand `text`, and adds to `flags` what its spelling shows.
-fn classify(text: &str, flags: &mut u8) -> Result<OperandKind, String> {
+fn classify(text: &str, flags: &mut u8) -> Result<OperandKind, Fault> {
     const NOT_REGISTERS: [&str; 7] =
         ["%stack.", "%fixed-stack.", "%const.", "%jump-table.", "%ir.", "%ir-block.", "%subreg."];
     match text.as_bytes() {
-        [] => Err("expected an operand".into()),
+        [] => Err(Fault::here("expected an operand")),
         [b'%', b'0'..=b'9', ..] => virtual_register(text, flags).map(OperandKind::Virtual),
         [b'%', b'b', b'b', b'.', ..] => {
-            let (number, _) = split_number(&text["%bb.".len()..]).ok_or("expected a block number")?;
+            let (number, _) =
+                split_number(&text["%bb.".len()..]).ok_or_else(|| Fault::here("expected a block number"))?;
             Ok(OperandKind::Block(number))
         }
         [b'%', ..] if NOT_REGISTERS.iter().any(|prefix| text.starts_with(prefix)) => Ok(OperandKind::Other),
-        [b'%', ..] => Err("expected a numbered register, as llc prints them".into()),
+        [b'%', ..] => Err(Fault::here("expected a numbered register, as llc prints them")),
         [b'$', ..] => Ok(OperandKind::Physical),
         [b'@', ..] => Ok(OperandKind::Global),
         [b'&', ..] => Ok(OperandKind::Symbol),
@@ -270,7 +271,7 @@ fn classify(text: &str, flags: &mut u8) -> Result<OperandKind, String> {
             let length = 1 + text[1..].bytes().take_while(u8::is_ascii_digit).count();
             let rest = text[length..].trim_ascii_start();
             if !rest.is_empty() && !rest.starts_with("/*") {
-                return Err("expected `,` after the number".into());
+                return Err(Fault::here("expected `,` after the number"));
             }
             Ok(OperandKind::Immediate)
         }
@@ -279,18 +280,18 @@ fn classify(text: &str, flags: &mut u8) -> Result<OperandKind, String> {
 }
 
 /// Reads `%7`, which a sub-register (`.sub0`), a class (`:b32`) and a note in parentheses may follow.
-fn virtual_register(text: &str, flags: &mut u8) -> Result<VReg, String> {
+fn virtual_register(text: &str, flags: &mut u8) -> Result<VReg, Fault> {
     // A number that overflows is reported below, like any other that is too large.
     let (number, rest) = split_number(&text[1..]).unwrap_or((u32::MAX, ""));
     match rest.as_bytes() {
         [b'.', ..] => *flags |= flag::SUBREGISTER,
         [] | [b':' | b'(', ..] => {}
-        _ => return Err(format!("expected `,` after `%{number}`")),
+        _ => return Err(Fault::here(format!("expected `,` after `%{number}`"))),
     }
 
     let mut before_note = rest.bytes().take_while(|&byte| byte != b'(');
     if before_note.any(|byte| byte == b' ') {
-        return Err(format!("expected `,` or `=` after `%{number}`"));
+        return Err(Fault::here(format!("expected `,` or `=` after `%{number}`")));
     }
     register_number(number)
 }

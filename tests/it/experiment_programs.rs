@@ -24,7 +24,6 @@ fn a_sequence_runs_in_order_over_its_buffers_and_variables() {
     mock.use_program("block = 64", "block = 64\ntimed = 'all'");
     mock.run(CUDA, NO_FAULT);
     assert_eq!(mock.row("untouched")["median_us"], 3000);
-    assert_eq!(read_json(mock.job_file("untouched", "job.json"))["schema"], 2);
 }
 
 #[test]

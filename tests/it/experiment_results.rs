@@ -101,10 +101,46 @@ fn a_folder_and_a_manifest_of_the_first_release_open_unchanged() {
     let (old, new) = (read(format!("{released}/out/results.csv")), read(format!("{}/results.csv", mock.out)));
     assert!(old.lines().zip(new.lines()).all(|(old, new)| new.starts_with(old)));
 
-    // Its manifest describes a job in the same bytes, so that the job keeps its name while its code stays the same.
-    let description = read(mock.job_file("untouched", "job.json"));
+    // Its manifest still describes the same job, which is now written in the current version.
+    let mut description = read_json(mock.job_file("untouched", "job.json"));
+    description["schema"] = 2.into();
     let mut again = command(REGROOM, &format!("experiment run {released}/scale.toml {CUDA} --out"));
     finish(again.arg(&mock.out).env("LD_LIBRARY_PATH", mock.scratch.path("")), b"").ok();
-    assert_eq!(read(mock.job_file("untouched", "job.json")), description);
+    assert_eq!(read_json(mock.job_file("untouched", "job.json")), description);
     assert!(runs(&mock.out).iter().all(|run| run["speedup"] == 1.0));
+}
+
+#[test]
+fn a_result_of_the_first_release_gets_its_machine_and_the_contents_of_its_outputs() {
+    let mock = MockExperiment::new();
+    finish(command("cp", &format!("-r {CASES}/released/out")).arg(&mock.out), b"").ok();
+    let (job, output) = (mock.job_file("untouched", ""), mock.job_file("untouched", "1.out"));
+
+    // Such a result does not say what its output holds, so only the file can show that it is all NaN.
+    std::fs::write(&output, f32::NAN.to_le_bytes().repeat(256)).unwrap();
+    let mut result = read_json(format!("{job}/result.json"));
+    result["outputs"]["1"]["sha256"] = finish(command("sha256sum", "").arg(&output), b"").ok()[..64].into();
+    std::fs::write(format!("{job}/result.json"), result.to_string()).unwrap();
+    finish(command(REGROOM, "experiment report").arg(&mock.out), b"");
+    assert_eq!(mock.row("untouched")["notes"], "all of `out` is NaN or infinite");
+
+    // Nor does it name its machine, but another GPU must not take it for its own.
+    let mut launcher = command(LAUNCHER, "");
+    finish(launcher.arg(&job).env("LD_LIBRARY_PATH", mock.scratch.path("")).env("MOCK_NAME", "B"), b"").ok();
+    assert_eq!(read_json(format!("{job}/result.json"))["machine"], "B");
+}
+
+/// `stored/sequence` is the untouched job of `program.toml` with a cold L2, which uses the keys that version 2 added.
+#[test]
+fn a_stored_job_of_version_2_runs() {
+    let mock = MockExperiment::new();
+    finish(command("cp", &format!("-r {CASES}/stored/sequence")).arg(&mock.out), b"").ok();
+    finish(command(LAUNCHER, "").arg(&mock.out).env("LD_LIBRARY_PATH", mock.scratch.path("")), b"").ok();
+
+    let log = read(format!("{}/log.txt", mock.out));
+    let launches: Vec<&str> = log.lines().filter_map(|line| line.strip_prefix("launches ")).collect();
+    assert_eq!(launches, ["add with 2 blocks of 128", "mix with 4 blocks of 64", "vote with 8 blocks of 32"]);
+    assert!(log.contains("clears 2000"), "{log}");
+    // The mock's kernels have added the variable `total` to `out` twice.
+    assert_eq!(std::fs::read(format!("{}/1.out", mock.out)).unwrap()[4..8], (1_u32 + 5 + 5).to_le_bytes());
 }

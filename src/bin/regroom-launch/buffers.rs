@@ -25,7 +25,7 @@ pub fn inputs(job: &Job, folder: &Path) -> Result<Vec<Vec<u8>>> {
 
 fn input(buffer: &Buffer, file: &Path) -> Result<Vec<u8>> {
     let bytes = match &buffer.recipe {
-        Some(recipe) => recipe.generate().map_err(anyhow::Error::msg)?,
+        Some(recipe) => recipe.generate()?,
         None => std::fs::read(file).with_context(|| format!("cannot read {}", file.display()))?,
     };
     ensure!(job::sha256(&bytes) == buffer.sha256, "its contents are not those that the job was prepared with");

@@ -17,10 +17,10 @@ use sha2::{Digest, Sha256};
 
 use self::recipe::Recipe;
 
-/// The version of the experiment's JSON files.
+/// The version of plans and results, and the oldest version of jobs that still opens.
 pub const SCHEMA: u32 = 1;
-/// A job has this version if it asks for what a launcher of the first would pass over in silence.
-pub const EXTENDED_SCHEMA: u32 = 2;
+/// The version that every job is written in. A job of version 1 lacks the keys that have defaults, and needs no other change.
+pub const JOB_SCHEMA: u32 = 2;
 
 /// An experiment keeps its job folders in this folder.
 pub const JOBS_FOLDER: &str = "jobs";
@@ -36,7 +36,7 @@ pub struct Job {
     #[serde(flatten)]
     pub launch: Launch,
     pub buffers: Vec<Buffer>,
-    // A job is named after its bytes, so the keys below are left out unless they say something.
+    // A job is named after its bytes. The keys below are left out unless they say something, so that a new one renames no job.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub before: Vec<Launch>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -158,8 +158,8 @@ fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
     let document: serde_json::Value = serde_json::from_slice(&std::fs::read(path)?)?;
     let schema = &document["schema"];
     ensure!(
-        *schema == SCHEMA || *schema == EXTENDED_SCHEMA,
-        "its schema is {schema}, and this version reads {SCHEMA} and {EXTENDED_SCHEMA}"
+        *schema == SCHEMA || *schema == JOB_SCHEMA,
+        "its schema is {schema}, and this version reads {SCHEMA} and {JOB_SCHEMA}"
     );
     Ok(T::deserialize(document)?)
 }

@@ -82,11 +82,19 @@ pub struct Recipe {
     pub seed: u64,
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum RecipeError {
+    #[error("it needs a `count` of at least 1 and at most 4 GiB")]
+    Count,
+    #[error("its values would run from {min} to {max}, which is backwards or does not fit its type")]
+    Range { min: f64, max: f64 },
+}
+
 impl Recipe {
-    /// Returns the buffer's contents. The error says what is wrong with the recipe.
-    pub fn generate(&self) -> Result<Vec<u8>, String> {
+    /// Returns the buffer's contents.
+    pub fn generate(&self) -> Result<Vec<u8>, RecipeError> {
         if !(1..=MOST_BYTES / self.element.bytes()).contains(&self.count) {
-            return Err("it needs a `count` of at least 1 and at most 4 GiB".into());
+            return Err(RecipeError::Count);
         }
         let Some(fill) = self.fill else {
             return Ok(self.poison());
@@ -159,7 +167,7 @@ impl Recipe {
         self.max.unwrap_or(default)
     }
 
-    fn check_range(&self, max: f64) -> Result<(), String> {
+    fn check_range(&self, max: f64) -> Result<(), RecipeError> {
         let min = self.min;
         let fits_type = match self.element.integer_range() {
             Some(range) => min >= *range.start() as f64 && max <= *range.end() as f64,
@@ -168,6 +176,6 @@ impl Recipe {
         if min <= max && (max - min).is_finite() && fits_type {
             return Ok(());
         }
-        Err(format!("its values would run from {min} to {max}, which is backwards or does not fit its type"))
+        Err(RecipeError::Range { min, max })
     }
 }

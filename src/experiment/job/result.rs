@@ -30,8 +30,7 @@ pub struct JobResult {
     pub message: String,
     /// The simulator's version or the GPU's name.
     pub device: String,
-    /// The digest of the simulator's library, or the GPU's name. The results of the first release lack it.
-    #[serde(default)]
+    /// The digest of the simulator's library, or the GPU's name.
     pub machine: Option<String>,
     pub metrics: BTreeMap<String, f64>,
     /// The output buffers, by their indices.
@@ -41,19 +40,34 @@ pub struct JobResult {
 }
 
 impl JobResult {
-    /// Returns the result that an earlier run left in `folder`, unless the job has to run again.
+    /// Reads the result in a job's folder, whichever release wrote it.
+    pub fn read(folder: &Path) -> Result<Self> {
+        let mut result: Self = super::read(&folder.join(RESULT_FILE))?;
+        result.migrate(folder)?;
+        Ok(result)
+    }
+
+    /// Fills in what the first release did not store: the machine, and what each output holds.
+    fn migrate(&mut self, folder: &Path) -> Result<()> {
+        // Only a GPU gives this time, and a GPU's name is all that identifies it.
+        if self.machine.is_none() && self.metrics.contains_key("median_us") {
+            self.machine = Some(self.device.clone());
+        }
+        for (&index, output) in &mut self.outputs {
+            if output.contents.is_none() {
+                output.contents = output.read_file(folder, index)?.map(|bytes| Contents::of(&bytes));
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns the result that an earlier run left in `folder`, as it is stored, unless the job has to run again.
     ///
     /// A job that timed out runs again when `timeout_seconds` gives it longer.
     pub fn settled(folder: &Path, timeout_seconds: f64) -> Option<Self> {
         let result: Self = super::read(&folder.join(RESULT_FILE)).ok()?;
         let is_final = result.ending != Ending::TimeOut || result.timeout_seconds >= timeout_seconds;
         if is_final { Some(result) } else { None }
-    }
-
-    /// Returns the machine that gave the result, if that is known. Every GPU's times have come with its name.
-    pub fn machine(&self) -> Option<&str> {
-        let is_timed_on_gpu = self.metrics.contains_key("median_us");
-        self.machine.as_deref().or(is_timed_on_gpu.then_some(&self.device))
     }
 }
 
@@ -63,11 +77,11 @@ pub fn switch_to(machine: &str, folder: &Path) -> Result<()> {
     let kept_for = |machine: &str| folder.join(format!("result-{}.json", &super::sha256(machine.as_bytes())[..12]));
     let cannot_move = || format!("cannot move the results in {}", folder.display());
 
-    if let Ok(result) = super::read::<JobResult>(&current)
-        && let Some(other) = result.machine()
+    if let Ok(result) = JobResult::read(folder)
+        && let Some(other) = result.machine
         && other != machine
     {
-        std::fs::rename(&current, kept_for(other)).with_context(cannot_move)?;
+        std::fs::rename(&current, kept_for(&other)).with_context(cannot_move)?;
     }
     if !current.exists() && kept_for(machine).exists() {
         std::fs::rename(kept_for(machine), &current).with_context(cannot_move)?;
@@ -82,9 +96,20 @@ pub struct Output {
     pub sha256: String,
     /// The launch changed the buffer.
     pub written: bool,
-    /// The results of the first release lack this.
-    #[serde(default)]
+    /// This is unknown only for a result of the first release whose output file is gone.
     pub contents: Option<Contents>,
+}
+
+impl Output {
+    /// Reads the file of the buffer `index`. It is `None` if that stayed where the job ran, or is from another run.
+    pub fn read_file(&self, folder: &Path, index: usize) -> Result<Option<Vec<u8>>> {
+        let file = folder.join(super::output_file(index));
+        if !file.exists() {
+            return Ok(None);
+        }
+        let bytes = std::fs::read(&file).with_context(|| format!("cannot read {}", file.display()))?;
+        Ok((super::sha256(&bytes) == self.sha256).then_some(bytes))
+    }
 }
 
 /// What tells whether an output is worth comparing. A job does not know the type of every buffer, so all are covered.

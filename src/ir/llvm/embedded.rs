@@ -5,7 +5,7 @@ use super::load::parse;
 use super::read_symbols;
 use crate::Error;
 use crate::ir::text::outline;
-use crate::ir::unread::{Unread, rejection};
+use crate::ir::unread::Unread;
 use crate::symbols::ModuleInfo;
 
 const NAME: &str = "embedded IR";
@@ -20,9 +20,8 @@ pub(crate) fn embedded_symbols(
     let outline = outline::without_bodies(ir);
     screen(Unread { bytes: outline.as_bytes(), name: NAME, triple: "" })?;
 
-    let read =
-        with_context(|context| parse(context, outline.as_bytes(), NAME).map(|module| read_symbols::read(&module)));
-    let mut info = read.map_err(|message| rejection(NAME, &message))?;
+    let mut info =
+        with_context(|context| parse(context, outline.as_bytes(), NAME).map(|module| read_symbols::read(&module)))?;
     outline::add_uses(&mut info, ir);
     Ok(info)
 }

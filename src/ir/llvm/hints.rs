@@ -9,11 +9,9 @@ use super::value::{Value, functions};
 use crate::Error;
 use crate::ir::plain::Hints;
 use crate::ir::text::hints::{LOWERING_MARKS, asks_for_full_debug_info};
-use crate::ir::unread::rejection;
 
 pub(crate) fn hints_of_bitcode(bytes: &[u8], name: &str) -> Result<Hints, Error> {
-    let hints = with_context(|context| parse(context, bytes, name).map(|module| hints_of_module(&module)));
-    hints.map_err(|message| rejection(name, &message))
+    with_context(|context| parse(context, bytes, name).map(|module| hints_of_module(&module)))
 }
 
 fn hints_of_module(module: &Module<'_>) -> Hints {

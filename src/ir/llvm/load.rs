@@ -8,6 +8,7 @@ use inkwell::context::Context;
 use inkwell::memory_buffer::MemoryBuffer;
 use inkwell::module::Module;
 use inkwell::passes::PassBuilderOptions;
+use inkwell::support::LLVMString;
 use inkwell::targets::{InitializationConfig, Target, TargetData, TargetMachine, TargetMachineOptions, TargetTriple};
 use inkwell::values::FunctionValue;
 use llvm_sys::transforms::pass_builder as passes;
@@ -22,9 +23,14 @@ pub(crate) fn library_version() -> Result<(u32, u32, u32), Error> {
 }
 
 /// Reads a module as it is written, without verifying it.
-pub(super) fn parse<'c>(context: &'c Context, bytes: &[u8], name: &str) -> Result<Module<'c>, String> {
+pub(super) fn parse<'c>(context: &'c Context, bytes: &[u8], name: &str) -> Result<Module<'c>, Error> {
+    run_reader(context, bytes, name).map_err(|complaint| rejection(name, &complaint.to_string_lossy()))
+}
+
+/// Does as [`parse`], but gives LLVM's complaint in full and does not blame the user.
+pub(super) fn run_reader<'c>(context: &'c Context, bytes: &[u8], name: &str) -> Result<Module<'c>, LLVMString> {
     let buffer = MemoryBuffer::create_from_memory_range_copy(bytes, &name.replace('\0', ""));
-    context.create_module_from_ir(buffer).map_err(|message| message.to_string_lossy().into_owned())
+    context.create_module_from_ir(buffer)
 }
 
 /// Reads a module as llc would, and verifies it.
@@ -33,18 +39,17 @@ pub(super) fn load<'c>(context: &'c Context, unread: Unread<'_>) -> Result<Modul
     let lacks_layout =
         !is_bitcode(bytes) && !triple.is_empty() && memchr::memmem::find(bytes, b"target datalayout").is_none();
 
-    let parsed = if lacks_layout {
+    let module = if lacks_layout {
         // The reader fills in missing alignments from the layout, so it needs the one that llc would use.
         let layout = target_machine(triple, "")?.get_target_data().get_data_layout();
         let directive = format!("target datalayout = \"{}\" ", layout.as_str().to_string_lossy());
         // The directive shares the first line, so a complaint is better taken from the text as it is written.
         parse(context, &[directive.as_bytes(), bytes].concat(), name)
-            .map_err(|message| parse(context, bytes, name).err().unwrap_or(message))
+            .map_err(|error| parse(context, bytes, name).err().unwrap_or(error))?
     } else {
-        parse(context, bytes, name)
+        parse(context, bytes, name)?
     };
 
-    let module = parsed.map_err(|message| rejection(name, &message))?;
     if let Err(fault) = module.verify() {
         return Err(rejection(name, &format!("the IR is not valid: {}", fault.to_string_lossy())));
     }

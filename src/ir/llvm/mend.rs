@@ -5,7 +5,7 @@ use inkwell::module::Module;
 
 use super::context::with_context;
 use super::link::link;
-use super::load::{load, parse, save, target_machine};
+use super::load::{load, run_reader, save, target_machine};
 use super::specialize::specialize;
 use super::value::has_debug_info;
 use super::{annotations, empty_arrays, rename};
@@ -71,6 +71,7 @@ fn save_with_debug_names_mended(
 
     // In the module's own context, the names of its types are taken.
     let context = Context::create();
-    let reread = parse(&context, text.as_bytes(), name).map_err(Error::refused)?;
+    let reread =
+        run_reader(&context, text.as_bytes(), name).map_err(|complaint| Error::refused(complaint.to_string_lossy()))?;
     Ok(save(&reread, true))
 }

@@ -10,12 +10,13 @@ use fixedbitset::FixedBitSet;
 use rustc_hash::FxHashMap;
 
 use super::trace::{Holder, Step, Trace};
+use crate::Error;
 use crate::code::ptx::{Effect, Sameness, barrier_between_warps, loads_result_of, may_synchronise, sameness};
 use crate::code::{Instr, Op, Parameter, Term};
 use crate::overlay::module::Module;
 
 /// The error names the instruction at which the threads may part.
-pub(super) fn check(module: Module<'_>, trace: &Trace<'_>) -> Result<(), String> {
+pub(super) fn check(module: Module<'_>, trace: &Trace<'_>) -> Result<(), Error> {
     check_unfollowed(module, trace)?;
     let steps = &trace.steps;
     let distances = distances_to_barriers(trace);
@@ -31,7 +32,7 @@ pub(super) fn check(module: Module<'_>, trace: &Trace<'_>) -> Result<(), String>
         if step.effect == Effect::Barrier || private.put(index) {
             continue;
         }
-        let parts = || format!("threads may part for different barriers at `{instr}`");
+        let parts = || Error::refused(format!("threads may part for different barriers at `{instr}`"));
         if distances[index] == Some(0) {
             return Err(parts());
         }
@@ -51,20 +52,24 @@ pub(super) fn check(module: Module<'_>, trace: &Trace<'_>) -> Result<(), String>
 }
 
 /// No barrier may lie in code that the trace does not show.
-fn check_unfollowed(module: Module<'_>, trace: &Trace<'_>) -> Result<(), String> {
+fn check_unfollowed(module: Module<'_>, trace: &Trace<'_>) -> Result<(), Error> {
     let Module { calls, info, remarks, functions, .. } = module;
     let hidden = calls.called_from(trace.unfollowed.iter().copied());
     for &function in &hidden {
         let is_known = !info.functions[function].replaceable && remarks[function].obstacle.is_none();
         if !is_known || functions[function].instrs().any(|instr| !instr.details().barriers.is_empty()) {
-            return Err(format!("`{}` is not followed, and may wait at a barrier", calls.nodes[function].name));
+            return Err(Error::refused(format!(
+                "`{}` is not followed, and may wait at a barrier",
+                calls.nodes[function].name
+            )));
         }
     }
     let mut running = hidden.into_iter().chain(trace.chains.iter().map(|chain| chain.function));
     match running.find(|&function| calls.nodes[function].calls_unknown) {
-        Some(caller) => {
-            Err(format!("a callee of `{}` is not followed, and may wait at a barrier", calls.nodes[caller].name))
-        }
+        Some(caller) => Err(Error::refused(format!(
+            "a callee of `{}` is not followed, and may wait at a barrier",
+            calls.nodes[caller].name
+        ))),
         None => Ok(()),
     }
 }

@@ -2,6 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
+use crate::Error;
 use crate::code::Instr;
 use crate::code::ptx::spelling;
 use crate::overlay::module::Module;
@@ -25,7 +26,7 @@ pub(super) fn check(
     after: Module<'_>,
     claims: &[Home],
     follows: impl Fn(usize, &str) -> bool,
-) -> Result<Vec<u64>, String> {
+) -> Result<Vec<u64>, Error> {
     let declared = |module: Module<'_>| -> FxHashMap<String, _> {
         let arrays = module.info.shared.iter().filter(|array| !array.external);
         arrays.map(|array| (array.name.clone(), (array.bytes, array.align))).collect()
@@ -34,24 +35,24 @@ pub(super) fn check(
     let mut sizes = Vec::new();
     for Home { array, pool, offset } in claims {
         let (Some(&(bytes, align)), Some(&(pool_bytes, pool_align))) = (old.get(array), new.get(pool)) else {
-            return Err(format!("`{array}` or `{pool}` is not a static array"));
+            return Err(Error::refused(format!("`{array}` or `{pool}` is not a static array")));
         };
         if before.info.names.contains(pool) || before.mentioned.contains(array) {
-            return Err(format!("`{array}` or `{pool}` is named where no address is followed"));
+            return Err(Error::refused(format!("`{array}` or `{pool}` is named where no address is followed")));
         }
         if offset.saturating_add(bytes) > pool_bytes || offset % align != 0 || pool_align % align != 0 {
-            return Err(format!("`{array}` does not lie aligned inside `{pool}`"));
+            return Err(Error::refused(format!("`{array}` does not lie aligned inside `{pool}`")));
         }
         sizes.push(bytes);
     }
 
     let homes: Homes<'_> = claims.iter().map(|home| (home.array.as_str(), home)).collect();
     if homes.len() != claims.len() || before.functions.len() != after.functions.len() {
-        return Err("the module has other arrays or functions than is claimed".into());
+        return Err(Error::refused("the module has other arrays or functions than is claimed"));
     }
     for (function, (old, new)) in before.functions.iter().zip(after.functions).enumerate() {
         if old.cfg.successors != new.cfg.successors || old.instrs().count() != new.instrs().count() {
-            return Err(format!("`{}` has other instructions or edges than before", old.name));
+            return Err(Error::refused(format!("`{}` has other instructions or edges than before", old.name)));
         }
         for (old, new) in old.instrs().zip(new.instrs()) {
             let moved = old.names().filter(|name| follows(function, name));
@@ -62,7 +63,9 @@ pub(super) fn check(
                 || old.defs != new.defs
                 || !(is_same || words(old, &homes) == words(new, &Homes::default()))
             {
-                return Err(format!("`{new}` is not `{old}` with its arrays where they are claimed to lie"));
+                return Err(Error::refused(format!(
+                    "`{new}` is not `{old}` with its arrays where they are claimed to lie"
+                )));
             }
         }
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashSet;
 
 use super::{Guest, Home, check};
+use crate::Error;
 use crate::analysis::CallGraph;
 use crate::code::ptx::{Remarks, decode_module};
 use crate::code::{Code, Window};
@@ -37,11 +38,11 @@ impl Decoded {
 }
 
 /// Checks the claim that `A` lies at 0 and `B` at `claimed`, in code where `B` has become `written`.
-fn verdict_on(callees: &str, body: &str, claimed: u64, written: &str) -> Result<(), String> {
+fn verdict_on(callees: &str, body: &str, claimed: u64, written: &str) -> Result<(), Error> {
     verdict_with(callees, body, claimed, written, &[])
 }
 
-fn verdict_with(callees: &str, body: &str, claimed: u64, written: &str, guests: &[Guest<'_>]) -> Result<(), String> {
+fn verdict_with(callees: &str, body: &str, claimed: u64, written: &str, guests: &[Guest<'_>]) -> Result<(), Error> {
     let moved = |text: &str| text.replace('A', "pool").replace('B', written);
     let before = Decoded::new(".shared .align 4 .b8 A[16]; .shared .align 8 .b8 B[8];", callees, body);
     let after = Decoded::new(".shared .align 8 .b8 pool[16];", &moved(callees), &moved(body));
@@ -50,23 +51,23 @@ fn verdict_with(callees: &str, body: &str, claimed: u64, written: &str, guests: 
     check(before.module(), after.module(), &homes, guests)
 }
 
-fn verdict(body: &str) -> Result<(), String> {
+fn verdict(body: &str) -> Result<(), Error> {
     verdict_on("", body, 8, "pool+8")
 }
 
 #[track_caller]
-fn assert_rejected(verdict: Result<(), String>, reason: &str) {
-    let fault = verdict.expect_err(reason);
+fn assert_rejected(verdict: Result<(), Error>, reason: &str) {
+    let fault = verdict.expect_err(reason).to_string();
     assert!(fault.contains(reason), "{fault}");
 }
 
 #[test]
 fn a_barrier_of_the_whole_block_separates() {
     for between in ["bar.sync 0;", "barrier.sync 1;", "bar.red.or.pred %p, 0, %p;", "@%p ret; bar.sync 0;"] {
-        assert_eq!(verdict(&format!("{USE_A} {between} {USE_B}")), Ok(()));
+        verdict(&format!("{USE_A} {between} {USE_B}")).unwrap();
     }
-    assert_eq!(verdict(&format!("L: {USE_A} bar.sync 0; @%p bra L; bar.sync 0; {USE_B}")), Ok(()));
-    assert_eq!(verdict(&format!("{COPY} cp.async.commit_group; cp.async.wait_group 0; bar.sync 0; {USE_B}")), Ok(()));
+    verdict(&format!("L: {USE_A} bar.sync 0; @%p bra L; bar.sync 0; {USE_B}")).unwrap();
+    verdict(&format!("{COPY} cp.async.commit_group; cp.async.wait_group 0; bar.sync 0; {USE_B}")).unwrap();
 }
 
 #[test]
@@ -85,7 +86,7 @@ fn nothing_less_does() {
 }
 
 /// Checks the claim that `A` and `B` may overlap where `%q` chooses which is used, each between barriers of its own.
-fn verdict_on_roles(start: &str) -> Result<(), String> {
+fn verdict_on_roles(start: &str) -> Result<(), Error> {
     let callees = ".func (.param .b32 r) is_set(.param .b32 v) { .reg .b32 %r; .reg .pred %p; ld.param.b32 %r, [v];
         setp.eq.u32 %p, %r, 0; @%p bra L; st.param.b32 [r], 1; ret; L: st.param.b32 [r], 0; ret; }
         .func waits() { bar.sync 0; ret; }
@@ -117,7 +118,7 @@ fn a_branch_between_barriers_must_be_the_same_for_the_whole_block() {
     ] {
         let from =
             |register: &str| verdict_on_roles(&format!("mov.u32 %r2, {register}; setp.eq.u32 %p, %r2, 0; {way}"));
-        assert_eq!(from("%ctaid.x"), Ok(()), "{way}");
+        from("%ctaid.x").expect(way);
         assert_rejected(from("%tid.x"), "threads may part");
     }
     for way in [
@@ -134,7 +135,7 @@ fn a_branch_between_barriers_must_be_the_same_for_the_whole_block() {
     }
     assert_rejected(verdict_on_roles("call elsewhere;"), "may wait at a barrier");
     for harmless in ["@%p exit;", "@%p bra L; mov.u32 %r1, 1; bar.sync 1, 64; L:", "bar.red.popc.u32 %r3, 0, %p;"] {
-        assert_eq!(verdict_on_roles(&format!("setp.eq.u32 %p, %laneid, 0; {harmless}")), Ok(()), "{harmless}");
+        verdict_on_roles(&format!("setp.eq.u32 %p, %laneid, 0; {harmless}")).expect(harmless);
     }
 }
 
@@ -181,7 +182,7 @@ fn callees_are_followed_or_refused() {
     };
     let call = "mov.u32 %r2, A; { .param .b32 a; st.param.b32 [a], %r2; call f, (a); }";
     let check = |callee: &str, body: &str| verdict_on(callee, body, 0, "pool");
-    assert_eq!(check(&callee("", "bar.sync 0;"), &format!("{call} {USE_B}")), Ok(()));
+    check(&callee("", "bar.sync 0;"), &format!("{call} {USE_B}")).unwrap();
     assert_rejected(check(&callee("", ""), &format!("{call} {USE_B}")), "needed at once");
     assert_rejected(check(&callee(".weak", "bar.sync 0;"), &format!("{call} {USE_B}")), "out of sight");
     assert_rejected(
@@ -214,7 +215,7 @@ fn a_slab_gets_only_the_time_when_its_hosts_are_dead() {
     };
     let body = format!("bar.sync 0; {USE_A} bar.sync 0; bar.sync 0; {USE_B} bar.sync 0;");
     for open in ["x....", "..x..", "....x"] {
-        assert_eq!(with_window(&body, open), Ok(()));
+        with_window(&body, open).unwrap();
     }
     for open in [".x...", "..xx.", "x.x..", "..x.x"] {
         assert_rejected(with_window(&body, open), "the slab and");

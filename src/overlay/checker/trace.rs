@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::Error;
 use crate::code::ptx::{Effect, effect, relied_alignment};
 use crate::code::{Code, Instr, InstrId, Op, Parameter, Term, VReg, Window};
 use crate::overlay::module::Module;
@@ -62,7 +63,7 @@ pub(super) struct Chain {
 }
 
 impl<'a> Trace<'a> {
-    pub fn new(module: Module<'a>, kernel: usize, functions: &FxHashMap<&str, usize>) -> Result<Self, String> {
+    pub fn new(module: Module<'a>, kernel: usize, functions: &FxHashMap<&str, usize>) -> Result<Self, Error> {
         let mut trace = Self::default();
         let mut chains = vec![Chain { function: kernel, returns_to: None }];
         let start = |chain| (chain, InstrId { block: Code::ENTRY, index: 0 });
@@ -71,7 +72,7 @@ impl<'a> Trace<'a> {
 
         while let Some(&(chain, at)) = places.get(trace.steps.len()) {
             if places.len() > MOST_STEPS {
-                return Err("the kernel is too large to prove".into());
+                return Err(Error::refused("the kernel is too large to prove"));
             }
             let Chain { function, returns_to } = chains[chain];
             let code = &*module.functions[function];
@@ -158,7 +159,7 @@ impl<'a> Trace<'a> {
     }
 
     /// Returns the accesses to `array` and the steps that compare its address, unless that address gets out of sight.
-    pub fn follow(&self, array: &'a str) -> Result<(Accesses, BTreeSet<usize>), String> {
+    pub fn follow(&self, array: &'a str) -> Result<(Accesses, BTreeSet<usize>), Error> {
         let (mut accesses, mut compared) = (Accesses::default(), BTreeSet::new());
         let mut copies = Vec::new();
         let mut seen = FxHashSet::default();
@@ -170,7 +171,8 @@ impl<'a> Trace<'a> {
             for &index in self.readers_of(holder) {
                 let Step { chain, instr: Some(instr), effect, .. } = self.steps[index] else { continue };
                 accesses.alignment = accesses.alignment.max(relied_alignment(instr));
-                let escapes = || Err(format!("the address of `{array}` gets out of sight at `{instr}`"));
+                let escapes =
+                    || Err(Error::refused(format!("the address of `{array}` gets out of sight at `{instr}`")));
                 match (effect, holder) {
                     (Effect::Receives(_), _) | (Effect::Computes, Holder::Name(_) | Holder::Register(..)) => {
                         pending.extend(instr.defs.iter().map(|&result| Holder::Register(chain, result)));
@@ -194,9 +196,10 @@ impl<'a> Trace<'a> {
                 }
             }
         }
-        accesses
-            .writes
-            .extend(self.while_copying(copies).ok_or_else(|| format!("a copy to `{array}` may outlast its thread"))?);
+        accesses.writes.extend(
+            self.while_copying(copies)
+                .ok_or_else(|| Error::refused(format!("a copy to `{array}` may outlast its thread")))?,
+        );
         Ok((accesses, compared))
     }
 

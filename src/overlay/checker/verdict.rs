@@ -8,6 +8,7 @@ use super::lockstep;
 use super::order::Order;
 use super::shape::{self, Home};
 use super::trace::{Accesses, Trace};
+use crate::Error;
 use crate::code::Window;
 use crate::overlay::module::Module;
 use crate::shared::{Layout, SharedTable};
@@ -23,12 +24,7 @@ pub(crate) struct Guest<'a> {
 }
 
 /// The error says what could not be proved.
-pub(crate) fn check(
-    before: Module<'_>,
-    after: Module<'_>,
-    claims: &[Home],
-    guests: &[Guest<'_>],
-) -> Result<(), String> {
+pub(crate) fn check(before: Module<'_>, after: Module<'_>, claims: &[Home], guests: &[Guest<'_>]) -> Result<(), Error> {
     let Module { calls, info, .. } = before;
     let callees = || (0..calls.nodes.len()).filter(|&function| !info.functions[function].kernel);
     let named_in = |functions: BTreeSet<usize>| -> BTreeSet<&str> {
@@ -52,10 +48,10 @@ pub(crate) fn check(
     // Another module's kernel may call these in any order.
     let exported = moved_in(&visible & &run_here);
     if let Some((one, other)) = overlapping(&exported).next() {
-        return Err(format!(
+        return Err(Error::refused(format!(
             "another module may use `{}` and `{}` at once",
             exported[one].0.array, exported[other].0.array
-        ));
+        )));
     }
     let pointed_to: Vec<usize> = callees().filter(|&function| calls.nodes[function].address_taken).collect();
     let mut unseen = moved_in(calls.called_from(pointed_to));
@@ -83,12 +79,12 @@ pub(crate) fn check(
             if let Err(fault) = check_kernel(&trace, &order, &arrays, slab, &offsets.collect(), &pool_alignments) {
                 let cause =
                     lockstep.err().map(|cause| format!("; no barrier counts, since {cause}")).unwrap_or_default();
-                return Err(format!("in `{}`, {fault}{cause}", calls.nodes[kernel].name));
+                return Err(Error::refused(format!("in `{}`, {fault}{cause}", calls.nodes[kernel].name)));
             }
         }
     }
     match unseen.first() {
-        Some((home, _)) => Err(format!("a function that is not followed uses `{}`", home.array)),
+        Some((home, _)) => Err(Error::refused(format!("a function that is not followed uses `{}`", home.array))),
         None => Ok(()),
     }
 }
@@ -101,7 +97,7 @@ fn check_kernel<'a>(
     slab: Option<(&str, BTreeSet<usize>)>,
     old_offsets: &FxHashMap<String, u64>,
     pool_alignments: &FxHashMap<&str, u64>,
-) -> Result<(), String> {
+) -> Result<(), Error> {
     let mut uses = Vec::new();
     for (home, bytes) in arrays {
         let (accesses, compared) = trace.follow(&home.array)?;
@@ -109,7 +105,10 @@ fn check_kernel<'a>(
             old_offsets.get(&home.array).copied().unwrap_or(0) | accesses.alignment.max(1) | bytes.next_power_of_two();
         let new = home.offset | pool_alignments.get(home.pool.as_str()).copied().unwrap_or(1);
         if new.trailing_zeros() < old.trailing_zeros() {
-            return Err(format!("`{}` is less aligned than it was, and an instruction may rely on that", home.array));
+            return Err(Error::refused(format!(
+                "`{}` is less aligned than it was, and an instruction may rely on that",
+                home.array
+            )));
         }
         uses.push((order.use_of(&accesses), compared));
     }
@@ -118,17 +117,20 @@ fn check_kernel<'a>(
         let slab = order.use_of(&Accesses { reads: steps.clone(), writes: steps, alignment: 1 });
         for ((home, _), (array, _)) in arrays.iter().zip(&uses) {
             if home.pool == pool && !slab.is_clear_of(array) {
-                return Err(format!("the slab and `{}` overlap, and may be needed at once", home.array));
+                return Err(Error::refused(format!(
+                    "the slab and `{}` overlap, and may be needed at once",
+                    home.array
+                )));
             }
         }
     }
     for (one, other) in overlapping(arrays) {
         let names = || format!("`{}` and `{}`", arrays[one].0.array, arrays[other].0.array);
         if !uses[one].1.is_disjoint(&uses[other].1) {
-            return Err(format!("the addresses of {} are compared", names()));
+            return Err(Error::refused(format!("the addresses of {} are compared", names())));
         }
         if !uses[one].0.is_clear_of(&uses[other].0) {
-            return Err(format!("{} overlap, and may be needed at once", names()));
+            return Err(Error::refused(format!("{} overlap, and may be needed at once", names())));
         }
     }
     Ok(())

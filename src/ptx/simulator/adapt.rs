@@ -2,6 +2,7 @@
 
 use super::body::{self, Aliases};
 use super::{literals, names, refusals};
+use crate::Error;
 use crate::ptx::program::{Function, Item, Program, Statement, Words};
 
 const DYNAMIC_SIZE: &str = "%dynamic_smem_size";
@@ -15,8 +16,8 @@ pub(crate) struct Launches<'a> {
     pub functional: bool,
 }
 
-/// Returns the PTX to simulate, or a message with the instruction that the simulator would get wrong.
-pub(crate) fn adapt(mut program: Program, launches: Launches<'_>) -> Result<String, String> {
+/// Returns the PTX to simulate, or a refusal that names the instruction that the simulator would get wrong.
+pub(crate) fn adapt(mut program: Program, launches: Launches<'_>) -> Result<String, Error> {
     // The simulator parses the whole file, so another kernel's instructions could stop it.
     let used = program.used_by(&launches.kernels.iter().map(|&(kernel, _)| kernel).collect::<Vec<_>>());
     program.items.retain(|item| item.name().is_none() || item.names().iter().any(|&name| used.contains(name)));
@@ -58,16 +59,16 @@ pub(crate) fn adapt(mut program: Program, launches: Launches<'_>) -> Result<Stri
 }
 
 /// The module has one dynamic array for all its launches, and the simulator one occupancy for each kernel.
-fn most_dynamic_shared(program: &Program, launches: Launches<'_>) -> Result<u32, String> {
+fn most_dynamic_shared(program: &Program, launches: Launches<'_>) -> Result<u32, Error> {
     let most = launches.kernels.iter().map(|&(_, bytes)| bytes).max().unwrap_or(0);
     for &(kernel, bytes) in launches.kernels.iter().filter(|&&(_, bytes)| bytes < most) {
         let used = program.used_by(&[kernel]);
         let mut own = program.items.iter().filter(|item| item.name().is_some_and(|name| used.contains(name)));
         let reads_size = own.any(|item| item.to_string().contains(DYNAMIC_SIZE));
         if reads_size || launches.kernels.iter().any(|&(other, size)| other == kernel && size != bytes) {
-            return Err(format!(
+            return Err(Error::refused(format!(
                 "GPGPU-Sim cannot give `{kernel}` its own size of dynamic shared memory in this sequence"
-            ));
+            )));
         }
     }
     Ok(most)

@@ -8,13 +8,14 @@ use std::collections::BTreeMap;
 use super::emitter::{Emitter, type_bits};
 use super::literals::{fits_32_bits, integer, is_literal, wide_literal};
 use super::{bits, workarounds};
+use crate::Error;
 use crate::ptx::instruction::Instruction;
 use crate::ptx::program::Statement;
 
 /// A map from each name that the simulator will not know to what stands for it.
 pub(super) type Aliases = BTreeMap<String, String>;
 
-pub(super) fn rewrite(body: Vec<Statement>, aliases: &Aliases) -> Result<Vec<Statement>, String> {
+pub(super) fn rewrite(body: Vec<Statement>, aliases: &Aliases) -> Result<Vec<Statement>, Error> {
     let mut out = Emitter::default();
     for statement in body {
         match statement {

@@ -2,17 +2,18 @@
 
 use super::body::without_hints;
 use super::names::OPCODES;
+use crate::Error;
 use crate::ptx::instruction::Instruction;
 use crate::ptx::program::{Program, Statement};
 
 /// Refuses the first such instruction of `program`. `functional` tells in which mode the simulator will run.
-pub(super) fn check(program: &Program, functional: bool) -> Result<(), String> {
+pub(super) fn check(program: &Program, functional: bool) -> Result<(), Error> {
     for function in program.functions() {
         for statement in &function.body {
             if let Statement::Instruction(instruction) = statement
                 && let Some(fault) = fault(instruction, functional)
             {
-                return Err(format!("GPGPU-Sim {fault}: `{instruction}`"));
+                return Err(Error::refused(format!("GPGPU-Sim {fault}: `{instruction}`")));
             }
         }
     }

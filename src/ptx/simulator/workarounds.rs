@@ -3,10 +3,11 @@
 use super::emitter::{Emitter, type_bits};
 use super::literals::{integer, wide_literal};
 use super::{bits, carries, shuffles};
+use crate::Error;
 use crate::ptx::instruction::Instruction;
 
 /// Emits `instruction`, or its workaround if it needs one.
-pub(super) fn apply(out: &mut Emitter, instruction: &Instruction) -> Result<(), String> {
+pub(super) fn apply(out: &mut Emitter, instruction: &Instruction) -> Result<(), Error> {
     let opcode = instruction.opcode.as_str();
     let parts: Vec<&str> = opcode.split('.').collect();
     let operands: Vec<&str> = instruction.operands.iter().map(String::as_str).collect();
@@ -22,7 +23,9 @@ pub(super) fn apply(out: &mut Emitter, instruction: &Instruction) -> Result<(), 
         }
         (["lop3", "b32"], &[result, a, b, c, table]) => match integer(table) {
             Some(table) => bits::logic_of_three(out, result, [a, b, c], table),
-            None => return Err(format!("GPGPU-Sim needs a plain number for the table: `{instruction}`")),
+            None => {
+                return Err(Error::refused(format!("GPGPU-Sim needs a plain number for the table: `{instruction}`")));
+            }
         },
         (["bfi", "b64"], &[result, value, base, place, length]) => {
             bits::Field { place, length }.insert(out, result, value, base)
@@ -61,7 +64,7 @@ pub(super) fn apply(out: &mut Emitter, instruction: &Instruction) -> Result<(), 
         (["prmt", qualifiers @ ..], &[result, low, high, selector]) => match (qualifiers, integer(selector)) {
             ([_type], Some(selector)) => permute(out, result, Halves { low, high }, selector),
             ([_type], None) => bits::permute_by_register(out, result, low, high, selector),
-            _ => return Err(format!("GPGPU-Sim permutes bytes wrongly: `{instruction}`")),
+            _ => return Err(Error::refused(format!("GPGPU-Sim permutes bytes wrongly: `{instruction}`"))),
         },
         (&["mad", "wide", kind], &[result, left, right, addend]) => {
             let bits = if kind.ends_with("32") { 64 } else { 32 };
