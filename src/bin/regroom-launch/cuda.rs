@@ -161,20 +161,20 @@ impl Kernel {
     /// Opts in to `bytes` of dynamic shared memory, which a launch with more than 48 KiB needs.
     pub fn allow_dynamic_shared(&self, bytes: u32) -> Result<()> {
         let attribute = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
-        // SAFETY: the function's module is never unloaded.
+        // SAFETY: the function is still loaded, and the driver checks the size.
         unsafe { function::set_function_attribute(self.0, attribute, bytes as c_int) }
             .map_err(failed("cuFuncSetAttribute"))
     }
 
     pub fn registers(&self) -> Result<i32> {
-        // SAFETY: the function's module is never unloaded.
+        // SAFETY: the function is still loaded, and every driver knows this attribute.
         unsafe { function::get_function_attribute(self.0, CUfunction_attribute::CU_FUNC_ATTRIBUTE_NUM_REGS) }
             .map_err(failed("cuFuncGetAttribute"))
     }
 
     pub fn blocks_per_sm(&self, launch: &Launch) -> Result<i32> {
         let threads = launch.block.iter().product::<u32>() as c_int;
-        // SAFETY: the function's module is never unloaded.
+        // SAFETY: the function is still loaded, and the call only computes a number.
         unsafe { occupancy::max_active_block_per_multiprocessor(self.0, threads, launch.dynamic_shared as usize) }
             .map_err(failed("cuOccupancyMaxActiveBlocksPerMultiprocessor"))
     }
@@ -200,7 +200,7 @@ pub struct Allocation {
 impl Allocation {
     pub fn copy_from_host(&self, source: &[u8]) -> Result<()> {
         assert_eq!(source.len(), self.bytes);
-        // SAFETY: the allocation is never freed, and the two sides have the same length.
+        // SAFETY: the allocation is never freed, and has room for all of `source`.
         unsafe { result::memcpy_htod_sync(self.address, source) }.map_err(failed("cuMemcpyHtoD_v2"))
     }
 
@@ -218,7 +218,7 @@ impl Allocation {
 
     pub fn copy_to_host(&self, destination: &mut [u8]) -> Result<()> {
         assert_eq!(destination.len(), self.bytes);
-        // SAFETY: the allocation is never freed, and the two sides have the same length.
+        // SAFETY: the allocation is never freed, and `destination` has room for all of it.
         unsafe { result::memcpy_dtoh_sync(destination, self.address) }.map_err(failed("cuMemcpyDtoH_v2"))
     }
 }

@@ -248,7 +248,7 @@ impl Simulator {
     /// The simulator finds a variable by its name, as CUDA did before version 5.
     fn write_variable(&self, name: &str, bytes: &[u8]) -> Result<()> {
         let name = CString::new(name)?;
-        // SAFETY: this is the function's signature, and the copy is as long as the host's buffer.
+        // SAFETY: `CopyToSymbol` is the function's signature, and it reads no more than `bytes` holds.
         unsafe {
             let copy = self.function::<CopyToSymbol>("cudaMemcpyToSymbol")?;
             check("cudaMemcpyToSymbol", copy(name.as_ptr(), bytes.as_ptr(), bytes.len(), 0, HOST_TO_DEVICE))
@@ -257,7 +257,7 @@ impl Simulator {
 
     fn read_variable(&self, name: &str, bytes: &mut [u8]) -> Result<()> {
         let name = CString::new(name)?;
-        // SAFETY: this is the function's signature, and the copy is as long as the host's buffer.
+        // SAFETY: `CopyFromSymbol` is the function's signature, and it writes no more than `bytes` holds.
         unsafe {
             let copy = self.function::<CopyFromSymbol>("cudaMemcpyFromSymbol")?;
             check("cudaMemcpyFromSymbol", copy(bytes.as_mut_ptr(), name.as_ptr(), bytes.len(), 0, DEVICE_TO_HOST))
@@ -278,7 +278,7 @@ impl Simulator {
     }
 
     fn download(&self, address: u64, bytes: &mut [u8]) -> Result<()> {
-        // SAFETY: this is the function's signature, and the copy is as long as the host's buffer.
+        // SAFETY: `Memcpy` is the function's signature, and only the simulator follows `address`. It fills just `bytes`.
         unsafe {
             let memcpy = self.function::<Memcpy>("cudaMemcpy")?;
             check("cudaMemcpy", memcpy(bytes.as_mut_ptr(), address as *const u8, bytes.len(), DEVICE_TO_HOST))

@@ -4,15 +4,6 @@ use std::ffi::{CStr, c_char};
 
 use llvm_sys::core::LLVMDisposeMessage;
 
-/// Calls the C API under the terms that the header of this folder's `mod.rs` sets out.
-macro_rules! ffi {
-    ($call:expr) => {
-        // SAFETY: the handles are alive, and the caller has checked that they are of the kind that the call needs.
-        unsafe { $call }
-    };
-}
-pub(super) use ffi;
-
 pub(super) fn non_null<T>(pointer: *mut T) -> Option<*mut T> {
     if pointer.is_null() { None } else { Some(pointer) }
 }
@@ -22,7 +13,8 @@ pub(super) fn non_null<T>(pointer: *mut T) -> Option<*mut T> {
 /// # Safety
 /// `start` is null, or points to `length` bytes that stay as they are for `'a`.
 pub(super) unsafe fn bytes<'a>(start: *const c_char, length: usize) -> &'a [u8] {
-    if start.is_null() { &[] } else { ffi!(std::slice::from_raw_parts(start.cast(), length)) }
+    // SAFETY: the caller vouches for `length` bytes at `start`.
+    if start.is_null() { &[] } else { unsafe { std::slice::from_raw_parts(start.cast(), length) } }
 }
 
 pub(super) fn lossy(bytes: &[u8]) -> String {
@@ -34,7 +26,9 @@ pub(super) fn lossy(bytes: &[u8]) -> String {
 /// # Safety
 /// `message` comes straight from a function whose result is to be given to `LLVMDisposeMessage`.
 pub(super) unsafe fn take_message(message: *mut c_char) -> String {
-    let text = lossy(ffi!(CStr::from_ptr(message)).to_bytes());
-    ffi!(LLVMDisposeMessage(message));
+    // SAFETY: LLVM's messages end in a zero.
+    let text = lossy(unsafe { CStr::from_ptr(message) }.to_bytes());
+    // SAFETY: the caller has handed the message over, and its text has been copied.
+    unsafe { LLVMDisposeMessage(message) };
     text
 }

@@ -9,7 +9,7 @@ use llvm_sys::prelude::{LLVMBasicBlockRef, LLVMValueRef};
 use llvm_sys::{LLVMLinkage as Linkage, LLVMOpcode as Opcode, LLVMTypeKind as TypeKind, LLVMValueKind as Kind};
 use rustc_hash::FxHashSet;
 
-use super::ffi::{bytes, ffi, lossy, non_null, take_message};
+use super::ffi::{bytes, lossy, non_null, take_message};
 use super::types::Type;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -22,7 +22,8 @@ impl<'c> Value<'c> {
     }
 
     pub(super) fn of_block(block: LLVMBasicBlockRef) -> Option<Self> {
-        Self::new(ffi!(LLVMBasicBlockAsValue(block)))
+        // SAFETY: every caller passes a block that LLVM has just returned.
+        Self::new(unsafe { LLVMBasicBlockAsValue(block) })
     }
 
     pub fn of(value: impl AsValueRef) -> Self {
@@ -38,35 +39,42 @@ impl<'c> Value<'c> {
         use TypeKind::*;
         match self.type_of().kind() {
             LLVMIntegerTypeKind | LLVMPointerTypeKind | LLVMFloatTypeKind | LLVMDoubleTypeKind | LLVMHalfTypeKind
-            | LLVMStructTypeKind | LLVMArrayTypeKind | LLVMVectorTypeKind => Some(ffi!(AnyValueEnum::new(self.0))),
+            // SAFETY: the value is alive, and inkwell has a variant for each of these types.
+            | LLVMStructTypeKind | LLVMArrayTypeKind | LLVMVectorTypeKind => Some(unsafe { AnyValueEnum::new(self.0) }),
             _ => None,
         }
     }
 
     pub fn as_function(self) -> Option<FunctionValue<'c>> {
-        if self.is_function() { ffi!(FunctionValue::new(self.0)) } else { None }
+        // SAFETY: the value is a function.
+        if self.is_function() { unsafe { FunctionValue::new(self.0) } } else { None }
     }
 
     pub fn as_instruction(self) -> Option<InstructionValue<'c>> {
-        if self.is_instruction() { Some(ffi!(InstructionValue::new(self.0))) } else { None }
+        // SAFETY: the value is an instruction.
+        if self.is_instruction() { Some(unsafe { InstructionValue::new(self.0) }) } else { None }
     }
 }
 
 /// These methods say what a value is.
 impl<'c> Value<'c> {
     pub fn kind(self) -> Kind {
-        ffi!(LLVMGetValueKind(self.0))
+        // SAFETY: every live value has a kind.
+        unsafe { LLVMGetValueKind(self.0) }
     }
 
     pub fn type_of(self) -> Type<'c> {
-        Type::new(ffi!(LLVMTypeOf(self.0)))
+        // SAFETY: every live value has a type.
+        Type::new(unsafe { LLVMTypeOf(self.0) })
     }
 
     /// Returns the opcode of an instruction or a constant expression.
     pub fn opcode(self) -> Option<Opcode> {
         match self.kind() {
-            Kind::LLVMInstructionValueKind => Some(ffi!(LLVMGetInstructionOpcode(self.0))),
-            Kind::LLVMConstantExprValueKind => Some(ffi!(LLVMGetConstOpcode(self.0))),
+            // SAFETY: the value is an instruction.
+            Kind::LLVMInstructionValueKind => Some(unsafe { LLVMGetInstructionOpcode(self.0) }),
+            // SAFETY: the value is a constant expression.
+            Kind::LLVMConstantExprValueKind => Some(unsafe { LLVMGetConstOpcode(self.0) }),
             _ => None,
         }
     }
@@ -105,7 +113,8 @@ impl<'c> Value<'c> {
     }
 
     pub fn printed(self) -> String {
-        ffi!(take_message(LLVMPrintValueToString(self.0)))
+        // SAFETY: any value can be printed, and the text is ours to free.
+        unsafe { take_message(LLVMPrintValueToString(self.0)) }
     }
 }
 
@@ -113,8 +122,10 @@ impl<'c> Value<'c> {
 impl Value<'_> {
     pub fn name_bytes(self) -> Vec<u8> {
         let mut length = 0;
-        let start = ffi!(LLVMGetValueName2(self.0, &mut length));
-        ffi!(bytes(start, length)).to_vec()
+        // SAFETY: any value may be asked for its name.
+        let start = unsafe { LLVMGetValueName2(self.0, &mut length) };
+        // SAFETY: the name has that length, and is copied before anything can change it.
+        unsafe { bytes(start, length) }.to_vec()
     }
 
     pub fn name(self) -> String {
@@ -123,42 +134,50 @@ impl Value<'_> {
 
     /// LLVM adds a suffix if the name is taken.
     pub fn set_name(self, name: &str) {
-        ffi!(LLVMSetValueName2(self.0, name.as_ptr().cast(), name.len()));
+        // SAFETY: LLVM copies `name.len()` bytes, and needs no zero after them.
+        unsafe { LLVMSetValueName2(self.0, name.as_ptr().cast(), name.len()) };
     }
 
     pub fn is_symbol(self) -> bool {
-        !ffi!(LLVMIsAGlobalValue(self.0)).is_null()
+        // SAFETY: this cast accepts any value.
+        !unsafe { LLVMIsAGlobalValue(self.0) }.is_null()
     }
 
     /// A global object is a symbol other than an alias.
     pub(super) fn is_global_object(self) -> bool {
-        !ffi!(LLVMIsAGlobalObject(self.0)).is_null()
+        // SAFETY: this cast accepts any value.
+        !unsafe { LLVMIsAGlobalObject(self.0) }.is_null()
     }
 
     pub fn is_declaration(self) -> bool {
-        self.is_symbol() && ffi!(LLVMIsDeclaration(self.0)) != 0
+        // SAFETY: the value is a symbol.
+        self.is_symbol() && unsafe { LLVMIsDeclaration(self.0) } != 0
     }
 
     pub fn linkage(self) -> Option<Linkage> {
-        if self.is_symbol() { Some(ffi!(LLVMGetLinkage(self.0))) } else { None }
+        // SAFETY: the value is a symbol.
+        if self.is_symbol() { Some(unsafe { LLVMGetLinkage(self.0) }) } else { None }
     }
 
     pub fn set_linkage(self, linkage: Linkage) {
         if self.is_symbol() {
-            ffi!(LLVMSetLinkage(self.0, linkage));
+            // SAFETY: the value is a symbol.
+            unsafe { LLVMSetLinkage(self.0, linkage) };
         }
     }
 
     pub fn leave_comdat(self) {
         if self.is_global_object() {
-            ffi!(LLVMSetComdat(self.0, std::ptr::null_mut()));
+            // SAFETY: the value is a global object, and null stands for no comdat.
+            unsafe { LLVMSetComdat(self.0, std::ptr::null_mut()) };
         }
     }
 
     /// Turns the definition of a variable into a declaration.
     pub fn remove_initializer(self) {
         if self.is_variable() {
-            ffi!(LLVMSetInitializer(self.0, std::ptr::null_mut()));
+            // SAFETY: the value is a variable, and null stands for no initialiser.
+            unsafe { LLVMSetInitializer(self.0, std::ptr::null_mut()) };
         }
     }
 
@@ -177,28 +196,35 @@ impl Value<'_> {
 impl Value<'_> {
     /// Returns what a constant global variable holds.
     pub fn constant_contents(self) -> Option<Self> {
-        let is_constant =
-            self.is_variable() && ffi!(LLVMIsGlobalConstant(self.0) != 0 && LLVMIsExternallyInitialized(self.0) == 0);
-        if is_constant { Self::new(ffi!(LLVMGetInitializer(self.0))) } else { None }
+        // SAFETY: the calls are reached only for a variable.
+        let is_constant = self.is_variable()
+            && unsafe { LLVMIsGlobalConstant(self.0) != 0 && LLVMIsExternallyInitialized(self.0) == 0 };
+        // SAFETY: `is_constant` holds only for a variable.
+        if is_constant { Self::new(unsafe { LLVMGetInitializer(self.0) }) } else { None }
     }
 
     /// Returns a constant array of bytes, up to its first zero.
     pub fn c_string(self) -> Option<String> {
-        if self.kind() != Kind::LLVMConstantDataArrayValueKind || ffi!(LLVMIsConstantString(self.0)) == 0 {
+        // SAFETY: the call is reached only for a constant array of data.
+        if self.kind() != Kind::LLVMConstantDataArrayValueKind || unsafe { LLVMIsConstantString(self.0) } == 0 {
             return None;
         }
 
         let mut length = 0;
-        let start = ffi!(LLVMGetAsString(self.0, &mut length));
-        let array = ffi!(bytes(start, length));
+        // SAFETY: the value is a constant string.
+        let start = unsafe { LLVMGetAsString(self.0, &mut length) };
+        // SAFETY: the context owns these bytes, and a constant never changes.
+        let array = unsafe { bytes(start, length) };
         let end = memchr::memchr(0, array).unwrap_or(array.len());
         Some(lossy(&array[..end]))
     }
 
     /// Returns an element of a constant structure, array or vector.
     pub fn element(self, index: u32) -> Option<Self> {
-        let is_aggregate = ffi!(LLVMIsConstant(self.0)) != 0 && self.type_of().field_count() > 0;
-        if is_aggregate { Self::new(ffi!(LLVMGetAggregateElement(self.0, index))) } else { None }
+        // SAFETY: any value may be asked whether it is constant.
+        let is_aggregate = unsafe { LLVMIsConstant(self.0) } != 0 && self.type_of().field_count() > 0;
+        // SAFETY: the value is a constant aggregate, and an index out of range gives null.
+        if is_aggregate { Self::new(unsafe { LLVMGetAggregateElement(self.0, index) }) } else { None }
     }
 
     fn is_integer_of_64_bits_or_fewer(self) -> bool {
@@ -207,20 +233,23 @@ impl Value<'_> {
 
     /// Returns a constant integer, sign-extended.
     pub(super) fn constant_signed(self) -> Option<i64> {
-        if self.is_integer_of_64_bits_or_fewer() { Some(ffi!(LLVMConstIntGetSExtValue(self.0))) } else { None }
+        // SAFETY: the value is a constant integer that fits 64 bits.
+        if self.is_integer_of_64_bits_or_fewer() { Some(unsafe { LLVMConstIntGetSExtValue(self.0) }) } else { None }
     }
 
     /// Returns the bits of a constant integer, float or double, zero-extended.
     pub fn constant_bits(self) -> Option<u64> {
         if self.is_integer_of_64_bits_or_fewer() {
-            return Some(ffi!(LLVMConstIntGetZExtValue(self.0)));
+            // SAFETY: the value is a constant integer that fits 64 bits.
+            return Some(unsafe { LLVMConstIntGetZExtValue(self.0) });
         }
         if self.kind() != Kind::LLVMConstantFPValueKind || !self.type_of().is_float_or_double() {
             return None;
         }
 
         let mut loses_precision = 0;
-        let number = ffi!(LLVMConstRealGetDouble(self.0, &mut loses_precision));
+        // SAFETY: the value is a constant float or double.
+        let number = unsafe { LLVMConstRealGetDouble(self.0, &mut loses_precision) };
         match self.type_of().kind() {
             TypeKind::LLVMFloatTypeKind => Some((number as f32).to_bits().into()),
             _ => Some(number.to_bits()),
@@ -232,22 +261,29 @@ impl Value<'_> {
 impl Value<'_> {
     /// Returns the operands of a user or of a metadata node. A node's missing operands are left out.
     pub fn operands(self) -> Vec<Self> {
-        if ffi!(LLVMIsAMDNode(self.0).is_null() && LLVMIsAUser(self.0).is_null()) {
+        // SAFETY: these casts accept any value.
+        if unsafe { LLVMIsAMDNode(self.0).is_null() && LLVMIsAUser(self.0).is_null() } {
             return Vec::new();
         }
-        let count = ffi!(LLVMGetNumOperands(self.0)) as u32;
-        (0..count).filter_map(|index| Self::new(ffi!(LLVMGetOperand(self.0, index)))).collect()
+        // SAFETY: the value is a user or a node, and both have operands.
+        let count = unsafe { LLVMGetNumOperands(self.0) } as u32;
+        // SAFETY: each index is below the number of operands.
+        (0..count).filter_map(|index| Self::new(unsafe { LLVMGetOperand(self.0, index) })).collect()
     }
 
     /// Returns one user for each use.
     pub fn users(self) -> Vec<Self> {
-        let first = non_null(ffi!(LLVMGetFirstUse(self.0)));
-        let uses = std::iter::successors(first, |&used| non_null(ffi!(LLVMGetNextUse(used))));
-        uses.filter_map(|used| Self::new(ffi!(LLVMGetUser(used)))).collect()
+        // SAFETY: any value may be asked for its first use, which is null if it has none.
+        let first = non_null(unsafe { LLVMGetFirstUse(self.0) });
+        // SAFETY: `used` is not null, and the list of uses does not change during the walk.
+        let uses = std::iter::successors(first, |&used| non_null(unsafe { LLVMGetNextUse(used) }));
+        // SAFETY: `used` is one of this value's uses.
+        uses.filter_map(|used| Self::new(unsafe { LLVMGetUser(used) })).collect()
     }
 
     pub fn is_used(self) -> bool {
-        !ffi!(LLVMGetFirstUse(self.0)).is_null()
+        // SAFETY: the use is only compared with null.
+        !unsafe { LLVMGetFirstUse(self.0) }.is_null()
     }
 
     /// Returns the instructions that name it, directly or inside constant expressions.
@@ -267,13 +303,15 @@ impl Value<'_> {
 
     /// Returns the basic block that an instruction is in.
     pub(super) fn block(self) -> Option<Self> {
-        if self.is_instruction() { Self::of_block(ffi!(LLVMGetInstructionParent(self.0))) } else { None }
+        // SAFETY: the value is an instruction, and this crate keeps none outside a block.
+        if self.is_instruction() { Self::of_block(unsafe { LLVMGetInstructionParent(self.0) }) } else { None }
     }
 
     /// Returns the function that an instruction is in.
     pub fn function(self) -> Option<Self> {
         let block = self.block()?;
-        Self::new(ffi!(LLVMGetBasicBlockParent(LLVMValueAsBasicBlock(block.0))))
+        // SAFETY: `block` is a basic block.
+        Self::new(unsafe { LLVMGetBasicBlockParent(LLVMValueAsBasicBlock(block.0)) })
     }
 
     /// Returns the parameters of a function.
@@ -281,8 +319,10 @@ impl Value<'_> {
         if !self.is_function() {
             return Vec::new();
         }
-        let count = ffi!(LLVMCountParams(self.0));
-        (0..count).filter_map(|index| Self::new(ffi!(LLVMGetParam(self.0, index)))).collect()
+        // SAFETY: the value is a function.
+        let count = unsafe { LLVMCountParams(self.0) };
+        // SAFETY: each index is below the number of parameters.
+        (0..count).filter_map(|index| Self::new(unsafe { LLVMGetParam(self.0, index) })).collect()
     }
 
     /// Returns the basic blocks of a function, with the entry first.
@@ -296,7 +336,10 @@ impl Value<'_> {
         if self.kind() != Kind::LLVMBasicBlockValueKind {
             return self.blocks().into_iter().flat_map(Self::instructions).collect();
         }
-        let first = Self::new(ffi!(LLVMGetFirstInstruction(LLVMValueAsBasicBlock(self.0))));
-        std::iter::successors(first, |instruction| Self::new(ffi!(LLVMGetNextInstruction(instruction.0)))).collect()
+        // SAFETY: the value is a basic block.
+        let first = Self::new(unsafe { LLVMGetFirstInstruction(LLVMValueAsBasicBlock(self.0)) });
+        // SAFETY: the walk starts at an instruction, and ends at the first null.
+        std::iter::successors(first, |instruction| Self::new(unsafe { LLVMGetNextInstruction(instruction.0) }))
+            .collect()
     }
 }

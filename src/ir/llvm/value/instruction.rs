@@ -7,7 +7,7 @@ use llvm_sys::prelude::LLVMAttributeRef;
 use llvm_sys::{LLVMIntPredicate as Predicate, LLVMOpcode as Opcode};
 use rustc_hash::FxHashSet;
 
-use super::ffi::{ffi, non_null};
+use super::ffi::non_null;
 use super::handle::Value;
 use super::types::Type;
 
@@ -15,11 +15,14 @@ use super::types::Type;
 impl Value<'_> {
     /// Returns the basic blocks that a terminator can go to.
     pub fn targets(self) -> Vec<Self> {
-        if ffi!(LLVMIsATerminatorInst(self.raw())).is_null() {
+        // SAFETY: this cast accepts any value.
+        if unsafe { LLVMIsATerminatorInst(self.raw()) }.is_null() {
             return Vec::new();
         }
-        let count = ffi!(LLVMGetNumSuccessors(self.raw()));
-        (0..count).filter_map(|index| Self::of_block(ffi!(LLVMGetSuccessor(self.raw(), index)))).collect()
+        // SAFETY: the value is a terminator.
+        let count = unsafe { LLVMGetNumSuccessors(self.raw()) };
+        // SAFETY: each index is below the number of successors.
+        (0..count).filter_map(|index| Self::of_block(unsafe { LLVMGetSuccessor(self.raw(), index) })).collect()
     }
 
     /// Returns the successors of a basic block.
@@ -48,8 +51,10 @@ impl Value<'_> {
 
     /// Returns the condition of a conditional branch.
     pub fn condition(self) -> Option<Self> {
-        let is_conditional = self.has_opcode(Opcode::LLVMBr) && ffi!(LLVMIsConditional(self.raw())) != 0;
-        if is_conditional { Self::new(ffi!(LLVMGetCondition(self.raw()))) } else { None }
+        // SAFETY: the call is reached only for a branch.
+        let is_conditional = self.has_opcode(Opcode::LLVMBr) && unsafe { LLVMIsConditional(self.raw()) } != 0;
+        // SAFETY: the value is a conditional branch.
+        if is_conditional { Self::new(unsafe { LLVMGetCondition(self.raw()) }) } else { None }
     }
 
     /// Returns the value that a phi takes when control comes from `predecessor`.
@@ -57,9 +62,12 @@ impl Value<'_> {
         if !self.has_opcode(Opcode::LLVMPHI) {
             return None;
         }
-        for index in 0..ffi!(LLVMCountIncoming(self.raw())) {
-            if Self::of_block(ffi!(LLVMGetIncomingBlock(self.raw(), index))) == Some(predecessor) {
-                return Self::new(ffi!(LLVMGetIncomingValue(self.raw(), index)));
+        // SAFETY: the value is a phi.
+        for index in 0..unsafe { LLVMCountIncoming(self.raw()) } {
+            // SAFETY: the index is below the phi's number of inputs.
+            if Self::of_block(unsafe { LLVMGetIncomingBlock(self.raw(), index) }) == Some(predecessor) {
+                // SAFETY: the phi has a value for each of its blocks.
+                return Self::new(unsafe { LLVMGetIncomingValue(self.raw(), index) });
             }
         }
         None
@@ -73,7 +81,8 @@ impl<'c> Value<'c> {
     }
 
     pub fn callee(self) -> Option<Self> {
-        if self.is_call() { Self::new(ffi!(LLVMGetCalledValue(self.raw()))) } else { None }
+        // SAFETY: the value is a call or an invoke.
+        if self.is_call() { Self::new(unsafe { LLVMGetCalledValue(self.raw()) }) } else { None }
     }
 
     pub fn is_call_to(self, function: Self) -> bool {
@@ -85,7 +94,8 @@ impl<'c> Value<'c> {
             return Vec::new();
         }
         let mut operands = self.operands();
-        operands.truncate(ffi!(LLVMGetNumArgOperands(self.raw())) as usize);
+        // SAFETY: anything but a call or an invoke has returned above.
+        operands.truncate(unsafe { LLVMGetNumArgOperands(self.raw()) } as usize);
         operands
     }
 
@@ -96,7 +106,8 @@ impl<'c> Value<'c> {
         // Index 0 stands for the result.
         let index = argument as u32 + 1;
         let kind = Attribute::get_named_enum_kind_id(name);
-        non_null(ffi!(LLVMGetCallSiteEnumAttribute(self.raw(), index, kind)))
+        // SAFETY: the value is a call or an invoke, and an index without that attribute gives null.
+        non_null(unsafe { LLVMGetCallSiteEnumAttribute(self.raw(), index, kind) })
     }
 
     pub fn argument_has(self, argument: usize, attribute: &str) -> bool {
@@ -106,7 +117,8 @@ impl<'c> Value<'c> {
     /// Returns the type of an argument that is passed as a pointer to a copy.
     pub fn by_value_type(self, argument: usize) -> Option<Type<'c>> {
         let attribute = self.argument_attribute(argument, "byval")?;
-        Some(Type::new(ffi!(LLVMGetTypeAttributeValue(attribute))))
+        // SAFETY: `byval` is an attribute that holds a type.
+        Some(Type::new(unsafe { LLVMGetTypeAttributeValue(attribute) }))
     }
 }
 
@@ -115,9 +127,12 @@ impl<'c> Value<'c> {
     /// Returns the type that an `alloca` or a global variable holds, or that a `getelementptr` steps through.
     pub fn inner_type(self) -> Option<Type<'c>> {
         let raw = match self.opcode() {
-            Some(Opcode::LLVMAlloca) => ffi!(LLVMGetAllocatedType(self.raw())),
-            Some(Opcode::LLVMGetElementPtr) => ffi!(LLVMGetGEPSourceElementType(self.raw())),
-            _ if self.is_variable() => ffi!(LLVMGlobalGetValueType(self.raw())),
+            // SAFETY: the value is an `alloca`.
+            Some(Opcode::LLVMAlloca) => unsafe { LLVMGetAllocatedType(self.raw()) },
+            // SAFETY: this call takes a `getelementptr` as an instruction or as a constant.
+            Some(Opcode::LLVMGetElementPtr) => unsafe { LLVMGetGEPSourceElementType(self.raw()) },
+            // SAFETY: the value is a variable.
+            _ if self.is_variable() => unsafe { LLVMGlobalGetValueType(self.raw()) },
             _ => return None,
         };
         Some(Type::new(raw))
@@ -144,24 +159,29 @@ impl<'c> Value<'c> {
         if !matches!(self.opcode(), Some(Opcode::LLVMExtractValue | Opcode::LLVMInsertValue)) {
             return Vec::new();
         }
-        let count = ffi!(LLVMGetNumIndices(self.raw())) as usize;
-        ffi!(std::slice::from_raw_parts(LLVMGetIndices(self.raw()), count)).to_vec()
+        // SAFETY: both of these instructions have indices.
+        let count = unsafe { LLVMGetNumIndices(self.raw()) } as usize;
+        // SAFETY: the instruction holds `count` indices, which are copied at once.
+        unsafe { std::slice::from_raw_parts(LLVMGetIndices(self.raw()), count) }.to_vec()
     }
 
     /// Returns the predicate of an `icmp`.
     pub fn predicate(self) -> Option<Predicate> {
-        if self.has_opcode(Opcode::LLVMICmp) { Some(ffi!(LLVMGetICmpPredicate(self.raw()))) } else { None }
+        // SAFETY: the value is an `icmp`.
+        if self.has_opcode(Opcode::LLVMICmp) { Some(unsafe { LLVMGetICmpPredicate(self.raw()) }) } else { None }
     }
 
     /// Returns whether it is a load that is not volatile.
     pub fn is_plain_load(self) -> bool {
-        self.has_opcode(Opcode::LLVMLoad) && ffi!(LLVMGetVolatile(self.raw())) == 0
+        // SAFETY: the call is reached only for a load.
+        self.has_opcode(Opcode::LLVMLoad) && unsafe { LLVMGetVolatile(self.raw()) } == 0
     }
 
     /// Replaces the uses of an instruction that yields an integer. The instruction itself stays.
     pub fn replace_with_constant(self, constant: u64) {
         if self.is_instruction() && self.type_of().integer_bits().is_some() {
-            ffi!(LLVMReplaceAllUsesWith(self.raw(), LLVMConstInt(self.type_of().raw(), constant, 0)));
+            // SAFETY: the constant has the instruction's own type, which is an integer.
+            unsafe { LLVMReplaceAllUsesWith(self.raw(), LLVMConstInt(self.type_of().raw(), constant, 0)) };
         }
     }
 }

@@ -7,7 +7,7 @@ use llvm_sys::debuginfo::*;
 use llvm_sys::prelude::{LLVMDbgRecordRef, LLVMMetadataRef};
 use llvm_sys::{LLVMDbgRecordKind as RecordKind, LLVMOpcode as Opcode};
 
-use super::ffi::{bytes, ffi, lossy, non_null};
+use super::ffi::{bytes, lossy, non_null};
 use super::handle::Value;
 
 /// Metadata can be cyclic, and no real chain of inlined calls is this long.
@@ -22,12 +22,14 @@ struct Attachment {
 /// These methods deal with attached nodes.
 impl Value<'_> {
     fn metadata_kind(self, name: &str) -> u32 {
-        ffi!(LLVMGetMDKindIDInContext(self.type_of().context(), name.as_ptr().cast(), name.len() as u32))
+        // SAFETY: LLVM copies `name.len()` bytes, and needs no zero after them.
+        unsafe { LLVMGetMDKindIDInContext(self.type_of().context(), name.as_ptr().cast(), name.len() as u32) }
     }
 
     /// Wraps a node of this value's context as a value.
     fn wrap(self, node: LLVMMetadataRef) -> Option<Self> {
-        Self::new(ffi!(LLVMMetadataAsValue(self.type_of().context(), node)))
+        // SAFETY: every caller passes a node of this value's context.
+        Self::new(unsafe { LLVMMetadataAsValue(self.type_of().context(), node) })
     }
 
     fn symbol_attachments(self) -> Vec<Attachment> {
@@ -36,14 +38,18 @@ impl Value<'_> {
         }
 
         let mut count = 0;
-        let entries = ffi!(LLVMGlobalCopyAllMetadata(self.raw(), &mut count));
+        // SAFETY: the value is a global object.
+        let entries = unsafe { LLVMGlobalCopyAllMetadata(self.raw(), &mut count) };
         let attachments = (0..count as u32)
             .map(|index| Attachment {
-                kind: ffi!(LLVMValueMetadataEntriesGetKind(entries, index)),
-                node: ffi!(LLVMValueMetadataEntriesGetMetadata(entries, index)),
+                // SAFETY: `entries` has `count` elements.
+                kind: unsafe { LLVMValueMetadataEntriesGetKind(entries, index) },
+                // SAFETY: `entries` has not been freed yet, and the node belongs to the context.
+                node: unsafe { LLVMValueMetadataEntriesGetMetadata(entries, index) },
             })
             .collect();
-        ffi!(LLVMDisposeValueMetadataEntries(entries));
+        // SAFETY: the list is ours to free, and nothing points into it.
+        unsafe { LLVMDisposeValueMetadataEntries(entries) };
         attachments
     }
 
@@ -51,7 +57,8 @@ impl Value<'_> {
     pub fn metadata(self, name: &str) -> Option<Self> {
         let kind = self.metadata_kind(name);
         if self.is_instruction() {
-            return Self::new(ffi!(LLVMGetMetadata(self.raw(), kind)));
+            // SAFETY: the value is an instruction.
+            return Self::new(unsafe { LLVMGetMetadata(self.raw(), kind) });
         }
         let attachment = self.symbol_attachments().into_iter().find(|attachment| attachment.kind == kind)?;
         self.wrap(attachment.node)
@@ -63,7 +70,8 @@ impl Value<'_> {
             return;
         }
         for Attachment { kind, node } in other.symbol_attachments() {
-            ffi!(LLVMGlobalSetMetadata(self.raw(), kind, node));
+            // SAFETY: the value is a variable, and the node is attached to a live symbol.
+            unsafe { LLVMGlobalSetMetadata(self.raw(), kind, node) };
         }
     }
 
@@ -71,24 +79,32 @@ impl Value<'_> {
     /// variable.
     pub fn set_range(self, name: &str, bits: u32, range: Range<u64>) {
         let context = self.type_of().context();
-        let integer = ffi!(LLVMIntTypeInContext(context, bits));
+        // SAFETY: the context is that of a live value.
+        let integer = unsafe { LLVMIntTypeInContext(context, bits) };
         let mut ends = [
-            ffi!(LLVMValueAsMetadata(LLVMConstInt(integer, range.start, 0))),
-            ffi!(LLVMValueAsMetadata(LLVMConstInt(integer, range.end, 0))),
+            // SAFETY: `integer` is an integer type, and a constant can be metadata.
+            unsafe { LLVMValueAsMetadata(LLVMConstInt(integer, range.start, 0)) },
+            // SAFETY: the same holds for the range's end.
+            unsafe { LLVMValueAsMetadata(LLVMConstInt(integer, range.end, 0)) },
         ];
-        let node = ffi!(LLVMMDNodeInContext2(context, ends.as_mut_ptr(), ends.len()));
+        // SAFETY: LLVM copies both elements of `ends`.
+        let node = unsafe { LLVMMDNodeInContext2(context, ends.as_mut_ptr(), ends.len()) };
 
         if self.is_instruction() {
-            ffi!(LLVMSetMetadata(self.raw(), self.metadata_kind(name), LLVMMetadataAsValue(context, node)));
+            // SAFETY: the value is an instruction, and the node is of its context.
+            unsafe { LLVMSetMetadata(self.raw(), self.metadata_kind(name), LLVMMetadataAsValue(context, node)) };
         } else if self.is_variable() {
-            ffi!(LLVMGlobalSetMetadata(self.raw(), self.metadata_kind(name), node));
+            // SAFETY: the value is a variable, and the node is of its context.
+            unsafe { LLVMGlobalSetMetadata(self.raw(), self.metadata_kind(name), node) };
         }
     }
 
     fn metadata_string(self) -> Option<String> {
         let mut length = 0;
-        let start = ffi!(LLVMGetMDString(self.raw(), &mut length));
-        if start.is_null() { None } else { Some(lossy(ffi!(bytes(start, length as usize)))) }
+        // SAFETY: a value that is not a string of metadata gives null.
+        let start = unsafe { LLVMGetMDString(self.raw(), &mut length) };
+        // SAFETY: the context owns the string, which has that length.
+        if start.is_null() { None } else { Some(lossy(unsafe { bytes(start, length as usize) })) }
     }
 }
 
@@ -99,23 +115,29 @@ impl Value<'_> {
         if !self.is_instruction() {
             return Vec::new();
         }
-        let first = non_null(ffi!(LLVMGetFirstDbgRecord(self.raw())));
-        let records = std::iter::successors(first, |&record| non_null(ffi!(LLVMGetNextDbgRecord(record))));
+        // SAFETY: the value is an instruction.
+        let first = non_null(unsafe { LLVMGetFirstDbgRecord(self.raw()) });
+        // SAFETY: `record` is not null, and the records do not change during the walk.
+        let records = std::iter::successors(first, |&record| non_null(unsafe { LLVMGetNextDbgRecord(record) }));
         records.filter_map(|record| self.variable_of(record)).collect()
     }
 
     /// Reads one of the records in front of this instruction.
     fn variable_of(self, record: LLVMDbgRecordRef) -> Option<(Self, String)> {
-        let kind = ffi!(LLVMDbgRecordGetKind(record));
+        // SAFETY: every record has a kind.
+        let kind = unsafe { LLVMDbgRecordGetKind(record) };
         if matches!(kind, RecordKind::LLVMDbgRecordLabel) {
             return None;
         }
-        let expression = self.wrap(ffi!(LLVMDbgVariableRecordGetExpression(record)))?.printed();
-        let mut value = Self::new(ffi!(LLVMDbgVariableRecordGetValue(record, 0)))?;
+        // SAFETY: a record that is not a label describes a variable, and has an expression.
+        let expression = self.wrap(unsafe { LLVMDbgVariableRecordGetExpression(record) })?.printed();
+        // SAFETY: the record describes a variable, so it may be asked for its first location.
+        let mut value = Self::new(unsafe { LLVMDbgVariableRecordGetValue(record, 0) })?;
 
         // The first assignment of a variable that lives in memory has no value, and follows its slot.
         if matches!(kind, RecordKind::LLVMDbgRecordAssign) && !value.is_runtime_value() {
-            value = Self::new(ffi!(LLVMGetPreviousInstruction(self.raw())))?;
+            // SAFETY: only an instruction has records in front of it.
+            value = Self::new(unsafe { LLVMGetPreviousInstruction(self.raw()) })?;
             if !value.has_opcode(Opcode::LLVMAlloca) || value.metadata("DIAssignID").is_none() {
                 return None;
             }
@@ -127,7 +149,8 @@ impl Value<'_> {
             return None;
         }
 
-        let variable = self.wrap(ffi!(LLVMDbgVariableRecordGetVariable(record)))?;
+        // SAFETY: the record describes a variable.
+        let variable = self.wrap(unsafe { LLVMDbgVariableRecordGetVariable(record) })?;
         let name = variable.operands().into_iter().find_map(Self::metadata_string)?;
         Some((value, name))
     }
@@ -137,18 +160,25 @@ impl Value<'_> {
         if !self.is_instruction() {
             return None;
         }
-        let innermost = non_null(ffi!(LLVMInstructionGetDebugLoc(self.raw())));
-        let chain = std::iter::successors(innermost, |&location| non_null(ffi!(LLVMDILocationGetInlinedAt(location))));
+        // SAFETY: the value is an instruction.
+        let innermost = non_null(unsafe { LLVMInstructionGetDebugLoc(self.raw()) });
+        // SAFETY: the walk starts at a location, and ends at the first null.
+        let chain =
+            std::iter::successors(innermost, |&location| non_null(unsafe { LLVMDILocationGetInlinedAt(location) }));
         let outermost = chain.take(DEEPEST_INLINING).last()?;
 
-        let line = ffi!(LLVMDILocationGetLine(outermost));
+        // SAFETY: `outermost` is a location.
+        let line = unsafe { LLVMDILocationGetLine(outermost) };
         if line == 0 {
             return None;
         }
 
-        let file = non_null(ffi!(LLVMDIScopeGetFile(LLVMDILocationGetScope(outermost))))?;
+        // SAFETY: every location has a scope.
+        let file = non_null(unsafe { LLVMDIScopeGetFile(LLVMDILocationGetScope(outermost)) })?;
         let mut length = 0;
-        let start = ffi!(LLVMDIFileGetFilename(file, &mut length));
-        Some((lossy(ffi!(bytes(start, length as usize))), line))
+        // SAFETY: `file` is the file of a scope, and is not null.
+        let start = unsafe { LLVMDIFileGetFilename(file, &mut length) };
+        // SAFETY: the context owns the name, which has that length.
+        Some((lossy(unsafe { bytes(start, length as usize) }), line))
     }
 }

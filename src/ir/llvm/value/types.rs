@@ -9,7 +9,7 @@ use llvm_sys::core::*;
 use llvm_sys::prelude::{LLVMContextRef, LLVMTypeRef};
 use llvm_sys::target::{LLVMABISizeOfType, LLVMOffsetOfElement, LLVMSizeOfTypeInBits};
 
-use super::ffi::{ffi, take_message};
+use super::ffi::take_message;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::ir::llvm) struct Type<'c>(LLVMTypeRef, PhantomData<&'c ()>);
@@ -36,11 +36,13 @@ impl<'c> Type<'c> {
     }
 
     pub(super) fn context(self) -> LLVMContextRef {
-        ffi!(LLVMGetTypeContext(self.0))
+        // SAFETY: every type belongs to a context.
+        unsafe { LLVMGetTypeContext(self.0) }
     }
 
     pub fn kind(self) -> TypeKind {
-        ffi!(LLVMGetTypeKind(self.0))
+        // SAFETY: every live type has a kind.
+        unsafe { LLVMGetTypeKind(self.0) }
     }
 
     pub fn is_pointer(self) -> bool {
@@ -54,46 +56,58 @@ impl<'c> Type<'c> {
     /// Returns the width of an integer type.
     pub fn integer_bits(self) -> Option<u32> {
         match self.kind() {
-            TypeKind::LLVMIntegerTypeKind => Some(ffi!(LLVMGetIntTypeWidth(self.0))),
+            // SAFETY: the type is an integer.
+            TypeKind::LLVMIntegerTypeKind => Some(unsafe { LLVMGetIntTypeWidth(self.0) }),
             _ => None,
         }
     }
 
     /// Returns the address space of a pointer type.
     pub fn address_space(self) -> Option<u32> {
-        if self.is_pointer() { Some(ffi!(LLVMGetPointerAddressSpace(self.0))) } else { None }
+        // SAFETY: the type is a pointer.
+        if self.is_pointer() { Some(unsafe { LLVMGetPointerAddressSpace(self.0) }) } else { None }
     }
 
     /// Makes a scalar type in the context that this type belongs to.
     pub fn scalar_in_same_context(self, bits: u32, is_float: bool) -> Self {
         let context = self.context();
         Self::new(match (is_float, bits) {
-            (true, 32) => ffi!(LLVMFloatTypeInContext(context)),
-            (true, _) => ffi!(LLVMDoubleTypeInContext(context)),
-            (false, _) => ffi!(LLVMIntTypeInContext(context, bits)),
+            // SAFETY: the context is that of a live type.
+            (true, 32) => unsafe { LLVMFloatTypeInContext(context) },
+            // SAFETY: every context has a type for doubles.
+            (true, _) => unsafe { LLVMDoubleTypeInContext(context) },
+            // SAFETY: the context is alive, and makes an integer type of any width on demand.
+            (false, _) => unsafe { LLVMIntTypeInContext(context, bits) },
         })
     }
 
     fn is_sized(self) -> bool {
-        ffi!(LLVMTypeIsSized(self.0)) != 0 && self.kind() != TypeKind::LLVMScalableVectorTypeKind
+        // SAFETY: any type may be asked whether it has a size.
+        let has_size = unsafe { LLVMTypeIsSized(self.0) } != 0;
+        has_size && self.kind() != TypeKind::LLVMScalableVectorTypeKind
     }
 
     /// Returns the width in bits, or 0 for a type without a size.
     pub fn bits(self, layout: &TargetData) -> u64 {
-        if self.is_sized() { ffi!(LLVMSizeOfTypeInBits(layout.as_mut_ptr(), self.0)) } else { 0 }
+        // SAFETY: the type has a fixed size.
+        if self.is_sized() { unsafe { LLVMSizeOfTypeInBits(layout.as_mut_ptr(), self.0) } } else { 0 }
     }
 
     /// Returns the bytes that it takes as an element of an array, or 0 for a type without a size.
     pub fn bytes(self, layout: &TargetData) -> u64 {
-        if self.is_sized() { ffi!(LLVMABISizeOfType(layout.as_mut_ptr(), self.0)) } else { 0 }
+        // SAFETY: the type has a fixed size.
+        if self.is_sized() { unsafe { LLVMABISizeOfType(layout.as_mut_ptr(), self.0) } } else { 0 }
     }
 
     /// Returns the number of members or elements, which is 0 for a scalar.
     pub fn field_count(self) -> u64 {
         match self.kind() {
-            TypeKind::LLVMStructTypeKind => ffi!(LLVMCountStructElementTypes(self.0)).into(),
-            TypeKind::LLVMArrayTypeKind => ffi!(LLVMGetArrayLength2(self.0)),
-            TypeKind::LLVMVectorTypeKind => ffi!(LLVMGetVectorSize(self.0)).into(),
+            // SAFETY: the type is a structure.
+            TypeKind::LLVMStructTypeKind => unsafe { LLVMCountStructElementTypes(self.0) }.into(),
+            // SAFETY: the type is an array.
+            TypeKind::LLVMArrayTypeKind => unsafe { LLVMGetArrayLength2(self.0) },
+            // SAFETY: the type is a vector.
+            TypeKind::LLVMVectorTypeKind => unsafe { LLVMGetVectorSize(self.0) }.into(),
             _ => 0,
         }
     }
@@ -102,12 +116,15 @@ impl<'c> Type<'c> {
     pub fn field(self, index: i64, layout: &TargetData) -> Option<Field<'c>> {
         match self.kind() {
             TypeKind::LLVMStructTypeKind if self.is_sized() && (0..self.field_count() as i64).contains(&index) => {
-                let ty = Self::new(ffi!(LLVMStructGetTypeAtIndex(self.0, index as u32)));
-                let offset = ffi!(LLVMOffsetOfElement(layout.as_mut_ptr(), self.0, index as u32));
+                // SAFETY: the type is a structure, and the index is that of a member.
+                let ty = Self::new(unsafe { LLVMStructGetTypeAtIndex(self.0, index as u32) });
+                // SAFETY: the structure has a size, so each of its members has an offset.
+                let offset = unsafe { LLVMOffsetOfElement(layout.as_mut_ptr(), self.0, index as u32) };
                 Some(Field { ty, offset: offset as i64 })
             }
             TypeKind::LLVMArrayTypeKind | TypeKind::LLVMVectorTypeKind => {
-                let ty = Self::new(ffi!(LLVMGetElementType(self.0)));
+                // SAFETY: arrays and vectors have a type of element.
+                let ty = Self::new(unsafe { LLVMGetElementType(self.0) });
                 // A vector packs its elements bit by bit, so those of `<8 x i1>` have no offset in bytes.
                 if self.kind() == TypeKind::LLVMVectorTypeKind && ty.bits(layout) != 8 * ty.bytes(layout) {
                     return None;
@@ -120,7 +137,8 @@ impl<'c> Type<'c> {
 
     /// Returns the type as LLVM writes it. A named structure goes by its name alone.
     pub fn printed(self) -> String {
-        let text = ffi!(take_message(LLVMPrintTypeToString(self.0)));
+        // SAFETY: any type can be printed, and the text is ours to free.
+        let text = unsafe { take_message(LLVMPrintTypeToString(self.0)) };
         match text.split_once(" = type") {
             Some((name, _)) => name.to_owned(),
             None => text,
