@@ -47,16 +47,16 @@ pub(crate) struct LocalAccess {
 const STACK_POINTER: u8 = 1;
 const OFFSET_MASK: u32 = 0xff_ffff;
 
-const WIDTH_SHIFT: u32 = 73;
+pub(super) const WIDTH_SHIFT: u32 = 73;
 
 const LOAD_GLOBAL_256: u32 = 0x17e;
 const STORE_GLOBAL_256: u32 = 0x17f;
-const LOAD_GENERIC: u32 = 0x180;
+pub(super) const LOAD_GENERIC: u32 = 0x180;
 const LOAD_GLOBAL: u32 = 0x181;
 const STORE_GENERIC: u32 = 0x185;
 const STORE_GLOBAL: u32 = 0x186;
 const LOAD_LOCAL: u32 = 0x183;
-const LOAD_SHARED: u32 = 0x184;
+pub(super) const LOAD_SHARED: u32 = 0x184;
 const STORE_LOCAL: u32 = 0x187;
 const STORE_SHARED: u32 = 0x188;
 

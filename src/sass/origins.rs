@@ -13,8 +13,6 @@ use crate::Error;
 
 /// A value's maker is looked for among this many instructions before its use.
 const LONGEST_SEARCH: usize = 4000;
-/// `IMAD.WIDE` and the arithmetic of doubles write two registers.
-const WRITE_TWO: [u32; 4] = [0x025, 0x028, 0x029, 0x02b];
 
 /// Returns the lines, counted from 1. The `binary` must have been assembled with `-lineinfo`.
 pub(crate) fn spilled_lines(binary: &[u8]) -> Result<BTreeSet<u32>, Error> {
@@ -45,7 +43,7 @@ fn writes(word: Word, register: u32) -> bool {
     let Some((first, false)) = word.result() else { return false };
     let loaded = encoding::traffic_of(word);
     let loaded_registers = (loaded.local + loaded.shared + loaded.other) / 4;
-    let count = if WRITE_TWO.contains(&word.opcode()) { 2 } else { loaded_registers.max(1) };
+    let count = if word::WRITE_TWO.contains(&word.opcode()) { 2 } else { loaded_registers.max(1) };
     (first..first + count).contains(&register)
 }
 

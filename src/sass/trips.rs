@@ -3,14 +3,46 @@
 //! It follows the code in the order of its addresses, and knows only the few instructions that ptxas counts with. A wrong
 //! count can make the search choose a slower build, never a wrong one.
 
+use std::cmp::Ordering;
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
+use super::encoding::{self, LOAD_GENERIC, LOAD_SHARED, WIDTH_SHIFT};
 use super::word::{self, Condition, Form, TRUE, UNIFORM, Word};
 
 /// A loop that runs longer counts as running this often.
 const MOST_TRIPS: u32 = 1024;
+
+// The bits at which an instruction's fields start. A register takes 8 bits, a predicate 3 and a number 32.
+const FIRST_INPUT: u32 = 24;
+const SECOND_INPUT: u32 = 32;
+const THIRD_INPUT: u32 = 64;
+const PREDICATE_RESULT: u32 = 81;
+const CS2R_SPECIAL_REGISTER: u32 = 72;
+const PLOP3_THIRD_INPUT: u32 = 68;
+
+// The flags of arithmetic.
+const SECOND_IS_NEGATED: u32 = 63;
+const FIRST_IS_NEGATED: u32 = 72;
+const ADDS_CARRY: u32 = 74;
+const THIRD_IS_NEGATED: u32 = 75;
+
+// The flags and fields of `ISETP`, which combines its comparison with another predicate.
+const IS_EXTENDED: u32 = 72;
+const IS_SIGNED: u32 = 73;
+const COMBINING_OPERATION: u32 = 74;
+const TRUE_IF_LESS: u32 = 76;
+const TRUE_IF_EQUAL: u32 = 77;
+const TRUE_IF_GREATER: u32 = 78;
+const COMBINED_PREDICATE: u32 = 87;
+/// The value of [`COMBINING_OPERATION`] for `.AND`.
+const AND: u32 = 0;
+
+// The registers that read as zero. From sm_100 on, `URZ` has the number of `RZ`.
+const RZ: u32 = 255;
+const URZ: u32 = 63;
+const SRZ: u32 = 255;
 
 /// The part of a function's code that decides one loop's trips.
 pub(super) struct Counted<'a> {
@@ -68,10 +100,10 @@ impl Known {
     fn run(&mut self, word: Word, is_uncounted: bool) {
         let is_certain = !is_uncounted && word.guard().always_holds();
         let value = if is_certain { self.value_of(word) } else { None };
-        let is_uniform = word.opcode() & 0x180 == UNIFORM;
+        let is_uniform = word.is_uniform();
 
         // Many instructions can write a predicate beside their result, and all name it in the same bits.
-        let predicate = Place::Predicate(word.bits(81, 3), is_uniform);
+        let predicate = Place::Predicate(word.bits(PREDICATE_RESULT, 3), is_uniform);
         let (place, width) = match word.result() {
             Some((register, is_uniform)) => (Place::Register(register, is_uniform), registers_written(word)),
             None => (predicate, 1),
@@ -91,34 +123,34 @@ impl Known {
     }
 
     fn register(&self, number: u32, is_uniform: bool) -> Option<u32> {
-        let zero = if is_uniform && self.architecture < 100 { 63 } else { 255 };
+        let zero = if is_uniform && self.architecture < 100 { URZ } else { RZ };
         if number == zero { Some(0) } else { self.values.get(&Place::Register(number, is_uniform)).copied() }
     }
 
     /// Returns what the instruction computes, if that follows from what is known.
     fn value_of(&self, word: Word) -> Option<u32> {
-        let is_uniform = word.opcode() & 0x180 == UNIFORM;
+        let is_uniform = word.is_uniform();
         let register = |start: u32| self.register(word.bits(start, 8), is_uniform);
-        let number = word.bits(32, 32);
-        let first = || register(24);
+        let number = word.bits(SECOND_INPUT, 32);
+        let first = || register(FIRST_INPUT);
         let second = || match word.form() {
-            Form::Registers if !word.has(63) => register(32),
-            Form::ThirdIsNumber => register(64),
+            Form::Registers if !word.has(SECOND_IS_NEGATED) => register(SECOND_INPUT),
+            Form::ThirdIsNumber => register(THIRD_INPUT),
             Form::SecondIsNumber => Some(number),
-            Form::SecondIsUniform if !word.has(63) => self.register(word.bits(32, 8), true),
+            Form::SecondIsUniform if !word.has(SECOND_IS_NEGATED) => self.register(word.bits(SECOND_INPUT, 8), true),
             _ => None,
         };
         let third = || match word.form() {
             Form::ThirdIsNumber => Some(number),
             Form::Other => None,
-            _ if word.has(75) => None,
-            _ => register(64),
+            _ if word.has(THIRD_IS_NEGATED) => None,
+            _ => register(THIRD_INPUT),
         };
-        let is_plain_sum = !word.has(72) && !word.has(74);
+        let is_plain_sum = !word.has(FIRST_IS_NEGATED) && !word.has(ADDS_CARRY);
 
         match if is_uniform { word.opcode() - UNIFORM } else { word.opcode() } {
             word::MOV => second(),
-            word::CS2R if word.bits(72, 8) == 255 => Some(0),
+            word::CS2R if word.bits(CS2R_SPECIAL_REGISTER, 8) == SRZ => Some(0),
             word::IADD3 if is_plain_sum => Some(first()?.wrapping_add(second()?).wrapping_add(third()?)),
             word::VIADD | word::HFMA2_MMA if word.form() == Form::SecondIsNumber && is_plain_sum => {
                 Some(first()?.wrapping_add(number))
@@ -130,7 +162,7 @@ impl Known {
             }
             word::ISETP => compare(word, first()?, second()?).map(u32::from),
             word::PLOP3 if is_copy_of_uniform_predicate(word) => {
-                self.values.get(&Place::Predicate(word.bits(68, 3), true)).copied()
+                self.values.get(&Place::Predicate(word.bits(PLOP3_THIRD_INPUT, 3), true)).copied()
             }
             _ => None,
         }
@@ -138,32 +170,37 @@ impl Known {
 }
 
 fn compare(word: Word, left: u32, right: u32) -> Option<bool> {
-    let is_extended = word.has(72);
-    let is_alone = word.bits(74, 2) == 0 && word.bits(87, 4) == TRUE;
-    if is_extended || !is_alone {
+    // The fourth bit of the other predicate negates it.
+    let is_alone = word.bits(COMBINING_OPERATION, 2) == AND && word.bits(COMBINED_PREDICATE, 4) == TRUE;
+    if word.has(IS_EXTENDED) || !is_alone {
         return None;
     }
-    let order = if word.has(73) { left.cast_signed().cmp(&right.cast_signed()) } else { left.cmp(&right) };
-    // One bit each asks for less, equal and greater.
-    Some(word.has(77_u32.wrapping_add_signed(order as i32)))
+    let order = if word.has(IS_SIGNED) { left.cast_signed().cmp(&right.cast_signed()) } else { left.cmp(&right) };
+    Some(word.has(match order {
+        Ordering::Less => TRUE_IF_LESS,
+        Ordering::Equal => TRUE_IF_EQUAL,
+        Ordering::Greater => TRUE_IF_GREATER,
+    }))
 }
 
 /// Recognises `PLOP3.LUT P0, PT, PT, PT, UP0, 0x80, 0x0`, with any predicates for `P0` and `UP0`.
 fn is_copy_of_uniform_predicate(word: Word) -> bool {
-    const PREDICATES: u32 = 0b111 << 17 | 0b111 << 4;
-    word.bits(64, 27) & !PREDICATES == 0x3f0_f008
+    // These are the instruction's 27 bits from the third input on, with zeros for the two predicates.
+    const COPY: u32 = 0x3f0_f008;
+    const PREDICATES: u32 = 0b111 << (PREDICATE_RESULT - THIRD_INPUT) | 0b111 << (PLOP3_THIRD_INPUT - THIRD_INPUT);
+    word.bits(THIRD_INPUT, 27) & !PREDICATES == COPY
 }
 
 fn may_write_predicate(word: Word) -> bool {
-    const COMPARISONS_AND_LOGIC: [u32; 10] = [0x006, 0x00b, 0x00c, 0x010, 0x011, 0x012, 0x01c, 0x025, 0x02a, 0x034];
-    COMPARISONS_AND_LOGIC.contains(&(word.opcode() & !UNIFORM))
+    use word::{DSETP, FSETP, HSETP2, IADD3, IMAD_WIDE, ISETP, LEA, LOP3, PLOP3, VOTE};
+    [VOTE, FSETP, ISETP, IADD3, LEA, LOP3, PLOP3, IMAD_WIDE, DSETP, HSETP2].contains(&(word.opcode() & !UNIFORM))
 }
 
 /// A load may write up to four registers, and `IMAD.WIDE` writes two.
 pub(super) fn registers_written(word: Word) -> u32 {
     match word.opcode() {
-        0x180..=0x184 | 0x0b9 | 0x1ac => super::encoding::width(word.bits(73, 3).into()).div_ceil(4),
-        word::CS2R | 0x025 | 0x028 | 0x029 | 0x02b => 2,
+        LOAD_GENERIC..=LOAD_SHARED | word::ULDC | word::LDCU => encoding::width(word.bits(WIDTH_SHIFT, 3).into()).div_ceil(4),
+        opcode if opcode == word::CS2R || word::WRITE_TWO.contains(&opcode) => 2,
         _ => 1,
     }
 }

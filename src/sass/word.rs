@@ -5,28 +5,42 @@
 pub(super) const BYTES: usize = 16;
 
 pub(super) const MOV: u32 = 0x002;
+pub(super) const R2P: u32 = 0x004;
 pub(super) const CS2R: u32 = 0x005;
+pub(super) const VOTE: u32 = 0x006;
+pub(super) const FSETP: u32 = 0x00b;
 pub(super) const ISETP: u32 = 0x00c;
 pub(super) const IADD3: u32 = 0x010;
+pub(super) const LEA: u32 = 0x011;
+pub(super) const LOP3: u32 = 0x012;
 pub(super) const PLOP3: u32 = 0x01c;
 pub(super) const FMUL: u32 = 0x020;
 pub(super) const FFMA: u32 = 0x023;
 pub(super) const IMAD: u32 = 0x024;
+pub(super) const IMAD_WIDE: u32 = 0x025;
 pub(super) const DMUL: u32 = 0x028;
+pub(super) const DADD: u32 = 0x029;
+pub(super) const DSETP: u32 = 0x02a;
 pub(super) const DFMA: u32 = 0x02b;
 pub(super) const HFMA2: u32 = 0x031;
 pub(super) const HMUL2: u32 = 0x032;
+pub(super) const HSETP2: u32 = 0x034;
 /// From sm_100 on, this opcode is `IADD` if its second input is a number.
 pub(super) const HFMA2_MMA: u32 = 0x035;
 pub(super) const VIADD: u32 = 0x036;
 /// This bit makes an arithmetic opcode that of the uniform datapath, as `UIADD3` is to `IADD3`.
 pub(super) const UNIFORM: u32 = 0x080;
+pub(super) const ULDC: u32 = 0x0b9;
 pub(super) const NOP: u32 = 0x118;
 pub(super) const CALL_REL: u32 = 0x144;
 pub(super) const BRA: u32 = 0x147;
 pub(super) const BRX: u32 = 0x149;
 pub(super) const EXIT: u32 = 0x14d;
 pub(super) const RET: u32 = 0x150;
+pub(super) const LDCU: u32 = 0x1ac;
+
+/// `IMAD.WIDE` and the arithmetic of doubles write two registers.
+pub(super) const WRITE_TWO: [u32; 4] = [IMAD_WIDE, DMUL, DADD, DFMA];
 
 /// `PT`, the predicate that always holds.
 pub(super) const TRUE: u32 = 7;
@@ -76,6 +90,11 @@ impl Word {
         self.bits(0, 9)
     }
 
+    /// Tells whether it is arithmetic of the uniform datapath.
+    pub fn is_uniform(self) -> bool {
+        (UNIFORM..2 * UNIFORM).contains(&self.opcode())
+    }
+
     pub fn form(self) -> Form {
         match self.bits(9, 3) {
             1 => Form::Registers,
@@ -122,9 +141,9 @@ impl Word {
         let register = self.bits(16, 8);
         match self.opcode() {
             // These compare, wait, branch or store.
-            0x004 | 0x00b | ISETP | PLOP3 | 0x02a | 0x034 | 0x08c | 0x09c => None,
+            R2P | FSETP | ISETP | PLOP3 | DSETP | HSETP2 | 0x08c | 0x09c => None,
             NOP | 0x11a | 0x11d | 0x140..=0x15f | 0x185..=0x188 | 0x18e | 0x192 | 0x1ae | 0x1af => None,
-            0x080..=0x0ca | 0x1ac | 0x1c2..=0x1c4 => Some((register, true)),
+            0x080..=0x0ca | LDCU | 0x1c2..=0x1c4 => Some((register, true)),
             _ => Some((register, false)),
         }
     }
