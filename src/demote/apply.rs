@@ -1,6 +1,6 @@
 //! Has a plan written into the functions, and lets nothing through that the checker has not proved.
 
-use super::checker::{self, Slab, Versions};
+use super::checker::{self, SlabBounds, Versions};
 use super::job::{Job, Moved, Policy, Summary};
 use super::plan::{Plan, plan};
 use crate::Error;
@@ -46,7 +46,7 @@ pub(super) fn check<F: Language>(job: &Job<'_>, plan: &Plan, written: &[Option<F
         let rewritten = read_back[index].as_ref().unwrap_or(original);
         versions.push(Versions { original, order: &plan.functions[index].order, rewritten });
     }
-    let slab = Slab {
+    let slab = SlabBounds {
         name: job.slab,
         start: job.start.into(),
         bytes: plan.summary.slab_bytes,

@@ -109,7 +109,7 @@ type Residents = BTreeMap<VReg, Resident>;
 
 /// Predicates and the other values run out apart.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum File {
+enum RegisterFile {
     General,
     Predicates,
 }
@@ -150,7 +150,7 @@ impl Walk<'_> {
             }
             self.reload_inputs(&mut residents, gap, step);
             self.make_room(&mut residents, gap, 0, &step.uses);
-            let taken = self.taken(File::General, &residents);
+            let taken = self.taken(RegisterFile::General, &residents);
             self.splits.room.0[block].push(taken);
             self.execute(&mut residents, gap, step, &next_uses[index]);
             for &(register, next_use) in &next_uses[index] {
@@ -226,7 +226,7 @@ impl Walk<'_> {
 
         if let Some((_, callee_units)) = step.callee {
             self.make_room(residents, gap, callee_units, &[]);
-            self.note_taken(gap, self.taken(File::General, residents) + callee_units);
+            self.note_taken(gap, self.taken(RegisterFile::General, residents) + callee_units);
         }
 
         for &result in &step.defs {
@@ -239,7 +239,7 @@ impl Walk<'_> {
             residents.insert(result, resident);
         }
         self.make_room(residents, gap, 0, &step.defs);
-        self.note_taken(gap, self.taken(File::General, residents));
+        self.note_taken(gap, self.taken(RegisterFile::General, residents));
 
         // A result that nothing reads needed its register only for this step.
         for &result in &step.defs {
@@ -262,11 +262,11 @@ impl Walk<'_> {
 
     fn evict(&mut self, block: BlockId, register: VReg, resident: Resident) {
         self.splits.evictions.push((Gap { block, step: resident.idle_from }, register));
-        let units = self.size(File::General, register, &resident);
+        let units = self.size(RegisterFile::General, register, &resident);
         self.splits.room.free(block, resident.idle_from + 1..usize::MAX, units);
     }
 
-    fn taken(&self, file: File, residents: &Residents) -> u32 {
+    fn taken(&self, file: RegisterFile, residents: &Residents) -> u32 {
         residents.iter().map(|(&register, resident)| self.size(file, register, resident)).sum()
     }
 
@@ -292,8 +292,10 @@ impl Walk<'_> {
 
     /// Chooses the residents to evict: from each file that is over its limit, those that are most worth it.
     fn victims(&self, residents: &Residents, gap: Gap, spare: u32, needed: &[VReg]) -> Vec<(VReg, Resident)> {
-        let limits =
-            [(File::General, self.policy.units.saturating_sub(spare)), (File::Predicates, self.policy.predicates)];
+        let limits = [
+            (RegisterFile::General, self.policy.units.saturating_sub(spare)),
+            (RegisterFile::Predicates, self.policy.predicates),
+        ];
         let mut victims = Vec::new();
         for (file, limit) in limits {
             let mut taken = self.taken(file, residents);
@@ -332,12 +334,12 @@ impl Walk<'_> {
     }
 
     /// Returns what a value takes of a register file.
-    fn size(&self, file: File, register: VReg, resident: &Resident) -> u32 {
+    fn size(&self, file: RegisterFile, register: VReg, resident: &Resident) -> u32 {
         match file {
             _ if resident.is_undefined => 0,
-            File::General => self.steps.units(register),
-            File::Predicates if self.steps.is_predicate(register) => 1,
-            File::Predicates => 0,
+            RegisterFile::General => self.steps.units(register),
+            RegisterFile::Predicates if self.steps.is_predicate(register) => 1,
+            RegisterFile::Predicates => 0,
         }
     }
 

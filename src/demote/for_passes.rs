@@ -65,7 +65,7 @@ pub(crate) fn prove(
     (slab, bytes): (&OwnSlab<'_>, u64),
     in_kernel: bool,
 ) -> Result<(), Error> {
-    let slab = checker::Slab {
+    let slab = checker::SlabBounds {
         name: slab.name,
         start: 0,
         bytes,

@@ -9,7 +9,7 @@ use std::ops::Range;
 use log::debug;
 
 use super::room::Room;
-use super::spills::{Access, Accesses, Direction, Value};
+use super::spills::{Access, Accesses, Direction, SpilledValue};
 use super::steps::{Gap, Steps};
 use crate::code::BlockId;
 use crate::target::RegClass;
@@ -53,7 +53,7 @@ pub(super) fn pack(steps: &Steps<'_>, single: &Accesses, units: u32) -> Accesses
 }
 
 /// Groups the values of one class that have the same kinds of access in the same blocks.
-fn by_pattern(steps: &Steps<'_>, values: &[Value]) -> Vec<Vec<usize>> {
+fn by_pattern(steps: &Steps<'_>, values: &[SpilledValue]) -> Vec<Vec<usize>> {
     let mut groups: BTreeMap<_, Vec<usize>> = BTreeMap::new();
     for (index, value) in values.iter().enumerate() {
         let pattern: Vec<_> = value.accesses.iter().map(|access| (access.gap.block, access.direction)).collect();
@@ -67,7 +67,7 @@ fn by_pattern(steps: &Steps<'_>, values: &[Value]) -> Vec<Vec<usize>> {
 
 struct Packer<'a> {
     steps: &'a Steps<'a>,
-    values: &'a [Value],
+    values: &'a [SpilledValue],
     room: Room,
     limit: u32,
 }
@@ -147,8 +147,9 @@ impl Packer<'_> {
         extensions
     }
 
-    fn merged(&self, members: &[usize], pack_of: &[usize]) -> Value {
-        let mut pack = Value { accesses: self.together(members), ..Value::new(self.values[members[0]].class) };
+    fn merged(&self, members: &[usize], pack_of: &[usize]) -> SpilledValue {
+        let mut pack =
+            SpilledValue { accesses: self.together(members), ..SpilledValue::new(self.values[members[0]].class) };
         for member in members.iter().map(|&member| &self.values[member]) {
             pack.registers.extend_from_slice(&member.registers);
             pack.cost += member.cost;

@@ -9,7 +9,7 @@ use log::debug;
 
 use super::dependence::Dependence;
 use super::job::{Job, Moved, PTXAS_OVERHEAD, Policy, Summary};
-use super::slots::{self, Assignment, Rows, Slab};
+use super::slots::{self, Assignment, Rows, SlabLayout};
 use super::spills::{self, Accesses, Direction};
 use super::steps::{CalleePeaks, Steps};
 use super::{belady, hoist, packs, rematerialize, reorder, uniform};
@@ -36,7 +36,7 @@ pub(super) fn plan(job: &Job<'_>, policy: Policy) -> Result<Plan, Error> {
     debug!("planning for {policy:?}, with {} threads and a slab of at most {} bytes", job.threads, job.budget_bytes);
     let functions = lower_pressure(analyse(job.functions)?, policy, job.spilled)?;
     let steps = steps_of(&functions, policy, job.window);
-    let (accesses, Slab { rows, assignments, .. }) = place_accesses(&steps, job, policy);
+    let (accesses, SlabLayout { rows, assignments, .. }) = place_accesses(&steps, job, policy);
     let edits: Vec<_> = (steps.iter().zip(&accesses).zip(&assignments))
         .map(|((steps, accesses), assignment)| edits_by_block(steps, accesses, assignment, rows, job))
         .collect();
@@ -184,7 +184,7 @@ fn steps_of<'a>(functions: &'a [BeforeSpilling], policy: Policy, window: Option<
 }
 
 /// Returns each function's spills and reloads, and the slab that they go to.
-fn place_accesses(functions: &[Steps<'_>], job: &Job<'_>, policy: Policy) -> (Vec<Accesses>, Slab) {
+fn place_accesses(functions: &[Steps<'_>], job: &Job<'_>, policy: Policy) -> (Vec<Accesses>, SlabLayout) {
     let mut accesses: Vec<Accesses> =
         functions.iter().map(|steps| spills::place(steps, belady::split(steps, policy))).collect();
     let mut slab = slots::assign(&accesses, job);

@@ -31,7 +31,7 @@ type Indices = SmallVec<[usize; 4]>;
 
 /// One definition's result, or a register's value on entry.
 #[derive(Default)]
-struct Value {
+struct LiveRange {
     units: u32,
     /// The node that writes it. A value on entry has none.
     writer: Option<usize>,
@@ -79,7 +79,7 @@ impl Turns {
 #[derive(Default)]
 struct Graph {
     nodes: Vec<Node>,
-    values: Vec<Value>,
+    values: Vec<LiveRange>,
     units_on_entry: u32,
 }
 
@@ -152,7 +152,7 @@ impl Graph {
     }
 
     fn add_value(&mut self, units: u32, writer: Option<usize>) -> usize {
-        self.values.push(Value { units, writer, ..Value::default() });
+        self.values.push(LiveRange { units, writer, ..LiveRange::default() });
         self.values.len() - 1
     }
 
@@ -171,7 +171,7 @@ impl Graph {
 
     /// Returns how many readers each value has. The end of the block counts as one for a value that outlives it.
     fn reader_counts(&self) -> Vec<u32> {
-        let count = |value: &Value| value.readers.len() as u32 + if value.is_live_out { 1 } else { 0 };
+        let count = |value: &LiveRange| value.readers.len() as u32 + if value.is_live_out { 1 } else { 0 };
         self.values.iter().map(count).collect()
     }
 

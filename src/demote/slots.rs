@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::job::Job;
-use super::spills::{Accesses, Value};
+use super::spills::{Accesses, SpilledValue};
 use crate::code::Width;
 use crate::target::RegClass;
 
@@ -56,7 +56,7 @@ impl Rows {
 }
 
 /// Returns the slab for these functions, of which callees come first and the kernel last.
-pub(super) fn assign(functions: &[Accesses], job: &Job<'_>) -> Slab {
+pub(super) fn assign(functions: &[Accesses], job: &Job<'_>) -> SlabLayout {
     let budget_bytes = job.budget_bytes / job.granule * job.granule;
     let rules = Rules { threads: job.threads, budget_bytes, allows_wide_rows: true };
 
@@ -69,10 +69,10 @@ pub(super) fn assign(functions: &[Accesses], job: &Job<'_>) -> Slab {
     std::cmp::min_by_key(slab, narrow, |slab| slab.cost_left_out)
 }
 
-impl Slab {
+impl SlabLayout {
     pub fn log(&self, functions: &[Accesses]) {
         for (Accesses { function, values, .. }, assignment) in functions.iter().zip(&self.assignments) {
-            for (Value { registers, cost, .. }, slot) in values.iter().zip(assignment) {
+            for (SpilledValue { registers, cost, .. }, slot) in values.iter().zip(assignment) {
                 for register in registers {
                     match slot {
                         Some(slot) => debug!("{function}: {register} gets the {:?} rows {:?}", slot.width, slot.rows),
@@ -93,7 +93,7 @@ struct Rules {
 }
 
 #[derive(Default)]
-pub(super) struct Slab {
+pub(super) struct SlabLayout {
     pub rows: Rows,
     pub assignments: Vec<Assignment>,
     /// The cost of the values that have found no row.
@@ -103,8 +103,8 @@ pub(super) struct Slab {
 /// A function's frame is the rows that it, or anything beneath it, may write.
 type Frames<'a> = FxHashMap<&'a str, Rows>;
 
-fn fill_slab(functions: &[Accesses], rules: Rules) -> Slab {
-    let mut slab = Slab::default();
+fn fill_slab(functions: &[Accesses], rules: Rules) -> SlabLayout {
+    let mut slab = SlabLayout::default();
     let mut frames = Frames::default();
     for function in functions {
         let colouring = best_colouring(&function.values, &frames, slab.rows, rules);
@@ -120,7 +120,7 @@ fn fill_slab(functions: &[Accesses], rules: Rules) -> Slab {
 }
 
 /// Program order packs tightest. If not all values fit, the hottest go first, so that the coldest are left out.
-fn best_colouring<'a>(values: &'a [Value], frames: &'a Frames<'a>, rows: Rows, rules: Rules) -> Colouring<'a> {
+fn best_colouring<'a>(values: &'a [SpilledValue], frames: &'a Frames<'a>, rows: Rows, rules: Rules) -> Colouring<'a> {
     let colour = |order: &[usize]| {
         let mut colouring = Colouring { values, frames, rules, rows, slots: vec![None; values.len()] };
         for &value in order {
@@ -140,7 +140,7 @@ fn best_colouring<'a>(values: &'a [Value], frames: &'a Frames<'a>, rows: Rows, r
 
 /// The slots of one function's values.
 struct Colouring<'a> {
-    values: &'a [Value],
+    values: &'a [SpilledValue],
     frames: &'a Frames<'a>,
     rules: Rules,
     /// The rows of the whole slab so far.
@@ -151,7 +151,7 @@ struct Colouring<'a> {
 impl Colouring<'_> {
     /// Gives a value the first shape of slot that keeps the slab within its budget, if there is one.
     fn place(&mut self, value: usize) {
-        let Value { registers, class, .. } = &self.values[value];
+        let SpilledValue { registers, class, .. } = &self.values[value];
         let shapes: &[(Width, usize)] = match class {
             _ if registers.len() > 1 && registers.len() as u32 * class.units() == 2 => &[(Width::Wide, 1)],
             _ if registers.len() > 1 => &[(Width::Quad, 1)],
@@ -171,7 +171,7 @@ impl Colouring<'_> {
         }
     }
 
-    fn lowest_free(&self, value: &Value, width: Width, count: usize) -> Slot {
+    fn lowest_free(&self, value: &SpilledValue, width: Width, count: usize) -> Slot {
         let mut taken: BitVec = BitVec::repeat(false, self.rows.count(width) + count);
         // A value avoids a callee's frame only if its slot is in use across a call to it.
         for callee in &value.outlives_calls_to {

@@ -30,7 +30,7 @@ pub(super) struct Access {
 }
 
 /// A value that needs a slot, or a [pack](super::packs) of them.
-pub(super) struct Value {
+pub(super) struct SpilledValue {
     pub registers: SmallVec<[VReg; 4]>,
     pub class: RegClass,
     /// These are in program order.
@@ -43,7 +43,7 @@ pub(super) struct Value {
     pub outlives_calls_to: Vec<String>,
 }
 
-impl Value {
+impl SpilledValue {
     pub fn new(class: RegClass) -> Self {
         let (accesses, conflicts, outlives_calls_to) = Default::default();
         Self { registers: SmallVec::new(), class, accesses, cost: 0, conflicts, outlives_calls_to }
@@ -68,13 +68,13 @@ pub(super) struct Accesses {
     /// The demoted functions that it calls.
     pub callees: Vec<String>,
     /// The values are in the order in which their first reloads were planned.
-    pub values: Vec<Value>,
+    pub values: Vec<SpilledValue>,
     pub room: Room,
 }
 
 /// What can happen around one step, in the order in which it does. A value goes by its index.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Kind {
+enum EventKind {
     Evict(usize),
     Reload(usize),
     Read(usize),
@@ -86,7 +86,7 @@ enum Kind {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Event {
     step: usize,
-    kind: Kind,
+    kind: EventKind,
     /// Whether a spill goes at this eviction, or after this definition.
     spills: bool,
 }
@@ -102,7 +102,7 @@ pub(super) fn place(steps: &Steps<'_>, splits: Splits) -> Accesses {
         }
         index_of.insert(register, values.len());
         let class = steps.analysis.class(register).unwrap_or(RegClass::B32);
-        values.push(Value { registers: smallvec![register], ..Value::new(class) });
+        values.push(SpilledValue { registers: smallvec![register], ..SpilledValue::new(class) });
     }
 
     let mut events = events(steps, &splits, &index_of);
@@ -123,7 +123,7 @@ pub(super) fn place(steps: &Steps<'_>, splits: Splits) -> Accesses {
 }
 
 /// Leaves out the values whose reloads were all dead. Nothing conflicts with those.
-fn without_unused(mut values: Vec<Value>) -> Vec<Value> {
+fn without_unused(mut values: Vec<SpilledValue>) -> Vec<SpilledValue> {
     let mut kept = 0;
     let mut new_index = Vec::new();
     for value in &values {
@@ -140,27 +140,27 @@ fn without_unused(mut values: Vec<Value>) -> Vec<Value> {
 /// Lists what happens to the values of `index_of` in each block, in order.
 fn events(steps: &Steps<'_>, splits: &Splits, index_of: &FxHashMap<VReg, usize>) -> Events {
     let mut events: Events = index_vec![Vec::new(); steps.blocks.len()];
-    let mut add = |gap: Gap, kind: Kind| events[gap.block].push(Event { step: gap.step, kind, spills: false });
+    let mut add = |gap: Gap, kind: EventKind| events[gap.block].push(Event { step: gap.step, kind, spills: false });
 
     for (gap, register) in &splits.reloads {
-        add(*gap, Kind::Reload(index_of[register]));
+        add(*gap, EventKind::Reload(index_of[register]));
     }
     for (gap, register) in &splits.evictions {
         if let Some(&value) = index_of.get(register) {
-            add(*gap, Kind::Evict(value));
+            add(*gap, EventKind::Evict(value));
         }
     }
     for (block, list) in steps.blocks.iter_enumerated() {
         for (index, step) in list.iter().enumerate() {
             let gap = Gap { block, step: index };
             for &value in step.uses.iter().filter_map(|input| index_of.get(input)) {
-                add(gap, Kind::Read(value));
+                add(gap, EventKind::Read(value));
             }
             for &value in step.defs.iter().filter_map(|result| index_of.get(result)) {
-                add(gap, if step.defines_nothing { Kind::Undefine(value) } else { Kind::Define(value) });
+                add(gap, if step.defines_nothing { EventKind::Undefine(value) } else { EventKind::Define(value) });
             }
             if step.callee.is_some() {
-                add(gap, Kind::Call);
+                add(gap, EventKind::Call);
             }
         }
     }
@@ -173,7 +173,7 @@ fn events(steps: &Steps<'_>, splits: &Splits, index_of: &FxHashMap<VReg, usize>)
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Flow {
+enum FlowDirection {
     Forward,
     Backward,
 }
@@ -183,14 +183,14 @@ fn solve(
     steps: &Steps<'_>,
     events: &Events,
     count: usize,
-    flow: Flow,
+    flow: FlowDirection,
     transfer: fn(&mut FixedBitSet, &Event),
 ) -> IndexVec<BlockId, FixedBitSet> {
     let cfg = &steps.code.cfg;
     let mut order = cfg.order.clone();
     let mut events = events.clone();
     let mut next_blocks = &cfg.successors;
-    if flow == Flow::Backward {
+    if flow == FlowDirection::Backward {
         order.reverse();
         for list in &mut events {
             list.reverse();
@@ -220,15 +220,17 @@ fn solve(
 fn mark_spills_that_reach_a_reload(steps: &Steps<'_>, events: &mut Events, count: usize) {
     fn step_back(reloaded_later: &mut FixedBitSet, event: &Event) {
         match event.kind {
-            Kind::Reload(value) => reloaded_later.insert(value),
-            Kind::Define(value) | Kind::Undefine(value) => reloaded_later.remove(value),
-            Kind::Evict(_) | Kind::Read(_) | Kind::Call => {}
+            EventKind::Reload(value) => reloaded_later.insert(value),
+            EventKind::Define(value) | EventKind::Undefine(value) => reloaded_later.remove(value),
+            EventKind::Evict(_) | EventKind::Read(_) | EventKind::Call => {}
         }
     }
 
-    for (block, mut reloaded_later) in solve(steps, events, count, Flow::Backward, step_back).into_iter_enumerated() {
+    for (block, mut reloaded_later) in
+        solve(steps, events, count, FlowDirection::Backward, step_back).into_iter_enumerated()
+    {
         for event in events[block].iter_mut().rev() {
-            if let Kind::Define(value) | Kind::Evict(value) = event.kind {
+            if let EventKind::Define(value) | EventKind::Evict(value) = event.kind {
                 event.spills = reloaded_later.contains(value);
             }
             step_back(&mut reloaded_later, event);
@@ -240,16 +242,16 @@ fn mark_spills_that_reach_a_reload(steps: &Steps<'_>, events: &mut Events, count
 fn unmark_evictions_of_clean_values(steps: &Steps<'_>, events: &mut Events, count: usize) {
     fn step_forward(dirty: &mut FixedBitSet, event: &Event) {
         match event.kind {
-            Kind::Define(value) => dirty.insert(value),
-            Kind::Evict(value) if event.spills => dirty.remove(value),
-            Kind::Reload(value) | Kind::Undefine(value) => dirty.remove(value),
-            Kind::Evict(_) | Kind::Read(_) | Kind::Call => {}
+            EventKind::Define(value) => dirty.insert(value),
+            EventKind::Evict(value) if event.spills => dirty.remove(value),
+            EventKind::Reload(value) | EventKind::Undefine(value) => dirty.remove(value),
+            EventKind::Evict(_) | EventKind::Read(_) | EventKind::Call => {}
         }
     }
 
-    for (block, mut dirty) in solve(steps, events, count, Flow::Forward, step_forward).into_iter_enumerated() {
+    for (block, mut dirty) in solve(steps, events, count, FlowDirection::Forward, step_forward).into_iter_enumerated() {
         for event in &mut events[block] {
-            if let Kind::Evict(value) = event.kind
+            if let EventKind::Evict(value) = event.kind
                 && !dirty.contains(value)
             {
                 event.spills = false;
@@ -266,11 +268,11 @@ fn keep_the_cheaper_scheme(steps: &Steps<'_>, events: &mut Events, count: usize)
     for (block, events) in events.iter_enumerated() {
         for event in events {
             match event.kind {
-                Kind::Define(value) if event.spills => {
+                EventKind::Define(value) if event.spills => {
                     at_definitions[value] += steps.frequency(block);
                     is_defined_outside_window[value] |= !steps.is_open(Gap { block, step: event.step + 1 });
                 }
-                Kind::Evict(value) if event.spills => at_evictions[value] += steps.frequency(block),
+                EventKind::Evict(value) if event.spills => at_evictions[value] += steps.frequency(block),
                 _ => {}
             }
         }
@@ -281,8 +283,8 @@ fn keep_the_cheaper_scheme(steps: &Steps<'_>, events: &mut Events, count: usize)
         |value: usize| is_defined_outside_window[value] || at_evictions[value] <= at_definitions[value];
     for event in events.iter_mut().flatten() {
         match event.kind {
-            Kind::Define(value) if spills_at_evictions(value) => event.spills = false,
-            Kind::Evict(value) if !spills_at_evictions(value) => event.spills = false,
+            EventKind::Define(value) if spills_at_evictions(value) => event.spills = false,
+            EventKind::Evict(value) if !spills_at_evictions(value) => event.spills = false,
             _ => {}
         }
     }
@@ -295,19 +297,23 @@ fn keep_the_cheaper_scheme(steps: &Steps<'_>, events: &mut Events, count: usize)
 fn drop_dead_reloads(steps: &Steps<'_>, events: &mut Events, count: usize) -> bool {
     fn step_back(read_later: &mut FixedBitSet, event: &Event) {
         match event.kind {
-            Kind::Read(value) => read_later.insert(value),
-            Kind::Evict(value) if event.spills => read_later.insert(value),
-            Kind::Reload(value) | Kind::Define(value) | Kind::Undefine(value) => read_later.remove(value),
-            Kind::Evict(_) | Kind::Call => {}
+            EventKind::Read(value) => read_later.insert(value),
+            EventKind::Evict(value) if event.spills => read_later.insert(value),
+            EventKind::Reload(value) | EventKind::Define(value) | EventKind::Undefine(value) => {
+                read_later.remove(value)
+            }
+            EventKind::Evict(_) | EventKind::Call => {}
         }
     }
 
     let mut has_dropped = false;
-    for (block, mut read_later) in solve(steps, events, count, Flow::Backward, step_back).into_iter_enumerated() {
+    for (block, mut read_later) in
+        solve(steps, events, count, FlowDirection::Backward, step_back).into_iter_enumerated()
+    {
         let mut kept = Vec::new();
         for event in events[block].iter().rev() {
             match event.kind {
-                Kind::Reload(value) if !read_later.contains(value) => has_dropped = true,
+                EventKind::Reload(value) if !read_later.contains(value) => has_dropped = true,
                 _ => kept.push(*event),
             }
             step_back(&mut read_later, event);
@@ -319,27 +325,29 @@ fn drop_dead_reloads(steps: &Steps<'_>, events: &mut Events, count: usize) -> bo
 }
 
 /// A slot is in use from a spill to each reload that it reaches. A spill conflicts with every slot that is then in use.
-fn find_conflicts(steps: &Steps<'_>, events: &Events, values: &mut [Value]) {
+fn find_conflicts(steps: &Steps<'_>, events: &Events, values: &mut [SpilledValue]) {
     fn step_back(in_use: &mut FixedBitSet, event: &Event) {
         match event.kind {
-            Kind::Reload(value) => in_use.insert(value),
-            Kind::Undefine(value) => in_use.remove(value),
-            Kind::Define(value) | Kind::Evict(value) if event.spills => in_use.remove(value),
-            Kind::Define(_) | Kind::Evict(_) | Kind::Read(_) | Kind::Call => {}
+            EventKind::Reload(value) => in_use.insert(value),
+            EventKind::Undefine(value) => in_use.remove(value),
+            EventKind::Define(value) | EventKind::Evict(value) if event.spills => in_use.remove(value),
+            EventKind::Define(_) | EventKind::Evict(_) | EventKind::Read(_) | EventKind::Call => {}
         }
     }
 
-    for (block, mut in_use) in solve(steps, events, values.len(), Flow::Backward, step_back).into_iter_enumerated() {
+    for (block, mut in_use) in
+        solve(steps, events, values.len(), FlowDirection::Backward, step_back).into_iter_enumerated()
+    {
         for event in events[block].iter().rev() {
             step_back(&mut in_use, event);
             match event.kind {
-                Kind::Define(value) | Kind::Evict(value) if event.spills => {
+                EventKind::Define(value) | EventKind::Evict(value) if event.spills => {
                     for other in in_use.ones() {
                         values[value].conflicts.push(other);
                         values[other].conflicts.push(value);
                     }
                 }
-                Kind::Call => {
+                EventKind::Call => {
                     let Some((callee, _)) = &steps.blocks[block][event.step].callee else { continue };
                     for value in in_use.ones() {
                         values[value].outlives_calls_to.push(callee.clone());
@@ -356,13 +364,13 @@ fn find_conflicts(steps: &Steps<'_>, events: &Events, values: &mut [Value]) {
 }
 
 /// Gives each value the accesses that the events call for, and their cost.
-fn list_accesses(steps: &Steps<'_>, events: &Events, values: &mut [Value]) {
+fn list_accesses(steps: &Steps<'_>, events: &Events, values: &mut [SpilledValue]) {
     for (block, events) in events.iter_enumerated() {
         for event in events {
             let (value, direction, step) = match event.kind {
-                Kind::Reload(value) => (value, Direction::Reload, event.step),
-                Kind::Evict(value) if event.spills => (value, Direction::Spill, event.step),
-                Kind::Define(value) if event.spills => (value, Direction::Spill, event.step + 1),
+                EventKind::Reload(value) => (value, Direction::Reload, event.step),
+                EventKind::Evict(value) if event.spills => (value, Direction::Spill, event.step),
+                EventKind::Define(value) if event.spills => (value, Direction::Spill, event.step + 1),
                 _ => continue,
             };
             let gap = Gap { block, step };

@@ -13,7 +13,7 @@ use crate::code::{Code, Instr, VReg};
 type Values = SmallVec<[usize; 3]>;
 
 #[derive(Default)]
-struct Value {
+struct ValueClass {
     /// The registers that hold it at some point.
     registers: SmallVec<[VReg; 2]>,
     inputs: Values,
@@ -23,7 +23,7 @@ struct Value {
 
 #[derive(Default)]
 pub(super) struct Twins {
-    values: Vec<Value>,
+    values: Vec<ValueClass>,
     /// The values that each register holds at some point.
     held: IndexVec<VReg, Values>,
     /// The value that each register holds at the point that the walk has reached.
@@ -74,7 +74,7 @@ impl Twins {
     }
 
     fn add(&mut self, inputs: Values) -> usize {
-        self.values.push(Value { inputs, ..Value::default() });
+        self.values.push(ValueClass { inputs, ..ValueClass::default() });
         self.values.len() - 1
     }
 

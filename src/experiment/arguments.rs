@@ -1,7 +1,7 @@
 //! This module encodes a kernel's arguments as bytes, and checks them against the kernel's signature.
 
 use super::job::{self, Pointer};
-use super::manifest::{Argument, Arguments, Kernel, Manifest};
+use super::manifest::{ArgumentValue, Arguments, Kernel, Manifest};
 use crate::Error;
 use crate::ptx::Parameter;
 
@@ -29,8 +29,8 @@ pub(super) fn encode(
         let layout = lay_out(argument.get_ref(), kernel).map_err(|error| manifest.mistake(argument, error))?;
         let found = parameter_for(argument.get_ref(), layout.encoded.bytes.len());
         let is_match = match (argument.get_ref(), wanted) {
-            (Argument::Buffer(_), Parameter::Integer { bytes: POINTER_BYTES }) => !marks_pointers,
-            (Argument::U64(0), Parameter::Pointer) => true,
+            (ArgumentValue::Buffer(_), Parameter::Integer { bytes: POINTER_BYTES }) => !marks_pointers,
+            (ArgumentValue::U64(0), Parameter::Pointer) => true,
             _ => found == wanted,
         };
         if !is_match {
@@ -43,11 +43,11 @@ pub(super) fn encode(
 }
 
 /// Returns the parameter that takes `argument`, whose size is `bytes`.
-fn parameter_for(argument: &Argument, bytes: usize) -> Parameter {
+fn parameter_for(argument: &ArgumentValue, bytes: usize) -> Parameter {
     match argument {
-        Argument::Buffer(_) => Parameter::Pointer,
-        Argument::Struct(_) => Parameter::Aggregate { bytes },
-        Argument::F32(_) | Argument::F64(_) => Parameter::Float { bytes },
+        ArgumentValue::Buffer(_) => Parameter::Pointer,
+        ArgumentValue::Struct(_) => Parameter::Aggregate { bytes },
+        ArgumentValue::F32(_) | ArgumentValue::F64(_) => Parameter::Float { bytes },
         _ => Parameter::Integer { bytes },
     }
 }
@@ -62,44 +62,44 @@ fn describe(parameter: Parameter) -> String {
 }
 
 /// An encoded argument, and the alignment that it needs as a field of a struct.
-struct Layout {
+struct AlignedArgument {
     encoded: job::Argument,
     alignment: usize,
 }
 
-fn lay_out(argument: &Argument, kernel: &Kernel) -> Result<Layout, Error> {
+fn lay_out(argument: &ArgumentValue, kernel: &Kernel) -> Result<AlignedArgument, Error> {
     let layout = match argument {
-        Argument::Buffer(name) => pointer_to(name, kernel)?,
-        Argument::Struct(fields) => struct_of(fields, kernel)?,
-        Argument::I8(value) => scalar(&value.to_le_bytes()),
-        Argument::U8(value) => scalar(&value.to_le_bytes()),
-        Argument::I16(value) => scalar(&value.to_le_bytes()),
-        Argument::U16(value) => scalar(&value.to_le_bytes()),
-        Argument::I32(value) => scalar(&value.to_le_bytes()),
-        Argument::U32(value) => scalar(&value.to_le_bytes()),
-        Argument::I64(value) => scalar(&value.to_le_bytes()),
-        Argument::U64(value) => scalar(&value.to_le_bytes()),
-        Argument::F32(value) => scalar(&value.to_le_bytes()),
-        Argument::F64(value) => scalar(&value.to_le_bytes()),
+        ArgumentValue::Buffer(name) => pointer_to(name, kernel)?,
+        ArgumentValue::Struct(fields) => struct_of(fields, kernel)?,
+        ArgumentValue::I8(value) => scalar(&value.to_le_bytes()),
+        ArgumentValue::U8(value) => scalar(&value.to_le_bytes()),
+        ArgumentValue::I16(value) => scalar(&value.to_le_bytes()),
+        ArgumentValue::U16(value) => scalar(&value.to_le_bytes()),
+        ArgumentValue::I32(value) => scalar(&value.to_le_bytes()),
+        ArgumentValue::U32(value) => scalar(&value.to_le_bytes()),
+        ArgumentValue::I64(value) => scalar(&value.to_le_bytes()),
+        ArgumentValue::U64(value) => scalar(&value.to_le_bytes()),
+        ArgumentValue::F32(value) => scalar(&value.to_le_bytes()),
+        ArgumentValue::F64(value) => scalar(&value.to_le_bytes()),
     };
     Ok(layout)
 }
 
-fn scalar(bytes: &[u8]) -> Layout {
-    Layout { encoded: job::Argument { bytes: bytes.to_vec(), pointers: Vec::new() }, alignment: bytes.len() }
+fn scalar(bytes: &[u8]) -> AlignedArgument {
+    AlignedArgument { encoded: job::Argument { bytes: bytes.to_vec(), pointers: Vec::new() }, alignment: bytes.len() }
 }
 
 /// Leaves room for the address of the buffer `name`, which only the launcher will know.
-fn pointer_to(name: &str, kernel: &Kernel) -> Result<Layout, Error> {
+fn pointer_to(name: &str, kernel: &Kernel) -> Result<AlignedArgument, Error> {
     let Some(buffer) = kernel.buffers.keys().position(|known| known == name) else {
         return Err(Error::input(format!("there is no buffer `{name}`")));
     };
     let encoded = job::Argument { bytes: vec![0; POINTER_BYTES], pointers: vec![Pointer { offset: 0, buffer }] };
-    Ok(Layout { encoded, alignment: POINTER_BYTES })
+    Ok(AlignedArgument { encoded, alignment: POINTER_BYTES })
 }
 
 /// Lays out a struct as C does: each field at its own alignment, and the whole padded to the largest of them.
-fn struct_of(fields: &[Argument], kernel: &Kernel) -> Result<Layout, Error> {
+fn struct_of(fields: &[ArgumentValue], kernel: &Kernel) -> Result<AlignedArgument, Error> {
     let mut whole = job::Argument::default();
     let mut alignment = 1;
     for field in fields {
@@ -114,7 +114,7 @@ fn struct_of(fields: &[Argument], kernel: &Kernel) -> Result<Layout, Error> {
         whole.bytes.extend(field.encoded.bytes);
     }
     pad(&mut whole.bytes, alignment);
-    Ok(Layout { encoded: whole, alignment })
+    Ok(AlignedArgument { encoded: whole, alignment })
 }
 
 fn pad(bytes: &mut Vec<u8>, alignment: usize) {

@@ -11,9 +11,9 @@ use crate::symbols::is_named;
 /// A variant of one's own has a binding of its own, since its symbols may be spelled otherwise.
 #[derive(Clone)]
 pub(super) struct Binding {
-    pub call: Call,
+    pub call: KernelCall,
     /// These are in the order of [`Kernel::steps`].
-    pub steps: Vec<Call>,
+    pub steps: Vec<KernelCall>,
     /// These are in the order of [`Kernel::variables`].
     pub variables: Vec<Variable>,
     /// The other variables that the launches use.
@@ -21,7 +21,7 @@ pub(super) struct Binding {
 }
 
 #[derive(Clone)]
-pub(super) struct Call {
+pub(super) struct KernelCall {
     /// The kernel's symbol in the PTX.
     pub entry: String,
     pub arguments: Vec<job::Argument>,
@@ -46,7 +46,7 @@ impl Binding {
         Ok(binding)
     }
 
-    pub fn calls(&self) -> impl Iterator<Item = &Call> {
+    pub fn calls(&self) -> impl Iterator<Item = &KernelCall> {
         [&self.call].into_iter().chain(&self.steps)
     }
 
@@ -87,7 +87,7 @@ struct Binder<'a> {
 
 impl Binder<'_> {
     /// Finds the one kernel that `wanted` means. If there is none, the mistake is reported `at` that value.
-    fn call<T>(&self, wanted: &str, at: &Spanned<T>, args: &Arguments) -> Result<Call, Error> {
+    fn call<T>(&self, wanted: &str, at: &Spanned<T>, args: &Arguments) -> Result<KernelCall, Error> {
         let matching: Vec<&str> = self.program.kernels().filter(|symbol| is_named(symbol, wanted)).collect();
         let [entry] = matching[..] else {
             let all: Vec<&str> = self.program.kernels().collect();
@@ -95,7 +95,7 @@ impl Binder<'_> {
             return Err(self.manifest.mistake(at, message));
         };
         let parameters = self.program.parameters(entry).unwrap_or_default();
-        Ok(Call {
+        Ok(KernelCall {
             entry: entry.to_owned(),
             arguments: arguments::encode(self.manifest, self.kernel, args, &parameters)?,
         })

@@ -5,7 +5,7 @@ use std::num::NonZeroU8;
 
 use super::builder::{Builder, Code, NotBuilt};
 use super::check::Checked;
-use super::manifest::{Manifest, Slab, Sweep};
+use super::manifest::{Manifest, SlabKind, Sweep};
 use super::plan::{Exactly, RunnerKind, Variant};
 use super::variants::{Build, goals, outcome_of};
 use crate::Error;
@@ -33,7 +33,7 @@ pub(super) fn check_tunable(manifest: &Manifest, runner: RunnerKind, has_ptxas: 
         if let Some(second) = manifest.sweep_of(kernel).blocks.get(1) {
             return Err(manifest.mistake(second, "tuning takes one block size, since the host chooses that"));
         }
-        if kernel.slab == Slab::Dynamic {
+        if kernel.slab == SlabKind::Dynamic {
             return Err(manifest.mistake(listed, "tuning takes a static slab, which leaves the host as it is"));
         }
     }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 
 use super::job::{self, JOBS_FOLDER};
-use crate::toolchain::slurm::{self, Ended, Site};
+use crate::toolchain::slurm::{self, ClusterLimits, Ended};
 
 /// Slurm's script and logs go into this folder of the experiment.
 const SLURM_FOLDER: &str = "slurm";
@@ -25,7 +25,7 @@ pub(super) struct Cluster<'a> {
     /// The experiment's folder, as an absolute path.
     out: &'a Path,
     launcher: &'a Path,
-    site: Site,
+    limits: ClusterLimits,
     /// The arguments for sbatch that follow ours.
     arguments: Vec<String>,
     jobs_at_once: Option<usize>,
@@ -39,13 +39,13 @@ impl<'a> Cluster<'a> {
         needs_gpu: bool,
         jobs_at_once: Option<usize>,
     ) -> Result<Self> {
-        let site = Site::ask();
+        let limits = ClusterLimits::ask();
         let mut arguments = users_arguments.to_vec();
-        if needs_gpu && site.schedules_gpus && !asks_for_gpu(users_arguments) {
+        if needs_gpu && limits.schedules_gpus && !asks_for_gpu(users_arguments) {
             arguments.insert(0, "--gres=gpu:1".into());
         }
 
-        let cluster = Self { out, launcher, site, arguments, jobs_at_once };
+        let cluster = Self { out, launcher, limits, arguments, jobs_at_once };
         let logs = cluster.logs();
         std::fs::create_dir_all(&logs).with_context(|| format!("cannot create {}", logs.display()))?;
         job::write(&logs.join("job.sh"), SCRIPT.as_bytes())?;
@@ -59,7 +59,7 @@ impl<'a> Cluster<'a> {
     /// Runs the launcher with `option` on each of the jobs, and returns the highest exit code.
     pub fn run(&self, option: &str, jobs: &[&str], tick: &dyn Fn()) -> Result<i32> {
         let mut highest = 0;
-        for array in jobs.chunks(self.site.longest_array.max(1)) {
+        for array in jobs.chunks(self.limits.longest_array.max(1)) {
             highest = highest.max(self.run_array(option, array, None, tick)?.code);
         }
         Ok(highest)
@@ -85,7 +85,7 @@ impl<'a> Cluster<'a> {
 
         let mut sbatch = Command::new("sbatch");
         sbatch.current_dir(self.logs()).args(["--wait", "--parsable", "--job-name=regroom", "--output=%A_%a.log"]);
-        if self.site.longest_array > 0 {
+        if self.limits.longest_array > 0 {
             let throttle = self.jobs_at_once.map(|jobs| format!("%{jobs}")).unwrap_or_default();
             sbatch.arg(format!("--array=0-{}{throttle}", jobs.len() - 1));
         }

@@ -11,7 +11,7 @@ use anyhow::Result;
 use super::compare::difference;
 use super::job::recipe::Element;
 use super::job::result::{Contents, Ending, JobResult, RESULT_FILE};
-use super::plan::{Output, Plan, Run, RunnerKind, Variant};
+use super::plan::{OutputBuffer, Plan, Run, RunnerKind, Variant};
 use super::results::{Results, Row, Status, means};
 use super::{job, job_folder};
 
@@ -173,7 +173,7 @@ impl Collector<'_> {
     }
 
     /// Equal digests settle the comparison. The files are needed only for a tolerance, and to say where two differ.
-    fn compare_output(&self, row: &Row, reference: &Row, output: &Output) -> Result<Option<Objection>> {
+    fn compare_output(&self, row: &Row, reference: &Row, output: &OutputBuffer) -> Result<Option<Objection>> {
         if digest(row, output) == digest(reference, output) {
             return Ok(None);
         }
@@ -197,7 +197,7 @@ impl Collector<'_> {
     }
 
     /// Returns `None` if the file stayed where the job ran, or if it is not the one that the job's result describes.
-    fn read_output(&self, row: &Row, output: &Output) -> Result<Option<Vec<u8>>> {
+    fn read_output(&self, row: &Row, output: &OutputBuffer) -> Result<Option<Vec<u8>>> {
         let (Some(job), Some(found)) = (&row.run.job, row.outputs.get(&output.index)) else { return Ok(None) };
         found.read_file(&job_folder::path(self.out, job), output.index)
     }
@@ -236,11 +236,11 @@ fn notes_on_uniform_outputs(row: &Row) -> Vec<String> {
     notes
 }
 
-fn contents(row: &Row, output: &Output) -> Option<Contents> {
+fn contents(row: &Row, output: &OutputBuffer) -> Option<Contents> {
     row.outputs.get(&output.index)?.contents
 }
 
-fn digest<'a>(row: &'a Row, output: &Output) -> Option<&'a str> {
+fn digest<'a>(row: &'a Row, output: &OutputBuffer) -> Option<&'a str> {
     Some(&row.outputs.get(&output.index)?.sha256)
 }
 

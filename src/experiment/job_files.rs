@@ -1,6 +1,6 @@
 //! This module turns one build into the files of a job, in the form that its runner loads.
 
-use super::binding::{Binding, Call};
+use super::binding::{Binding, KernelCall};
 use super::buffers;
 use super::builder::{Builder, Code, NotBuilt};
 use super::check::CheckedKernel;
@@ -92,7 +92,7 @@ impl Launchable<'_> {
 
     fn job(&self, runner: Runner) -> Result<Job, Error> {
         let kernel = self.checked.kernel;
-        let mut before: Vec<job::Launch> =
+        let mut before: Vec<job::KernelLaunch> =
             self.binding.steps.iter().zip(self.step_launches()?).map(described).collect();
         let after = before.split_off(kernel.before.len());
 
@@ -111,8 +111,8 @@ impl Launchable<'_> {
     }
 }
 
-fn described((call, launch): (&Call, Launch)) -> job::Launch {
-    job::Launch {
+fn described((call, launch): (&KernelCall, Launch)) -> job::KernelLaunch {
+    job::KernelLaunch {
         kernel: call.entry.clone(),
         grid: launch.grid,
         block: launch.block.dimensions(),

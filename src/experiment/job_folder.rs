@@ -18,7 +18,7 @@ const NAME_BYTES: usize = 12;
 /// The contents of files, by their names.
 pub(super) type Files = BTreeMap<String, Vec<u8>>;
 
-struct File<'a> {
+struct JobFile<'a> {
     name: &'a str,
     contents: &'a [u8],
 }
@@ -36,7 +36,7 @@ pub(super) fn write<'a>(
     files: impl Iterator<Item = (&'a String, &'a Vec<u8>)>,
     assembled_by: Option<&str>,
 ) -> Result<String> {
-    let mut files: Vec<File<'_>> = files.map(|(name, contents)| File { name, contents }).collect();
+    let mut files: Vec<JobFile<'_>> = files.map(|(name, contents)| JobFile { name, contents }).collect();
     // The job file marks the folder as complete, so it is written last.
     files.sort_by_key(|file| (file.name == JOB_FILE, file.name));
 
@@ -54,9 +54,9 @@ pub(super) fn write<'a>(
     Ok(name)
 }
 
-fn job_name(files: &[File<'_>], assembled_by: Option<&str>) -> String {
+fn job_name(files: &[JobFile<'_>], assembled_by: Option<&str>) -> String {
     let mut digest = Sha256::new();
-    for File { name, contents } in files {
+    for JobFile { name, contents } in files {
         // A binary holds the temporary path that ptxas was given. The PTX and `assembled_by` stand for it instead.
         if *name == CUBIN_FILE {
             continue;

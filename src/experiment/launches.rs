@@ -2,7 +2,7 @@
 
 use toml::Spanned;
 
-use super::manifest::{Dimensions, Kernel, Manifest, Step, unquoted};
+use super::manifest::{Dimensions, ExtraLaunch, Kernel, Manifest, unquoted};
 use crate::Error;
 use crate::shared::Size;
 use crate::target::BlockSize;
@@ -36,7 +36,7 @@ pub(super) fn of_kernel(manifest: &Manifest, listed: &Spanned<Kernel>) -> Result
 pub(super) fn of_step(
     manifest: &Manifest,
     kernel: &Kernel,
-    listed: &Spanned<Step>,
+    listed: &Spanned<ExtraLaunch>,
     same_as: Option<Launch>,
 ) -> Result<Launch, Error> {
     let step = listed.get_ref();

@@ -26,7 +26,7 @@ const DEFAULT_REPEATS: NonZeroU32 = NonZeroU32::new(21).unwrap();
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Contents {
+pub(super) struct ManifestFile {
     version: Spanned<u32>,
     gpu: Spanned<toml::Value>,
     #[serde(default)]
@@ -93,8 +93,8 @@ pub(super) struct Simulator {
     pub config: String,
     #[serde(default)]
     pub functional: bool,
-    #[serde(default)]
     /// An option with a list of values is swept.
+    #[serde(default)]
     pub options: BTreeMap<String, toml::Value>,
 }
 
@@ -133,7 +133,7 @@ pub(super) struct Kernel {
     pub name: String,
     pub source: Spanned<PathBuf>,
     pub entry: Option<String>,
-    pub compiler: Option<Compiler>,
+    pub compiler: Option<FrontEnd>,
     #[serde(default)]
     pub clang_flags: Vec<String>,
     #[serde(default)]
@@ -146,7 +146,7 @@ pub(super) struct Kernel {
     pub block: Spanned<Dimensions>,
     pub dynamic_shared: Option<Spanned<toml::Value>>,
     #[serde(default)]
-    pub slab: Slab,
+    pub slab: SlabKind,
     pub args: Arguments,
     #[serde(default)]
     pub buffers: BTreeMap<String, Spanned<Buffer>>,
@@ -154,9 +154,9 @@ pub(super) struct Kernel {
     #[serde(default)]
     pub variables: BTreeMap<String, Spanned<Buffer>>,
     #[serde(default)]
-    pub before: Vec<Spanned<Step>>,
+    pub before: Vec<Spanned<ExtraLaunch>>,
     #[serde(default)]
-    pub after: Vec<Spanned<Step>>,
+    pub after: Vec<Spanned<ExtraLaunch>>,
     #[serde(default)]
     pub timed: Timed,
     pub tolerance: Option<Tolerance>,
@@ -171,17 +171,17 @@ impl Kernel {
         self.buffers.iter().chain(&self.variables)
     }
 
-    pub fn steps(&self) -> impl Iterator<Item = &Spanned<Step>> {
+    pub fn steps(&self) -> impl Iterator<Item = &Spanned<ExtraLaunch>> {
         self.before.iter().chain(&self.after)
     }
 }
 
-pub(super) type Arguments = Spanned<Vec<Spanned<Argument>>>;
+pub(super) type Arguments = Spanned<Vec<Spanned<ArgumentValue>>>;
 
 /// Another launch from the same source, over the same buffers.
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct Step {
+#[serde(deny_unknown_fields, expecting = "struct Step")]
+pub(super) struct ExtraLaunch {
     pub entry: Spanned<String>,
     pub grid: Option<Spanned<Dimensions>>,
     pub threads: Option<Spanned<Dimensions>>,
@@ -196,7 +196,7 @@ pub(super) struct Step {
 pub(super) struct OwnVariant {
     pub name: String,
     pub source: Option<Spanned<PathBuf>>,
-    pub compiler: Option<Compiler>,
+    pub compiler: Option<FrontEnd>,
     pub clang_flags: Vec<String>,
     pub nvcc_flags: Vec<String>,
     pub llc_flags: Vec<String>,
@@ -209,7 +209,7 @@ pub(super) struct OwnVariant {
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(super) enum Compiler {
+pub(super) enum FrontEnd {
     Clang,
     Nvcc,
 }
@@ -224,7 +224,7 @@ pub(super) enum Timed {
 
 #[derive(Clone, Copy, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(super) enum Slab {
+pub(super) enum SlabKind {
     #[default]
     Static,
     Dynamic,
@@ -239,9 +239,9 @@ pub(super) enum Dimensions {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(super) enum Argument {
+pub(super) enum ArgumentValue {
     Buffer(String),
-    Struct(Vec<Argument>),
+    Struct(Vec<ArgumentValue>),
     I8(i8),
     U8(u8),
     I16(i16),
@@ -273,7 +273,7 @@ pub(super) struct Manifest {
     pub path: PathBuf,
     pub text: String,
     pub gpu: Gpu,
-    pub contents: Contents,
+    pub contents: ManifestFile,
 }
 
 impl Manifest {
@@ -306,7 +306,7 @@ impl Manifest {
     }
 
     fn parse(path: &Path, text: String) -> Result<Self, Error> {
-        let contents: Contents = toml::from_str(&text)
+        let contents: ManifestFile = toml::from_str(&text)
             .map_err(|error| located(path, &text, error.span().unwrap_or_default(), error.message()))?;
 
         if *contents.version.get_ref() != VERSION {

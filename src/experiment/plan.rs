@@ -133,7 +133,7 @@ pub(crate) struct Run {
     /// The reason why equal outputs would prove nothing.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) doubt: Option<String>,
-    pub(super) outputs: Vec<Output>,
+    pub(super) outputs: Vec<OutputBuffer>,
     pub(super) tolerance: Option<Tolerance>,
 }
 
@@ -173,7 +173,7 @@ pub(crate) struct Figures {
 
 /// A buffer that is compared after the run.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Output {
+pub(super) struct OutputBuffer {
     pub name: String,
     /// The buffer's place among those of the job.
     pub index: usize,

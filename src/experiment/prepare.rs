@@ -15,8 +15,8 @@ use super::job::{self, JOBS_FOLDER, SCHEMA};
 use super::job_files::Launchable;
 use super::job_folder::{self, Files};
 use super::launches::Launch;
-use super::manifest::{Kernel, Manifest, Simulator, Slab};
-use super::plan::{L2, Output, Plan, Run, RunnerKind, Variant};
+use super::manifest::{Kernel, Manifest, Simulator, SlabKind};
+use super::plan::{L2, OutputBuffer, Plan, Run, RunnerKind, Variant};
 use super::variants::{self, Build};
 use super::{candidates, own_variants, simulator_config};
 use crate::pipeline::{Launcher, Options};
@@ -88,17 +88,17 @@ fn check_kernels<'a>(manifest: &'a Manifest, tools: &Options) -> Result<Vec<Chec
 
 /// Every build is run once on each config. Only the simulator has a choice of them; the other runners have the default.
 #[derive(Default)]
-struct Config {
+struct RunnerConfig {
     simulator: Option<Simulator>,
     files: Files,
     /// Only a config that times its runs has this.
     l2: Option<L2>,
 }
 
-fn configs(manifest: &Manifest, runner: RunnerKind) -> Result<Vec<Config>, Error> {
+fn configs(manifest: &Manifest, runner: RunnerKind) -> Result<Vec<RunnerConfig>, Error> {
     if runner != RunnerKind::GpgpuSim {
         let l2 = (runner == RunnerKind::Cuda).then_some(manifest.contents.timing.l2);
-        return Ok(vec![Config { l2, ..Config::default() }]);
+        return Ok(vec![RunnerConfig { l2, ..RunnerConfig::default() }]);
     }
     if manifest.contents.simulators.is_empty() {
         return Err(Error::input(format!("{} has no [[simulator]] to name a config", manifest.path.display())));
@@ -110,7 +110,7 @@ fn configs(manifest: &Manifest, runner: RunnerKind) -> Result<Vec<Config>, Error
             let files =
                 simulator_config::files(&simulator, manifest).map_err(|reason| manifest.mistake(listed, reason))?;
             let l2 = (!simulator.functional).then(|| simulator_config::l2(&files));
-            configs.push(Config { simulator: Some(simulator), files, l2 });
+            configs.push(RunnerConfig { simulator: Some(simulator), files, l2 });
         }
     }
     Ok(configs)
@@ -124,7 +124,7 @@ struct Preparer<'a> {
     ptxas: Option<Ptxas>,
     /// The version of ptxas and its flags, which together decide what binary it makes.
     ptxas_description: Option<String>,
-    configs: Vec<Config>,
+    configs: Vec<RunnerConfig>,
     out: &'a Path,
 }
 
@@ -153,7 +153,7 @@ impl<'a> Preparer<'a> {
             }
         }
 
-        let results: Vec<Result<Prepared>> = steps
+        let results: Vec<Result<KernelRuns>> = steps
             .par_iter()
             .map(|&(checked, launch)| {
                 let prepared = self.prepare(checked, launch);
@@ -161,10 +161,10 @@ impl<'a> Preparer<'a> {
                 prepared.with_context(|| format!("kernel `{}`", checked.kernel.name))
             })
             .collect();
-        let all: Vec<Prepared> = results.into_iter().collect::<Result<_>>()?;
+        let all: Vec<KernelRuns> = results.into_iter().collect::<Result<_>>()?;
 
         // Where nothing was built and no tool is to blame, the request itself is wrong.
-        if let Some(Prepared { failure: Some(first), runs }) = all.first()
+        if let Some(KernelRuns { failure: Some(first), runs }) = all.first()
             && first.kind() != ErrorKind::Tool
             && all.iter().all(|prepared| prepared.failure.is_some())
         {
@@ -174,11 +174,11 @@ impl<'a> Preparer<'a> {
     }
 
     /// Builds the variants of one kernel at one block size.
-    fn prepare(&self, checked: &Checked<'_>, launch: Launch) -> Result<Prepared> {
+    fn prepare(&self, checked: &Checked<'_>, launch: Launch) -> Result<KernelRuns> {
         let failed = |error: Error| {
             let build = Build::without_code(Variant::Untouched, "", NotBuilt::Failed(error.clone()));
             let runs = self.configs.iter().map(|config| run_without_job(checked.kernel, launch, config, &build));
-            Ok(Prepared { runs: runs.collect(), failure: Some(error) })
+            Ok(KernelRuns { runs: runs.collect(), failure: Some(error) })
         };
         let checked = match &checked.compiled {
             Ok(compiled) => compiled,
@@ -206,7 +206,7 @@ impl<'a> Preparer<'a> {
                 runs.push(self.run(checked, &builder, config, build)?);
             }
         }
-        Ok(Prepared { runs, failure: None })
+        Ok(KernelRuns { runs, failure: None })
     }
 
     fn builder<'b>(&'b self, checked: &'b CheckedKernel<'_>, launch: Launch) -> Result<Builder<'b>, Error> {
@@ -224,13 +224,19 @@ impl<'a> Preparer<'a> {
             multiprocessor,
             ptxas: self.ptxas.as_ref(),
             is_simulated: self.runner == RunnerKind::GpgpuSim,
-            dynamic_slab: checked.kernel.slab == Slab::Dynamic,
+            dynamic_slab: checked.kernel.slab == SlabKind::Dynamic,
             launcher: if self.purpose == Purpose::Tuning { Launcher::Program } else { Launcher::Experiment },
         })
     }
 
     /// Returns the run of one build on one config, and writes its job if it has one.
-    fn run(&self, checked: &CheckedKernel<'_>, builder: &Builder<'_>, config: &Config, build: &Build) -> Result<Run> {
+    fn run(
+        &self,
+        checked: &CheckedKernel<'_>,
+        builder: &Builder<'_>,
+        config: &RunnerConfig,
+        build: &Build,
+    ) -> Result<Run> {
         let mut run = run_without_job(checked.kernel, builder.launch, config, build);
         run.entry = builder.entry.to_owned();
         let Ok(code) = &build.code else { return Ok(run) };
@@ -291,13 +297,13 @@ impl<'a> Preparer<'a> {
 }
 
 /// The runs of one kernel at one block size.
-struct Prepared {
+struct KernelRuns {
     runs: Vec<Run>,
     /// The reason why not even the untouched kernel could be built.
     failure: Option<Error>,
 }
 
-fn run_without_job(kernel: &Kernel, launch: Launch, config: &Config, build: &Build) -> Run {
+fn run_without_job(kernel: &Kernel, launch: Launch, config: &RunnerConfig, build: &Build) -> Run {
     let run = Run {
         kernel: kernel.name.clone(),
         variant: build.variant,
@@ -340,12 +346,12 @@ fn describe(ptxas: &Ptxas) -> Result<String, Error> {
     Ok(words.join(" "))
 }
 
-fn outputs(kernel: &Kernel) -> Vec<Output> {
+fn outputs(kernel: &Kernel) -> Vec<OutputBuffer> {
     let mut outputs = Vec::new();
     for (index, (name, buffer)) in kernel.data().enumerate() {
         let buffer = buffer.get_ref();
         if buffer.output {
-            outputs.push(Output { name: name.clone(), index, element: buffer.element });
+            outputs.push(OutputBuffer { name: name.clone(), index, element: buffer.element });
         }
     }
     outputs

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::job::result::{Ending, Output};
+use super::job::result::{Ending, OutputDigest};
 use super::plan::{Run, RunnerKind, Variant};
 
 pub(crate) struct Results {
@@ -54,7 +54,7 @@ pub(crate) struct Row {
     pub metrics: BTreeMap<String, f64>,
     pub speedup: Option<f64>,
     /// The digests of the output buffers, by the buffer's index.
-    pub(super) outputs: BTreeMap<usize, Output>,
+    pub(super) outputs: BTreeMap<usize, OutputDigest>,
     pub(super) machine: Option<String>,
 }
 

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use toml::Spanned;
 
-use super::manifest::{Compiler, Kernel, Manifest, OwnVariant};
+use super::manifest::{FrontEnd, Kernel, Manifest, OwnVariant};
 use crate::pipeline::{Input, Options};
 use crate::target::Processor;
 use crate::{Error, ptx, toolchain};
@@ -30,17 +30,17 @@ impl<'a> Source<'a> {
     }
 
     /// Returns the compiler of CUDA source, and `None` for PTX or IR.
-    fn compiler(&self) -> Option<Compiler> {
+    fn compiler(&self) -> Option<FrontEnd> {
         let named = self.variant.and_then(|variant| variant.compiler).or(self.kernel.compiler);
         let is_cuda = self.path().extension().is_some_and(|extension| extension == "cu");
-        is_cuda.then_some(named.unwrap_or(Compiler::Clang))
+        is_cuda.then_some(named.unwrap_or(FrontEnd::Clang))
     }
 
     /// Reports a missing file at its line. So it does flags that no tool would get, which would pass for having no effect.
     pub fn check<T>(&self, table: &Spanned<T>) -> Result<(), Error> {
         let input = Input::read(self.path()).map_err(|error| self.manifest.mistake(self.file(), error))?;
         let compiler = self.compiler();
-        let is_nvcc = compiler == Some(Compiler::Nvcc);
+        let is_nvcc = compiler == Some(FrontEnd::Nvcc);
         let unused = match self.variant {
             None => [
                 ("nvcc_flags", &self.kernel.nvcc_flags, !is_nvcc),
@@ -49,7 +49,7 @@ impl<'a> Source<'a> {
             ],
             Some(variant) => [
                 ("nvcc_flags", &variant.nvcc_flags, !is_nvcc),
-                ("clang_flags", &variant.clang_flags, compiler != Some(Compiler::Clang)),
+                ("clang_flags", &variant.clang_flags, compiler != Some(FrontEnd::Clang)),
                 ("llc_flags", &variant.llc_flags, is_nvcc || ptx::starts_as_ptx(&input.bytes)),
             ],
         };
@@ -73,13 +73,13 @@ impl<'a> Source<'a> {
         let mut llc_flags = [&kernel.llc_flags[..], &added.llc_flags].concat();
         let input = match self.compiler() {
             None => Input::read(&path)?,
-            Some(Compiler::Clang) => {
+            Some(FrontEnd::Clang) => {
                 let flags = [&kernel.clang_flags[..], &added.clang_flags].concat();
                 let device_code = toolchain::cuda_to_ir(&path, manifest.gpu, &flags, tools.timeout)?;
                 llc_flags.insert(0, format!("-mattr={}", device_code.ptx_feature));
                 Input::from_bytes(name, device_code.ir)
             }
-            Some(Compiler::Nvcc) => {
+            Some(FrontEnd::Nvcc) => {
                 let flags = [&kernel.nvcc_flags[..], &added.nvcc_flags].concat();
                 let ptxas = tools.find_ptxas()?;
                 Input::from_bytes(

@@ -23,14 +23,14 @@ impl LineChange {
 }
 
 /// A group, with what it can be recognised by in another build.
-struct Line<'a> {
+struct PlacedGroup<'a> {
     group: &'a Group,
     /// Each frame's function and line. Files are left out, since two builds often come from two folders.
     place: Vec<(&'a str, u32)>,
     column: Option<u32>,
 }
 
-impl Line<'_> {
+impl PlacedGroup<'_> {
     fn has_same_place(&self, other: &Self) -> bool {
         !self.place.is_empty() && self.place == other.place
     }
@@ -46,12 +46,12 @@ impl Line<'_> {
     }
 }
 
-fn lines<'a>((explanation, listing): (&'a Explanation, &Listing)) -> Vec<Line<'a>> {
+fn lines<'a>((explanation, listing): (&'a Explanation, &Listing)) -> Vec<PlacedGroup<'a>> {
     let mut lines = Vec::new();
     for group in &explanation.groups {
         let location = group.held[0].definition.and_then(|step| listing.step(step).origin.location.as_ref());
         let place = group.frames.iter().map(|frame| (frame.function.as_str(), frame.line)).collect();
-        lines.push(Line { group, place, column: location.map(|location| location.column) });
+        lines.push(PlacedGroup { group, place, column: location.map(|location| location.column) });
     }
     lines.sort_by(|a, b| a.place.cmp(&b.place));
     lines
@@ -64,7 +64,7 @@ pub(crate) fn line_changes(old: (&Explanation, &Listing), new: (&Explanation, &L
     let mut changes = Vec::new();
 
     // The surest rule pairs lines up first, and each later one sees only the lines that are left.
-    for is_match in [Line::has_same_place_and_shape, Line::has_same_shape, Line::has_same_place] {
+    for is_match in [PlacedGroup::has_same_place_and_shape, PlacedGroup::has_same_shape, PlacedGroup::has_same_place] {
         for line in std::mem::take(&mut new_lines) {
             let Some(index) = old_lines.iter().position(|old_line| is_match(old_line, &line)) else {
                 new_lines.push(line);

@@ -86,7 +86,7 @@ impl MachineView {
         let tracer = match code {
             Some(code) if !code.is_empty() => {
                 let flow = Flow::new(code, &function.local_accesses).map_err(|error| error.within(&function.name))?;
-                Some(Tracer { function, lines, code, flow })
+                Some(Disassembled { function, lines, code, flow })
             }
             _ => None,
         };
@@ -98,7 +98,7 @@ impl MachineView {
             entry: lines.location(function.section, 0).cloned(),
             spills: sites(true),
             other_local: sites(false),
-            registers: tracer.as_ref().map(Tracer::registers),
+            registers: tracer.as_ref().map(Disassembled::registers),
         })
     }
 
@@ -129,7 +129,7 @@ impl MachineView {
     }
 }
 
-fn site_of(function: &Function, lines: &LineTable, tracer: Option<&Tracer<'_>>, access: LocalAccess) -> Site {
+fn site_of(function: &Function, lines: &LineTable, tracer: Option<&Disassembled<'_>>, access: LocalAccess) -> Site {
     let mut site = Site {
         location: lines.location(function.section, access.offset).cloned(),
         callee: None,
@@ -207,14 +207,14 @@ fn group_values(values: Vec<Made>) -> Vec<Made> {
 }
 
 /// A function with its disassembly.
-struct Tracer<'a> {
+struct Disassembled<'a> {
     function: &'a Function,
     lines: &'a LineTable,
     code: &'a [Instruction],
     flow: Flow<'a>,
 }
 
-impl Tracer<'_> {
+impl Disassembled<'_> {
     fn location(&self, index: usize) -> Option<Arc<Location>> {
         self.lines.location(self.function.section, self.code[index].offset).cloned()
     }

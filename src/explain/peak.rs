@@ -68,13 +68,13 @@ impl HotLoop {
 
 /// What the values of one group have in common.
 #[derive(PartialEq, Eq, Hash)]
-enum Key<'a> {
+enum GroupKey<'a> {
     Line(&'a [Frame]),
     Operation(&'a str, BlockId),
     LiveOnEntry,
 }
 
-impl<'a> Key<'a> {
+impl<'a> GroupKey<'a> {
     fn of(definition: Option<&'a Step>) -> Self {
         let Some(step) = definition else { return Self::LiveOnEntry };
         match &step.origin.location {
@@ -94,7 +94,7 @@ pub(super) fn groups(analysis: &Analysis, listing: &Listing, peak: u32, hot_loop
         }
         let definition = listing.definition(value, peak);
         let defining_step = definition.map(|step| listing.step(step));
-        let position = *by_key.entry(Key::of(defining_step)).or_insert(groups.len());
+        let position = *by_key.entry(GroupKey::of(defining_step)).or_insert(groups.len());
         if position == groups.len() {
             groups.push(empty_group(defining_step));
         }

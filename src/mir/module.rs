@@ -8,7 +8,7 @@ use rayon::prelude::*;
 
 use super::function::Function;
 use super::lines::lines_from;
-use super::parse_error::{Fault, ParseError};
+use super::parse_error::{ParseError, SyntaxError};
 use super::parse_function;
 
 /// A parsed MIR file. It displays as the text that it was parsed from.
@@ -37,7 +37,7 @@ impl Module {
         }
     }
 
-    fn parse_documents(text: &str) -> Result<Self, Fault> {
+    fn parse_documents(text: &str) -> Result<Self, SyntaxError> {
         // Each document lies between two neighbours of this list.
         let mut bounds: Vec<usize> = document_starts(text).collect();
         check_start(text, bounds.first().copied())?;
@@ -55,7 +55,7 @@ impl Module {
         // llc closes every document, so an open one after a closed one means that the file was cut short.
         let last_is_open = module.functions.last().is_some_and(|last| !closes_document(&last.footer));
         if last_is_open && closes_document(&module.closing) {
-            return Err(Fault::at(text.trim_end().len(), "the file ends inside a function; was it cut short?"));
+            return Err(SyntaxError::at(text.trim_end().len(), "the file ends inside a function; was it cut short?"));
         }
         Ok(module)
     }
@@ -87,21 +87,21 @@ fn document_starts(text: &str) -> impl Iterator<Item = usize> {
 }
 
 /// Checks that there is a document, and that only comments and blank lines come before it.
-fn check_start(text: &str, first_document: Option<usize>) -> Result<(), Fault> {
+fn check_start(text: &str, first_document: Option<usize>) -> Result<(), SyntaxError> {
     const EXPECTED: &str = "expected `---`, with which MIR starts";
     for line in lines_from(&text[..first_document.unwrap_or(text.len())], 0) {
         if !line.text.trim().is_empty() && !line.text.starts_with('#') {
-            return Err(Fault::at(line.offset, EXPECTED));
+            return Err(SyntaxError::at(line.offset, EXPECTED));
         }
     }
     if first_document.is_none() {
-        return Err(Fault::at(0, EXPECTED));
+        return Err(SyntaxError::at(0, EXPECTED));
     }
     Ok(())
 }
 
 /// Parses the documents between `bounds` in parallel.
-fn parse_functions(text: &str, bounds: &[usize]) -> Result<Vec<Function>, Fault> {
+fn parse_functions(text: &str, bounds: &[usize]) -> Result<Vec<Function>, SyntaxError> {
     let parse = |start, end| parse_function::parse(&text[start..end]).map_err(|fault| fault.shifted(start));
     // All results are gathered first, so that the fault reported is always the earliest.
     let results: Vec<_> = bounds.par_windows(2).map(|pair| parse(pair[0], pair[1])).collect();

@@ -11,12 +11,12 @@ pub struct ParseError {
 }
 
 /// A fault at a byte offset of whatever text was being read.
-pub(super) struct Fault {
+pub(super) struct SyntaxError {
     pub offset: usize,
     pub message: String,
 }
 
-impl Fault {
+impl SyntaxError {
     pub fn at(offset: usize, message: impl Into<String>) -> Self {
         Self { offset, message: message.into() }
     }
@@ -35,10 +35,10 @@ impl Fault {
 impl ParseError {
     /// Returns an error at a byte offset of `source`, which need not be MIR.
     pub(crate) fn at(source: &str, offset: usize, message: &str) -> Self {
-        Self::new(source, Fault::at(offset, message))
+        Self::new(source, SyntaxError::at(offset, message))
     }
 
-    pub(super) fn new(source: &str, fault: Fault) -> Self {
+    pub(super) fn new(source: &str, fault: SyntaxError) -> Self {
         let offset = source.floor_char_boundary(fault.offset);
         let line_start = source[..offset].rfind('\n').map_or(0, |newline| newline + 1);
         let lines_above = memchr::memchr_iter(b'\n', &source.as_bytes()[..offset]).count();

@@ -9,16 +9,16 @@ use super::ids::VReg;
 use super::instr::Instr;
 use super::lines::{Line, lines_from};
 use super::operand::OperandKind;
-use super::parse_error::Fault;
+use super::parse_error::SyntaxError;
 use super::parse_instr::{self, register_number, split_number};
 use super::quoting::yaml_scalar;
 
 const MAX_CLASSES: usize = 1024;
 const EXPECTED_LABEL: &str = "expected a label such as `bb.0:`";
 
-pub(super) fn parse(document: &str) -> Result<Function, Fault> {
+pub(super) fn parse(document: &str) -> Result<Function, SyntaxError> {
     if u32::try_from(document.len()).is_err() {
-        return Err(Fault::at(0, "a function's MIR must be under 4 GiB"));
+        return Err(SyntaxError::at(0, "a function's MIR must be under 4 GiB"));
     }
     let source = ArcStr::from(document);
     let mut function = Function {
@@ -37,7 +37,7 @@ pub(super) fn parse(document: &str) -> Result<Function, Fault> {
     function.footer = source.substr(body_end..);
 
     if function.blocks.is_empty() {
-        return Err(Fault::at(body_start, "the body has no block"));
+        return Err(SyntaxError::at(body_start, "the body has no block"));
     }
     check_references(&function)?;
 
@@ -49,7 +49,7 @@ pub(super) fn parse(document: &str) -> Result<Function, Fault> {
 }
 
 /// Reads the name and the registers, and returns where the body's text starts.
-fn read_header(source: &str, function: &mut Function) -> Result<usize, Fault> {
+fn read_header(source: &str, function: &mut Function) -> Result<usize, SyntaxError> {
     let mut is_named = false;
     let mut in_registers = false;
     // The first line is the `---` that opens the document.
@@ -67,20 +67,20 @@ fn read_header(source: &str, function: &mut Function) -> Result<usize, Fault> {
         match key {
             "name" => {
                 let name = yaml_scalar(value.trim());
-                function.name = name.ok_or_else(|| Fault::at(line.offset, "the name's quoting is broken"))?;
+                function.name = name.ok_or_else(|| SyntaxError::at(line.offset, "the name's quoting is broken"))?;
                 is_named = true;
             }
             "body" if is_named => return Ok(line.end()),
-            "body" => return Err(Fault::at(line.offset, "the function has no `name:`")),
+            "body" => return Err(SyntaxError::at(line.offset, "the function has no `name:`")),
             _ => {}
         }
     }
-    Err(Fault::at(source.trim_end().len(), "the function ends before its `body:`"))
+    Err(SyntaxError::at(source.trim_end().len(), "the function ends before its `body:`"))
 }
 
-fn read_register(line: &str, function: &mut Function) -> Result<(), Fault> {
+fn read_register(line: &str, function: &mut Function) -> Result<(), SyntaxError> {
     let (number, class) =
-        number_and_class(line).ok_or_else(|| Fault::here("expected `- { id: NUMBER, class: NAME }`"))?;
+        number_and_class(line).ok_or_else(|| SyntaxError::here("expected `- { id: NUMBER, class: NAME }`"))?;
     set_class(function, register_number(number)?, class)
 }
 
@@ -96,11 +96,11 @@ fn number_and_class(line: &str) -> Option<(u32, &str)> {
     Some((number, class[..length].trim_ascii()))
 }
 
-fn set_class(function: &mut Function, register: VReg, class: &str) -> Result<(), Fault> {
+fn set_class(function: &mut Function, register: VReg, class: &str) -> Result<(), SyntaxError> {
     match function.class_name(register) {
         Some(known) if known == class => return Ok(()),
-        Some(known) => return Err(Fault::here(format!("{register} has class `{known}` elsewhere"))),
-        None if function.class_names.len() > MAX_CLASSES => return Err(Fault::here("too many register classes")),
+        Some(known) => return Err(SyntaxError::here(format!("{register} has class `{known}` elsewhere"))),
+        None if function.class_names.len() > MAX_CLASSES => return Err(SyntaxError::here("too many register classes")),
         None => {}
     }
     if register.index() >= function.classes.len() {
@@ -111,7 +111,7 @@ fn set_class(function: &mut Function, register: VReg, class: &str) -> Result<(),
 }
 
 /// Reads the blocks, and returns where the last one ends.
-fn read_body(source: &ArcStr, start: usize, function: &mut Function) -> Result<usize, Fault> {
+fn read_body(source: &ArcStr, start: usize, function: &mut Function) -> Result<usize, SyntaxError> {
     // Text from here on belongs to nothing yet; blank lines and comments go to whatever comes next.
     let mut unclaimed = start;
     for line in lines_from(source, start) {
@@ -123,7 +123,7 @@ fn read_body(source: &ArcStr, start: usize, function: &mut Function) -> Result<u
             break;
         }
 
-        let at_line = |fault: Fault| fault.shifted(line.code_start());
+        let at_line = |fault: SyntaxError| fault.shifted(line.code_start());
         if let Some(label) = code.strip_prefix("bb.") {
             read_label(label, source.substr(unclaimed..line.end()), function).map_err(at_line)?;
         } else if code.starts_with("successors:") || code.starts_with("liveins:") {
@@ -137,29 +137,29 @@ fn read_body(source: &ArcStr, start: usize, function: &mut Function) -> Result<u
 }
 
 /// Starts a new block. `label` is the text after `bb.`.
-fn read_label(label: &str, head: Substr, function: &mut Function) -> Result<(), Fault> {
-    let (number, rest) = split_number(label).ok_or_else(|| Fault::here(EXPECTED_LABEL))?;
+fn read_label(label: &str, head: Substr, function: &mut Function) -> Result<(), SyntaxError> {
+    let (number, rest) = split_number(label).ok_or_else(|| SyntaxError::here(EXPECTED_LABEL))?;
     if !rest.contains(':') {
-        return Err(Fault::here(EXPECTED_LABEL));
+        return Err(SyntaxError::here(EXPECTED_LABEL));
     }
 
     let id = function.blocks.push(Block { head, number, successors: None, instrs: Vec::new() });
     if function.block_by_number.insert(number, id).is_some() {
-        return Err(Fault::here(format!("`bb.{number}` is defined twice")));
+        return Err(SyntaxError::here(format!("`bb.{number}` is defined twice")));
     }
     Ok(())
 }
 
 /// Adds a `successors:` or `liveins:` line to the head of the last block.
-fn read_block_field(source: &ArcStr, line: Line<'_>, function: &mut Function) -> Result<(), Fault> {
+fn read_block_field(source: &ArcStr, line: Line<'_>, function: &mut Function) -> Result<(), SyntaxError> {
     let block = match function.blocks.last_mut() {
         Some(block) if block.instrs.is_empty() => block,
-        _ => return Err(Fault::here("this line belongs directly under a block's label")),
+        _ => return Err(SyntaxError::here("this line belongs directly under a block's label")),
     };
     block.head = source.substr(block.head.range().start..line.end());
 
     if let Some(list) = line.text.trim_ascii().strip_prefix("successors:") {
-        let numbers = successors(list).ok_or_else(|| Fault::here("expected a list of `%bb.N`"))?;
+        let numbers = successors(list).ok_or_else(|| SyntaxError::here("expected a list of `%bb.N`"))?;
         block.successors.get_or_insert_default().extend(numbers);
     }
     Ok(())
@@ -177,25 +177,25 @@ fn successors(list: &str) -> Option<Vec<u32>> {
 }
 
 /// Adds the instruction on `line` to the last block. `text` is that line with the comments above it.
-fn read_instr(text: Substr, line: Line<'_>, function: &mut Function) -> Result<(), Fault> {
+fn read_instr(text: Substr, line: Line<'_>, function: &mut Function) -> Result<(), SyntaxError> {
     let text_start = text.range().start;
     let instr = parse_instr::parse(text, line.offset - text_start).map_err(|fault| fault.shifted(text_start))?;
     read_inline_classes(&instr, function)?;
 
     let Some(block) = function.blocks.last_mut() else {
-        return Err(Fault::at(line.code_start(), EXPECTED_LABEL));
+        return Err(SyntaxError::at(line.code_start(), EXPECTED_LABEL));
     };
     block.instrs.push(instr);
     Ok(())
 }
 
 /// Returns a fault at one of the instruction's operands, with its offset in the document.
-fn operand_fault(instr: &Instr, index: usize, message: String) -> Fault {
-    Fault::at(instr.source.range().start + instr.operands[index].span.start as usize, message)
+fn operand_fault(instr: &Instr, index: usize, message: String) -> SyntaxError {
+    SyntaxError::at(instr.source.range().start + instr.operands[index].span.start as usize, message)
 }
 
 /// Reads the classes in operands such as `%7:b32`, which `registers:` need not list.
-fn read_inline_classes(instr: &Instr, function: &mut Function) -> Result<(), Fault> {
+fn read_inline_classes(instr: &Instr, function: &mut Function) -> Result<(), SyntaxError> {
     for (index, operand) in instr.operands().enumerate() {
         let Some(register) = operand.register() else { continue };
         let Some(colon) = operand.text().bytes().position(|byte| byte == b':') else { continue };
@@ -207,12 +207,12 @@ fn read_inline_classes(instr: &Instr, function: &mut Function) -> Result<(), Fau
 }
 
 /// Checks that every block that is named exists, and that every register has a class.
-fn check_references(function: &Function) -> Result<(), Fault> {
+fn check_references(function: &Function) -> Result<(), SyntaxError> {
     let is_missing = |number: u32| !function.block_by_number.contains_key(&number);
     for block in &function.blocks {
         if let Some(number) = block.successors.iter().flatten().find(|&&number| is_missing(number)) {
             let offset = block.head.range().start + block.head.find(&format!("%bb.{number}")).unwrap_or(0);
-            return Err(Fault::at(offset, format!("there is no `bb.{number}`")));
+            return Err(SyntaxError::at(offset, format!("there is no `bb.{number}`")));
         }
 
         for instr in &block.instrs {

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use super::ids::VReg;
 use super::instr::Instr;
 use super::operand::{OperandKind, RawOperand, Span, flag};
-use super::parse_error::Fault;
+use super::parse_error::SyntaxError;
 
 type Operands = SmallVec<[RawOperand; 16]>;
 
@@ -37,7 +37,7 @@ fn register_flag(word: &str) -> Option<u8> {
 }
 
 /// Parses the line of `source` that begins at byte `line_start`; what comes before is comments and blank lines.
-pub(super) fn parse(source: Substr, line_start: usize) -> Result<Instr, Fault> {
+pub(super) fn parse(source: Substr, line_start: usize) -> Result<Instr, SyntaxError> {
     let mut cursor = Cursor { text: source.trim_ascii_end(), at: line_start };
     cursor.skip_spaces();
     let start = cursor.at;
@@ -55,10 +55,10 @@ pub(super) fn parse(source: Substr, line_start: usize) -> Result<Instr, Fault> {
     Ok(Instr { code, opcode, memory, operands: operands.as_slice().into(), origin: None, source })
 }
 
-fn mark_as_debug(operands: &mut [RawOperand]) -> Result<(), Fault> {
+fn mark_as_debug(operands: &mut [RawOperand]) -> Result<(), SyntaxError> {
     for operand in operands {
         if operand.flags & flag::DEF != 0 {
-            return Err(Fault::at(operand.span.start as usize, "a debug instruction cannot define a register"));
+            return Err(SyntaxError::at(operand.span.start as usize, "a debug instruction cannot define a register"));
         }
         operand.flags |= flag::DEBUG;
     }
@@ -103,7 +103,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// Reads the registers left of `=`, if there are any.
-    fn definitions(&mut self, operands: &mut Operands) -> Result<(), Fault> {
+    fn definitions(&mut self, operands: &mut Operands) -> Result<(), SyntaxError> {
         let starts_with_register =
             matches!(self.peek(), Some(b'%' | b'$')) || register_flag(self.peek_word()).is_some();
         if !starts_with_register {
@@ -113,23 +113,23 @@ impl<'a> Cursor<'a> {
         self.operand_list(operands)?;
         for operand in operands {
             if !matches!(operand.kind, OperandKind::Virtual(_) | OperandKind::Physical) {
-                return Err(Fault::at(operand.span.start as usize, "expected a register"));
+                return Err(SyntaxError::at(operand.span.start as usize, "expected a register"));
             }
             operand.flags |= flag::DEF;
         }
         if !self.eat("=") {
-            return Err(Fault::at(self.at, "expected `=` after the defined registers"));
+            return Err(SyntaxError::at(self.at, "expected `=` after the defined registers"));
         }
         Ok(())
     }
 
     /// Reads the opcode, and skips the flags in front of it.
-    fn opcode(&mut self) -> Result<Span, Fault> {
+    fn opcode(&mut self) -> Result<Span, SyntaxError> {
         loop {
             let start = self.at;
             let word = self.peek_word();
             if !word.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_') {
-                return Err(Fault::at(start, "expected an opcode"));
+                return Err(SyntaxError::at(start, "expected an opcode"));
             }
             self.eat(word);
 
@@ -142,12 +142,12 @@ impl<'a> Cursor<'a> {
     }
 
     /// Reads the operands right of the opcode, if there are any.
-    fn inputs(&mut self, operands: &mut Operands) -> Result<(), Fault> {
+    fn inputs(&mut self, operands: &mut Operands) -> Result<(), SyntaxError> {
         if !self.at_end_of_operands() {
             self.operand_list(operands)?;
         }
         if self.peek() == Some(b'=') {
-            return Err(Fault::at(self.at, "unexpected `=`"));
+            return Err(SyntaxError::at(self.at, "unexpected `=`"));
         }
         Ok(())
     }
@@ -167,7 +167,7 @@ impl<'a> Cursor<'a> {
         matches!(self.rest(), [] | [b'=' | b';', ..] | [b':', b':', ..] | [b'{'])
     }
 
-    fn operand_list(&mut self, operands: &mut Operands) -> Result<(), Fault> {
+    fn operand_list(&mut self, operands: &mut Operands) -> Result<(), SyntaxError> {
         loop {
             operands.push(self.operand()?);
             if !self.eat(",") {
@@ -176,7 +176,7 @@ impl<'a> Cursor<'a> {
         }
     }
 
-    fn operand(&mut self) -> Result<RawOperand, Fault> {
+    fn operand(&mut self) -> Result<RawOperand, SyntaxError> {
         let mut flags = 0;
         while self.peek().is_some_and(|byte| byte.is_ascii_lowercase()) {
             let word = self.peek_word();
@@ -193,7 +193,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// Moves to the first separator that is outside brackets, strings and comments.
-    fn skip_operand(&mut self) -> Result<(), Fault> {
+    fn skip_operand(&mut self) -> Result<(), SyntaxError> {
         let mut depth = 0_usize;
         let mut outermost_bracket = self.at;
         while let Some(byte) = self.peek() {
@@ -206,7 +206,7 @@ impl<'a> Cursor<'a> {
                     }
                     depth += 1;
                 }
-                b')' | b'>' if depth == 0 => return Err(Fault::at(self.at, "this bracket closes nothing")),
+                b')' | b'>' if depth == 0 => return Err(SyntaxError::at(self.at, "this bracket closes nothing")),
                 b')' | b'>' => depth -= 1,
                 b',' if depth == 0 => break,
                 b'=' | b';' | b':' | b'{' if depth == 0 && self.at_end_of_operands() => break,
@@ -216,15 +216,15 @@ impl<'a> Cursor<'a> {
         }
 
         if depth > 0 {
-            return Err(Fault::at(outermost_bracket, "this bracket is never closed"));
+            return Err(SyntaxError::at(outermost_bracket, "this bracket is never closed"));
         }
         Ok(())
     }
 
     /// Moves from the first byte of a string or a comment to the last byte of its `closer`.
-    fn skip_to(&mut self, closer: &[u8], what: &str) -> Result<(), Fault> {
+    fn skip_to(&mut self, closer: &[u8], what: &str) -> Result<(), SyntaxError> {
         let Some(length) = self.rest()[1..].windows(closer.len()).position(|window| window == closer) else {
-            return Err(Fault::at(self.at, format!("this {what} is never closed")));
+            return Err(SyntaxError::at(self.at, format!("this {what} is never closed")));
         };
         self.at += length + closer.len();
         Ok(())
@@ -242,28 +242,28 @@ pub(super) fn split_number(text: &str) -> Option<(u32, &str)> {
     if length == 0 { None } else { Some((number, &text[length..])) }
 }
 
-pub(super) fn register_number(number: u32) -> Result<VReg, Fault> {
+pub(super) fn register_number(number: u32) -> Result<VReg, SyntaxError> {
     if number < MAX_REGISTER {
         Ok(VReg::new(number as usize))
     } else {
-        Err(Fault::here(format!("register numbers must be below {MAX_REGISTER}")))
+        Err(SyntaxError::here(format!("register numbers must be below {MAX_REGISTER}")))
     }
 }
 
 /// Returns the kind of the operand `text`, and adds to `flags` what its spelling shows.
-fn classify(text: &str, flags: &mut u8) -> Result<OperandKind, Fault> {
+fn classify(text: &str, flags: &mut u8) -> Result<OperandKind, SyntaxError> {
     const NOT_REGISTERS: [&str; 7] =
         ["%stack.", "%fixed-stack.", "%const.", "%jump-table.", "%ir.", "%ir-block.", "%subreg."];
     match text.as_bytes() {
-        [] => Err(Fault::here("expected an operand")),
+        [] => Err(SyntaxError::here("expected an operand")),
         [b'%', b'0'..=b'9', ..] => virtual_register(text, flags).map(OperandKind::Virtual),
         [b'%', b'b', b'b', b'.', ..] => {
             let (number, _) =
-                split_number(&text["%bb.".len()..]).ok_or_else(|| Fault::here("expected a block number"))?;
+                split_number(&text["%bb.".len()..]).ok_or_else(|| SyntaxError::here("expected a block number"))?;
             Ok(OperandKind::Block(number))
         }
         [b'%', ..] if NOT_REGISTERS.iter().any(|prefix| text.starts_with(prefix)) => Ok(OperandKind::Other),
-        [b'%', ..] => Err(Fault::here("expected a numbered register, as llc prints them")),
+        [b'%', ..] => Err(SyntaxError::here("expected a numbered register, as llc prints them")),
         [b'$', ..] => Ok(OperandKind::Physical),
         [b'@', ..] => Ok(OperandKind::Global),
         [b'&', ..] => Ok(OperandKind::Symbol),
@@ -271,7 +271,7 @@ fn classify(text: &str, flags: &mut u8) -> Result<OperandKind, Fault> {
             let length = 1 + text[1..].bytes().take_while(u8::is_ascii_digit).count();
             let rest = text[length..].trim_ascii_start();
             if !rest.is_empty() && !rest.starts_with("/*") {
-                return Err(Fault::here("expected `,` after the number"));
+                return Err(SyntaxError::here("expected `,` after the number"));
             }
             Ok(OperandKind::Immediate)
         }
@@ -280,18 +280,18 @@ fn classify(text: &str, flags: &mut u8) -> Result<OperandKind, Fault> {
 }
 
 /// Reads `%7`, which a sub-register (`.sub0`), a class (`:b32`) and a note in parentheses may follow.
-fn virtual_register(text: &str, flags: &mut u8) -> Result<VReg, Fault> {
+fn virtual_register(text: &str, flags: &mut u8) -> Result<VReg, SyntaxError> {
     // A number that overflows is reported below, like any other that is too large.
     let (number, rest) = split_number(&text[1..]).unwrap_or((u32::MAX, ""));
     match rest.as_bytes() {
         [b'.', ..] => *flags |= flag::SUBREGISTER,
         [] | [b':' | b'(', ..] => {}
-        _ => return Err(Fault::here(format!("expected `,` after `%{number}`"))),
+        _ => return Err(SyntaxError::here(format!("expected `,` after `%{number}`"))),
     }
 
     let mut before_note = rest.bytes().take_while(|&byte| byte != b'(');
     if before_note.any(|byte| byte == b' ') {
-        return Err(Fault::here(format!("expected `,` or `=` after `%{number}`")));
+        return Err(SyntaxError::here(format!("expected `,` or `=` after `%{number}`")));
     }
     register_number(number)
 }

@@ -14,7 +14,7 @@ static PARAMETER: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"&__unnamed_\d+
 ///
 /// Variables are named too: llc would otherwise count them from `__unnamed_1` again, and collide with a function.
 pub(crate) fn name_all(mir: &str, assembly_names: &[String]) -> String {
-    let mut names = Names { taken: assembly_names.iter().collect(), by_number: HashMap::new(), last_count: 0 };
+    let mut names = GlobalNames { taken: assembly_names.iter().collect(), by_number: HashMap::new(), last_count: 0 };
 
     let mut function_names = Vec::new();
     for (index, number) in mir.lines().filter_map(defined_number).enumerate() {
@@ -55,7 +55,7 @@ fn defined_number(line: &str) -> Option<u32> {
 }
 
 /// The names that numbered globals have been given so far.
-struct Names<'a> {
+struct GlobalNames<'a> {
     /// The names that are kept for functions.
     taken: HashSet<&'a String>,
     by_number: HashMap<u32, String>,
@@ -63,7 +63,7 @@ struct Names<'a> {
     last_count: usize,
 }
 
-impl Names<'_> {
+impl GlobalNames<'_> {
     fn fresh(&mut self) -> String {
         loop {
             self.last_count += 1;

@@ -20,7 +20,7 @@ impl Program {
     pub fn move_slab_to_local(&mut self, slab: &str, bytes: u64, threads: u32, opaque: bool) {
         self.items.retain(|item| !matches!(item, Item::Declaration(words) if words.name() == Some(slab)));
 
-        let slab = Slab { name: slab, bytes, threads, opaque };
+        let slab = LocalSlab { name: slab, bytes, threads, opaque };
         for item in &mut self.items {
             if let Item::Function(function) = item {
                 function.body = slab.rewrite(std::mem::take(&mut function.body));
@@ -29,14 +29,14 @@ impl Program {
     }
 }
 
-struct Slab<'a> {
+struct LocalSlab<'a> {
     name: &'a str,
     bytes: u64,
     threads: u32,
     opaque: bool,
 }
 
-impl Slab<'_> {
+impl LocalSlab<'_> {
     fn rewrite(&self, body: Vec<Statement>) -> Vec<Statement> {
         // These are the registers that hold the address of the slab, and that of the thread's column.
         let mut starts: Vec<String> = Vec::new();

@@ -24,7 +24,7 @@ const LEAST_ALLOWANCE: u64 = 256 << 20;
 const MAGIC_LENGTH: u64 = 20;
 
 #[derive(Clone, Copy)]
-enum Kind {
+enum FileFormat {
     Cubin,
     HostElf,
     Fatbin,
@@ -32,7 +32,7 @@ enum Kind {
     Zip,
 }
 
-impl Kind {
+impl FileFormat {
     fn of(bytes: &[u8]) -> Option<Self> {
         const MACHINE_OFFSET: usize = 18;
         const CUDA_MACHINE: u64 = 190;
@@ -61,7 +61,7 @@ pub(crate) fn read_start(reader: &mut impl Read) -> std::io::Result<Vec<u8>> {
 
 /// Returns whether a file that starts with these bytes is of a kind that can carry machine code.
 pub(crate) fn is_container(start: &[u8]) -> bool {
-    Kind::of(start).is_some()
+    FileFormat::of(start).is_some()
 }
 
 /// Finds the cubins and the PTX in one file after another. They stay on the disk until they are asked for.
@@ -97,17 +97,17 @@ impl Finder {
             return Err(within(Error::input(format!("archives nest more than {DEEPEST_NESTING} deep"))));
         }
         let start = read_start(&mut part.open().map_err(within)?).map_err(unreadable).map_err(within)?;
-        match Kind::of(&start) {
+        match FileFormat::of(&start) {
             None => {}
-            Some(Kind::Cubin) => self.images.push(Image::of_cubin(part.clone())),
-            Some(Kind::Fatbin) => fatbin::read_all(part, &mut self.images).map_err(within)?,
-            Some(Kind::HostElf) => self.search_host_code(part).map_err(within)?,
-            Some(Kind::Archive) => {
+            Some(FileFormat::Cubin) => self.images.push(Image::of_cubin(part.clone())),
+            Some(FileFormat::Fatbin) => fatbin::read_all(part, &mut self.images).map_err(within)?,
+            Some(FileFormat::HostElf) => self.search_host_code(part).map_err(within)?,
+            Some(FileFormat::Archive) => {
                 for member in archive_members(part).map_err(within)? {
                     self.search(&member)?;
                 }
             }
-            Some(Kind::Zip) => self.search_zip(part)?,
+            Some(FileFormat::Zip) => self.search_zip(part)?,
         }
         Ok(())
     }

@@ -16,16 +16,16 @@ pub(crate) struct Instruction {
     pub text: String,
     /// This is nvdisasm's count of the registers in use.
     pub live: u32,
-    pub written: Registers,
+    pub written: RegisterSet,
     /// These registers hold a value before the instruction.
-    pub held: Registers,
+    pub held: RegisterSet,
 }
 
 /// A set of general-purpose registers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Registers([u64; 4]);
+pub(crate) struct RegisterSet([u64; 4]);
 
-impl Registers {
+impl RegisterSet {
     fn insert(&mut self, register: u8) {
         self.0[usize::from(register / 64)] |= 1 << (register % 64);
     }

@@ -22,14 +22,14 @@ pub(crate) struct Flow<'a> {
     cfg: Cfg,
     loops: Loops,
     /// The instructions that write each place, in order.
-    writers: FxHashMap<Place, Vec<usize>>,
+    writers: FxHashMap<Storage, Vec<usize>>,
     /// What a copy, a spill or a reload puts into a place.
-    copied_from: FxHashMap<(usize, Place), Place>,
+    copied_from: FxHashMap<(usize, Storage), Storage>,
 }
 
 /// A place holds 32 bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum Place {
+enum Storage {
     Register(u8),
     /// A spill slot, by its offset in the frame.
     Slot(i64),
@@ -78,7 +78,7 @@ impl<'a> Flow<'a> {
 
     /// Returns the instruction that made the value which `register` holds before the one at `index`.
     pub fn maker_of_register(&self, index: usize, register: u8) -> Option<usize> {
-        self.maker(index, Place::Register(register))
+        self.maker(index, Storage::Register(register))
     }
 
     /// Returns the instruction that made each word which the spill or the reload at `index` moves.
@@ -90,14 +90,14 @@ impl<'a> Flow<'a> {
     fn record(&mut self, index: usize, spill: Option<LocalAccess>) {
         let instruction = &self.code[index];
         for register in instruction.written.iter() {
-            self.writers.entry(Place::Register(register)).or_default().push(index);
+            self.writers.entry(Storage::Register(register)).or_default().push(index);
         }
         let moves = match spill {
             Some(access) => spill_moves(instruction, access),
             None => register_copy(instruction).into_iter().collect(),
         };
         for (destination, source) in moves {
-            if matches!(destination, Place::Slot(_)) {
+            if matches!(destination, Storage::Slot(_)) {
                 self.writers.entry(destination).or_default().push(index);
             }
             self.copied_from.insert((index, destination), source);
@@ -105,7 +105,7 @@ impl<'a> Flow<'a> {
     }
 
     /// Of several makers this returns the one in the deepest loop, which for a sum is its update and not its start.
-    fn maker(&self, index: usize, place: Place) -> Option<usize> {
+    fn maker(&self, index: usize, place: Storage) -> Option<usize> {
         let mut makers = Vec::new();
         let mut seen = FxHashSet::default();
         let mut pending = vec![(index, place)];
@@ -124,7 +124,7 @@ impl<'a> Flow<'a> {
     }
 
     /// Returns the instructions whose write to `place` may be the last before the one at `reader`.
-    fn reaching_writers(&self, reader: usize, place: Place) -> Vec<usize> {
+    fn reaching_writers(&self, reader: usize, place: Storage) -> Vec<usize> {
         let Some(writers) = self.writers.get(&place) else { return Vec::new() };
         let mut reaching = Vec::new();
         let mut seen = FxHashSet::default();
@@ -135,7 +135,7 @@ impl<'a> Flow<'a> {
                 reaching.push(writer);
                 // A guarded write ends the search too if nvdisasm saw that no older value lives through it.
                 let instruction = &self.code[writer];
-                let is_first = matches!(place, Place::Register(register) if !instruction.held.contains(register));
+                let is_first = matches!(place, Storage::Register(register) if !instruction.held.contains(register));
                 if !instruction.is_guarded || is_first {
                     continue 'blocks;
                 }
@@ -204,16 +204,16 @@ fn register_number(operand: &str) -> Option<u8> {
 }
 
 /// Returns the destination and the source of a plain copy, which ptxas may spell as a multiplication of zeros.
-fn register_copy(instruction: &Instruction) -> Option<(Place, Place)> {
+fn register_copy(instruction: &Instruction) -> Option<(Storage, Storage)> {
     if !matches!(instruction.mnemonic(), "MOV" | "IMAD.MOV" | "IMAD.MOV.U32") {
         return None;
     }
     let ([destination, source] | [destination, "RZ", "RZ", source]) = instruction.operands()[..] else { return None };
-    Some((Place::Register(register_number(destination)?), Place::Register(register_number(source)?)))
+    Some((Storage::Register(register_number(destination)?), Storage::Register(register_number(source)?)))
 }
 
 /// Returns the destination and the source of each word in `STL.64 [R1+0x8], R4` or `LDL.64 R4, [R1+0x8]`.
-fn spill_moves(instruction: &Instruction, access: LocalAccess) -> Vec<(Place, Place)> {
+fn spill_moves(instruction: &Instruction, access: LocalAccess) -> Vec<(Storage, Storage)> {
     let [first, second] = instruction.operands()[..] else { return Vec::new() };
     let (address, register) = if access.is_store { (first, second) } else { (second, first) };
     let offset = match address.trim_end_matches(']').rsplit_once("0x") {
@@ -226,8 +226,8 @@ fn spill_moves(instruction: &Instruction, access: LocalAccess) -> Vec<(Place, Pl
 
     let mut moves = Vec::new();
     for word in 0..access.bytes.div_ceil(4) as u8 {
-        let slot = Place::Slot(offset.saturating_add(4 * i64::from(word)));
-        let register = Place::Register(register.saturating_add(word));
+        let slot = Storage::Slot(offset.saturating_add(4 * i64::from(word)));
+        let register = Storage::Register(register.saturating_add(word));
         moves.push(if access.is_store { (slot, register) } else { (register, slot) });
     }
     moves

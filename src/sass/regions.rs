@@ -46,7 +46,7 @@ impl Regions {
                 let callers = (0..range.start).filter(calls_it).map(|index| regions.of_instruction[index]);
                 outer = callers.max_by_key(|&region| regions.depth(region)).unwrap_or(0);
             }
-            regions.add_function(&Function::new(code, range, architecture), outer);
+            regions.add_function(&FunctionGraph::new(code, range, architecture), outer);
         }
         regions
     }
@@ -55,7 +55,7 @@ impl Regions {
         std::iter::successors(Some(region), |&inner| Some(self.all[inner].0)).take_while(|&found| found != 0).count()
     }
 
-    fn add_function(&mut self, function: &Function<'_>, outer: usize) {
+    fn add_function(&mut self, function: &FunctionGraph<'_>, outer: usize) {
         self.of_instruction[function.range.clone()].fill(outer);
         let Ok(loops) = Loops::of_graph(&function.cfg) else { return };
 
@@ -70,7 +70,7 @@ impl Regions {
     }
 }
 
-struct Function<'a> {
+struct FunctionGraph<'a> {
     code: &'a [Word],
     architecture: u32,
     range: Range<usize>,
@@ -78,7 +78,7 @@ struct Function<'a> {
     cfg: Cfg,
 }
 
-impl<'a> Function<'a> {
+impl<'a> FunctionGraph<'a> {
     fn new(code: &'a [Word], range: Range<usize>, architecture: u32) -> Self {
         // ptxas spells some jumps as calls. A true call leads to the start of a function.
         let jump_target = |index: usize| {

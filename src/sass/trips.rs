@@ -62,7 +62,7 @@ impl Counted<'_> {
     /// Returns `None` unless the count is a constant.
     pub fn trips(&self) -> Option<u32> {
         let [condition] = self.code[self.exit].conditions()?[..] else { return None };
-        let mut known = Known { values: FxHashMap::default(), architecture: self.architecture };
+        let mut known = Constants { values: FxHashMap::default(), architecture: self.architecture };
         for index in self.before.clone() {
             known.run(self.code[index], (self.is_in_other_loop)(index));
         }
@@ -81,19 +81,19 @@ impl Counted<'_> {
 
 /// The second field says whether it belongs to the uniform datapath.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Place {
+enum RegisterOrPredicate {
     Register(u32, bool),
     Predicate(u32, bool),
 }
 
-struct Known {
-    values: FxHashMap<Place, u32>,
+struct Constants {
+    values: FxHashMap<RegisterOrPredicate, u32>,
     architecture: u32,
 }
 
-impl Known {
+impl Constants {
     fn holds(&self, condition: Condition) -> Option<bool> {
-        let value = self.values.get(&Place::Predicate(condition.predicate, condition.is_uniform))?;
+        let value = self.values.get(&RegisterOrPredicate::Predicate(condition.predicate, condition.is_uniform))?;
         Some((*value != 0) != condition.is_negated)
     }
 
@@ -103,20 +103,22 @@ impl Known {
         let is_uniform = word.is_uniform();
 
         // Many instructions can write a predicate beside their result, and all name it in the same bits.
-        let predicate = Place::Predicate(word.bits(PREDICATE_RESULT, 3), is_uniform);
+        let predicate = RegisterOrPredicate::Predicate(word.bits(PREDICATE_RESULT, 3), is_uniform);
         let (place, width) = match word.result() {
-            Some((register, is_uniform)) => (Place::Register(register, is_uniform), registers_written(word)),
+            Some((register, is_uniform)) => {
+                (RegisterOrPredicate::Register(register, is_uniform), registers_written(word))
+            }
             None => (predicate, 1),
         };
         if may_write_predicate(word) {
             self.values.remove(&predicate);
         }
-        if let Place::Register(first, is_uniform) = place {
+        if let RegisterOrPredicate::Register(first, is_uniform) = place {
             for register in first..first + width {
-                self.values.remove(&Place::Register(register, is_uniform));
+                self.values.remove(&RegisterOrPredicate::Register(register, is_uniform));
             }
             if word.opcode() == word::CS2R {
-                self.values.extend(value.map(|zero| (Place::Register(first + 1, false), zero)));
+                self.values.extend(value.map(|zero| (RegisterOrPredicate::Register(first + 1, false), zero)));
             }
         }
         self.values.extend(value.map(|value| (place, value)));
@@ -124,7 +126,11 @@ impl Known {
 
     fn register(&self, number: u32, is_uniform: bool) -> Option<u32> {
         let zero = if is_uniform && self.architecture < 100 { URZ } else { RZ };
-        if number == zero { Some(0) } else { self.values.get(&Place::Register(number, is_uniform)).copied() }
+        if number == zero {
+            Some(0)
+        } else {
+            self.values.get(&RegisterOrPredicate::Register(number, is_uniform)).copied()
+        }
     }
 
     /// Returns what the instruction computes, if that follows from what is known.
@@ -162,7 +168,7 @@ impl Known {
             }
             word::ISETP => compare(word, first()?, second()?).map(u32::from),
             word::PLOP3 if is_copy_of_uniform_predicate(word) => {
-                self.values.get(&Place::Predicate(word.bits(PLOP3_THIRD_INPUT, 3), true)).copied()
+                self.values.get(&RegisterOrPredicate::Predicate(word.bits(PLOP3_THIRD_INPUT, 3), true)).copied()
             }
             _ => None,
         }
@@ -199,7 +205,9 @@ fn may_write_predicate(word: Word) -> bool {
 /// A load may write up to four registers, and `IMAD.WIDE` writes two.
 pub(super) fn registers_written(word: Word) -> u32 {
     match word.opcode() {
-        LOAD_GENERIC..=LOAD_SHARED | word::ULDC | word::LDCU => encoding::width(word.bits(WIDTH_SHIFT, 3).into()).div_ceil(4),
+        LOAD_GENERIC..=LOAD_SHARED | word::ULDC | word::LDCU => {
+            encoding::width(word.bits(WIDTH_SHIFT, 3).into()).div_ceil(4)
+        }
         opcode if opcode == word::CS2R || word::WRITE_TWO.contains(&opcode) => 2,
         _ => 1,
     }

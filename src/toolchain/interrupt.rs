@@ -37,13 +37,13 @@ pub(crate) fn hold() -> MutexGuard<'static, Vec<Leftover>> {
 pub(crate) struct Tracked<T> {
     pub inner: T,
     /// The entry is dropped after `inner`, which has cleaned up after itself by then.
-    _entry: Entry,
+    _entry: Registration,
 }
 
 /// An entry takes its leftover off the list when it is dropped.
-struct Entry(Leftover);
+struct Registration(Leftover);
 
-impl Drop for Entry {
+impl Drop for Registration {
     fn drop(&mut self) {
         hold().retain(|other| *other != self.0);
     }
@@ -58,7 +58,7 @@ pub(crate) fn track<T>(
     let inner = make()?;
     let leftover = leftover_of(&inner);
     leftovers.push(leftover.clone());
-    Ok(Tracked { inner, _entry: Entry(leftover) })
+    Ok(Tracked { inner, _entry: Registration(leftover) })
 }
 
 /// Removes every leftover, for a process that is about to end. No new one can be made while the guard is held.

@@ -35,7 +35,7 @@ pub(crate) struct Ptxas {
 }
 
 /// The outer error means that ptxas gave no verdict. The inner error is its reason for rejecting its input.
-type Verdict<T> = Result<Result<T, String>, Error>;
+type OrRejected<T> = Result<Result<T, String>, Error>;
 
 /// Why ptxas made no binary of a module.
 #[derive(Debug)]
@@ -168,7 +168,7 @@ impl Ptxas {
     }
 
     /// Assembles every kernel of the module, or `only` those in a list with commas.
-    pub fn assemble(&self, ptx: &str, gpu: Gpu, only: Option<&str>) -> Verdict<Assembled> {
+    pub fn assemble(&self, ptx: &str, gpu: Gpu, only: Option<&str>) -> OrRejected<Assembled> {
         Ok(self.attempt(ptx, gpu, only)?.map_err(Failure::into_reason))
     }
 

@@ -56,7 +56,7 @@ impl Log {
         // The subject is the function that the next figures are charged to.
         let mut subject = "";
         for line in text.lines() {
-            let Line { level, message } = Line::parse(line);
+            let LogLine { level, message } = LogLine::parse(line);
             if level.contains("warning") || performance_code(message).is_some() {
                 log.warnings.push(message.to_owned());
             } else if let Some(rest) = message.strip_prefix("Compiling entry function '") {
@@ -73,12 +73,12 @@ impl Log {
 }
 
 /// A line such as `ptxas info    : Used 8 registers` has a level before its colon and a message after it.
-struct Line<'a> {
+struct LogLine<'a> {
     level: &'a str,
     message: &'a str,
 }
 
-impl<'a> Line<'a> {
+impl<'a> LogLine<'a> {
     fn parse(line: &'a str) -> Self {
         let (level, message) = line.split_once(" : ").unwrap_or(("", line));
         Self { level, message: message.trim() }
@@ -122,7 +122,7 @@ pub(super) fn rejection(log: &str) -> Option<String> {
         LazyLock::new(|| Regex::new(r"requires PTX ISA \.version (\d+\.\d)").expect("valid pattern"));
 
     let complaint = log.lines().find(|line| line.contains("error") || line.contains("fatal"))?;
-    let mut reason = Line::parse(complaint).message.to_owned();
+    let mut reason = LogLine::parse(complaint).message.to_owned();
 
     if let Some(capability) = highest_number(&NEWER_GPU, log) {
         reason += &format!("; give --mcpu sm_{capability} or later");

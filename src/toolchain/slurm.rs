@@ -17,14 +17,14 @@ const TICK_INTERVAL: Duration = Duration::from_millis(500);
 
 /// What a cluster allows.
 #[derive(Debug, PartialEq)]
-pub(crate) struct Site {
+pub(crate) struct ClusterLimits {
     /// The most tasks in an array. It is 0 where arrays are turned off.
     pub longest_array: usize,
     /// Where Slurm does not schedule GPUs, asking for one is an error.
     pub schedules_gpus: bool,
 }
 
-impl Site {
+impl ClusterLimits {
     /// Assumes a usual cluster with GPUs if `scontrol` does not answer.
     pub fn ask() -> Self {
         let finished = process::run(Command::new("scontrol").args(["show", "config"]), b"", Some(CONFIG_TIMEOUT));
@@ -115,10 +115,10 @@ mod tests {
     fn a_site_limits_both_indices_and_tasks() {
         let config =
             "GresTypes   = mps,gpu\nMaxArraySize = 5001\nSchedulerParameters = bf_continue,max_array_tasks=300";
-        assert_eq!(Site::parse(config), Site { longest_array: 300, schedules_gpus: true });
+        assert_eq!(ClusterLimits::parse(config), ClusterLimits { longest_array: 300, schedules_gpus: true });
         let config = "GresTypes = (null)\nMaxArraySize = 5001\nSchedulerParameters = (null)";
-        assert_eq!(Site::parse(config), Site { longest_array: 5001, schedules_gpus: false });
-        assert_eq!(Site::parse(""), Site { longest_array: 1000, schedules_gpus: true });
+        assert_eq!(ClusterLimits::parse(config), ClusterLimits { longest_array: 5001, schedules_gpus: false });
+        assert_eq!(ClusterLimits::parse(""), ClusterLimits { longest_array: 1000, schedules_gpus: true });
     }
 
     #[test]

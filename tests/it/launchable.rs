@@ -40,7 +40,7 @@ impl Needs {
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Launch {
+struct HostLaunch {
     gpu: (u32, u32, u64),
     threads: u32,
     dynamic: u64,
@@ -49,13 +49,13 @@ struct Launch {
 }
 
 /// Returns the blocks per SM of each launch by NVIDIA's calculator, or 0 for one that fails.
-fn blocks_per_sm(launches: &[(Needs, Launch)]) -> Vec<u32> {
+fn blocks_per_sm(launches: &[(Needs, HostLaunch)]) -> Vec<u32> {
     let scratch = Scratch::new();
     let program = scratch.path("calculator");
     run("c++", &format!("-I {}/include {CASES}/calculator.cc -o {program}", nvidia().display())).ok();
 
     let mut questions = String::new();
-    for (Needs { registers, shared }, Launch { gpu: (gpu, most_threads, kib), threads, dynamic, .. }) in launches {
+    for (Needs { registers, shared }, HostLaunch { gpu: (gpu, most_threads, kib), threads, dynamic, .. }) in launches {
         let device = format!("{} {} {most_threads} {}", gpu / 10, gpu % 10, kib * KIB);
         questions += &format!("{device} {threads} 1024 {registers} {shared} {dynamic} 1 0 1 0 0 100\n");
     }
@@ -151,7 +151,7 @@ impl Trial {
     }
 
     /// Returns launches that the user has not ruled out, among them those that just fit each limit.
-    fn launches(&self) -> Vec<Launch> {
+    fn launches(&self) -> Vec<HostLaunch> {
         let edges = [48, 64, 99, 163, 227].map(|kib: u64| kib * KIB - self.own_shared);
         let mut launches = Vec::new();
         for gpu in GPUS.into_iter().filter(|(gpu, ..)| gpu / 10 == self.gpu / 10 && *gpu >= self.gpu) {
@@ -159,7 +159,7 @@ impl Trial {
                 for dynamic in [0, self.dynamic].into_iter().chain(edges).filter(|&bytes| bytes <= self.dynamic) {
                     for asks_for in [Some(dynamic), Some(self.dynamic), None] {
                         if asks_for.is_some() || !self.opts_in {
-                            launches.push(Launch { gpu, threads, dynamic, asks_for });
+                            launches.push(HostLaunch { gpu, threads, dynamic, asks_for });
                         }
                     }
                 }
@@ -200,7 +200,7 @@ fn random_kernels_take_every_launch_that_they_took() {
 #[test]
 fn a_bound_is_no_launch() {
     let ir = case("loose_bound");
-    let launch = Launch { gpu: GPUS[1], threads: 128, dynamic: 0, asks_for: None };
+    let launch = HostLaunch { gpu: GPUS[1], threads: 128, dynamic: 0, asks_for: None };
     let builds = ["", "--no-spills", "--auto", "--max-regs 64"]
         .map(|goal| (Needs::of(&Built::new(&ir, goal).ptx, "loose"), launch));
     assert_eq!(blocks_per_sm(&builds), [8; 4]);

@@ -17,7 +17,7 @@ fn host_ir(clang: &str, source: &str, flags: &str) -> String {
 
 /// A launch holds what the report says of one, with plain function names and only the values of the arguments.
 #[derive(Debug)]
-struct Launch {
+struct ReportedLaunch {
     caller: Value,
     kernel: Value,
     grid: Value,
@@ -26,7 +26,7 @@ struct Launch {
     arguments: Value,
 }
 
-impl Launch {
+impl ReportedLaunch {
     fn new(reported: &Value) -> Self {
         let arguments = match reported["arguments"].as_array() {
             Some(arguments) => arguments.iter().map(|argument| argument["value"].clone()).collect(),
@@ -55,17 +55,17 @@ fn plain_name(symbol: &Value) -> Option<String> {
     Some(symbol.demangle_with_options(&options).unwrap())
 }
 
-fn launches(ir: &str) -> Vec<Launch> {
+fn launches(ir: &str) -> Vec<ReportedLaunch> {
     let report = pipe(REGROOM, "launches - --format json", ir).json();
-    array(&report["launches"]).iter().map(Launch::new).collect()
+    array(&report["launches"]).iter().map(ReportedLaunch::new).collect()
 }
 
-fn rows(launches: &[Launch]) -> Vec<Value> {
-    launches.iter().map(Launch::row).collect()
+fn rows(launches: &[ReportedLaunch]) -> Vec<Value> {
+    launches.iter().map(ReportedLaunch::row).collect()
 }
 
 /// Compiles a case with each clang, level and runtime. Returns each build's command line and the launches found in it.
-fn builds_of(case: &str) -> Vec<(String, Vec<Launch>)> {
+fn builds_of(case: &str) -> Vec<(String, Vec<ReportedLaunch>)> {
     let runtimes = [
         format!("{CUDA} {NAMES}"),
         format!("{OLD_CUDA} {NAMES}"),

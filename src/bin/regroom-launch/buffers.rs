@@ -9,7 +9,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 
 use crate::device::Unavailable;
-use crate::job::result::{Contents, Output};
+use crate::job::result::{Contents, OutputDigest};
 use crate::job::{self, Buffer, Job};
 
 /// Returns what each of the job's buffers holds before the launch.
@@ -40,7 +40,7 @@ pub fn write_inputs(job: &Job, folder: &Path) -> Result<()> {
 }
 
 /// Writes the output buffers into the current folder, and returns their digests by the buffer's index.
-pub fn write_outputs(job: &Job, contents: &[Vec<u8>]) -> Result<BTreeMap<usize, Output>> {
+pub fn write_outputs(job: &Job, contents: &[Vec<u8>]) -> Result<BTreeMap<usize, OutputDigest>> {
     let mut outputs = BTreeMap::new();
     for (index, (buffer, bytes)) in job.buffers.iter().zip(contents).enumerate() {
         if !buffer.output {
@@ -50,7 +50,10 @@ pub fn write_outputs(job: &Job, contents: &[Vec<u8>]) -> Result<BTreeMap<usize, 
             .map_err(|error| Unavailable(format!("cannot write a buffer: {error}")))?;
 
         let sha256 = job::sha256(bytes);
-        outputs.insert(index, Output { written: sha256 != buffer.sha256, sha256, contents: Some(Contents::of(bytes)) });
+        outputs.insert(
+            index,
+            OutputDigest { written: sha256 != buffer.sha256, sha256, contents: Some(Contents::of(bytes)) },
+        );
     }
     Ok(outputs)
 }

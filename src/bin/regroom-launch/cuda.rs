@@ -14,8 +14,8 @@ use anyhow::{Context, Result, anyhow, ensure};
 use cudarc::driver::result::{self, DriverError, ctx, event, function, module, occupancy, primary_ctx, stream};
 use cudarc::driver::sys::{self, CUdevice_attribute, CUevent_flags, CUfunction_attribute, CUresult};
 
-use crate::device::{self, Arguments, Unavailable};
-use crate::job::Launch;
+use crate::device::{self, KernelParams, Unavailable};
+use crate::job::KernelLaunch;
 
 /// These are the functions of the driver that every job calls. Drivers for CUDA 11, 12 and 13 have each of them.
 const DRIVER_FUNCTIONS: [&str; 19] = [
@@ -65,7 +65,7 @@ impl Gpu {
     }
 
     /// Makes the primary context current on this thread, and loads a cubin or PTX into it.
-    pub fn load(&self, mut image: Vec<u8>) -> Result<Module> {
+    pub fn load(&self, mut image: Vec<u8>) -> Result<CudaModule> {
         // The driver takes PTX as a C string.
         image.push(0);
 
@@ -76,7 +76,7 @@ impl Gpu {
             let module = module::load_data(image.as_ptr().cast())
                 .map_err(failed("cuModuleLoadData"))
                 .context("is the manifest's `gpu` this machine's, and the driver as new as ptxas?")?;
-            Ok(Module(module))
+            Ok(CudaModule(module))
         }
     }
 
@@ -134,13 +134,13 @@ fn no_usable_gpu(error: anyhow::Error) -> Unavailable {
     Unavailable(format!("no usable GPU: {error}"))
 }
 
-pub struct Module(sys::CUmodule);
+pub struct CudaModule(sys::CUmodule);
 
-impl Module {
-    pub fn kernel(&self, name: &str) -> Result<Kernel> {
+impl CudaModule {
+    pub fn kernel(&self, name: &str) -> Result<CudaFunction> {
         // SAFETY: the module is never unloaded.
         let function = unsafe { module::get_function(self.0, CString::new(name)?) };
-        Ok(Kernel(function.map_err(failed("cuModuleGetFunction"))?))
+        Ok(CudaFunction(function.map_err(failed("cuModuleGetFunction"))?))
     }
 
     /// Returns the first `bytes` of the variable `name`.
@@ -155,9 +155,9 @@ impl Module {
     }
 }
 
-pub struct Kernel(sys::CUfunction);
+pub struct CudaFunction(sys::CUfunction);
 
-impl Kernel {
+impl CudaFunction {
     /// Opts in to `bytes` of dynamic shared memory, which a launch with more than 48 KiB needs.
     pub fn allow_dynamic_shared(&self, bytes: u32) -> Result<()> {
         let attribute = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
@@ -172,7 +172,7 @@ impl Kernel {
             .map_err(failed("cuFuncGetAttribute"))
     }
 
-    pub fn blocks_per_sm(&self, launch: &Launch) -> Result<i32> {
+    pub fn blocks_per_sm(&self, launch: &KernelLaunch) -> Result<i32> {
         let threads = launch.block.iter().product::<u32>() as c_int;
         // SAFETY: the function is still loaded, and the call only computes a number.
         unsafe { occupancy::max_active_block_per_multiprocessor(self.0, threads, launch.dynamic_shared as usize) }
@@ -180,7 +180,7 @@ impl Kernel {
     }
 
     /// Queues a launch on the default stream.
-    pub fn launch(&self, launch: &Launch, arguments: &Arguments) -> Result<()> {
+    pub fn launch(&self, launch: &KernelLaunch, arguments: &KernelParams) -> Result<()> {
         let mut pointers = arguments.pointers();
         let grid = launch.grid.into();
         let block = launch.block.into();

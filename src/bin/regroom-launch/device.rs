@@ -8,8 +8,8 @@ use anyhow::{Result, ensure};
 use libloading::Library;
 use serde::{Deserialize, Serialize};
 
-use crate::job::Launch;
-use crate::job::result::Output;
+use crate::job::KernelLaunch;
+use crate::job::result::OutputDigest;
 
 /// The machine lacks what the job needs. Such an error is not recorded as the job's result.
 #[derive(Debug, thiserror::Error)]
@@ -18,10 +18,10 @@ pub struct Unavailable(pub String);
 
 /// The parts of a job's result that only a finished launch has.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Measured {
+pub struct Measurements {
     pub device: String,
     pub metrics: BTreeMap<String, f64>,
-    pub outputs: BTreeMap<usize, Output>,
+    pub outputs: BTreeMap<usize, OutputDigest>,
 }
 
 /// Loads a library. It is never unloaded, since the process ends with the job.
@@ -34,11 +34,11 @@ pub fn open(name: &OsStr) -> Result<&'static Library, Unavailable> {
 }
 
 /// These are a kernel's arguments, with the device addresses of their buffers filled in.
-pub struct Arguments(Vec<Vec<u8>>);
+pub struct KernelParams(Vec<Vec<u8>>);
 
-impl Arguments {
+impl KernelParams {
     /// `addresses` has the device address of each of the job's buffers.
-    pub fn new(launch: &Launch, addresses: &[u64]) -> Result<Self> {
+    pub fn new(launch: &KernelLaunch, addresses: &[u64]) -> Result<Self> {
         let mut arguments = Vec::new();
         for argument in &launch.arguments {
             let mut bytes = argument.bytes.clone();

@@ -7,12 +7,12 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
 
-use crate::cuda::{Allocation, Event, Gpu, Kernel, Module};
-use crate::device::{Arguments, Measured, Unavailable};
-use crate::job::{CUBIN_FILE, Job, Launch, PTX_FILE};
+use crate::cuda::{Allocation, CudaFunction, CudaModule, Event, Gpu};
+use crate::device::{KernelParams, Measurements, Unavailable};
+use crate::job::{CUBIN_FILE, Job, KernelLaunch, PTX_FILE};
 
 /// Runs the job in the current folder, and leaves the outputs of its last launch in `buffers`.
-pub fn launch(gpu: Gpu, job: &Job, buffers: &mut [Vec<u8>], warm_up: u32, repeats: u32) -> Result<Measured> {
+pub fn launch(gpu: Gpu, job: &Job, buffers: &mut [Vec<u8>], warm_up: u32, repeats: u32) -> Result<Measurements> {
     ensure!(repeats > 0, "a job needs at least one timed launch");
 
     // The binary is what ptxas's figures describe. The driver's own compiler may allocate registers otherwise.
@@ -40,28 +40,28 @@ pub fn launch(gpu: Gpu, job: &Job, buffers: &mut [Vec<u8>], warm_up: u32, repeat
         ("registers".to_owned(), registers.into()),
         ("blocks_per_sm".to_owned(), blocks_per_sm.into()),
     ]);
-    Ok(Measured { device: gpu.name, metrics, ..Measured::default() })
+    Ok(Measurements { device: gpu.name, metrics, ..Measurements::default() })
 }
 
 /// A sequence has its data on the GPU, and can be run any number of times.
 struct Sequence<'a> {
     job: &'a Job,
-    steps: Vec<Step<'a>>,
+    steps: Vec<LoadedLaunch<'a>>,
     buffers: Vec<DeviceBuffer>,
     /// Clearing this memory drives the buffers out of L2.
     evictor: Option<Allocation>,
 }
 
-struct Step<'a> {
-    launch: &'a Launch,
-    kernel: Kernel,
-    arguments: Arguments,
+struct LoadedLaunch<'a> {
+    launch: &'a KernelLaunch,
+    kernel: CudaFunction,
+    arguments: KernelParams,
     /// The events before and after a launch that is timed.
     events: Option<(Event, Event)>,
 }
 
 impl<'a> Sequence<'a> {
-    fn new(gpu: &Gpu, module: &Module, job: &'a Job, contents: &[Vec<u8>]) -> Result<Self> {
+    fn new(gpu: &Gpu, module: &CudaModule, job: &'a Job, contents: &[Vec<u8>]) -> Result<Self> {
         let mut buffers = Vec::new();
         for (buffer, bytes) in job.buffers.iter().zip(contents) {
             buffers.push(DeviceBuffer::upload(gpu, module, buffer.symbol.as_deref(), bytes)?);
@@ -76,7 +76,7 @@ impl<'a> Sequence<'a> {
             kernel.allow_dynamic_shared(of_kernel.map(|other| other.dynamic_shared).max().unwrap_or(0))?;
 
             let events = if job.is_timed(place) { Some((gpu.create_event()?, gpu.create_event()?)) } else { None };
-            steps.push(Step { launch, kernel, arguments: Arguments::new(launch, &addresses)?, events });
+            steps.push(LoadedLaunch { launch, kernel, arguments: KernelParams::new(launch, &addresses)?, events });
         }
 
         let evictor = if job.cold_l2 { Some(gpu.allocate_to_evict_l2()?) } else { None };
@@ -93,7 +93,7 @@ impl<'a> Sequence<'a> {
             evictor.clear()?;
         }
 
-        for Step { launch, kernel, arguments, events } in &self.steps {
+        for LoadedLaunch { launch, kernel, arguments, events } in &self.steps {
             if let Some((start, _)) = events {
                 start.record()?;
             }
@@ -128,7 +128,7 @@ struct DeviceBuffer {
 }
 
 impl DeviceBuffer {
-    fn upload(gpu: &Gpu, module: &Module, symbol: Option<&str>, bytes: &[u8]) -> Result<Self> {
+    fn upload(gpu: &Gpu, module: &CudaModule, symbol: Option<&str>, bytes: &[u8]) -> Result<Self> {
         let no_room = |error: anyhow::Error| Unavailable(format!("the GPU must hold each buffer twice: {error}"));
         let working = match symbol {
             Some(symbol) => module.variable(symbol, bytes.len())?,

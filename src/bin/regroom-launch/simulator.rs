@@ -13,8 +13,8 @@ use std::ptr::{null, null_mut};
 use anyhow::{Result, ensure};
 use libloading::{Library, Symbol};
 
-use crate::device::{self, Arguments, Unavailable};
-use crate::job::{self, Footprint, Job, Launch, PTX_FILE};
+use crate::device::{self, KernelParams, Unavailable};
+use crate::job::{self, Footprint, Job, KernelLaunch, PTX_FILE};
 use crate::simulator_log::NEXT_LAUNCH;
 
 const HOST_TO_DEVICE: c_int = 1;
@@ -112,7 +112,7 @@ pub fn launch(job: &Job, buffers: &mut [Vec<u8>], functional: bool, footprint: F
 
     for launch in job.sequence() {
         println!("\n{NEXT_LAUNCH}");
-        simulator.run(&handles[launch.kernel.as_str()], launch, &Arguments::new(launch, &addresses)?)?;
+        simulator.run(&handles[launch.kernel.as_str()], launch, &KernelParams::new(launch, &addresses)?)?;
     }
 
     for (index, (buffer, bytes)) in job.buffers.iter().zip(buffers).enumerate() {
@@ -286,7 +286,7 @@ impl Simulator {
     }
 
     /// Launches the kernel and waits for it to end.
-    fn run(&self, kernel: &CStr, step: &Launch, arguments: &Arguments) -> Result<()> {
+    fn run(&self, kernel: &CStr, step: &KernelLaunch, arguments: &KernelParams) -> Result<()> {
         let [grid_x, grid_y, grid_z] = step.grid;
         let [block_x, block_y, block_z] = step.block;
         let pointers = arguments.pointers();

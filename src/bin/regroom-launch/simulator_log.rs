@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::device::Measured;
+use crate::device::Measurements;
 use crate::job::Job;
 use crate::job::result::Ending;
 
@@ -10,15 +10,15 @@ use crate::job::result::Ending;
 pub const NEXT_LAUNCH: &str = "regroom-launch starts a kernel";
 
 /// The simulator prints a figure as `label = value`. A result calls it `metric`.
-struct Figure {
+struct Statistic {
     label: &'static str,
     metric: &'static str,
-    kind: Kind,
+    kind: Accumulation,
 }
 
 /// How a figure of several launches follows from what is printed after each.
 #[derive(Clone, Copy)]
-enum Kind {
+enum Accumulation {
     /// It counts the events of one launch.
     Count,
     /// It counts the events since the first launch.
@@ -30,16 +30,20 @@ enum Kind {
 }
 
 const CYCLES: &str = "gpu_sim_cycle";
-const FIGURES: [Figure; 9] = [
-    Figure { label: CYCLES, metric: "cycles", kind: Kind::Count },
-    Figure { label: "gpu_sim_insn", metric: "instructions", kind: Kind::Count },
-    Figure { label: "gpu_ipc", metric: "ipc", kind: Kind::Rate },
-    Figure { label: "gpu_occupancy", metric: "achieved_occupancy_percent", kind: Kind::Rate },
-    Figure { label: "GPGPU-Sim uArch: CTA/core", metric: "blocks_per_sm", kind: Kind::OfKernel },
-    Figure { label: "L1D_total_cache_accesses", metric: "l1_accesses", kind: Kind::RunningTotal },
-    Figure { label: "L1D_total_cache_misses", metric: "l1_misses", kind: Kind::RunningTotal },
-    Figure { label: "gpgpu_n_shmem_insn", metric: "shared_instructions", kind: Kind::RunningTotal },
-    Figure { label: "gpgpu_stall_shd_mem[s_mem][bk_conf]", metric: "bank_conflict_stalls", kind: Kind::RunningTotal },
+const FIGURES: [Statistic; 9] = [
+    Statistic { label: CYCLES, metric: "cycles", kind: Accumulation::Count },
+    Statistic { label: "gpu_sim_insn", metric: "instructions", kind: Accumulation::Count },
+    Statistic { label: "gpu_ipc", metric: "ipc", kind: Accumulation::Rate },
+    Statistic { label: "gpu_occupancy", metric: "achieved_occupancy_percent", kind: Accumulation::Rate },
+    Statistic { label: "GPGPU-Sim uArch: CTA/core", metric: "blocks_per_sm", kind: Accumulation::OfKernel },
+    Statistic { label: "L1D_total_cache_accesses", metric: "l1_accesses", kind: Accumulation::RunningTotal },
+    Statistic { label: "L1D_total_cache_misses", metric: "l1_misses", kind: Accumulation::RunningTotal },
+    Statistic { label: "gpgpu_n_shmem_insn", metric: "shared_instructions", kind: Accumulation::RunningTotal },
+    Statistic {
+        label: "gpgpu_stall_shd_mem[s_mem][bk_conf]",
+        metric: "bank_conflict_stalls",
+        kind: Accumulation::RunningTotal,
+    },
 ];
 
 /// A line that contains `words` shows that the job came to `ending`. The simulator's message takes up `lines` lines.
@@ -58,13 +62,13 @@ const SYMPTOMS: [Symptom; 5] = [
     Symptom { words: "Assertion", ending: Ending::Abort, lines: 1 },
 ];
 
-pub struct Failure {
+pub struct JobFailure {
     pub ending: Ending,
     pub message: String,
 }
 
 /// Returns the simulator's version, and the figures of the job's timed launches. The log does not have the outputs.
-pub fn measured(log: &str, job: &Job) -> Measured {
+pub fn measured(log: &str, job: &Job) -> Measurements {
     let launches = launches(log);
     let mut metrics = BTreeMap::new();
     for figure in FIGURES {
@@ -75,7 +79,7 @@ pub fn measured(log: &str, job: &Job) -> Measured {
 
     let banner = log.lines().find(|line| line.contains("GPGPU-Sim Simulator Version")).unwrap_or("");
     let device = banner.trim_matches([' ', '*', '\t']).to_owned();
-    Measured { device, metrics, outputs: BTreeMap::new() }
+    Measurements { device, metrics, outputs: BTreeMap::new() }
 }
 
 /// Returns the part of the log that belongs to each launch.
@@ -83,7 +87,7 @@ fn launches(log: &str) -> Vec<&str> {
     log.split(NEXT_LAUNCH).skip(1).collect()
 }
 
-impl Figure {
+impl Statistic {
     fn of_timed(&self, launches: &[&str], job: &Job) -> Option<f64> {
         let value = |place: usize| last_value(launches.get(place)?, self.label);
         let cycles = |place: usize| last_value(launches[place], CYCLES);
@@ -91,12 +95,12 @@ impl Figure {
         let all_cycles = timed().map(cycles).sum::<Option<f64>>()?;
 
         let share_of = |place: usize| match self.kind {
-            Kind::RunningTotal if place > 0 => Some(value(place)? - value(place - 1)?),
-            Kind::Rate => Some(value(place)? * (cycles(place)? / all_cycles)),
+            Accumulation::RunningTotal if place > 0 => Some(value(place)? - value(place - 1)?),
+            Accumulation::Rate => Some(value(place)? * (cycles(place)? / all_cycles)),
             _ => value(place),
         };
         match self.kind {
-            Kind::OfKernel => (0..=job.before.len()).rev().find_map(value),
+            Accumulation::OfKernel => (0..=job.before.len()).rev().find_map(value),
             _ => timed().map(share_of).sum(),
         }
     }
@@ -111,19 +115,19 @@ fn last_value(log: &str, label: &str) -> Option<f64> {
 }
 
 /// Returns a failure that the log shows, whatever the exit code was. `returned` tells whether the launch came back.
-pub fn failure(log: &str, functional: bool, returned: bool) -> Option<Failure> {
+pub fn failure(log: &str, functional: bool, returned: bool) -> Option<JobFailure> {
     for Symptom { words, ending, lines } in SYMPTOMS {
         let from_symptom = log.lines().skip_while(|line| !line.contains(words));
         let message: Vec<&str> = from_symptom.map(str::trim).filter(|line| !line.is_empty()).take(lines).collect();
         if !message.is_empty() {
-            return Some(Failure { ending, message: message.join(" ") });
+            return Some(JobFailure { ending, message: message.join(" ") });
         }
     }
 
     // Functional mode counts no cycles, but a timed run always does.
     if returned && !functional && launches(log).iter().any(|launch| last_value(launch, CYCLES).is_none()) {
         let message = "the simulator returned without running the kernel".into();
-        return Some(Failure { ending: Ending::Abort, message });
+        return Some(JobFailure { ending: Ending::Abort, message });
     }
     None
 }

@@ -9,10 +9,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 
 use crate::child::Child;
-use crate::device::Measured;
+use crate::device::Measurements;
 use crate::job::result::{Ending, JobResult, MACHINE, RESULT_FILE, switch_to};
 use crate::job::{self, JOB_FILE, Job, Runner, SCHEMA};
-use crate::simulator_log::{self, Failure};
+use crate::simulator_log::{self, JobFailure};
 use crate::worker::{self, FAILED, FINISHED, UNAVAILABLE};
 
 const LOG_FILE: &str = "log.txt";
@@ -44,10 +44,11 @@ pub fn run(folder: &Path, timeout_seconds: f64) -> Result<JobResult> {
         bail!("{} was stopped from outside, by signal {signal}", folder.display());
     }
 
-    let (ending, message, Measured { device, metrics, outputs }) = match outcome(&job, &log, status, timeout_seconds) {
-        Ok(measured) => (Ending::Finished, simulator_log::warning(&log).unwrap_or_default(), measured),
-        Err(Failure { ending, message }) => (ending, message, Measured::default()),
-    };
+    let (ending, message, Measurements { device, metrics, outputs }) =
+        match outcome(&job, &log, status, timeout_seconds) {
+            Ok(measured) => (Ending::Finished, simulator_log::warning(&log).unwrap_or_default(), measured),
+            Err(JobFailure { ending, message }) => (ending, message, Measurements::default()),
+        };
     let machine = marked(&log, MACHINE).map(String::from);
     let result = JobResult { schema: SCHEMA, ending, message, device, machine, metrics, outputs, timeout_seconds };
     job::write(&folder.join(RESULT_FILE), &serde_json::to_vec_pretty(&result)?)?;
@@ -88,8 +89,8 @@ fn run_worker(folder: &Path, timeout_seconds: f64) -> Result<Option<ExitStatus>>
     Ok(status)
 }
 
-fn outcome(job: &Job, log: &str, status: Option<ExitStatus>, timeout_seconds: f64) -> Result<Measured, Failure> {
-    let reported: Option<Measured> = marked(log, FINISHED).and_then(|json| serde_json::from_str(json).ok());
+fn outcome(job: &Job, log: &str, status: Option<ExitStatus>, timeout_seconds: f64) -> Result<Measurements, JobFailure> {
+    let reported: Option<Measurements> = marked(log, FINISHED).and_then(|json| serde_json::from_str(json).ok());
 
     // The simulator's own account of a failure says more than the way in which the worker ended.
     if let Runner::GpgpuSim { functional, .. } = job.runner
@@ -98,16 +99,19 @@ fn outcome(job: &Job, log: &str, status: Option<ExitStatus>, timeout_seconds: f6
         return Err(failure);
     }
     let Some(status) = status else {
-        return Err(Failure { ending: Ending::TimeOut, message: format!("still running after {timeout_seconds} s") });
+        return Err(JobFailure {
+            ending: Ending::TimeOut,
+            message: format!("still running after {timeout_seconds} s"),
+        });
     };
     let Some(reported) = reported else {
         let last_words = marked(log, FAILED).unwrap_or_else(|| last_line(log));
-        return Err(Failure { ending: Ending::Abort, message: format!("{last_words} ({status})") });
+        return Err(JobFailure { ending: Ending::Abort, message: format!("{last_words} ({status})") });
     };
 
     match job.runner {
         Runner::Cuda { .. } => Ok(reported),
-        Runner::GpgpuSim { .. } => Ok(Measured { outputs: reported.outputs, ..simulator_log::measured(log, job) }),
+        Runner::GpgpuSim { .. } => Ok(Measurements { outputs: reported.outputs, ..simulator_log::measured(log, job) }),
     }
 }
 

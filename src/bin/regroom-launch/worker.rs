@@ -8,7 +8,7 @@ use std::path::Path;
 use anyhow::Result;
 
 use crate::cuda::Gpu;
-use crate::device::{Measured, Unavailable};
+use crate::device::{Measurements, Unavailable};
 use crate::job::result::MACHINE;
 use crate::job::{self, Footprint, JOB_FILE, Job, Runner};
 use crate::{buffers, gpu, simulator};
@@ -51,7 +51,7 @@ fn run() -> Result<String> {
         Runner::GpgpuSim { functional, registers, shared_bytes } => {
             simulator::launch(&job, &mut contents, functional, Footprint { registers, shared_bytes })?;
             // The parent reads the simulator's figures from the log.
-            Measured::default()
+            Measurements::default()
         }
     };
     measured.outputs = buffers::write_outputs(&job, &contents)?;

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::calls::Sequences;
-use super::instruction::Source;
+use super::instruction::ParsedInstr;
 use super::memory::add_accesses;
 use super::names::{Names, Symbol};
 use super::opcodes::{Family, Opcode, Opcodes, Results};
@@ -305,7 +305,7 @@ impl<'a> Reader<'a> {
 
         let opcode = &*opcodes.get(parts.opcode);
         body.uses_setmaxnreg |= opcode.family == Family::SetMaxRegisters;
-        let source = Source {
+        let source = ParsedInstr {
             opcode,
             operands: &self.operands,
             guard,

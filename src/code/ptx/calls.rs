@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use super::instruction::Source;
+use super::instruction::ParsedInstr;
 use super::names::Symbol;
 use super::opcodes::Family;
 use super::operands::Form;
@@ -20,7 +20,7 @@ pub(super) struct Sequences {
 
 impl Sequences {
     /// Takes note of the instruction that follows `earlier`.
-    pub fn note(&mut self, source: &Source<'_, '_>, earlier: &mut [Instr]) {
+    pub fn note(&mut self, source: &ParsedInstr<'_, '_>, earlier: &mut [Instr]) {
         let index = earlier.len();
         let mut symbols = source.operands.names.iter().filter_map(|name| name.symbol);
         let variable = symbols.find(|symbol| matches!(symbol, Symbol::Passed(_)));
@@ -42,7 +42,7 @@ impl Sequences {
         }
     }
 
-    fn number_arguments(&self, call: &Source<'_, '_>, earlier: &mut [Instr]) {
+    fn number_arguments(&self, call: &ParsedInstr<'_, '_>, earlier: &mut [Instr]) {
         let mut inputs = call.operands.list[call.results().len()..].iter();
         let Some(list) = inputs.find(|operand| operand.form == Form::List) else { return };
         let arguments = call.operands.names_of(list);

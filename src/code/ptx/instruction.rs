@@ -15,7 +15,7 @@ use crate::ptx::SharedArray;
 use crate::target::RegClass;
 
 /// One instruction as it was read.
-pub(super) struct Source<'s, 'a> {
+pub(super) struct ParsedInstr<'s, 'a> {
     pub opcode: &'s Opcode,
     pub operands: &'s Operands<'a>,
     pub guard: Option<VReg>,
@@ -24,7 +24,7 @@ pub(super) struct Source<'s, 'a> {
     pub arrays: &'s [SharedArray],
 }
 
-impl<'a> Source<'_, 'a> {
+impl<'a> ParsedInstr<'_, 'a> {
     /// Fills in all but the memory accesses.
     pub fn decode(&self, instr: &mut Instr) {
         let Self { opcode, operands, .. } = *self;

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, LazyLock};
 
-use super::instruction::Source;
+use super::instruction::ParsedInstr;
 use super::opcodes::{Family, Results, Space};
 use super::operands::{Form, Operand};
 use crate::code::assembly::Size;
@@ -13,8 +13,8 @@ use crate::code::memory::{Address, Extent, Memory, Term};
 static PLAIN_ACCESS: LazyLock<Arc<Details>> =
     LazyLock::new(|| Arc::new(Details { memory: Memory { is_accessed: true, ..Memory::NONE }, ..Details::NONE }));
 
-pub(super) fn add_accesses(source: &Source<'_, '_>, instr: &mut Instr) {
-    let Source { opcode, operands, .. } = *source;
+pub(super) fn add_accesses(source: &ParsedInstr<'_, '_>, instr: &mut Instr) {
+    let ParsedInstr { opcode, operands, .. } = *source;
     let has_address = operands.list.iter().any(|operand| operand.form == Form::Address);
     match (opcode.family, &operands.list[..]) {
         (Family::Call, _) if !instr.uses.is_empty() => instr.details_mut().memory.stored = values(source),
@@ -29,8 +29,8 @@ pub(super) fn add_accesses(source: &Source<'_, '_>, instr: &mut Instr) {
     }
 }
 
-fn add_access(source: &Source<'_, '_>, instr: &mut Instr) {
-    let Source { opcode, operands, .. } = *source;
+fn add_access(source: &ParsedInstr<'_, '_>, instr: &mut Instr) {
+    let ParsedInstr { opcode, operands, .. } = *source;
     let loads = !instr.defs.is_empty();
     let words = (opcode.bytes.div_ceil(4) as u32).max(instr.defs.len() as u32);
     instr.work = match opcode.space {
@@ -66,8 +66,8 @@ fn add_access(source: &Source<'_, '_>, instr: &mut Instr) {
 }
 
 /// Returns the registers and the globals that the instruction reads outside its addresses.
-fn values(source: &Source<'_, '_>) -> Vec<Term> {
-    let Source { opcode, operands, .. } = *source;
+fn values(source: &ParsedInstr<'_, '_>) -> Vec<Term> {
+    let ParsedInstr { opcode, operands, .. } = *source;
     let first = if opcode.results == Results::Unknown { 0 } else { source.results().len() };
     let mut values = Vec::new();
     for operand in operands.list[first..].iter().filter(|operand| operand.form != Form::Address) {
@@ -79,8 +79,8 @@ fn values(source: &Source<'_, '_>) -> Vec<Term> {
     values
 }
 
-fn address(source: &Source<'_, '_>, operand: &Operand, position: usize) -> Address {
-    let Source { opcode, operands, .. } = *source;
+fn address(source: &ParsedInstr<'_, '_>, operand: &Operand, position: usize) -> Address {
+    let ParsedInstr { opcode, operands, .. } = *source;
     let base = match (operands.registers_of(operand), operands.names_of(operand)) {
         ([], []) => Term::Number(0),
         (&[register], []) => Term::Register(register),

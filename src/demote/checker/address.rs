@@ -9,7 +9,7 @@ use crate::code::Special::{BlockSize, ThreadIndex};
 use crate::code::{Instr, Op, Special, Term, VReg, Window};
 
 /// What a launch guarantees.
-pub(in crate::demote) struct Slab<'a> {
+pub(in crate::demote) struct SlabBounds<'a> {
     pub name: &'a str,
     /// The slab is the `bytes` from this offset of the array on.
     pub start: u64,
@@ -28,7 +28,7 @@ pub(super) struct Row {
     pub width: u64,
 }
 
-pub(super) fn check_rows(rows: &BTreeSet<Row>, slab: &Slab<'_>) -> Result<(), Rejection> {
+pub(super) fn check_rows(rows: &BTreeSet<Row>, slab: &SlabBounds<'_>) -> Result<(), Rejection> {
     let mut free_from = 0;
     for &Row { offset, width } in rows {
         let reject = |reason: Reason| Rejection::new(reason, format!("the row at {offset}"));
@@ -101,7 +101,7 @@ impl Prologue {
     }
 
     /// Returns `width`, if the register holds `slab + width × thread`.
-    pub fn width(&self, register: VReg, slab: &Slab<'_>) -> Option<u64> {
+    pub fn width(&self, register: VReg, slab: &SlabBounds<'_>) -> Option<u64> {
         // A thread's number is `tid.x + ntid.x × tid.y + ntid.x × ntid.y × tid.z`.
         const THREAD: [&[Special]; 3] =
             [&[ThreadIndex(0)], &[ThreadIndex(1), BlockSize(0)], &[ThreadIndex(2), BlockSize(0), BlockSize(1)]];
@@ -119,7 +119,7 @@ impl Prologue {
 }
 
 /// Returns `slab + width × thread`, where `thread` is a sum of products.
-fn own_element(slab: &Slab<'_>, width: u32, thread: &[&[Special]]) -> Polynomial {
+fn own_element(slab: &SlabBounds<'_>, width: u32, thread: &[&[Special]]) -> Polynomial {
     let mut sum = variable(Factor::AddressOf(slab.name.into()));
     for product in thread {
         let mut factors: Vec<Factor> = product.iter().copied().map(Factor::Special).collect();

@@ -35,7 +35,7 @@ use crate::target::RegClass;
 pub(super) type RowsByFunction<'a> = FxHashMap<&'a str, BTreeSet<Row>>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Part {
+enum ValuePart {
     Whole,
     /// The low half is 0, and the high half is 1.
     Half(usize),
@@ -47,7 +47,7 @@ enum Part {
 #[derive(Clone, Copy, Debug)]
 struct Holds<'a> {
     value: VReg,
-    part: Part,
+    part: ValuePart,
     /// The instruction that needs it, for the message.
     needed_by: &'a Instr,
 }
@@ -65,9 +65,9 @@ impl Holds<'_> {
             None => 0,
         };
         match self.part {
-            Part::Whole => whole,
-            Part::Half(_) => whole / 2,
-            Part::Flag => 32,
+            ValuePart::Whole => whole,
+            ValuePart::Half(_) => whole / 2,
+            ValuePart::Flag => 32,
         }
     }
 }
@@ -165,16 +165,24 @@ impl<'a> Obligations<'a> {
                 self.clobber(row, instr, Reason::WrongWidth)?;
             }
             Action::Split { halves: [low, high], whole } => {
-                self.convert(instr, &[(low, Part::Half(0)), (high, Part::Half(1))], &[(whole, Part::Whole)])?;
+                self.convert(
+                    instr,
+                    &[(low, ValuePart::Half(0)), (high, ValuePart::Half(1))],
+                    &[(whole, ValuePart::Whole)],
+                )?;
             }
             Action::Join { whole, halves: [low, high] } => {
-                self.convert(instr, &[(whole, Part::Whole)], &[(low, Part::Half(0)), (high, Part::Half(1))])?;
+                self.convert(
+                    instr,
+                    &[(whole, ValuePart::Whole)],
+                    &[(low, ValuePart::Half(0)), (high, ValuePart::Half(1))],
+                )?;
             }
             Action::Encode { word, predicate } => {
-                self.convert(instr, &[(word, Part::Flag)], &[(predicate, Part::Whole)])?;
+                self.convert(instr, &[(word, ValuePart::Flag)], &[(predicate, ValuePart::Whole)])?;
             }
             Action::Decode { predicate, word } => {
-                self.convert(instr, &[(predicate, Part::Whole)], &[(word, Part::Flag)])?;
+                self.convert(instr, &[(predicate, ValuePart::Whole)], &[(word, ValuePart::Flag)])?;
             }
         }
         Ok(())
@@ -202,7 +210,12 @@ impl<'a> Obligations<'a> {
     }
 
     /// Goes back over an instruction whose results hold these parts of a value if its inputs hold those.
-    fn convert(&mut self, instr: &Instr, results: &[(VReg, Part)], inputs: &[(VReg, Part)]) -> Result<(), Rejection> {
+    fn convert(
+        &mut self,
+        instr: &Instr,
+        results: &[(VReg, ValuePart)],
+        inputs: &[(VReg, ValuePart)],
+    ) -> Result<(), Rejection> {
         let mut owed = Vec::new();
         for &(result, part) in results {
             for holds in self.take(Place::Register(result)) {
@@ -241,7 +254,7 @@ impl<'a> Obligations<'a> {
         let mut owed_anything = false;
         for &result in &instr.defs {
             for holds in self.take(Place::Register(result)) {
-                if holds.value != result || holds.part != Part::Whole {
+                if holds.value != result || holds.part != ValuePart::Whole {
                     return Err(holds.broken_by(instr, Reason::Overwritten));
                 }
                 owed_anything = true;
@@ -272,7 +285,7 @@ impl<'a> Obligations<'a> {
 
     fn owe_inputs(&mut self, instr: &'a Instr) {
         for &value in &instr.uses {
-            self.owe(Place::Register(value), Holds { value, part: Part::Whole, needed_by: instr });
+            self.owe(Place::Register(value), Holds { value, part: ValuePart::Whole, needed_by: instr });
         }
     }
 }

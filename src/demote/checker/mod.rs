@@ -26,5 +26,5 @@ mod tests;
 mod trace;
 mod verdict;
 
-pub(super) use address::Slab;
+pub(super) use address::SlabBounds;
 pub(super) use verdict::{Versions, check, check_alone};

@@ -3,7 +3,7 @@
 use index_vec::IndexVec;
 use strum::IntoEnumIterator;
 
-use super::address::Slab;
+use super::address::SlabBounds;
 use super::rejection::Reason;
 use super::verdict::{Versions, check};
 use crate::code::{self, BlockId, Code, Window};
@@ -59,7 +59,7 @@ const KERNEL: &str = r#"
 
 /// One mistake in the rewrite of [`KERNEL`].
 #[derive(Clone, Copy, Debug)]
-enum Fault {
+enum PlantedFault {
     None,
     /// The first text becomes the second in the diff.
     Edit(&'static str, &'static str),
@@ -74,8 +74,8 @@ enum Fault {
 }
 
 /// The match has no wildcard, so a new reason does not compile until it has a fault here.
-fn faults_for(reason: Reason) -> Vec<Fault> {
-    use Fault::{Edit, Repeat, SlabStartsAt, Swap};
+fn faults_for(reason: Reason) -> Vec<PlantedFault> {
+    use PlantedFault::{Edit, Repeat, SlabStartsAt, Swap};
     match reason {
         Reason::NotAPermutation => vec![Repeat],
         Reason::ReadsOtherDefinition => vec![Swap(0)],
@@ -116,7 +116,7 @@ fn faults_for(reason: Reason) -> Vec<Fault> {
         Reason::Misaligned => vec![Edit("%23, 0", "%23, 644")],
         Reason::Overlaps => vec![Edit("%22, 384", "%22, 380"), Edit("%22, 384", "%23, 384")],
         Reason::OutsideSlab => vec![Edit("%22, 512", "%22, 516"), SlabStartsAt(16)],
-        Reason::OutsideWindow => vec![Fault::ClosedWindow],
+        Reason::OutsideWindow => vec![PlantedFault::ClosedWindow],
         Reason::Recursive => vec![Edit("@callee", "@kernel")],
 
         Reason::WrongWidth => vec![Edit("ST_i64 %5, 8, 0, 3, 64", "ST_i32 %0, 8, 0, 3, 32")],
@@ -161,18 +161,18 @@ fn given_order(code: &Code) -> IndexVec<BlockId, Vec<usize>> {
     code.blocks.iter().map(|block| (0..block.instrs.len()).collect()).collect()
 }
 
-fn verdict(fault: Fault, one_dimensional: bool) -> Result<(), Reason> {
+fn verdict(fault: PlantedFault, one_dimensional: bool) -> Result<(), Reason> {
     let mut diff = KERNEL.to_owned();
-    if let Fault::Edit(from, to) = fault {
+    if let PlantedFault::Edit(from, to) = fault {
         assert!(diff.contains(from), "{fault:?} changes nothing");
         diff = diff.replace(from, to);
     }
     let kernel = decode("kernel", &diff, &["-"]);
     let mut order = given_order(&kernel);
     match fault {
-        Fault::Swap(index) => order[Code::ENTRY].swap(index, index + 1),
-        Fault::Repeat => order[Code::ENTRY][1] = 0,
-        Fault::None | Fault::Edit(..) | Fault::SlabStartsAt(_) | Fault::ClosedWindow => {}
+        PlantedFault::Swap(index) => order[Code::ENTRY].swap(index, index + 1),
+        PlantedFault::Repeat => order[Code::ENTRY][1] = 0,
+        PlantedFault::None | PlantedFault::Edit(..) | PlantedFault::SlabStartsAt(_) | PlantedFault::ClosedWindow => {}
     }
 
     let callee = decode("callee", CALLEE, &["-"]);
@@ -180,27 +180,27 @@ fn verdict(fault: Fault, one_dimensional: bool) -> Result<(), Reason> {
         Versions { original: &callee, order: &given_order(&callee), rewritten: &decode("callee", CALLEE, &["+"]) },
         Versions { original: &kernel, order: &order, rewritten: &decode("kernel", &diff, &["+", "="]) },
     ];
-    let start = if let Fault::SlabStartsAt(start) = fault { start } else { 0 };
+    let start = if let PlantedFault::SlabStartsAt(start) = fault { start } else { 0 };
     let closed = Window(IndexVec::new());
-    let window = matches!(fault, Fault::ClosedWindow).then_some(&closed);
-    let slab = Slab { name: "slab", start, bytes: 640 - start, threads: 32, one_dimensional, window };
+    let window = matches!(fault, PlantedFault::ClosedWindow).then_some(&closed);
+    let slab = SlabBounds { name: "slab", start, bytes: 640 - start, threads: 32, one_dimensional, window };
     // No callee may use a slab that has a window, so only the kernel can show that the window itself counts.
     check(&functions[usize::from(window.is_some())..], &slab).map_err(|fault| fault.rejection.reason)
 }
 
 #[test]
 fn the_rewrite_passes_without_a_fault() {
-    assert_eq!(verdict(Fault::None, true), Ok(()));
+    assert_eq!(verdict(PlantedFault::None, true), Ok(()));
 }
 
 #[test]
 fn a_harmless_reordering_passes() {
-    assert_eq!(verdict(Fault::Swap(1), true), Ok(()));
+    assert_eq!(verdict(PlantedFault::Swap(1), true), Ok(()));
 }
 
 #[test]
 fn the_first_axis_alone_does_not_do_for_a_block_of_unknown_shape() {
-    assert_eq!(verdict(Fault::None, false), Err(Reason::NotOwnElement));
+    assert_eq!(verdict(PlantedFault::None, false), Err(Reason::NotOwnElement));
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use index_vec::IndexVec;
 use rustc_hash::FxHashSet;
 
-use super::address::{Prologue, Row, Slab};
+use super::address::{Prologue, Row, SlabBounds};
 use super::rejection::{Reason, Rejection};
 use super::sequence::{Sequence, asynchronous_registers};
 use crate::code::{BlockId, Code, Instr, Op, VReg};
@@ -76,7 +76,7 @@ pub(super) fn build<'a>(
     original: &'a Code,
     reordered: &IndexVec<BlockId, Vec<&'a Instr>>,
     rewritten: &'a Code,
-    slab: &Slab<'_>,
+    slab: &SlabBounds<'_>,
     in_kernel: bool,
 ) -> Result<Trace<'a>, Rejection> {
     if rewritten.cfg.successors != original.cfg.successors {
@@ -125,7 +125,7 @@ pub(super) fn build<'a>(
 
 struct Tracer<'a> {
     rewritten: &'a Code,
-    slab: &'a Slab<'a>,
+    slab: &'a SlabBounds<'a>,
     first_new_register: usize,
     /// The original instructions that may be run again or left out.
     repeatable: FxHashSet<Identity<'a>>,

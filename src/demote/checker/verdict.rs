@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use index_vec::IndexVec;
 
-use super::address::{self, Row, Slab};
+use super::address::{self, Row, SlabBounds};
 use super::flow::{self, RowsByFunction};
 use super::rejection::{Reason, Rejection};
 use super::{order, trace};
@@ -27,17 +27,21 @@ pub(in crate::demote) struct Fault {
 }
 
 /// Callees come first and the kernel last.
-pub(in crate::demote) fn check(functions: &[Versions<'_>], slab: &Slab<'_>) -> Result<(), Fault> {
+pub(in crate::demote) fn check(functions: &[Versions<'_>], slab: &SlabBounds<'_>) -> Result<(), Fault> {
     check_all(functions, slab, true)
 }
 
 /// Checks one function, none of whose callees accesses the slab.
-pub(in crate::demote) fn check_alone(function: Versions<'_>, slab: &Slab<'_>, is_kernel: bool) -> Result<(), Fault> {
+pub(in crate::demote) fn check_alone(
+    function: Versions<'_>,
+    slab: &SlabBounds<'_>,
+    is_kernel: bool,
+) -> Result<(), Fault> {
     check_all(&[function], slab, is_kernel)
 }
 
-fn check_all(functions: &[Versions<'_>], slab: &Slab<'_>, ends_in_kernel: bool) -> Result<(), Fault> {
-    let mut progress = Progress {
+fn check_all(functions: &[Versions<'_>], slab: &SlabBounds<'_>, ends_in_kernel: bool) -> Result<(), Fault> {
+    let mut progress = ProofState {
         unproved: functions.iter().map(|versions| versions.original.name.as_str()).collect(),
         rows: RowsByFunction::default(),
         all_rows: BTreeSet::new(),
@@ -52,7 +56,7 @@ fn check_all(functions: &[Versions<'_>], slab: &Slab<'_>, ends_in_kernel: bool) 
 }
 
 /// What the proofs of the earlier functions leave for the later ones.
-struct Progress<'a> {
+struct ProofState<'a> {
     /// The present function, and those that may call it.
     unproved: BTreeSet<&'a str>,
     rows: RowsByFunction<'a>,
@@ -63,8 +67,8 @@ struct Progress<'a> {
 fn check_function<'a>(
     Versions { original, order, rewritten }: Versions<'a>,
     in_kernel: bool,
-    slab: &Slab<'_>,
-    Progress { unproved, rows, all_rows }: &mut Progress<'a>,
+    slab: &SlabBounds<'_>,
+    ProofState { unproved, rows, all_rows }: &mut ProofState<'a>,
 ) -> Result<(), Rejection> {
     let reordered = order::check(original, order, in_kernel)?;
     let trace = trace::build(original, &reordered, rewritten, slab, in_kernel)?;

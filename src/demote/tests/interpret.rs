@@ -14,21 +14,21 @@ const PURE: [&str; 9] = ["MOV_", "INT_PTX_SREG_", "ADD", "MUL_", "MAD_", "FMA_",
 const JOINS: [&str; 2] = ["V2I32toI64", "V2I64toI128"];
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Value {
+pub enum SymbolicValue {
     Undefined,
     Made(u64),
-    Half(Box<Value>, usize),
-    Flag(Box<Value>),
+    Half(Box<SymbolicValue>, usize),
+    Flag(Box<SymbolicValue>),
 }
 
-fn made(from: impl Hash) -> Value {
+fn made(from: impl Hash) -> SymbolicValue {
     let mut hasher = DefaultHasher::new();
     from.hash(&mut hasher);
-    Value::Made(hasher.finish())
+    SymbolicValue::Made(hasher.finish())
 }
 
 /// Runs the last function, and returns the inputs of each instruction with side effects.
-pub fn effects(functions: &[Function], seed: u64) -> Vec<Value> {
+pub fn effects(functions: &[Function], seed: u64) -> Vec<SymbolicValue> {
     let mut machine =
         Machine { functions, rng: Rng::with_seed(seed), slots: HashMap::new(), effects: Vec::new(), count: 0 };
     machine.call(functions.len() - 1);
@@ -38,8 +38,8 @@ pub fn effects(functions: &[Function], seed: u64) -> Vec<Value> {
 struct Machine<'a> {
     functions: &'a [Function],
     rng: Rng,
-    slots: HashMap<i64, Value>,
-    effects: Vec<Value>,
+    slots: HashMap<i64, SymbolicValue>,
+    effects: Vec<SymbolicValue>,
     count: u64,
 }
 
@@ -48,11 +48,11 @@ impl Machine<'_> {
         const LONGEST_PATH: usize = 10;
 
         let function = &self.functions[function];
-        let mut registers: HashMap<VReg, Value> = HashMap::new();
+        let mut registers: HashMap<VReg, SymbolicValue> = HashMap::new();
         let mut number = 0;
         for _ in 0..LONGEST_PATH {
             for instr in function.block(function.block_numbered(number)).instrs() {
-                let value = |register: VReg| registers.get(&register).cloned().unwrap_or(Value::Undefined);
+                let value = |register: VReg| registers.get(&register).cloned().unwrap_or(SymbolicValue::Undefined);
                 let results = self.execute(instr, &instr.uses().map(value).collect::<Vec<_>>());
                 registers.extend(instr.defs().zip(results));
 
@@ -70,7 +70,7 @@ impl Machine<'_> {
     }
 
     /// Returns the instruction's results.
-    fn execute(&mut self, instr: &Instr, inputs: &[Value]) -> Vec<Value> {
+    fn execute(&mut self, instr: &Instr, inputs: &[SymbolicValue]) -> Vec<SymbolicValue> {
         let opcode = instr.opcode();
         let offset = || instr.operands().filter_map(|operand| operand.immediate()).next_back().unwrap();
         let is_pure = PURE.iter().chain(&JOINS).any(|start| opcode.starts_with(start));
@@ -88,16 +88,18 @@ impl Machine<'_> {
                 self.slots.insert(offset(), value.clone());
                 vec![]
             }
-            ("I64toV2I32" | "I128toV2I64", [whole]) if *whole != Value::Undefined => {
-                (0..2).map(|half| Value::Half(whole.clone().into(), half)).collect()
+            ("I64toV2I32" | "I128toV2I64", [whole]) if *whole != SymbolicValue::Undefined => {
+                (0..2).map(|half| SymbolicValue::Half(whole.clone().into(), half)).collect()
             }
-            (_, [Value::Half(low, 0), Value::Half(high, 1)]) if JOINS.contains(&opcode) && low == high => {
+            (_, [SymbolicValue::Half(low, 0), SymbolicValue::Half(high, 1)])
+                if JOINS.contains(&opcode) && low == high =>
+            {
                 vec![*low.clone()]
             }
-            ("SELP_b32ii", [predicate]) => vec![Value::Flag(predicate.clone().into())],
-            ("SETP_i32ri", [Value::Flag(predicate)]) => vec![*predicate.clone()],
-            ("IMPLICIT_DEF", _) => vec![Value::Undefined],
-            _ if is_pure && inputs.contains(&Value::Undefined) => vec![Value::Undefined; 2],
+            ("SELP_b32ii", [predicate]) => vec![SymbolicValue::Flag(predicate.clone().into())],
+            ("SETP_i32ri", [SymbolicValue::Flag(predicate)]) => vec![*predicate.clone()],
+            ("IMPLICIT_DEF", _) => vec![SymbolicValue::Undefined],
+            _ if is_pure && inputs.contains(&SymbolicValue::Undefined) => vec![SymbolicValue::Undefined; 2],
             _ if is_pure => vec![made((instr.text(), inputs))],
             _ => {
                 self.effects.extend_from_slice(inputs);

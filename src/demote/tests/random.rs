@@ -6,7 +6,7 @@ use fastrand::Rng;
 
 use super::case::{Case, ROW};
 use super::generate;
-use super::interpret::{Value, effects};
+use super::interpret::{SymbolicValue, effects};
 use crate::code::Window;
 use crate::demote::job::Policy;
 use crate::mir::{Function, Instr, InstrId};
@@ -31,7 +31,7 @@ fn behaves(case: &Case, rewritten: &[Function]) -> bool {
         let expected = effects(&case.originals, path);
         let found = effects(rewritten, path);
         expected.len() == found.len()
-            && expected.iter().zip(&found).all(|(old, new)| old == new || *old == Value::Undefined)
+            && expected.iter().zip(&found).all(|(old, new)| old == new || *old == SymbolicValue::Undefined)
     })
 }
 
@@ -81,7 +81,7 @@ fn random_rewrites_keep_to_any_window() {
 }
 
 /// A fault damages a block at one of its inserted instructions.
-type Fault = fn(&mut Vec<Instr>, usize, &mut Rng);
+type Mutation = fn(&mut Vec<Instr>, usize, &mut Rng);
 
 fn offset(access: &Instr) -> i64 {
     access.text().rsplit(", ").next().unwrap().parse().unwrap()
@@ -91,29 +91,29 @@ fn with_offset(access: &Instr, offset: i64) -> Instr {
     Instr::build(&format!("{}, {offset}", access.text().rsplit_once(", ").unwrap().0))
 }
 
-const NEXT_ROW: Fault = |instrs, at, _| instrs[at] = with_offset(&instrs[at], offset(&instrs[at]) + ROW as i64);
+const NEXT_ROW: Mutation = |instrs, at, _| instrs[at] = with_offset(&instrs[at], offset(&instrs[at]) + ROW as i64);
 
-const DROPPED: Fault = |instrs, at, _| {
+const DROPPED: Mutation = |instrs, at, _| {
     instrs.remove(at);
 };
 
-const EARLIER: Fault = |instrs, at, rng| instrs[rng.usize(..=at)..=at].rotate_right(1);
+const EARLIER: Mutation = |instrs, at, rng| instrs[rng.usize(..=at)..=at].rotate_right(1);
 
-const SWAPPED_HALVES: Fault = |instrs, at, _| {
+const SWAPPED_HALVES: Mutation = |instrs, at, _| {
     let (start, halves) = instrs[at].text().split_once("toI").unwrap();
     let (bits, halves) = halves.split_once(' ').unwrap();
     let (low, high) = halves.split_once(", ").unwrap();
     instrs[at] = Instr::build(&format!("{start}toI{bits} {high}, {low}"));
 };
 
-const SWAPPED_LANES: Fault = |instrs, at, _| {
+const SWAPPED_LANES: Mutation = |instrs, at, _| {
     let (opcode, operands) = instrs[at].text().split_once(' ').unwrap();
     let mut operands: Vec<&str> = operands.split(", ").collect();
     operands.swap(0, 1);
     instrs[at] = Instr::build(&format!("{opcode} {}", operands.join(", ")));
 };
 
-const SHARED_SLOT: Fault = |instrs, at, rng| {
+const SHARED_SLOT: Mutation = |instrs, at, rng| {
     let from = offset(&instrs[at]);
     let to = from - ROW as i64 * rng.i64(1..3);
     for instr in instrs {
@@ -124,7 +124,7 @@ const SHARED_SLOT: Fault = |instrs, at, rng| {
 };
 
 /// Applies `fault` at one inserted instruction whose opcode starts with `opcode`, if there is any.
-fn plant(case: &Case, opcode: &str, fault: Fault, rng: &mut Rng) -> Option<Vec<Function>> {
+fn plant(case: &Case, opcode: &str, fault: Mutation, rng: &mut Rng) -> Option<Vec<Function>> {
     let mut faulty = case.rewritten.clone();
     let function = &mut faulty[rng.usize(..case.rewritten.len())];
     let sites = inserted(function).filter(|(_, instr)| instr.opcode().starts_with(opcode));

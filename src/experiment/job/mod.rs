@@ -34,13 +34,13 @@ pub struct Job {
     pub runner: Runner,
     /// The launch of the kernel that the job is about.
     #[serde(flatten)]
-    pub launch: Launch,
+    pub launch: KernelLaunch,
     pub buffers: Vec<Buffer>,
     // A job is named after its bytes. The keys below are left out unless they say something, so that a new one renames no job.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub before: Vec<Launch>,
+    pub before: Vec<KernelLaunch>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub after: Vec<Launch>,
+    pub after: Vec<KernelLaunch>,
     /// The time is that of all the launches together.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub times_all: bool,
@@ -51,7 +51,7 @@ pub struct Job {
 
 impl Job {
     /// Returns the launches in the order in which they run.
-    pub fn sequence(&self) -> impl Iterator<Item = &Launch> {
+    pub fn sequence(&self) -> impl Iterator<Item = &KernelLaunch> {
         self.before.iter().chain([&self.launch]).chain(&self.after)
     }
 
@@ -63,7 +63,7 @@ impl Job {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Launch {
+pub struct KernelLaunch {
     pub kernel: String,
     pub grid: [u32; 3],
     pub block: [u32; 3],

@@ -34,7 +34,7 @@ pub struct JobResult {
     pub machine: Option<String>,
     pub metrics: BTreeMap<String, f64>,
     /// The output buffers, by their indices.
-    pub outputs: BTreeMap<usize, Output>,
+    pub outputs: BTreeMap<usize, OutputDigest>,
     /// The time limit that the job ran under.
     pub timeout_seconds: f64,
 }
@@ -92,7 +92,7 @@ pub fn switch_to(machine: &str, folder: &Path) -> Result<()> {
 /// An output buffer after the launch. Its digest is enough to compare two runs bit for bit, so the file itself may stay
 /// where the job ran.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Output {
+pub struct OutputDigest {
     pub sha256: String,
     /// The launch changed the buffer.
     pub written: bool,
@@ -100,7 +100,7 @@ pub struct Output {
     pub contents: Option<Contents>,
 }
 
-impl Output {
+impl OutputDigest {
     /// Reads the file of the buffer `index`. It is `None` if that stayed where the job ran, or is from another run.
     pub fn read_file(&self, folder: &Path, index: usize) -> Result<Option<Vec<u8>>> {
         let file = folder.join(super::output_file(index));

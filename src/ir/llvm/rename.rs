@@ -9,7 +9,7 @@ use crate::ptx::names::{self, Flaw, Shadow};
 
 /// What is wrong with the name of a symbol.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Fault {
+pub(super) enum NameFault {
     Flaw(Flaw),
     /// llc gives the same name to something of its own in this function, which uses the symbol.
     Hidden(String),
@@ -21,7 +21,7 @@ pub(super) struct Rename<'c> {
     pub old_name: String,
 }
 
-pub(super) fn fault(symbol: Value<'_>) -> Option<Fault> {
+pub(super) fn fault(symbol: Value<'_>) -> Option<NameFault> {
     let name = printed_name(symbol);
     let is_llvms_own = name.starts_with(b"llvm.") || name.starts_with(b"nvvm.");
     let is_unprinted = symbol.is_function() && symbol.is_declaration() && !symbol.is_used();
@@ -30,10 +30,10 @@ pub(super) fn fault(symbol: Value<'_>) -> Option<Fault> {
     }
 
     if let Some(flaw) = names::flaw(&name) {
-        return Some(Fault::Flaw(flaw));
+        return Some(NameFault::Flaw(flaw));
     }
     let function = hiding_function(symbol, str::from_utf8(&name).ok()?)?;
-    Some(Fault::Hidden(function.name()))
+    Some(NameFault::Hidden(function.name()))
 }
 
 /// Renames the local symbols that PTX cannot spell, as llc would. Doing it first, in llc's order, tells us the names.

@@ -20,7 +20,7 @@ static LINKAGE: LazyLock<Regex> = LazyLock::new(|| {
 
 /// Returns the module with the table's sizes and limits written into it.
 pub(crate) fn commit(ir: &str, table: &SharedTable, module: &ModuleInfo) -> Result<String, Error> {
-    let mut editor = Editor::new(ir);
+    let mut editor = LineEditor::new(ir);
     editor.write_sizes(table);
     editor.write_limits(table, module)?;
     let lines = editor.into_lines();
@@ -51,14 +51,14 @@ pub(crate) fn with_sizes(ir: &str, arrays: &[SharedVariable]) -> String {
 }
 
 /// The lines of a module under edit. Lines are only changed, appended or marked as removed, so their indices hold.
-struct Editor<'a> {
+struct LineEditor<'a> {
     lines: Vec<String>,
     line_of_symbol: FxHashMap<Cow<'a, str>, usize>,
     removed: FxHashSet<usize>,
     groups: AttributeGroups,
 }
 
-impl<'a> Editor<'a> {
+impl<'a> LineEditor<'a> {
     fn new(ir: &'a str) -> Self {
         let mut line_of_symbol = FxHashMap::default();
         for (index, line) in ir.lines().enumerate() {

@@ -25,7 +25,7 @@ const ANNOTATIONS: &str = "!nvvm.annotations";
 
 pub(crate) struct Slicer {
     ir: String,
-    items: Vec<Item>,
+    items: Vec<Entity>,
     /// The keys are unquoted, and start with `@`, `%`, `$`, `#` or `!`.
     by_name: FxHashMap<String, usize>,
 }
@@ -36,8 +36,8 @@ pub(crate) struct Slice<'a> {
     pub functions: Vec<&'a str>,
 }
 
-struct Item {
-    kind: Kind,
+struct Entity {
+    kind: EntityKind,
     range: Range<usize>,
     /// Its key in [`Slicer::by_name`], or nothing.
     name: String,
@@ -49,7 +49,7 @@ struct Item {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Kind {
+enum EntityKind {
     /// Every slice has these: the target, the module's assembly, and its flags.
     Common,
     Annotations,
@@ -90,7 +90,7 @@ impl Slicer {
         for &index in &kept {
             let item = &self.items[index];
             slice.ir += &self.ir[item.range.clone()];
-            if item.kind == Kind::Function {
+            if item.kind == EntityKind::Function {
                 slice.functions.push(&item.name[1..]);
             }
             annotations.extend(item.annotations.iter().map(|&node| self.items[node].name.as_str()));
@@ -112,9 +112,11 @@ impl Slicer {
             let first_line = self.ir[item.range.clone()].lines().next().unwrap_or_default();
             let is_used_outside = item.users.iter().any(|user| !kept.contains(user));
             match item.kind {
-                Kind::Function if !first_line.contains(" ptx_kernel ") => addresses.push(format!("ptr @{symbol}")),
-                Kind::Declaration if is_used_outside => stores += &format!("    store ptr @{symbol}, ptr null\n"),
-                Kind::Variable if is_used_outside && is_shared(first_line) => {
+                EntityKind::Function if !first_line.contains(" ptx_kernel ") => {
+                    addresses.push(format!("ptr @{symbol}"))
+                }
+                EntityKind::Declaration if is_used_outside => stores += &format!("    store ptr @{symbol}, ptr null\n"),
+                EntityKind::Variable if is_used_outside && is_shared(first_line) => {
                     stores += &format!("    store ptr addrspace(3) @{symbol}, ptr null\n");
                 }
                 _ => {}
@@ -134,12 +136,12 @@ impl Slicer {
 
     /// Finds what the item needs, and enters it in the items that must know of it.
     fn link(&mut self, index: usize) {
-        let Item { kind, ref range, ref name, .. } = self.items[index];
+        let Entity { kind, ref range, ref name, .. } = self.items[index];
         let text = &self.ir[range.clone()];
         let mut needs = self.named_in(text);
         match kind {
-            Kind::Common => self.items[0].needs.push(index),
-            Kind::Annotations => {
+            EntityKind::Common => self.items[0].needs.push(index),
+            EntityKind::Annotations => {
                 for node in needs.into_iter().filter(|&node| node != index) {
                     let symbol = first_symbol(&self.ir[self.items[node].range.clone()]);
                     if let Some(subject) = symbol.and_then(|symbol| self.find('@', &symbol)) {
@@ -148,14 +150,14 @@ impl Slicer {
                 }
                 return;
             }
-            Kind::Function | Kind::Variable => {
+            EntityKind::Function | EntityKind::Variable => {
                 // A bare `comdat` has the name of its symbol.
                 needs.extend(self.find('$', &name[1..]));
                 for used in self.used_by(&self.items[index]) {
                     self.items[used].users.push(index);
                 }
             }
-            Kind::Declaration | Kind::Other => {}
+            EntityKind::Declaration | EntityKind::Other => {}
         }
         self.items[index].needs.extend(needs);
     }
@@ -165,7 +167,7 @@ impl Slicer {
     }
 
     /// Returns the symbols that have `user` among their users.
-    fn used_by(&self, user: &Item) -> Vec<usize> {
+    fn used_by(&self, user: &Entity) -> Vec<usize> {
         // `llvm.used` and its like only keep symbols alive.
         let only_keeps_alive = user.name.starts_with("@llvm.");
         let mut used = Vec::new();
@@ -173,7 +175,7 @@ impl Slicer {
             for (range, name) in globals_in(line) {
                 let Some(symbol) = self.find('@', &name) else { continue };
                 let takes_address = !only_keeps_alive && !line[range.end..].starts_with('(');
-                if takes_address || self.items[symbol].kind == Kind::Declaration {
+                if takes_address || self.items[symbol].kind == EntityKind::Declaration {
                     used.push(symbol);
                 }
             }
@@ -207,8 +209,8 @@ impl Slicer {
     }
 }
 
-impl Item {
-    fn new(kind: Kind, range: Range<usize>, name: String) -> Self {
+impl Entity {
+    fn new(kind: EntityKind, range: Range<usize>, name: String) -> Self {
         Self { kind, range, name, needs: Vec::new(), users: Vec::new(), annotations: Vec::new() }
     }
 }
@@ -220,8 +222,8 @@ fn is_shared(line: &str) -> bool {
 }
 
 /// Splits the module into items, without its comments. The first item is empty, and will need all the common ones.
-fn split(ir: &str) -> Option<Vec<Item>> {
-    let mut items = vec![Item::new(Kind::Other, 0..0, String::new())];
+fn split(ir: &str) -> Option<Vec<Entity>> {
+    let mut items = vec![Entity::new(EntityKind::Other, 0..0, String::new())];
     let mut lines = ir.split_inclusive('\n');
     let mut end = 0;
     while let Some(line) = lines.next() {
@@ -233,7 +235,7 @@ fn split(ir: &str) -> Option<Vec<Item>> {
         }
 
         let (kind, name) = classify(line)?;
-        if kind == Kind::Function {
+        if kind == EntityKind::Function {
             loop {
                 let line = lines.next()?;
                 end += line.len();
@@ -242,22 +244,25 @@ fn split(ir: &str) -> Option<Vec<Item>> {
                 }
             }
         }
-        items.push(Item::new(kind, start..end, name));
+        items.push(Entity::new(kind, start..end, name));
     }
     Some(items)
 }
 
 /// Returns the kind and the name of the item that starts with `line`.
-fn classify(line: &str) -> Option<(Kind, String)> {
+fn classify(line: &str) -> Option<(EntityKind, String)> {
     if ["source_filename ", "target ", "module asm "].iter().any(|start| line.starts_with(start)) {
-        return Some((Kind::Common, String::new()));
+        return Some((EntityKind::Common, String::new()));
     }
     if is_definition(line) {
-        return Some((Kind::Function, format!("@{}", first_symbol(line)?)));
+        return Some((EntityKind::Function, format!("@{}", first_symbol(line)?)));
     }
     if line.starts_with("declare ") {
         let name = first_symbol(line)?;
-        return Some((if name.starts_with("llvm.") { Kind::Other } else { Kind::Declaration }, format!("@{name}")));
+        return Some((
+            if name.starts_with("llvm.") { EntityKind::Other } else { EntityKind::Declaration },
+            format!("@{name}"),
+        ));
     }
 
     let (sigil, rest) = line.strip_prefix("attributes ").unwrap_or(line).split_at_checked(1)?;
@@ -266,10 +271,10 @@ fn classify(line: &str) -> Option<(Kind, String)> {
         return None;
     }
     let kind = match sigil {
-        "@" => Kind::Variable,
-        "!" if name == ANNOTATIONS[1..] => Kind::Annotations,
-        "!" if name.parse::<u32>().is_err() => Kind::Common,
-        "!" | "%" | "$" | "#" => Kind::Other,
+        "@" => EntityKind::Variable,
+        "!" if name == ANNOTATIONS[1..] => EntityKind::Annotations,
+        "!" if name.parse::<u32>().is_err() => EntityKind::Common,
+        "!" | "%" | "$" | "#" => EntityKind::Other,
         _ => return None,
     };
     Some((kind, format!("{sigil}{name}")))

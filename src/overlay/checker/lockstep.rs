@@ -9,7 +9,7 @@ use std::collections::{BTreeSet, VecDeque};
 use fixedbitset::FixedBitSet;
 use rustc_hash::FxHashMap;
 
-use super::trace::{Holder, Step, Trace};
+use super::trace::{Holder, Trace, TraceNode};
 use crate::Error;
 use crate::code::ptx::{Effect, Sameness, barrier_between_warps, loads_result_of, may_synchronise, sameness};
 use crate::code::{Instr, Op, Parameter, Term};
@@ -103,7 +103,7 @@ fn distances_to_barriers(trace: &Trace<'_>) -> Vec<Option<usize>> {
 /// Returns the steps that threads may take after `fork` before they are together, or `None` if they reach two barriers.
 ///
 /// A step that all ways pass is nearer to a barrier than any before it, so it waits in the front until the others are done.
-fn steps_until_together(steps: &[Step<'_>], distances: &[Option<usize>], fork: usize) -> Option<Vec<usize>> {
+fn steps_until_together(steps: &[TraceNode<'_>], distances: &[Option<usize>], fork: usize) -> Option<Vec<usize>> {
     let ways = |from: usize| steps[from].next.iter().filter_map(|&next| Some((distances[next]?, next)));
     let mut front: BTreeSet<(usize, usize)> = ways(fork).collect();
     let mut passed = BTreeSet::new();
@@ -145,8 +145,8 @@ fn private_by_nature(module: Module<'_>, trace: &Trace<'_>, calls: &Calls) -> Ve
 }
 
 /// Returns the steps before which a thread may have synchronised with another since the block's last barrier.
-fn after_synchronising(steps: &[Step<'_>]) -> FixedBitSet {
-    let synchronises = |step: &&Step<'_>| match step.effect {
+fn after_synchronising(steps: &[TraceNode<'_>]) -> FixedBitSet {
+    let synchronises = |step: &&TraceNode<'_>| match step.effect {
         Effect::Barrier => false,
         Effect::Calls => step.opens.is_none(),
         _ => step.instr.is_some_and(may_synchronise),
@@ -161,7 +161,7 @@ fn after_synchronising(steps: &[Step<'_>]) -> FixedBitSet {
     after
 }
 
-fn readers_of_results<'t>(trace: &'t Trace<'_>, step: &'t Step<'_>) -> impl Iterator<Item = usize> + 't {
+fn readers_of_results<'t>(trace: &'t Trace<'_>, step: &'t TraceNode<'_>) -> impl Iterator<Item = usize> + 't {
     let results = step.instr.into_iter().flat_map(|instr| &instr.defs);
     results.flat_map(|&result| trace.readers_of(Holder::Register(step.chain, result))).copied()
 }
@@ -210,7 +210,7 @@ impl Calls {
     }
 
     /// Returns whether all that the step may get from a parameter or a return value is followed.
-    fn accounts_for(&self, step: &Step<'_>, index: usize, instr: &Instr) -> bool {
+    fn accounts_for(&self, step: &TraceNode<'_>, index: usize, instr: &Instr) -> bool {
         match (instr.parameter, step.effect) {
             (None, _) | (_, Effect::Calls | Effect::Passes(_) | Effect::Accesses { reads: false, .. }) => true,
             (Some(Parameter::Loaded(_) | Parameter::Addressed(_)), _) if step.chain == 0 => true,

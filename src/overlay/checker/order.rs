@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fixedbitset::FixedBitSet;
 
-use super::trace::{Accesses, Trace};
+use super::trace::{ArrayAccesses, Trace};
 use crate::code::ptx::Effect;
 
 /// Barriers are numbered from 2.
@@ -93,7 +93,7 @@ impl Order {
         steps.iter().flat_map(|&step| self.spans_before(step)).collect()
     }
 
-    pub fn use_of(&self, accesses: &Accesses) -> Use {
+    pub fn use_of(&self, accesses: &ArrayAccesses) -> Use {
         let (reads, writes) = (self.spans(&accesses.reads), self.spans(&accesses.writes));
         Use {
             after_write: closure(writes.iter().map(|span| span.1).collect(), &self.following),

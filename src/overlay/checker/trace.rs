@@ -14,7 +14,7 @@ const MOST_GROUPS: u64 = 64;
 const MOST_STEPS: usize = 20_000_000;
 
 /// One instruction, in one chain of calls. Chains and steps go by their index.
-pub(super) struct Step<'a> {
+pub(super) struct TraceNode<'a> {
     pub chain: usize,
     at: InstrId,
     /// The end of a block is a step without an instruction.
@@ -29,7 +29,7 @@ pub(super) struct Step<'a> {
 #[derive(Default)]
 pub(super) struct Trace<'a> {
     /// The first is the kernel's first.
-    pub steps: Vec<Step<'a>>,
+    pub steps: Vec<TraceNode<'a>>,
     pub chains: Vec<Chain>,
     /// The functions that run without being followed.
     pub unfollowed: BTreeSet<usize>,
@@ -49,7 +49,7 @@ pub(super) enum Holder<'a> {
 
 /// The steps at which an array may be read, and those at which it may be written.
 #[derive(Default)]
-pub(super) struct Accesses {
+pub(super) struct ArrayAccesses {
     pub reads: BTreeSet<usize>,
     pub writes: BTreeSet<usize>,
     /// The most alignment that a step may rely on.
@@ -79,7 +79,7 @@ impl<'a> Trace<'a> {
             let instr = code.blocks[at.block].instrs.get(at.index);
             let successors = &code.cfg.successors[at.block];
             let effect = instr.map_or(if successors.is_empty() { Effect::Returns } else { Effect::Computes }, effect);
-            let mut step = Step { chain, at, instr, effect, next: Vec::new(), may_end: false, opens: None };
+            let mut step = TraceNode { chain, at, instr, effect, next: Vec::new(), may_end: false, opens: None };
 
             let following = (chain, InstrId { index: at.index + 1, ..at });
             let mut next = Vec::new();
@@ -121,7 +121,7 @@ impl<'a> Trace<'a> {
         Ok(Self { chains, numbers, ..trace })
     }
 
-    fn add(&mut self, step: Step<'a>) {
+    fn add(&mut self, step: TraceNode<'a>) {
         if let Some(instr) = step.instr {
             let mut read: Vec<Holder<'a>> =
                 instr.uses.iter().map(|&input| Holder::Register(step.chain, input)).collect();
@@ -154,13 +154,13 @@ impl<'a> Trace<'a> {
     /// Returns the steps of the kernel itself that directly follow an open place of the window.
     pub fn within(&self, kernel: &Code, window: &Window) -> BTreeSet<usize> {
         let open: Vec<Vec<bool>> = kernel.blocks.indices().map(|block| window.places(kernel, block)).collect();
-        let is_within = |step: &Step<'_>| step.chain == 0 && open[step.at.block.index()][step.at.index];
+        let is_within = |step: &TraceNode<'_>| step.chain == 0 && open[step.at.block.index()][step.at.index];
         (0..self.steps.len()).filter(|&index| is_within(&self.steps[index])).collect()
     }
 
     /// Returns the accesses to `array` and the steps that compare its address, unless that address gets out of sight.
-    pub fn follow(&self, array: &'a str) -> Result<(Accesses, BTreeSet<usize>), Error> {
-        let (mut accesses, mut compared) = (Accesses::default(), BTreeSet::new());
+    pub fn follow(&self, array: &'a str) -> Result<(ArrayAccesses, BTreeSet<usize>), Error> {
+        let (mut accesses, mut compared) = (ArrayAccesses::default(), BTreeSet::new());
         let mut copies = Vec::new();
         let mut seen = FxHashSet::default();
         let mut pending = vec![Holder::Name(array)];
@@ -169,7 +169,7 @@ impl<'a> Trace<'a> {
                 continue;
             }
             for &index in self.readers_of(holder) {
-                let Step { chain, instr: Some(instr), effect, .. } = self.steps[index] else { continue };
+                let TraceNode { chain, instr: Some(instr), effect, .. } = self.steps[index] else { continue };
                 accesses.alignment = accesses.alignment.max(relied_alignment(instr));
                 let escapes =
                     || Err(Error::refused(format!("the address of `{array}` gets out of sight at `{instr}`")));
@@ -204,8 +204,8 @@ impl<'a> Trace<'a> {
     }
 
     /// Returns the call that the arguments at `step` are for, if it comes in the same block.
-    pub fn call_after(&self, step: usize) -> Option<&Step<'a>> {
-        let Step { chain, at, .. } = self.steps[step];
+    pub fn call_after(&self, step: usize) -> Option<&TraceNode<'a>> {
+        let TraceNode { chain, at, .. } = self.steps[step];
         self.rest_of_block(chain, at).map(|later| &self.steps[later]).find(|later| later.effect == Effect::Calls)
     }
 

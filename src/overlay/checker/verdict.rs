@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::lockstep;
 use super::order::Order;
 use super::shape::{self, Home};
-use super::trace::{Accesses, Trace};
+use super::trace::{ArrayAccesses, Trace};
 use crate::Error;
 use crate::code::Window;
 use crate::overlay::module::Module;
@@ -114,7 +114,7 @@ fn check_kernel<'a>(
     }
 
     if let Some((pool, steps)) = slab {
-        let slab = order.use_of(&Accesses { reads: steps.clone(), writes: steps, alignment: 1 });
+        let slab = order.use_of(&ArrayAccesses { reads: steps.clone(), writes: steps, alignment: 1 });
         for ((home, _), (array, _)) in arrays.iter().zip(&uses) {
             if home.pool == pool && !slab.is_clear_of(array) {
                 return Err(Error::refused(format!(

@@ -1,10 +1,10 @@
 //! Writes the operations on bits that GPGPU-Sim lacks or gets wrong in terms of plain logic and shifts.
 
-use super::emitter::Emitter;
+use super::emitter::BodyWriter;
 use super::literals::wide_literal;
 
 /// Builds the result of `lop3` as the union of the rows of its truth `table` that are true.
-pub(super) fn logic_of_three(out: &mut Emitter, result: &str, inputs: [&str; 3], table: i128) {
+pub(super) fn logic_of_three(out: &mut BodyWriter, result: &str, inputs: [&str; 3], table: i128) {
     let plain = inputs.map(|input| out.compute("b32", "mov.b32", &[input]));
     let inverted = plain.each_ref().map(|input| out.compute("b32", "not.b32", &[input]));
 
@@ -28,7 +28,7 @@ pub(super) struct Field<'a> {
 
 impl Field<'_> {
     /// Returns the place, and a mask of as many low bits as the field has, both in 64 bits.
-    fn place_and_mask(&self, out: &mut Emitter) -> (String, String) {
+    fn place_and_mask(&self, out: &mut BodyWriter) -> (String, String) {
         let [place, length] = [self.place, self.length].map(|operand| {
             let byte = out.compute("b32", "and.b32", &[operand, "255"]);
             out.compute("b64", "cvt.u64.u32", &[&byte])
@@ -39,7 +39,7 @@ impl Field<'_> {
     }
 
     /// Runs `bmsk`, which takes its operands modulo 32 if it `wraps`, and otherwise clamps them.
-    pub fn mask(&self, out: &mut Emitter, result: &str, wraps: bool) {
+    pub fn mask(&self, out: &mut BodyWriter, result: &str, wraps: bool) {
         let (opcode, bound) = if wraps { ("and.b32", "31") } else { ("min.u32", "32") };
         let [place, length] = [self.place, self.length].map(|operand| out.compute("b32", opcode, &[operand, bound]));
         let (place, mask) = Field { place: &place, length: &length }.place_and_mask(out);
@@ -48,7 +48,7 @@ impl Field<'_> {
     }
 
     /// Runs `bfi.b64`, for which the simulator leaves the upper half as it was.
-    pub fn insert(&self, out: &mut Emitter, result: &str, value: &str, base: &str) {
+    pub fn insert(&self, out: &mut BodyWriter, result: &str, value: &str, base: &str) {
         let (place, mask) = self.place_and_mask(out);
         let value = out.compute("b64", "and.b64", &[&mask, value]);
         let value = out.compute("b64", "shl.b64", &[&value, &place]);
@@ -59,7 +59,7 @@ impl Field<'_> {
     }
 
     /// Runs `bfe.u32` or `bfe.u64`, which the simulator gets wrong for a field that is empty or out of range.
-    pub fn extract(&self, out: &mut Emitter, kind: &str, result: &str, value: &str) {
+    pub fn extract(&self, out: &mut BodyWriter, kind: &str, result: &str, value: &str) {
         let (place, mask) = self.place_and_mask(out);
         let value = out.compute("b64", if kind == "u32" { "cvt.u64.u32" } else { "mov.b64" }, &[value]);
         let shifted = out.compute("b64", "shr.u64", &[&value, &place]);
@@ -69,7 +69,7 @@ impl Field<'_> {
 }
 
 /// Runs `bfind.u32`, which gives the place of the highest bit that is set, or with `as_shift` the zeros above it.
-pub(super) fn find_highest(out: &mut Emitter, result: &str, value: &str, as_shift: bool) {
+pub(super) fn find_highest(out: &mut BodyWriter, result: &str, value: &str, as_shift: bool) {
     let value = out.compute("b32", "mov.b32", &[value]);
     let zeros = out.compute("b32", "clz.b32", &[&value]);
     let found = if as_shift { zeros } else { out.compute("b32", "sub.s32", &["31", &zeros]) };
@@ -78,7 +78,7 @@ pub(super) fn find_highest(out: &mut Emitter, result: &str, value: &str, as_shif
 }
 
 /// Returns a register with the value of `%lanemask_RELATION`, if `name` is one of those.
-pub(super) fn lane_mask(out: &mut Emitter, name: &str) -> Option<String> {
+pub(super) fn lane_mask(out: &mut BodyWriter, name: &str) -> Option<String> {
     let relation = name.strip_prefix("%lanemask_")?;
     let lane = out.compute("b32", "mov.u32", &["%laneid"]);
     let pattern = match relation {
@@ -92,7 +92,7 @@ pub(super) fn lane_mask(out: &mut Emitter, name: &str) -> Option<String> {
 }
 
 /// Builds the result of `prmt` byte by byte, where `selector` is known only when it runs.
-pub(super) fn permute_by_register(out: &mut Emitter, result: &str, low: &str, high: &str, selector: &str) {
+pub(super) fn permute_by_register(out: &mut BodyWriter, result: &str, low: &str, high: &str, selector: &str) {
     let mut word = "0".to_owned();
     for position in 0..4 {
         let choice = out.compute("b32", "shr.u32", &[selector, &(4 * position).to_string()]);

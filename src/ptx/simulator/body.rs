@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use super::emitter::{Emitter, type_bits};
+use super::emitter::{BodyWriter, type_bits};
 use super::literals::{fits_32_bits, integer, is_literal, wide_literal};
 use super::{bits, workarounds};
 use crate::Error;
@@ -16,7 +16,7 @@ use crate::ptx::program::Statement;
 pub(super) type Aliases = BTreeMap<String, String>;
 
 pub(super) fn rewrite(body: Vec<Statement>, aliases: &Aliases) -> Result<Vec<Statement>, Error> {
-    let mut out = Emitter::default();
+    let mut out = BodyWriter::default();
     for statement in body {
         match statement {
             Statement::Declaration(words) => out.declare(words),
@@ -40,7 +40,7 @@ pub(super) fn without_hints(opcode: &str) -> String {
     kept.join(".").replace("shared::cta", "shared")
 }
 
-fn respell_operands(out: &mut Emitter, instruction: &mut Instruction, aliases: &Aliases) {
+fn respell_operands(out: &mut BodyWriter, instruction: &mut Instruction, aliases: &Aliases) {
     let opcode = instruction.opcode.as_str();
     for (index, operand) in instruction.operands.iter_mut().enumerate() {
         *operand = if let Some(lanes) = between(operand, '{', '}') {
@@ -73,7 +73,7 @@ fn is_wide_operand(opcode: &str, index: usize) -> bool {
 }
 
 /// Respells a vector so that each of its lanes is a register.
-fn vector(out: &mut Emitter, opcode: &str, lanes: &str) -> String {
+fn vector(out: &mut BodyWriter, opcode: &str, lanes: &str) -> String {
     let lanes: Vec<&str> = lanes.split(',').collect();
 
     // A `mov` packs or unpacks, so its type is that of all the lanes together.
@@ -102,7 +102,7 @@ fn vector(out: &mut Emitter, opcode: &str, lanes: &str) -> String {
 }
 
 /// Respells an address so that a global variable is reached through a register.
-fn address(out: &mut Emitter, opcode: &str, terms: &str, aliases: &Aliases) -> String {
+fn address(out: &mut BodyWriter, opcode: &str, terms: &str, aliases: &Aliases) -> String {
     let (base, offset) = terms.split_once('+').unwrap_or((terms, "0"));
     let is_global_variable = opcode.contains(".global") && out.width(base).is_none();
     let base = if is_global_variable { out.compute("b64", "mov.u64", &[base]) } else { resolve(base, aliases) };
@@ -110,7 +110,7 @@ fn address(out: &mut Emitter, opcode: &str, terms: &str, aliases: &Aliases) -> S
 }
 
 /// Respells an integer as a signed 32-bit one, or puts it in a register if it needs more bits than that.
-fn literal(out: &mut Emitter, text: &str, is_wide: bool) -> String {
+fn literal(out: &mut BodyWriter, text: &str, is_wide: bool) -> String {
     match integer(text) {
         Some(value) if is_wide && !fits_32_bits(value) => out.compute("b64", "mov.b64", &[&wide_literal(value)]),
         Some(value) => (value as i32).to_string(),

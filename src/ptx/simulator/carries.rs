@@ -2,14 +2,14 @@
 //!
 //! As in the hardware, `a - b` is `a + !b + 1`, so the carry of a subtraction is 1 where it does not borrow.
 
-use super::emitter::Emitter;
+use super::emitter::BodyWriter;
 
 pub(super) fn has_carry(parts: &[&str]) -> bool {
     matches!(parts.first(), Some(&("addc" | "subc" | "madc"))) || parts.contains(&"cc")
 }
 
 /// Emits the instruction whose opcode has these `parts`. For `mad`, `left` is the product.
-pub(super) fn emit(out: &mut Emitter, parts: &[&str], result: &str, left: &str, right: &str) {
+pub(super) fn emit(out: &mut BodyWriter, parts: &[&str], result: &str, left: &str, right: &str) {
     let bits = if parts.last().is_some_and(|kind| kind.ends_with("64")) { 64 } else { 32 };
     let word = format!("b{bits}");
     let subtracts = parts[0].starts_with("sub");

@@ -1,4 +1,4 @@
-//! An [`Emitter`] collects the rewritten body of one function, and hands out the temporary registers that it needs.
+//! An [`BodyWriter`] collects the rewritten body of one function, and hands out the temporary registers that it needs.
 
 use std::collections::BTreeMap;
 
@@ -19,7 +19,7 @@ pub(super) fn type_bits(opcode: &str) -> u32 {
 }
 
 #[derive(Default)]
-pub(super) struct Emitter {
+pub(super) struct BodyWriter {
     body: Vec<Statement>,
     /// The guard of the instruction that is being rewritten.
     guard: String,
@@ -32,7 +32,7 @@ pub(super) struct Emitter {
     carry: Option<String>,
 }
 
-impl Emitter {
+impl BodyWriter {
     /// Adds a label or a brace.
     pub fn keep(&mut self, statement: Statement) {
         self.body.push(statement);

@@ -1,9 +1,9 @@
 //! GPGPU-Sim runs a shuffle one lane after another, and never sets its predicate. This file makes up for both.
 
-use super::emitter::Emitter;
+use super::emitter::BodyWriter;
 
 /// Emits a `shfl` with these `operands`: its results, its value, its lane or distance, its bounds and its members.
-pub(super) fn emit(out: &mut Emitter, opcode: &str, operands: &[&str]) {
+pub(super) fn emit(out: &mut BodyWriter, opcode: &str, operands: &[&str]) {
     let &[results, source, distance, bounds, ..] = operands else { return out.emit(opcode, operands) };
     let (result, predicate) = results.split_once('|').unwrap_or((results, "_"));
     // The shuffle may overwrite its own distance or bounds.
@@ -18,7 +18,7 @@ pub(super) fn emit(out: &mut Emitter, opcode: &str, operands: &[&str]) {
 }
 
 /// Returns a predicate that tells whether the lane to read from is within the bounds, as PTX defines that.
-fn is_in_range(out: &mut Emitter, opcode: &str, distance: &str, bounds: &str) -> String {
+fn is_in_range(out: &mut BodyWriter, opcode: &str, distance: &str, bounds: &str) -> String {
     let mut word = |opcode: &str, inputs: &[&str]| out.compute("b32", opcode, inputs);
     let lane = word("mov.u32", &["%laneid"]);
     let distance = word("and.b32", &[distance, "31"]);

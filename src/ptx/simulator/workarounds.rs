@@ -1,13 +1,13 @@
 //! GPGPU-Sim gets some instructions wrong, or rejects them. This file writes those in terms of ones that it gets right.
 
-use super::emitter::{Emitter, type_bits};
+use super::emitter::{BodyWriter, type_bits};
 use super::literals::{integer, wide_literal};
 use super::{bits, carries, shuffles};
 use crate::Error;
 use crate::ptx::instruction::Instruction;
 
 /// Emits `instruction`, or its workaround if it needs one.
-pub(super) fn apply(out: &mut Emitter, instruction: &Instruction) -> Result<(), Error> {
+pub(super) fn apply(out: &mut BodyWriter, instruction: &Instruction) -> Result<(), Error> {
     let opcode = instruction.opcode.as_str();
     let parts: Vec<&str> = opcode.split('.').collect();
     let operands: Vec<&str> = instruction.operands.iter().map(String::as_str).collect();
@@ -118,7 +118,7 @@ struct Halves<T> {
     high: T,
 }
 
-fn split(out: &mut Emitter, value: &str) -> Halves<String> {
+fn split(out: &mut BodyWriter, value: &str) -> Halves<String> {
     let whole = out.compute("b64", "mov.b64", &[value]);
     let upper = out.compute("b64", "shr.u64", &[&whole, "32"]);
     let low = out.compute("b32", "cvt.u32.u64", &[&whole]);
@@ -126,12 +126,12 @@ fn split(out: &mut Emitter, value: &str) -> Halves<String> {
     Halves { low, high }
 }
 
-fn zero_extend(out: &mut Emitter, word: &str) -> String {
+fn zero_extend(out: &mut BodyWriter, word: &str) -> String {
     out.compute("b64", "cvt.u64.u32", &[word])
 }
 
 /// Extends the sign of the low byte in `results`, which is a register or a vector of them.
-fn extend_signs(out: &mut Emitter, results: &str) {
+fn extend_signs(out: &mut BodyWriter, results: &str) {
     for result in results.trim_matches(['{', '}']).split(", ") {
         let bits = out.width(result).unwrap_or(16);
         out.emit(&format!("cvt.s{bits}.s8"), &[result, result]);
@@ -139,7 +139,7 @@ fn extend_signs(out: &mut Emitter, results: &str) {
 }
 
 /// Builds the result of `prmt` byte by byte. Each four bits of `selector` choose one of the eight bytes of `source`.
-fn permute(out: &mut Emitter, result: &str, source: Halves<&str>, selector: i128) {
+fn permute(out: &mut BodyWriter, result: &str, source: Halves<&str>, selector: i128) {
     let mut word = "0".to_owned();
     for position in 0..4 {
         let choice = (selector >> (4 * position)) & 0b1111;
@@ -167,7 +167,7 @@ struct PartialProduct {
     carry: String,
 }
 
-fn partial_product(out: &mut Emitter, left: &str, right: &str, addends: &[&str]) -> PartialProduct {
+fn partial_product(out: &mut BodyWriter, left: &str, right: &str, addends: &[&str]) -> PartialProduct {
     let mut whole = out.compute("b64", "mul.wide.u32", &[left, right]);
     for addend in addends {
         whole = out.compute("b64", "add.s64", &[&whole, addend]);
@@ -179,7 +179,7 @@ fn partial_product(out: &mut Emitter, left: &str, right: &str, addends: &[&str])
 }
 
 /// Computes the upper 64 bits of a product, by long multiplication of the factors' halves.
-fn unsigned_high_product(out: &mut Emitter, left: &str, right: &str) -> String {
+fn unsigned_high_product(out: &mut BodyWriter, left: &str, right: &str) -> String {
     let left = split(out, left);
     let right = split(out, right);
     let bottom = partial_product(out, &left.low, &right.low, &[]);
@@ -189,7 +189,7 @@ fn unsigned_high_product(out: &mut Emitter, left: &str, right: &str) -> String {
     top.whole
 }
 
-fn signed_high_product(out: &mut Emitter, left: &str, right: &str) -> String {
+fn signed_high_product(out: &mut BodyWriter, left: &str, right: &str) -> String {
     let mut high = unsigned_high_product(out, left, right);
 
     // Read as signed, a negative factor is 2^64 less, which takes the other factor off the high half.
@@ -203,7 +203,7 @@ fn signed_high_product(out: &mut Emitter, left: &str, right: &str) -> String {
 }
 
 /// Converts an integer of `kind` `s64` or `u64` to a double, as `high * 2^32 + low`.
-fn to_double(out: &mut Emitter, value: &str, kind: &str) -> String {
+fn to_double(out: &mut BodyWriter, value: &str, kind: &str) -> String {
     let halves = split(out, value);
     let low = out.compute("f64", "cvt.rn.f64.u32", &[&halves.low]);
     let high = out.compute("f64", &format!("cvt.rn.f64.{}32", &kind[..1]), &[&halves.high]);
@@ -214,7 +214,7 @@ fn to_double(out: &mut Emitter, value: &str, kind: &str) -> String {
 }
 
 /// Returns an operand in which only the sign bit of a float of that `kind` is set.
-fn sign_mask(out: &mut Emitter, kind: &str) -> String {
+fn sign_mask(out: &mut BodyWriter, kind: &str) -> String {
     match kind {
         "f32" => i32::MIN.to_string(),
         _ => out.compute("b64", "mov.b64", &[&wide_literal(i64::MIN.into())]),
@@ -222,14 +222,14 @@ fn sign_mask(out: &mut Emitter, kind: &str) -> String {
 }
 
 /// Returns an operand in which every bit but the sign is set.
-fn magnitude_mask(out: &mut Emitter, kind: &str) -> String {
+fn magnitude_mask(out: &mut BodyWriter, kind: &str) -> String {
     match kind {
         "f32" => i32::MAX.to_string(),
         _ => out.compute("b64", "mov.b64", &[&wide_literal(i64::MAX.into())]),
     }
 }
 
-fn copy_sign(out: &mut Emitter, kind: &str, result: &str, sign: &str, magnitude: &str) {
+fn copy_sign(out: &mut BodyWriter, kind: &str, result: &str, sign: &str, magnitude: &str) {
     let bits = format!("b{}", kind.get(1..).unwrap_or_default());
     let and = format!("and.{bits}");
 
@@ -248,21 +248,21 @@ struct FunnelShift {
 }
 
 impl FunnelShift {
-    fn emit(&self, out: &mut Emitter, result: &str, source: Halves<&str>, amount: &str) {
+    fn emit(&self, out: &mut BodyWriter, result: &str, source: Halves<&str>, amount: &str) {
         match integer(amount) {
             Some(amount @ 1..32) => self.by_constant(out, result, source, amount),
             _ => self.by_any_amount(out, result, source, amount),
         }
     }
 
-    fn by_constant(&self, out: &mut Emitter, result: &str, source: Halves<&str>, amount: i128) {
+    fn by_constant(&self, out: &mut BodyWriter, result: &str, source: Halves<&str>, amount: i128) {
         let up = if self.is_left { amount } else { 32 - amount };
         let upper = out.compute("b32", "shl.b32", &[source.high, &up.to_string()]);
         let lower = out.compute("b32", "shr.u32", &[source.low, &(32 - up).to_string()]);
         out.emit("or.b32", &[result, &upper, &lower]);
     }
 
-    fn by_any_amount(&self, out: &mut Emitter, result: &str, source: Halves<&str>, amount: &str) {
+    fn by_any_amount(&self, out: &mut BodyWriter, result: &str, source: Halves<&str>, amount: &str) {
         let amount = if self.wraps {
             out.compute("b32", "and.b32", &[amount, "31"])
         } else {
@@ -281,7 +281,7 @@ impl FunnelShift {
 }
 
 /// Takes the remainder of integers of `kind` `s16` or `u16` in 32 bits.
-fn short_remainder(out: &mut Emitter, kind: &str, result: &str, left: &str, right: &str) {
+fn short_remainder(out: &mut BodyWriter, kind: &str, result: &str, left: &str, right: &str) {
     let wide = format!("{}32", &kind[..1]);
     let widen = format!("cvt.{wide}.{kind}");
     let left = out.compute("b32", &widen, &[left]);
@@ -291,7 +291,7 @@ fn short_remainder(out: &mut Emitter, kind: &str, result: &str, left: &str, righ
 }
 
 /// Replaces a branch through a jump table with one comparison and one branch for each case.
-fn branch_chain(out: &mut Emitter, index: &str, table: &str) {
+fn branch_chain(out: &mut BodyWriter, index: &str, table: &str) {
     for (case, target) in out.jump_table(table).iter().enumerate() {
         let is_chosen = out.compute("pred", "setp.eq.u32", &[index, &case.to_string()]);
         out.branch_if(&is_chosen, target);

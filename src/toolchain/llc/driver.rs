@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use regex::Regex;
 
-use super::failure::Failure;
+use super::failure::FailedRun;
 use super::source::Source;
 use crate::Error;
 use crate::toolchain::find;
@@ -179,8 +179,8 @@ impl Llc {
         Ok(finished)
     }
 
-    pub(super) fn failure<'a>(&'a self, finished: &'a Finished) -> Failure<'a> {
-        Failure { finished, llc: &self.path, timeout: self.timeout }
+    pub(super) fn failure<'a>(&'a self, finished: &'a Finished) -> FailedRun<'a> {
+        FailedRun { finished, llc: &self.path, timeout: self.timeout }
     }
 
     /// Returns the command that compiles `file` to standard output.

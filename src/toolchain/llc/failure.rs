@@ -15,13 +15,13 @@ const MOST_LINES: usize = 6;
 const MOST_COLUMNS: usize = 300;
 
 /// A run of llc that did not succeed.
-pub(super) struct Failure<'a> {
+pub(super) struct FailedRun<'a> {
     pub finished: &'a Finished,
     pub llc: &'a Path,
     pub timeout: Option<Duration>,
 }
 
-impl Failure<'_> {
+impl FailedRun<'_> {
     /// `command_for` returns the command that failed, as it would be for a given input file.
     pub fn into_error(self, source: Source<'_>, command_for: impl Fn(&Path) -> Command) -> Error {
         let cause = match self.finished.status {

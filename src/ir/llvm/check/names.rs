@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 
 use crate::finding::Finding;
 use crate::ir::llvm::kernels::is_kernel;
-use crate::ir::llvm::rename::{self, Fault, Rename};
+use crate::ir::llvm::rename::{self, NameFault, Rename};
 use crate::ir::llvm::value::{Value, symbols};
 use crate::ptx::names::Flaw;
 
@@ -32,7 +32,7 @@ fn renamed_kernel(kernel: Value<'_>, old_name: &str) -> Finding {
     Finding { is_fixable: true, ..Finding::warning("renamed", message, advice).about(old_name) }
 }
 
-fn faulty_name(symbol: Value<'_>, name: &str, fault: &Fault) -> Finding {
+fn faulty_name(symbol: Value<'_>, name: &str, fault: &NameFault) -> Finding {
     let message = format!("the {} `{name}` {}", noun(symbol), explanation(fault));
     let advice = if symbol.is_local() {
         "`regroom check --fix` renames it, and `compile` does so by itself"
@@ -41,21 +41,21 @@ fn faulty_name(symbol: Value<'_>, name: &str, fault: &Fault) -> Finding {
     };
     Finding {
         is_fixable: true,
-        spoils_kernel: !symbol.is_local() && (is_kernel(symbol) || matches!(fault, Fault::Hidden(_))),
-        stops_llc: *fault == Fault::Flaw(Flaw::Character),
+        spoils_kernel: !symbol.is_local() && (is_kernel(symbol) || matches!(fault, NameFault::Hidden(_))),
+        stops_llc: *fault == NameFault::Flaw(Flaw::Character),
         ..Finding::error("name", message, advice).about(name)
     }
 }
 
-fn explanation(fault: &Fault) -> String {
+fn explanation(fault: &NameFault) -> String {
     match fault {
-        Fault::Flaw(Flaw::Dot) => "has a dot, which is not legal in a PTX name; ptxas rejects it".into(),
-        Fault::Flaw(Flaw::Character) => "has characters that are not legal in a PTX name; llc aborts".into(),
-        Fault::Flaw(Flaw::Start) => {
+        NameFault::Flaw(Flaw::Dot) => "has a dot, which is not legal in a PTX name; ptxas rejects it".into(),
+        NameFault::Flaw(Flaw::Character) => "has characters that are not legal in a PTX name; llc aborts".into(),
+        NameFault::Flaw(Flaw::Start) => {
             "is not a legal PTX name, which cannot start with a digit or be a lone `_` or `$`".into()
         }
-        Fault::Flaw(Flaw::Reserved) => "has a name that is reserved in PTX; ptxas rejects it".into(),
-        Fault::Hidden(user) => {
+        NameFault::Flaw(Flaw::Reserved) => "has a name that is reserved in PTX; ptxas rejects it".into(),
+        NameFault::Hidden(user) => {
             format!("has the name of a parameter or a local that llc generates, which hides it in `{user}`")
         }
     }

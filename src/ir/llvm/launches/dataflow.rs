@@ -7,7 +7,7 @@ use petgraph::graph::{DiGraph, NodeIndex};
 use petgraph::visit::{DfsPostOrder, Walker};
 use rustc_hash::FxHashMap;
 
-use super::frame::Frame;
+use super::frame::StackFrame;
 use super::interpreter::Interpreter;
 use super::memory::Memory;
 use super::path::Path;
@@ -21,14 +21,14 @@ type Memories<'c> = FxHashMap<Value<'c>, Memory<'c>>;
 
 /// What holds on every path through a function.
 pub(super) struct FixedPoint<'a, 'c> {
-    pub frame: Frame<'a, 'c>,
+    pub frame: StackFrame<'a, 'c>,
     /// This holds the memory on entry to each block that can be reached.
     pub entries: Memories<'c>,
 }
 
 pub(super) fn analyze<'a, 'c>(interpreter: &Interpreter<'a, 'c>, function: Value<'c>) -> FixedPoint<'a, 'c> {
     let blocks = reverse_postorder(function);
-    let mut frame = Frame::new(interpreter.layout, 0);
+    let mut frame = StackFrame::new(interpreter.layout, 0);
     let mut entries = Memories::default();
     let mut exits = Memories::default();
 
@@ -46,7 +46,7 @@ pub(super) fn analyze<'a, 'c>(interpreter: &Interpreter<'a, 'c>, function: Value
     }
 
     let entries = blocks.iter().map(|edges| (edges.block, Memory::default())).collect();
-    FixedPoint { frame: Frame::new(interpreter.layout, 0), entries }
+    FixedPoint { frame: StackFrame::new(interpreter.layout, 0), entries }
 }
 
 /// Sets the phis of `block`, and returns the memory on entry to it. Predecessors that have not run yet do not count.
@@ -54,7 +54,7 @@ fn enter_block<'c>(
     block: Value<'c>,
     predecessors: &[Value<'c>],
     exits: &Memories<'c>,
-    frame: &mut Frame<'_, 'c>,
+    frame: &mut StackFrame<'_, 'c>,
 ) -> Memory<'c> {
     let executed: Vec<Value<'c>> = predecessors.iter().copied().filter(|block| exits.contains_key(block)).collect();
     let mut memories = executed.iter().map(|predecessor| &exits[predecessor]);
@@ -70,7 +70,7 @@ fn enter_block<'c>(
 fn execute_block<'c>(
     interpreter: &Interpreter<'_, 'c>,
     block: Value<'c>,
-    frame: &mut Frame<'_, 'c>,
+    frame: &mut StackFrame<'_, 'c>,
     entry: Memory<'c>,
 ) -> Memory<'c> {
     let mut path = Path::new(entry);

@@ -4,7 +4,7 @@ use inkwell::targets::TargetData;
 use inkwell::values::AnyValueEnum;
 
 use super::launch::{Launch, Traced};
-use super::path::Argument;
+use super::path::SymbolicArgument;
 use super::registry::Registry;
 use super::render::Renderer;
 use super::search::FoundLaunch;
@@ -52,7 +52,7 @@ impl<'a, 'c> Describer<'a, 'c> {
     }
 
     /// An array of pointers says neither how many arguments there are nor how wide they are, but a mangled name does.
-    fn arguments(&self, arguments: &[Argument<'c>], kernel: Option<&str>) -> Option<Vec<Traced<'c>>> {
+    fn arguments(&self, arguments: &[SymbolicArgument<'c>], kernel: Option<&str>) -> Option<Vec<Traced<'c>>> {
         let parameters = kernel.and_then(parameters).unwrap_or_else(|| vec![None; arguments.len()]);
         if arguments.len() < parameters.len() {
             return None;
@@ -69,8 +69,8 @@ impl<'a, 'c> Describer<'a, 'c> {
     }
 
     /// Describes an argument that is known to be a scalar, and so may be only the start of what was found.
-    fn scalar_argument(&self, argument: &Argument<'c>, scalar: Scalar) -> Traced<'c> {
-        let Argument { mut ty, mut term } = argument.clone();
+    fn scalar_argument(&self, argument: &SymbolicArgument<'c>, scalar: Scalar) -> Traced<'c> {
+        let SymbolicArgument { mut ty, mut term } = argument.clone();
 
         // The address of a structure's first field is also that of the structure.
         while let Some(first) = ty.and_then(|aggregate| aggregate.field(0, self.layout)) {

@@ -11,7 +11,7 @@ use super::describe::Describer;
 use super::interpreter::Interpreter;
 use super::launch::Launch;
 use super::registry::Registry;
-use super::runtime::{Role, role};
+use super::runtime::{RuntimeFunction, role};
 use super::search::{FoundLaunch, search};
 use super::term::Shape;
 use crate::Error;
@@ -26,11 +26,18 @@ pub fn find<'ctx>(module: &Module<'ctx>) -> Vec<Launch<'ctx>> {
     let layout = layout_of(module);
     let registry = Registry::new(module);
 
-    let configurers = callers_of(module, &[Role::Configure]);
+    let configurers = callers_of(module, &[RuntimeFunction::Configure]);
     // A function that also configures has merely had a stub inlined into it.
-    let stubs = &callers_of(module, &[Role::Pop, Role::LaunchConfigured]) - &configurers;
-    let mut launchers =
-        callers_of(module, &[Role::Launch, Role::LaunchExtended, Role::LaunchFromModule, Role::GraphNode]);
+    let stubs = &callers_of(module, &[RuntimeFunction::Pop, RuntimeFunction::LaunchConfigured]) - &configurers;
+    let mut launchers = callers_of(
+        module,
+        &[
+            RuntimeFunction::Launch,
+            RuntimeFunction::LaunchExtended,
+            RuntimeFunction::LaunchFromModule,
+            RuntimeFunction::GraphNode,
+        ],
+    );
     launchers.extend(&configurers);
     launchers.extend(&stubs);
 
@@ -60,7 +67,7 @@ pub(crate) fn launch_sites(unread: Unread<'_>) -> Result<Vec<Site>, Error> {
 }
 
 /// Returns the functions that call a function of the runtime with one of `roles`.
-fn callers_of<'c>(module: &Module<'c>, roles: &[Role]) -> FxHashSet<Value<'c>> {
+fn callers_of<'c>(module: &Module<'c>, roles: &[RuntimeFunction]) -> FxHashSet<Value<'c>> {
     let callees = functions(module).filter(|&function| role(function).is_some_and(|role| roles.contains(&role)));
     callees.flat_map(Value::users).filter_map(Value::function).collect()
 }

@@ -1,4 +1,4 @@
-//! A [`Frame`] holds the terms of one call's values, and executes every instruction but a call.
+//! A [`StackFrame`] holds the terms of one call's values, and executes every instruction but a call.
 
 use inkwell::targets::TargetData;
 use rustc_hash::FxHashMap;
@@ -14,7 +14,7 @@ const DEEPEST_CONSTANT: u32 = 16;
 type Terms<'c> = FxHashMap<Value<'c>, Term<'c>>;
 
 #[derive(Clone)]
-pub(super) struct Frame<'a, 'c> {
+pub(super) struct StackFrame<'a, 'c> {
     pub layout: &'a TargetData,
     /// The caller, which is the function that is being searched, is at depth 0.
     pub depth: u32,
@@ -24,14 +24,14 @@ pub(super) struct Frame<'a, 'c> {
 }
 
 /// These methods get and set the terms of values.
-impl<'a, 'c> Frame<'a, 'c> {
+impl<'a, 'c> StackFrame<'a, 'c> {
     pub fn new(layout: &'a TargetData, depth: u32) -> Self {
         Self { layout, depth, values: Terms::default(), on_every_path: None }
     }
 
     /// Returns a frame for following one path, which starts out knowing what this one knows. It is cheap to clone.
-    pub fn for_one_path(&self) -> Frame<'_, 'c> {
-        Frame { on_every_path: Some(&self.values), ..Frame::new(self.layout, self.depth) }
+    pub fn for_one_path(&self) -> StackFrame<'_, 'c> {
+        StackFrame { on_every_path: Some(&self.values), ..StackFrame::new(self.layout, self.depth) }
     }
 
     pub fn bits(&self, value: Value<'c>) -> u64 {
@@ -116,7 +116,7 @@ impl<'a, 'c> Frame<'a, 'c> {
 }
 
 /// These methods execute instructions.
-impl<'c> Frame<'_, 'c> {
+impl<'c> StackFrame<'_, 'c> {
     /// Executes an instruction other than a call, a phi or a branch.
     pub fn step(&mut self, instruction: Value<'c>, memory: &mut Memory<'c>) {
         let bits = self.bits(instruction);
@@ -240,7 +240,7 @@ impl<'c> Frame<'_, 'c> {
 }
 
 /// These methods follow control flow.
-impl<'c> Frame<'_, 'c> {
+impl<'c> StackFrame<'_, 'c> {
     /// Sets the phis of `block`, for control that comes from one of `predecessors`.
     pub fn enter(&mut self, block: Value<'c>, predecessors: &[Value<'c>], memory: &mut Memory<'c>) {
         // Phis take their values all at once, so none is set before all are read.

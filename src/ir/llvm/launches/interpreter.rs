@@ -7,11 +7,11 @@
 use inkwell::targets::TargetData;
 use rustc_hash::FxHashSet;
 
-use super::frame::Frame;
+use super::frame::StackFrame;
 use super::intrinsics;
-use super::path::{Argument, Outcome, Path, SymbolicLaunch};
+use super::path::{Outcome, Path, SymbolicArgument, SymbolicLaunch};
 use super::registry::Registry;
-use super::runtime::{Role, role};
+use super::runtime::{RuntimeFunction, role};
 use super::runtime_calls::RuntimeCall;
 use super::signature::parameters;
 use super::term::{Object, POINTER_BITS, Shape, Term};
@@ -46,7 +46,7 @@ struct Call<'c> {
 }
 
 impl<'c> Call<'c> {
-    fn new(instruction: Value<'c>, frame: &Frame<'_, 'c>) -> Self {
+    fn new(instruction: Value<'c>, frame: &StackFrame<'_, 'c>) -> Self {
         let target = instruction.callee().map_or_else(|| Term::unknown(POINTER_BITS), |callee| frame.get(callee));
         let callee = target.start_of_object().map(|object| object.value).filter(|value| value.is_function());
         let inputs = instruction.arguments().into_iter().map(|argument| frame.get(argument)).collect();
@@ -54,7 +54,7 @@ impl<'c> Call<'c> {
     }
 
     /// Returns the term for the result when the callee is not seen through.
-    fn opaque_result(&self, frame: &Frame<'_, 'c>) -> Term<'c> {
+    fn opaque_result(&self, frame: &StackFrame<'_, 'c>) -> Term<'c> {
         match self.callee {
             Some(callee) => Term::new(Shape::Call(callee.name(), self.inputs.clone()), frame.bits(self.instruction)),
             None => frame.opaque(self.instruction),
@@ -70,7 +70,7 @@ enum Exit<'c> {
 
 impl<'a, 'c> Interpreter<'a, 'c> {
     /// Executes one instruction. Phis and terminators are left to whoever chooses the path.
-    pub fn execute(&self, instruction: Value<'c>, frame: &mut Frame<'_, 'c>, path: &mut Path<'c>) -> Outcome<'c> {
+    pub fn execute(&self, instruction: Value<'c>, frame: &mut StackFrame<'_, 'c>, path: &mut Path<'c>) -> Outcome<'c> {
         match instruction.opcode() {
             Some(Opcode::LLVMCall | Opcode::LLVMInvoke) => {
                 return self.execute_call(&Call::new(instruction, frame), frame, path);
@@ -81,7 +81,7 @@ impl<'a, 'c> Interpreter<'a, 'c> {
         Outcome::Continued
     }
 
-    fn execute_call(&self, call: &Call<'c>, frame: &mut Frame<'_, 'c>, path: &mut Path<'c>) -> Outcome<'c> {
+    fn execute_call(&self, call: &Call<'c>, frame: &mut StackFrame<'_, 'c>, path: &mut Path<'c>) -> Outcome<'c> {
         if let Some(callee) = call.callee {
             if let Some(role) = role(callee) {
                 return call_runtime(role, call, frame, path);
@@ -123,7 +123,7 @@ impl<'a, 'c> Interpreter<'a, 'c> {
         &self,
         callee: Value<'c>,
         call: &Call<'c>,
-        frame: &mut Frame<'_, 'c>,
+        frame: &mut StackFrame<'_, 'c>,
         path: &mut Path<'c>,
     ) -> Option<Outcome<'c>> {
         let has_final_body = !callee.is_declaration() && !callee.is_replaceable();
@@ -168,8 +168,8 @@ impl<'a, 'c> Interpreter<'a, 'c> {
         call: &Call<'c>,
         depth: u32,
         path: &mut Path<'c>,
-    ) -> Option<Frame<'a, 'c>> {
-        let mut frame = Frame::new(self.layout, depth);
+    ) -> Option<StackFrame<'a, 'c>> {
+        let mut frame = StackFrame::new(self.layout, depth);
         for (index, (parameter, input)) in callee.parameters().into_iter().zip(&call.inputs).enumerate() {
             if input.bits != frame.bits(parameter) {
                 return None;
@@ -192,7 +192,7 @@ impl<'a, 'c> Interpreter<'a, 'c> {
     }
 
     /// Executes `function` until it returns or launches. Gives up at a branch that could go either way.
-    fn run(&self, function: Value<'c>, frame: &mut Frame<'_, 'c>, path: &mut Path<'c>) -> Option<Exit<'c>> {
+    fn run(&self, function: Value<'c>, frame: &mut StackFrame<'_, 'c>, path: &mut Path<'c>) -> Option<Exit<'c>> {
         let mut block = *function.blocks().first()?;
         loop {
             let instructions = block.instructions();
@@ -218,7 +218,7 @@ impl<'a, 'c> Interpreter<'a, 'c> {
 fn return_to_caller<'c>(
     exit: Exit<'c>,
     call: &Call<'c>,
-    frame: &mut Frame<'_, 'c>,
+    frame: &mut StackFrame<'_, 'c>,
     path: &mut Path<'c>,
 ) -> Outcome<'c> {
     let mut result = call.opaque_result(frame);
@@ -238,9 +238,14 @@ fn return_to_caller<'c>(
     }
 }
 
-fn call_runtime<'c>(role: Role, call: &Call<'c>, frame: &mut Frame<'_, 'c>, path: &mut Path<'c>) -> Outcome<'c> {
+fn call_runtime<'c>(
+    role: RuntimeFunction,
+    call: &Call<'c>,
+    frame: &mut StackFrame<'_, 'c>,
+    path: &mut Path<'c>,
+) -> Outcome<'c> {
     // On the way to a launch, the runtime's calls are taken to succeed.
-    let is_on_the_way = role == Role::SetUpArgument && path.configuration.is_some();
+    let is_on_the_way = role == RuntimeFunction::SetUpArgument && path.configuration.is_some();
     let result = if is_on_the_way { Term::zero(frame.bits(call.instruction)) } else { frame.opaque(call.instruction) };
     frame.set(call.instruction, result, &mut path.memory);
 
@@ -251,7 +256,7 @@ fn call_runtime<'c>(role: Role, call: &Call<'c>, frame: &mut Frame<'_, 'c>, path
 }
 
 /// Executes a call that may keep every pointer that it is given, and may write to all that has escaped.
-fn call_unknown<'c>(call: &Call<'c>, frame: &mut Frame<'_, 'c>, path: &mut Path<'c>) -> Outcome<'c> {
+fn call_unknown<'c>(call: &Call<'c>, frame: &mut StackFrame<'_, 'c>, path: &mut Path<'c>) -> Outcome<'c> {
     for (index, input) in call.inputs.iter().enumerate() {
         let given = match call.instruction.by_value_type(index) {
             // The callee sees only a copy, but may follow the pointers in that.
@@ -278,7 +283,11 @@ fn handle_of<'c>(target: &Term<'c>) -> Term<'c> {
 ///
 /// Without the stub's body, a structure that the calling convention has split cannot be put together again. So this
 /// returns `None` unless each operand is known to be one whole argument.
-fn stub_arguments<'c>(call: &Call<'c>, frame: &Frame<'_, 'c>, path: &Path<'c>) -> Option<Vec<Argument<'c>>> {
+fn stub_arguments<'c>(
+    call: &Call<'c>,
+    frame: &StackFrame<'_, 'c>,
+    path: &Path<'c>,
+) -> Option<Vec<SymbolicArgument<'c>>> {
     let is_one_to_one = match call.callee.and_then(|stub| parameters(&stub.name())) {
         Some(parameters) => parameters.len() == call.inputs.len(),
         None => !may_pass_split_structure(call),
@@ -290,8 +299,10 @@ fn stub_arguments<'c>(call: &Call<'c>, frame: &Frame<'_, 'c>, path: &Path<'c>) -
     let mut arguments = Vec::new();
     for (index, (operand, input)) in call.instruction.arguments().into_iter().zip(&call.inputs).enumerate() {
         arguments.push(match call.instruction.by_value_type(index) {
-            Some(ty) => Argument { ty: Some(ty), term: frame.load(input, ty.bytes(frame.layout), &path.memory) },
-            None => Argument { ty: Some(operand.type_of()), term: input.clone() },
+            Some(ty) => {
+                SymbolicArgument { ty: Some(ty), term: frame.load(input, ty.bytes(frame.layout), &path.memory) }
+            }
+            None => SymbolicArgument { ty: Some(operand.type_of()), term: input.clone() },
         });
     }
     Some(arguments)

@@ -1,6 +1,6 @@
 //! Executes calls of LLVM's intrinsics.
 
-use super::frame::Frame;
+use super::frame::StackFrame;
 use super::memory::Memory;
 use super::term::{Shape, Term};
 use crate::ir::llvm::value::Value;
@@ -12,7 +12,7 @@ const MOST_FILLED_BYTES: u64 = 64;
 /// may write anywhere.
 pub(super) fn execute<'c>(
     callee: Value<'c>,
-    frame: &Frame<'_, 'c>,
+    frame: &StackFrame<'_, 'c>,
     memory: &mut Memory<'c>,
     call: Value<'c>,
     inputs: &[Term<'c>],

@@ -16,7 +16,7 @@ const LARGEST_SLOT: u64 = 1 << 32;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Memory<'c> {
     /// Paths share a slot until one of them changes it.
-    slots: FxHashMap<Object<'c>, Rc<Slot<'c>>>,
+    slots: FxHashMap<Object<'c>, Rc<StackSlot<'c>>>,
 }
 
 impl<'c> Memory<'c> {
@@ -82,7 +82,7 @@ impl<'c> Memory<'c> {
         for slot in self.slots.values_mut() {
             let is_forgotten = slot.is_dirty && slot.pieces.is_empty();
             if slot.has_escaped && !is_forgotten {
-                *slot = Rc::new(Slot { pieces: BTreeMap::new(), is_dirty: true, has_escaped: true });
+                *slot = Rc::new(StackSlot { pieces: BTreeMap::new(), is_dirty: true, has_escaped: true });
             }
         }
     }
@@ -114,7 +114,7 @@ impl<'c> Memory<'c> {
 
 /// The contents of one stack slot. All offsets are in bytes.
 #[derive(Clone, Debug, Default, PartialEq)]
-struct Slot<'c> {
+struct StackSlot<'c> {
     /// Maps an offset to the term that starts there. The pieces do not overlap.
     pieces: BTreeMap<i64, Term<'c>>,
     /// The bytes between the pieces may have been written.
@@ -122,7 +122,7 @@ struct Slot<'c> {
     has_escaped: bool,
 }
 
-impl<'c> Slot<'c> {
+impl<'c> StackSlot<'c> {
     fn read(&self, object: Object<'c>, from: i64, end: i64) -> Term<'c> {
         let mut parts = Vec::new();
         let mut position = from;

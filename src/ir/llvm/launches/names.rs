@@ -4,11 +4,11 @@ use rustc_hash::FxHashMap;
 
 use crate::ir::llvm::value::{Opcode, Value};
 
-pub(super) type Names<'c> = FxHashMap<Value<'c>, String>;
+pub(super) type ValueNames<'c> = FxHashMap<Value<'c>, String>;
 
 /// Names each value as the debug information does, or else as the IR does. A parameter or a stack slot that has
 /// neither name goes by its position.
-pub(super) fn names_of_values(function: Value<'_>) -> Names<'_> {
+pub(super) fn names_of_values(function: Value<'_>) -> ValueNames<'_> {
     let instructions = function.instructions();
     let mut names = names_in_debug_info(&instructions);
 
@@ -31,8 +31,8 @@ pub(super) fn names_of_values(function: Value<'_>) -> Names<'_> {
     names
 }
 
-fn names_in_debug_info<'c>(instructions: &[Value<'c>]) -> Names<'c> {
-    let mut names = Names::default();
+fn names_in_debug_info<'c>(instructions: &[Value<'c>]) -> ValueNames<'c> {
+    let mut names = ValueNames::default();
     for (value, name) in instructions.iter().flat_map(|instruction| instruction.variables_before()) {
         names.entry(value).or_insert(name);
     }

@@ -23,7 +23,7 @@ impl Configuration<'_> {
 
 /// An argument of a kernel.
 #[derive(Clone, Debug)]
-pub(super) struct Argument<'c> {
+pub(super) struct SymbolicArgument<'c> {
     pub ty: Option<Type<'c>>,
     pub term: Term<'c>,
 }
@@ -35,7 +35,7 @@ pub(super) struct SymbolicLaunch<'c> {
     pub handle: Term<'c>,
     pub configuration: Configuration<'c>,
     /// This is `None` if not even the number of arguments is known.
-    pub arguments: Option<Vec<Argument<'c>>>,
+    pub arguments: Option<Vec<SymbolicArgument<'c>>>,
 }
 
 impl SymbolicLaunch<'_> {
@@ -72,7 +72,7 @@ pub(super) struct Path<'c> {
     /// These wait while an argument of theirs is computed by code that launches too. The innermost is last.
     pub suspended: Vec<Configuration<'c>>,
     /// Old runtimes are given the arguments one at a time, and these are the ones so far.
-    pub set_up_arguments: Vec<Argument<'c>>,
+    pub set_up_arguments: Vec<SymbolicArgument<'c>>,
     /// These slots hold `byval` arguments. They have no `alloca` to tell their types.
     pub by_value_copies: Vec<(Object<'c>, Type<'c>)>,
     /// This many more instructions may be executed in callees.

@@ -5,7 +5,7 @@
 
 use inkwell::targets::TargetData;
 
-use super::names::{Names, names_of_values};
+use super::names::{ValueNames, names_of_values};
 use super::term::{Object, Shape, Term, signed};
 use crate::ir::llvm::value::{Opcode, Predicate, Type, Value};
 use crate::ir::plain::Described;
@@ -80,7 +80,7 @@ impl Expression {
 /// Writes terms over the values of one function.
 pub(super) struct Renderer<'a, 'c> {
     layout: &'a TargetData,
-    names: Names<'c>,
+    names: ValueNames<'c>,
 }
 
 impl<'a, 'c> Renderer<'a, 'c> {

@@ -4,7 +4,7 @@ use crate::ir::llvm::value::Value;
 
 /// The part that a function of the runtime has in a launch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Role {
+pub(super) enum RuntimeFunction {
     /// It takes `(grid, block, shared, stream)`, and is what `<<<...>>>` becomes.
     Configure,
     /// It takes `(&grid, &block, &shared, &stream)`, and hands the configuration to a stub.
@@ -23,7 +23,7 @@ pub(super) enum Role {
     GraphNode,
 }
 
-pub(super) fn role(callee: Value<'_>) -> Option<Role> {
+pub(super) fn role(callee: Value<'_>) -> Option<RuntimeFunction> {
     if !callee.is_function() {
         return None;
     }
@@ -33,14 +33,16 @@ pub(super) fn role(callee: Value<'_>) -> Option<Role> {
     let api = ["cuda", "hip", "cu"].into_iter().find(|prefix| name.starts_with(prefix))?;
 
     Some(match (api, &name[api.len()..]) {
-        (_, "PushCallConfiguration" | "ConfigureCall") => Role::Configure,
-        (_, "PopCallConfiguration") => Role::Pop,
-        (_, "SetupArgument") => Role::SetUpArgument,
-        ("cuda", "Launch") | ("hip", "LaunchByPtr") => Role::LaunchConfigured,
-        ("cu", "LaunchKernel" | "LaunchCooperativeKernel") | ("hip", "ModuleLaunchKernel") => Role::LaunchFromModule,
-        (_, "LaunchKernel" | "LaunchCooperativeKernel" | "ExtLaunchKernel") => Role::Launch,
-        (_, "LaunchKernelExC") => Role::LaunchExtended,
-        ("cuda", "GraphAddKernelNode") => Role::GraphNode,
+        (_, "PushCallConfiguration" | "ConfigureCall") => RuntimeFunction::Configure,
+        (_, "PopCallConfiguration") => RuntimeFunction::Pop,
+        (_, "SetupArgument") => RuntimeFunction::SetUpArgument,
+        ("cuda", "Launch") | ("hip", "LaunchByPtr") => RuntimeFunction::LaunchConfigured,
+        ("cu", "LaunchKernel" | "LaunchCooperativeKernel") | ("hip", "ModuleLaunchKernel") => {
+            RuntimeFunction::LaunchFromModule
+        }
+        (_, "LaunchKernel" | "LaunchCooperativeKernel" | "ExtLaunchKernel") => RuntimeFunction::Launch,
+        (_, "LaunchKernelExC") => RuntimeFunction::LaunchExtended,
+        ("cuda", "GraphAddKernelNode") => RuntimeFunction::GraphNode,
         _ => return None,
     })
 }

@@ -1,8 +1,8 @@
 //! Executes calls into the CUDA or HIP runtime.
 
-use super::frame::Frame;
-use super::path::{Argument, Configuration, DIM3_BITS, Outcome, Path, SymbolicLaunch};
-use super::runtime::Role;
+use super::frame::StackFrame;
+use super::path::{Configuration, DIM3_BITS, Outcome, Path, SymbolicArgument, SymbolicLaunch};
+use super::runtime::RuntimeFunction;
 use super::term::{POINTER_BITS, Shape, Term};
 use crate::ir::llvm::value::Value;
 
@@ -11,7 +11,7 @@ const DIM3_BYTES: u64 = DIM3_BITS / 8;
 
 /// One call into the runtime, with the state that it works on.
 pub(super) struct RuntimeCall<'a, 'c> {
-    frame: &'a Frame<'a, 'c>,
+    frame: &'a StackFrame<'a, 'c>,
     path: &'a mut Path<'c>,
     /// These are the call's arguments that have not been read yet.
     operands: std::vec::IntoIter<Value<'c>>,
@@ -19,20 +19,20 @@ pub(super) struct RuntimeCall<'a, 'c> {
 
 /// The methods return `None` if the call does not have the arguments that its name promises.
 impl<'a, 'c> RuntimeCall<'a, 'c> {
-    pub fn new(call: Value<'c>, frame: &'a Frame<'a, 'c>, path: &'a mut Path<'c>) -> Self {
+    pub fn new(call: Value<'c>, frame: &'a StackFrame<'a, 'c>, path: &'a mut Path<'c>) -> Self {
         Self { frame, path, operands: call.arguments().into_iter() }
     }
 
-    pub fn execute(mut self, role: Role) -> Option<Outcome<'c>> {
+    pub fn execute(mut self, role: RuntimeFunction) -> Option<Outcome<'c>> {
         match role {
-            Role::Configure => self.configure(),
-            Role::Pop => self.pop_configuration(),
-            Role::SetUpArgument => self.set_up_argument(),
-            Role::LaunchConfigured => self.launch_configured(),
-            Role::Launch => self.launch(),
-            Role::LaunchExtended => self.launch_extended(),
-            Role::LaunchFromModule => self.launch_from_module(),
-            Role::GraphNode => self.add_graph_node(),
+            RuntimeFunction::Configure => self.configure(),
+            RuntimeFunction::Pop => self.pop_configuration(),
+            RuntimeFunction::SetUpArgument => self.set_up_argument(),
+            RuntimeFunction::LaunchConfigured => self.launch_configured(),
+            RuntimeFunction::Launch => self.launch(),
+            RuntimeFunction::LaunchExtended => self.launch_extended(),
+            RuntimeFunction::LaunchFromModule => self.launch_from_module(),
+            RuntimeFunction::GraphNode => self.add_graph_node(),
         }
     }
 
@@ -156,7 +156,7 @@ impl<'a, 'c> RuntimeCall<'a, 'c> {
     /// Returns the arguments that an array of pointers leads to.
     ///
     /// The array says nothing of its length, so it must be in an object whose written part is all known.
-    fn arguments_in(&self, array: &Term<'c>) -> Option<Vec<Argument<'c>>> {
+    fn arguments_in(&self, array: &Term<'c>) -> Option<Vec<SymbolicArgument<'c>>> {
         if array.is_zero() {
             return Some(Vec::new());
         }
@@ -187,15 +187,15 @@ impl<'a, 'c> RuntimeCall<'a, 'c> {
     }
 
     /// Returns the argument at `address`. Without `bytes`, its size is that of the object that starts there.
-    fn argument_at(&self, address: &Term<'c>, bytes: Option<u64>) -> Argument<'c> {
+    fn argument_at(&self, address: &Term<'c>, bytes: Option<u64>) -> SymbolicArgument<'c> {
         let layout = self.frame.layout;
         let object_type = address.start_of_object().and_then(|object| self.path.type_of(object));
         match (object_type, bytes) {
             (Some(ty), _) if bytes.is_none_or(|bytes| bytes == ty.bytes(layout)) => {
-                Argument { ty: Some(ty), term: self.load(address, ty.bytes(layout)) }
+                SymbolicArgument { ty: Some(ty), term: self.load(address, ty.bytes(layout)) }
             }
-            (_, Some(bytes)) => Argument { ty: None, term: self.load(address, bytes) },
-            (_, None) => Argument { ty: None, term: Term::new(Shape::Contents(address.clone()), 0) },
+            (_, Some(bytes)) => SymbolicArgument { ty: None, term: self.load(address, bytes) },
+            (_, None) => SymbolicArgument { ty: None, term: Term::new(Shape::Contents(address.clone()), 0) },
         }
     }
 }

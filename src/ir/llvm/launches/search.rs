@@ -7,11 +7,11 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::dataflow::{self, FixedPoint};
-use super::frame::Frame;
+use super::frame::StackFrame;
 use super::interpreter::Interpreter;
 use super::memory::Memory;
 use super::path::{Configuration, Outcome, Path, SymbolicLaunch};
-use super::runtime::{Role, role};
+use super::runtime::{RuntimeFunction, role};
 use super::term::{POINTER_BITS, Term};
 use crate::ir::llvm::value::Value;
 
@@ -84,7 +84,7 @@ fn scan<'c>(
 /// One path from a configuration, as far as it has been followed.
 #[derive(Clone)]
 struct Walk<'a, 'c> {
-    frame: Frame<'a, 'c>,
+    frame: StackFrame<'a, 'c>,
     path: Path<'c>,
     block: Value<'c>,
     /// The walk goes on at this index among the instructions of `block`.
@@ -98,7 +98,7 @@ impl<'c> Walk<'_, 'c> {
     fn finish_block(&mut self, interpreter: &Interpreter<'_, 'c>) -> Option<(Value<'c>, SymbolicLaunch<'c>)> {
         for instruction in self.block.instructions().into_iter().skip(self.next_index) {
             // Computing an argument may take a launch of its own, for which the present configuration waits.
-            let configures = instruction.callee().and_then(role) == Some(Role::Configure);
+            let configures = instruction.callee().and_then(role) == Some(RuntimeFunction::Configure);
             if configures && let Some(outer) = self.path.configuration.take() {
                 self.path.suspended.push(outer);
             }
@@ -139,7 +139,7 @@ impl<'c> Walk<'_, 'c> {
 /// Returns one launch for each kernel that a configuration can lead to, and adds the launching calls to `claimed`.
 fn follow_paths<'c>(
     interpreter: &Interpreter<'_, 'c>,
-    on_every_path: &Frame<'_, 'c>,
+    on_every_path: &StackFrame<'_, 'c>,
     start: Configured<'c>,
     claimed: &mut FxHashSet<Value<'c>>,
 ) -> Vec<SymbolicLaunch<'c>> {
