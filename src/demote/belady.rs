@@ -21,8 +21,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::job::Policy;
 use super::next_use::{LOOP_EXIT, NextUses};
-use super::room::Room;
-use super::steps::{Gap, Step, Steps};
+use super::steps::{Gap, Room, Step, Steps};
 use crate::code::{BlockId, Code, VReg};
 
 /// A value that ptxas has spilled is still kept for a use within this many steps.

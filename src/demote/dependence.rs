@@ -3,7 +3,7 @@
 use fixedbitset::FixedBitSet;
 use rustc_hash::FxHashMap;
 
-use crate::code::VReg;
+use crate::code::{Code, Instr, VReg};
 
 /// A directed graph whose nodes are registers.
 #[derive(Default)]
@@ -27,4 +27,20 @@ impl Dependence {
         }
         reached
     }
+}
+
+/// Returns the registers of asynchronous instructions, with all that ptxas will coalesce with them.
+///
+/// Such an instruction goes on using them after it has been issued, so a plan must never touch them.
+pub(super) fn asynchronous_registers(code: &Code) -> FixedBitSet {
+    let seeds: Vec<VReg> = code.instrs().filter(|instr| instr.is_asynchronous).flat_map(Instr::registers).collect();
+    if seeds.is_empty() {
+        return FixedBitSet::new();
+    }
+    let mut copies = Dependence::default();
+    for instr in code.instrs().filter(|instr| instr.moves_bits()) {
+        copies.connect(&instr.uses, &instr.defs);
+        copies.connect(&instr.defs, &instr.uses);
+    }
+    copies.spread(seeds)
 }

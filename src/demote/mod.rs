@@ -20,7 +20,6 @@
 //! itself, so a rewrite only inserts instructions and drops dead ones, and a value that finds no row needs no undoing.
 
 mod apply;
-mod asynchronous;
 mod belady;
 mod checker;
 mod cost;
@@ -35,8 +34,6 @@ mod plan;
 mod recipes;
 mod rematerialize;
 mod reorder;
-mod room;
-mod schedule;
 mod slots;
 mod spills;
 mod steps;

@@ -8,9 +8,8 @@ use std::ops::Range;
 
 use log::debug;
 
-use super::room::Room;
 use super::spills::{Access, Accesses, Direction, SpilledValue};
-use super::steps::{Gap, Steps};
+use super::steps::{Gap, Room, Steps};
 use crate::code::BlockId;
 use crate::target::RegClass;
 

@@ -11,8 +11,7 @@ use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
 use super::belady::Splits;
-use super::room::Room;
-use super::steps::{Gap, Steps};
+use super::steps::{Gap, Room, Steps};
 use crate::code::{BlockId, VReg};
 use crate::target::RegClass;
 

@@ -8,7 +8,7 @@ use index_vec::IndexVec;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::asynchronous;
+use super::dependence::asynchronous_registers;
 use super::folding::Folding;
 use crate::analysis::{Analysis, TRIPS};
 use crate::code::{BlockId, Code, Instr, InstrId, Op, VReg, groups};
@@ -91,7 +91,7 @@ impl<'a> Steps<'a> {
     }
 
     pub fn is_asynchronous(&self, register: VReg) -> bool {
-        self.asynchronous.get_or_init(|| asynchronous::registers(self.code)).contains(register.index())
+        self.asynchronous.get_or_init(|| asynchronous_registers(self.code)).contains(register.index())
     }
 
     /// Returns whether a spill or a reload may stand in the gap.
@@ -189,4 +189,33 @@ fn steps(instrs: &[Instr], callees: &CalleePeaks) -> Vec<Step> {
         steps.push(step);
     }
     steps
+}
+
+/// The units that are in registers at each step, once values have been evicted.
+///
+/// Moving a reload up or a spill down keeps a value in its register for longer, and this says where that fits.
+#[derive(Clone, Default)]
+pub(super) struct Room(pub IndexVec<BlockId, Vec<u32>>);
+
+impl Room {
+    pub fn taken(&self, block: BlockId, step: usize) -> u32 {
+        self.0[block][step]
+    }
+
+    pub fn most_taken(&self, block: BlockId, steps: Range<usize>) -> u32 {
+        self.0[block][steps].iter().copied().max().unwrap_or(0)
+    }
+
+    pub fn take(&mut self, block: BlockId, steps: Range<usize>, units: u32) {
+        for taken in &mut self.0[block][steps] {
+            *taken += units;
+        }
+    }
+
+    /// Steps that have not been counted yet are passed over.
+    pub fn free(&mut self, block: BlockId, steps: Range<usize>, units: u32) {
+        for taken in self.0[block].iter_mut().take(steps.end).skip(steps.start) {
+            *taken = taken.saturating_sub(units);
+        }
+    }
 }

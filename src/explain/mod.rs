@@ -5,7 +5,6 @@ mod compare;
 mod explanation;
 mod listing;
 mod machine;
-mod next_use;
 mod own_line;
 mod peak;
 

@@ -12,7 +12,7 @@ use super::encoding::{self, LocalAccess, Traffic};
 use super::header::Header;
 use super::regions::Subroutine;
 use super::word::Word;
-use super::{damaged, saves, word};
+use super::{damaged, word};
 use crate::Error;
 
 type Elf = FileHeader64<LittleEndian>;
@@ -258,7 +258,7 @@ impl Cubin {
                         access.is_spill = false;
                     }
                 } else {
-                    saves::mark(&mut accesses[range]);
+                    encoding::mark_saves(&mut accesses[range]);
                 }
             }
         }

@@ -3,6 +3,7 @@
 //! From sm_70 on, an instruction is 128 bits with its opcode at the bottom. From sm_50 to sm_62 it is 64 bits with its
 //! opcode at the top, and every fourth word schedules the three after it.
 
+use std::collections::BTreeMap;
 use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
@@ -126,5 +127,35 @@ pub(super) fn width(bits: u64) -> u32 {
         5 => 8,
         6 => 16,
         _ => 4,
+    }
+}
+
+/// Arguments and results travel in these registers, so no callee keeps them for its caller.
+const SCRATCH_REGISTERS: std::ops::RangeInclusive<u8> = 3..=15;
+
+/// Marks the saves and restores among the `accesses` of one callee, which are in order.
+///
+/// ptxas counts those as spills, but does not mark them.
+/// Such a slot is stored once, and only ever loaded back into the same register. No array is used like that.
+pub(super) fn mark_saves(accesses: &mut [LocalAccess]) {
+    let mut by_slot: BTreeMap<u32, Vec<usize>> = BTreeMap::new();
+    for (index, access) in accesses.iter().enumerate() {
+        if let Some(slot) = access.slot {
+            by_slot.entry(slot).or_default().push(index);
+        }
+    }
+
+    for indices in by_slot.into_values() {
+        let save = accesses[indices[0]];
+        let restores = |&index: &usize| {
+            let access = accesses[index];
+            !access.is_store && access.register == save.register && access.bytes == save.bytes
+        };
+        let is_save = save.is_store && save.bytes >= 4 && !SCRATCH_REGISTERS.contains(&save.register);
+        if is_save && indices.len() > 1 && indices[1..].iter().all(restores) {
+            for index in indices {
+                accesses[index].is_spill = true;
+            }
+        }
     }
 }

@@ -1,11 +1,14 @@
-//! Recognises kernels, and reads their launch bounds.
+//! Recognises kernels, reads their launch bounds, and repeats those in the spelling that llc 19 and 20 read.
 //!
-//! LLVM's reader has already turned `!nvvm.annotations` into attributes and calling conventions.
+//! LLVM 22's reader turns `!nvvm.annotations` into attributes and calling conventions. The older versions ignore such
+//! attributes without a word, so a module that regroom has rewritten would lose bounds that its code may rely on.
 
+use inkwell::module::Module;
 use inkwell::values::FunctionValue;
 
 use super::load::attribute;
 use super::value::Value;
+use crate::Error;
 use crate::target::{BlockSize, LaunchBounds};
 
 // These are the numbers of LLVM's calling conventions.
@@ -52,4 +55,34 @@ fn numbers(function: FunctionValue<'_>, key: &str) -> Vec<u32> {
     let Some(list) = attribute(function, key) else { return Vec::new() };
     let numbers: Result<Vec<u32>, _> = list.split(',').map(|number| number.trim().parse()).collect();
     numbers.unwrap_or_default()
+}
+
+/// This lists each attribute, with the annotation for each of its numbers.
+const SPELLINGS: [(&str, &[&str]); 6] = [
+    ("nvvm.reqntid", &["reqntidx", "reqntidy", "reqntidz"]),
+    ("nvvm.maxntid", &["maxntidx", "maxntidy", "maxntidz"]),
+    ("nvvm.cluster_dim", &["cluster_dim_x", "cluster_dim_y", "cluster_dim_z"]),
+    ("nvvm.maxnreg", &["maxnreg"]),
+    ("nvvm.minctasm", &["minctasm"]),
+    ("nvvm.maxclusterrank", &["maxclusterrank"]),
+];
+
+pub(super) fn annotate_bounds(module: &Module<'_>) -> Result<(), Error> {
+    let context = module.get_context();
+    for function in module.get_functions() {
+        for (name, keys) in SPELLINGS {
+            let numbers = attribute(function, name).unwrap_or_default();
+            for (key, number) in keys.iter().zip(numbers.split(',')) {
+                let Ok(number) = number.trim().parse() else { continue };
+                let node = context.metadata_node(&[
+                    function.as_global_value().as_pointer_value().into(),
+                    context.metadata_string(key).into(),
+                    context.i32_type().const_int(number, false).into(),
+                ]);
+                let added = module.add_global_metadata("nvvm.annotations", &node);
+                added.map_err(|reason| Error::tool(format!("LLVM cannot annotate a kernel: {reason}")))?;
+            }
+        }
+    }
+    Ok(())
 }

@@ -8,7 +8,7 @@ use super::link::link;
 use super::load::{load, run_reader, save, target_machine};
 use super::specialize::specialize;
 use super::value::has_debug_info;
-use super::{annotations, empty_arrays, rename};
+use super::{kernels, rename, shared_arrays};
 use crate::Error;
 use crate::ir::plain::{Mended, Mends, Renamed, Renaming, Specialized};
 use crate::ir::text::debug_names;
@@ -46,10 +46,10 @@ pub(crate) fn mend(unread: Unread<'_>, target: Target, cpu: &str, mends: &Mends<
 fn mend_for_ptx(module: &Module<'_>, mends: &Mends<'_>) -> Result<Renamed, Error> {
     // An array that becomes external is no longer renamed by llc, so this comes before the renaming.
     if mends.renaming == Renaming::All {
-        empty_arrays::make_external(module);
+        shared_arrays::make_empty_ones_external(module);
     }
     if mends.for_older_llc {
-        annotations::annotate_bounds(module)?;
+        kernels::annotate_bounds(module)?;
     }
     match mends.renaming {
         Renaming::None => Ok(Renamed::new()),

@@ -6,11 +6,9 @@
 //! Each of those functions has a namesake in `../without_llvm.rs`, for builds without the library.
 
 mod accesses;
-mod annotations;
 mod check;
 mod context;
 mod embedded;
-mod empty_arrays;
 mod extract;
 mod hints;
 mod kernels;

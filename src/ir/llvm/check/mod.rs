@@ -7,7 +7,7 @@ mod names;
 use super::context::with_context;
 use super::load::load;
 use super::value::{has_debug_info, symbols};
-use super::{empty_arrays, read_symbols, rename};
+use super::{read_symbols, rename, shared_arrays};
 use crate::Error;
 use crate::ir::plain::Inspected;
 use crate::ir::text::debug_names;
@@ -22,7 +22,7 @@ pub(crate) fn inspect(unread: Unread<'_>, target: Target) -> Result<Inspected, E
 
         let mut has_local_fault = false;
         if target == Target::Nvptx {
-            findings.extend(empty_arrays::findings(&module));
+            findings.extend(shared_arrays::findings(&module));
 
             // A name that llc mends by itself is no fault, so its renaming comes first.
             let renamed_by_llc = rename::as_llc_does(&module);
