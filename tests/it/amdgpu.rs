@@ -156,7 +156,7 @@ fn remarked_figure(remark: &str, label: &str) -> Option<u64> {
 }
 
 #[test]
-fn pressure_and_resources_are_llcs() {
+fn pressure_and_resources_are_llcs_needs_clang() {
     let scratch = Scratch::new();
     for gpu in GPUS {
         let mut modules = vec![
@@ -180,7 +180,7 @@ fn pressure_and_resources_are_llcs() {
 }
 
 #[test]
-fn allocated_mir_stays_within_its_allocation() {
+fn allocated_mir_stays_within_its_allocation_needs_clang() {
     for gpu in ["gfx908", "gfx1100"] {
         let ir = opencl(gpu, "");
         let early = pipe(REGROOM, "analyze - --format json", &ir).json();
@@ -239,7 +239,7 @@ fn analyse_demands(demands: &[Demand], gpu: &str, features: &str) -> Vec<Value> 
 }
 
 #[test]
-fn our_occupancy_is_llcs_and_the_next_step_is_tight() {
+fn our_occupancy_is_llcs_and_the_next_step_is_tight_is_slow() {
     let mut rng = fastrand::Rng::with_seed(7);
     for gpu in GPUS {
         check_occupancy(&mut rng, gpu, "");
@@ -284,7 +284,7 @@ fn check_occupancy(rng: &mut fastrand::Rng, gpu: &str, features: &str) {
 }
 
 #[test]
-fn a_kernels_lds_includes_its_callees() {
+fn a_kernels_lds_includes_its_callees_needs_clang() {
     let tiled = hip("clang-22", "gfx942", "");
     assert_eq!(analysed(&tiled, "--function tiled")["resources"]["lds"], 1536);
     assert_eq!(analysed(&tiled, "--function other")["resources"]["lds"], 512);
@@ -349,7 +349,7 @@ fn lowered(llc: &str, gpu: &str, ir: &str) -> String {
 }
 
 #[test]
-fn lowered_ir_compiles_as_the_clean_ir_does() {
+fn lowered_ir_compiles_as_the_clean_ir_does_needs_older_llvm() {
     for (version, gpu) in [(22, "gfx90a"), (22, "gfx1030"), (22, "gfx1100"), (14, "gfx908"), (14, "gfx1030")] {
         check_lowered(version, gpu, &read(case("cf_single_if.ll")));
         check_lowered(version, gpu, &read(case("cf_if_else_loop.ll")));
@@ -428,7 +428,7 @@ fn a_module_that_is_only_half_lowered_is_refused() {
 }
 
 #[test]
-fn explain_by_pass_diff_budgets_and_the_page() {
+fn explain_by_pass_diff_budgets_and_the_page_needs_chromium() {
     let scratch = Scratch::new();
     let module = scratch.write("new.ll", opencl("gfx90a", "-g"));
     let held = |flags: &str| regroom(&format!("analyze {module} --function held {flags}"));

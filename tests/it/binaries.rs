@@ -9,7 +9,7 @@ const GPUS: &str = "-gencode arch=compute_80,code=sm_80 -gencode arch=compute_90
                     -gencode arch=compute_120,code=sm_120";
 
 #[test]
-fn every_container_has_the_figures_of_cuobjdump() {
+fn every_container_has_the_figures_of_cuobjdump_needs_ptxas() {
     let scratch = Scratch::new();
     let object = build(&scratch, "k.o", &format!("-c -Xcompiler -fPIC {GPUS}"));
     scratch.write("main.c", "int main() {}");
@@ -37,7 +37,7 @@ fn every_container_has_the_figures_of_cuobjdump() {
 }
 
 #[test]
-fn a_binary_has_the_figures_and_the_occupancy_of_its_ptx() {
+fn a_binary_has_the_figures_and_the_occupancy_of_its_ptx_needs_ptxas() {
     let scratch = Scratch::new();
     for gpu in ["sm_75", "sm_90", "sm_120"] {
         let [of_cubin, of_ptx] = ["cubin", "ptx"].map(|kind| {
@@ -57,7 +57,7 @@ fn a_binary_has_the_figures_and_the_occupancy_of_its_ptx() {
 }
 
 #[test]
-fn the_table_has_the_worst_first_and_tells_a_spill_from_an_array() {
+fn the_table_has_the_worst_first_and_tells_a_spill_from_an_array_needs_ptxas() {
     let scratch = Scratch::new();
     let text = regroom(&format!("analyze {}", build(&scratch, "k.cubin", "-cubin -arch=sm_80"))).ok();
     let rows: Vec<Vec<&str>> = text.lines().map(|line| line.split_whitespace().collect()).collect();
@@ -71,7 +71,7 @@ fn the_table_has_the_worst_first_and_tells_a_spill_from_an_array() {
 }
 
 #[test]
-fn launches_come_from_tritons_cache_and_from_the_settings() {
+fn launches_come_from_tritons_cache_and_from_the_settings_needs_ptxas() {
     let scratch = Scratch::new();
     for (folder, shared) in [("cache/AAAA", 0), ("cache/BBBB", 60000)] {
         std::fs::create_dir_all(scratch.path(folder)).unwrap();
@@ -91,7 +91,7 @@ fn launches_come_from_tritons_cache_and_from_the_settings() {
 }
 
 #[test]
-fn a_binary_with_ptx_alone_is_assembled() {
+fn a_binary_with_ptx_alone_is_assembled_needs_ptxas() {
     let scratch = Scratch::new();
     let object = build(&scratch, "k.o", "-c -gencode arch=compute_80,code=compute_80");
     let run = regroom(&format!("analyze {object} --format json"));
@@ -100,7 +100,7 @@ fn a_binary_with_ptx_alone_is_assembled() {
 }
 
 #[test]
-fn a_truncated_or_foreign_file_gets_a_clear_error() {
+fn a_truncated_or_foreign_file_gets_a_clear_error_needs_ptxas() {
     let scratch = Scratch::new();
     build(&scratch, "k.o", "-c -arch=sm_80");
     build(&scratch, "k.cubin", "-cubin -arch=sm_80");
@@ -118,7 +118,7 @@ fn a_truncated_or_foreign_file_gets_a_clear_error() {
 }
 
 #[test]
-fn no_damaged_byte_makes_it_panic() {
+fn no_damaged_byte_makes_it_panic_needs_ptxas() {
     let scratch = Scratch::new();
     let whole =
         std::fs::read(build(&scratch, "k.fatbin", "-fatbin -lineinfo -arch=sm_80 --compress-mode=none")).unwrap();
@@ -134,7 +134,7 @@ fn no_damaged_byte_makes_it_panic() {
 }
 
 #[test]
-fn diff_pairs_kernels_by_gpu_and_names_the_lines_that_spill_more() {
+fn diff_pairs_kernels_by_gpu_and_names_the_lines_that_spill_more_needs_ptxas() {
     let scratch = Scratch::new();
     let old = build(&scratch, "old.o", &format!("-c -lineinfo -DCAP=64 {GPUS}"));
     let new = build(&scratch, "new.o", &format!("-c -lineinfo {GPUS}"));
@@ -150,7 +150,7 @@ fn diff_pairs_kernels_by_gpu_and_names_the_lines_that_spill_more() {
 }
 
 #[test]
-fn concatenated_images_have_the_figures_of_cuobjdump() {
+fn concatenated_images_have_the_figures_of_cuobjdump_needs_ptxas() {
     let scratch = Scratch::new();
     let gpus = "-gencode arch=compute_80,code=[sm_80,compute_80] -gencode arch=compute_90a,code=[sm_90a,compute_90a] \
                 -gencode arch=compute_120,code=sm_120";
@@ -168,7 +168,7 @@ fn concatenated_images_have_the_figures_of_cuobjdump() {
 }
 
 #[test]
-fn only_ir_for_the_linker_is_called_so() {
+fn only_ir_for_the_linker_is_called_so_needs_ptxas() {
     let scratch = Scratch::new();
     let fatbin = build(&scratch, "k.fatbin", "-fatbin -dc -gencode arch=compute_80,code=lto_80");
     regroom(&format!("analyze {fatbin}")).fails(2, &["link-time optimisation"]);
@@ -184,7 +184,7 @@ fn only_ir_for_the_linker_is_called_so() {
 }
 
 #[test]
-fn a_path_with_accents_is_spelled_as_it_is() {
+fn a_path_with_accents_is_spelled_as_it_is_needs_ptxas() {
     let scratch = Scratch::new();
     std::fs::create_dir(scratch.path("café")).unwrap();
     // ptxas cuts a path at its last backslash, which in the second name is that of an escape.
@@ -210,7 +210,7 @@ fn a_path_with_accents_is_spelled_as_it_is() {
 }
 
 #[test]
-fn a_folder_may_be_larger_than_memory() {
+fn a_folder_may_be_larger_than_memory_needs_ptxas() {
     let scratch = Scratch::new();
     let object = build(&scratch, "k.o", "-c -arch=sm_80");
     std::fs::create_dir(scratch.path("all")).unwrap();
@@ -224,7 +224,7 @@ fn a_folder_may_be_larger_than_memory() {
 }
 
 #[test]
-fn a_zip_file_may_nest_but_not_grow_without_bound() {
+fn a_zip_file_may_nest_but_not_grow_without_bound_needs_ptxas() {
     let scratch = Scratch::new();
     build(&scratch, "k.o", "-c -arch=sm_80");
     // The program has no device code, so the members after it are unpacked in its place.

@@ -46,7 +46,7 @@ fn body<'a>(ptx: &'a str, kernel: &str) -> &'a str {
 }
 
 #[test]
-fn the_name_cases() {
+fn the_name_cases_needs_ptxas() {
     let case = |name: &str| read(format!("{NAMES}/name_{name}.ll"));
     for (name, kernel) in
         [("dot_kernel", "step.1"), ("percent_kernel", "scop_%for.cond---%for.end"), ("leading_digit", "2d")]
@@ -142,7 +142,7 @@ fn module_with_random_names(seed: u64) -> String {
 }
 
 #[test]
-fn random_names_are_mended_and_nothing_else_is_touched() {
+fn random_names_are_mended_and_nothing_else_is_touched_needs_ptxas() {
     let mut with_findings = 0;
     for seed in 0..60 {
         let ir = module_with_random_names(seed);
@@ -165,7 +165,7 @@ fn random_names_are_mended_and_nothing_else_is_touched() {
 }
 
 #[test]
-fn names_in_debug_information() {
+fn names_in_debug_information_needs_clang() {
     let scratch = Scratch::new();
     let source = "#include \"cuda_lite.h\"\nextern \"C\" __global__ void größe(int *p) { int é = p[1]; p[0] = é * é; }";
     let ir = cuda_to_ir(&format!("'{}'", scratch.write("q\"ä.cu", source)), "-O1 -g --cuda-noopt-device-debug");
@@ -208,7 +208,7 @@ fn shared_memory_and_bounds() {
 }
 
 #[test]
-fn two_kinds_of_bound_at_once_do_not_assemble() {
+fn two_kinds_of_bound_at_once_do_not_assemble_needs_ptxas() {
     let both = kernel(4, "\"nvvm.maxntid\"=\"128\" \"nvvm.reqntid\"=\"128\"");
     assert!(findings(&both, "") == ["bounds"] && assembled(&both).is_err());
 }
@@ -229,7 +229,7 @@ fn the_ptx_version_that_each_gpu_needs_is_llcs() {
 }
 
 #[test]
-fn intrinsics_are_findings_just_where_llc_aborts() {
+fn intrinsics_are_findings_just_where_llc_aborts_needs_ptxas() {
     for name in ["sin", "exp", "exp2", "log2", "tanh", "sqrt", "floor"] {
         for (kind, suffix, flags) in [("float", "f32", ""), ("float", "f32", "afn"), ("double", "f64", "afn")] {
             let ir = format!(

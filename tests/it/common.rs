@@ -91,7 +91,7 @@ fn is_quick_run() -> bool {
 
 /// Returns the folder into which `tools/test` installs NVIDIA's tools.
 pub fn nvidia() -> PathBuf {
-    assert!(!is_quick_run(), "a quick run has none of NVIDIA's files; list this test in tests/not-quick.txt");
+    assert!(!is_quick_run(), "a quick run has none of NVIDIA's files; end this test's name in _needs_ptxas");
     Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("wheels/nvidia/cu13")
 }
 

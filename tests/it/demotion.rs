@@ -20,7 +20,7 @@ fn body(ptx: &str, name: &str) -> String {
 }
 
 #[test]
-fn forty_eight_values_fit_in_forty_eight_registers() {
+fn forty_eight_values_fit_in_forty_eight_registers_needs_ptxas() {
     let ir = read(POLYNOMIAL);
     assert!(PtxasReport::of(&Built::new(&ir, "").ptx, "polynomial").figure("registers") > 56);
     for strategy in ["best", "demote"] {
@@ -32,7 +32,7 @@ fn forty_eight_values_fit_in_forty_eight_registers() {
 }
 
 #[test]
-fn without_ptxas_the_figures_are_called_estimates() {
+fn without_ptxas_the_figures_are_called_estimates_needs_ptxas() {
     let built = Built::new(&read(POLYNOMIAL), "--max-regs 48 --block 128 --ptxas none");
     assert!(built.log.contains("an estimate") && built.kernel("polynomial")["demotion"]["untouched"].is_null());
     built.fits("polynomial", 48);
@@ -61,7 +61,7 @@ fn the_block_comes_from_the_flag() {
 }
 
 #[test]
-fn the_block_comes_from_the_bounds() {
+fn the_block_comes_from_the_bounds_needs_clang() {
     let built = Built::new(&KERNELS, "--function bounded --max-regs 48 --strategy demote");
     assert_eq!(built.fits("bounded", 48).figure("bytes smem") % (4 * 256), 0);
     pipe(REGROOM, "compile - -o - --function bounded --max-regs 48 --block 512", &KERNELS)
@@ -69,7 +69,7 @@ fn the_block_comes_from_the_bounds() {
 }
 
 #[test]
-fn the_slab_never_costs_the_step() {
+fn the_slab_never_costs_the_step_needs_clang() {
     // sm_86 has 100 KiB, so beside 8000 static bytes there is room for only part of what 32 registers would need.
     let built =
         Built::new(&KERNELS, "--mcpu sm_86 --function beside_static --blocks-per-sm 6 --block 256 --strategy demote");
@@ -80,7 +80,7 @@ fn the_slab_never_costs_the_step() {
 }
 
 #[test]
-fn unreachable_goals_name_the_nearest() {
+fn unreachable_goals_name_the_nearest_needs_clang() {
     let compile =
         |goal: &str| pipe(REGROOM, &format!("compile - -o - --function beside_static --block 64 {goal}"), &KERNELS);
     compile("--max-regs 8").fails(1, &["the nearest is 24"]);
@@ -90,7 +90,7 @@ fn unreachable_goals_name_the_nearest() {
 }
 
 #[test]
-fn dynamic_shared_memory_keeps_its_alignment() {
+fn dynamic_shared_memory_keeps_its_alignment_needs_clang() {
     let flags = "--function beside_dynamic --block 96 --max-regs 48";
     let built = Built::new(&KERNELS, &format!("{flags} --dynamic-shared 384"));
     let bytes = built.fits("beside_dynamic", 48).figure("bytes smem");
@@ -102,7 +102,7 @@ fn dynamic_shared_memory_keeps_its_alignment() {
 }
 
 #[test]
-fn only_a_host_that_opts_in_comes_to_need_that() {
+fn only_a_host_that_opts_in_comes_to_need_that_needs_clang() {
     for (flag, opts_in) in [("", false), ("--opts-in", true)] {
         let goal = "--function beside_dynamic --block 512 --max-regs 48 --dynamic-shared 40000";
         let built = Built::new(&KERNELS, &format!("{goal} {flag}"));
@@ -112,7 +112,7 @@ fn only_a_host_that_opts_in_comes_to_need_that() {
 }
 
 #[test]
-fn callees_are_demoted_and_other_kernels_keep_theirs() {
+fn callees_are_demoted_and_other_kernels_keep_theirs_needs_clang() {
     for debug in ["", "-gline-tables-only", "-g --cuda-noopt-device-debug"] {
         let ir = cuda_to_ir(SOURCE, &format!("-O2 {debug}"));
         let before = Built::new(&ir, "").ptx;
@@ -137,7 +137,7 @@ fn callees_are_demoted_and_other_kernels_keep_theirs() {
 }
 
 #[test]
-fn a_whole_module_at_once_gives_the_same_for_any_number_of_threads() {
+fn a_whole_module_at_once_gives_the_same_for_any_number_of_threads_needs_clang() {
     let flags = "compile - -o - --block 64 --max-regs 56 --dynamic-shared 256 --strategy demote";
     let with_threads =
         |threads| finish(command(REGROOM, flags).env("RAYON_NUM_THREADS", threads), KERNELS.as_bytes()).ok();
@@ -149,7 +149,7 @@ fn a_whole_module_at_once_gives_the_same_for_any_number_of_threads() {
 }
 
 #[test]
-fn recursive_and_pointed_to_callees_are_left_alone() {
+fn recursive_and_pointed_to_callees_are_left_alone_needs_clang() {
     let built = Built::new(&KERNELS, "--function awkward_calls --block 64 --max-regs 48 --strategy demote");
     assert!(built.log.contains("it is recursive") && built.log.contains("its address is taken"), "{}", built.log);
     assert!(body(&built.ptx, "awkward_calls").contains("ld.volatile.shared"));
@@ -157,7 +157,7 @@ fn recursive_and_pointed_to_callees_are_left_alone() {
 }
 
 #[test]
-fn hopper() {
+fn hopper_needs_clang() {
     let ir = cuda_to_ir(SOURCE, "-O2 --no-cuda-gpu-arch=sm_80 --cuda-gpu-arch=sm_90a");
     let compile = |flags: &str| pipe(REGROOM, &format!("compile - -o - --block 128 {flags}"), &ir);
     compile("--function trades_registers --max-regs 40").fails(1, &["setmaxnreg"]);
@@ -174,7 +174,7 @@ fn hopper() {
 }
 
 #[test]
-fn lines_survive() {
+fn lines_survive_needs_clang() {
     let ir = cuda_to_ir("examples/polynomial.cu", "-O2 -gline-tables-only");
     let before = source_lines(&Built::new(&ir, "").ptx);
     let after = source_lines(&Built::new(&ir, "--max-regs 48 --block 128 --strategy demote").ptx);
@@ -189,7 +189,7 @@ fn source_lines(ptx: &str) -> BTreeSet<String> {
 const DEMOTE_TO_48: &str = "--mcpu sm_80 --max-regs 48 --block 128 --strategy demote";
 
 #[test]
-fn from_mir_at_any_stop() {
+fn from_mir_at_any_stop_needs_ptxas() {
     for stop in STOPS {
         let mir = run("llc-22", &format!("-mcpu=sm_80 {POLYNOMIAL} -stop-after={stop} -o -")).ok();
         Built::new(&mir, &format!("{DEMOTE_TO_48} --stop-after {stop}")).fits("polynomial", 48);
@@ -207,19 +207,19 @@ fn the_wrapper_and_emitted_mir_give_the_same_ptx() {
 }
 
 #[test]
-fn llc_19_cannot_demote() {
+fn llc_19_cannot_demote_needs_older_llvm() {
     regroom(&format!("compile {POLYNOMIAL} {DEMOTE_TO_48} --llc llc-19 -o -")).fails(3, &["needs llc 22"]);
 }
 
 #[test]
-fn auto_says_why_it_leaves_a_kernel_alone() {
+fn auto_says_why_it_leaves_a_kernel_alone_needs_ptxas() {
     let built = Built::new(&read("examples/saxpy.ll"), "--mcpu sm_80 --auto --block 256");
     assert!(built.log.contains("limited by warps") && !built.ptx.contains(".maxnreg"), "{}", built.log);
     assert!(Built::new(&read(POLYNOMIAL), "--auto --block 256").log.contains("the cost model predicts"));
 }
 
 #[test]
-fn analyze_shows_the_occupancy() {
+fn analyze_shows_the_occupancy_needs_ptxas() {
     let analyze = |flags: &str| {
         regroom(&format!("analyze {POLYNOMIAL} --block 256 --format json {flags}")).json()["functions"][0].clone()
     };
@@ -234,7 +234,7 @@ fn analyze_shows_the_occupancy() {
 }
 
 #[test]
-fn traffic_is_counted_as_nvdisasm_shows_it() {
+fn traffic_is_counted_as_nvdisasm_shows_it_needs_clang() {
     for gpu in ["sm_75", "sm_80", "sm_89", "sm_90", "sm_100", "sm_120"] {
         for strategy in ["cap", "demote"] {
             let flags =
@@ -268,7 +268,7 @@ fn bytes_moved(sass: &str, opcodes: &str) -> u64 {
 }
 
 #[test]
-fn fused_multiply_adds_stay_fused() {
+fn fused_multiply_adds_stay_fused_needs_clang() {
     let sass = |goal: &str| {
         let built = Built::new(&KERNELS, &format!("--function halves --block 64 {goal}"));
         disassembled(&built.ptx, "-e halves")
@@ -278,7 +278,7 @@ fn fused_multiply_adds_stay_fused() {
 }
 
 #[test]
-fn a_weak_callee_is_not_bypassed() {
+fn a_weak_callee_is_not_bypassed_needs_clang() {
     let definition = Regex::new(r"define (dso_local [^@]*@_Z13shared_callee)").unwrap();
     let weak = definition.replace(&KERNELS, "define weak $1");
     let built = Built::new(&weak, "--function calls --block 64 --max-regs 56 --strategy demote");
@@ -286,13 +286,13 @@ fn a_weak_callee_is_not_bypassed() {
 }
 
 #[test]
-fn early_mir_with_a_byval_callee() {
+fn early_mir_with_a_byval_callee_needs_clang() {
     let mir = pipe("llc-22", &format!("-mcpu=sm_80 -stop-after={}", STOPS[0]), &KERNELS).ok();
     Built::new(&mir, &format!("--stop-after {} --function calls --block 64 --max-regs 56", STOPS[0])).fits("calls", 56);
 }
 
 #[test]
-fn a_debug_build_gets_its_own_kernels_figures() {
+fn a_debug_build_gets_its_own_kernels_figures_needs_clang() {
     let ir = cuda_to_ir(SOURCE, "-O2 -g --cuda-noopt-device-debug");
     let built = Built::new(&ir, "--function beside_static --block 64 --max-regs 255");
     let ours = &built.kernel("beside_static")["demotion"]["untouched"];
@@ -301,7 +301,7 @@ fn a_debug_build_gets_its_own_kernels_figures() {
 }
 
 #[test]
-fn whatever_ptxas_folds_stays_folded() {
+fn whatever_ptxas_folds_stays_folded_needs_clang() {
     let source = read("tests/cases/rewrite/fast_divide.cu");
     // The case's own producer and consumer come first. Each round puts another pair in their place.
     let quotient = "__nvvm_div_approx_f(a[k * 4096 + i], b[k * 4096 + i])";
@@ -338,7 +338,7 @@ fn whatever_ptxas_folds_stays_folded() {
 }
 
 #[test]
-fn unoptimised_code_is_demoted_too() {
+fn unoptimised_code_is_demoted_too_needs_clang() {
     let built = Built::new(&read(POLYNOMIAL), "-O 0 --block 128 --max-regs 48 --strategy demote");
     assert!(built.ptx.contains("ld.volatile.shared"));
     built.fits("polynomial", 48);
@@ -347,7 +347,7 @@ fn unoptimised_code_is_demoted_too() {
 }
 
 #[test]
-fn auto_gives_a_kernel_that_does_not_fit_just_what_it_needs() {
+fn auto_gives_a_kernel_that_does_not_fit_just_what_it_needs_needs_clang() {
     let scratch = Scratch::new();
     let source = read("examples/polynomial.cu").replace("TERMS = 48", "TERMS = 56").replace("TERMS 48", "TERMS 56");
     let built = Built::new(&cuda_to_ir(&scratch.write("k.cu", source), "-O2"), "--auto --block 1024");
@@ -358,7 +358,7 @@ fn auto_gives_a_kernel_that_does_not_fit_just_what_it_needs() {
 }
 
 #[test]
-fn a_kernel_that_calls_libdevice_is_demoted() {
+fn a_kernel_that_calls_libdevice_is_demoted_needs_clang() {
     let scratch = Scratch::new();
     let source = read("tests/cases/rewrite/dynamic_from_zero.cu")
         .replace("*tile = from[i];", "")
@@ -371,7 +371,7 @@ fn a_kernel_that_calls_libdevice_is_demoted() {
 }
 
 #[test]
-fn a_candidate_is_built_without_its_neighbours_and_has_the_figures_that_it_has_among_them() {
+fn a_candidate_is_built_without_its_neighbours_and_has_the_figures_that_it_has_among_them_needs_ptxas() {
     let loads = (0..48).map(|value| format!("%v{value} = load volatile i32, ptr %p\n"));
     let stores = (0..48).map(|value| format!("store volatile i32 %v{value}, ptr %p\n"));
     let ir = read("tests/cases/demote/neighbours.ll").replace("  CROWD\n", &loads.chain(stores).collect::<String>());

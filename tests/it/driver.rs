@@ -19,7 +19,7 @@ fn the_report_on_saxpy() {
 }
 
 #[test]
-fn the_flag_beats_the_variable_which_beats_the_search() {
+fn the_flag_beats_the_variable_which_beats_the_search_needs_older_llvm() {
     let doctor = |flags: &str, variable: &str| {
         let report = finish(command(REGROOM, &format!("doctor {flags}")).env("REGROOM_LLC", variable), b"").ok();
         report.lines().find(|line| line.starts_with("llc")).unwrap().to_owned()
@@ -66,7 +66,7 @@ fn a_crash_is_short_and_can_be_reproduced() {
 }
 
 #[test]
-fn a_hang_is_cut_off() {
+fn a_hang_is_cut_off_is_slow() {
     let scratch = Scratch::new();
     let llc = broken_llc(&scratch, "exec sleep 600");
     regroom(&format!("analyze {SAXPY} --llc {llc} --timeout 3")).fails(3, &["timed out after 3 s", "to reproduce"]);

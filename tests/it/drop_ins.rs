@@ -95,7 +95,7 @@ fn quiet(run: Run) {
 }
 
 #[test]
-fn where_no_kernel_has_a_goal_it_is_ptxas() {
+fn where_no_kernel_has_a_goal_it_is_ptxas_needs_ptxas() {
     let project = Project::new();
     project.0.write("bad.ptx", read(project.0.path("k.ptx")).replacen("fma.rn", "fmaa.rn", 1));
     project.0.write("other.toml", SETTINGS.replace("polynomial", "another"));
@@ -115,7 +115,7 @@ fn where_no_kernel_has_a_goal_it_is_ptxas() {
 }
 
 #[test]
-fn every_spelling_gives_ptxass_own_answer_on_the_rewritten_ptx() {
+fn every_spelling_gives_ptxass_own_answer_on_the_rewritten_ptx_needs_ptxas() {
     let project = Project::new();
     let original = read(project.0.path("k.ptx"));
     quiet(project.regroom(&format!("ptxas {GOAL} -arch=sm_80 k.ptx --regroom-emit-ptx new.ptx")));
@@ -154,7 +154,7 @@ fn every_spelling_gives_ptxass_own_answer_on_the_rewritten_ptx() {
 }
 
 #[test]
-fn several_inputs_chosen_entries_and_the_default_gpu() {
+fn several_inputs_chosen_entries_and_the_default_gpu_needs_ptxas() {
     let project = Project::new();
     // ptxas reads its inputs as one module, in which the numbers of source files would collide.
     let without_lines = |name: &str| {
@@ -190,7 +190,7 @@ fn several_inputs_chosen_entries_and_the_default_gpu() {
 }
 
 #[test]
-fn candidates_are_measured_with_the_callers_flags_and_only_once() {
+fn candidates_are_measured_with_the_callers_flags_and_only_once_needs_ptxas() {
     let project = Project::new();
     let logging = project.ptxas_that("echo \"$*\" >> runs");
     let build = format!("ptxas {GOAL} {logging} -arch sm_86 -c -O2 -Werror -w --regAllocOptLevel 2 k.ptx -o k.cubin");
@@ -218,7 +218,7 @@ fn candidates_are_measured_with_the_callers_flags_and_only_once() {
 }
 
 #[test]
-fn what_cannot_be_handled_goes_to_ptxas_untouched_unless_strict() {
+fn what_cannot_be_handled_goes_to_ptxas_untouched_unless_strict_needs_ptxas() {
     let project = Project::new();
     let ptx = read(project.0.path("k.ptx"));
     let dynamic = ptx.replace(".visible .entry", ".extern .shared .align 4 .b8 tile[];\n.visible .entry");
@@ -259,7 +259,7 @@ fn what_cannot_be_handled_goes_to_ptxas_untouched_unless_strict() {
 }
 
 #[test]
-fn it_never_takes_itself_for_the_real_ptxas() {
+fn it_never_takes_itself_for_the_real_ptxas_needs_ptxas() {
     let project = Project::new();
     project.0.write("regroom.toml", SETTINGS);
     quiet(project.regroom("ptxas -arch=sm_80 k.ptx"));
@@ -282,7 +282,7 @@ fn it_never_takes_itself_for_the_real_ptxas() {
 }
 
 #[test]
-fn nvcc_keeps_its_ptx_and_its_dependency_file() {
+fn nvcc_keeps_its_ptx_and_its_dependency_file_needs_ptxas() {
     let project = Project::new();
     project.0.write("flags", "-gencode arch=compute_80,code=[sm_80,compute_80] -gencode arch=compute_90a,code=sm_90a");
     let arguments = "--options-file flags --threads 2 -MD -MF k.d -c polynomial.cu -o k.o";
@@ -301,7 +301,7 @@ fn nvcc_keeps_its_ptx_and_its_dependency_file() {
 }
 
 #[test]
-fn nvcc_links_relocatable_code_and_keeps_its_files() {
+fn nvcc_links_relocatable_code_and_keeps_its_files_needs_ptxas() {
     let project = Project::new();
     project.0.write("regroom.toml", SETTINGS);
     quiet(project.regroom("wrap nvcc -arch=sm_80 -rdc=true -keep -c polynomial.cu"));
@@ -315,7 +315,7 @@ fn nvcc_links_relocatable_code_and_keeps_its_files() {
 }
 
 #[test]
-fn a_kernel_that_calls_into_another_object_still_links() {
+fn a_kernel_that_calls_into_another_object_still_links_needs_ptxas() {
     let project = Project::new();
     project.0.write("regroom.toml", SETTINGS);
     let source = read(project.0.path("polynomial.cu"));
@@ -333,7 +333,7 @@ fn a_kernel_that_calls_into_another_object_still_links() {
 }
 
 #[test]
-fn clang_uses_its_own_ptxas_through_regroom() {
+fn clang_uses_its_own_ptxas_through_regroom_needs_ptxas() {
     let project = Project::new();
     project.ptxas_that("touch used");
     let cuda = "-nocudainc -nocudalib --cuda-device-only --cuda-gpu-arch=sm_80 --cuda-gpu-arch=sm_90";
@@ -347,7 +347,7 @@ fn clang_uses_its_own_ptxas_through_regroom() {
 }
 
 #[test]
-fn a_call_that_assembles_nothing_is_the_compilers_own() {
+fn a_call_that_assembles_nothing_is_the_compilers_own_needs_ptxas() {
     let project = Project::new();
     project.0.write("regroom.toml", SETTINGS);
     project.0.write("host.cpp", "int main() {}\n");
@@ -376,7 +376,7 @@ fn a_call_that_assembles_nothing_is_the_compilers_own() {
 }
 
 #[test]
-fn as_cmakes_compiler_launcher() {
+fn as_cmakes_compiler_launcher_needs_ptxas() {
     let project = Project::new();
     let example = Path::new("examples/launcher").canonicalize().unwrap();
     project.0.write("regroom.toml", read(example.join("regroom.toml")));

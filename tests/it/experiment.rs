@@ -87,7 +87,7 @@ pub fn runs(out: &str) -> Vec<Value> {
 pub const NO_FAULT: (&str, &str) = ("MOCK_FAULT", "");
 
 #[test]
-fn the_suite_with_the_static_runner() {
+fn the_suite_with_the_static_runner_needs_clang() {
     let scratch = Scratch::new();
     let out = scratch.path("out");
     let text = regroom(&format!("experiment run tools/bench/suite.toml --runner static --out {out}")).ok();
@@ -103,7 +103,7 @@ fn the_suite_with_the_static_runner() {
 }
 
 #[test]
-fn a_run_on_the_mock_gpu_resumes() {
+fn a_run_on_the_mock_gpu_resumes_needs_clang() {
     let mock = MockExperiment::new();
     let first = mock.run("--runner cuda", NO_FAULT);
     assert!(first.stderr.contains("ran 5 jobs; 0 already"), "{}", first.stderr);
@@ -127,7 +127,7 @@ fn a_run_on_the_mock_gpu_resumes() {
 }
 
 #[test]
-fn prepare_launch_and_report_are_separate() {
+fn prepare_launch_and_report_are_separate_needs_clang() {
     let mock = MockExperiment::new();
     finish(&mut mock.command("prepare", "--runner cuda"), b"").ok();
     let moved = mock.scratch.path("elsewhere");
@@ -141,7 +141,7 @@ fn prepare_launch_and_report_are_separate() {
 }
 
 #[test]
-fn a_variant_that_differs_gets_no_speed_up() {
+fn a_variant_that_differs_gets_no_speed_up_needs_clang() {
     let mock = MockExperiment::new();
     let run = mock.run("--runner cuda", ("MOCK_FAULT", "rounding"));
     assert!(run.code == Some(1) && run.stdout.contains("`out` differs in 1 elements; [5]"), "{}", run.stdout);
@@ -151,7 +151,7 @@ fn a_variant_that_differs_gets_no_speed_up() {
 }
 
 #[test]
-fn buffers_need_not_travel() {
+fn buffers_need_not_travel_needs_clang() {
     let mock = MockExperiment::new();
     mock.run("--runner cuda", ("MOCK_FAULT", "rounding"));
     for job in files(format!("{}/jobs", mock.out), "") {
@@ -177,14 +177,14 @@ fn a_stored_job_gives_the_buffers_that_it_was_prepared_with() {
 }
 
 #[test]
-fn outputs_that_nothing_wrote_do_not_agree() {
+fn outputs_that_nothing_wrote_do_not_agree_needs_clang() {
     let mock = MockExperiment::new();
     assert!(mock.run("--runner cuda", ("MOCK_IDLE", "1")).stdout.contains("nothing was written to `out`"));
     assert_eq!(mock.row("shared")["status"], "unchecked");
 }
 
 #[test]
-fn a_crash_or_a_hang_takes_down_one_job() {
+fn a_crash_or_a_hang_takes_down_one_job_needs_clang() {
     for (fault, status) in [("crash", "abort"), ("hang", "time-out")] {
         let mock = MockExperiment::new();
         assert_eq!(mock.run("--runner cuda --job-timeout 4", ("MOCK_FAULT", fault)).code, Some(1));
@@ -195,7 +195,7 @@ fn a_crash_or_a_hang_takes_down_one_job() {
 }
 
 #[test]
-fn a_machine_without_the_device_records_nothing() {
+fn a_machine_without_the_device_records_nothing_needs_clang() {
     let mock = MockExperiment::new();
     mock.run("--runner cuda", ("MOCK_NO_GPU", "100")).fails(3, &["no usable GPU", "CUDA error 100"]);
     mock.run("--runner cuda", ("MOCK_NO_GPU", "34")).fails(3, &["toolkit's stub", "LD_LIBRARY_PATH"]);
@@ -205,7 +205,7 @@ fn a_machine_without_the_device_records_nothing() {
 
 /// Left to itself, cudarc would panic in both cases.
 #[test]
-fn a_driver_that_is_broken_or_too_old_is_named() {
+fn a_driver_that_is_broken_or_too_old_is_named_needs_clang() {
     let mock = MockExperiment::new();
     let driver = mock.scratch.write("libcuda.so.1", "not a library");
     mock.run("--runner cuda", NO_FAULT).fails(3, &["cannot load libcuda.so.1"]);
@@ -215,7 +215,7 @@ fn a_driver_that_is_broken_or_too_old_is_named() {
 }
 
 #[test]
-fn mistakes_point_at_their_line() {
+fn mistakes_point_at_their_line_needs_clang() {
     let mock = MockExperiment::new();
     for (from, to, expected) in [
         ("version = 1", "version = 2", "1:11: this regroom reads manifests of version 1"),
@@ -242,7 +242,7 @@ fn mistakes_point_at_their_line() {
 }
 
 #[test]
-fn every_kind_of_fill() {
+fn every_kind_of_fill_needs_clang() {
     let mock = MockExperiment::new();
     assert_eq!(mock.input_buffer("type = 'i16', count = 3, fill = 'ramp', min = -1").unwrap(), [255, 255, 0, 0, 1, 0]);
     assert!(mock.input_buffer("type = 'u8', count = 300, fill = 'ramp'").unwrap_err().contains("does not fit"));
@@ -262,7 +262,7 @@ fn every_kind_of_fill() {
 }
 
 #[test]
-fn buffers_from_files() {
+fn buffers_from_files_needs_clang() {
     let mock = MockExperiment::new();
     let header = format!("{:<117}\n", "{'descr': '<u2', 'fortran_order': False, 'shape': (2,), }");
     mock.scratch.write("two.npy", [b"\x93NUMPY\x01\x00\x76\x00", header.as_bytes(), &[1, 0, 2, 0]].concat());
@@ -275,7 +275,7 @@ fn buffers_from_files() {
 }
 
 #[test]
-fn a_sweep_of_blocks_and_goals() {
+fn a_sweep_of_blocks_and_goals_needs_clang() {
     let mock = MockExperiment::new();
     mock.edit("max_regs = [48]", "blocks = [64, 256], steps = [1], blocks_per_sm = [12], variants = ['shared']");
     mock.run("--runner static", NO_FAULT).ok();
@@ -290,7 +290,7 @@ fn a_sweep_of_blocks_and_goals() {
 }
 
 #[test]
-fn names_stay_text() {
+fn names_stay_text_needs_clang() {
     let mock = MockExperiment::new();
     mock.edit("name = \"scale\"", "entry = 'scale'\nname = '=cmd|\"x\",<script>alert(1)</script>'");
     mock.run("--runner cuda", NO_FAULT).ok();
@@ -300,7 +300,7 @@ fn names_stay_text() {
 }
 
 #[test]
-fn the_manuals_example() {
+fn the_manuals_example_needs_clang() {
     let manual = read("docs/experiments.md");
     let example = between(&manual, "```toml\n", "```");
     let scratch = Scratch::new();
@@ -310,7 +310,7 @@ fn the_manuals_example() {
 }
 
 #[test]
-fn a_build_that_fails_is_a_row_and_the_sweep_goes_on() {
+fn a_build_that_fails_is_a_row_and_the_sweep_goes_on_needs_clang() {
     let mock = MockExperiment::new();
     let body = "input=$(mktemp); trap 'rm $input' EXIT; [ \"$1\" = --version ] || cat > $input\n\
         grep -q enable_smem_spilling $input && exit 134\nllc-22 \"$@\" < $input";
@@ -323,7 +323,7 @@ fn a_build_that_fails_is_a_row_and_the_sweep_goes_on() {
 }
 
 #[test]
-fn line_tables_and_unoptimised_llc_leave_a_sweep_whole() {
+fn line_tables_and_unoptimised_llc_leave_a_sweep_whole_needs_clang() {
     let figures = |flags: &str| {
         let mock = MockExperiment::new();
         mock.edit("threads = 256", &format!("threads = 256\n{flags}"));

@@ -6,7 +6,7 @@ use crate::experiment::{CASES, MockExperiment, NO_FAULT, runs};
 const CUDA: &str = "--runner cuda";
 
 #[test]
-fn a_sequence_runs_in_order_over_its_buffers_and_variables() {
+fn a_sequence_runs_in_order_over_its_buffers_and_variables_needs_clang() {
     let mock = MockExperiment::new();
     mock.use_program("", "");
     mock.run(CUDA, NO_FAULT);
@@ -27,7 +27,7 @@ fn a_sequence_runs_in_order_over_its_buffers_and_variables() {
 }
 
 #[test]
-fn a_constant_that_nothing_fills_leaves_the_run_unchecked() {
+fn a_constant_that_nothing_fills_leaves_the_run_unchecked_needs_clang() {
     let mock = MockExperiment::new();
     mock.use_program("variables.weights = { type = \"u32\", fill = \"ramp\", min = 3 }\nvariables", "# ");
     let run = mock.run(CUDA, NO_FAULT);
@@ -36,7 +36,7 @@ fn a_constant_that_nothing_fills_leaves_the_run_unchecked() {
 }
 
 #[test]
-fn mistakes_in_a_program_point_at_their_line() {
+fn mistakes_in_a_program_point_at_their_line_needs_clang() {
     let mock = MockExperiment::new();
     for (from, to, expected) in [
         ("variables.weights", "variables.wieghts", "19:21: `wieghts` must name one of the variables"),
@@ -58,7 +58,7 @@ fn mistakes_in_a_program_point_at_their_line() {
 }
 
 #[test]
-fn variants_of_ones_own_are_built_run_and_named() {
+fn variants_of_ones_own_are_built_run_and_named_needs_clang() {
     let mock = MockExperiment::new();
     let ptx = pipe(REGROOM, "compile - -o -", &cuda_to_ir(&format!("{CASES}/scale.cu"), "-O3")).ok();
     mock.scratch.write("other.ptx", &ptx);
@@ -91,7 +91,7 @@ fn variants_of_ones_own_are_built_run_and_named() {
 }
 
 #[test]
-fn each_value_of_a_swept_option_is_a_config() {
+fn each_value_of_a_swept_option_is_a_config_needs_clang() {
     let mock = MockExperiment::new();
     std::fs::create_dir(mock.scratch.path("mine")).unwrap();
     mock.scratch.write("mine/gpgpusim.config", "-gpgpu_shmem_size 1\n");
@@ -116,7 +116,7 @@ fn each_value_of_a_swept_option_is_a_config() {
 }
 
 #[test]
-fn a_kernel_that_does_not_compile_is_a_row_unless_it_is_alone() {
+fn a_kernel_that_does_not_compile_is_a_row_unless_it_is_alone_needs_clang() {
     let mock = MockExperiment::new();
     let broken = mock.scratch.write("broken.cu", "this is not CUDA");
     mock.append(&format!("[[kernel]]\nname = 'broken'\nsource = '{broken}'\ngrid = 1\nblock = 32\nargs = []\n"));

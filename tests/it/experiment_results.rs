@@ -6,7 +6,7 @@ use crate::experiment::{CASES, LAUNCHER, MockExperiment, NO_FAULT, runs};
 const CUDA: &str = "--runner cuda --ptxas none";
 
 #[test]
-fn outputs_without_a_number_are_unchecked_and_those_of_one_value_are_noted() {
+fn outputs_without_a_number_are_unchecked_and_those_of_one_value_are_noted_needs_clang() {
     for (fill, status, note) in [
         ("nan", "unchecked", "all of `out` is NaN or infinite"),
         ("-inf", "unchecked", "all of `out` is NaN or infinite"),
@@ -20,7 +20,7 @@ fn outputs_without_a_number_are_unchecked_and_those_of_one_value_are_noted() {
 }
 
 #[test]
-fn a_fault_of_the_machine_is_not_stored_and_one_of_the_job_is() {
+fn a_fault_of_the_machine_is_not_stored_and_one_of_the_job_is_needs_clang() {
     let mock = MockExperiment::new();
     for code in ["209", "222", "803"] {
         mock.run(CUDA, ("MOCK_LOAD", code)).fails(3, &[&format!("CUDA error {code}")]);
@@ -30,7 +30,7 @@ fn a_fault_of_the_machine_is_not_stored_and_one_of_the_job_is() {
 }
 
 #[test]
-fn each_gpu_has_results_of_its_own() {
+fn each_gpu_has_results_of_its_own_needs_clang() {
     let mock = MockExperiment::new();
     mock.edit("max_regs = [48]", "max_regs = [48], variants = ['shared']");
     let device = || read_json(format!("{}/results.json", mock.out))["settings"]["device"].clone();
@@ -50,7 +50,7 @@ fn each_gpu_has_results_of_its_own() {
 }
 
 #[test]
-fn l2_is_warm_unless_it_is_to_be_cold() {
+fn l2_is_warm_unless_it_is_to_be_cold_needs_clang() {
     let mock = MockExperiment::new();
     let clears = || read(mock.job_file("untouched", "log.txt")).matches("clears 2000\nlaunches").count();
     assert!(mock.run(CUDA, NO_FAULT).ok().contains("L2 at the first launch: warm") && clears() == 0);
@@ -60,7 +60,7 @@ fn l2_is_warm_unless_it_is_to_be_cold() {
 }
 
 #[test]
-fn local_slots_are_not_free_and_progress_comes_as_lines() {
+fn local_slots_are_not_free_and_progress_comes_as_lines_needs_clang() {
     let mock = MockExperiment::new();
     let run = mock.run("--runner cuda", NO_FAULT);
     assert!(run.stderr.contains("1 of 1 kernels built\n0 of 5 jobs ended\n1 of 5"), "{}", run.stderr);
@@ -70,7 +70,7 @@ fn local_slots_are_not_free_and_progress_comes_as_lines() {
 }
 
 #[test]
-fn a_job_runs_where_files_cannot_be_locked() {
+fn a_job_runs_where_files_cannot_be_locked_needs_clang() {
     let mock = MockExperiment::new();
     let source = mock.scratch.write("no_locks.c", "#include <errno.h>\nint flock() { return errno = ENOLCK, -1; }");
     run("cc", &format!("-shared -fPIC {source} -o {source}.so")).ok();
@@ -79,7 +79,7 @@ fn a_job_runs_where_files_cannot_be_locked() {
 
 /// The first release wrote `released/out` from `released/scale.toml`, on the mock driver and without ptxas.
 #[test]
-fn a_folder_and_a_manifest_of_the_first_release_open_unchanged() {
+fn a_folder_and_a_manifest_of_the_first_release_open_unchanged_needs_clang() {
     let released = format!("{CASES}/released");
     let mock = MockExperiment::new();
     finish(command("cp", &format!("-r {released}/out")).arg(&mock.out), b"").ok();
@@ -111,7 +111,7 @@ fn a_folder_and_a_manifest_of_the_first_release_open_unchanged() {
 }
 
 #[test]
-fn a_result_of_the_first_release_gets_its_machine_and_the_contents_of_its_outputs() {
+fn a_result_of_the_first_release_gets_its_machine_and_the_contents_of_its_outputs_needs_clang() {
     let mock = MockExperiment::new();
     finish(command("cp", &format!("-r {CASES}/released/out")).arg(&mock.out), b"").ok();
     let (job, output) = (mock.job_file("untouched", ""), mock.job_file("untouched", "1.out"));
@@ -132,7 +132,7 @@ fn a_result_of_the_first_release_gets_its_machine_and_the_contents_of_its_output
 
 /// `stored/sequence` is the untouched job of `program.toml` with a cold L2, which uses the keys that version 2 added.
 #[test]
-fn a_stored_job_of_version_2_runs() {
+fn a_stored_job_of_version_2_runs_needs_clang() {
     let mock = MockExperiment::new();
     finish(command("cp", &format!("-r {CASES}/stored/sequence")).arg(&mock.out), b"").ok();
     finish(command(LAUNCHER, "").arg(&mock.out).env("LD_LIBRARY_PATH", mock.scratch.path("")), b"").ok();

@@ -26,7 +26,7 @@ fn values_in(groups: &[Value]) -> Vec<&Value> {
 }
 
 #[test]
-fn the_line_behind_the_pressure_is_named_first() {
+fn the_line_behind_the_pressure_is_named_first_needs_clang() {
     // llc sinks the polynomial's loads into the loop's preheader, and they lose their line on the way.
     for (source, line, units) in [(HELD, 11, 24), ("examples/polynomial.cu", 10, 48)] {
         for flags in [FULL_DEBUG, LINES] {
@@ -43,7 +43,7 @@ fn the_line_behind_the_pressure_is_named_first() {
 }
 
 #[test]
-fn values_have_their_variables_next_uses_and_inlining() {
+fn values_have_their_variables_next_uses_and_inlining_needs_clang() {
     let ir = cuda_to_ir(HELD, FULL_DEBUG);
     let explain = &first_function(&ir, "--explain")["explain"];
     let kept = array(&explain["groups"][0]["values"]);
@@ -127,7 +127,7 @@ fn the_listing_is_llcs_ptx() {
 }
 
 #[test]
-fn the_listing_of_a_debug_build_is_llcs_ptx() {
+fn the_listing_of_a_debug_build_is_llcs_ptx_needs_clang() {
     let scratch = Scratch::new();
     for (source, flags) in [(HELD, FULL_DEBUG), (CALLS, "-O0 -g")] {
         check_listing(&scratch.write("m.ll", cuda_to_ir(source, flags)), "-mcpu=sm_80");
@@ -154,7 +154,7 @@ pub fn check_by_pass(module: &str, flags: &str, every: usize) -> Value {
 }
 
 #[test]
-fn by_pass_equals_stopping_at_each_pass() {
+fn by_pass_equals_stopping_at_each_pass_needs_clang() {
     let scratch = Scratch::new();
     let rows = check_by_pass(&scratch.write("held.ll", cuda_to_ir(HELD, FULL_DEBUG)), "", 1);
     let raising: Vec<&Value> =
@@ -172,7 +172,7 @@ fn by_pass_on_the_fixtures() {
 }
 
 #[test]
-fn a_kernel_takes_in_its_callees_and_the_worst_comes_first() {
+fn a_kernel_takes_in_its_callees_and_the_worst_comes_first_needs_clang() {
     let ir = cuda_to_ir(CALLS, "-O2");
     let peak = |name: &str| first_function(&ir, &format!("--function '{name}'"))["peak"].take();
     let inner = peak("inner")["units"].as_u64().unwrap();
@@ -187,7 +187,7 @@ fn a_kernel_takes_in_its_callees_and_the_worst_comes_first() {
 }
 
 #[test]
-fn functions_are_chosen_by_either_spelling_or_a_pattern() {
+fn functions_are_chosen_by_either_spelling_or_a_pattern_needs_clang() {
     let ir = cuda_to_ir(CALLS, "-O2");
     for (name, count) in [
         ("_Z5innerPf", 1),
@@ -207,7 +207,7 @@ fn functions_are_chosen_by_either_spelling_or_a_pattern() {
 }
 
 #[test]
-fn budgets_name_the_offenders() {
+fn budgets_name_the_offenders_needs_ptxas() {
     let budget = |flags: &str| regroom(&format!("analyze examples/polynomial.ll --block 128 {flags}"));
     budget("--budget peak=72 --budget registers=64 --budget shared=0 --budget blocks=8").ok();
     for broken in ["peak=71", "registers=63", "shared=1K --dynamic-shared 1025", "blocks=9"] {
@@ -221,7 +221,7 @@ fn budgets_name_the_offenders() {
 }
 
 #[test]
-fn a_diff_names_the_line_that_grew_even_if_it_moved() {
+fn a_diff_names_the_line_that_grew_even_if_it_moved_needs_clang() {
     let scratch = Scratch::new();
     let old = scratch.write("old.ll", cuda_to_ir(HELD, LINES));
     let moved = scratch.write("held.cu", format!("\n\n{}", read(HELD)));
@@ -250,7 +250,7 @@ fn a_diff_names_the_line_that_grew_even_if_it_moved() {
 }
 
 #[test]
-fn colour_is_for_a_terminal_that_wants_it() {
+fn colour_is_for_a_terminal_that_wants_it_needs_script() {
     let line = format!("{REGROOM} analyze examples/saxpy.ll --explain");
     let on_terminal = |no_color: &str| {
         let mut script = command("script", &format!("-qec '{line}' /dev/null"));

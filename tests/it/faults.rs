@@ -16,7 +16,7 @@ fn entries(scratch: &Scratch) -> Vec<String> {
 }
 
 #[test]
-fn damaged_files_are_refused_by_name_and_the_old_output_stays() {
+fn damaged_files_are_refused_by_name_and_the_old_output_stays_needs_clang() {
     let scratch = Scratch::new();
     let source = scratch.write("g.ll", cuda_to_ir(crate::explain::HELD, "-O1 -g -DWIDTH=2"));
     let bitcode = scratch.path("g.bc");
@@ -127,7 +127,7 @@ pub fn is_running(pid: &str) -> bool {
 }
 
 #[test]
-fn an_interrupt_or_a_timeout_leaves_nothing_behind() {
+fn an_interrupt_or_a_timeout_leaves_nothing_behind_is_slow() {
     for ending in ["INT", "TERM", "timeout"] {
         // This ptxas starts a child of its own, notes the child's id, and hangs.
         let tools = Scratch::new();
@@ -170,7 +170,7 @@ fn an_experiment_does_not_starve_a_pool_of_one_thread() {
 }
 
 #[test]
-fn output_is_the_same_for_any_number_of_threads() {
+fn output_is_the_same_for_any_number_of_threads_needs_clang() {
     let scratch = Scratch::new();
     let module = scratch.write("m.ll", cuda_to_ir("tests/cases/demote/kernels.cu", "-O2 -gline-tables-only"));
     for job in [

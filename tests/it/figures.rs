@@ -16,7 +16,7 @@ static WITH_LINES: LazyLock<String> =
     LazyLock::new(|| read(POLYNOMIAL).replace("DebugDirectivesOnly", "LineTablesOnly"));
 
 #[test]
-fn line_tables_change_no_figure_and_no_plan() {
+fn line_tables_change_no_figure_and_no_plan_needs_ptxas() {
     let scratch = Scratch::new();
     let without = pipe("opt-22", "-S -strip-debug", &WITH_LINES).ok();
     let llcs = pipe("llc-22", "-mcpu=sm_80 -mattr=+ptx87", &WITH_LINES).ok();
@@ -63,7 +63,7 @@ fn line_tables_make_a_debug_build_only_of_an_untouched_module() {
 }
 
 #[test]
-fn a_real_debug_build_is_called_one() {
+fn a_real_debug_build_is_called_one_needs_ptxas() {
     let scratch = Scratch::new();
     let full = WITH_LINES.replace("LineTablesOnly", "FullDebug");
     let bitcode = scratch.path("m.bc");
@@ -78,7 +78,7 @@ fn a_real_debug_build_is_called_one() {
 }
 
 #[test]
-fn barriers_limit_occupancy_from_hopper_on() {
+fn barriers_limit_occupancy_from_hopper_on_needs_ptxas() {
     let case = read("tests/cases/figures/named_barriers.ll");
     for ptxas in ["ptxas", "none"] {
         for (gpu, blocks, limiter) in [("sm_80", 32, "warps"), ("sm_90", 4, "barriers"), ("sm_120", 1, "barriers")] {
@@ -98,7 +98,7 @@ fn barriers_limit_occupancy_from_hopper_on() {
 }
 
 #[test]
-fn without_ptxas_barriers_are_counted_as_it_would() {
+fn without_ptxas_barriers_are_counted_as_it_would_needs_ptxas() {
     for (llc, call) in [
         ("llc-22", "call void @llvm.nvvm.barrier.cta.sync.aligned.all(i32 2)"),
         ("llc-22", "call void @llvm.nvvm.barrier.cta.arrive.count(i32 %n, i32 32)"),
@@ -125,7 +125,7 @@ fn without_ptxas_barriers_are_counted_as_it_would() {
 }
 
 #[test]
-fn tensor_memory_takes_the_virtual_resources_that_the_binary_asks_for() {
+fn tensor_memory_takes_the_virtual_resources_that_the_binary_asks_for_needs_ptxas() {
     let all = Regex::new(r"EIATTR_VRC_CTA_INIT_COUNT[^/]*/.*\n.*\.byte\s+0x80").unwrap();
     let mut limited = 0;
     for call in [
@@ -147,7 +147,7 @@ fn tensor_memory_takes_the_virtual_resources_that_the_binary_asks_for() {
 }
 
 #[test]
-fn the_page_the_table_and_the_text_agree() {
+fn the_page_the_table_and_the_text_agree_needs_ptxas() {
     for strategy in ["best", "demote", "pragma", "cap", "pragma --emit mir"] {
         let scratch = Scratch::new();
         let table = scratch.path("t.json");
@@ -182,7 +182,7 @@ fn page_cell<'a>(build: &'a Value, title: &str) -> &'a str {
 }
 
 #[test]
-fn accesses_of_every_width_are_traffic() {
+fn accesses_of_every_width_are_traffic_needs_ptxas() {
     let mut ir =
         "define ptx_kernel void @k(ptr addrspace(1) %base) {\n%t = call i32 @llvm.nvvm.read.ptx.sreg.tid.x()\n"
             .to_owned();
@@ -200,7 +200,7 @@ fn accesses_of_every_width_are_traffic() {
 }
 
 #[test]
-fn ptxass_warnings_are_passed_on_and_a_build_that_adds_one_loses() {
+fn ptxass_warnings_are_passed_on_and_a_build_that_adds_one_loses_needs_clang() {
     let source = "tests/cases/figures/wgmma_pipeline.cu";
     let hopper = cuda_to_ir(source, "-O2 --no-cuda-gpu-arch=sm_80 --cuda-gpu-arch=sm_90a");
     let capped = pipe(REGROOM, "compile - -o - --emit mir --block 128 --max-regs 64 --strategy cap", &hopper);
@@ -227,7 +227,7 @@ fn ptxass_warnings_are_passed_on_and_a_build_that_adds_one_loses() {
 }
 
 #[test]
-fn the_users_own_flags_decide_what_ptxas_accepts() {
+fn the_users_own_flags_decide_what_ptxas_accepts_needs_ptxas() {
     let pragma = format!("compile {POLYNOMIAL} -o - {GOAL} --strategy pragma");
     assert!(regroom(&pragma).stderr.contains("--ptxas-flags"));
     regroom(&format!("{pragma} --ptxas-flags -c")).fails(1, &["ptxas refuses"]);
@@ -254,7 +254,7 @@ fn linked(ptx: &str, kernel: &str) -> [i64; 2] {
 }
 
 #[test]
-fn relocatable_code_has_the_figures_that_the_linker_gives_it() {
+fn relocatable_code_has_the_figures_that_the_linker_gives_it_needs_clang() {
     let ir = cuda_to_ir(KERNELS, "-O2");
     for kernel in ["calls", "beside_static"] {
         let ours = analysed(&ir, &format!("--function {kernel} --ptxas-flags -c"));
@@ -268,7 +268,7 @@ fn relocatable_code_has_the_figures_that_the_linker_gives_it() {
 }
 
 #[test]
-fn what_is_missing_is_named() {
+fn what_is_missing_is_named_needs_ptxas() {
     let ir = "define ptx_kernel void @k(ptr %p) { store i32 1, ptr %p\n ret void }";
     let report = |flags: &str| pipe(REGROOM, &format!("analyze - {flags}"), ir).ok();
     for (flags, missing) in [

@@ -80,7 +80,7 @@ fn liveness_is_llvms() {
 }
 
 #[test]
-fn llc_19_agrees_on_its_fixtures() {
+fn llc_19_agrees_on_its_fixtures_needs_older_llvm() {
     for path in fixtures_of(19, ".mir") {
         assert!(check_liveness("llc-19", &read(path)) > 0);
     }

@@ -63,7 +63,7 @@ fn peak(module: &[u8]) -> u64 {
 }
 
 #[test]
-fn triples_and_old_ir() {
+fn triples_and_old_ir_needs_older_llvm() {
     let scratch = Scratch::new();
     let bitcode = scratch.path("old");
     let typed_pointers = "define ptx_kernel void @k(i32* %p) {
@@ -108,7 +108,7 @@ fn the_gpu_comes_from_the_ir_with_a_version_that_fits() {
 }
 
 #[test]
-fn other_files_are_told_what_they_are() {
+fn other_files_are_told_what_they_are_needs_clang() {
     let ptx = run("llc-22", &format!("{SAXPY} -o -")).ok();
     let dumped = format!("Fatbin ptx code:\n================\narch = sm_80\n{ptx}");
     let host = run("clang-22", "-x c -S -emit-llvm /dev/null -o -").ok();
@@ -133,7 +133,7 @@ fn other_files_are_told_what_they_are() {
 }
 
 #[test]
-fn libdevice_is_asked_for_and_linked() {
+fn libdevice_is_asked_for_and_linked_needs_ptxas() {
     let ir = "declare float @__nv_powf(float, float)
         define ptx_kernel void @k(ptr %p, float %x) {
           %y = call float @__nv_powf(float %x, float %x)
@@ -179,7 +179,7 @@ fn libraries_link_in_any_order_and_override_weak_definitions() {
 }
 
 #[test]
-fn opencl_and_rust_kernels() {
+fn opencl_and_rust_kernels_needs_clang() {
     let opencl = pipe(
         "clang-22",
         "-x cl -target nvptx64-nvidia-nvcl -march=sm_80 -O2 -S -emit-llvm - -o -",
@@ -226,7 +226,7 @@ fn the_flags_that_a_module_needs_are_named() {
 
 /// Only ptxas reads inline assembly, so the advice comes from its refusal.
 #[test]
-fn the_flags_that_inline_assembly_needs_are_named() {
+fn the_flags_that_inline_assembly_needs_are_named_needs_ptxas() {
     for (code, given, needed) in [
         ("wgmma.fence.sync.aligned;", "--mcpu sm_90", "--mcpu sm_90a"),
         ("cp.async.commit_group;", "--mcpu sm_75", "--mcpu sm_80"),
@@ -239,7 +239,7 @@ fn the_flags_that_inline_assembly_needs_are_named() {
 }
 
 #[test]
-fn ir_that_is_too_new_is_told_so_whatever_the_token() {
+fn ir_that_is_too_new_is_told_so_whatever_the_token_needs_older_llvm() {
     let parameters: String = (0..40).map(|index| format!("i32 %number{index}, ")).collect();
     let attributed = format!("define ptx_kernel void @k({parameters}ptr captures(none) %p) {{ ret void }}");
     pipe(REGROOM, "analyze - --llc llc-19", &attributed).fails(2, &["newer than the LLVM 19", "Use llc 22"]);
@@ -262,7 +262,7 @@ fn ir_that_is_too_new_is_told_so_whatever_the_token() {
 }
 
 #[test]
-fn the_verifiers_reason_is_kept() {
+fn the_verifiers_reason_is_kept_needs_older_llvm() {
     let ir = "define i32 @f() { %a = add i32 %b, 1\n %b = add i32 %a, 1\n ret i32 %b }";
     for job in ["analyze -", "compile - -o -", "check -", "analyze - --llc llc-19"] {
         pipe(REGROOM, job, ir).fails(2, &["does not dominate all uses"]);

@@ -6,7 +6,7 @@ use crate::common::*;
 use crate::machine_oracles::*;
 
 #[test]
-fn spills_and_stack_have_budgets_for_each_kernel() {
+fn spills_and_stack_have_budgets_for_each_kernel_needs_ptxas() {
     let scratch = Scratch::new();
     let settings = "version = 1\n[[kernel]]\nmatch = 'indexed'\nbudget = { spills = 0, stack = 64 }\n\
                     [[kernel]]\nmatch = 'spilling'\nbudget = { spills = 0, stack = '1KiB' }\n";
@@ -22,7 +22,7 @@ fn spills_and_stack_have_budgets_for_each_kernel() {
 }
 
 #[test]
-fn a_baseline_fails_only_on_what_got_worse() {
+fn a_baseline_fails_only_on_what_got_worse_needs_ptxas() {
     let scratch = Scratch::new();
     let [better, saved, worse] = [36, 40, 44]
         .map(|terms| build(&scratch, &format!("{terms}.cubin"), &format!("-cubin -arch=sm_80 -DTERMS={terms}")));
@@ -61,7 +61,7 @@ fn without_ptxas_a_baseline_compares_the_peak() {
 }
 
 #[test]
-fn sarif_puts_a_spill_at_its_line() {
+fn sarif_puts_a_spill_at_its_line_needs_ptxas() {
     let scratch = Scratch::new();
     let cubin = build(&scratch, "k.cubin", "-cubin -lineinfo -arch=sm_80");
     let run = regroom(&format!("analyze {cubin} --function spilling --budget registers=24 --format sarif"));

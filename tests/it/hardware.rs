@@ -33,7 +33,7 @@ fn random_jobs() {
 }
 
 #[test]
-fn a_pack_runs_by_itself_and_its_results_become_a_table() {
+fn a_pack_runs_by_itself_and_its_results_become_a_table_needs_ptxas() {
     let mock = MockExperiment::new();
     let path = |name| mock.scratch.path(name);
     let tool = |arguments: String| run("python3", &format!("tools/bench/hardware.py --regroom {REGROOM} {arguments}"));

@@ -170,7 +170,7 @@ impl Trial {
 }
 
 #[test]
-fn random_kernels_take_every_launch_that_they_took() {
+fn random_kernels_take_every_launch_that_they_took_needs_ptxas() {
     let mut rng = Rng::with_seed(1);
     let count = std::env::var("REGROOM_KERNELS").map_or(48, |count| count.parse().unwrap());
     let trials: Vec<Trial> = (0..count).map(|_| Trial::random(&mut rng)).collect();
@@ -198,7 +198,7 @@ fn random_kernels_take_every_launch_that_they_took() {
 }
 
 #[test]
-fn a_bound_is_no_launch() {
+fn a_bound_is_no_launch_needs_ptxas() {
     let ir = case("loose_bound");
     let launch = HostLaunch { gpu: GPUS[1], threads: 128, dynamic: 0, asks_for: None };
     let builds = ["", "--no-spills", "--auto", "--max-regs 64"]
@@ -210,7 +210,7 @@ fn a_bound_is_no_launch() {
 }
 
 #[test]
-fn no_size_comes_to_need_the_opt_in_unless_the_host_makes_it() {
+fn no_size_comes_to_need_the_opt_in_unless_the_host_makes_it_needs_ptxas() {
     let scratch = Scratch::new();
     let ptx = scratch.write("k.ptx", Built::new(&case("small_launch"), "").ptx);
     let entry = "version = 1\n[[kernel]]\nmatch = 'sized'\nblock = 128\ndynamic_shared = 65536\nmax_regs = 48\n";
@@ -226,7 +226,7 @@ fn no_size_comes_to_need_the_opt_in_unless_the_host_makes_it() {
 }
 
 #[test]
-fn an_instance_is_launched_as_the_others_of_its_template_are() {
+fn an_instance_is_launched_as_the_others_of_its_template_are_needs_ptxas() {
     const PLAIN: &str = "_Z6stagedILb0EEvPKfS1_Pfi";
     let ir = case("instances");
     let goal = format!("--max-regs 48 --function {PLAIN}");
@@ -238,7 +238,7 @@ fn an_instance_is_launched_as_the_others_of_its_template_are() {
 }
 
 #[test]
-fn linking_charges_no_kernel_for_its_neighbours_slab() {
+fn linking_charges_no_kernel_for_its_neighbours_slab_needs_ptxas() {
     let scratch = Scratch::new();
     let (object, linked) = (scratch.path("k.o"), scratch.path("linked.cubin"));
     let goal = "--regroom-function heavy --regroom-block 128 --regroom-dynamic-shared 512 --regroom-max-regs 48";
@@ -257,7 +257,7 @@ fn linking_charges_no_kernel_for_its_neighbours_slab() {
 }
 
 #[test]
-fn a_dynamic_slab_starts_behind_an_array_that_is_aligned_more_strictly_further_down() {
+fn a_dynamic_slab_starts_behind_an_array_that_is_aligned_more_strictly_further_down_needs_ptxas() {
     let original = Trial {
         gpu: 80,
         values: 70,
@@ -283,7 +283,7 @@ fn a_dynamic_slab_starts_behind_an_array_that_is_aligned_more_strictly_further_d
 }
 
 #[test]
-fn a_cap_that_gains_no_blocks_says_so_in_a_build() {
+fn a_cap_that_gains_no_blocks_says_so_in_a_build_needs_ptxas() {
     let ptx = Built::new(&read("examples/polynomial.ll"), "--mcpu sm_75").ptx;
     for (gpu, is_idle) in [(75, true), (80, false)] {
         let flags = "--regroom-block 128 --regroom-max-regs 48 -o /dev/null";

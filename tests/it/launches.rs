@@ -87,7 +87,7 @@ fn builds_of(case: &str) -> Vec<(String, Vec<ReportedLaunch>)> {
 }
 
 #[test]
-fn a_plain_launch() {
+fn a_plain_launch_needs_clang() {
     let expected = json!(["host", "scale", [4, 2, 1], [64, 1, 1], 256, ["data", 2.5, "n"]]);
     for (build, found) in builds_of("basic") {
         assert_eq!(rows(&found), std::slice::from_ref(&expected), "{build}");
@@ -107,7 +107,7 @@ fn a_plain_launch() {
 }
 
 #[test]
-fn merged_launches_stay_apart() {
+fn merged_launches_stay_apart_needs_clang() {
     let step = |grid, block, value| json!(["choose", "step", [grid, 1, 1], [block, 1, 1], 0, ["p", value]]);
     for (build, found) in builds_of("merged") {
         assert_eq!(rows(&found), [step(1, 32, 1), step(2, 64, 2)], "{build}");
@@ -115,7 +115,7 @@ fn merged_launches_stay_apart() {
 }
 
 #[test]
-fn every_shape() {
+fn every_shape_needs_clang() {
     let expected = [
         json!(["unwinding", "fill", ["(n + 127) / 128", 1, 1], [128, 1, 1], "4 * n", ["p", 7]]),
         json!(["by_value", "records", [1, 1, 1], [32, 1, 1], 0, ["pair", "*b", 1]]),
@@ -136,7 +136,7 @@ fn every_shape() {
 }
 
 #[test]
-fn what_may_have_changed_is_no_constant() {
+fn what_may_have_changed_is_no_constant_needs_clang() {
     for (build, found) in builds_of("flow") {
         let with_block = |threads: i32| found.iter().filter(|launch| launch.block[0] == threads).count();
         assert_eq!([with_block(16), with_block(48), with_block(32)], [2, 1, 0], "{build}: {found:?}");
@@ -176,7 +176,7 @@ void large(int *data, int n) { reverse<<<n, BLOCK, 128>>>(data, 0.5f); }
 "#;
 
 #[test]
-fn compile_takes_the_largest_launch_and_asks_about_an_unknown_one() {
+fn compile_takes_the_largest_launch_and_asks_about_an_unknown_one_needs_clang() {
     let scratch = Scratch::new();
     let source = scratch.write("program.cu", PROGRAM);
     let device = scratch.write("device.ll", cuda_to_ir(&source, &format!("-O2 -I {CASES} -DBLOCK=1")));
@@ -204,7 +204,7 @@ fn compile_takes_the_largest_launch_and_asks_about_an_unknown_one() {
 }
 
 #[test]
-fn a_draft_is_refused_until_it_is_filled_in() {
+fn a_draft_is_refused_until_it_is_filled_in_needs_clang() {
     let scratch = Scratch::new();
     let source = scratch.write("program.cu", PROGRAM);
     scratch.write("device.ll", cuda_to_ir(&source, &format!("-O2 -I {CASES} -DBLOCK=1")));

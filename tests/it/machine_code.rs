@@ -6,7 +6,7 @@ use crate::common::*;
 use crate::machine_oracles::*;
 
 #[test]
-fn spills_and_peaks_are_those_of_ptxas_and_nvdisasm() {
+fn spills_and_peaks_are_those_of_ptxas_and_nvdisasm_needs_ptxas() {
     let scratch = Scratch::new();
     for gpu in ["sm_75", "sm_80", "sm_90", "sm_120"] {
         let cubin = scratch.path("k.cubin");
@@ -23,7 +23,7 @@ fn spills_and_peaks_are_those_of_ptxas_and_nvdisasm() {
 }
 
 #[test]
-fn a_reload_has_its_line_its_loop_depth_and_the_line_of_its_value() {
+fn a_reload_has_its_line_its_loop_depth_and_the_line_of_its_value_needs_ptxas() {
     let scratch = Scratch::new();
     let report = regroom(&format!(
         "analyze {} --explain --format json",
@@ -49,7 +49,7 @@ fn a_reload_has_its_line_its_loop_depth_and_the_line_of_its_value() {
 }
 
 #[test]
-fn what_is_missing_is_named() {
+fn what_is_missing_is_named_needs_ptxas() {
     let scratch = Scratch::new();
     let with_lines = build(&scratch, "lines.cubin", "-cubin -lineinfo -arch=sm_80");
     let arguments = format!("analyze {with_lines} --explain --function spilling");
@@ -66,7 +66,7 @@ fn what_is_missing_is_named() {
 }
 
 #[test]
-fn the_entry_that_is_advised_builds_what_was_quoted() {
+fn the_entry_that_is_advised_builds_what_was_quoted_needs_ptxas() {
     let scratch = Scratch::new();
     let build = |name: &str, kind: &str| {
         run("nvcc", &format!("{kind} -lineinfo -arch=sm_80 tests/cases/spills/ladder.cu -o {}", scratch.path(name)))

@@ -69,7 +69,7 @@ impl Build {
 }
 
 #[test]
-fn a_hang_ends_without_any_option() {
+fn a_hang_ends_without_any_option_needs_ptxas() {
     let fails_open = |condition: &str| {
         let build = Build::hanging(condition);
         let (is_rewritten, said) = build.outcome(&mut build.drop_in("--regroom-strategy cap"));
@@ -96,7 +96,7 @@ fn a_hang_ends_without_any_option() {
 }
 
 #[test]
-fn a_build_can_set_a_limit_of_its_own() {
+fn a_build_can_set_a_limit_of_its_own_needs_ptxas() {
     for condition in [ON_CANDIDATES, ON_THE_LAST_RUN] {
         let build = Build::hanging(condition);
         let (is_rewritten, said) = build.outcome(build.drop_in("--regroom-strategy cap").env("REGROOM_TIMEOUT", "8"));
@@ -106,7 +106,7 @@ fn a_build_can_set_a_limit_of_its_own() {
 }
 
 #[test]
-fn a_crash_on_a_candidate_is_reported_every_time() {
+fn a_crash_on_a_candidate_is_reported_every_time_needs_ptxas() {
     let internal = "echo 'ptxas fatal   : (C7907) Internal compiler error.' >&2; exit 255";
     for (crash, words) in [("kill -SEGV $$", "SIGSEGV"), ("exit 139", "139"), (internal, "Internal compiler error")] {
         let build = Build::new(ON_THE_PRAGMA, crash);
@@ -126,7 +126,7 @@ fn a_crash_on_a_candidate_is_reported_every_time() {
 }
 
 #[test]
-fn the_pragma_is_not_tried_where_ptxas_is_known_to_crash_on_it() {
+fn the_pragma_is_not_tried_where_ptxas_is_known_to_crash_on_it_needs_ptxas() {
     let build = Build::new(ON_THE_PRAGMA, "touch tried; kill -SEGV $$");
     for level in ["-O1", "-O3 --opt-level 1"] {
         assert!(build.outcome(&mut build.drop_in(&format!("--regroom-strict {level}"))).0);
@@ -135,7 +135,7 @@ fn the_pragma_is_not_tried_where_ptxas_is_known_to_crash_on_it() {
 }
 
 #[test]
-fn the_caches_size_never_decides_whether_a_kernel_is_rewritten() {
+fn the_caches_size_never_decides_whether_a_kernel_is_rewritten_needs_ptxas() {
     let build = Build::new("false", ":");
     for (size, is_understood) in [("1.5G", true), ("500 mb", true), ("plenty", false), ("-1", false)] {
         let mut drop_in = build.drop_in("--regroom-strategy cap");

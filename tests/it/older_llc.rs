@@ -10,7 +10,7 @@ use crate::specialize::check_bounds_survive;
 const ARRAYS: &str = "tests/cases/shared/arrays.ll";
 
 #[test]
-fn llc_19() {
+fn llc_19_needs_older_llvm() {
     // llc 19 cannot read what clang 22 writes.
     check_release("llc-19", &["mir-fixtures/sources/debug.ll", "examples/polynomial.ll"]);
 }

@@ -81,7 +81,7 @@ fn an_open_descriptor_is_one_more_name() {
 }
 
 #[test]
-fn what_lies_beside_a_cubin_is_kept_only_if_it_is_tritons() {
+fn what_lies_beside_a_cubin_is_kept_only_if_it_is_tritons_needs_ptxas() {
     let scratch = project();
     let cubin = scratch.path("k.cubin");
     run("ptxas", &format!("-arch=sm_80 {} -o {cubin}", scratch.path("k.ptx"))).ok();

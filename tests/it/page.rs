@@ -99,7 +99,7 @@ fn percent_decoded(text: &str) -> Vec<u8> {
 }
 
 #[test]
-fn a_click_shows_what_is_live_and_text_stays_text() {
+fn a_click_shows_what_is_live_and_text_stays_text_needs_chromium() {
     let name = "</script><img src=x>";
     let ir = cuda_to_ir(HELD, LINES).replace("@held(", &format!("@\"_Z{}{name}v\"(", name.len()));
     let peak = analysed(&ir, "")["peak"]["units"].take();
@@ -132,7 +132,7 @@ fn compile_page(module: &str, flags: &str) -> Run {
 }
 
 #[test]
-fn namesakes_differ_in_text_and_on_a_narrow_page() {
+fn namesakes_differ_in_text_and_on_a_narrow_page_needs_chromium() {
     let names = ["sweep<…float, 40…>", "sweep<…float, 8…>", "sweep<…int…>"];
     let text = pipe(REGROOM, "analyze - --block 128 --ptxas none --explain", &cuda_to_ir(NAMESAKES, LINES)).ok();
     for name in names {
@@ -158,7 +158,7 @@ fn namesakes_differ_in_text_and_on_a_narrow_page() {
 }
 
 #[test]
-fn the_list_sorts_and_a_reload_keeps_the_kernel() {
+fn the_list_sorts_and_a_reload_keeps_the_kernel_needs_chromium() {
     let state = r##"const state = () => ({ name: text("#name"), order: texts("#functions td:first-child") });"##;
     let script = r##"const peak = all("#functions th button").find((button) => button.textContent === "peak");
         const peaks = () => texts("#functions td:nth-child(4)").map(Number);
@@ -179,7 +179,7 @@ fn the_list_sorts_and_a_reload_keeps_the_kernel() {
 }
 
 #[test]
-fn the_keyboard_reaches_everything_and_catches_keys_only_where_they_act() {
+fn the_keyboard_reaches_everything_and_catches_keys_only_where_they_act_needs_chromium() {
     let script = r##"const after = (selector, key) => (press(selector, key), seen());
         const loaded = seen();
         return {
@@ -200,7 +200,7 @@ fn the_keyboard_reaches_everything_and_catches_keys_only_where_they_act() {
 }
 
 #[test]
-fn a_group_leads_to_its_code_and_to_the_users_own_line() {
+fn a_group_leads_to_its_code_and_to_the_users_own_line_needs_chromium() {
     let script = r##"const loaded = seen();
         all(".live .group")[0].click();
         const group = seen(), calls = texts(".frames .row");
@@ -216,7 +216,7 @@ fn a_group_leads_to_its_code_and_to_the_users_own_line() {
 }
 
 #[test]
-fn arrays_that_share_bytes_are_drawn_side_by_side() {
+fn arrays_that_share_bytes_are_drawn_side_by_side_needs_chromium() {
     let script = r##"const boxes = all(".lifetimes div").map((box) => box.getBoundingClientRect());
         return {
             names: texts(".lifetimes div"), caption: text(".shared figcaption"),
@@ -232,7 +232,7 @@ fn arrays_that_share_bytes_are_drawn_side_by_side() {
 }
 
 #[test]
-fn a_live_range_tells_which_value_it_is() {
+fn a_live_range_tells_which_value_it_is_needs_chromium() {
     let script =
         r##"return { pointed: mouse("mousemove", ".ranges", 0.5, 40), clicked: mouse("click", ".ranges", 0.5, 40) };"##;
     let result = play(&analysis_page(HELD), script);
@@ -242,7 +242,7 @@ fn a_live_range_tells_which_value_it_is() {
 }
 
 #[test]
-fn compile_says_what_was_done_and_shows_both_builds() {
+fn compile_says_what_was_done_and_shows_both_builds_needs_chromium() {
     let script = r##"const both = () => [seen(".side:first-child"), seen()];
         const loaded = both(), [left, right] = all(".side").map((side) => side.getBoundingClientRect());
         press("#moved .scroll", "ArrowDown");
@@ -289,7 +289,7 @@ fn leading_number(text: &str) -> u32 {
 }
 
 #[test]
-fn values_that_moved_in_a_callee_are_shown_there() {
+fn values_that_moved_in_a_callee_are_shown_there_needs_chromium() {
     let ir = cuda_to_ir("tests/cases/demote/kernels.cu", LINES);
     let run = compile_page(&ir, "--dynamic-shared 0 --max-regs 32 --strategy demote --ptxas none");
     let script = r##"press("#moved .scroll", "ArrowDown");
@@ -303,14 +303,14 @@ fn values_that_moved_in_a_callee_are_shown_there() {
 }
 
 #[test]
-fn compile_without_a_goal_says_so() {
+fn compile_without_a_goal_says_so_needs_chromium() {
     let run = compile_page(&read("examples/saxpy.ll"), "--ptxas none");
     let result = play(&run.stdout, r##"return { summary: text("#summary"), hidden: one("#done").hidden };"##);
     assert!(at(&result, "/summary").starts_with("No kernel had a goal") && result["hidden"] == true, "{result}");
 }
 
 #[test]
-fn the_machine_code_leads_with_its_curve_and_its_spills() {
+fn the_machine_code_leads_with_its_curve_and_its_spills_needs_chromium() {
     let scratch = Scratch::new();
     let script = r##"const peak = text(".note"), drawn = one(".physical").clientHeight;
         press(".spills", "ArrowDown");
@@ -337,7 +337,7 @@ fn the_machine_code_leads_with_its_curve_and_its_spills() {
 }
 
 #[test]
-fn a_kernel_that_is_built_for_two_gpus_can_be_chosen_for_each() {
+fn a_kernel_that_is_built_for_two_gpus_can_be_chosen_for_each_needs_chromium() {
     let scratch = Scratch::new();
     let file = build(&scratch, "k.o", "-c -gencode arch=compute_80,code=sm_80 -gencode arch=compute_90,code=sm_90");
     let script = r##"return { names: all("#functions tbody tr").map((row) => (row.click(), text("#name"))).sort() };"##;
@@ -346,7 +346,7 @@ fn a_kernel_that_is_built_for_two_gpus_can_be_chosen_for_each() {
 }
 
 #[test]
-fn a_timed_experiment_marks_its_fastest_and_its_failed_runs_in_a_narrow_window() {
+fn a_timed_experiment_marks_its_fastest_and_its_failed_runs_in_a_narrow_window_needs_chromium() {
     let mock = MockExperiment::new();
     mock.append("[[variant]]\nname = '<img src=x>'\ncommand = ['false']\n");
     assert_eq!(mock.run("--runner cuda", ("MOCK_SLOW", "enable_smem_spilling")).code, Some(1));

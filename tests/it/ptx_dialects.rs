@@ -18,7 +18,7 @@ fn assert_is_measured(ptx: &str, judged: &str) {
 }
 
 #[test]
-fn a_prototype_needs_no_semicolon() {
+fn a_prototype_needs_no_semicolon_needs_ptxas() {
     let ptx = case("prototype_without_semicolon");
     let open = ".extern .func other(.param .b64 p)\n";
     let before_kernel = |text: &str| ptx.replace(".visible .entry", &format!("{open}{text}\n.visible .entry"));
@@ -38,7 +38,7 @@ fn a_prototype_needs_no_semicolon() {
 }
 
 #[test]
-fn the_modules_names_may_start_with_a_percent_sign() {
+fn the_modules_names_may_start_with_a_percent_sign_needs_ptxas() {
     let ptx = case("percent_variable");
     assert_is_measured(&ptx, &ptx);
 
@@ -52,14 +52,14 @@ fn the_modules_names_may_start_with_a_percent_sign() {
 }
 
 #[test]
-fn line_markers_of_the_preprocessor_are_passed_over() {
+fn line_markers_of_the_preprocessor_are_passed_over_needs_ptxas() {
     let ptx =
         case("trailing_nul").replace(".visible", "# 1 \"k{.S\"\n.visible").replace("  ret;", "#line 9 \"k.S\"\nret;");
     assert_is_measured(&ptx, &ptx);
 }
 
 #[test]
-fn a_final_zero_is_kept_from_ptxas() {
+fn a_final_zero_is_kept_from_ptxas_needs_ptxas() {
     let ptx = case("trailing_nul");
     for ending in ["\0", "\0\n", "\0\0\0\r\n"] {
         assert_is_measured(&(ptx.clone() + ending), &ptx);
@@ -68,7 +68,7 @@ fn a_final_zero_is_kept_from_ptxas() {
 }
 
 #[test]
-fn a_module_that_needs_another_is_measured_as_relocatable() {
+fn a_module_that_needs_another_is_measured_as_relocatable_needs_ptxas() {
     let scratch = Scratch::new();
     let calling = case("unresolved_extern");
     let pointing = calling.replace(between(&calling, "  {\n", "  }"), "") + ".global .u64 pointer = twice;\n";
@@ -82,7 +82,7 @@ fn a_module_that_needs_another_is_measured_as_relocatable() {
 }
 
 #[test]
-fn registers_that_are_declared_late_are_demoted() {
+fn registers_that_are_declared_late_are_demoted_needs_ptxas() {
     let ptx = case("late_declarations");
     // The registers of a nested scope come between the early and the late ones.
     let with_scope = ptx.replace("  .reg .f64", "  { .reg .u32 %t; mov.u32 %t, 0; }\n  .reg .f64");
@@ -93,7 +93,7 @@ fn registers_that_are_declared_late_are_demoted() {
 }
 
 #[test]
-fn a_late_register_does_not_take_a_name_from_the_instructions_before_it() {
+fn a_late_register_does_not_take_a_name_from_the_instructions_before_it_needs_ptxas() {
     let ptx = case("late_declarations")
         .replace(".visible .entry", ".global .u64 %x;\n.visible .entry")
         .replace("  .reg .f64", "  mov.u64 %step, %x; st.global.u64 [%base+200], %step;\n  .reg .f64");
@@ -103,7 +103,7 @@ fn a_late_register_does_not_take_a_name_from_the_instructions_before_it() {
 }
 
 #[test]
-fn a_missing_header_is_named() {
+fn a_missing_header_is_named_needs_ptxas() {
     let ptx = case("trailing_nul");
     for start in [".address_size", ".visible", "  .reg"] {
         for job in ["analyze -", "compile - -o -"] {

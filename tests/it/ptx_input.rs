@@ -168,7 +168,7 @@ fn what_cannot_be_rewritten_safely_is_left_with_the_reason() {
 }
 
 #[test]
-fn every_strategy_reaches_the_cap_and_reports_the_build_that_ships() {
+fn every_strategy_reaches_the_cap_and_reports_the_build_that_ships_needs_ptxas() {
     for strategy in ["best", "demote", "cap", "pragma"] {
         let built = Built::new(&POLYNOMIAL, &format!("--max-regs 48 --block 8,4,4 --strategy {strategy}"));
         let report = PtxasReport::of(&built.ptx, "polynomial");
@@ -184,12 +184,12 @@ fn every_strategy_reaches_the_cap_and_reports_the_build_that_ships() {
 }
 
 #[test]
-fn a_kernel_that_fits_keeps_its_bytes() {
+fn a_kernel_that_fits_keeps_its_bytes_needs_ptxas() {
     assert!(Built::new(&POLYNOMIAL, "--max-regs 128").ptx == *POLYNOMIAL);
 }
 
 #[test]
-fn callees_are_copied_and_lines_survive() {
+fn callees_are_copied_and_lines_survive_needs_clang() {
     for debug in ["", "-gline-tables-only"] {
         let ptx = kernels(&format!("-O2 {debug}"));
         let built = Built::new(&ptx, "--function calls --block 64 --max-regs 40 --strategy demote");
@@ -205,7 +205,7 @@ fn callees_are_copied_and_lines_survive() {
 }
 
 #[test]
-fn a_whole_module_with_pointers_recursion_and_dynamic_shared_memory() {
+fn a_whole_module_with_pointers_recursion_and_dynamic_shared_memory_needs_clang() {
     let built = Built::new(&kernels("-O2"), "--block 64 --dynamic-shared 256 --max-regs 56 --strategy demote");
     assert!(built.log.contains("it is recursive") && built.log.contains("its address is taken"), "{}", built.log);
     for kernel in ["beside_dynamic", "beside_static", "calls", "also_calls", "awkward_calls"] {
@@ -216,7 +216,7 @@ fn a_whole_module_with_pointers_recursion_and_dynamic_shared_memory() {
 }
 
 #[test]
-fn line_tables_alone_do_not_make_a_debug_build() {
+fn line_tables_alone_do_not_make_a_debug_build_needs_ptxas() {
     let ptx = to_ptx(&read("examples/polynomial.ll").replace("DebugDirectivesOnly", "LineTablesOnly"));
     assert!(ptx.contains(".target sm_80, debug"));
     let built = Built::new(&ptx, DEMOTE);
@@ -246,14 +246,14 @@ fn line_tables_alone_do_not_make_a_debug_build() {
 }
 
 #[test]
-fn a_debug_build_is_left_alone() {
+fn a_debug_build_is_left_alone_needs_clang() {
     let ptx = kernels("-O2 -g --cuda-noopt-device-debug");
     pipe(REGROOM, "compile - -o - --function bounded --max-regs 32 --ptxas none", &ptx)
         .fails(1, &["built for debugging"]);
 }
 
 #[test]
-fn whatever_ptxas_folds_stays_folded() {
+fn whatever_ptxas_folds_stays_folded_needs_clang() {
     let ptx = to_ptx(&cuda_to_ir("tests/cases/rewrite/fast_divide.cu", "-O3"));
     let fused =
         |goal: &str| disassembled(&Built::new(&ptx, &format!("--block 128 {goal}")).ptx, "").matches("FFMA").count();
@@ -262,7 +262,7 @@ fn whatever_ptxas_folds_stays_folded() {
 }
 
 #[test]
-fn shared_arrays_are_sized_wherever_they_are_declared() {
+fn shared_arrays_are_sized_wherever_they_are_declared_needs_ptxas() {
     const MODULE: &str = "
         .version 8.0
         .target sm_80

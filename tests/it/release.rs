@@ -6,7 +6,7 @@ use crate::common::*;
 
 /// In a `console` block, each `$` line is run, and must print what follows it. A line of `…` stands for any lines.
 #[test]
-fn the_docs_show_real_output() {
+fn the_docs_show_real_output_needs_clang() {
     let scratch = Scratch::new();
     for folder in ["examples", "tests"] {
         std::os::unix::fs::symlink(std::path::absolute(folder).unwrap(), scratch.path(folder)).unwrap();
@@ -51,7 +51,7 @@ fn is_shown_as(printed: &str, shown: &str) -> bool {
 }
 
 #[test]
-fn the_make_and_cmake_examples_build() {
+fn the_make_and_cmake_examples_build_needs_make() {
     let example = std::path::absolute("examples/build").unwrap().display().to_string();
     for build in [format!("make -f {example}/Makefile"), format!("cmake {example} && cmake --build .")] {
         let scratch = Scratch::new();
@@ -63,7 +63,7 @@ fn the_make_and_cmake_examples_build() {
 }
 
 #[test]
-fn the_makefile_builds_a_file_without_kernels() {
+fn the_makefile_builds_a_file_without_kernels_needs_make() {
     let scratch = Scratch::new();
     scratch.write("plain.cu", "int twice(int x) { return 2 * x; }");
     let makefile = std::path::absolute("examples/build/Makefile").unwrap();

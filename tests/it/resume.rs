@@ -50,7 +50,7 @@ fn from_any_stop() {
 }
 
 #[test]
-fn with_full_debug_information() {
+fn with_full_debug_information_needs_clang() {
     check_resumes(&cuda_to_ir("tests/cases/resume/debug_spaces.cu", "-O0 -g"), "-mcpu=sm_80 -mattr=+ptx87 -O0", "");
 }
 
@@ -75,7 +75,7 @@ fn from_mir_that_llc_made_and_from_our_own() {
 }
 
 #[test]
-fn variables_that_share_a_stack_slot() {
+fn variables_that_share_a_stack_slot_needs_clang() {
     let flags = "-O3 -g --cuda-noopt-device-debug -Xclang -fexperimental-assignment-tracking=disabled";
     let ir = cuda_to_ir("tests/cases/accepted/merged_stack_slots.cu", flags);
     assert!(pipe("llc-22", &format!("-stop-after={}", STOPS[2]), &ir).ok().contains("()!DIExpression()"));
@@ -84,7 +84,7 @@ fn variables_that_share_a_stack_slot() {
 }
 
 #[test]
-fn a_private_global_that_only_dead_code_used() {
+fn a_private_global_that_only_dead_code_used_needs_ptxas() {
     let case = read("tests/cases/accepted/unused_private_global.ll");
     assert!(pipe("llc-22", "-mcpu=sm_80", &case).ok().contains("_$_str"));
     let built = Built::new(&case, "--mcpu sm_80 --shared tile=512");

@@ -16,7 +16,7 @@ fn kernel_with(preamble: &str, tile: &str, flags: &str) -> String {
 }
 
 #[test]
-fn nothing_is_put_under_addresses_that_count_from_zero() {
+fn nothing_is_put_under_addresses_that_count_from_zero_needs_clang() {
     let in_assembly = r#"float own, *tile = &own; asm volatile("st.shared.f32 [%0+4], 1.0;" :: "r"(t * 4));"#;
     let callee = "__attribute__((device, noinline)) void put(int t) { *SHARED(t * 4) = 1; }";
     let maybe_set = "int found;\n#pragma nounroll\nfor (int at = 0; at < rounds; at++) if (from[at] == t) found = at;";
@@ -70,7 +70,7 @@ fn matrix_loads_and_asynchronous_copies_can_count_from_zero_too() {
 }
 
 #[test]
-fn an_address_gets_a_slab_beside_it_only_if_it_is_a_variables_on_every_path() {
+fn an_address_gets_a_slab_beside_it_only_if_it_is_a_variables_on_every_path_needs_clang() {
     let preamble = "__attribute__((shared)) float fixed[128], other[128];
         #define AT(array) (unsigned)(unsigned long)(__attribute__((address_space(3))) float *)&array[t]
         static __attribute__((device, noinline)) void put(int value, unsigned at) { *SHARED(at) = value; }
@@ -109,7 +109,7 @@ fn an_address_gets_a_slab_beside_it_only_if_it_is_a_variables_on_every_path() {
 }
 
 #[test]
-fn a_kernel_that_asks_for_all_its_shared_memory_gains_none() {
+fn a_kernel_that_asks_for_all_its_shared_memory_gains_none_needs_clang() {
     let asks = r#"unsigned size; asm volatile("mov.u32 %0, %%total_smem_size;" : "=r"(size)); float own = size; volatile float *tile = &own;"#;
     let ir = kernel_with("", asks, "-O3");
     for module in [Built::new(&ir, "").ptx, ir] {
@@ -119,13 +119,13 @@ fn a_kernel_that_asks_for_all_its_shared_memory_gains_none() {
 }
 
 #[test]
-fn arrays_keep_their_sizes_beside_addresses_that_count_from_zero() {
+fn arrays_keep_their_sizes_beside_addresses_that_count_from_zero_needs_clang() {
     let ir = kernel_with("__attribute__((shared)) volatile float fixed[128];", &format!("fixed[t] = 1; {TILE}"), "-O3");
     pipe(REGROOM, "compile - -o - --shared fixed=1024", &ir).fails(1, &["its data would move"]);
 }
 
 #[test]
-fn local_arguments_and_module_assembly_are_dynamic_shared_memory() {
+fn local_arguments_and_module_assembly_are_dynamic_shared_memory_needs_clang() {
     let opencl =
         format!("-x cl -target nvptx64-nvidia-nvcl -march=sm_80 -O3 -S -emit-llvm {CASES}/local_argument.cl -o -");
     let by_name = r#"unsigned at; asm("mov.u32 %0, rest;" : "=r"(at)); auto tile = SHARED(at + t * 4);"#;
@@ -139,7 +139,7 @@ fn local_arguments_and_module_assembly_are_dynamic_shared_memory() {
 }
 
 #[test]
-fn arrays_that_assembly_declares_are_counted_as_ptxas_counts_them() {
+fn arrays_that_assembly_declares_are_counted_as_ptxas_counts_them_needs_clang() {
     let case = cuda_to_ir(&format!("{CASES}/asm_shared.cu"), "-O3");
     assert_eq!(analysed(&case, "--ptxas none")["static_shared"], 40000);
     for how in ["", "--ptxas none"] {
@@ -261,7 +261,7 @@ fn an_array_cannot_shrink_under_any_kind_of_access() {
 }
 
 #[test]
-fn an_empty_array_that_is_not_external_is_found_and_mended() {
+fn an_empty_array_that_is_not_external_is_found_and_mended_needs_ptxas() {
     let case = "tests/cases/figures/empty_internal_array.ll";
     let checked = regroom(&format!("check {case} --format json"));
     assert!(checked.code == Some(1) && checked.stdout.contains("\"code\": \"empty-array\""), "{checked:?}");

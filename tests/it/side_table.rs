@@ -23,7 +23,7 @@ const MAKE_STATIC: &str = "--shared dynamic=1000";
 const SIZE_IN_THREADS: &str = "--shared tile=16*threads --function main --block 16,4,2";
 
 #[test]
-fn the_tables_static_bytes_are_ptxass() {
+fn the_tables_static_bytes_are_ptxass_needs_ptxas() {
     for flags in [RESIZE_AND_CANCEL, MAKE_STATIC, SIZE_IN_THREADS] {
         let (ptx, table) = compile_with_table(flags);
         for kernel in array(&table["kernels"]) {

@@ -76,7 +76,7 @@ fn start_munge(scratch: &Scratch, config: &str) -> Daemon {
 }
 
 #[test]
-fn jobs_run_as_an_array() {
+fn jobs_run_as_an_array_needs_slurm() {
     let mock = MockExperiment::new();
     let config = write_config(&mock.scratch);
     let _munge = start_munge(&mock.scratch, &config);
@@ -118,7 +118,7 @@ fn jobs_run_as_an_array() {
 
 /// The script notes what it is given, and returns before the jobs' results show, as it may on NFS.
 #[test]
-fn results_may_show_late_and_the_nodes_get_absolute_paths() {
+fn results_may_show_late_and_the_nodes_get_absolute_paths_needs_slurm() {
     let mock = MockExperiment::new();
     mock.edit("max_regs = [48]", "variants = []");
     let notes = mock.scratch.path("notes");

@@ -61,7 +61,7 @@ fn nvptx_bounds_in_both_spellings() {
 }
 
 #[test]
-fn a_given_block_becomes_required_and_the_saving_is_reported() {
+fn a_given_block_becomes_required_and_the_saving_is_reported_needs_clang() {
     let scratch = Scratch::new();
     let source = r#"#include "cuda_lite.h"
         static __device__ __noinline__ int own() { return blockDim.x; }

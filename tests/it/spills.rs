@@ -23,7 +23,7 @@ fn with_build(module: &str, cap: u32, build: &str) -> Built {
 }
 
 #[test]
-fn a_kernel_that_spills_under_its_bounds_loses_its_spills_and_no_block() {
+fn a_kernel_that_spills_under_its_bounds_loses_its_spills_and_no_block_needs_ptxas() {
     for module in by_both_roads(&BOUNDED) {
         assert!(PtxasReport::of(&Built::new(&module, "").ptx, "bounded").figure("bytes spill") > 0);
         for goal in ["--no-spills", "--auto", "--max-regs 64", "--blocks-per-sm 5"] {
@@ -35,7 +35,7 @@ fn a_kernel_that_spills_under_its_bounds_loses_its_spills_and_no_block() {
 }
 
 #[test]
-fn auto_adds_no_spills_and_explain_advises_only_steps_that_it_takes() {
+fn auto_adds_no_spills_and_explain_advises_only_steps_that_it_takes_needs_ptxas() {
     let ladder = run("nvcc", "-arch=sm_80 -ptx tests/cases/spills/ladder.cu -o /dev/stdout").ok();
     Built::new(&ladder, "--auto").fits("ladder", 72);
     assert!(pipe(REGROOM, "analyze - --explain", &ladder).ok().contains("max_regs = 128"));
@@ -47,7 +47,7 @@ fn auto_adds_no_spills_and_explain_advises_only_steps_that_it_takes() {
 }
 
 #[test]
-fn a_trace_demotes_just_the_values_that_ptxas_spills() {
+fn a_trace_demotes_just_the_values_that_ptxas_spills_needs_ptxas() {
     for module in by_both_roads(&BOUNDED) {
         let stored = PtxasReport::of(&Built::new(&module, "").ptx, "bounded").figure("bytes spill stores");
         let built = with_build(&module, 48, "demote to 255 + trace");
@@ -56,7 +56,7 @@ fn a_trace_demotes_just_the_values_that_ptxas_spills() {
 }
 
 #[test]
-fn a_search_runs_ptxas_at_most_eight_times() {
+fn a_search_runs_ptxas_at_most_eight_times_needs_ptxas() {
     let scratch = Scratch::new();
     let calls = scratch.path("calls");
     let ptxas =
@@ -70,7 +70,7 @@ fn a_search_runs_ptxas_at_most_eight_times() {
 }
 
 #[test]
-fn packed_values_take_wide_accesses_in_the_machine_code() {
+fn packed_values_take_wide_accesses_in_the_machine_code_needs_ptxas() {
     for module in by_both_roads(&BOUNDED) {
         let listing = disassembled(&with_build(&module, 48, "demote to 36 + pack").ptx, "");
         let wide = listing.matches("LDS.128").count();
@@ -80,7 +80,7 @@ fn packed_values_take_wide_accesses_in_the_machine_code() {
 
 /// The oracle is nvdisasm's listing, with the one loop weighted by the trips that the source gives it.
 #[test]
-fn the_cost_weighs_a_loop_by_its_trips() {
+fn the_cost_weighs_a_loop_by_its_trips_needs_ptxas() {
     let instruction = Regex::new(r"/\*[0-9a-f]{4}\*/\s+(?:@!?\w+\s+)?([\w.]+)(.*);|(?m)^(\.L_x_\d+):").unwrap();
     let slots = |listing: &str, trips: f64| {
         let mut labels = std::collections::HashMap::new();
@@ -134,7 +134,7 @@ fn launch_of_large(dynamic_shared: usize) -> Launch {
 }
 
 #[test]
-fn a_dynamic_slab_gives_the_same_output_at_the_tables_size_and_traps_at_any_other() {
+fn a_dynamic_slab_gives_the_same_output_at_the_tables_size_and_traps_at_any_other_needs_clang() {
     let [ir, ptx] = by_both_roads(&LARGE);
     let expected = interpreter::run(&ptx, &launch_of_large(1028)).unwrap().buffers;
     let mir = pipe(REGROOM, "compile - -o - --emit mir", &ir).ok();
@@ -154,7 +154,7 @@ fn a_dynamic_slab_gives_the_same_output_at_the_tables_size_and_traps_at_any_othe
 }
 
 #[test]
-fn a_dynamic_slab_goes_past_the_static_limit() {
+fn a_dynamic_slab_goes_past_the_static_limit_needs_ptxas() {
     for module in by_both_roads(&LARGE) {
         let flags = "--function large --block 256 --dynamic-shared 1028 --mcpu sm_90 --max-regs 80";
         let with_static = Built::new(&module, flags);
@@ -169,7 +169,7 @@ fn a_dynamic_slab_goes_past_the_static_limit() {
 }
 
 #[test]
-fn a_kernel_that_asks_for_its_dynamic_size_keeps_that_size() {
+fn a_kernel_that_asks_for_its_dynamic_size_keeps_that_size_needs_clang() {
     for module in by_both_roads(&LARGE) {
         let built = Built::new(&module, &format!("--function asks {DYNAMIC} --ptxas none"));
         let kernel = built.kernel("asks");

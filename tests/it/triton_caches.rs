@@ -55,7 +55,7 @@ fn pairs(old: &[(&str, Entry)], new: &[(&str, Entry)]) -> (Vec<[u64; 2]>, String
 }
 
 #[test]
-fn an_edited_kernel_is_paired_by_its_types_and_sizes() {
+fn an_edited_kernel_is_paired_by_its_types_and_sizes_needs_ptxas() {
     let old = [("A", entry(1, 64, "f32")), ("B", entry(2, 128, "f32")), ("C", entry(3, 64, "f16"))];
     let edited = |entry| Entry { operation: "mulf", more_arguments: ", %N: i32", ..entry };
     let new = [("D", entry(13, 64, "f16")), ("E", entry(14, 256, "f32")), ("F", entry(11, 64, "f32"))];
@@ -65,7 +65,7 @@ fn an_edited_kernel_is_paired_by_its_types_and_sizes() {
 }
 
 #[test]
-fn specialisations_that_differ_in_a_flag_are_paired_by_their_code_or_not_at_all() {
+fn specialisations_that_differ_in_a_flag_are_paired_by_their_code_or_not_at_all_needs_ptxas() {
     let with = |mark, operation| Entry { operation, ..entry(mark, 64, "f32") };
     let old = [("A", with(1, "addf")), ("B", with(2, "mulf"))];
     assert_eq!(pairs(&old, &[("C", with(12, "mulf")), ("D", with(11, "addf"))]).0, [[1, 11], [2, 12]]);
@@ -79,7 +79,7 @@ fn specialisations_that_differ_in_a_flag_are_paired_by_their_code_or_not_at_all(
 }
 
 #[test]
-fn two_single_builds_are_compared_and_described() {
+fn two_single_builds_are_compared_and_described_needs_ptxas() {
     let scratch = Scratch::new();
     let old = cache(&scratch, "old", &[("A", entry(1, 64, "f32"))]);
     let new = cache(&scratch, "new", &[("B", entry(2, 128, "f32"))]);
@@ -89,7 +89,7 @@ fn two_single_builds_are_compared_and_described() {
 }
 
 #[test]
-fn a_baseline_holds_each_specialisation_to_its_own_figures() {
+fn a_baseline_holds_each_specialisation_to_its_own_figures_needs_ptxas() {
     let scratch = Scratch::new();
     let old = cache(&scratch, "old", &[("A", entry(100, 64, "f32")), ("B", entry(900, 128, "f32"))]);
     let baseline = scratch.write("b.json", regroom(&format!("analyze {old} --format json")).ok());

@@ -19,7 +19,7 @@ fn entries(mock: &MockExperiment) -> Vec<toml::Value> {
 }
 
 #[test]
-fn a_later_build_repeats_the_fastest_candidate_exactly() {
+fn a_later_build_repeats_the_fastest_candidate_exactly_needs_ptxas() {
     let mock = MockExperiment::new();
     assert!(tune(&mock, &[FAST_WITH_A_SLAB], "--runner cuda").ok().contains("at 2.000 times the speed"));
     let job = |row: &serde_json::Value| format!("{}/jobs/{}/kernel.ptx", mock.out, row["job"].as_str().unwrap());
@@ -34,7 +34,7 @@ fn a_later_build_repeats_the_fastest_candidate_exactly() {
 }
 
 #[test]
-fn a_gain_within_the_noise_or_with_wrong_outputs_is_not_kept() {
+fn a_gain_within_the_noise_or_with_wrong_outputs_is_not_kept_needs_ptxas() {
     // Without a variable, the mock's times have a wide spread and are the same for all builds.
     for (variables, code) in [(&[][..], 0), (&[FAST_WITH_A_SLAB, ("MOCK_FAULT", "rounding")][..], 1)] {
         let mock = MockExperiment::new();
@@ -45,7 +45,7 @@ fn a_gain_within_the_noise_or_with_wrong_outputs_is_not_kept() {
 }
 
 #[test]
-fn the_users_own_settings_are_kept_and_a_second_run_changes_nothing() {
+fn the_users_own_settings_are_kept_and_a_second_run_changes_nothing_needs_ptxas() {
     let mock = MockExperiment::new();
     let own =
         "# Ours.\nversion = 1\ngoal = 'auto'\n\n# All the rest.\n[[kernel]]\nmatch = '*'\nbudget = { spills = 0 }\n";
@@ -61,7 +61,7 @@ fn the_users_own_settings_are_kept_and_a_second_run_changes_nothing() {
 }
 
 #[test]
-fn the_users_limits_and_comments_stay_in_either_form_and_the_build_is_made_for_them() {
+fn the_users_limits_and_comments_stay_in_either_form_and_the_build_is_made_for_them_needs_ptxas() {
     const SYMBOL: &str = "_Z5scale6SourcePfi";
     let keys = "block = 512, # most threads\n dynamic_shared = '1KiB', overlay = false,\n # the reason\n goal = 'auto'";
     let as_table = |name: &str| {
@@ -89,7 +89,7 @@ fn the_users_limits_and_comments_stay_in_either_form_and_the_build_is_made_for_t
 }
 
 #[test]
-fn in_a_subfolder_the_settings_above_go_on_holding() {
+fn in_a_subfolder_the_settings_above_go_on_holding_needs_ptxas() {
     let mock = MockExperiment::new();
     let own = "version = 1\n[[kernel]]\nmatch = 'other'\nbudget = { spills = 0 }\n";
     let above = mock.scratch.write("regroom.toml", own);
@@ -107,7 +107,7 @@ fn in_a_subfolder_the_settings_above_go_on_holding() {
 }
 
 #[test]
-fn what_cannot_end_in_a_choice_is_refused_before_anything_runs() {
+fn what_cannot_end_in_a_choice_is_refused_before_anything_runs_needs_ptxas() {
     let mock = MockExperiment::new();
     tune(&mock, &[], "--runner static").fails(3, &["needs a GPU"]);
     tune(&mock, &[], "--runner cuda --ptxas none").fails(3, &["needs ptxas"]);

@@ -75,7 +75,7 @@ fn a_rewritten_kernel_can_be_rewritten_again() {
 }
 
 #[test]
-fn every_strategy_keeps_the_output_and_assembles() {
+fn every_strategy_keeps_the_output_and_assembles_needs_ptxas() {
     let mut demoted = 0;
     for seed in seeds(4) {
         let case = Case::new(seed);

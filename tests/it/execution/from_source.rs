@@ -80,7 +80,7 @@ fn check_kernels(kernels: &str, source_of: impl Fn(&str) -> String) -> Demoted {
 }
 
 #[test]
-fn random_kernels_with_calls() {
+fn random_kernels_with_calls_needs_clang() {
     let scratch = Scratch::new();
     let kernels = random_kernels::write(&scratch, RANDOM_KERNELS, |seed| seed as usize % 3);
     let demoted = check_kernels(&kernels, |name| scratch.path(&format!("{name}.cu")));
@@ -88,7 +88,7 @@ fn random_kernels_with_calls() {
 }
 
 #[test]
-fn the_benchmark_suite() {
+fn the_benchmark_suite_needs_clang() {
     let suite = read("tools/bench/suite.toml").replace("kernels/", &format!("{ROOT}/tools/bench/kernels/"));
     let kernels = &suite[suite.find("[[kernel]]").unwrap()..];
     // One block of each is enough. The host fuses no product with a sum, so the device must not either.
@@ -100,7 +100,7 @@ fn the_benchmark_suite() {
 
 /// This kernel was written to catch a simulator's mistakes, so it suits an interpreter too.
 #[test]
-fn unusual_instructions() {
+fn unusual_instructions_needs_clang() {
     let (source, kernel) = quirks();
     check_kernels(&kernel, |_| source.clone());
 }

@@ -215,7 +215,7 @@ fn a_choice_of_values_is_demoted_as_it_is() {
 
 /// llc's PTX is the oracle for what is said of its MIR, and the source for what is said of both.
 #[test]
-fn both_roads_tell_the_same_of_each_access() {
+fn both_roads_tell_the_same_of_each_access_needs_clang() {
     let sources = [
         ("examples/polynomial.cu", "-O2 -gline-tables-only"),
         ("tests/cases/demote/kernels.cu", "-O2"),
@@ -253,7 +253,7 @@ fn both_roads_tell_the_same_of_each_access() {
 }
 
 #[test]
-fn every_class_goes_through_shared_memory_and_buffers_are_declared() {
+fn every_class_goes_through_shared_memory_and_buffers_are_declared_needs_ptxas() {
     let version = regex::Regex::new(r"\.version \S+").unwrap();
     for ptx in on_both(KERNEL, false, |editor, table, array| {
         table.resize(array, 1024);
@@ -277,7 +277,7 @@ fn every_class_goes_through_shared_memory_and_buffers_are_declared() {
 }
 
 #[test]
-fn the_library_gives_the_commands_figures_as_values() {
+fn the_library_gives_the_commands_figures_as_values_needs_ptxas() {
     let compiler = compiler().block("128".parse().unwrap()).ptxas(nvidia().join("bin/ptxas"));
     let input = Input::read("examples/polynomial.ll").unwrap();
     let [function] = &compiler.analyze(&input).unwrap()[..] else { panic!("it has one function") };

@@ -16,7 +16,7 @@ fn both_roads(source: &str) -> [String; 2] {
 }
 
 #[test]
-fn each_kernel_gets_its_size_and_keeps_its_output() {
+fn each_kernel_gets_its_size_and_keeps_its_output_needs_ptxas() {
     let roads = both_roads(LIFETIMES);
     for module in &roads {
         let built = Built::new(module, "--overlay");
@@ -37,7 +37,7 @@ fn each_kernel_gets_its_size_and_keeps_its_output() {
 }
 
 #[test]
-fn analyze_gives_the_layout_that_compile_makes() {
+fn analyze_gives_the_layout_that_compile_makes_needs_ptxas() {
     for module in both_roads(LIFETIMES) {
         let figures = analysed(&module, "--function in_turn_1");
         let arrays = array(&figures["shared_arrays"]);
@@ -61,7 +61,7 @@ fn analyze_gives_the_layout_that_compile_makes() {
 }
 
 #[test]
-fn settings_choose_the_kernels_and_a_drop_in_follows_them() {
+fn settings_choose_the_kernels_and_a_drop_in_follows_them_needs_ptxas() {
     let scratch = Scratch::new();
     let settings = scratch
         .write("regroom.toml", "version = 1\noverlay = true\n[[kernel]]\nmatch = 'in_turn_1'\noverlay = false\n");
@@ -85,7 +85,7 @@ fn settings_choose_the_kernels_and_a_drop_in_follows_them() {
 }
 
 #[test]
-fn a_goal_overlays_only_if_it_is_asked_to() {
+fn a_goal_overlays_only_if_it_is_asked_to_needs_ptxas() {
     let ptx = read("examples/transposes.ptx");
     for (goal, bytes) in [("--auto", 49_152), ("--no-spills", 49_152), ("--blocks-per-sm 4 --overlay", 32_768)] {
         assert_eq!(Built::new(&ptx, goal).fits("transposes", 255).figure("bytes smem"), bytes, "{goal}");
@@ -94,7 +94,7 @@ fn a_goal_overlays_only_if_it_is_asked_to() {
 }
 
 #[test]
-fn a_slab_lies_in_a_dead_array_where_it_has_no_other_room() {
+fn a_slab_lies_in_a_dead_array_where_it_has_no_other_room_needs_ptxas() {
     let roads = both_roads("tests/cases/overlay/crowded.cu");
     for module in &roads {
         let built = Built::new(module, "--max-regs 32 --overlay");
@@ -108,7 +108,7 @@ fn a_slab_lies_in_a_dead_array_where_it_has_no_other_room() {
 }
 
 #[test]
-fn a_slab_may_reach_beyond_the_array_that_it_lies_in() {
+fn a_slab_may_reach_beyond_the_array_that_it_lies_in_needs_ptxas() {
     let source =
         read("tests/cases/overlay/crowded.cu").replace("48", "16").replace("out[t] = sum;", "out[t] = sum + rest[t];");
     let source =

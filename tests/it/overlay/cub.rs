@@ -4,7 +4,7 @@ use super::run_block;
 use crate::common::*;
 
 #[test]
-fn separate_storages_come_to_the_size_of_the_union() {
+fn separate_storages_come_to_the_size_of_the_union_needs_ptxas() {
     let build =
         |flags: &str| run("nvcc", &format!("-arch=sm_80 -ptx {flags} tests/cases/overlay/cub.cu -o /dev/stdout")).ok();
     let (separate, union) = (build(""), build("-DUNION"));

@@ -74,7 +74,7 @@ fn overlay_adds_no_race_and_changes_no_output() {
 }
 
 #[test]
-fn a_slab_in_dead_arrays_adds_no_race_and_changes_no_output() {
+fn a_slab_in_dead_arrays_adds_no_race_and_changes_no_output_needs_ptxas() {
     let (mut kernels, mut hosted) = (0, 0);
     for seed in seeds(3) {
         for entry in compare(seed, &generate::module(seed, true), "--overlay --max-regs 24 --strategy demote") {

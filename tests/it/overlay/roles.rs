@@ -11,7 +11,7 @@ fn saved_bytes(built: &Built, kernel: &str) -> u64 {
 }
 
 #[test]
-fn compiled_kernels_get_their_right_sizes() {
+fn compiled_kernels_get_their_right_sizes_needs_ptxas() {
     for (kernel, kibibytes) in [("roles", 32), ("carried", 32), ("phases", 16)] {
         let ir = cuda_to_ir(&format!("tests/cases/overlay/{kernel}.cu"), "-O3");
         let ptx = pipe(REGROOM, "compile - -o -", &ir).ok();

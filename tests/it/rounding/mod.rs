@@ -140,7 +140,7 @@ fn differences(before: &str, after: &str) -> Vec<String> {
 }
 
 #[test]
-fn the_order_of_the_readers_alone_decides_which_product_is_fused() {
+fn the_order_of_the_readers_alone_decides_which_product_is_fused_needs_ptxas() {
     let mut rng = Rng::with_seed(1);
     let random = std::iter::repeat_with(|| Kernel::random(&mut rng, 10, 20, false));
     let kernels: Vec<Kernel> = random.filter(|kernel| !kernel.has_twins()).take(150).collect();
@@ -152,7 +152,7 @@ fn the_order_of_the_readers_alone_decides_which_product_is_fused() {
 }
 
 #[test]
-fn shared_products_keep_their_formulas_under_a_cap() {
+fn shared_products_keep_their_formulas_under_a_cap_needs_ptxas() {
     let case = read("tests/cases/rewrite/shared_products.ptx");
     for how in ["--max-regs 32", "--max-regs 32 --strategy demote", "--max-regs 24 --strategy demote"] {
         let built = Built::new(&case, &format!("--block 128 {how}"));
@@ -176,7 +176,7 @@ fn keep_their_formulas(usual_count: usize, has_branches: bool, flags: &str) {
 }
 
 #[test]
-fn a_plan_keeps_the_formulas_of_random_kernels() {
+fn a_plan_keeps_the_formulas_of_random_kernels_needs_ptxas() {
     let scratch = Scratch::new();
     for (cap, build) in [(64, "demote to 12"), (40, "demote to 30 + recompute + pack")] {
         let settings = format!("version = 1\n[[kernel]]\nmatch = '*'\nblock = 64\nmax_regs = {cap}\nbuild = '{build}'");
@@ -186,13 +186,13 @@ fn a_plan_keeps_the_formulas_of_random_kernels() {
 }
 
 #[test]
-fn the_search_keeps_the_formulas_where_products_cross_branches() {
+fn the_search_keeps_the_formulas_where_products_cross_branches_needs_ptxas() {
     let goal = "--regroom-block 64 --regroom-max-regs 24 --regroom-strategy demote";
     keep_their_formulas(24, true, &format!("ptxas -arch=sm_80 - --regroom-emit-ptx - {goal}"));
 }
 
 #[test]
-fn a_build_that_unrolls_otherwise_is_ruled_out_where_a_product_crosses_the_loop() {
+fn a_build_that_unrolls_otherwise_is_ruled_out_where_a_product_crosses_the_loop_needs_ptxas() {
     let each = |line: fn(usize) -> String| (0..40).map(line).collect::<String>();
     let kernel = |mode: &str| {
         format!(
