@@ -111,7 +111,7 @@ fn a_folder_and_a_manifest_of_the_first_release_open_unchanged_needs_clang() {
 }
 
 #[test]
-fn a_result_of_the_first_release_gets_its_machine_and_the_contents_of_its_outputs_needs_clang() {
+fn a_result_of_the_first_release_gets_its_machine_and_the_contents_of_its_outputs() {
     let mock = MockExperiment::new();
     finish(command("cp", &format!("-r {CASES}/released/out")).arg(&mock.out), b"").ok();
     let (job, output) = (mock.job_file("untouched", ""), mock.job_file("untouched", "1.out"));
@@ -132,7 +132,7 @@ fn a_result_of_the_first_release_gets_its_machine_and_the_contents_of_its_output
 
 /// `stored/sequence` is the untouched job of `program.toml` with a cold L2, which uses the keys that version 2 added.
 #[test]
-fn a_stored_job_of_version_2_runs_needs_clang() {
+fn a_stored_job_of_version_2_runs() {
     let mock = MockExperiment::new();
     finish(command("cp", &format!("-r {CASES}/stored/sequence")).arg(&mock.out), b"").ok();
     finish(command(LAUNCHER, "").arg(&mock.out).env("LD_LIBRARY_PATH", mock.scratch.path("")), b"").ok();
