@@ -26,10 +26,30 @@ fn prepare_random_kernels(out: &str, gpu: &str, count: u64) {
     }
 }
 
+/// A GPU's answer proves something only if the kernel was demoted, and the host's output is there to compare with.
+///
+/// `tools/bench/hardware.py` runs this test on more kernels, and packs the jobs that it leaves in `REGROOM_RANDOM_JOBS`.
 #[test]
-#[ignore = "a step of tools/bench/hardware.py, which sets REGROOM_RANDOM_JOBS"]
-fn random_jobs() {
-    prepare_random_kernels(&std::env::var("REGROOM_RANDOM_JOBS").unwrap(), "sm_90", random_kernels::KERNELS);
+fn random_kernels_for_a_gpu_get_a_slab_and_the_hosts_output_needs_clang() {
+    let scratch = Scratch::new();
+    let (out, count) = match std::env::var("REGROOM_RANDOM_JOBS") {
+        Ok(out) => (out, random_kernels::KERNELS),
+        Err(_) => (scratch.path("out"), 3),
+    };
+    prepare_random_kernels(&out, "sm_90", count);
+
+    let plan = read_json(format!("{out}/plan.json"));
+    let runs = array(&plan["runs"]);
+    assert_eq!(runs.len() as u64, 2 * count);
+    for run in runs {
+        let job = Job::read(&out, run);
+        let has_slab = run["figures"]["static_shared"] != 0 || job.launch["dynamic_shared"] != 0;
+        assert_eq!(has_slab, run["variant"] == "shared", "{run}");
+
+        // Every thread stores its own sum at the start of the output.
+        let output = job.buffer(1, "host");
+        assert_ne!(output[..8], output[8..16], "{run}");
+    }
 }
 
 #[test]
