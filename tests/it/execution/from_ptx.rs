@@ -67,31 +67,40 @@ fn a_plan_keeps_the_output() {
 /// The second rewrite meets the first one's slab, registers and spills.
 #[test]
 fn a_rewritten_kernel_can_be_rewritten_again() {
+    let mut demoted_twice = 0;
     for seed in seeds(4) {
         let mut case = Case::new(seed);
-        case.kernel.ptx = case.rewrite("--max-regs 48 --ptxas none").ptx;
-        case.rewrite("--max-regs 24 --ptxas none");
+        let first = case.rewrite("--max-regs 48 --ptxas none");
+        case.kernel.ptx = first.ptx;
+        let second = case.rewrite("--max-regs 24 --ptxas none");
+        demoted_twice += usize::from(first.reloads > 0 && second.reloads > first.reloads);
     }
+    assert!(demoted_twice > 0, "no kernel was demoted by both rewrites");
 }
 
 #[test]
 fn every_strategy_keeps_the_output_and_assembles_needs_ptxas() {
-    let mut demoted = 0;
-    for seed in seeds(4) {
+    let seeds = seeds(4);
+    let (mut demoted, mut with_pragma) = (0, 0);
+    for seed in seeds.clone() {
         let case = Case::new(seed);
-        for strategy in ["best", "demote", "pragma", "cap"] {
-            let flags = format!("--max-regs 24 --strategy {strategy}");
-            // ptxas refuses the pragma beside dynamic shared memory, and elsewhere its array may cost blocks.
+        // At 24 registers, the array that ptxas makes for the pragma costs these kernels blocks, so it would be refused.
+        for (strategy, cap) in [("best", 24), ("demote", 24), ("pragma", 32), ("cap", 24)] {
+            let flags = format!("--max-regs {cap} --strategy {strategy}");
+            // ptxas refuses the pragma beside calls or dynamic shared memory, and its array may still cost blocks.
             if strategy == "pragma" && case.compile(&flags).code == Some(1) {
                 continue;
             }
             let Rewrite { ptx, reloads } = case.rewrite(&flags);
-            assert!(PtxasReport::of(&ptx, "k").figure("registers") <= 24, "seed {seed}, {strategy}");
+            assert!(PtxasReport::of(&ptx, "k").figure("registers") <= cap, "seed {seed}, {strategy}");
             demoted += usize::from(reloads > 0);
+            with_pragma += usize::from(strategy == "pragma" && ptx.contains("enable_smem_spilling"));
         }
         case.rewrite("--auto");
     }
-    assert!(demoted > 0);
+    println!("of the seeds {seeds:?}, {with_pragma} ran with the pragma, and {demoted} builds reloaded a value");
+    assert!(with_pragma > 0, "the pragma was refused for all of the seeds {seeds:?}");
+    assert!(demoted > 0, "no build of the seeds {seeds:?} reloaded a value");
 }
 
 /// A generator whose kernels ignored most of their values would let a wrong rewrite through. A few faults do no harm,

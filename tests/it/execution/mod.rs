@@ -13,7 +13,9 @@ use crate::interpreter::{self, Launch, Outcome};
 pub fn seeds(count: u64) -> Range<u64> {
     let Ok(range) = std::env::var("REGROOM_SEEDS") else { return 0..count };
     let (first, end) = range.split_once("..").expect("REGROOM_SEEDS is FIRST..END");
-    first.parse().unwrap()..end.parse().unwrap()
+    let seeds = first.parse().unwrap()..end.parse().unwrap();
+    assert!(!seeds.is_empty(), "REGROOM_SEEDS holds no seed, so nothing would be tested");
+    seeds
 }
 
 /// Runs a kernel that must not fail. `what` names it in the message.
