@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use crate::complaint::Complaint;
 use crate::diagnostic::{Diagnostic, DiagnosticKind, Named};
 
 /// Whose fault a failure is. The command's exit code follows from it.
@@ -16,15 +17,6 @@ pub enum ErrorKind {
     Tool,
 }
 
-/// The causes of a failure that the pipeline acts on, so that it need not read the message.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Cause {
-    /// llc rejected its input, or crashed on it.
-    Llc,
-    /// The machine verifier, which llc runs on all MIR that it reads, rejected a function.
-    Verifier,
-}
-
 /// A failure, with a message that names its cause.
 #[derive(Clone, Debug)]
 pub struct Error {
@@ -35,12 +27,12 @@ pub struct Error {
     kernel: Option<String>,
     /// What went wrong, without the place and the kernel.
     pub(crate) reason: String,
-    pub(crate) cause: Option<Cause>,
+    complaint: Option<Box<Complaint>>,
 }
 
 impl Error {
     fn new(kind: ErrorKind, reason: String) -> Self {
-        Self { kind, place: None, kernel: None, reason, cause: None }
+        Self { kind, place: None, kernel: None, reason, complaint: None }
     }
 
     /// Returns an error of kind [`ErrorKind::Refused`], for a pass that cannot do its work on a function.
@@ -61,8 +53,22 @@ impl Error {
         self.kind
     }
 
-    pub(crate) fn caused_by(self, cause: Option<Cause>) -> Self {
-        Self { cause, ..self }
+    pub(crate) fn caused_by(self, complaint: Complaint) -> Self {
+        Self { complaint: Some(Box::new(complaint)), ..self }
+    }
+
+    /// Returns what LLVM has said, if this is its failure.
+    pub(crate) fn complaint(&self) -> Option<&Complaint> {
+        self.complaint.as_deref()
+    }
+
+    pub(crate) fn blaming_tool(self) -> Self {
+        Self { kind: ErrorKind::Tool, ..self }
+    }
+
+    /// Adds a line to the reason.
+    pub(crate) fn followed_by(self, line: impl fmt::Display) -> Self {
+        Self { reason: format!("{}\n{line}", self.reason), ..self }
     }
 
     /// Records where the failure happened, around any place that it has already.
@@ -89,7 +95,11 @@ impl fmt::Display for Error {
         if let Some(kernel) = &self.kernel {
             write!(f, "{}: ", Named(kernel))?;
         }
-        f.write_str(&self.reason)
+        f.write_str(&self.reason)?;
+        if let Some(command) = self.complaint().and_then(|complaint| complaint.reproduction.as_ref()) {
+            write!(f, "\nto reproduce: {command}")?;
+        }
+        Ok(())
     }
 }
 

@@ -25,6 +25,7 @@ pub mod analysis;
 pub mod cli;
 mod code;
 mod compiler;
+mod complaint;
 mod demangle;
 mod demote;
 mod diagnostic;

@@ -32,11 +32,10 @@ pub(crate) struct Loops {
 
 impl Loops {
     pub fn new(code: &Code) -> Result<Self, Error> {
-        Self::of_graph(&code.cfg).map_err(|limit| code.beyond_limit(&limit))
+        Self::of_graph(&code.cfg).map_err(|limit| code.beyond_limit(&limit.reason))
     }
 
-    /// The error names the limit that the graph is beyond.
-    pub fn of_graph(cfg: &Cfg) -> Result<Self, String> {
+    pub fn of_graph(cfg: &Cfg) -> Result<Self, Error> {
         let mut forest = Self { loops: Vec::new(), innermost: index_vec![None; cfg.successors.len()] };
         // Each region that is yet to be searched comes with the loop whose body it is.
         let mut regions: Vec<(Vec<BlockId>, Option<usize>)> = vec![(cfg.order.clone(), None)];
@@ -44,7 +43,7 @@ impl Loops {
             let depth = parent.map_or(1, |parent| forest.loops[parent].depth + 1);
             for blocks in cycles(cfg, &region) {
                 if depth > DEEPEST_NEST {
-                    return Err(format!("its loops nest more than {DEEPEST_NEST} deep"));
+                    return Err(Error::input(format!("its loops nest more than {DEEPEST_NEST} deep")));
                 }
                 let index = forest.loops.len();
                 for &block in &blocks {

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::{Result, bail};
 use clap::{Args, ValueEnum};
 
-use super::args::{Budgets, Settings};
+use super::args::{BudgetFlags, CommonFlags};
 use super::{exit, input, output, terminal};
 use crate::diagnostic::Diagnostic;
 use crate::front::Subject;
@@ -45,7 +45,7 @@ pub(super) struct Analyze {
     #[arg(long)]
     annotate: bool,
     #[command(flatten)]
-    budgets: Budgets,
+    budgets: BudgetFlags,
     /// Exit with 1 only for what is worse than in this report of `--format json`
     #[arg(long, value_name = "FILE")]
     baseline: Option<PathBuf>,
@@ -56,7 +56,7 @@ pub(super) struct Analyze {
     #[arg(short, long, value_name = "OUT", default_value = "-")]
     output: PathBuf,
     #[command(flatten)]
-    settings: Settings,
+    settings: CommonFlags,
 }
 
 impl Analyze {

@@ -35,25 +35,25 @@ enum SlabName {
 
 /// The flags that `analyze`, `compile` and `diff` have in common.
 #[derive(Args)]
-pub(super) struct Settings {
+pub(super) struct CommonFlags {
     #[command(flatten)]
-    machine: Machine,
+    machine: MachineFlags,
     /// The machine pass to stop after, or that a MIR input stopped after [default: the last one; on AMDGPU, the scheduler]
     #[arg(long, value_name = "PASS")]
     stop_after: Option<String>,
     #[command(flatten)]
     launch: LaunchFlags,
     #[command(flatten)]
-    config: Config,
+    config: ConfigFlag,
     #[command(flatten)]
-    intake: Intake,
+    intake: IntakeFlags,
     #[command(flatten)]
-    tools: Tools,
+    tools: ToolFlags,
 }
 
 /// The flags that say what llc compiles for, and how.
 #[derive(Args)]
-pub(super) struct Machine {
+pub(super) struct MachineFlags {
     /// The GPU, such as sm_80 or gfx90a [default: the one that the IR names]
     #[arg(long, value_name = "GPU")]
     mcpu: Option<Processor>,
@@ -67,7 +67,7 @@ pub(super) struct Machine {
 
 /// The flag that names libraries to link in.
 #[derive(Args)]
-pub(super) struct Linking {
+pub(super) struct LinkFlags {
     /// Link in what the module needs of this library, such as libdevice.10.bc
     #[arg(long, value_name = "FILE")]
     link: Vec<PathBuf>,
@@ -76,7 +76,7 @@ pub(super) struct Linking {
 /// The flags that change the IR before llc gets it.
 #[derive(Args)]
 #[command(next_help_heading = "Before codegen")]
-pub(super) struct Intake {
+pub(super) struct IntakeFlags {
     /// Take block sizes and dynamic shared memory from the launches in this host module
     #[arg(long, value_name = "HOST-IR")]
     host: Option<PathBuf>,
@@ -87,7 +87,7 @@ pub(super) struct Intake {
     #[arg(long)]
     fix: bool,
     #[command(flatten)]
-    linking: Linking,
+    linking: LinkFlags,
 }
 
 /// The flags that pick functions and say how they are launched.
@@ -109,7 +109,7 @@ pub(super) struct LaunchFlags {
 
 /// The flag that names the settings file.
 #[derive(Args)]
-pub(super) struct Config {
+pub(super) struct ConfigFlag {
     /// The settings for each kernel, or `none` [default: $REGROOM_CONFIG, then the nearest regroom.toml upwards]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -118,7 +118,7 @@ pub(super) struct Config {
 /// The flags that say which tools to run, and how.
 #[derive(Args)]
 #[command(next_help_heading = "Tools")]
-pub(super) struct Tools {
+pub(super) struct ToolFlags {
     /// The llc to run [default: $REGROOM_LLC, then llc-22 down to llc-19, then llc]
     #[arg(long, value_name = "PATH")]
     pub llc: Option<PathBuf>,
@@ -136,7 +136,7 @@ pub(super) struct Tools {
 /// The flags that ask for fewer registers or less shared memory.
 #[derive(Args)]
 #[command(next_help_heading = "Rewriting")]
-pub(super) struct Goals {
+pub(super) struct GoalFlags {
     /// Bring each kernel down to this many physical registers
     #[arg(long, value_name = "N", group = "goal", value_parser = clap::value_parser!(u32).range(1..))]
     max_regs: Option<u32>,
@@ -163,9 +163,9 @@ pub(super) struct Goals {
 /// The flags that ask for fewer registers or for other sizes of shared arrays.
 #[derive(Args)]
 #[command(next_help_heading = "Rewriting")]
-pub(super) struct Rewrite {
+pub(super) struct RewriteFlags {
     #[command(flatten)]
-    goals: Goals,
+    goals: GoalFlags,
     /// Size a shared array: NAME=4096, NAME=16*threads or NAME=cancel
     #[arg(long, value_name = "NAME=SIZE")]
     shared: Vec<SizeRequest>,
@@ -176,7 +176,7 @@ pub(super) struct Rewrite {
 
 /// The flag that sets limits on the figures.
 #[derive(Args)]
-pub(super) struct Budgets {
+pub(super) struct BudgetFlags {
     /// Exit with 1 unless peak, registers, spills, stack or shared stays within N, or blocks reaches it
     #[arg(long, value_name = "KEY=N", value_delimiter = ',')]
     pub budget: Vec<Budget>,
@@ -201,7 +201,7 @@ pub(super) fn seconds(text: &str) -> Result<Duration, &'static str> {
     Err("expected a number of seconds above 0")
 }
 
-impl Tools {
+impl ToolFlags {
     /// Returns the default options with these tools. The other groups of flags are applied to the result.
     pub fn options(&self) -> Options {
         Options {
@@ -223,7 +223,7 @@ impl LaunchFlags {
     }
 }
 
-impl Config {
+impl ConfigFlag {
     pub fn load(&self) -> Result<request::Settings, Error> {
         settings_file::load(self.config.as_deref())
     }
@@ -233,7 +233,7 @@ impl Config {
     }
 }
 
-impl Machine {
+impl MachineFlags {
     pub fn apply(&self, options: &mut Options) {
         options.gpu = self.mcpu;
         if let Some(level) = self.level {
@@ -243,7 +243,7 @@ impl Machine {
     }
 }
 
-impl Linking {
+impl LinkFlags {
     /// Returns the libraries' files.
     pub fn files(&self) -> impl Iterator<Item = &Path> {
         self.link.iter().map(PathBuf::as_path)
@@ -258,7 +258,7 @@ impl Linking {
     }
 }
 
-impl Intake {
+impl IntakeFlags {
     /// Returns the files of the libraries and of the host module.
     pub fn files(&self) -> impl Iterator<Item = &Path> {
         self.linking.files().chain(self.host.as_deref())
@@ -275,7 +275,7 @@ impl Intake {
     }
 }
 
-impl Settings {
+impl CommonFlags {
     /// Returns every file that these flags name, so that no output is written over one.
     pub fn files(&self) -> impl Iterator<Item = &Path> {
         self.intake.files()
@@ -292,7 +292,7 @@ impl Settings {
     }
 }
 
-impl Rewrite {
+impl RewriteFlags {
     pub fn rewriting(&self) -> Rewriting {
         Rewriting { sizes: self.shared.clone(), table: self.table.is_some(), ..self.goals.rewriting() }
     }
@@ -313,7 +313,7 @@ impl Rewrite {
     }
 }
 
-impl Goals {
+impl GoalFlags {
     pub fn rewriting(&self) -> Rewriting {
         let strategy = match self.strategy {
             None | Some(StrategyName::Best) => Strategy::Best,

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{Args, ValueEnum};
 
-use super::args::{Config, LaunchFlags, Linking, Machine, Tools};
+use super::args::{ConfigFlag, LaunchFlags, LinkFlags, MachineFlags, ToolFlags};
 use super::{exit, input, output, terminal};
 use crate::front::Checked;
 use crate::request::Options;
@@ -37,15 +37,15 @@ pub(super) struct Check {
     #[arg(long, value_enum, default_value_t)]
     format: CheckFormat,
     #[command(flatten)]
-    machine: Machine,
+    machine: MachineFlags,
     #[command(flatten)]
     launch: LaunchFlags,
     #[command(flatten)]
-    config: Config,
+    config: ConfigFlag,
     #[command(flatten)]
-    linking: Linking,
+    linking: LinkFlags,
     #[command(flatten)]
-    tools: Tools,
+    tools: ToolFlags,
 }
 
 impl Check {

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use clap::{Parser, Subcommand};
 
 use super::analyze::Analyze;
-use super::args::Tools;
+use super::args::ToolFlags;
 use super::check::Check;
 use super::compile::Compile;
 use super::diff::Diff;
@@ -65,7 +65,7 @@ pub(super) enum Command {
     /// Show which tools were found
     Doctor {
         #[command(flatten)]
-        tools: Tools,
+        tools: ToolFlags,
     },
     /// Print a completion script for a shell
     Completions {

@@ -7,7 +7,7 @@ use anyhow::Result;
 use clap::{Args, ValueEnum};
 
 use super::analyze::warn_of_unused_entries;
-use super::args::{Rewrite, Settings};
+use super::args::{CommonFlags, RewriteFlags};
 use super::{input, output, terminal};
 use crate::pipeline::{self, Compilation};
 use crate::request::{self, Options, Rewriting};
@@ -49,9 +49,9 @@ pub(super) struct Compile {
     #[arg(long, value_enum, default_value_t)]
     format: Format,
     #[command(flatten)]
-    settings: Settings,
+    settings: CommonFlags,
     #[command(flatten)]
-    rewrite: Rewrite,
+    rewrite: RewriteFlags,
 }
 
 impl Compile {

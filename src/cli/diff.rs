@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use clap::{Args, ValueEnum};
 
 use super::analyze::{kernels_of, report_violations, warn_of_unused_entries};
-use super::args::{Budgets, Settings};
+use super::args::{BudgetFlags, CommonFlags};
 use super::{input, terminal};
 use crate::request::{Options, Request};
 use crate::{judge, pipeline, report};
@@ -32,12 +32,12 @@ pub(super) struct Diff {
     #[arg(value_name = "OLD NEW")]
     more: Vec<PathBuf>,
     #[command(flatten)]
-    budgets: Budgets,
+    budgets: BudgetFlags,
     /// How to print the result
     #[arg(long, value_enum, default_value_t)]
     format: DiffFormat,
     #[command(flatten)]
-    settings: Settings,
+    settings: CommonFlags,
 }
 
 impl Diff {

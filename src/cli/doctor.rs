@@ -4,13 +4,13 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use super::args::Tools;
+use super::args::ToolFlags;
 use super::{exit, terminal};
 use crate::Error;
 use crate::target::nvptx::BUILDER_LLVM;
 use crate::toolchain::Llc;
 
-pub(super) fn run(tools: &Tools) -> Result<ExitCode> {
+pub(super) fn run(tools: &ToolFlags) -> Result<ExitCode> {
     let llc = describe_llc(tools);
     let ptxas = describe_ptxas(tools);
     // A build without LLVM's library compiles no IR, so it does not miss llc.
@@ -41,7 +41,7 @@ fn describe_library() -> String {
     }
 }
 
-fn describe_llc(tools: &Tools) -> Result<String, Error> {
+fn describe_llc(tools: &ToolFlags) -> Result<String, Error> {
     let llc = Llc::unchecked(tools.llc.as_deref(), &[], tools.timeout)?.checked()?;
     let mut text = format!("{} at {}", llc.version, llc.path.display());
     if llc.major != BUILDER_LLVM {
@@ -51,7 +51,7 @@ fn describe_llc(tools: &Tools) -> Result<String, Error> {
 }
 
 /// Describes the ptxas that would be used. Having none is no error, since regroom works without it.
-fn describe_ptxas(tools: &Tools) -> Result<String, Error> {
+fn describe_ptxas(tools: &ToolFlags) -> Result<String, Error> {
     let Some(ptxas) = tools.options().find_ptxas()? else {
         return Ok("not found; physical registers will be estimates (`pip install nvidia-cuda-nvcc` has it)".into());
     };
@@ -59,7 +59,7 @@ fn describe_ptxas(tools: &Tools) -> Result<String, Error> {
 }
 
 /// Describes the nvdisasm that would be used. Only `--explain` misses it.
-fn describe_nvdisasm(tools: &Tools) -> Result<String, Error> {
+fn describe_nvdisasm(tools: &ToolFlags) -> Result<String, Error> {
     Ok(match tools.options().find_nvdisasm()? {
         Some(nvdisasm) => format!("at {}", nvdisasm.path.display()),
         None => {

@@ -10,7 +10,7 @@ use anyhow::Result;
 use clap::Args;
 use clap::builder::FalseyValueParser;
 
-use super::args::{Config, Goals, LaunchFlags};
+use super::args::{ConfigFlag, GoalFlags, LaunchFlags};
 use super::terminal;
 use crate::Error;
 use crate::request::{Options, Rewriting};
@@ -21,7 +21,7 @@ pub(super) struct DropIn {
     #[command(flatten)]
     launch: LaunchFlags,
     #[command(flatten)]
-    pub config: Config,
+    pub config: ConfigFlag,
     /// Fail where a kernel cannot be handled, instead of leaving it as it is with a warning
     #[arg(long, env = "REGROOM_STRICT", value_parser = FalseyValueParser::new())]
     strict: bool,
@@ -32,7 +32,7 @@ pub(super) struct DropIn {
     #[arg(long, hide = true)]
     for_triton: bool,
     #[command(flatten)]
-    goals: Goals,
+    goals: GoalFlags,
 }
 
 /// What the flags and the settings ask for.

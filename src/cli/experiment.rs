@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use clap::{Args, Subcommand, ValueEnum};
 
-use super::args::{Tools, seconds};
+use super::args::{ToolFlags, seconds};
 use super::{exit, output, terminal};
 use crate::experiment::{self, Execution, Executor, Plan, Purpose, Results, Row, RunnerKind};
 use crate::report;
@@ -85,7 +85,7 @@ pub(super) struct Subject {
     #[arg(long, value_enum)]
     runner: Option<RunnerName>,
     #[command(flatten)]
-    tools: Tools,
+    tools: ToolFlags,
 }
 
 #[derive(Clone, Copy, ValueEnum)]

@@ -10,7 +10,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Parser;
 
-use super::args::{Config, Intake, LaunchFlags, Rewrite, Tools};
+use super::args::{ConfigFlag, IntakeFlags, LaunchFlags, RewriteFlags, ToolFlags};
 use super::compile::{Files, compile, read_input};
 use super::exit::exec;
 use super::llc_args::{self, Invocation};
@@ -27,13 +27,13 @@ struct OwnFlags {
     #[command(flatten)]
     launch: LaunchFlags,
     #[command(flatten)]
-    config: Config,
+    config: ConfigFlag,
     #[command(flatten)]
-    intake: Intake,
+    intake: IntakeFlags,
     #[command(flatten)]
-    rewrite: Rewrite,
+    rewrite: RewriteFlags,
     #[command(flatten)]
-    tools: Tools,
+    tools: ToolFlags,
 }
 
 pub(super) fn run(arguments: &[OsString]) -> Result<ExitCode> {

@@ -11,6 +11,7 @@ use super::instr::{Instr, Op};
 use super::memory::Term;
 use super::parts::Parts;
 use crate::Error;
+use crate::diagnostic::Named;
 use crate::mir::{BlockId, InstrId, VReg};
 use crate::target::RegClass;
 
@@ -172,7 +173,7 @@ impl Code {
 
     /// Makes the error for a function that is far larger than any real one.
     pub fn beyond_limit(&self, limit: &str) -> Error {
-        Error::input(format!("`{}` is beyond the limit: {limit}", self.name))
+        Error::input(format!("{} is beyond the limit: {limit}", Named(&self.name)))
     }
 }
 

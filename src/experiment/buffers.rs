@@ -25,11 +25,7 @@ pub(super) fn prepare(
     buffer: &Buffer,
     room: Option<usize>,
     manifest: &Manifest,
-) -> Result<Prepared, String> {
-    read_or_generate(name, buffer, room, manifest).map_err(|error| error.to_string())
-}
-
-fn read_or_generate(name: &str, buffer: &Buffer, room: Option<usize>, manifest: &Manifest) -> Result<Prepared, Error> {
+) -> Result<Prepared, Error> {
     if let Some(file) = &buffer.file {
         let contents = file_contents(buffer, file, manifest)?;
         let description = job::Buffer { output: buffer.output, recipe: None, sha256: sha256(&contents), symbol: None };

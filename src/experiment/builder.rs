@@ -1,6 +1,6 @@
 //! This module compiles one kernel at one block size in the ways that an experiment needs, and measures the results.
 
-use super::launches::Launch;
+use super::launches::LaunchConfig;
 use super::plan::Figures;
 use crate::diagnostic::DEBUG_BUILD;
 use crate::ptx::{self, Program};
@@ -55,7 +55,7 @@ pub(super) struct Builder<'a> {
     /// These come from [`options_for`].
     pub options: Options,
     pub entry: &'a str,
-    pub launch: Launch,
+    pub launch: LaunchConfig,
     pub gpu: Gpu,
     pub multiprocessor: Multiprocessor,
     pub ptxas: Option<&'a Ptxas>,
@@ -69,7 +69,7 @@ pub(super) struct Builder<'a> {
 /// Returns `options`, naming the kernel and describing its launch.
 ///
 /// Only tuning has settings. Their limits hold for all the program's launches, so its builds are made for those.
-pub(super) fn options_for(options: &Options, entry: &str, launch: Launch) -> Options {
+pub(super) fn options_for(options: &Options, entry: &str, launch: LaunchConfig) -> Options {
     let stated = options.settings.entry_of(entry);
     Options {
         function: Some(entry.to_owned()),
@@ -81,7 +81,7 @@ pub(super) fn options_for(options: &Options, entry: &str, launch: Launch) -> Opt
 
 impl<'a> Builder<'a> {
     /// Returns a builder of another kernel, for the same GPU and runner.
-    pub fn of_other(&self, input: &'a Input, options: &Options, entry: &'a str, launch: Launch) -> Self {
+    pub fn of_other(&self, input: &'a Input, options: &Options, entry: &'a str, launch: LaunchConfig) -> Self {
         Self { input, options: options_for(options, entry, launch), entry, launch, ..*self }
     }
 
@@ -195,7 +195,9 @@ impl<'a> Builder<'a> {
 
     fn assemble(&self, ptxas: &Ptxas, unmeasured: Unmeasured) -> Result<Code, NotBuilt> {
         let Unmeasured { ptx, static_shared, needs } = unmeasured;
-        let assembled = ptxas.assemble(&ptx, self.gpu, Some(self.entry))?.map_err(NotBuilt::Refused)?;
+        let assembled = ptxas
+            .assemble(&ptx, self.gpu, Some(self.entry))?
+            .map_err(|failure| NotBuilt::Refused(failure.to_string()))?;
         if assembled.is_relocatable() {
             let message = "an experiment needs binaries that can be loaded, so ptxas cannot be given -c";
             return Err(NotBuilt::Failed(Error::input(message)));

@@ -9,7 +9,9 @@ use super::manifest::{Manifest, SlabKind, Sweep};
 use super::plan::{Exactly, RunnerKind, Variant};
 use super::variants::{Build, goals, outcome_of};
 use crate::Error;
-use crate::pipeline::{Candidate, Figures, Goal, Outcome, Settings, Strategy, TunedFor};
+use crate::request::Settings;
+use crate::rewrite::{Figures, Outcome};
+use crate::search::{Candidate, Goal, Strategy, TunedFor};
 
 const CANDIDATES_PER_GOAL: usize = 2;
 /// So many occupancy steps are tried unless the sweep names its goals.

@@ -4,9 +4,9 @@ use toml::Spanned;
 
 use super::binding::Binding;
 use super::buffers::{self, Prepared};
-use super::launches::{self, Launch};
+use super::launches::{self, LaunchConfig};
 use super::manifest::{Kernel, Manifest};
-use super::source::Source;
+use super::source::KernelSource;
 use crate::Error;
 use crate::pipeline;
 use crate::request::{Input, Options, Rewriting};
@@ -25,7 +25,7 @@ pub(super) struct CheckedKernel<'a> {
 /// A kernel in whose part of the manifest there is no mistake.
 pub(super) struct Checked<'a> {
     pub kernel: &'a Kernel,
-    pub launches: Vec<Launch>,
+    pub launches: Vec<LaunchConfig>,
     /// The error says why its source does not compile.
     pub compiled: Result<CheckedKernel<'a>, Error>,
 }
@@ -37,10 +37,10 @@ pub(super) fn check<'a>(
     tools: &Options,
 ) -> Result<Checked<'a>, Error> {
     let kernel = listed.get_ref();
-    let source = Source::new(manifest, kernel, None);
+    let source = KernelSource::new(manifest, kernel, None);
     source.check(listed)?;
     for variant in manifest.own_variants_of(kernel) {
-        Source::new(manifest, kernel, Some(variant.get_ref())).check(variant)?;
+        KernelSource::new(manifest, kernel, Some(variant.get_ref())).check(variant)?;
     }
     let launches = launches::of_kernel(manifest, listed)?;
 
@@ -61,7 +61,7 @@ pub(super) fn check<'a>(
 }
 
 /// Returns the source as PTX or IR, the options that compile that, and the PTX that they give.
-pub(super) fn compile(source: &Source<'_>, tools: &Options) -> Result<(Input, Options, String), Error> {
+pub(super) fn compile(source: &KernelSource<'_>, tools: &Options) -> Result<(Input, Options, String), Error> {
     let (input, options) = source.build(tools)?;
     let compiled = pipeline::compile(&input, &options, &Rewriting::default(), &mut [], &|_, _, _| {})?.compiled;
     Ok((input, options, compiled.text))
@@ -80,7 +80,7 @@ fn prepare_data(manifest: &Manifest, listed: &Spanned<Kernel>, binding: &Binding
     }
 
     for ((name, buffer), variable) in kernel.variables.iter().zip(&binding.variables) {
-        let mistake = |reason: String| manifest.mistake(buffer, format!("variable `{name}`: {reason}"));
+        let mistake = |reason: Error| manifest.mistake(buffer, format!("variable `{name}`: {reason}"));
         let prepared = buffers::prepare(name, buffer.get_ref(), Some(variable.bytes), manifest).map_err(mistake)?;
         variable.check_room(prepared.bytes).map_err(mistake)?;
         data.push(prepared);

@@ -6,12 +6,12 @@ use super::builder::{Builder, Code, NotBuilt};
 use super::check::CheckedKernel;
 use super::job::{self, CUBIN_FILE, Footprint, JOB_FILE, JOB_SCHEMA, Job, PTX_FILE, Runner};
 use super::job_folder::Files;
-use super::launches::{self, Launch};
+use super::launches::{self, LaunchConfig};
 use super::manifest::{Manifest, Simulator, Timed};
 use super::plan::L2;
 use crate::Error;
-use crate::pipeline::{Input, Options};
 use crate::ptx::{self, Program, Variable};
+use crate::request::{Input, Options};
 use crate::target::nvptx::occupancy::REGISTER_STEP;
 
 /// A build with all that its launches need.
@@ -39,7 +39,7 @@ impl Launchable<'_> {
             && entries.len() > 1
         {
             let assembled = ptxas.assemble(&self.code.ptx, self.manifest.gpu, Some(&entries.join(",")))?;
-            cubin = Some(assembled.map_err(NotBuilt::Refused)?.binary);
+            cubin = Some(assembled.map_err(|failure| NotBuilt::Refused(failure.to_string()))?.binary);
         }
 
         let mut files = files_of(&job, self.code.ptx.clone())?;
@@ -76,11 +76,11 @@ impl Launchable<'_> {
         Ok(files_of(&job, adapted)?)
     }
 
-    fn launch(&self) -> Launch {
-        Launch { dynamic_shared: self.code.needs.dynamic_shared, ..self.builder.launch }
+    fn launch(&self) -> LaunchConfig {
+        LaunchConfig { dynamic_shared: self.code.needs.dynamic_shared, ..self.builder.launch }
     }
 
-    fn step_launches(&self) -> Result<Vec<Launch>, Error> {
+    fn step_launches(&self) -> Result<Vec<LaunchConfig>, Error> {
         let kernel = self.checked.kernel;
         let mut all = Vec::new();
         for (step, call) in kernel.steps().zip(&self.binding.steps) {
@@ -111,7 +111,7 @@ impl Launchable<'_> {
     }
 }
 
-fn described((call, launch): (&KernelCall, Launch)) -> job::KernelLaunch {
+fn described((call, launch): (&KernelCall, LaunchConfig)) -> job::KernelLaunch {
     job::KernelLaunch {
         kernel: call.entry.clone(),
         grid: launch.grid,

@@ -8,14 +8,14 @@ use crate::shared::Size;
 use crate::target::BlockSize;
 
 #[derive(Clone, Copy)]
-pub(super) struct Launch {
+pub(super) struct LaunchConfig {
     pub grid: [u32; 3],
     pub block: BlockSize,
     pub dynamic_shared: u32,
 }
 
 /// Returns a launch for each block size of the kernel's sweep. If the sweep has none, the kernel's own is used.
-pub(super) fn of_kernel(manifest: &Manifest, listed: &Spanned<Kernel>) -> Result<Vec<Launch>, Error> {
+pub(super) fn of_kernel(manifest: &Manifest, listed: &Spanned<Kernel>) -> Result<Vec<LaunchConfig>, Error> {
     let kernel = listed.get_ref();
     let swept = &manifest.sweep_of(kernel).blocks;
     let block_sizes = if swept.is_empty() { std::slice::from_ref(&kernel.block) } else { swept };
@@ -25,7 +25,7 @@ pub(super) fn of_kernel(manifest: &Manifest, listed: &Spanned<Kernel>) -> Result
         let block = block(manifest, given)?;
         let grid = grid(manifest, listed, (&kernel.grid, &kernel.threads), block, !swept.is_empty())?;
         let dynamic_shared = dynamic_shared(manifest, kernel.dynamic_shared.as_ref(), block)?;
-        launches.push(Launch { grid, block, dynamic_shared });
+        launches.push(LaunchConfig { grid, block, dynamic_shared });
     }
     Ok(launches)
 }
@@ -37,8 +37,8 @@ pub(super) fn of_step(
     manifest: &Manifest,
     kernel: &Kernel,
     listed: &Spanned<ExtraLaunch>,
-    same_as: Option<Launch>,
-) -> Result<Launch, Error> {
+    same_as: Option<LaunchConfig>,
+) -> Result<LaunchConfig, Error> {
     let step = listed.get_ref();
     let size = (&step.grid, &step.threads);
     match (same_as, &step.block) {
@@ -47,7 +47,7 @@ pub(super) fn of_step(
                 return Ok(launch);
             }
             let is_swept = !manifest.sweep_of(kernel).blocks.is_empty();
-            Ok(Launch { grid: grid(manifest, listed, size, launch.block, is_swept)?, ..launch })
+            Ok(LaunchConfig { grid: grid(manifest, listed, size, launch.block, is_swept)?, ..launch })
         }
         (Some(_), _) => Err(manifest.mistake(
             listed,
@@ -57,7 +57,7 @@ pub(super) fn of_step(
         (None, Some(given)) => {
             let block = block(manifest, given)?;
             let dynamic_shared = dynamic_shared(manifest, step.dynamic_shared.as_ref(), block)?;
-            Ok(Launch { grid: grid(manifest, listed, size, block, false)?, block, dynamic_shared })
+            Ok(LaunchConfig { grid: grid(manifest, listed, size, block, false)?, block, dynamic_shared })
         }
     }
 }

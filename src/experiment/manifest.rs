@@ -180,7 +180,7 @@ pub(super) type Arguments = Spanned<Vec<Spanned<ArgumentValue>>>;
 
 /// Another launch from the same source, over the same buffers.
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = "struct Step")]
+#[serde(deny_unknown_fields)]
 pub(super) struct ExtraLaunch {
     pub entry: Spanned<String>,
     pub grid: Option<Spanned<Dimensions>>,

@@ -9,9 +9,9 @@ use super::builder::{Builder, Code, NotBuilt};
 use super::check::{self, CheckedKernel};
 use super::manifest::{Manifest, OwnVariant};
 use super::plan::Variant;
-use super::source::Source;
+use super::source::KernelSource;
 use super::variants::{self, Build, Own};
-use crate::pipeline::{Input, Options};
+use crate::request::{Input, Options};
 use crate::{Error, ptx, toolchain};
 
 /// A command that has this among its arguments is run for each goal.
@@ -73,7 +73,7 @@ impl Maker<'_> {
 
     fn code(&self, cap: Option<u32>) -> Result<(Code, Own), Error> {
         let Self { manifest, checked, builder, variant } = *self;
-        let source = Source::new(manifest, checked.kernel, Some(variant));
+        let source = KernelSource::new(manifest, checked.kernel, Some(variant));
         let tools = Options {
             ptxas_flags: [&checked.options.ptxas_flags[..], &variant.ptxas_flags].concat(),
             ..checked.options.clone()

@@ -14,12 +14,13 @@ use super::check::{Checked, CheckedKernel, check};
 use super::job::{self, JOBS_FOLDER, SCHEMA};
 use super::job_files::Launchable;
 use super::job_folder::{self, Files};
-use super::launches::Launch;
+use super::launches::LaunchConfig;
 use super::manifest::{Kernel, Manifest, Simulator, SlabKind};
 use super::plan::{L2, OutputBuffer, Plan, Run, RunnerKind, Variant};
 use super::variants::{self, Build};
 use super::{candidates, own_variants, simulator_config};
-use crate::pipeline::{Launcher, Options};
+use crate::request::Options;
+use crate::search::Launcher;
 use crate::target::nvptx::occupancy::Multiprocessor;
 use crate::toolchain::{Llc, Ptxas};
 use crate::{Error, ErrorKind};
@@ -174,7 +175,7 @@ impl<'a> Preparer<'a> {
     }
 
     /// Builds the variants of one kernel at one block size.
-    fn prepare(&self, checked: &Checked<'_>, launch: Launch) -> Result<KernelRuns> {
+    fn prepare(&self, checked: &Checked<'_>, launch: LaunchConfig) -> Result<KernelRuns> {
         let failed = |error: Error| {
             let build = Build::without_code(Variant::Untouched, "", NotBuilt::Failed(error.clone()));
             let runs = self.configs.iter().map(|config| run_without_job(checked.kernel, launch, config, &build));
@@ -209,7 +210,7 @@ impl<'a> Preparer<'a> {
         Ok(KernelRuns { runs, failure: None })
     }
 
-    fn builder<'b>(&'b self, checked: &'b CheckedKernel<'_>, launch: Launch) -> Result<Builder<'b>, Error> {
+    fn builder<'b>(&'b self, checked: &'b CheckedKernel<'_>, launch: LaunchConfig) -> Result<Builder<'b>, Error> {
         let gpu = self.manifest.gpu;
         let Some(multiprocessor) = Multiprocessor::of(gpu) else {
             return Err(Error::input(format!("experiments need a GPU from sm_70 to sm_121, not {gpu}")));
@@ -303,7 +304,7 @@ struct KernelRuns {
     failure: Option<Error>,
 }
 
-fn run_without_job(kernel: &Kernel, launch: Launch, config: &RunnerConfig, build: &Build) -> Run {
+fn run_without_job(kernel: &Kernel, launch: LaunchConfig, config: &RunnerConfig, build: &Build) -> Run {
     let run = Run {
         kernel: kernel.name.clone(),
         variant: build.variant,

@@ -5,18 +5,18 @@ use std::path::PathBuf;
 use toml::Spanned;
 
 use super::manifest::{FrontEnd, Kernel, Manifest, OwnVariant};
-use crate::pipeline::{Input, Options};
+use crate::request::{Input, Options};
 use crate::target::Processor;
 use crate::{Error, ptx, toolchain};
 
 /// The source of a kernel, or of a variant of one's own.
-pub(super) struct Source<'a> {
+pub(super) struct KernelSource<'a> {
     manifest: &'a Manifest,
     kernel: &'a Kernel,
     variant: Option<&'a OwnVariant>,
 }
 
-impl<'a> Source<'a> {
+impl<'a> KernelSource<'a> {
     pub fn new(manifest: &'a Manifest, kernel: &'a Kernel, variant: Option<&'a OwnVariant>) -> Self {
         Self { manifest, kernel, variant }
     }

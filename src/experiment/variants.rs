@@ -7,8 +7,9 @@ use super::binding::Binding;
 use super::builder::{Builder, Code, NotBuilt};
 use super::manifest::Sweep;
 use super::plan::{Exactly, Variant};
-use crate::pipeline::{Candidate, Compiled, Goal, Outcome, Strategy};
 use crate::ptx::Variable;
+use crate::rewrite::{Compiled, Outcome};
+use crate::search::{Candidate, Change, Goal, Strategy};
 use crate::toolchain::Ptxas;
 
 /// One variant at one goal.
@@ -177,7 +178,7 @@ fn variant_code(
         Variant::Untouched | Variant::Shared | Variant::Best | Variant::Own => return builder.measure(compiled, cap),
         Variant::Local => return builder.with_local_slots(compiled, cap, untouched),
         Variant::Pragma if builder.ptxas.is_none() => return Err(NotBuilt::Refused("the pragma needs ptxas".into())),
-        Variant::Pragma => Candidate::CAP.with(crate::search::Change::Pragma),
+        Variant::Pragma => Candidate::CAP.with(Change::Pragma),
         Variant::Cap => Candidate::CAP,
     };
     let capped =

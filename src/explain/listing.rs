@@ -32,7 +32,7 @@ pub(crate) struct Labels<'a> {
 
 /// One instruction. Steps are numbered in layout order.
 #[derive(Clone, Debug)]
-pub(crate) struct Step {
+pub(crate) struct ListedInstr {
     pub at: InstrId,
     pub printed: Printed,
     pub origin: Origin,
@@ -67,7 +67,7 @@ impl Value {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Listing {
-    pub steps: Vec<Step>,
+    pub steps: Vec<ListedInstr>,
     /// The values are in the order of their registers.
     pub values: Vec<Value>,
     /// Whether the steps are in assembly, and not in MIR.
@@ -133,7 +133,7 @@ impl Listing {
         (0..self.steps.len() as u32).min_by_key(|&step| Reverse(self.step(step).units))
     }
 
-    pub fn step(&self, step: u32) -> &Step {
+    pub fn step(&self, step: u32) -> &ListedInstr {
         &self.steps[step as usize]
     }
 
@@ -152,11 +152,11 @@ impl Listing {
     }
 }
 
-fn steps(analysis: &Analysis, printed: Vec<Printed>, origins: Vec<Origin>) -> Vec<Step> {
+fn steps(analysis: &Analysis, printed: Vec<Printed>, origins: Vec<Origin>) -> Vec<ListedInstr> {
     let mut steps = Vec::new();
     for (((at, _), printed), origin) in analysis.code.placed_instrs().zip(printed).zip(origins) {
         let pressure = analysis.pressure(at);
-        steps.push(Step {
+        steps.push(ListedInstr {
             at,
             printed,
             origin,

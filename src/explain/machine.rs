@@ -17,15 +17,15 @@ use crate::sass::{Flow, Function, Instruction, LineTable, LocalAccess, Spills};
 pub(crate) struct MachineView {
     /// The line at which the function starts.
     pub entry: Option<Arc<Location>>,
-    pub spills: Vec<Site>,
+    pub spills: Vec<SpillSite>,
     /// These accesses to local memory are no spills, or are not marked as such by an old ptxas.
-    pub other_local: Vec<Site>,
+    pub other_local: Vec<SpillSite>,
     /// This takes nvdisasm, as do the sites' loops and values.
     pub registers: Option<Registers>,
 }
 
 /// The accesses to local memory that one source line makes in one loop.
-pub(crate) struct Site {
+pub(crate) struct SpillSite {
     pub location: Option<Arc<Location>>,
     /// They are in this callee, which has code of its own.
     pub callee: Option<String>,
@@ -105,7 +105,7 @@ impl MachineView {
     /// A kernel's spills include those of its callees.
     pub fn add_callee(&mut self, name: &str, callee: Self) {
         for site in callee.spills {
-            self.spills.push(Site { callee: Some(name.to_owned()), ..site });
+            self.spills.push(SpillSite { callee: Some(name.to_owned()), ..site });
         }
         sort_sites(&mut self.spills);
     }
@@ -129,8 +129,13 @@ impl MachineView {
     }
 }
 
-fn site_of(function: &Function, lines: &LineTable, tracer: Option<&Disassembled<'_>>, access: LocalAccess) -> Site {
-    let mut site = Site {
+fn site_of(
+    function: &Function,
+    lines: &LineTable,
+    tracer: Option<&Disassembled<'_>>,
+    access: LocalAccess,
+) -> SpillSite {
+    let mut site = SpillSite {
         location: lines.location(function.section, access.offset).cloned(),
         callee: None,
         first_offset: access.offset,
@@ -159,8 +164,8 @@ fn line_key(location: Option<&Location>) -> Option<(&Path, u32)> {
     own_frame(&location?.frames).map(|frame| (frame.path.as_path(), frame.line))
 }
 
-fn group_sites(sites: Vec<Site>) -> Vec<Site> {
-    let mut groups: BTreeMap<_, Site> = BTreeMap::new();
+fn group_sites(sites: Vec<SpillSite>) -> Vec<SpillSite> {
+    let mut groups: BTreeMap<_, SpillSite> = BTreeMap::new();
     for site in sites {
         let line = line_key(site.location.as_deref()).map(|(path, line)| (path.to_owned(), line));
         let key = (line, site.loop_start);
@@ -172,7 +177,7 @@ fn group_sites(sites: Vec<Site>) -> Vec<Site> {
             groups.insert(key, site);
         }
     }
-    let mut sites: Vec<Site> = groups.into_values().collect();
+    let mut sites: Vec<SpillSite> = groups.into_values().collect();
     for site in &mut sites {
         site.values = group_values(std::mem::take(&mut site.values));
     }
@@ -181,7 +186,7 @@ fn group_sites(sites: Vec<Site>) -> Vec<Site> {
 }
 
 /// A spill in a loop runs many times, so depth counts before bytes.
-fn sort_sites(sites: &mut [Site]) {
+fn sort_sites(sites: &mut [SpillSite]) {
     sites.sort_by_key(|site| Reverse((site.loop_depth, site.bytes.total())));
 }
 

@@ -10,7 +10,7 @@ mod peak;
 
 pub(crate) use compare::{LineChange, line_changes};
 pub(crate) use explanation::Explanation;
-pub(crate) use listing::{Labels, Listing, Origin, Step, Value};
-pub(crate) use machine::{MachineLoop, MachineStep, MachineView, Made, Registers, Site};
+pub(crate) use listing::{Labels, ListedInstr, Listing, Origin, Value};
+pub(crate) use machine::{MachineLoop, MachineStep, MachineView, Made, Registers, SpillSite};
 pub(crate) use own_line::{own_frame, own_index};
 pub(crate) use peak::{Group, Held, InLoop};

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::listing::{Listing, Step, Value};
+use super::listing::{ListedInstr, Listing, Value};
 use crate::analysis::Analysis;
 use crate::code::BlockId;
 use crate::ir::Frame;
@@ -76,7 +76,7 @@ enum GroupKey<'a> {
 }
 
 impl<'a> GroupKey<'a> {
-    fn of(definition: Option<&'a Step>) -> Self {
+    fn of(definition: Option<&'a ListedInstr>) -> Self {
         let Some(step) = definition else { return Self::LiveOnEntry };
         match &step.origin.location {
             Some(location) if !location.frames.is_empty() => Self::Line(&location.frames),
@@ -116,7 +116,7 @@ pub(super) fn groups(analysis: &Analysis, listing: &Listing, peak: u32, hot_loop
     groups
 }
 
-fn empty_group(definition: Option<&Step>) -> Group {
+fn empty_group(definition: Option<&ListedInstr>) -> Group {
     let location = definition.and_then(|step| step.origin.location.as_ref());
     Group {
         frames: location.map(|location| location.frames.clone()).unwrap_or_default(),

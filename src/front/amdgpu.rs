@@ -8,7 +8,7 @@ use crate::ir::Users;
 use crate::request::Emit;
 use crate::shared::SharedTable;
 use crate::symbols::ModuleInfo;
-use crate::toolchain::Source;
+use crate::toolchain::LlcInput;
 
 /// A module for AMDGPU, compiled in one run.
 pub(crate) struct AmdgpuCode {
@@ -48,7 +48,7 @@ impl Session {
         let rewriting = &self.request.rewriting;
         let mut source = format::for_llc(&self.input);
         if let Some(bytes) = committed {
-            source = Source { bytes, path: None, ..source };
+            source = LlcInput { bytes, path: None, ..source };
         }
         let output = self.llc()?.run(source, None, None).map_err(explain_too_much_lds)?;
         Ok(AmdgpuCode {
@@ -62,7 +62,8 @@ impl Session {
 
 /// llc calls LDS "local memory", which means something else to those who come from CUDA.
 fn explain_too_much_lds(error: Error) -> Error {
-    let message = error.to_string();
-    let Some((_, excess)) = message.split_once("local memory (") else { return error };
-    Error::refused(format!("too much LDS: local memory ({}", excess.lines().next().unwrap_or(excess)))
+    match error.complaint().and_then(|complaint| complaint.excess_of_lds.as_ref()) {
+        Some(excess) => Error::refused(format!("too much LDS: {excess}")),
+        None => error,
+    }
 }

@@ -26,7 +26,7 @@ fn explain(error: Error, intake: &Intake) -> Error {
     let Ok(llc) = session.llc() else {
         return too_new::add_hint(error, original, None);
     };
-    if error.cause.is_none() || session.format == Format::Mir {
+    if !error.complaint().is_some_and(|complaint| complaint.is_llcs) || session.format == Format::Mir {
         return too_new::add_hint(error, original, Some(llc.major));
     }
 
@@ -46,7 +46,7 @@ fn explain(error: Error, intake: &Intake) -> Error {
     // LLVM's library has just read the module that llc could not.
     if too_new::is_from_reader(&error) && llc.major < llvm::version() {
         let was_rewritten = original.bytes != session.input.bytes;
-        return too_new::for_older_llc(&error, llc.major, was_rewritten);
+        return too_new::for_older_llc(error, llc.major, was_rewritten);
     }
     add_needed_flags(error, session, llc)
 }
@@ -62,9 +62,7 @@ struct Needed {
 ///
 /// Which instruction needs which is in llc's own tables alone, so this tries llc with newer ones.
 fn add_needed_flags(error: Error, session: &Session, llc: &Llc) -> Error {
-    let message = error.to_string();
-    let (complaint, reproduction) = message.split_at(message.find("\nto reproduce: ").unwrap_or(message.len()));
-    let may_lack_feature = ["Cannot select", "PTX", "sm_", "support"].iter().any(|mark| complaint.contains(mark));
+    let may_lack_feature = error.complaint().is_some_and(|complaint| complaint.may_lack_feature);
     if session.target != Target::Nvptx || !may_lack_feature {
         return error;
     }
@@ -80,7 +78,7 @@ fn add_needed_flags(error: Error, session: &Session, llc: &Llc) -> Error {
     }
 
     let name = &session.input.name;
-    let cause = complaint.lines().next().unwrap_or_default();
+    let cause = error.reason.lines().next().unwrap_or_default();
     match session.gpu() {
         None => Error::input(format!(
             "{name} names no GPU, and llc's default lacks what it uses. Give the GPU that it was made for; the oldest \
@@ -91,9 +89,9 @@ fn add_needed_flags(error: Error, session: &Session, llc: &Llc) -> Error {
             Error::input(format!("{name} uses instructions that plain {given} lacks: give {flags}\n{cause}"))
         }
         // No flag makes it run on this GPU, so llc's failure stands.
-        Some(given) => Error::tool(format!(
-            "{complaint}\n{given} lacks what the module uses; llc compiles it with {flags}{reproduction}"
-        )),
+        Some(given) => error
+            .followed_by(format!("{given} lacks what the module uses; llc compiles it with {flags}"))
+            .blaming_tool(),
     }
 }
 

@@ -9,7 +9,7 @@ use regex::bytes::Regex;
 use crate::diagnostic::Flag;
 use crate::ir::is_bitcode;
 use crate::request::Input;
-use crate::toolchain::Source;
+use crate::toolchain::LlcInput;
 use crate::{Error, ptx};
 
 pub(super) const EMIT_DEVICE_IR: &str = "`clang --cuda-device-only -S -emit-llvm -O2`";
@@ -51,12 +51,12 @@ fn starts_as_yaml(bytes: &[u8]) -> bool {
 }
 
 /// Describes IR or MIR as llc is given it.
-pub(super) fn for_llc(input: &Input) -> Source<'_> {
+pub(super) fn for_llc(input: &Input) -> LlcInput<'_> {
     let is_mir = Format::of(input) == Format::Mir;
     // llc takes a file named `.mir` for MIR, whatever is in it.
     let is_misnamed = |path: &Path| !is_mir && path.extension().is_some_and(|extension| extension == "mir");
     let path = input.path.as_deref().filter(|path| !is_misnamed(path));
-    Source { bytes: &input.bytes, is_mir, path, user_name: Some(&input.name) }
+    LlcInput { bytes: &input.bytes, is_mir, path, user_name: Some(&input.name) }
 }
 
 /// Returns the IR: all of the input, or the first document if it is MIR.

@@ -3,16 +3,16 @@
 use super::format::{self, EMIT_HOST_IR, Format};
 use super::{llvm, too_new};
 use crate::Error;
-use crate::ir::Site;
+use crate::ir::LaunchSite;
 use crate::request::{Input, Options};
 use crate::target::Target;
 
 /// Returns the launches in the host module that the options name, if they name one.
-pub(crate) fn host_launches(options: &Options) -> Result<Vec<Site>, Error> {
+pub(crate) fn host_launches(options: &Options) -> Result<Vec<LaunchSite>, Error> {
     options.host.as_ref().map_or(Ok(Vec::new()), |host| launches(host, options))
 }
 
-pub(crate) fn launches(host: &Input, options: &Options) -> Result<Vec<Site>, Error> {
+pub(crate) fn launches(host: &Input, options: &Options) -> Result<Vec<LaunchSite>, Error> {
     format::refuse_other_kinds(host, EMIT_HOST_IR)?;
     let sites = refuse_device_code(host, options).and_then(|()| llvm::launch_sites(host, options));
     sites.map_err(|error| too_new::add_hint(error, host, None))

@@ -7,15 +7,15 @@
 use super::format;
 use crate::Error;
 use crate::ir::{
-    self, Accesses, Additions, Extracted, Hints, Inspected, Lowered, Mended, Mends, Prepared, Site, Sketch, Unread,
-    Users,
+    self, Accesses, Additions, Extracted, Hints, Inspected, LaunchSite, Lowered, Mended, Mends, Prepared, Sketch,
+    Unread, Users,
 };
 use crate::request::{Input, Options};
 use crate::shared::SharedTable;
 use crate::symbols::ModuleInfo;
 use crate::target::nvptx::BUILDER_LLVM;
 use crate::target::{Processor, Target};
-use crate::toolchain::{Llc, Verdict};
+use crate::toolchain::{Llc, Screened};
 
 /// Returns the major version of LLVM's library, or the one that a build without the library would have had.
 pub(super) fn version() -> u32 {
@@ -36,7 +36,7 @@ pub(super) fn hints(input: &Input, options: &Options) -> Result<Hints, Error> {
     Hints::read(format::ir_of(input), &input.name)
 }
 
-pub(super) fn launch_sites(host: &Input, options: &Options) -> Result<Vec<Site>, Error> {
+pub(super) fn launch_sites(host: &Input, options: &Options) -> Result<Vec<LaunchSite>, Error> {
     ir::launch_sites(screened(host, "", options)?)
 }
 
@@ -140,10 +140,10 @@ fn screen(bytes: &[u8], name: &str, options: &Options) -> Result<(), Error> {
     require()?;
     let llc = Llc::for_screening(version(), options.llc.as_deref(), options.timeout)?;
     let message = match llc.screen(bytes)? {
-        Verdict::Survived => return Ok(()),
-        Verdict::Rejected(complaint) => format!("{name}{complaint}"),
-        Verdict::GaveUp(Some(last_words)) => format!("{GAVE_UP}: {last_words}"),
-        Verdict::GaveUp(None) => GAVE_UP.to_owned(),
+        Screened::Survived => return Ok(()),
+        Screened::Rejected(complaint) => format!("{name}{complaint}"),
+        Screened::GaveUp(Some(last_words)) => format!("{GAVE_UP}: {last_words}"),
+        Screened::GaveUp(None) => GAVE_UP.to_owned(),
     };
     Err(ir::rejection(name, &message))
 }

@@ -7,11 +7,12 @@ use super::decoded::Decoded;
 use super::format::{self, Format};
 use super::llvm;
 use super::session::{Session, side_by_side};
+use crate::complaint::Complaint;
 use crate::diagnostic::{Diagnostic, Named};
 use crate::mir::{self, unnamed};
 use crate::symbols::ModuleInfo;
 use crate::target::{Target, nvptx};
-use crate::toolchain::{Output, Source};
+use crate::toolchain::{LlcInput, Output};
 use crate::{Error, code, ptx};
 
 /// A module at the stop.
@@ -83,7 +84,7 @@ impl Session {
     }
 
     /// Returns `source` at the stop. `straight` is llc's assembly for the same IR, where that is already at hand.
-    pub(super) fn machine_from(&self, source: Source<'_>, straight: Option<&str>) -> Result<Machine, Error> {
+    pub(super) fn machine_from(&self, source: LlcInput<'_>, straight: Option<&str>) -> Result<Machine, Error> {
         let name = &self.input.name;
         let mut warnings = Vec::new();
         let parsed = if source.is_mir {
@@ -112,7 +113,7 @@ impl Session {
     }
 
     /// Runs llc up to the stop, and checks its version meanwhile.
-    fn run_to_stop(&self, source: Source<'_>) -> Result<Output, Error> {
+    fn run_to_stop(&self, source: LlcInput<'_>) -> Result<Output, Error> {
         let (checked, output) =
             side_by_side(|| self.llc(), || self.unchecked_llc()?.run(source, None, Some(&self.stop)));
         checked?;
@@ -120,7 +121,7 @@ impl Session {
     }
 
     /// Parses the MIR `text` of `source`, and gives each unnamed function a name.
-    fn parse(&self, text: &str, source: Source<'_>, straight: Option<&str>) -> Result<Parsed, Error> {
+    fn parse(&self, text: &str, source: LlcInput<'_>, straight: Option<&str>) -> Result<Parsed, Error> {
         let parsed = self.parse_as_written(text, source)?;
         if parsed.module.functions.iter().all(|function| !function.name().is_empty()) {
             return Ok(parsed);
@@ -129,7 +130,7 @@ impl Session {
         self.parse_as_written(&unnamed::name_all(text, &names), source)
     }
 
-    fn parse_as_written(&self, text: &str, source: Source<'_>) -> Result<Parsed, Error> {
+    fn parse_as_written(&self, text: &str, source: LlcInput<'_>) -> Result<Parsed, Error> {
         let (module, info) = side_by_side(
             || mir::Module::parse(text),
             || llvm::embedded_symbols(mir::Module::ir_of(text), source.is_mir, self.options()),
@@ -138,13 +139,14 @@ impl Session {
             Ok(module) => Ok(Parsed { module, info }),
             Err(error) => {
                 let message = format!("{}:{error}", self.mir_name(source));
-                Err(if source.is_mir { Error::input(message) } else { Error::tool(message) })
+                let complaint = Complaint { is_from_reader: true, ..Complaint::default() };
+                Err(if source.is_mir { Error::input(message).caused_by(complaint) } else { Error::tool(message) })
             }
         }
     }
 
     /// Returns what messages call the MIR of `source`.
-    fn mir_name(&self, source: Source<'_>) -> String {
+    fn mir_name(&self, source: LlcInput<'_>) -> String {
         let name = &self.input.name;
         if source.is_mir { name.clone() } else { format!("llc's MIR for {name}") }
     }
@@ -153,7 +155,7 @@ impl Session {
     fn names_of_unnamed(
         &self,
         module: &mir::Module,
-        source: Source<'_>,
+        source: LlcInput<'_>,
         straight: Option<&str>,
     ) -> Result<Vec<String>, Error> {
         let assembly = match straight {
@@ -167,7 +169,7 @@ impl Session {
 }
 
 /// Returns the text of a MIR input called `name`.
-fn mir_text<'s>(source: Source<'s>, name: &str) -> Result<Cow<'s, str>, Error> {
+fn mir_text<'s>(source: LlcInput<'s>, name: &str) -> Result<Cow<'s, str>, Error> {
     let text = str::from_utf8(source.bytes).map_err(|error| Error::input(format!("{name} is not text: {error}")))?;
     // llc cannot read MIR whose last line is left open.
     if text.ends_with('\n') { Ok(Cow::Borrowed(text)) } else { Ok(Cow::Owned(format!("{text}\n"))) }

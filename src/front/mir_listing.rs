@@ -19,7 +19,7 @@ use crate::target::Target;
 use crate::{Error, ptx};
 
 /// The PTX of each instruction, by its function's index in the module.
-type Assembly = FxHashMap<usize, Vec<Printed>>;
+type PrintedLines = FxHashMap<usize, Vec<Printed>>;
 
 pub(super) struct Lister<'a> {
     pub session: &'a Session,
@@ -44,7 +44,7 @@ impl Lister<'_> {
         let callees = indices.iter().flat_map(|&index| &decoded.calls.nodes[index].callees);
         let needed = indices.iter().chain(callees).map(|&index| decoded.name(index)).collect();
         let (assembly, recompiled) = side_by_side(
-            || if has_assembly { print_assembly(session, machine, indices) } else { Ok(Assembly::default()) },
+            || if has_assembly { print_assembly(session, machine, indices) } else { Ok(PrintedLines::default()) },
             || Recompiled::new(session, &needed, debug.has_locations()),
         );
 
@@ -74,7 +74,7 @@ impl Lister<'_> {
 }
 
 /// Has llc print each instruction between two labels, which tells exactly which lines are whose.
-fn print_assembly(session: &Session, machine: &Machine, indices: &[usize]) -> Result<Assembly, Error> {
+fn print_assembly(session: &Session, machine: &Machine, indices: &[usize]) -> Result<PrintedLines, Error> {
     let wanted: FxHashSet<usize> = indices.iter().copied().collect();
     let mut labelled = machine.clone();
     for (index, function) in labelled.module.functions.iter_mut().enumerate() {
@@ -89,7 +89,7 @@ fn print_assembly(session: &Session, machine: &Machine, indices: &[usize]) -> Re
         }
     }
 
-    let mut assembly = Assembly::default();
+    let mut assembly = PrintedLines::default();
     for marked in ptx::marked(&Resumer::new(session, &mut labelled)?.baseline) {
         assembly.entry(marked.function).or_default().push(Printed::of_assembly(marked.label, marked.text));
     }

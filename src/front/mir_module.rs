@@ -21,7 +21,7 @@ use crate::shared::SharedTable;
 use crate::symbols::{ModuleInfo, SharedVariable};
 use crate::target::nvptx;
 use crate::target::nvptx::gpu::Gpu;
-use crate::toolchain::{Output, Source};
+use crate::toolchain::{LlcInput, Output};
 use crate::{Error, ir, mir, ptx};
 
 /// ptxas reads this much PTX in less time than llc takes to print a slice.
@@ -67,7 +67,7 @@ impl MirModule {
         session: Session,
         machine: Machine,
         kernels: Kernels,
-        prepared: Source<'_>,
+        prepared: LlcInput<'_>,
         hidden: Vec<SharedVariable>,
     ) -> Result<Self, Error> {
         let straight = session.straight_run()?.text.clone();

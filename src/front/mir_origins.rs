@@ -17,7 +17,7 @@ use crate::ir::{DebugInfo, Location};
 use crate::mir::{Function, Instr, Module};
 use crate::target::Target;
 use crate::target::nvptx::BUILDER_LLVM;
-use crate::toolchain::{SELECTION_PASS, Source};
+use crate::toolchain::{LlcInput, SELECTION_PASS};
 use crate::{Error, code};
 
 /// The further runs of llc that origins are read from.
@@ -46,7 +46,7 @@ impl Recompiled {
         let is_needed = |name: &str| session.target == Target::Amdgpu || needed.contains(name);
         let extracted = IrModule { input, ..session.llvm() }.extract_functions(&is_needed, !has_lines)?;
         let compile_until = |stop: &str| {
-            let text = session.llc()?.run(Source::own_ir(&extracted.ir), None, Some(stop))?.text;
+            let text = session.llc()?.run(LlcInput::own_ir(&extracted.ir), None, Some(stop))?.text;
             Module::parse(&text).map_err(|error| Error::tool(format!("llc's MIR after {stop}:{error}")))
         };
         if has_lines {

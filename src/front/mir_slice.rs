@@ -12,8 +12,10 @@ use crate::shared::SharedTable;
 use crate::{Error, code};
 
 pub(super) struct Slices {
-    /// The embedded IR with the side table in it. The error is IR that was written by hand, and stays whole.
-    ir: Result<Slicer, String>,
+    /// The embedded IR with the side table in it.
+    whole: String,
+    /// IR that was written by hand has none, and stays whole.
+    slicer: Option<Slicer>,
     index_by_name: FxHashMap<String, usize>,
     /// ptxas pads every kernel's shared memory for the module's most aligned dynamic array, used or not.
     dynamic_array: Option<String>,
@@ -22,8 +24,10 @@ pub(super) struct Slices {
 impl Slices {
     pub fn new(machine: &Machine, table: &SharedTable) -> Result<Self, Error> {
         let most_aligned = table.dynamic_arrays().max_by_key(|array| array.declared.align);
+        let whole = ir::commit(machine.module.ir(), table, &machine.info)?;
         Ok(Self {
-            ir: Slicer::new(ir::commit(machine.module.ir(), table, &machine.info)?),
+            slicer: Slicer::new(whole.clone()),
+            whole,
             index_by_name: machine.names().map(String::from).zip(0..).collect(),
             dynamic_array: most_aligned.map(|array| array.declared.name.clone()),
         })
@@ -34,14 +38,14 @@ impl Slices {
         let version_of =
             |index: usize| variant.replaced.get(&index).map_or(&module.functions[index], |function| function.as_mir());
 
-        let (ir, defined): (String, BTreeSet<usize>) = match &self.ir {
-            Ok(slicer) => {
+        let (ir, defined): (String, BTreeSet<usize>) = match &self.slicer {
+            Some(slicer) => {
                 let reached = variant.reached.iter().map(|&index| version_of(index));
                 let mir: String = reached.clone().map(Function::to_string).collect();
                 let slice = slicer.slice(reached.map(Function::name).chain(self.dynamic_array.as_deref()), &mir);
                 (slice.ir, slice.functions.iter().filter_map(|&name| self.index_by_name.get(name)).copied().collect())
             }
-            Err(whole) => (whole.clone(), (0..module.functions.len()).collect()),
+            None => (self.whole.clone(), (0..module.functions.len()).collect()),
         };
 
         let mut functions = Vec::new();

@@ -13,11 +13,11 @@ use crate::request::{Emit, Kernels};
 use crate::shared::SharedTable;
 use crate::symbols::{ModuleInfo, SharedVariable};
 use crate::target::nvptx;
-use crate::toolchain::Source;
+use crate::toolchain::LlcInput;
 use crate::{Error, ptx};
 
 /// What will be done to a module's code before it is printed.
-pub(crate) struct Edits<'a> {
+pub(crate) struct Intent<'a> {
     pub has_passes: bool,
     pub has_goals: bool,
     /// Returns the arrays that the passes and the goals may need.
@@ -32,7 +32,7 @@ pub(crate) enum Opened {
 }
 
 /// Opens a module for NVIDIA.
-pub(crate) fn open(session: &Session, edits: Edits<'_>, warnings: &mut Vec<Diagnostic>) -> Result<Opened, Error> {
+pub(crate) fn open(session: &Session, edits: Intent<'_>, warnings: &mut Vec<Diagnostic>) -> Result<Opened, Error> {
     let request = &session.request;
     if session.format == Format::Ptx {
         let mut module = open_ptx(session)?;
@@ -67,7 +67,7 @@ pub(crate) fn open(session: &Session, edits: Edits<'_>, warnings: &mut Vec<Diagn
 }
 
 /// Declares the arrays in the IR, hides from llc the size of each array that may grow, and runs llc up to the stop.
-fn open_ir(session: Session, edits: Edits<'_>) -> Result<Opened, Error> {
+fn open_ir(session: Session, edits: Intent<'_>) -> Result<Opened, Error> {
     let (request, name) = (&session.request, &session.input.name);
     // A pass may grow any array, but LLVM uses a size only if some access is wider than that.
     let mut widest = 0;
@@ -96,7 +96,7 @@ fn open_ir(session: Session, edits: Edits<'_>) -> Result<Opened, Error> {
         hidden.clear();
     }
 
-    let source = prepared.ir.as_deref().map_or_else(|| format::for_llc(&session.input), Source::own_ir);
+    let source = prepared.ir.as_deref().map_or_else(|| format::for_llc(&session.input), LlcInput::own_ir);
     let mut machine = session.machine_from(source, Some(&session.straight_run()?.text))?;
     let kernels = request.resolve(name, &mut machine.info)?;
     let module = MirModule::of_ir(session.clone(), machine, kernels, source, hidden)?;

@@ -45,13 +45,13 @@ enum Body {
 }
 
 /// Gives the module's assembly as ptxas would get it, where there is any. For IR and MIR that takes a run of llc.
-pub(crate) type Assembly<'a> = &'a dyn Fn() -> Result<Option<Cow<'a, str>>, Error>;
+pub(crate) type AssemblyOnDemand<'a> = &'a dyn Fn() -> Result<Option<Cow<'a, str>>, Error>;
 
 impl<'a> Reading<'a> {
     /// Reads the module, and has `assemble` called. For IR the two run side by side, since each waits for a tool.
     pub fn new<T: Send>(
         session: &'a Session,
-        assemble: impl FnOnce(Assembly<'_>) -> T + Send,
+        assemble: impl FnOnce(AssemblyOnDemand<'_>) -> T + Send,
     ) -> Result<(Self, T), Error> {
         let of_straight_run = || Ok(Some(session.optimizable(session.straight_run()?.text.clone()).into()));
         let (machine, assembled) = match session.format {

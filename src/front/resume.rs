@@ -19,11 +19,10 @@ use super::format::Format;
 use super::machine::Machine;
 use super::session::Session;
 use crate::diagnostic::{Diagnostic, Flag};
-use crate::error::Cause;
 use crate::ptx::{self, DebugRepair};
 use crate::request::Input;
 use crate::target::nvptx::{self, LAST_PASS};
-use crate::toolchain::{Output, Source};
+use crate::toolchain::{LlcInput, Output};
 use crate::{Error, code, mir};
 
 const DEBUG_INFO_DROPPED: &str = "ignoring invalid debug info";
@@ -134,7 +133,7 @@ fn resume_unedited(session: &Session, machine: &mut Machine, until: Option<&str>
 
     let user_name = if session.format == Format::Mir { Some(session.input.name.as_str()) } else { None };
     match resume(session, module, until, user_name) {
-        Err(error) if error.cause == Some(Cause::Verifier) => {
+        Err(error) if error.complaint().is_some_and(|complaint| complaint.is_from_verifier) => {
             // The verifier passes over a function whose instruction selection is marked as failed.
             for function in &mut module.functions {
                 function.set_field("failedISel", "true");
@@ -153,7 +152,7 @@ fn resume(
     user_name: Option<&str>,
 ) -> Result<Output, Error> {
     let text = module.to_string();
-    session.llc()?.run(Source::printed_mir(&text, user_name), Some(&session.stop), until)
+    session.llc()?.run(LlcInput::printed_mir(&text, user_name), Some(&session.stop), until)
 }
 
 fn check_resumable(session: &Session, machine: &Machine) -> Result<(), Error> {

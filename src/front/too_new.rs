@@ -6,16 +6,13 @@ use regex::bytes::Regex;
 
 use super::format::Format;
 use super::llvm;
+use crate::complaint::producer_version;
 use crate::request::Input;
 use crate::{Error, ErrorKind};
 
 /// Returns whether the module was rejected while it was being read, and not while it was being compiled.
 pub(super) fn is_from_reader(error: &Error) -> bool {
-    static MARKS: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r":\d+:\d+: |Producer:|Unknown attribute|Invalid|cannot be verified|is not valid")
-            .expect("valid pattern")
-    });
-    error.kind() == ErrorKind::Input && MARKS.is_match(error.to_string().as_bytes())
+    error.kind() == ErrorKind::Input && error.complaint().is_some_and(|complaint| complaint.is_from_reader)
 }
 
 /// Adds to a reader's complaint that the IR is newer than the reader, if there is any sign of that.
@@ -27,9 +24,9 @@ pub(super) fn add_hint(error: Error, input: &Input, llc_major: Option<u32>) -> E
         return error;
     }
 
-    let message = error.to_string();
     let reader = llc_major.unwrap_or_else(llvm::version);
-    let producer = producer_version(message.as_bytes()).or_else(|| producer_version(&input.bytes));
+    let producer =
+        error.complaint().and_then(|complaint| complaint.producer).or_else(|| producer_version(&input.bytes));
     // Front ends such as Triton do not say which LLVM they use, but LLVM never prints what it cannot read.
     let is_printed_by_llvm = input.bytes.starts_with(b"; ModuleID") || input.bytes.starts_with(b"source_filename");
 
@@ -41,29 +38,21 @@ pub(super) fn add_hint(error: Error, input: &Input, llc_major: Option<u32>) -> E
         None if is_printed_by_llvm => "Unless it was edited or cut short, this IR is from an LLVM".into(),
         _ => return error,
     };
-    Error::input(format!(
-        "{message}\n{origin} newer than the LLVM {reader} that reads it. \
+    error.followed_by(format!(
+        "{origin} newer than the LLVM {reader} that reads it. \
          Make it with a front end that uses LLVM {reader} or older."
     ))
 }
 
-/// Returns the major version of the LLVM that `text` names as its producer.
-fn producer_version(text: &[u8]) -> Option<u32> {
-    static PRODUCER: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"(?:clang version |LLVM version |Producer: 'LLVM)(\d+)").expect("valid pattern"));
-    let found = PRODUCER.captures(text)?;
-    str::from_utf8(&found[1]).ok()?.parse().ok()
-}
-
 /// Explains the `error` of an older llc on a module that LLVM's library can read.
-pub(super) fn for_older_llc(error: &Error, llc_major: u32, was_rewritten: bool) -> Error {
+pub(super) fn for_older_llc(error: Error, llc_major: u32, was_rewritten: bool) -> Error {
     let newer = llvm::version();
     let subject = if was_rewritten {
         format!("regroom changed the module before codegen, and LLVM {newer} wrote the result, which")
     } else {
         "This IR".to_owned()
     };
-    Error::input(format!(
-        "{error}\n{subject} is newer than the LLVM {llc_major} that reads it. Use llc {newer}, which can read it."
+    error.followed_by(format!(
+        "{subject} is newer than the LLVM {llc_major} that reads it. Use llc {newer}, which can read it."
     ))
 }

@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 use super::analyzed::Analyzed;
 use super::figures::{DynamicShared, NextStep, Physical, Residency};
 use crate::Error;
-use crate::front::{Assembly, Reading};
+use crate::front::{AssemblyOnDemand, Reading};
 use crate::symbols::FunctionInfo;
 use crate::target::MOST_THREADS;
 use crate::target::amdgpu::{self, Allocation, AmdGpu, ComputeUnit, Usage};
 
 /// Returns what llc allocates to each function.
-pub(super) fn allocate(assembly: Assembly<'_>) -> Result<BTreeMap<String, Allocation>, Error> {
+pub(super) fn allocate(assembly: AssemblyOnDemand<'_>) -> Result<BTreeMap<String, Allocation>, Error> {
     Ok(assembly()?.map(|assembly| amdgpu::allocations(&assembly)).unwrap_or_default())
 }
 

@@ -10,7 +10,7 @@ use super::figures::{Container, DynamicShared, FunctionFigures, NextStep, Physic
 use crate::analysis::CallGraph;
 use crate::demote::estimate_from_peak;
 use crate::diagnostic::{DEBUG_BUILD, Diagnostic};
-use crate::front::{Assembly, Reading, Session};
+use crate::front::{AssemblyOnDemand, Reading, Session};
 use crate::sass::Image;
 use crate::shared::{Layout, Placed, SharedTable};
 use crate::symbols::FunctionInfo;
@@ -36,7 +36,7 @@ impl PtxasRun {
     }
 }
 
-pub(super) fn assemble(session: &Session, ptxas: Option<Ptxas>, assembly: Assembly<'_>) -> PtxasRun {
+pub(super) fn assemble(session: &Session, ptxas: Option<Ptxas>, assembly: AssemblyOnDemand<'_>) -> PtxasRun {
     let Some((ptxas, gpu)) = ptxas.zip(session.gpu()) else { return PtxasRun::NotAsked };
     let run = match assembly() {
         Ok(Some(assembly)) => run_ptxas(session, &ptxas, gpu, &assembly),
@@ -58,8 +58,11 @@ fn run_ptxas(session: &Session, ptxas: &Ptxas, gpu: Gpu, assembly: &str) -> Resu
         Ok(assembled) => return Ok(PtxasRun::Assembled { assembled, outside: None }),
         Err(reason) => reason,
     };
-    let Some(outside) = outside_function(&reason).filter(|_| !ptxas.allows_outside_calls()) else {
-        return Ok(PtxasRun::Failed(reason));
+    // libdevice is linked as IR and then inlined, so figures with calls to it are those of no build.
+    let can_be_linked = |name: &&str| ir::unlinked_library([*name].into_iter()).is_none();
+    let Some(outside) = reason.outside_function().filter(can_be_linked).filter(|_| !ptxas.allows_outside_calls())
+    else {
+        return Ok(PtxasRun::Failed(reason.to_string()));
     };
 
     // No build can assemble such a module without `-c`, so the user's has it too.
@@ -67,17 +70,8 @@ fn run_ptxas(session: &Session, ptxas: &Ptxas, gpu: Gpu, assembly: &str) -> Resu
     relocating.flags.push("-c".into());
     Ok(match relocating.assemble(assembly, gpu, only)? {
         Ok(assembled) => PtxasRun::Assembled { assembled, outside: Some(outside.to_owned()) },
-        Err(reason) => PtxasRun::Failed(reason),
+        Err(reason) => PtxasRun::Failed(reason.to_string()),
     })
-}
-
-/// Returns the function of another module that is ptxas's `reason` to refuse this one, if a linker can supply it.
-fn outside_function(reason: &str) -> Option<&str> {
-    let (complaint, rest) = reason.split_once(" '")?;
-    let (name, _) = rest.split_once('\'')?;
-    let is_missing = matches!(complaint, "Unresolved extern function" | "Cannot take address of function");
-    // libdevice is linked as IR and then inlined, so figures with calls to it are those of no build.
-    (is_missing && ir::unlinked_library([name].into_iter()).is_none()).then_some(name)
 }
 
 /// Estimates the registers of the selected kernels that ptxas gave no figures for, by their index in the module.

@@ -299,7 +299,7 @@ impl Lister<'_> {
         let reconciled = bounds.reconcile(request.stated_block());
 
         kernel.bounds = bounds;
-        kernel.block = reconciled.clone().unwrap_or(bounds.block());
+        kernel.block = reconciled.unwrap_or(bounds.block());
         // A cubin does not record whether a kernel uses dynamic shared memory. One that does has a section for it.
         kernel.dynamic_shared = DynamicShared::new(request.dynamic_shared, function.shared.is_some());
 

@@ -19,8 +19,8 @@ pub(crate) use llvm::{
     lowered, mend, prepare, shared_bytes_by_kernel, sketch,
 };
 pub(crate) use plain::{
-    Accesses, Additions, Choice, Described, Extracted, Hints, Inspected, Lowered, Mended, Mends, Prepared, Renamed,
-    Renaming, Site, Sketch, Specialized, Users,
+    Accesses, Additions, Choice, Described, Extracted, Hints, Inspected, LaunchSite, Lowered, Mended, Mends, Prepared,
+    Renamed, Renaming, Sketch, Specialized, Users,
 };
 pub(crate) use text::{
     Cloner, DebugInfo, Frame, Location, Slicer, commit, is_suspect, locate, unlinked_library, with_sizes,

@@ -142,7 +142,7 @@ pub(crate) struct Extracted {
 
 /// A kernel launch of a host module, in a form that outlives the module.
 #[derive(Clone, Debug)]
-pub(crate) struct Site {
+pub(crate) struct LaunchSite {
     pub caller: String,
     /// The file and the line of the launch, if the module has debug information.
     pub line: Option<(String, u32)>,

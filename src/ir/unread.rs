@@ -1,6 +1,7 @@
 //! A module as the user gave it: bytes, in text or in bitcode, that LLVM's reader may yet reject.
 
 use crate::Error;
+use crate::complaint::Complaint;
 
 /// LLVM's complaint quotes the line at fault, which can be megabytes long, so it is cut to this size.
 const MOST_LINES: usize = 4;
@@ -25,6 +26,6 @@ pub(crate) fn is_bitcode(bytes: &[u8]) -> bool {
 pub(crate) fn rejection(name: &str, message: &str) -> Error {
     let lines: Vec<String> =
         message.lines().take(MOST_LINES).map(|line| line.chars().take(MOST_COLUMNS).collect()).collect();
-    let error = Error::input(lines.join("\n").replacen(" error:", "", 1));
+    let error = Error::input(lines.join("\n").replacen(" error:", "", 1)).caused_by(Complaint::of(message));
     if message.starts_with(name) { error } else { error.within(name) }
 }

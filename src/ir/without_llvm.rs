@@ -3,7 +3,7 @@
 //! Each function has the signature of its namesake there, and fails with an error that names the feature.
 
 use super::plain::{
-    Accesses, Additions, Extracted, Hints, Inspected, Lowered, Mended, Mends, Prepared, Site, Sketch, Users,
+    Accesses, Additions, Extracted, Hints, Inspected, LaunchSite, Lowered, Mended, Mends, Prepared, Sketch, Users,
 };
 use super::unread::Unread;
 use crate::Error;
@@ -45,7 +45,7 @@ pub(crate) fn inspect(_: Unread<'_>, _: Target) -> Result<Inspected, Error> {
     unavailable()
 }
 
-pub(crate) fn launch_sites(_: Unread<'_>) -> Result<Vec<Site>, Error> {
+pub(crate) fn launch_sites(_: Unread<'_>) -> Result<Vec<LaunchSite>, Error> {
     unavailable()
 }
 

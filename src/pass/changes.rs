@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use index_vec::IndexVec;
 
-use super::original::Original;
+use super::in_language::InLanguage;
 use crate::Error;
 use crate::code::{BlockId, Code, Edit, Edits, InstrId, Renaming};
 
@@ -44,7 +44,7 @@ impl Changes {
         self.removed.is_empty() && self.renamings.is_empty() && self.insertions.values().flatten().all(is_nothing)
     }
 
-    pub fn rewrite(&self, code: &Code, source: &Original<'_>) -> Result<Rewrite, Error> {
+    pub fn rewrite(&self, code: &Code, source: &InLanguage<'_>) -> Result<Rewrite, Error> {
         let text_of =
             |at: InstrId| source.respelled(code.instr(at), self.renamings.get(&at).map_or(&[], Vec::as_slice));
         let kept = |at: InstrId| -> Result<Edit, Error> {

@@ -7,8 +7,8 @@ use rustc_hash::FxHashMap;
 
 use super::builder::Builder;
 use super::changes::{Changes, Gap, Piece, Side};
+use super::in_language::InLanguage;
 use super::instruction::{Instruction, SourceLine};
-use super::original::Original;
 use crate::analysis::Analysis;
 use crate::code::{Instr, Op, Renaming, groups};
 use crate::mir::{BlockId, InstrId, VReg};
@@ -26,7 +26,7 @@ pub(crate) type Lines<'a> = &'a dyn Fn() -> Vec<Option<SourceLine>>;
 pub struct Editor<'a> {
     analysis: &'a Analysis,
     lines: Lines<'a>,
-    pub(super) source: Original<'a>,
+    pub(super) source: InLanguage<'a>,
     pub(super) changes: Changes,
     /// The values to demote, and the array that they go to.
     pub(super) demoted: Option<(FixedBitSet, SharedId)>,
@@ -35,7 +35,7 @@ pub struct Editor<'a> {
 }
 
 impl<'a> Editor<'a> {
-    pub(super) fn new(source: Original<'a>, analysis: &'a Analysis, lines: Lines<'a>) -> Self {
+    pub(super) fn new(source: InLanguage<'a>, analysis: &'a Analysis, lines: Lines<'a>) -> Self {
         Self { analysis, lines, source, changes: Changes::default(), demoted: None, gaps: FxHashMap::default() }
     }
 

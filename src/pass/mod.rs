@@ -34,8 +34,8 @@ mod changes;
 mod declarations;
 mod editor;
 mod function_editor;
+mod in_language;
 mod instruction;
-mod original;
 mod run;
 mod traits;
 

@@ -7,7 +7,7 @@ use fixedbitset::FixedBitSet;
 use super::changes::Rewrite;
 use super::editor::{Editor, Lines};
 use super::function_editor::FunctionEditor;
-use super::original::Original;
+use super::in_language::InLanguage;
 use super::traits::MachinePass;
 use crate::analysis::Analysis;
 use crate::code::{self, Code, Language};
@@ -49,7 +49,7 @@ impl Context<'_> {
         function: &mir::Function,
     ) -> Result<Option<mir::Function>, Error> {
         let analysis = Analysis::new(function, Target::Nvptx)?;
-        let source = Original::Mir(function, code::mir::Registers::new(function));
+        let source = InLanguage::Mir(function, code::mir::Registers::new(function));
         let mut editor = FunctionEditor { function, editor: Editor::new(source, &analysis, self.lines) };
         pass.run(&mut editor, self.table, self.module)?;
 
@@ -69,7 +69,7 @@ impl Context<'_> {
         let (code, remarks) = code::ptx::Decoder::default().decode(function)?;
         let analysis = Analysis::of(Arc::new(code))?;
         let mut editor =
-            Editor::new(Original::Ptx(code::ptx::Registers::new(&analysis.code, function)), &analysis, self.lines);
+            Editor::new(InLanguage::Ptx(code::ptx::Registers::new(&analysis.code, function)), &analysis, self.lines);
         pass.run_on_ptx(&mut editor, self.table, self.module)?;
 
         let Some(mut edited) = self.finish(function, &editor, pass.is_to_be_proved())? else { return Ok(None) };
@@ -171,7 +171,7 @@ fn place(pass: &dyn MachinePass, function: &str) -> String {
 /// Returns the machine function with a `statement` of PTX before all its instructions.
 pub(crate) fn starting_with(function: &mir::Function, statement: &str) -> Result<mir::Function, Error> {
     let analysis = Analysis::new(function, Target::Nvptx)?;
-    let mut editor = Editor::new(Original::Mir(function, code::mir::Registers::new(function)), &analysis, &Vec::new);
+    let mut editor = Editor::new(InLanguage::Mir(function, code::mir::Registers::new(function)), &analysis, &Vec::new);
     editor.at_start(Code::ENTRY).inline_ptx(statement, &[], &[])?;
     function.write(&editor.changes.rewrite(&analysis.code, &editor.source)?.edits)
 }

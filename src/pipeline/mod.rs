@@ -15,7 +15,3 @@ mod trials;
 
 pub(crate) use compile::{Compilation, check, compile, is_for_nvidia, machine_ir};
 pub(crate) use survey::{analyze, diff, survey};
-
-pub(crate) use crate::request::{Input, Options, Settings};
-pub(crate) use crate::rewrite::{Compiled, Figures, Outcome};
-pub(crate) use crate::search::{Candidate, Goal, Launcher, Strategy, TunedFor};

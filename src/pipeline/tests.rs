@@ -63,7 +63,7 @@ impl Project {
 }
 
 #[test]
-fn a_decision_is_reused_until_something_that_it_depends_on_changes() {
+fn a_decision_is_reused_until_something_that_it_depends_on_changes_needs_ptxas() {
     let mut project = Project::new("");
     let changes: [fn(&mut Project); 7] = [
         |_| {},
@@ -86,7 +86,7 @@ fn a_decision_is_reused_until_something_that_it_depends_on_changes() {
 }
 
 #[test]
-fn a_stale_decision_is_made_again() {
+fn a_stale_decision_is_made_again_needs_ptxas() {
     let project = Project::new("");
     let (first, _) = project.build();
     assert!(first.contains("ld.volatile.shared"));
@@ -103,7 +103,7 @@ fn a_stale_decision_is_made_again() {
 }
 
 #[test]
-fn a_refusal_is_kept_but_not_a_mishap() {
+fn a_refusal_is_kept_but_not_a_mishap_needs_ptxas() {
     let project = Project::new(
         "if [ -e reason ] && grep -qs maxnreg \"$5\"; then echo \"ptxas fatal : $(cat reason)\" >&2; exit 1; fi",
     );

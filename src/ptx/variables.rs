@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::declaration::{declared_names, element_bytes, is_function_keyword, qualifiers};
 use super::program::{Item, Program, Words};
 use super::token::{integer, tokens};
+use crate::Error;
 
 /// A `.global` or `.const` variable at the module's scope.
 #[derive(Clone, Debug)]
@@ -16,9 +17,9 @@ pub(crate) struct Variable {
 }
 
 impl Variable {
-    pub fn check_room(&self, bytes: usize) -> Result<(), String> {
+    pub fn check_room(&self, bytes: usize) -> Result<(), Error> {
         if bytes > self.bytes {
-            return Err(format!("it has room for {} bytes, not {bytes}", self.bytes));
+            return Err(Error::input(format!("it has room for {} bytes, not {bytes}", self.bytes)));
         }
         Ok(())
     }

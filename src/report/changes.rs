@@ -24,14 +24,14 @@ impl Figure {
 }
 
 /// A figure that differs between the builds. A side is `None` if that build lacks the figure or the function.
-pub(super) struct Change {
+pub(super) struct FigureChange {
     pub figure: String,
     pub old: Option<u64>,
     pub new: Option<u64>,
     higher_is_better: bool,
 }
 
-impl Change {
+impl FigureChange {
     /// Returns by how much the figure grew, if both builds have it.
     pub fn growth(&self) -> Option<i128> {
         Some(i128::from(self.new?) - i128::from(self.old?))
@@ -47,7 +47,7 @@ impl Change {
 }
 
 /// Returns the figures that differ. One that is missing counts as 0.
-pub(super) fn changes(pair: &Pair<'_>) -> Vec<Change> {
+pub(super) fn changes(pair: &Pair<'_>) -> Vec<FigureChange> {
     // A binary has no virtual figures and an old one no spills, and what is not known has not changed.
     let sides = || pair.old.into_iter().chain(pair.new);
     let known = Known {
@@ -63,7 +63,12 @@ pub(super) fn changes(pair: &Pair<'_>) -> Vec<Change> {
         let old = old_figures.get(index).and_then(|figure| figure.value);
         let new = new_figures.get(index).and_then(|figure| figure.value);
         if old.unwrap_or(0) != new.unwrap_or(0) {
-            changes.push(Change { figure: figure.name.clone(), old, new, higher_is_better: figure.higher_is_better });
+            changes.push(FigureChange {
+                figure: figure.name.clone(),
+                old,
+                new,
+                higher_is_better: figure.higher_is_better,
+            });
         }
     }
     changes

@@ -9,7 +9,7 @@ use super::short_names::ShortNames;
 use super::text::{FAINT, PLACE, STRONG, WORSE, counted, paint, printable, shortened};
 use super::trial::settings_entry;
 use super::values::{bits, first_use, value_names};
-use crate::explain::{Group, Held, InLoop, Listing, Step, own_frame};
+use crate::explain::{Group, Held, InLoop, ListedInstr, Listing, own_frame};
 use crate::inspect::{Analyzed, Detail, FunctionFigures, Sources};
 use crate::ir::Frame;
 use crate::target::RegClass;
@@ -62,7 +62,7 @@ pub(super) fn missing_text(analyzed: &Analyzed) -> String {
     if text.is_empty() { text } else { format!("\n{text}") }
 }
 
-fn headline(name: &str, peak: &Step) -> String {
+fn headline(name: &str, peak: &ListedInstr) -> String {
     let title = format!("{name}: the peak is {}", counted(peak.units, "unit"));
     let within = match peak.loop_depth {
         0 => String::new(),
@@ -250,7 +250,7 @@ pub(super) fn listing_text(function: &FunctionFigures, detail: &Detail, names: &
 }
 
 /// Returns the figures beside an instruction, which stand out if it is at the peak.
-fn counts(step: &Step, peak: u32) -> String {
+fn counts(step: &ListedInstr, peak: u32) -> String {
     let depth = if step.loop_depth > 0 { step.loop_depth.to_string() } else { String::new() };
     let counts = format!("{:4} {:4} {depth:>4}", step.units, step.apart);
     if step.units == peak { paint(WORSE, format!("{counts} ▲")) } else { format!("{counts}  ") }

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use super::names::full_name;
 use super::text::{PLACE, STRONG, counted, paint, printable};
-use crate::ir::{Described, Site};
+use crate::ir::{Described, LaunchSite};
 use crate::symbols::terse_name;
 
-pub(crate) fn launches_text(sites: &[Site]) -> String {
+pub(crate) fn launches_text(sites: &[LaunchSite]) -> String {
     let mut text = String::new();
     for site in sites {
         text += &site_text(site);
@@ -16,7 +16,7 @@ pub(crate) fn launches_text(sites: &[Site]) -> String {
     text + &counted(sites.len() as u32, "launch site") + ".\n"
 }
 
-fn site_text(site: &Site) -> String {
+fn site_text(site: &LaunchSite) -> String {
     let kernel = match &site.kernel {
         Some(symbol) => full_name(symbol),
         None => "an unknown kernel".into(),
@@ -41,7 +41,7 @@ fn site_text(site: &Site) -> String {
 }
 
 /// Returns the function that launches, with the source line if that is known.
-fn call_site(site: &Site) -> String {
+fn call_site(site: &LaunchSite) -> String {
     let caller = full_name(&site.caller);
     match &site.line {
         Some((file, line)) => format!("{caller} at {}:{line}", printable(file)),
@@ -56,7 +56,7 @@ fn list(values: &[Described]) -> String {
 
 /// Whatever the host does not fix becomes a string that starts with `TODO`, even where a number belongs, so that the
 /// draft is refused until each has been replaced.
-pub(crate) fn manifest_draft(sites: &[Site]) -> String {
+pub(crate) fn manifest_draft(sites: &[LaunchSite]) -> String {
     let mut text = String::from(
         "# A draft from the host's launches. Replace each TODO, and mark the results with `output = true`.\n",
     );
@@ -86,7 +86,7 @@ fn unused_name(symbol: &str, taken: &BTreeSet<String>) -> String {
     name
 }
 
-fn kernel_entry(site: &Site, symbol: &str, name: &str) -> String {
+fn kernel_entry(site: &LaunchSite, symbol: &str, name: &str) -> String {
     let mut text = format!("# Launched by {}\n[[kernel]]\n", call_site(site));
     text += &format!("name = {}\n", quoted(name));
     text += &format!("entry = {}\n", quoted(symbol));

@@ -2,7 +2,7 @@
 
 use super::names::{full_name, line_of, own_place};
 use super::text::{FAINT, PLACE, STRONG, counted, paint, printable, shortened};
-use crate::explain::{MachineLoop, MachineView, Made, Registers, Site, own_frame};
+use crate::explain::{MachineLoop, MachineView, Made, Registers, SpillSite, own_frame};
 use crate::inspect::{FunctionFigures, Sources};
 use crate::ir::Location;
 use crate::sass::Spills;
@@ -72,14 +72,14 @@ fn spills_text(view: &MachineView, sources: &Sources) -> String {
     text
 }
 
-fn total(sites: &[Site]) -> Spills {
+fn total(sites: &[SpillSite]) -> Spills {
     Spills {
         stores: sites.iter().map(|site| site.bytes.stores).sum(),
         loads: sites.iter().map(|site| site.bytes.loads).sum(),
     }
 }
 
-pub(super) fn site_place(site: &Site) -> String {
+pub(super) fn site_place(site: &SpillSite) -> String {
     let mut parts = Vec::new();
     match (&site.location, site.loop_start) {
         (Some(location), _) => parts.push(own_place(&location.frames)),

@@ -11,11 +11,11 @@ use super::options::Options;
 use super::rewriting::Rewriting;
 use crate::Error;
 use crate::diagnostic::{Flag, Named};
-use crate::ir::{Renamed, Site};
+use crate::ir::{LaunchSite, Renamed};
 use crate::search::{Goal, KnownLaunch};
 use crate::symbols::{FunctionInfo, ModuleInfo, by_likeness, is_named};
-use crate::target::BlockSize;
 use crate::target::nvptx::gpu::Gpu;
+use crate::target::{BlockSize, ForbiddenBlock};
 
 /// All that one command was asked.
 #[derive(Clone, Debug)]
@@ -81,7 +81,7 @@ impl KernelRequest {
 
 impl Request {
     /// `sites` are the launches in the host module that the options name.
-    pub fn new(options: &Options, rewriting: &Rewriting, sites: &[Site]) -> Self {
+    pub fn new(options: &Options, rewriting: &Rewriting, sites: &[LaunchSite]) -> Self {
         Self {
             options: options.clone(),
             rewriting: rewriting.clone(),
@@ -215,7 +215,7 @@ impl Request {
             match kernel.bounds.reconcile(request.stated_block()) {
                 Ok(block) => kernel.block = block,
                 Err(why) => {
-                    let conflict = self.block_conflict(&kernel.name, &request, &why);
+                    let conflict = self.block_conflict(&kernel.name, &request, why);
                     if !self.rewriting.fail_open {
                         return Err(conflict);
                     }
@@ -232,7 +232,7 @@ impl Request {
     }
 
     /// Returns the error for a block that the kernel's own bounds forbid, and says where that block came from.
-    fn block_conflict(&self, kernel: &str, request: &KernelRequest, why: &str) -> Error {
+    fn block_conflict(&self, kernel: &str, request: &KernelRequest, why: ForbiddenBlock) -> Error {
         let conflict = format!("{} {why}", Named(kernel));
         match &request.block {
             Some((_, StatedBy::Entry(place))) => Error::input(conflict).within(place),

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::diagnostic::Named;
-use crate::ir::{Described, Site};
+use crate::ir::{Described, LaunchSite};
 use crate::target::BlockSize;
 
 /// What holds for all the launches of one kernel.
@@ -26,7 +26,7 @@ pub(super) struct Unbounded {
 }
 
 /// Returns the launches of each kernel, by the kernel's symbol.
-pub(super) fn by_kernel(sites: &[Site]) -> BTreeMap<String, Launched> {
+pub(super) fn by_kernel(sites: &[LaunchSite]) -> BTreeMap<String, Launched> {
     let kernels: BTreeSet<&String> = sites.iter().filter_map(|site| site.kernel.as_ref()).collect();
 
     let mut launches = BTreeMap::<String, Launched>::new();
@@ -52,7 +52,7 @@ impl Launched {
         Self { largest_block: Ok(block), is_exact: true, most_dynamic_shared: Ok(dynamic_shared) }
     }
 
-    fn at(site: &Site) -> Self {
+    fn at(site: &LaunchSite) -> Self {
         let verb = if site.kernel.is_some() { "launches it" } else { "may launch it, through a pointer," };
         let unbounded =
             |figure, value: &str| Unbounded { caller: site.caller.clone(), verb, figure, value: value.to_owned() };
@@ -74,7 +74,7 @@ impl Launched {
     }
 }
 
-fn largest_block(site: &Site) -> Option<BlockSize> {
+fn largest_block(site: &LaunchSite) -> Option<BlockSize> {
     let [x, y, z] = &site.block;
     BlockSize::new(upper_bound(x)?, upper_bound(y)?, upper_bound(z)?).ok()
 }

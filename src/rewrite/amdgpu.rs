@@ -72,9 +72,9 @@ fn check_request(session: &Session, has_passes: bool) -> Result<(), Error> {
         return Err(Error::refused("passes cannot run on AMDGPU, where llc cannot be resumed safely"));
     }
     if rewriting.goal.is_some() {
-        let [registers, blocks, auto] = ["max-regs", "blocks-per-sm", "auto"].map(Flag);
+        let [registers, blocks, spills, auto] = ["max-regs", "blocks-per-sm", "no-spills", "auto"].map(Flag);
         return Err(Error::refused(format!(
-            "demotion to LDS is not supported on AMDGPU: {registers}, {blocks} and {auto} are for NVPTX. \
+            "demotion to LDS is not supported on AMDGPU: {registers}, {blocks}, {spills} and {auto} are for NVPTX. \
              The attribute \"amdgpu-waves-per-eu\" makes llc itself aim at an occupancy"
         )));
     }

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::compiled::{Compiled, CompiledKernel};
-use super::demotion::{self, Demoter, Original, Outcomes, PRAGMA_VERSION, Progress, Searches};
+use super::demotion::{self, Demoter, Outcomes, PRAGMA_VERSION, Progress, Searches, Undemoted};
 use crate::diagnostic::{Diagnostic, Named};
-use crate::front::{self, Decoded, Edits, Module, Opened, PtxModule, Session};
+use crate::front::{self, Decoded, Intent, Module, Opened, PtxModule, Session};
 use crate::pass::{Declarations, MachinePass};
 use crate::request::{Emit, Kernels};
 use crate::shared::{self, Host, SharedId, SharedTable, SizeRequest};
@@ -47,7 +47,7 @@ impl Draft {
             }
             declarations.arrays
         };
-        match front::open(session, Edits { has_passes, has_goals, declare: &mut declare }, &mut compiled.warnings)? {
+        match front::open(session, Intent { has_passes, has_goals, declare: &mut declare }, &mut compiled.warnings)? {
             Opened::Compiled { assembly, is_debug_by_lines } => {
                 (compiled.text, compiled.is_debug_by_lines) = (assembly, is_debug_by_lines);
                 Ok(None)
@@ -167,8 +167,8 @@ impl Draft {
         Ok(decoded)
     }
 
-    fn original(&self) -> Result<Original<'_>, Error> {
-        Ok(Original { module: &*self.module, decoded: self.module.decode()?, table: &self.table })
+    fn original(&self) -> Result<Undemoted<'_>, Error> {
+        Ok(Undemoted { module: &*self.module, decoded: self.module.decode()?, table: &self.table })
     }
 }
 

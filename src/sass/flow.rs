@@ -50,7 +50,7 @@ impl<'a> Flow<'a> {
         }
 
         let cfg = control_flow(code, &blocks);
-        let loops = Loops::of_graph(&cfg).map_err(Error::input)?;
+        let loops = Loops::of_graph(&cfg)?;
         let mut flow = Self {
             code,
             blocks,

@@ -5,6 +5,7 @@
 //! predicted speed rises. All the rounds draw on one budget of builds, so the climb starts no step that it has too few
 //! left to settle on.
 
+use self::Attempt::{Reached, Unmet};
 use super::builder::{Answer, Builder, Trial};
 use super::candidate::Candidate;
 use super::goal::{self, Decision, Goal, Strategy};
@@ -63,7 +64,7 @@ pub(crate) fn run<B: Builder>(
     };
     let choice = search.pursue(decision)?;
     let objection = match choice {
-        Ok(winner) if goal != Goal::Auto => search.objection_to(winner)?,
+        Reached(winner) if goal != Goal::Auto => search.objection_to(winner)?,
         _ => None,
     };
 
@@ -71,13 +72,13 @@ pub(crate) fn run<B: Builder>(
     let mut notes = if trials.is_empty() { notes } else { [remarks::on_rewriting(kernel, &trials), notes].concat() };
     let mut warnings = Vec::new();
     let (winner, limits) = match choice {
-        Ok(Winner { index, limits }) => {
+        Reached(Winner { index, limits }) => {
             log::debug!("`{name}` gets `{}` at {} registers", trials[index].candidate, limits.registers);
             notes.extend(remarks::for_host(kernel, &trials[index], &limits));
             warnings.extend(remarks::on_idle_cap(kernel, goal, &limits));
             (Some(index), Some(limits))
         }
-        Err(reason) => {
+        Unmet(reason) => {
             log::debug!("`{name}` is left alone: {reason}");
             notes.push(reason);
             (None, first_limits)
@@ -98,8 +99,13 @@ struct Winner {
     limits: Limits,
 }
 
-/// A choice is a winner, or the reason why there is none.
-type Choice = Result<Winner, String>;
+/// What an attempt has reached, or the reason why it has not. That is no error, since a kernel may be left alone.
+enum Attempt<T> {
+    Reached(T),
+    Unmet(String),
+}
+
+type Choice = Attempt<Winner>;
 
 /// An occupancy step under `--auto`.
 struct OccupancyStep {
@@ -144,8 +150,8 @@ impl<B: Builder> Search<'_, B> {
             Goal::Auto if kernel.blocks_at(kernel.registers) == Some(0) => self.make_launchable(limits),
             Goal::Auto => self.choose_step(limits),
             _ => match self.round(limits, Aim::Cap, MOST_BUILDS)? {
-                Ok(winner) => Ok(Ok(winner)),
-                Err(reason) => Err(Error::refused(reason).about(kernel.name)),
+                Reached(winner) => Ok(Reached(winner)),
+                Unmet(reason) => Err(Error::refused(reason).about(kernel.name)),
             },
         }
     }
@@ -155,39 +161,44 @@ impl<B: Builder> Search<'_, B> {
         let is_asked_for = self.goal == Goal::NoSpills;
         let cap = match goal::cap_for_spills(self.kernel, self.goal) {
             Ok(Some(cap)) => cap,
-            Ok(None) if is_asked_for => return Ok(Err("it has no spills".into())),
-            Ok(None) => return Ok(Err(why)),
+            Ok(None) if is_asked_for => return Ok(Unmet("it has no spills".into())),
+            Ok(None) => return Ok(Unmet(why)),
             Err(error) if is_asked_for && error.kind() == ErrorKind::Input => {
                 return Err(error.about(self.kernel.name));
             }
-            Err(error) => return Ok(Err(format!("{why}; its spills stay, because {error}"))),
+            Err(error) => return Ok(Unmet(format!("{why}; its spills stay, because {error}"))),
         };
 
         // Whatever the goal was, it is met, so this is no step that the user has named.
         let goal = if self.goal == Goal::Auto { Goal::Auto } else { Goal::NoSpills };
         let aim = if is_asked_for { Aim::NoSpills } else { Aim::FewerSpills };
-        let choice = self.round(Limits::new(self.kernel, goal, cap), aim, most)?;
-        Ok(choice.map_err(|reason| format!("{why}; its spills stay, because {reason}")))
+        Ok(match self.round(Limits::new(self.kernel, goal, cap), aim, most)? {
+            Unmet(reason) => Unmet(format!("{why}; its spills stay, because {reason}")),
+            reached => reached,
+        })
     }
 
     /// Weighs the next occupancy steps against the same blocks without spills.
     fn choose_step(&mut self, first_limits: Limits) -> Result<Choice, Error> {
         let mut gain_in_place = 1.0;
-        if let Ok(winner) = self.remove_spills(String::new(), MOST_BUILDS / 2)? {
+        if let Reached(winner) = self.remove_spills(String::new(), MOST_BUILDS / 2)? {
             gain_in_place = self.predict(winner)?.gain.max(1.0);
         }
 
         // The builds that are left go to the cap that has been chosen.
         match self.climb(gain_in_place, first_limits)? {
-            Ok(step) => {
-                let refined = self.round(step.winner.limits, Aim::Cap, MOST_BUILDS)?.unwrap_or(step.winner);
+            Reached(step) => {
+                let refined = match self.round(step.winner.limits, Aim::Cap, MOST_BUILDS)? {
+                    Reached(refined) => refined,
+                    Unmet(_) => step.winner,
+                };
                 let step = self.predict(refined)?;
                 self.notes.push(step.prediction());
-                Ok(Ok(refined))
+                Ok(Reached(refined))
             }
-            Err(why_not) => {
+            Unmet(why_not) => {
                 let choice = self.remove_spills(why_not.clone(), MOST_BUILDS)?;
-                if choice.is_ok() {
+                if matches!(choice, Reached(_)) {
                     self.notes.push(format!("it keeps its blocks per SM: {why_not}"));
                 }
                 Ok(choice)
@@ -198,7 +209,7 @@ impl<B: Builder> Search<'_, B> {
     /// Takes the first step, which lets the kernel run. One that cannot be launched has no speed to compare steps with.
     fn make_launchable(&mut self, limits: Limits) -> Result<Choice, Error> {
         let choice = self.round(limits, Aim::Step, MOST_BUILDS)?;
-        if choice.is_ok() {
+        if matches!(choice, Reached(_)) {
             self.notes.push("it had too many registers to be launched with this block".into());
         }
         Ok(choice)
@@ -206,32 +217,34 @@ impl<B: Builder> Search<'_, B> {
 
     /// Tries one occupancy step after another, while the prediction rises and builds are left.
     ///
-    /// Returns the last step that is clearly faster than the one taken before it. The inner error says why none is.
-    fn climb(&mut self, gain_in_place: f64, first_limits: Limits) -> Result<Result<OccupancyStep, String>, Error> {
-        let mut taken: Result<OccupancyStep, String> = Err(String::new());
+    /// Returns the last step that is clearly faster than the one taken before it.
+    fn climb(&mut self, gain_in_place: f64, first_limits: Limits) -> Result<Attempt<OccupancyStep>, Error> {
+        let mut taken: Option<OccupancyStep> = None;
+        let mut first_reason = None;
         let mut highest_gain = gain_in_place;
         let mut next = Some(first_limits);
         while self.builds_spent() + BUILDS_FOR_A_STEP <= MOST_BUILDS
             && let Some(limits) = next.take()
         {
-            let mut attempt = self.try_step(limits)?;
-            if let Ok(step) = &attempt {
-                // Two small steps may pay together where neither does alone.
-                if step.gain > highest_gain {
-                    highest_gain = step.gain;
-                    next = limits.next_step(self.kernel, self.goal);
+            let reason = match self.try_step(limits)? {
+                Reached(step) => {
+                    // Two small steps may pay together where neither does alone.
+                    if step.gain > highest_gain {
+                        highest_gain = step.gain;
+                        next = limits.next_step(self.kernel, self.goal);
+                    }
+                    if step.gain >= WORTHWHILE_GAIN * taken.as_ref().map_or(gain_in_place, |taken| taken.gain) {
+                        taken = Some(step);
+                        continue;
+                    }
+                    format!("{}, which does not pay", step.prediction())
                 }
-                if step.gain < WORTHWHILE_GAIN * taken.as_ref().map_or(gain_in_place, |taken| taken.gain) {
-                    attempt = Err(format!("{}, which does not pay", step.prediction()));
-                }
-            }
-            match (attempt, &mut taken) {
-                (Ok(step), _) => taken = Ok(step),
-                (Err(reason), Err(first_reason)) if first_reason.is_empty() => *first_reason = reason,
-                (Err(reason), _) => log::debug!("the step to {} registers is not taken: {reason}", limits.registers),
-            }
+                Unmet(reason) => reason,
+            };
+            log::debug!("the step to {} registers is not taken: {reason}", limits.registers);
+            first_reason.get_or_insert(reason);
         }
-        Ok(taken)
+        Ok(taken.map_or_else(|| Unmet(first_reason.unwrap_or_default()), Reached))
     }
 
     fn predict(&self, winner: Winner) -> Result<OccupancyStep, Error> {
@@ -275,11 +288,11 @@ impl<B: Builder> Search<'_, B> {
             .sum()
     }
 
-    /// Runs a round, and predicts its winner's speed. The inner error says why the step cannot be taken.
-    fn try_step(&mut self, limits: Limits) -> Result<Result<OccupancyStep, String>, Error> {
+    /// Runs a round, and predicts its winner's speed.
+    fn try_step(&mut self, limits: Limits) -> Result<Attempt<OccupancyStep>, Error> {
         let winner = match self.round(limits, Aim::Step, MOST_BUILDS)? {
-            Ok(winner) => winner,
-            Err(reason) => return Ok(Err(reason)),
+            Reached(winner) => winner,
+            Unmet(reason) => return Ok(Unmet(reason)),
         };
 
         // A build with a warning wins only if all have one. The cost model cannot see what such a build loses.
@@ -287,10 +300,10 @@ impl<B: Builder> Search<'_, B> {
         if let Some(measurement) = trial.measurement()
             && let Some(warning) = &measurement.added_warning
         {
-            return Ok(Err(format!("every build at {} registers is slowed down: {warning}", limits.registers)));
+            return Ok(Unmet(format!("every build at {} registers is slowed down: {warning}", limits.registers)));
         }
 
-        Ok(Ok(self.predict(winner)?))
+        Ok(Reached(self.predict(winner)?))
     }
 
     /// Builds candidates under `limits` until none is promising or the search has made `most` builds, and chooses.
@@ -310,23 +323,21 @@ impl<B: Builder> Search<'_, B> {
         if self.kernel.measured.is_none()
             && let Some(index) = self.trials.iter().position(|trial| trial.cap == limits.registers)
         {
-            return Ok(Ok(Winner { index, limits }));
+            return Ok(Reached(Winner { index, limits }));
         }
         let ranking = Ranking::new(&self.trials, self.kernel, &limits, aim);
-        let winner = if aim.removes_spills() {
-            ranking.better_than_untouched(self.kernel, aim).ok_or_else(|| shortfall::of_spills(&limits, self.kernel))
-        } else {
-            ranking.best().ok_or_else(|| shortfall::explain(&self.trials, self.kernel, limits.registers, self.builder))
+        let best = if aim.removes_spills() { ranking.better_than_untouched(self.kernel, aim) } else { ranking.best() };
+        let Some(winner) = best else {
+            return Ok(Unmet(match aim.removes_spills() {
+                true => shortfall::of_spills(&limits, self.kernel),
+                false => shortfall::explain(&self.trials, self.kernel, limits.registers, self.builder),
+            }));
         };
-        let winner = match winner {
-            Ok(winner) if winner.score.is_barred => {
-                return Ok(Err(format!("every build at {} registers adds local traffic", limits.registers)));
-            }
-            Ok(winner) => winner,
-            Err(reason) => return Ok(Err(reason)),
-        };
+        if winner.score.is_barred {
+            return Ok(Unmet(format!("every build at {} registers adds local traffic", limits.registers)));
+        }
         log::debug!("`{}` ranks first: it {}", winner.candidate, winner.score);
-        Ok(Ok(Winner { index: winner.index, limits }))
+        Ok(Reached(Winner { index: winner.index, limits }))
     }
 
     /// Builds what the round proposes, a batch at a time.

@@ -4,6 +4,7 @@ use std::str::FromStr;
 
 use super::table::{SharedId, SharedTable};
 use crate::Error;
+use crate::diagnostic::{Flag, Named};
 use crate::symbols::{FunctionInfo, ModuleInfo, SharedVariable, has_source_name, is_symbol};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -144,9 +145,10 @@ fn limit_blocks(id: SharedId, table: &mut SharedTable, users: &[&FunctionInfo]) 
     for kernel in users {
         let Some(block) = kernel.block else {
             return Err(Error::input(format!(
-                "`{array}` is sized by `threads`, but `{}` has no launch bound; \
-                 give --block, and no --function that leaves it out",
-                kernel.name
+                "`{array}` is sized by `threads`, but {} has no launch bound; give {}, and no {} that leaves it out",
+                Named(&kernel.name),
+                Flag("block"),
+                Flag("function")
             )));
         };
         table.limit_block(&kernel.name, block);

@@ -9,6 +9,7 @@ use super::table::{Array, SharedTable, State};
 use crate::Error;
 use crate::analysis::CallGraph;
 use crate::code::{Code, Extent, Op, SoleDefinitions, Term};
+use crate::diagnostic::Named;
 use crate::symbols::ModuleInfo;
 
 /// An access to an array at a constant offset.
@@ -48,10 +49,14 @@ fn check_use(array: &Array, user: &Code) -> Result<(), Error> {
     let function = &user.name;
     match array.state {
         State::AsDeclared => Ok(()),
-        State::Cancelled if array.added => {
-            Err(Error::refused(format!("`{function}` uses `{name}`, which a pass has cancelled or never given a size")))
-        }
-        State::Cancelled => Err(Error::refused(format!("cannot cancel `{name}`: `{function}` still uses it"))),
+        State::Cancelled if array.added => Err(Error::refused(format!(
+            "{function} uses `{name}`, which a pass has cancelled or never given a size",
+            function = Named(&function)
+        ))),
+        State::Cancelled => Err(Error::refused(format!(
+            "cannot cancel `{name}`: {function} still uses it",
+            function = Named(&function)
+        ))),
         State::Resized(bytes) => check_within(name, bytes, furthest_access(user, name).as_ref()),
     }
 }
@@ -61,8 +66,9 @@ pub(crate) fn check_within(array: &str, bytes: u64, furthest: Option<&Access>) -
     match furthest {
         Some(Access { function, bytes: Range { start, end } }) if *end > i128::from(bytes) => {
             Err(Error::refused(format!(
-                "cannot make `{array}` {bytes} bytes: `{function}` accesses bytes {start} to {}, so it needs at least {end}",
-                end - 1
+                "cannot make `{array}` {bytes} bytes: {function} accesses bytes {start} to {}, so it needs at least {end}",
+                end - 1,
+                function = Named(&function)
             )))
         }
         _ => Ok(()),
@@ -75,9 +81,10 @@ fn check_limit(kernel: &str, layout: &Layout, limit: u64) -> Result<(), Error> {
     }
     let parts: Vec<_> = layout.arrays.iter().map(|array| format!("{} {}", array.name, array.bytes)).collect();
     Err(Error::refused(format!(
-        "`{kernel}` needs {} bytes of static shared memory, over the GPU's limit of {limit} ({})",
+        "{kernel} needs {} bytes of static shared memory, over the GPU's limit of {limit} ({})",
         layout.static_bytes,
-        parts.join(", ")
+        parts.join(", "),
+        kernel = Named(&kernel)
     )))
 }
 
@@ -86,8 +93,9 @@ fn check_unmoved(table: &SharedTable, kernel: &str, layout: &Layout) -> Result<(
     for (_, array) in table.named(layout.arrays.iter().map(|placed| &placed.name)) {
         if array.bytes() != array.declared.bytes {
             return Err(Error::refused(format!(
-                "cannot size `{}`: `{kernel}` has shared addresses that may come from no variable, and then its data would move",
-                array.declared.name
+                "cannot size `{}`: {kernel} has shared addresses that may come from no variable, and then its data would move",
+                array.declared.name,
+                kernel = Named(&kernel)
             )));
         }
     }

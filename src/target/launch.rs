@@ -84,6 +84,17 @@ pub(crate) struct LaunchBounds {
     pub most_groups: Option<[u32; 3]>,
 }
 
+/// Why a kernel's bounds forbid a block. It prints as the rest of a sentence about the kernel.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+pub(crate) enum ForbiddenBlock {
+    #[error("requires a block of {required} ({spelling}), not {asked}")]
+    NotRequired { required: BlockSize, spelling: &'static str, asked: BlockSize },
+    #[error("allows at most {most} threads ({spelling}), not {threads}")]
+    TooLarge { most: u32, spelling: &'static str, threads: u32 },
+    #[error("needs at least {fewest} threads (amdgpu-flat-work-group-size), not {threads}")]
+    TooSmall { fewest: u32, threads: u32 },
+}
+
 impl LaunchBounds {
     /// Returns the required block, or else the largest.
     pub fn block(self) -> Option<BlockSize> {
@@ -98,7 +109,7 @@ impl LaunchBounds {
     /// Returns the block to compile for, given the one that the user asked for.
     ///
     /// If the bounds forbid that block, the error is the rest of a sentence whose subject is the kernel.
-    pub fn reconcile(self, asked: Option<BlockSize>) -> Result<Option<BlockSize>, String> {
+    pub fn reconcile(self, asked: Option<BlockSize>) -> Result<Option<BlockSize>, ForbiddenBlock> {
         let Some(asked) = asked else { return Ok(self.block()) };
 
         if let Some(required) = self.required {
@@ -107,7 +118,7 @@ impl LaunchBounds {
                 return Ok(Some(required));
             }
             let spelling = if self.is_in_assembly { "reqntid" } else { "reqd_work_group_size" };
-            return Err(format!("requires a block of {required} ({spelling}), not {asked}"));
+            return Err(ForbiddenBlock::NotRequired { required, spelling, asked });
         }
 
         let threads = asked.threads();
@@ -116,12 +127,12 @@ impl LaunchBounds {
         {
             // Only AMDGPU's attribute has a lower bound as well.
             let spelling = if self.fewest_threads.is_some() { "amdgpu-flat-work-group-size" } else { "maxntid" };
-            return Err(format!("allows at most {} threads ({spelling}), not {threads}", maximum.threads()));
+            return Err(ForbiddenBlock::TooLarge { most: maximum.threads(), spelling, threads });
         }
         if let Some(fewest) = self.fewest_threads
             && threads < fewest
         {
-            return Err(format!("needs at least {fewest} threads (amdgpu-flat-work-group-size), not {threads}"));
+            return Err(ForbiddenBlock::TooSmall { fewest, threads });
         }
         Ok(Some(asked))
     }

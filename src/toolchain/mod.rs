@@ -19,7 +19,7 @@ pub(crate) use assembled::{Assembled, Linkage, Measured};
 pub(crate) use cache::{Cache, fingerprint};
 pub(crate) use clang::{cuda_to_ir, ptxas_of_clang};
 pub(crate) use find::{companion_program, is_run_as_tool};
-pub(crate) use llc::{Llc, Output, SELECTION_PASS, Source, Verdict};
+pub(crate) use llc::{Llc, LlcInput, Output, SELECTION_PASS, Screened};
 pub(crate) use nvcc::cuda_to_ptx;
 pub(crate) use nvdisasm::Nvdisasm;
 pub(crate) use process::run;

@@ -15,6 +15,7 @@ use super::interrupt::{Leftover, Tracked, track};
 use super::process::{self, Finished};
 use super::watch::Watch;
 use super::{find, ptxas_log};
+use crate::diagnostic::Flag;
 use crate::target::nvptx::gpu::Gpu;
 use crate::{Error, ptx};
 
@@ -34,15 +35,14 @@ pub(crate) struct Ptxas {
     timeout: Option<Duration>,
 }
 
-/// The outer error means that ptxas gave no verdict. The inner error is its reason for rejecting its input.
-type OrRejected<T> = Result<Result<T, String>, Error>;
-
 /// Why ptxas made no binary of a module.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
 pub(crate) enum Failure {
     /// The text is ptxas's complaint about the module.
+    #[error("{0}")]
     Rejected(String),
     /// The text says how ptxas itself went wrong.
+    #[error("{0}")]
     Crashed(String),
 }
 
@@ -59,9 +59,12 @@ impl Failure {
         }
     }
 
-    pub fn into_reason(self) -> String {
-        let (Self::Rejected(reason) | Self::Crashed(reason)) = self;
-        reason
+    /// Returns the function of another module for want of which ptxas has rejected this one.
+    pub fn outside_function(&self) -> Option<&str> {
+        let Self::Rejected(reason) = self else { return None };
+        let (complaint, rest) = reason.split_once(" '")?;
+        let (name, _) = rest.split_once('\'')?;
+        matches!(complaint, "Unresolved extern function" | "Cannot take address of function").then_some(name)
     }
 }
 
@@ -109,7 +112,7 @@ impl Ptxas {
             Some(symptom) => format!("hangs: {symptom}"),
             None => format!("timed out after {} s", self.timeout.unwrap_or_default().as_secs_f64()),
         };
-        Err(Error::tool(format!("ptxas {fault}; --timeout gives it longer, or REGROOM_TIMEOUT in a build")))
+        Err(Error::tool(format!("ptxas {fault}; {} gives it longer, or REGROOM_TIMEOUT in a build", Flag("timeout"))))
     }
 
     /// Returns the GPU that this release assembles for if none is named.
@@ -168,12 +171,9 @@ impl Ptxas {
     }
 
     /// Assembles every kernel of the module, or `only` those in a list with commas.
-    pub fn assemble(&self, ptx: &str, gpu: Gpu, only: Option<&str>) -> OrRejected<Assembled> {
-        Ok(self.attempt(ptx, gpu, only)?.map_err(Failure::into_reason))
-    }
-
-    /// Does the same, for a caller that tells a crash from a rejection.
-    pub fn attempt(&self, ptx: &str, gpu: Gpu, only: Option<&str>) -> Result<Result<Assembled, Failure>, Error> {
+    ///
+    /// The outer error means that ptxas gave no answer.
+    pub fn assemble(&self, ptx: &str, gpu: Gpu, only: Option<&str>) -> Result<Result<Assembled, Failure>, Error> {
         let folder = temporary_folder()?;
         let ptx_file = folder.inner.path().join("kernel.ptx");
         let cubin_file = folder.inner.path().join("kernel.cubin");

@@ -13,6 +13,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 
+use crate::diagnostic::Flag;
 use crate::sass::Cubin;
 use crate::target::nvptx::occupancy::Claims;
 
@@ -125,9 +126,9 @@ pub(super) fn rejection(log: &str) -> Option<String> {
     let mut reason = LogLine::parse(complaint).message.to_owned();
 
     if let Some(capability) = highest_number(&NEWER_GPU, log) {
-        reason += &format!("; give --mcpu sm_{capability} or later");
+        reason += &format!("; give {} sm_{capability} or later", Flag("mcpu"));
     } else if let Some(capability) = highest_number(&GPU_WITHOUT_SUFFIX, log) {
-        reason += &format!("; if it was written for this very GPU, give --mcpu sm_{capability}a");
+        reason += &format!("; if it was written for this very GPU, give {} sm_{capability}a", Flag("mcpu"));
     }
     if let Some(version) = highest_number(&NEWER_PTX, log) {
         reason += &format!("; give llc that version with `-- -mattr=+ptx{version}`");

@@ -111,6 +111,23 @@ fn analyses_and_planners_see_only_the_instruction_model() {
 }
 
 #[test]
+fn only_the_front_knows_the_language() {
+    let above = ["cli", "report", "experiment", "pipeline", "judge", "inspect", "rewrite", "request"];
+    // The library's own `machine_ir` returns MIR, and an input drops the final zero of PTX that was saved from C.
+    let exceptions = ["src/pipeline/compile.rs", "src/request/input.rs"];
+    assert_eq!(files_matching(&above, r"\bmir::|Function::(Mir|Ptx)|starts_as_ptx"), exceptions);
+}
+
+#[test]
+fn what_a_drop_in_may_print_spells_no_option_by_hand() {
+    let reached = ["request", "rewrite", "search", "shared", "demote", "overlay", "toolchain"];
+    let own_options =
+        r#"(?m)^[^/\n]*[ `"]--(block|dynamic-shared|opts-in|function|max-regs|strategy|slab|timeout|llc)\b[^-]"#;
+    assert_eq!(files_matching(&reached, own_options), [""; 0]);
+    assert!(!files_matching(&["report"], own_options).is_empty());
+}
+
+#[test]
 fn only_one_folder_uses_llvm() {
     // The examples in comments do not count.
     let users = files_matching(&[""], r"(?m)^[^/\n]*(inkwell|llvm_sys)::");

@@ -386,3 +386,24 @@ fn as_cmakes_compiler_launcher_needs_ptxas() {
     quiet(project.run("cmake", "--build build -j2"));
     project.meets_goal("build/libpolynomial.a", 1);
 }
+
+#[test]
+fn advice_names_the_kernel_as_its_source_does_and_an_option_that_the_command_takes_needs_ptxas() {
+    let project = Project::new();
+    let mangled = |text: String| text.replace("polynomial", "_Z10polynomialPf");
+    project.0.write("k.ptx", mangled(read(project.0.path("k.ptx"))));
+    project.0.write("k.ll", mangled(read("examples/polynomial.ll")));
+
+    let advice = Regex::new(r"`polynomial`.*: the block size is not known.* give (--[a-z-]+),").unwrap();
+    for command in [
+        "compile k.ptx -o out --max-regs 48",
+        "ptxas -arch sm_80 k.ptx -o out --regroom-max-regs 48",
+        "llc -mcpu=sm_80 k.ll -o out --regroom-max-regs 48",
+    ] {
+        let message = project.regroom(command).stderr;
+        let option = &advice.captures(&message).unwrap_or_else(|| panic!("{command}: {message}"))[1];
+        let advised = project.regroom(&format!("{command} {option} 128"));
+        assert!(!advised.stderr.contains("not known"), "{}", advised.stderr);
+        advised.ok();
+    }
+}

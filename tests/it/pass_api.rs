@@ -64,7 +64,7 @@ fn touch(editor: &mut FunctionEditor<'_>, table: &SharedTable, array: SharedId) 
 }
 
 #[test]
-fn the_example_instruments_a_kernel_at_any_stop() {
+fn the_example_instruments_a_kernel_at_any_stop_needs_ptxas() {
     let input = Input::read("examples/collatz.ll").unwrap();
     for stop in STOPS {
         let compiler = Compiler::new().mcpu("sm_80").unwrap().stop_after(stop);
@@ -77,7 +77,7 @@ fn the_example_instruments_a_kernel_at_any_stop() {
 }
 
 #[test]
-fn only_the_last_size_counts() {
+fn only_the_last_size_counts_needs_ptxas() {
     let ptx = compile(&read("examples/saxpy.ll"), |editor, table, array| {
         table.resize(array, 1 << 40);
         table.cancel(array);

@@ -51,7 +51,7 @@ def read_runs(file: Path) -> list[Json]:
 
 def prepare_random_kernels(folder: Path) -> None:
     """The generator and the host's reference belong to the tests."""
-    command = ["cargo", "test", "--test", "it", "--", "--ignored", "--exact", "hardware::random_jobs"]
+    command = ["cargo", "test", "--test", "it", "--", "hardware::random_kernels_for_a_gpu"]
     subprocess.run(command, cwd=ROOT, env={**os.environ, "REGROOM_RANDOM_JOBS": str(folder)}, check=True)
 
 

@@ -9,6 +9,7 @@ use super::flow::{self, RowsByFunction};
 use super::rejection::{Reason, Rejection};
 use super::{order, trace};
 use crate::code::{BlockId, Code, Instr};
+use crate::diagnostic::Named;
 
 /// One function before and after a rewrite.
 #[derive(Clone, Copy)]
@@ -20,7 +21,7 @@ pub(in crate::demote) struct Versions<'a> {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("in `{function}`, {rejection}")]
+#[error("in {}, {rejection}", Named(.function))]
 pub(in crate::demote) struct Fault {
     function: String,
     pub(super) rejection: Rejection,

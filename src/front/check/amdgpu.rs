@@ -1,6 +1,7 @@
 //! This file finds AMDGPU IR that has been through codegen already, or that is for another GPU or wave size.
 
 use crate::Error;
+use crate::diagnostic::Named;
 use crate::finding::Finding;
 use crate::front::session::Session;
 use crate::ir::Lowered;
@@ -46,8 +47,9 @@ fn already_lowered(lowering: &Lowered) -> Option<Finding> {
                           clone the module before emitting code";
     let (function, _) = lowering.waves.first()?;
     let message = format!(
-        "`{function}` has already lowered branches: the module was printed after code generation, whose IR passes \
-         change it in place; plain llc lowers them again and stops with \"Cannot select: intrinsic %llvm.amdgcn.if\""
+        "{function} has already lowered branches: the module was printed after code generation, whose IR passes \
+         change it in place; plain llc lowers them again and stops with \"Cannot select: intrinsic %llvm.amdgcn.if\"",
+        function = Named(&function)
     );
     Some(Finding::error("lowered", message, ADVICE).about(function))
 }
@@ -55,8 +57,10 @@ fn already_lowered(lowering: &Lowered) -> Option<Finding> {
 fn half_lowered(lowering: &Lowered) -> Option<Finding> {
     const ADVICE: &str = "link and optimise before code generation, and start from that IR";
     let function = lowering.unlowered.as_ref()?;
-    let message =
-        format!("`{function}` has a branch or an access to LDS that is not lowered, in a module that otherwise is");
+    let message = format!(
+        "{function} has a branch or an access to LDS that is not lowered, in a module that otherwise is",
+        function = Named(&function)
+    );
     Some(Finding::error("half-lowered", message, ADVICE).about(function))
 }
 
@@ -77,7 +81,10 @@ fn lowered_for_other_wave_size(session: &Session, lowering: &Lowered) -> Result<
             } else {
                 "name a GPU that has wave32, such as gfx1030, or start from the IR before code generation".into()
             };
-            let message = format!("`{name}` is lowered for wave{lowered_for}, but {gpu} would run it as wave{runs_as}");
+            let message = format!(
+                "{name} is lowered for wave{lowered_for}, but {gpu} would run it as wave{runs_as}",
+                name = Named(&name)
+            );
             return Ok(Some(Finding::error("wave-size", message, advice).about(name)));
         }
     }

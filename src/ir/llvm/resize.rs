@@ -14,6 +14,7 @@ use super::shared_arrays::{alignment, shared_space};
 use super::users::users;
 use super::value::Value;
 use crate::Error;
+use crate::diagnostic::Named;
 use crate::ir::plain::Users;
 use crate::ir::unread::{Unread, is_bitcode};
 use crate::shared::{SharedTable, State, check_within};
@@ -75,7 +76,7 @@ fn cancel(global: GlobalValue<'_>) -> Result<(), Error> {
     let array = Value::of(global);
     if array.is_used() {
         let user = match array.instruction_users().into_iter().find_map(Value::function) {
-            Some(function) => format!("`{}`", function.name()),
+            Some(function) => Named(&function.name()).to_string(),
             None => "a constant".to_owned(),
         };
         return Err(Error::refused(format!("cannot cancel `{}`: {user} still uses it", array.name())));

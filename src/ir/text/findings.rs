@@ -3,6 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::lines::first_symbol;
+use crate::diagnostic::Flag;
 use crate::finding::Finding;
 use crate::ir::unread::is_bitcode;
 use crate::ptx::names;
@@ -43,7 +44,7 @@ pub(crate) fn unlinked_library<'a>(undefined: impl Iterator<Item = &'a str>) -> 
         others => format!("`{name}` and {others} more like it are"),
     };
     let message = format!("{subject} called but not defined, so the result cannot be loaded");
-    Some(Finding::error("unresolved", message, format!("give --link {library}")).about(name))
+    Some(Finding::error("unresolved", message, format!("give {} {library}", Flag("link"))).about(name))
 }
 
 fn library_of(function: &str) -> Option<&'static str> {

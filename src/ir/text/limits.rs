@@ -7,6 +7,7 @@ use regex::Regex;
 
 use super::lines::{Nesting, after_first_symbol};
 use crate::Error;
+use crate::diagnostic::Named;
 use crate::shared::KernelLimits;
 use crate::symbols::FunctionInfo;
 
@@ -26,7 +27,10 @@ pub(super) fn tighter_bounds(kernel: &FunctionInfo, limits: KernelLimits) -> Res
         if let Some(required) = bounds.required
             && required.threads() > block.threads()
         {
-            return Err(Error::refused(format!("`{}` requires a block of {required}, more than {block}", kernel.name)));
+            return Err(Error::refused(format!(
+                "{} requires a block of {required}, more than {block}",
+                Named(&kernel.name)
+            )));
         }
         attributes += &format!(" \"nvvm.maxntid\"=\"{block}\"");
     }

@@ -61,15 +61,15 @@ enum EntityKind {
 }
 
 impl Slicer {
-    /// Returns the module as the error if it is not laid out as llc prints it.
-    pub fn new(ir: String) -> Result<Self, String> {
-        let Some(items) = split(&ir) else { return Err(ir) };
+    /// Returns `None` if the module is not laid out as llc prints it.
+    pub fn new(ir: String) -> Option<Self> {
+        let items = split(&ir)?;
         let by_name = items.iter().enumerate().map(|(index, item)| (item.name.clone(), index)).collect();
         let mut slicer = Self { ir, items, by_name };
         for index in 0..slicer.items.len() {
             slicer.link(index);
         }
-        Ok(slicer)
+        Some(slicer)
     }
 
     /// Returns the slice with the `symbols`, and with all that the machine functions in `mir` name.

@@ -10,6 +10,7 @@ use super::shape::{self, Home};
 use super::trace::{ArrayAccesses, Trace};
 use crate::Error;
 use crate::code::Window;
+use crate::diagnostic::Named;
 use crate::overlay::module::Module;
 use crate::shared::{Layout, SharedTable};
 
@@ -79,7 +80,7 @@ pub(crate) fn check(before: Module<'_>, after: Module<'_>, claims: &[Home], gues
             if let Err(fault) = check_kernel(&trace, &order, &arrays, slab, &offsets.collect(), &pool_alignments) {
                 let cause =
                     lockstep.err().map(|cause| format!("; no barrier counts, since {cause}")).unwrap_or_default();
-                return Err(Error::refused(format!("in `{}`, {fault}{cause}", calls.nodes[kernel].name)));
+                return Err(Error::refused(format!("in {}, {fault}{cause}", Named(&calls.nodes[kernel].name))));
             }
         }
     }

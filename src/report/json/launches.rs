@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::document::{LineJson, SCHEMA, pretty};
-use crate::ir::{Described, Site};
+use crate::ir::{Described, LaunchSite};
 
 #[derive(Serialize)]
 struct LaunchesJson<'a> {
@@ -38,7 +38,7 @@ enum DescribedJson<'a> {
     Unknown,
 }
 
-pub(crate) fn launches_json(sites: &[Site]) -> String {
+pub(crate) fn launches_json(sites: &[LaunchSite]) -> String {
     let launches = sites.iter().map(|site| LaunchSiteJson {
         caller: &site.caller,
         kernel: site.kernel.as_deref(),

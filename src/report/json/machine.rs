@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::document::LineJson;
-use crate::explain::{MachineLoop, MachineStep, MachineView, Made, Registers, Site, own_index};
+use crate::explain::{MachineLoop, MachineStep, MachineView, Made, Registers, SpillSite, own_index};
 use crate::inspect::Sources;
 use crate::ir::Location;
 
@@ -18,7 +18,7 @@ pub(super) struct MachineJson<'a> {
 }
 
 pub(super) fn machine<'a>(view: &'a MachineView, sources: &'a Sources) -> MachineJson<'a> {
-    let sites = |sites: &'a [Site]| sites.iter().map(|one| site(one, sources)).collect();
+    let sites = |sites: &'a [SpillSite]| sites.iter().map(|one| site(one, sources)).collect();
     let live = view.registers.as_ref();
     MachineJson {
         spills: sites(&view.spills),
@@ -67,7 +67,7 @@ struct SpilledJson<'a> {
     bytes: u32,
 }
 
-fn site<'a>(site: &'a Site, sources: &'a Sources) -> SiteJson<'a> {
+fn site<'a>(site: &'a SpillSite, sources: &'a Sources) -> SiteJson<'a> {
     let values = site.values.iter().map(|value| SpilledJson { made: made(value, sources), bytes: value.amount });
     SiteJson {
         line: own_line(site.location.as_deref(), sources),

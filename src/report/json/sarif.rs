@@ -6,7 +6,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
 
 use super::document::pretty;
-use crate::explain::{Site, own_frame};
+use crate::explain::{SpillSite, own_frame};
 use crate::inspect::{Analyzed, FunctionFigures};
 use crate::ir::Location;
 use crate::report::violations::{Violations, breach_text, regression_text, subject};
@@ -164,7 +164,7 @@ impl<'a> Writer<'a> {
         message: &str,
     ) -> SarifResult<'a> {
         let function = &self.analyzed.functions[index];
-        let mut sites: Vec<&Site> = Vec::new();
+        let mut sites: Vec<&SpillSite> = Vec::new();
         if key == "spills"
             && let Some(view) = &function.machine
         {

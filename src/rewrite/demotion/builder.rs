@@ -8,7 +8,7 @@ use fixedbitset::FixedBitSet;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-use super::outcome::{Assembled, Figures, Progress};
+use super::outcome::{Figures, Progress, PtxasAnswer};
 use super::trace;
 use crate::code::{Code, Language};
 use crate::demote::{self, Crossing, Demoted, Job, Moved, Policy, Profile, Summary};
@@ -39,7 +39,7 @@ fn size_guard(bytes: u32) -> String {
 }
 
 /// A module before any demotion, from which the variants of its kernels are cut.
-pub(in crate::rewrite) struct Original<'a> {
+pub(in crate::rewrite) struct Undemoted<'a> {
     pub module: &'a dyn Module,
     pub decoded: Arc<Decoded>,
     pub table: &'a SharedTable,
@@ -92,16 +92,16 @@ pub(super) struct Rewrite {
     pub functions: Vec<Option<Function>>,
     pub moved: Vec<Moved>,
     /// ptxas's answer, or `None` if there is no ptxas.
-    pub measured: Option<Assembled>,
+    pub measured: Option<PtxasAnswer>,
     /// The fingerprint of the PTX that ptxas was given.
     pub ptx: Option<String>,
 }
 
 /// All that the builds of one kernel read, and none of them changes.
 pub(super) struct Context<'a> {
-    pub original: &'a Original<'a>,
+    pub original: &'a Undemoted<'a>,
     /// The same module, but with a pool of the kernel's dead arrays for its slab to lie in.
-    pub hosted: Option<&'a Original<'a>>,
+    pub hosted: Option<&'a Undemoted<'a>>,
     pub kernel: &'a SelectedKernel,
     pub tree: &'a CallTree,
     pub ptxas: Option<&'a Ptxas>,
@@ -121,7 +121,7 @@ pub(super) struct KernelBuilder<'a> {
     /// The part of the cache that is for this very kernel, once it has been measured.
     pub cache: Option<Cache>,
     /// ptxas's answers by the fingerprint of the PTX, since different plans often lead to the same code.
-    answers: Mutex<FxHashMap<String, Assembled>>,
+    answers: Mutex<FxHashMap<String, PtxasAnswer>>,
     /// A tool has failed for a reason that may be gone next time.
     had_mishap: AtomicBool,
     /// How ptxas ended, if it has crashed on a build.
@@ -160,8 +160,8 @@ impl<'a> KernelBuilder<'a> {
             Some(figures) => figures,
             None => {
                 let figures = match self.assemble(original, ptxas, &assembly, SlabPlace::Static(0), &[])? {
-                    Assembled::Figures(figures) => figures,
-                    Assembled::Refused(reason) => {
+                    PtxasAnswer::Figures(figures) => figures,
+                    PtxasAnswer::Refused(reason) => {
                         let (name, flags, ptxas) = (Named(&kernel.info.name), Flag("ptxas-flags"), Flag("ptxas"));
                         let mut message = format!("ptxas rejects {name} even untouched: {reason}");
                         if !original.module.session().request.rewriting.is_in_build {
@@ -187,7 +187,7 @@ impl<'a> KernelBuilder<'a> {
 
     /// Spells out all that the builds depend on, apart from the tools and the untouched kernel's PTX.
     fn circumstances(&self) -> String {
-        let Context { original: Original { table, decoded, .. }, kernel, tree, .. } = self.context;
+        let Context { original: Undemoted { table, decoded, .. }, kernel, tree, .. } = self.context;
         let members: Vec<&str> = tree.members.iter().map(|&member| decoded.name(member)).collect();
         let layout = Layout::new(table, &decoded.calls, kernel.index);
         format!("{:?}", (&kernel.info, self.launch, members, layout, table.name(kernel.slab)))
@@ -198,7 +198,7 @@ impl<'a> KernelBuilder<'a> {
     }
 
     /// Saves a run of ptxas on the PTX with this fingerprint, whose answer is known.
-    pub fn remember(&self, answer: Option<(String, Assembled)>) {
+    pub fn remember(&self, answer: Option<(String, PtxasAnswer)>) {
         self.answers().extend(answer);
     }
 
@@ -252,7 +252,7 @@ impl<'a> KernelBuilder<'a> {
             let measured = match known {
                 Some(measured) => measured,
                 None if candidate.has_pragma() && ptxas.may_crash_on_pragma() => {
-                    Assembled::Refused("ptxas is known to crash on the pragma under -O1, so it was not run".into())
+                    PtxasAnswer::Refused("ptxas is known to crash on the pragma under -O1, so it was not run".into())
                 }
                 None => {
                     let original = self.original_for(candidate);
@@ -271,22 +271,22 @@ impl<'a> KernelBuilder<'a> {
         }
 
         let answer = match &rewrite.measured {
-            Some(Assembled::Figures(figures)) => Answer::Measured(self.measurement(figures)),
-            Some(Assembled::Refused(reason)) => Answer::Refused(reason.clone()),
+            Some(PtxasAnswer::Figures(figures)) => Answer::Measured(self.measurement(figures)),
+            Some(PtxasAnswer::Refused(reason)) => Answer::Refused(reason.clone()),
             None => Answer::Unmeasured,
         };
         Ok(Build { summary, answer, output: rewrite })
     }
 
-    fn original_for(&self, candidate: Candidate) -> &'a Original<'a> {
+    fn original_for(&self, candidate: Candidate) -> &'a Undemoted<'a> {
         self.context.hosted.filter(|_| candidate.is_hosted()).unwrap_or(self.context.original)
     }
 
-    fn host(&self, original: &'a Original<'a>) -> Option<&'a Host> {
+    fn host(&self, original: &'a Undemoted<'a>) -> Option<&'a Host> {
         original.table.hosts.get(&self.context.kernel.info.name)
     }
 
-    fn slab(&self, original: &'a Original<'a>, limits: &Limits, bytes: u64) -> SlabPlace {
+    fn slab(&self, original: &'a Undemoted<'a>, limits: &Limits, bytes: u64) -> SlabPlace {
         let bytes = self.host(original).map_or(bytes, |host| host.growth(bytes, limits.slab_granule));
         limits.dynamic_slab(bytes).map_or(SlabPlace::Static(bytes), |range| SlabPlace::Dynamic { end: range.end })
     }
@@ -294,7 +294,7 @@ impl<'a> KernelBuilder<'a> {
     /// Plans, rewrites and checks the kernel's call tree, with a slab of at most `budget_bytes`.
     fn demote(
         &self,
-        original: &'a Original<'a>,
+        original: &'a Undemoted<'a>,
         policy: Policy,
         limits: &Limits,
         budget_bytes: u64,
@@ -317,14 +317,14 @@ impl<'a> KernelBuilder<'a> {
     }
 
     /// Returns the registers of each member of the call tree that ptxas spills under `cap` alone.
-    fn trace(&self, original: &Original<'_>, cap: u32) -> Result<Vec<FixedBitSet>, Error> {
+    fn trace(&self, original: &Undemoted<'_>, cap: u32) -> Result<Vec<FixedBitSet>, Error> {
         let Context { tree, ptxas, .. } = self.context;
         let Some(ptxas) = ptxas else { return Err(Error::tool("only ptxas can tell which values it spills")) };
         let assembly = original.module.cut(&self.variant(original, &[], cap, SlabPlace::Static(0)))?;
         trace::spilled_registers(ptxas, self.launch.gpu, &assembly, &tree.code(&original.decoded))
     }
 
-    fn untouched_variant<'v>(&'v self, original: &Original<'v>) -> Variant<'v> {
+    fn untouched_variant<'v>(&'v self, original: &Undemoted<'v>) -> Variant<'v> {
         let (kernel, table) = (self.context.kernel, original.table);
         Variant {
             kernel: kernel.index,
@@ -340,7 +340,7 @@ impl<'a> KernelBuilder<'a> {
     /// Returns the kernel as it would be installed. `rewritten` has an entry for each member of the call tree.
     fn variant<'v>(
         &'v self,
-        original: &Original<'v>,
+        original: &Undemoted<'v>,
         rewritten: &'v [Option<Function>],
         cap: u32,
         slab: SlabPlace,
@@ -373,25 +373,25 @@ impl<'a> KernelBuilder<'a> {
     /// Runs ptxas on the kernel, which has this `slab` and these `rewritten` functions in `assembly`.
     fn assemble(
         &self,
-        original: &Original<'_>,
+        original: &Undemoted<'_>,
         ptxas: &Ptxas,
         assembly: &str,
         slab: SlabPlace,
         rewritten: &[Option<Function>],
-    ) -> Result<Assembled, Error> {
+    ) -> Result<PtxasAnswer, Error> {
         let Context { kernel, crossing, .. } = self.context;
-        let Original { table, decoded, .. } = original;
+        let Undemoted { table, decoded, .. } = original;
         let traced = (crossing != Crossing::Nothing).then(|| (ptxas.with_line_table(), ptx::with_own_lines(assembly)));
         let (ptxas, assembly) = traced.as_ref().map_or((ptxas, assembly), |(ptxas, assembly)| (ptxas, assembly));
-        let assembled = match ptxas.attempt(assembly, self.launch.gpu, Some(&kernel.info.name))? {
+        let assembled = match ptxas.assemble(assembly, self.launch.gpu, Some(&kernel.info.name))? {
             Ok(assembled) => assembled,
             Err(Failure::Crashed(reason)) => {
                 self.crash.get_or_init(|| reason.clone());
-                return Ok(Assembled::Refused(reason));
+                return Ok(PtxasAnswer::Refused(reason));
             }
             Err(Failure::Rejected(reason)) => {
                 self.had_mishap.fetch_or(is_mishap(&reason), Ordering::Relaxed);
-                return Ok(Assembled::Refused(reason));
+                return Ok(PtxasAnswer::Refused(reason));
             }
         };
 
@@ -414,7 +414,7 @@ impl<'a> KernelBuilder<'a> {
         if traced.is_some() {
             fusions = Some(trace::fusions(&assembled.binary, assembly, &self.code_of(decoded, rewritten)?)?);
         }
-        Ok(Assembled::Figures(Figures { measured, blocks, is_debug: assembled.is_debug, fusions }))
+        Ok(PtxasAnswer::Figures(Figures { measured, blocks, is_debug: assembled.is_debug, fusions }))
     }
 
     /// Returns the part of ptxas's figures that the search judges by.
@@ -442,7 +442,7 @@ impl<'a> KernelBuilder<'a> {
         }
     }
 
-    fn answers(&self) -> MutexGuard<'_, FxHashMap<String, Assembled>> {
+    fn answers(&self) -> MutexGuard<'_, FxHashMap<String, PtxasAnswer>> {
         self.answers.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -476,7 +476,7 @@ impl Builder for KernelBuilder<'_> {
         let assembly = original.module.cut(&variant);
         let answer = assembly.and_then(|assembly| self.assemble(original, ptxas, &assembly, SlabPlace::Static(0), &[]));
         self.had_mishap.fetch_or(answer.is_err(), Ordering::Relaxed);
-        matches!(answer, Ok(Assembled::Figures(_)))
+        matches!(answer, Ok(PtxasAnswer::Figures(_)))
     }
 
     fn cycles_per_warp(&self, conditions: Conditions) -> Result<f64, Error> {

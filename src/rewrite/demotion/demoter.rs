@@ -5,12 +5,13 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use rayon::prelude::*;
 
-use super::builder::{Context, KernelBuilder, Original, SelectedKernel};
+use super::builder::{Context, KernelBuilder, SelectedKernel, Undemoted};
 use super::decision::{self, Decision, Winner};
 use super::neighbours::Neighbours;
-use super::outcome::{Assembled, Outcome, Progress};
+use super::outcome::{Outcome, Progress, PtxasAnswer};
 use crate::Error;
 use crate::demote::Crossing;
+use crate::diagnostic::Named;
 use crate::diagnostic::{DEBUG_BUILD, Diagnostic, Flag};
 use crate::front::{CallTree, SIZE_REGISTERS};
 use crate::request::Rewriting;
@@ -25,7 +26,7 @@ const CHARGED_NEIGHBOUR: &str = "it reaches dynamic shared memory through a func
 
 /// The tools and the rules, which all the kernels of a module have in common.
 pub(in crate::rewrite) struct Demoter<'a> {
-    original: Original<'a>,
+    original: Undemoted<'a>,
     /// Each kernel's slab, by the kernel's name.
     slabs: &'a BTreeMap<String, SharedId>,
     rewriting: &'a Rewriting,
@@ -72,7 +73,7 @@ impl Searched {
 
 impl<'a> Demoter<'a> {
     pub fn new(
-        original: Original<'a>,
+        original: Undemoted<'a>,
         slabs: &'a BTreeMap<String, SharedId>,
         progress: Progress<'a>,
     ) -> Result<Self, Error> {
@@ -87,7 +88,7 @@ impl<'a> Demoter<'a> {
     }
 
     /// Searches each kernel that has a goal, on the unchanged module. In `hosted`, slabs may lie in dead arrays.
-    pub fn search(&self, hosted: Option<&Original<'_>>, warnings: &mut Vec<Diagnostic>) -> Result<Searches, Error> {
+    pub fn search(&self, hosted: Option<&Undemoted<'_>>, warnings: &mut Vec<Diagnostic>) -> Result<Searches, Error> {
         let kernels = self.selected_kernels(warnings)?;
 
         // No kernel before a failed one is skipped, so the error is the earliest whichever thread fails sooner.
@@ -133,7 +134,7 @@ impl<'a> Demoter<'a> {
     }
 
     fn selected_kernels(&self, warnings: &mut Vec<Diagnostic>) -> Result<Vec<SelectedKernel>, Error> {
-        let Original { module, ref decoded, .. } = self.original;
+        let Undemoted { module, ref decoded, .. } = self.original;
         if let Some(function) = &module.session().options().function
             && self.rewriting.goal.is_some()
             && module.kernels().values().all(|kernel| kernel.goal.is_none())
@@ -176,7 +177,7 @@ impl<'a> Demoter<'a> {
         &'b self,
         kernel: &'b SelectedKernel,
         tree: &'b CallTree,
-        hosted: Option<&'b Original<'b>>,
+        hosted: Option<&'b Undemoted<'b>>,
         launch: KnownLaunch,
     ) -> Result<KernelBuilder<'b>, Error> {
         let original = &self.original;
@@ -202,7 +203,7 @@ impl<'a> Demoter<'a> {
         builder.remember(winner.ptx.clone().zip(chosen.measured.clone()));
         let build = builder.build_one(chosen.candidate, &winner.limits)?;
         let is_as_good = match (&build.output.measured, chosen.figures()) {
-            (Some(Assembled::Figures(now)), Some(before)) => {
+            (Some(PtxasAnswer::Figures(now)), Some(before)) => {
                 now.is_as_good_as(before) && build.summary == chosen.summary
             }
             _ => false,
@@ -217,8 +218,8 @@ impl<'a> Demoter<'a> {
     }
 
     /// Describes one kernel to the search, and lets it choose.
-    fn search_kernel(&self, selected: &SelectedKernel, hosted: Option<&Original<'_>>) -> Result<Searched, Error> {
-        let Original { module, ref decoded, table } = self.original;
+    fn search_kernel(&self, selected: &SelectedKernel, hosted: Option<&Undemoted<'_>>) -> Result<Searched, Error> {
+        let Undemoted { module, ref decoded, table } = self.original;
         let SelectedKernel { index, ref info, goal, .. } = *selected;
         let tree = CallTree::of(module.info(), decoded, index, |callee| module.obstacle(decoded, callee));
         let layout = Layout::new(table, &decoded.calls, index);
@@ -236,7 +237,8 @@ impl<'a> Demoter<'a> {
             Some(HostRoom { bytes, static_shared: (static_shared + with_pool).saturating_sub(layout.static_bytes) })
         });
 
-        let caveats = tree.excluded.iter().map(|callee| format!("`{}` is left alone: {}", callee.name, callee.reason));
+        let caveats =
+            tree.excluded.iter().map(|callee| format!("{} is left alone: {}", Named(&callee.name), callee.reason));
         let caveats = caveats.chain(against_dynamic.map(|reason| format!("its slab is static, because {reason}")));
         let kernel = search::Kernel {
             name: &info.name,
@@ -351,12 +353,12 @@ impl<'a> Demoter<'a> {
     }
 }
 
-fn reads_any(original: &Original<'_>, functions: &BTreeSet<usize>, registers: &[&str]) -> bool {
+fn reads_any(original: &Undemoted<'_>, functions: &BTreeSet<usize>, registers: &[&str]) -> bool {
     functions.iter().any(|&function| registers.iter().any(|register| original.module.reads_size(function, register)))
 }
 
 /// Returns why the kernel might take a slab behind its dynamic shared memory for a part of its own.
-fn against_dynamic_slab(original: &Original<'_>, kernel: usize) -> Option<&'static str> {
+fn against_dynamic_slab(original: &Undemoted<'_>, kernel: usize) -> Option<&'static str> {
     let decoded = &original.decoded;
     let reachable = decoded.calls.reachable(kernel);
     if reads_any(original, &reachable, &SIZE_REGISTERS) {

@@ -11,7 +11,7 @@ mod neighbours;
 mod outcome;
 mod trace;
 
-pub(super) use builder::{Original, PRAGMA_VERSION};
+pub(super) use builder::{PRAGMA_VERSION, Undemoted};
 pub(super) use demoter::{Demoter, Searches};
 pub(super) use install::{Outcomes, confirm_copies, install};
 pub(crate) use outcome::{Figures, Outcome, Progress, Tried};

@@ -42,7 +42,7 @@ impl Figures {
 
 /// What ptxas answered when it was given a build.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) enum Assembled {
+pub(crate) enum PtxasAnswer {
     Figures(Figures),
     /// ptxas refused the build, for this reason.
     Refused(String),
@@ -55,13 +55,13 @@ pub(crate) struct Tried {
     /// What the planner did, if the candidate has a plan.
     pub summary: Option<Summary>,
     /// It is `None` if there is no ptxas.
-    pub measured: Option<Assembled>,
+    pub measured: Option<PtxasAnswer>,
 }
 
 impl Tried {
     pub fn figures(&self) -> Option<&Figures> {
         match &self.measured {
-            Some(Assembled::Figures(figures)) => Some(figures),
+            Some(PtxasAnswer::Figures(figures)) => Some(figures),
             _ => None,
         }
     }
@@ -69,7 +69,7 @@ impl Tried {
     /// Returns ptxas's reason, if it refused the candidate.
     pub fn refusal(&self) -> Option<&str> {
         match &self.measured {
-            Some(Assembled::Refused(reason)) => Some(reason),
+            Some(PtxasAnswer::Refused(reason)) => Some(reason),
             _ => None,
         }
     }

@@ -9,8 +9,9 @@ use std::time::Duration;
 use regex::Regex;
 
 use super::failure::FailedRun;
-use super::source::Source;
+use super::input::LlcInput;
 use crate::Error;
+use crate::diagnostic::Flag;
 use crate::toolchain::find;
 use crate::toolchain::process::{self, Finished};
 
@@ -79,7 +80,7 @@ impl Llc {
             return Err(Error::tool(format!("`{path}` is not llc: its --version names no LLVM version")));
         };
         if major < OLDEST {
-            let advice = "install LLVM 22, or name another with --llc or REGROOM_LLC";
+            let advice = format!("install LLVM 22, or name another with {} or REGROOM_LLC", Flag("llc"));
             return Err(Error::tool(format!(
                 "`{path}` is LLVM {version}, and {OLDEST} is the oldest that works; {advice}"
             )));
@@ -88,7 +89,7 @@ impl Llc {
     }
 
     /// Runs the passes after `start`, up to and including `stop`. Without `stop` the result is assembly.
-    pub fn run(&self, source: Source<'_>, start: Option<&str>, stop: Option<&str>) -> Result<Output, Error> {
+    pub fn run(&self, source: LlcInput<'_>, start: Option<&str>, stop: Option<&str>) -> Result<Output, Error> {
         let mut flags = Vec::new();
         if let Some(pass) = start {
             flags.push(format!("-start-after={pass}"));
@@ -106,12 +107,12 @@ impl Llc {
     }
 
     /// Compiles `source` to an object file.
-    pub fn object(&self, source: Source<'_>) -> Result<Vec<u8>, Error> {
+    pub fn object(&self, source: LlcInput<'_>) -> Result<Vec<u8>, Error> {
         Ok(self.run_with(source, &["-filetype=obj".into()])?.stdout)
     }
 
     /// Returns what llc dumps of `functions` after each of `passes`, which are all the machine passes.
-    pub fn dump_after(&self, source: Source<'_>, passes: &[String], functions: &[&str]) -> Result<String, Error> {
+    pub fn dump_after(&self, source: LlcInput<'_>, passes: &[String], functions: &[&str]) -> Result<String, Error> {
         /// This is well under the system's limit on one argument.
         const LONGEST_LIST: usize = 100_000;
 
@@ -127,7 +128,7 @@ impl Llc {
     }
 
     /// Returns whether llc compiles `source` when `flags` follow its own, and so override them.
-    pub fn compiles_with(&self, source: Source<'_>, flags: &[String]) -> bool {
+    pub fn compiles_with(&self, source: LlcInput<'_>, flags: &[String]) -> bool {
         let finished = process::run(self.command().args(flags).args(["-o", "/dev/null"]), source.bytes, self.timeout);
         finished.is_ok_and(|finished| finished.succeeded() && !finished.stderr.contains(UNKNOWN_PROCESSOR))
     }
@@ -162,7 +163,7 @@ impl Llc {
     }
 
     /// Runs llc on `source` with further `flags`. Any end but success is an error.
-    fn run_with(&self, source: Source<'_>, flags: &[String]) -> Result<Finished, Error> {
+    fn run_with(&self, source: LlcInput<'_>, flags: &[String]) -> Result<Finished, Error> {
         let command_for = |file: &Path| self.command_for(file, source.is_mir, flags);
         let finished = match source.path {
             Some(path) => process::run(&mut command_for(path), b"", self.timeout)?,
@@ -211,7 +212,9 @@ impl Llc {
 
 fn locate(given: Option<&Path>) -> Result<PathBuf, Error> {
     let found = find::named("llc", given, "REGROOM_LLC")?.or_else(|| find::first_of(NAMES));
-    found.ok_or_else(|| Error::tool("no llc was found; install LLVM 22, or name one with --llc or REGROOM_LLC"))
+    found.ok_or_else(|| {
+        Error::tool(format!("no llc was found; install LLVM 22, or name one with {} or REGROOM_LLC", Flag("llc")))
+    })
 }
 
 /// Returns the whole version and its major number, from what `llc --version` prints.

@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use super::source::Source;
-use crate::Error;
-use crate::error::Cause;
+use super::input::LlcInput;
+use crate::complaint::Complaint;
+use crate::diagnostic::Flag;
 use crate::toolchain::process::{self, Finished};
+use crate::{Error, ErrorKind};
 
 const MACHINE_VERIFIER_MARK: &str = "Bad machine code";
 const MOST_LINES: usize = 6;
@@ -23,17 +24,25 @@ pub(super) struct FailedRun<'a> {
 
 impl FailedRun<'_> {
     /// `command_for` returns the command that failed, as it would be for a given input file.
-    pub fn into_error(self, source: Source<'_>, command_for: impl Fn(&Path) -> Command) -> Error {
-        let cause = match self.finished.status {
-            None => None,
-            Some(_) if self.is_from_machine_verifier(source) => Some(Cause::Verifier),
-            Some(_) => Some(Cause::Llc),
-        };
-        self.blame(source, command_for).caused_by(cause)
+    pub fn into_error(self, source: LlcInput<'_>, command_for: impl Fn(&Path) -> Command) -> Error {
+        let message = self.summary(source.user_name);
+        let is_from_verifier = self.is_from_machine_verifier(source);
+        let mut complaint =
+            Complaint { is_llcs: self.finished.status.is_some(), is_from_verifier, ..Complaint::of(&message) };
+        let error = self.blame(source, message);
+        if error.kind() == ErrorKind::Tool && !is_from_verifier {
+            let file = match source.path {
+                Some(path) => Some(path.to_owned()),
+                None if self.is_fatal_error() => save_input(source),
+                // An llc that was killed or ran out of time says nothing about its input, which is then not worth a file.
+                None => None,
+            };
+            complaint.reproduction = file.map(|file| process::shell_line(&command_for(&file)));
+        }
+        error.caused_by(complaint)
     }
 
-    fn blame(&self, source: Source<'_>, command_for: impl Fn(&Path) -> Command) -> Error {
-        let message = self.summary(source.user_name);
+    fn blame(&self, source: LlcInput<'_>, message: String) -> Error {
         if let Some(name) = source.user_name
             && self.is_diagnosed()
         {
@@ -52,17 +61,7 @@ impl FailedRun<'_> {
         {
             return Error::input(format!("{name} is not MIR that llc can resume: {message}"));
         }
-
-        let file = match source.path {
-            Some(path) => Some(path.to_owned()),
-            None if self.is_fatal_error() => save_input(source),
-            // An llc that was killed or ran out of time says nothing about its input, which is then not worth a file.
-            None => None,
-        };
-        match file {
-            Some(file) => Error::tool(format!("{message}\nto reproduce: {}", process::shell_line(&command_for(&file)))),
-            None => Error::tool(message),
-        }
+        Error::tool(message)
     }
 
     /// Returns whether llc ended in the way that it does after reporting an error.
@@ -75,7 +74,7 @@ impl FailedRun<'_> {
         ["LLVM ERROR", "Stack dump"].iter().any(|mark| self.finished.stderr.contains(mark))
     }
 
-    fn is_from_machine_verifier(&self, source: Source<'_>) -> bool {
+    fn is_from_machine_verifier(&self, source: LlcInput<'_>) -> bool {
         source.is_mir && self.finished.stderr.contains(MACHINE_VERIFIER_MARK)
     }
 
@@ -83,7 +82,7 @@ impl FailedRun<'_> {
     pub fn summary(&self, input_name: Option<&str>) -> String {
         let Some(status) = self.finished.status else {
             let seconds = self.timeout.unwrap_or_default().as_secs_f64();
-            return format!("llc timed out after {seconds} s; --timeout gives it longer");
+            return format!("llc timed out after {seconds} s; {} gives it longer", Flag("timeout"));
         };
 
         let lines: Vec<String> = self.telling_lines().into_iter().map(|line| self.tidy(line, input_name)).collect();
@@ -134,7 +133,7 @@ impl FailedRun<'_> {
 }
 
 /// Saves what llc failed on, so that the failure can be reproduced.
-fn save_input(source: Source<'_>) -> Option<PathBuf> {
+fn save_input(source: LlcInput<'_>) -> Option<PathBuf> {
     let suffix = if source.is_mir { ".mir" } else { ".ll" };
     let mut file = tempfile::Builder::new().prefix("regroom-llc-input-").suffix(suffix).tempfile().ok()?;
     file.write_all(source.bytes).ok()?;

@@ -2,9 +2,9 @@
 
 mod driver;
 mod failure;
+mod input;
 mod screen;
-mod source;
 
 pub(crate) use driver::{Llc, Output, SELECTION_PASS};
-pub(crate) use screen::Verdict;
-pub(crate) use source::Source;
+pub(crate) use input::LlcInput;
+pub(crate) use screen::Screened;

@@ -28,7 +28,7 @@ const LEAST_SECONDS: u64 = 10;
 const STACK_BYTES: u64 = 8 << 20;
 
 /// What became of LLVM's reader on a module.
-pub(crate) enum Verdict {
+pub(crate) enum Screened {
     /// The reader and the verifier both came to their end, though the verifier may have found fault.
     Survived,
     /// The reader reported an error. This is its message, from where the file's name ends.
@@ -45,7 +45,7 @@ impl Llc {
     }
 
     /// Has llc read `ir`, which is text or bitcode. An error is llc's fault, and says nothing about the module.
-    pub fn screen(&self, ir: &[u8]) -> Result<Verdict, Error> {
+    pub fn screen(&self, ir: &[u8]) -> Result<Screened, Error> {
         let mut complaint = String::new();
         for triple_flag in TRIPLE_FLAGS {
             let mut command = self.command();
@@ -53,7 +53,7 @@ impl Llc {
             limit_resources(&mut command, ir.len() as u64);
             let finished = process::run(&mut command, ir, self.timeout)?;
             if finished.succeeded() {
-                return Ok(Verdict::Survived);
+                return Ok(Screened::Survived);
             }
 
             let failure = self.failure(&finished);
@@ -64,13 +64,13 @@ impl Llc {
             if failure.is_diagnosed()
                 && let Some((_, message)) = finished.stderr.split_once(": <stdin>:")
             {
-                return Ok(Verdict::Rejected(format!(":{message}")));
+                return Ok(Screened::Rejected(format!(":{message}")));
             }
             if failure.is_fatal_error() || !failure.is_diagnosed() {
-                return Ok(Verdict::GaveUp(failure.message_lines().next().map(String::from)));
+                return Ok(Screened::GaveUp(failure.message_lines().next().map(String::from)));
             }
             if finished.stderr.contains("input module cannot be verified") {
-                return Ok(Verdict::Survived);
+                return Ok(Screened::Survived);
             }
             // llc has stopped for a reason other than the module's contents, which is most likely its target.
         }

@@ -3,6 +3,7 @@
 use inkwell::module::Module;
 use inkwell::values::FunctionValue;
 
+use crate::diagnostic::Named;
 use crate::finding::Finding;
 use crate::ir::llvm::kernels::{SPIR_KERNEL, work_group_size};
 use crate::ir::llvm::load::attribute;
@@ -21,19 +22,19 @@ fn function_findings(function: FunctionValue<'_>) -> Vec<Finding> {
     let mut findings = Vec::new();
 
     if required.is_some() && maximum.is_some() {
-        let message = format!("`{name}` has both reqntid and maxntid, which ptxas rejects");
+        let message = format!("{name} has both reqntid and maxntid, which ptxas rejects", name = Named(&name));
         findings.push(Finding::error("bounds", message, "keep reqntid alone").about(&name));
     }
 
     for size in [required, maximum, work_group_size(function)].into_iter().flatten() {
         if let Err(error) = size.parse::<BlockSize>() {
-            let message = format!("`{name}` has a launch bound of {size}, but {error}");
+            let message = format!("{name} has a launch bound of {size}, but {error}", name = Named(&name));
             findings.push(Finding::error("bounds", message, "correct the bound in the source").about(&name));
         }
     }
 
     if function.get_call_conventions() == SPIR_KERNEL {
-        let message = format!("`{name}` is a `spir_kernel`, which is no kernel on this target");
+        let message = format!("{name} is a `spir_kernel`, which is no kernel on this target", name = Named(&name));
         let advice = "compile the source for the GPU's own triple";
         findings.push(Finding::warning("convention", message, advice).about(&name));
     }

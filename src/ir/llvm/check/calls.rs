@@ -2,6 +2,7 @@
 
 use inkwell::module::Module;
 
+use crate::diagnostic::Flag;
 use crate::finding::Finding;
 use crate::ir::llvm::value::{Value, functions};
 use crate::ir::text::unlinked_library;
@@ -46,8 +47,10 @@ fn intrinsic_finding(function: Value<'_>, target: Target) -> Option<Finding> {
 
     if target == Target::Nvptx && NEED_A_LIBRARY.contains(&stem) {
         let call = function.users().into_iter().find(|&call| !may_be_lowered(call, &name, stem))?;
-        let advice =
-            format!("call libdevice's `__nv_{stem}` or `__nv_{stem}f` instead, and give --link libdevice.10.bc");
+        let advice = format!(
+            "call libdevice's `__nv_{stem}` or `__nv_{stem}f` instead, and give {} libdevice.10.bc",
+            Flag("link")
+        );
         return Some(fatal_call(call, &name, "has no instruction in PTX", &advice));
     }
     None

@@ -18,7 +18,7 @@ use crate::Error;
 use crate::ir::llvm::context::with_context;
 use crate::ir::llvm::load::{layout_of, load};
 use crate::ir::llvm::value::{Linkage, Value, definitions, functions};
-use crate::ir::plain::Site;
+use crate::ir::plain::LaunchSite;
 use crate::ir::unread::Unread;
 
 /// Returns every launch of a module that LLVM's verifier accepts, in the order of its functions and their instructions.
@@ -59,7 +59,7 @@ pub fn find<'ctx>(module: &Module<'ctx>) -> Vec<Launch<'ctx>> {
 }
 
 /// Reads a host module, and returns its launches in a form that outlives it.
-pub(crate) fn launch_sites(unread: Unread<'_>) -> Result<Vec<Site>, Error> {
+pub(crate) fn launch_sites(unread: Unread<'_>) -> Result<Vec<LaunchSite>, Error> {
     with_context(|context| {
         let module = load(context, unread)?;
         Ok(find(&module).into_iter().map(Launch::into_site).collect())

@@ -5,7 +5,7 @@ use std::fmt;
 use inkwell::values::{AnyValueEnum, FunctionValue, InstructionValue};
 
 use crate::ir::llvm::value::Value;
-use crate::ir::plain::{Described, Site};
+use crate::ir::plain::{Described, LaunchSite};
 
 /// One place that launches a kernel.
 #[derive(Clone, Debug)]
@@ -56,8 +56,8 @@ impl<'ctx> Launch<'ctx> {
         self.arguments.as_deref()
     }
 
-    pub(super) fn into_site(self) -> Site {
-        Site {
+    pub(super) fn into_site(self) -> LaunchSite {
+        LaunchSite {
             caller: Value::of(self.caller).name(),
             line: Value::of(self.call).source_line(),
             kernel: self.kernel,

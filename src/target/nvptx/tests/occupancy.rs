@@ -127,7 +127,7 @@ fn ask_oracle(questions: &str) -> Vec<Answer> {
 }
 
 #[test]
-fn equals_nvidias_calculator() {
+fn equals_nvidias_calculator_needs_ptxas() {
     let cases = sweep();
     let mut rng = fastrand::Rng::with_seed(2);
     let mut hosts = Vec::new();
@@ -180,7 +180,7 @@ fn the_next_step_and_the_shared_budget_are_tight() {
 }
 
 #[test]
-fn every_gpu_that_nvcc_builds_for_is_known() {
+fn every_gpu_that_nvcc_builds_for_is_known_needs_ptxas() {
     let listed = output_of(Command::new(nvidia("bin/nvcc")).arg("--list-gpu-code"));
     assert!(listed.lines().count() > 10, "{listed}");
     for name in listed.lines() {

@@ -186,7 +186,7 @@ fn is_pinned(producer: Rounding, consumer: Rounding) -> bool {
 }
 
 #[test]
-fn a_store_and_a_load_change_nothing_where_a_plan_may_put_them() {
+fn a_store_and_a_load_change_nothing_where_a_plan_may_put_them_needs_ptxas() {
     let all = operations();
     let mut chains = Vec::new();
     for producer in all.iter().filter(|operation| !operation.is_exact()) {
@@ -210,7 +210,7 @@ fn a_store_and_a_load_change_nothing_where_a_plan_may_put_them() {
 }
 
 #[test]
-fn the_experiment_sees_each_kind_of_folding() {
+fn the_experiment_sees_each_kind_of_folding_needs_ptxas() {
     let all = operations();
     for texts in [
         ["div.approx.f32 D, X, Y", "add.f32 D, X, Y"],
@@ -254,7 +254,7 @@ fn separating(statements: &[String]) -> Vec<&String> {
 }
 
 #[test]
-fn only_what_may_branch_keeps_a_product_from_its_sum() {
+fn only_what_may_branch_keeps_a_product_from_its_sum_needs_ptxas() {
     let others = "div.u32 d32, x32, y32; div.s64 d64, x64, y64; rem.u64 d64, x64, y64; bfind.u64 d32, x64; clz.b64 d32, x64; \
         popc.b64 d32, x64; brev.b64 d64, x64; bfe.s64 d64, x64, x32, y32; bfi.b64 d64, x64, y64, x32, y32; \
         mul.hi.u64 d64, x64, y64; cvt.rzi.s64.f64 d64, x64; cvt.rn.f64.u64 d64, x64; cvt.rn.bf16.f64 d16, x64; \

@@ -4,7 +4,7 @@ use std::path::Path;
 
 /// The module that llc is to read.
 #[derive(Clone, Copy)]
-pub(crate) struct Source<'a> {
+pub(crate) struct LlcInput<'a> {
     pub bytes: &'a [u8],
     pub is_mir: bool,
     /// A file that holds exactly `bytes`, if there is one.
@@ -13,7 +13,7 @@ pub(crate) struct Source<'a> {
     pub user_name: Option<&'a str>,
 }
 
-impl<'a> Source<'a> {
+impl<'a> LlcInput<'a> {
     /// Describes IR that regroom has made.
     pub fn own_ir(bytes: &'a [u8]) -> Self {
         Self { bytes, is_mir: false, path: None, user_name: None }

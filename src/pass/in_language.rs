@@ -5,12 +5,12 @@ use crate::code::{self, Facts, Instr, InstrId, Renaming, VReg};
 use crate::target::RegClass;
 use crate::{Error, mir};
 
-pub(super) enum Original<'a> {
+pub(super) enum InLanguage<'a> {
     Mir(&'a mir::Function, code::mir::Registers<'a>),
     Ptx(code::ptx::Registers<'a>),
 }
 
-impl<'a> Original<'a> {
+impl<'a> InLanguage<'a> {
     /// The new instructions go to `lines`, and take the source line of the one that they stand `beside`.
     pub fn builder<'e>(&'e mut self, lines: &'e mut Vec<String>, beside: Option<InstrId>) -> Builder<'e, 'a> {
         Builder(match self {
