@@ -1,6 +1,6 @@
 //! The figures of an AMDGPU function, as a table.
 
-use super::figures::{caveats_text, kind, next_step_cell};
+use super::figures::{caveats_text, kind, next_step_cell, stack_cell};
 use super::short_names::ShortNames;
 use super::text::{columns, or_dash};
 use crate::inspect::{Analyzed, FunctionFigures};
@@ -16,7 +16,6 @@ pub(super) const HEADER: [&str; 12] = [
 /// Returns the function's name, and then a cell for each column of [`HEADER`].
 pub(super) fn cells(function: &FunctionFigures, names: &ShortNames<'_>) -> Vec<String> {
     let allocation = function.allocation().unwrap_or_default();
-    let dynamic_stack_mark = if allocation.has_dynamic_stack == Some(true) { "+" } else { "" };
     let waves = function.residency().map(|residency| residency.resident).or(allocation.occupancy);
     let live = |class| or_dash(function.virtual_figures.as_ref().map(|own| own.highest.count(class)));
     vec![
@@ -31,7 +30,7 @@ pub(super) fn cells(function: &FunctionFigures, names: &ShortNames<'_>) -> Vec<S
         or_dash(allocation.vgpr_spills),
         or_dash(allocation.sgpr_spills),
         or_dash(allocation.lds),
-        or_dash(allocation.scratch) + dynamic_stack_mark,
+        stack_cell(function),
         or_dash(waves),
     ]
 }

@@ -1,6 +1,5 @@
 //! Which figures of a function differ between two builds, and whether each difference is for the worse.
 
-use super::figures::spill_bytes;
 use crate::inspect::FunctionFigures;
 use crate::judge::Pair;
 use crate::target::RegClass;
@@ -109,7 +108,7 @@ fn figures(function: &FunctionFigures, known: Known) -> Vec<Figure> {
         Figure::cost("scratch bytes", allocation.scratch),
         Figure::occupancy("waves per SIMD", waves),
         Figure::cost("physical registers", function.ptxas().map(|ptxas| ptxas.registers)),
-        Figure::cost("spill bytes", if known.spills { spill_bytes(function) } else { None }),
+        Figure::cost("spill bytes", function.ptxas().and(function.spill_bytes()).filter(|_| known.spills)),
         Figure::cost("stack bytes", function.ptxas().map(|ptxas| ptxas.stack_frame)),
         Figure::occupancy("blocks per SM", blocks),
         Figure::occupancy("blocks per SM (estimated)", estimated_blocks),

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::text::or_dash;
 use crate::inspect::{Analyzed, FunctionFigures, VirtualFigures};
 use crate::target::Target;
 use crate::target::nvptx::occupancy::Multiprocessor;
@@ -15,9 +16,9 @@ pub(super) fn depth_cell(function: &VirtualFigures) -> String {
     format!("{}{}", function.depth.units, if function.depth.is_lower_bound { "+" } else { "" })
 }
 
-/// Returns the bytes of ptxas's spill stores and spill loads together.
-pub(super) fn spill_bytes(function: &FunctionFigures) -> Option<u32> {
-    function.ptxas().and(function.spill_bytes())
+/// Returns the bytes of the stack, followed by `+` if it may grow beyond them.
+pub(super) fn stack_cell(function: &FunctionFigures) -> String {
+    or_dash(function.stack_bytes()) + if function.is_stack_unbounded() { "+" } else { "" }
 }
 
 /// Returns what a target's occupancy is counted in.

@@ -1,13 +1,20 @@
-//! The table of kernels for binaries, and for several inputs at once. Each GPU gets a table of its own.
+//! The table of what kernels take of an NVIDIA GPU. For binaries and for several inputs, each GPU gets one of its own.
 
 use std::collections::BTreeMap;
 
-use super::figures::{caveats_text, next_step_cell};
+use super::figures::{caveats_text, next_step_cell, stack_cell};
 use super::short_names::ShortNames;
 use super::text::{columns, counted, or_dash, printable};
 use crate::inspect::{Analyzed, FunctionFigures};
 
 const WIDEST_INPUT: usize = 32;
+
+/// The columns that not every table has.
+#[derive(Clone, Copy)]
+pub(super) struct Extras {
+    pub input: bool,
+    pub shared: bool,
+}
 
 pub(super) fn kernel_tables(analyzed: &Analyzed, names: &ShortNames<'_>) -> String {
     let is_shown =
@@ -18,18 +25,10 @@ pub(super) fn kernel_tables(analyzed: &Analyzed, names: &ShortNames<'_>) -> Stri
         by_gpu.entry((gpu.map(number_of), gpu)).or_default().push(function);
     }
 
-    let with_input = analyzed.has_several_inputs();
+    let extras = Extras { input: analyzed.has_several_inputs(), shared: true };
     let mut text = String::new();
     for ((_, gpu), functions) in by_gpu {
-        let mut header = vec![gpu.map_or("no GPU".to_owned(), |gpu| format!("on {gpu}"))];
-        if with_input {
-            header.push("in".into());
-        }
-        let word_columns = header.len();
-        let figures = ["registers", "spills", "stack", "shared", "threads", "blocks/SM", "limited by", "next step"];
-        header.extend(figures.map(String::from));
-        let rows = functions.iter().map(|function| cells(function, with_input, names)).collect();
-        text += &(columns(header, rows, word_columns) + "\n");
+        text += &(kernel_table(gpu, &functions, extras, names) + "\n");
     }
 
     let hidden =
@@ -46,24 +45,38 @@ fn number_of(gpu: &str) -> u32 {
     gpu.trim_matches(|c: char| !c.is_ascii_digit()).parse().unwrap_or(0)
 }
 
-fn cells(function: &FunctionFigures, with_input: bool, names: &ShortNames<'_>) -> Vec<String> {
-    let mut cells = vec![names.get(&function.name)];
-    if with_input {
-        cells.push(ending(&function.module.input));
-    }
+pub(super) fn kernel_table(
+    gpu: Option<&str>,
+    functions: &[&FunctionFigures],
+    extras: Extras,
+    names: &ShortNames<'_>,
+) -> String {
+    let title = gpu.map_or("no GPU".to_owned(), |gpu| format!("on {gpu}"));
+    let mut header = vec![title.as_str()];
+    header.extend(extras.input.then_some("in"));
+    let word_columns = header.len();
+    header.extend(["registers", "spills", "stack"]);
+    header.extend(extras.shared.then_some("shared"));
+    header.extend(["threads", "blocks/SM", "limited by", "next step"]);
+
+    let rows = functions.iter().map(|function| cells(function, extras, names)).collect();
+    columns(header.into_iter().map(String::from).collect(), rows, word_columns)
+}
+
+fn cells(function: &FunctionFigures, extras: Extras, names: &ShortNames<'_>) -> Vec<String> {
     let estimate = function.estimated_registers().map(|estimate| format!("~{estimate}"));
     let registers = function.physical_registers().map(|registers| registers.to_string()).or(estimate);
     let spills = match function.spill_bytes() {
         None if function.shipped().is_some() => "?".to_owned(),
         bytes => or_dash(bytes),
     };
-    let stack_mark = if function.is_stack_unbounded() { "+" } else { "" };
     let residency = function.residency();
+
+    let mut cells = vec![names.get(&function.name)];
+    cells.extend(extras.input.then(|| ending(&function.module.input)));
+    cells.extend([or_dash(registers), spills, stack_cell(function)]);
+    cells.extend(extras.shared.then(|| shared_cell(function)));
     cells.extend([
-        or_dash(registers),
-        spills,
-        or_dash(function.stack_bytes()) + stack_mark,
-        shared_cell(function),
         or_dash(function.block().map(|block| block.threads())),
         or_dash(residency.map(|residency| residency.resident)),
         or_dash(residency.map(|residency| residency.limiter)),

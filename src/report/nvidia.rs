@@ -2,7 +2,8 @@
 //!
 //! There are two tables, so that PTX's virtual registers are never taken for the physical ones that ptxas allocates.
 
-use super::figures::{caveats_text, depth_cell, kind, next_step_cell, spill_bytes};
+use super::figures::{caveats_text, depth_cell, kind, stack_cell};
+use super::kernel_table::{Extras, kernel_table};
 use super::short_names::ShortNames;
 use super::text::{columns, or_dash};
 use crate::inspect::{Analyzed, FunctionFigures, VirtualFigures};
@@ -36,8 +37,8 @@ pub(super) fn page_cells(function: &FunctionFigures, names: &ShortNames<'_>) -> 
         or_dash(own.map(depth_cell)),
         or_dash(function.static_shared()),
         or_dash(registers.map(marked)),
-        or_dash(spill_bytes(function)),
-        or_dash(function.stack_bytes()) + if function.is_stack_unbounded() { "+" } else { "" },
+        or_dash(function.spill_bytes()),
+        stack_cell(function),
         or_dash(blocks.map(marked)),
     ]
 }
@@ -101,37 +102,12 @@ pub(super) fn below_table(analyzed: &Analyzed, shown: &[&FunctionFigures], names
 }
 
 fn physical_text(analyzed: &Analyzed, kernels: &[&FunctionFigures], names: &ShortNames<'_>) -> String {
-    let title = match &analyzed.gpu {
-        Some(gpu) => format!("on {gpu}"),
-        None => "no GPU".into(),
-    };
-    let header = [&title, "registers", "spills", "stack", "threads", "blocks/SM", "limited by", "next step"];
-    let rows = kernels.iter().map(|kernel| physical_cells(kernel, names)).collect();
-    let table = columns(header.map(String::from).into(), rows, 1);
-
+    // The table of virtual registers has the shared bytes already.
+    let table = kernel_table(analyzed.gpu.as_deref(), kernels, Extras { input: false, shared: false }, names);
     let legend = if kernels.iter().all(|kernel| kernel.ptxas().is_some()) {
         "Physical registers, and spills and stack in bytes, are ptxas's."
     } else {
         "Registers marked ~ are estimates, and so is the occupancy that follows; ptxas gives the real ones."
     };
     format!("\n{table}\n{legend}\n{}", caveats_text(analyzed))
-}
-
-fn physical_cells(kernel: &FunctionFigures, names: &ShortNames<'_>) -> Vec<String> {
-    let registers = match (kernel.ptxas(), kernel.estimated_registers()) {
-        (Some(ptxas), _) => ptxas.registers.to_string(),
-        (None, Some(estimate)) => format!("~{estimate}"),
-        (None, None) => "-".into(),
-    };
-    let residency = kernel.residency();
-    vec![
-        names.get(&kernel.name),
-        registers,
-        or_dash(spill_bytes(kernel)),
-        or_dash(kernel.ptxas().map(|ptxas| ptxas.stack_frame)),
-        or_dash(kernel.block().map(|block| block.threads())),
-        or_dash(residency.map(|residency| residency.resident)),
-        or_dash(residency.map(|residency| residency.limiter)),
-        next_step_cell(kernel),
-    ]
 }
