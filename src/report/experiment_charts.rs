@@ -2,6 +2,8 @@
 //!
 //! Each plot has its own key and the titles of its axes, and needs no style sheet, so it can go into a paper as it is.
 
+use std::collections::BTreeSet;
+
 use maud::{Markup, html};
 
 use super::experiment::time_unit;
@@ -109,6 +111,11 @@ pub(super) fn run_groups(results: &Results) -> Vec<RunGroup<'_>> {
     groups
 }
 
+pub(super) fn first_of_each_variant<'a>(rows: impl IntoIterator<Item = &'a Row>) -> Vec<&'a Run> {
+    let mut seen = BTreeSet::new();
+    rows.into_iter().map(|row| &row.run).filter(|run| seen.insert(run.variant_name())).collect()
+}
+
 /// Returns a run's warps per SM, from the blocks that the runner saw if it says.
 fn resident_warps(row: &Row) -> Option<f64> {
     let figures = row.run.figures?;
@@ -181,12 +188,8 @@ pub(super) struct Painter<'a> {
 
 impl<'a> Painter<'a> {
     pub fn new(results: &'a Results) -> Self {
-        let mut own_variants = Vec::new();
-        for name in results.rows.iter().filter_map(|row| row.run.own_name.as_deref()) {
-            if !own_variants.contains(&name) {
-                own_variants.push(name);
-            }
-        }
+        let runs = first_of_each_variant(&results.rows);
+        let own_variants = runs.iter().filter_map(|run| run.own_name.as_deref()).collect();
         Self { time_unit: time_unit(results), own_variants }
     }
 
@@ -289,18 +292,15 @@ impl<'a> Painter<'a> {
             |&(x, row): &(f64, &Row)| (PLOT_LEFT + x, ((PLOT_BOTTOM - axis.place(time(row))) * 10.0).round() / 10.0);
 
         let mut series: Vec<(&Run, Vec<String>)> = Vec::new();
-        let mut key: Vec<&Run> = Vec::new();
         for point @ (_, Row { run, .. }) in points {
             let (x, y) = at(point);
             match series.iter_mut().find(|(first, _)| label_of(first) == label_of(run)) {
                 Some((_, corners)) => corners.push(format!("{x},{y}")),
                 None => series.push((run, vec![format!("{x},{y}")])),
             }
-            if !key.iter().any(|other| other.variant_name() == run.variant_name()) {
-                key.push(run);
-            }
         }
 
+        let key = first_of_each_variant(points.iter().map(|&(_, row)| row));
         let below = |line: usize| PLOT_BOTTOM + 52.0 + LINE * line as f64;
         let contents = html! {
             text x="0" y="14" font-weight="bold" { (title) }

@@ -3,8 +3,8 @@
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::experiment::{Table, means_table, runs_table};
-use super::experiment_charts::{Painter, Plot, Plots, is_timed, run_groups};
-use crate::experiment::{Results, Row, Run, RunnerKind, Variant};
+use super::experiment_charts::{Painter, Plot, Plots, first_of_each_variant, is_timed, run_groups};
+use crate::experiment::{Results, Row, RunnerKind, Variant};
 
 const STYLE: &str = include_str!("experiment_page.css");
 
@@ -89,16 +89,10 @@ fn failures(results: &Results) -> Markup {
 
 /// Explains the names of the variants that the results have, each beside its colour.
 fn glossary(results: &Results) -> Markup {
-    let mut runs: Vec<&Run> = Vec::new();
-    for Row { run, .. } in &results.rows {
-        if !runs.iter().any(|other| other.variant_name() == run.variant_name()) {
-            runs.push(run);
-        }
-    }
     let painter = Painter::new(results);
     html! {
         dl {
-            @for run in runs {
+            @for run in first_of_each_variant(&results.rows) {
                 dt { span style=(format!("color: {}", painter.colour(run))) { "■ " } (run.variant_name()) }
                 dd { (meaning(run.variant)) }
             }

@@ -66,23 +66,8 @@ pub(super) fn own_place_with_callers(frames: &[Frame]) -> String {
 fn through_library(library: &[Frame]) -> String {
     let Some(called) = library.last() else { return String::new() };
     let name = terse_name(&called.function).unwrap_or_else(|| called.function.clone());
-    match without_scope_and_arguments(&name).as_str() {
+    match last_name(&name).as_str() {
         "" => format!(", in {}", line_of(called)),
         name => format!(", in {} ({})", shortened(name, WIDEST_CALLEE), line_of(called)),
     }
-}
-
-/// Returns the `Sum` of `cub::BlockScan<int, 4>::Sum<8>`.
-fn without_scope_and_arguments(name: &str) -> String {
-    let mut depth = 0_u32;
-    let mut outside = String::new();
-    for character in name.chars() {
-        match character {
-            '<' => depth += 1,
-            '>' if depth > 0 => depth -= 1,
-            _ if depth == 0 => outside.push(character),
-            _ => {}
-        }
-    }
-    outside.rsplit("::").next().unwrap_or_default().to_owned()
 }
