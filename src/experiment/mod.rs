@@ -32,5 +32,5 @@ pub(crate) use collect::collect;
 pub(crate) use execute::{Execution, Executor, execute};
 pub(crate) use plan::{Plan, Run, RunnerKind, Variant};
 pub(crate) use prepare::{Purpose, prepare};
-pub(crate) use results::{Results, Row, Status};
+pub(crate) use results::{Mean, Results, Row, Status};
 pub(crate) use tuning::{Choice, choose};

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use serde::Serialize;
+
 use super::job::result::{Ending, OutputDigest};
 use super::plan::{Run, RunnerKind, Variant};
 
@@ -76,7 +78,8 @@ impl Row {
     }
 }
 
-/// The speed-up of one variant, at one goal and on one config, over all kernels.
+/// The speed-up of one variant, at one goal and on one config, over all kernels. `results.json` has it as it is.
+#[derive(Serialize)]
 pub(crate) struct Mean {
     pub variant: String,
     pub goal: String,

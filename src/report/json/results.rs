@@ -6,43 +6,23 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::document::{SCHEMA, pretty};
-use crate::experiment::{Results, Row, RunnerKind};
+use crate::experiment::{Mean, Results, Row, RunnerKind};
 
 #[derive(Serialize)]
 struct ResultsJson<'a> {
     schema: u32,
     runner: RunnerKind,
     settings: &'a BTreeMap<String, String>,
-    means: Vec<MeanJson<'a>>,
+    means: &'a [Mean],
     runs: Vec<RunRecord<'a>>,
 }
 
-#[derive(Serialize)]
-struct MeanJson<'a> {
-    variant: &'a str,
-    goal: &'a str,
-    config: &'a str,
-    geometric_mean: f64,
-    worst: f64,
-    counted: usize,
-    of: usize,
-}
-
 pub(crate) fn results_json(results: &Results) -> String {
-    let means = results.means.iter().map(|mean| MeanJson {
-        variant: &mean.variant,
-        goal: &mean.goal,
-        config: &mean.config,
-        geometric_mean: mean.geometric_mean,
-        worst: mean.worst,
-        counted: mean.counted,
-        of: mean.of,
-    });
     pretty(&ResultsJson {
         schema: SCHEMA,
         runner: results.runner,
         settings: &results.settings,
-        means: means.collect(),
+        means: &results.means,
         runs: results.rows.iter().map(|row| record(row, |text| text)).collect(),
     })
 }

@@ -1,4 +1,4 @@
-//! Holds `docs/formats.md` to the types in this folder.
+//! Holds `docs/formats.md` to the types in this folder, and to an experiment's `Mean`.
 //!
 //! A table of keys on that page follows a comment such as `<!-- keys of PlaceJson -->`. Its first column must name
 //! exactly the keys that the type can write. A nested key is named by its path, such as `peak.units`, unless the type
@@ -18,15 +18,15 @@ type Types = BTreeMap<String, Vec<Field>>;
 
 /// Returns the text of the files whose types the page describes. SARIF's keys are its standard's to describe.
 fn sources() -> String {
-    let mut text = String::new();
+    let mut text = include_str!("../../experiment/results.rs").to_owned();
     for entry in fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/src/report/json")).unwrap() {
         let path = entry.unwrap().path();
         if !path.ends_with("sarif.rs") && !path.ends_with("tests.rs") {
-            // The comment at the top of a file could not stand in the middle of another.
-            text += &fs::read_to_string(path).unwrap().replace("//!", "//");
+            text += &fs::read_to_string(path).unwrap();
         }
     }
-    text
+    // The comment at the top of a file could not stand in the middle of another.
+    text.replace("//!", "//")
 }
 
 /// Returns what stands between the parentheses of the attributes with this name.
