@@ -42,13 +42,6 @@ pub(super) enum NotBuilt {
     Failed(#[from] Error),
 }
 
-/// PTX, with what is known of its kernel before ptxas has seen it.
-struct Unmeasured {
-    ptx: String,
-    static_shared: u64,
-    needs: Needs,
-}
-
 #[derive(Clone)]
 pub(super) struct Builder<'a> {
     pub input: &'a Input,
@@ -87,11 +80,10 @@ impl<'a> Builder<'a> {
 
     /// Builds the kernel as llc alone would.
     pub fn untouched(&self) -> Result<Code, Error> {
-        let unmeasured = self.unmeasured(&self.compile(None, Strategy::Best)?);
-        let Some(ptxas) = self.ptxas else {
-            return Ok(self.estimated(unmeasured, self.estimate_registers()?));
-        };
-        match self.assemble(ptxas, unmeasured) {
+        let compiled = self.compile(None, Strategy::Best)?;
+        // The estimate takes an analysis of its own, and counts only where there is no ptxas.
+        let estimate = if self.ptxas.is_none() { self.estimate_registers()? } else { 0 };
+        match self.measure(&compiled, estimate) {
             Ok(code) => Ok(code),
             Err(NotBuilt::Refused(reason)) => Err(Error::tool(format!("ptxas rejects it: {reason}"))),
             Err(NotBuilt::Failed(error)) => Err(error),
@@ -108,7 +100,18 @@ impl<'a> Builder<'a> {
 
     /// Measures a kernel that was compiled to fit in `cap` registers. Without ptxas, it is taken to use them all.
     pub fn measure(&self, compiled: &Compiled, cap: u32) -> Result<Code, NotBuilt> {
-        self.measure_ptx(self.unmeasured(compiled), cap)
+        let mut ptx = compiled.text.clone();
+        // The untouched kernel must be as optimised as the variants that it is compared with.
+        if compiled.is_debug_by_lines {
+            ptx = ptx::without_debug_target(ptx);
+        }
+        let kernel = compiled.kernels.iter().find(|kernel| kernel.name == self.entry);
+        let slab = kernel.and_then(|kernel| kernel.demotion.as_ref()?.dynamic_slab());
+        let needs = Needs {
+            claims: kernel.map(|kernel| kernel.claims).unwrap_or_default(),
+            dynamic_shared: slab.map_or(self.launch.dynamic_shared, |slab| slab.end),
+        };
+        self.measure_ptx(ptx, cap, kernel.map_or(0, |kernel| kernel.static_shared), needs)
     }
 
     /// Builds the same demotion as `demoted`, but with its slots in local memory.
@@ -136,7 +139,7 @@ impl<'a> Builder<'a> {
             let figures = Figures { spill_bytes: shared.figures.spill_bytes, local_bytes, ..figures };
             return Ok(Code { ptx, cubin: None, figures, ..shared });
         }
-        let mut code = self.measure_ptx(Unmeasured { ptx, static_shared, needs: shared.needs }, registers)?;
+        let mut code = self.measure_ptx(ptx, registers, static_shared, shared.needs)?;
         code.figures.local_bytes.get_or_insert(slots);
         Ok(code)
     }
@@ -165,36 +168,12 @@ impl<'a> Builder<'a> {
         Ok(analyzed.functions.iter().find_map(|function| function.estimated_registers()).unwrap_or(0))
     }
 
-    fn unmeasured(&self, compiled: &Compiled) -> Unmeasured {
-        let mut ptx = compiled.text.clone();
-        // The untouched kernel must be as optimised as the variants that it is compared with.
-        if compiled.is_debug_by_lines {
-            ptx = ptx::without_debug_target(ptx);
-        }
-        let kernel = compiled.kernels.iter().find(|kernel| kernel.name == self.entry);
-        let slab = kernel.and_then(|kernel| kernel.demotion.as_ref()?.dynamic_slab());
-        let needs = Needs {
-            claims: kernel.map(|kernel| kernel.claims).unwrap_or_default(),
-            dynamic_shared: slab.map_or(self.launch.dynamic_shared, |slab| slab.end),
+    /// The arguments are what is known of the kernel before ptxas has seen it, and all that is known without ptxas.
+    fn measure_ptx(&self, ptx: String, registers: u32, static_shared: u64, needs: Needs) -> Result<Code, NotBuilt> {
+        let Some(ptxas) = self.ptxas else {
+            let figures = self.figures(registers, static_shared, needs);
+            return Ok(Code { ptx, cubin: None, figures, needs, notes: Vec::new() });
         };
-        Unmeasured { ptx, static_shared: kernel.map_or(0, |kernel| kernel.static_shared), needs }
-    }
-
-    fn measure_ptx(&self, unmeasured: Unmeasured, estimated_registers: u32) -> Result<Code, NotBuilt> {
-        match self.ptxas {
-            Some(ptxas) => self.assemble(ptxas, unmeasured),
-            None => Ok(self.estimated(unmeasured, estimated_registers)),
-        }
-    }
-
-    fn estimated(&self, unmeasured: Unmeasured, registers: u32) -> Code {
-        let Unmeasured { ptx, static_shared, needs } = unmeasured;
-        let figures = self.figures(registers, static_shared, needs);
-        Code { ptx, cubin: None, figures, needs, notes: Vec::new() }
-    }
-
-    fn assemble(&self, ptxas: &Ptxas, unmeasured: Unmeasured) -> Result<Code, NotBuilt> {
-        let Unmeasured { ptx, static_shared, needs } = unmeasured;
         let assembled = ptxas
             .assemble(&ptx, self.gpu, Some(self.entry))?
             .map_err(|failure| NotBuilt::Refused(failure.to_string()))?;
