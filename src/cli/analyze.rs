@@ -141,7 +141,7 @@ impl Analyze {
             AnalysisFormat::Sarif => {
                 report::analysis_sarif(analyzed, violations, &std::env::current_dir().unwrap_or_default())
             }
-            AnalysisFormat::Html => report::analysis_page(&[("", analyzed)]),
+            AnalysisFormat::Html => report::analysis_page(analyzed),
         }
     }
 }

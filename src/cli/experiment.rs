@@ -83,19 +83,9 @@ pub(super) struct Subject {
     pub manifest: PathBuf,
     /// [default: gpgpu-sim if GPGPUSIM_ROOT is set and the manifest has a config, else cuda if there is a GPU, else static]
     #[arg(long, value_enum)]
-    runner: Option<RunnerName>,
+    runner: Option<RunnerKind>,
     #[command(flatten)]
     tools: ToolFlags,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum RunnerName {
-    /// ptxas's figures and occupancy; nothing is run
-    Static,
-    /// The simulator under $GPGPUSIM_ROOT
-    GpgpuSim,
-    /// A GPU, through the driver
-    Cuda,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -156,18 +146,13 @@ fn lock_folder(folder: &Path) -> Option<File> {
 }
 
 fn prepare(subject: &Subject, tuned: Option<Settings>, folder: &Path) -> Result<Plan> {
-    let runner = subject.runner.map(|name| match name {
-        RunnerName::Static => RunnerKind::Static,
-        RunnerName::GpgpuSim => RunnerKind::GpgpuSim,
-        RunnerName::Cuda => RunnerKind::Cuda,
-    });
     let progress = terminal::Progress::new("kernels built")?;
     let built = AtomicUsize::new(0);
     let count_one = |total: usize| progress.advance(built.fetch_add(1, Ordering::Relaxed) + 1, total);
     let purpose = if tuned.is_some() { Purpose::Tuning } else { Purpose::Sweep };
     let mut options = Options { settings: tuned.unwrap_or_default(), ..subject.tools.options() };
     options.settings.clear_goals();
-    experiment::prepare(&subject.manifest, purpose, runner, &options, folder, &count_one)
+    experiment::prepare(&subject.manifest, purpose, subject.runner, &options, folder, &count_one)
 }
 
 fn execute(plan: &Plan, folder: &Path, execution: &Execution) -> Result<()> {

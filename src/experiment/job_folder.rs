@@ -18,11 +18,6 @@ const NAME_BYTES: usize = 12;
 /// The contents of files, by their names.
 pub(super) type Files = BTreeMap<String, Vec<u8>>;
 
-struct JobFile<'a> {
-    name: &'a str,
-    contents: &'a [u8],
-}
-
 /// Returns the folder of the job called `name`, in the experiment's folder `out`.
 pub(super) fn path(out: &Path, name: &str) -> PathBuf {
     out.join(JOBS_FOLDER).join(name)
@@ -36,9 +31,9 @@ pub(super) fn write<'a>(
     files: impl Iterator<Item = (&'a String, &'a Vec<u8>)>,
     assembled_by: Option<&str>,
 ) -> Result<String> {
-    let mut files: Vec<JobFile<'_>> = files.map(|(name, contents)| JobFile { name, contents }).collect();
+    let mut files: Vec<_> = files.collect();
     // The job file marks the folder as complete, so it is written last.
-    files.sort_by_key(|file| (file.name == JOB_FILE, file.name));
+    files.sort_by_key(|&(file, _)| (file == JOB_FILE, file));
 
     let name = job_name(&files, assembled_by);
     let folder = path(out, &name);
@@ -48,17 +43,17 @@ pub(super) fn write<'a>(
 
     std::fs::create_dir_all(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
     let _uninterrupted = interrupt::hold();
-    for file in files {
-        job::write(&folder.join(file.name), file.contents)?;
+    for (file, contents) in files {
+        job::write(&folder.join(file), contents)?;
     }
     Ok(name)
 }
 
-fn job_name(files: &[JobFile<'_>], assembled_by: Option<&str>) -> String {
+fn job_name(files: &[(&String, &Vec<u8>)], assembled_by: Option<&str>) -> String {
     let mut digest = Sha256::new();
-    for JobFile { name, contents } in files {
+    for &(name, contents) in files {
         // A binary holds the temporary path that ptxas was given. The PTX and `assembled_by` stand for it instead.
-        if *name == CUBIN_FILE {
+        if name == CUBIN_FILE {
             continue;
         }
         digest.update(format!("{name} {}\n", contents.len()));

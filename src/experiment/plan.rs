@@ -12,12 +12,15 @@ use crate::toolchain::interrupt;
 
 const PLAN_FILE: &str = "plan.json";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// What runs the jobs. clap prints the comments below as the help of `--runner`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum RunnerKind {
-    /// Nothing is run, so the results have only the figures of ptxas.
+    /// ptxas's figures and occupancy; nothing is run
     Static,
+    /// The simulator under $GPGPUSIM_ROOT
     GpgpuSim,
+    /// A GPU, through the driver
     Cuda,
 }
 

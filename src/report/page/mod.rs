@@ -35,10 +35,9 @@ const SCRIPTS: [&str; 11] = [
     include_str!("page.js"),
 ];
 
-/// Returns the page for some builds, each with its name. They are shown side by side.
-pub(crate) fn analysis_page(builds: &[(&str, &Analyzed)]) -> String {
-    let title = builds.first().map_or("", |(_, analyzed)| &analyzed.input);
-    page(title, &data::builds_data(builds, &short_names(builds), &|_| false), None)
+pub(crate) fn analysis_page(analyzed: &Analyzed) -> String {
+    let builds = [("", analyzed)];
+    page(&analyzed.input, &data::builds_data(&builds, &short_names(&builds), &|_| false), None)
 }
 
 /// Returns the page that says what was done to each kernel, and shows it before and after.
