@@ -4,13 +4,14 @@
 //! the caller's arguments. So the binary, the messages and the exit code are always ptxas's own. If nothing is rewritten,
 //! or if anything goes wrong, the process becomes ptxas on the arguments as they were given.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
+use aho_corasick::AhoCorasick;
 use anyhow::{Context, Result, bail};
 use clap::Parser;
 
@@ -248,17 +249,17 @@ impl OwnFlags {
         let ptxas = self.ptxas()?;
         let (status, finished) = ptxas.run(ptxas.bare_command().args(options).args(&files).args(output), bytes)?;
 
-        let mut printed = Printed { stdout: finished.stdout, stderr: finished.stderr.into_bytes() };
-        for (file, module) in files.iter().zip(modules) {
-            printed.stderr = replace(&printed.stderr, &file.to_string_lossy(), module.source.name());
-        }
+        // ptxas names the temporary files, and the caller knows only its own inputs.
+        let temporary_names = AhoCorasick::new(files.iter().map(|file| file.to_string_lossy().into_owned()))?;
+        let names: Vec<&[u8]> = modules.iter().map(|module| module.source.name().as_bytes()).collect();
+        let stderr = temporary_names.replace_all_bytes(finished.stderr.as_bytes(), &names);
         if !status.success() {
-            let log = String::from_utf8_lossy(&printed.stderr);
+            let log = String::from_utf8_lossy(&stderr);
             let complaint = log.lines().find(|line| line.contains("error") || line.contains("fatal"));
             let complaint = complaint.map_or_else(|| format!("it ended with {status}"), str::to_owned);
             return Err(Error::tool(format!("ptxas failed on the rewritten PTX ({complaint})")).into());
         }
-        Ok(printed)
+        Ok(Printed { stdout: finished.stdout, stderr })
     }
 }
 
@@ -273,16 +274,4 @@ fn read(source: &PtxInput, stdin: &mut Option<Vec<u8>>) -> Result<Vec<u8>> {
             Ok(saved[start..].to_vec())
         }
     }
-}
-
-fn replace(text: &[u8], old: &str, new: &OsStr) -> Vec<u8> {
-    let mut replaced = Vec::new();
-    let mut copied = 0;
-    for start in memchr::memmem::find_iter(text, old) {
-        replaced.extend_from_slice(&text[copied..start]);
-        replaced.extend_from_slice(new.as_bytes());
-        copied = start + old.len();
-    }
-    replaced.extend_from_slice(&text[copied..]);
-    replaced
 }

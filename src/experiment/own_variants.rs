@@ -1,8 +1,11 @@
 //! This module builds the variants that the manifest defines itself: from another file, with other flags, or by a command.
 
 use std::ffi::OsString;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
 use std::process::Command;
+
+use aho_corasick::AhoCorasick;
 
 use super::binding::Binding;
 use super::builder::{Builder, Code, NotBuilt};
@@ -156,18 +159,8 @@ impl Maker<'_> {
 }
 
 /// Replaces the placeholders in one pass, so that braces in a value stay text. So do those that name no placeholder.
-fn filled_in(mut word: &str, values: &[(&str, OsString)]) -> OsString {
-    let mut filled = OsString::new();
-    while let Some(first) = word.chars().next() {
-        let mut length = first.len_utf8();
-        match values.iter().find(|(placeholder, _)| word.starts_with(placeholder)) {
-            Some((placeholder, value)) => {
-                filled.push(value);
-                length = placeholder.len();
-            }
-            None => filled.push(&word[..length]),
-        }
-        word = &word[length..];
-    }
-    filled
+fn filled_in(word: &str, values: &[(&str, OsString)]) -> OsString {
+    let placeholders = AhoCorasick::new(values.iter().map(|(placeholder, _)| placeholder)).expect("there are few");
+    let values: Vec<&[u8]> = values.iter().map(|(_, value)| value.as_bytes()).collect();
+    OsString::from_vec(placeholders.replace_all_bytes(word.as_bytes(), &values))
 }

@@ -12,6 +12,7 @@ use std::ptr::{null, null_mut};
 
 use anyhow::{Result, ensure};
 use libloading::{Library, Symbol};
+use walkdir::{DirEntry, WalkDir};
 
 use crate::device::{self, KernelParams, Unavailable};
 use crate::job::{self, Footprint, Job, KernelLaunch, PTX_FILE};
@@ -140,12 +141,8 @@ fn find_library() -> Result<PathBuf, Unavailable> {
     };
     let lib = Path::new(&root).join("lib");
 
-    let mut builds = Vec::new();
-    for compiler in entries(&lib) {
-        for cuda in entries(&compiler) {
-            builds.extend(entries(&cuda));
-        }
-    }
+    let found = WalkDir::new(&lib).follow_links(true).min_depth(3).max_depth(3);
+    let mut builds: Vec<PathBuf> = found.into_iter().flatten().map(DirEntry::into_path).collect();
     // The build that the simulator's setup script chose comes first, and then release builds.
     builds.sort_by_key(|build| (!build.ends_with("release"), build.clone()));
     if let Some(chosen) = std::env::var_os("GPGPUSIM_CONFIG") {
@@ -159,12 +156,6 @@ fn find_library() -> Result<PathBuf, Unavailable> {
         }
     }
     Err(Unavailable(format!("there is no libcudart.so under {}; is the simulator built?", lib.display())))
-}
-
-/// Lists a folder. One that cannot be read counts as empty.
-fn entries(folder: &Path) -> Vec<PathBuf> {
-    let Ok(entries) = folder.read_dir() else { return Vec::new() };
-    entries.flatten().map(|entry| entry.path()).collect()
 }
 
 /// The simulator runs `ptxas -v` for a kernel's resources, and cannot parse the output of a recent ptxas. It therefore
