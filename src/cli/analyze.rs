@@ -118,12 +118,7 @@ impl Analyze {
             by_pass: self.by_pass,
             ..Wanted::default()
         };
-        let bar = terminal::progress_bar("done")?;
-        let progress = |task: &str, done, total| {
-            bar.set_message(task.to_owned());
-            terminal::advance(&bar, done, total);
-        };
-        Ok(pipeline::survey(subjects, options, wanted, &progress)?)
+        Ok(pipeline::survey(subjects, options, wanted, &terminal::task_bar("done")?)?)
     }
 
     fn report(&self, analyzed: &Analyzed, violations: &Violations) -> String {

@@ -108,36 +108,33 @@ pub(super) fn read_input(files: &Files<'_>, options: &Options, rewriting: &Rewri
 
 /// Compiles, and writes the outputs. `regroom llc` does its work through this function too.
 pub(super) fn compile(input: &Input, files: &Files<'_>, options: &Options, rewriting: &Rewriting) -> Result<Compiled> {
-    let compilation = compile_with_progress(input, options, rewriting)?;
+    let compilation = pipeline::compile(input, options, rewriting, &mut [], &terminal::task_bar("builds")?)?;
     print_diagnostics(&compilation);
     write_outputs(files, &compilation)?;
     Ok(compilation.compiled)
 }
 
-fn compile_with_progress(input: &Input, options: &Options, rewriting: &Rewriting) -> Result<Compilation> {
-    let bar = terminal::progress_bar("builds")?;
-    let progress = |kernel: &str, done, total| {
-        bar.set_message(kernel.to_owned());
-        terminal::advance(&bar, done, total);
-    };
-    Ok(pipeline::compile(input, options, rewriting, &mut [], &progress)?)
-}
-
 fn print_diagnostics(Compilation { compiled, savings, .. }: &Compilation) {
     let names = report::ShortNames::of(compiled.kernels.iter().map(|kernel| kernel.name.as_str()));
-    for kernel in &compiled.kernels {
-        if let Some(overlay) = &kernel.overlay {
-            terminal::diagnose(report::overlay_text(&kernel.name, overlay, &names).trim_end());
-        }
-        if let Some(outcome) = &kernel.demotion {
-            terminal::diagnose(report::demotion_text(outcome, &names).trim_end());
-        }
-    }
+    print_outcomes("", compiled, &names);
     for saving in savings {
         terminal::diagnose(&report::saving_text(saving, &names));
     }
     for warning in &compiled.warnings {
         terminal::diagnose(warning);
+    }
+}
+
+/// Says what was done to each kernel, after `prefix`.
+pub(super) fn print_outcomes(prefix: &str, compiled: &Compiled, names: &report::ShortNames<'_>) {
+    let print = |text: String| terminal::diagnose(format!("{prefix}{}", text.trim_end()));
+    for kernel in &compiled.kernels {
+        if let Some(overlay) = &kernel.overlay {
+            print(report::overlay_text(&kernel.name, overlay, names));
+        }
+        if let Some(outcome) = &kernel.demotion {
+            print(report::demotion_text(outcome, names));
+        }
     }
 }
 

@@ -16,6 +16,7 @@ use anyhow::{Context, Result, bail};
 use clap::Parser;
 
 use super::args::seconds;
+use super::compile::print_outcomes;
 use super::drop_in::{self, DropIn, Task};
 use super::ptxas_args::{Invocation, PtxInput, read_regular_file};
 use super::{exit, output, own_flags, terminal};
@@ -200,14 +201,7 @@ impl OwnFlags {
         // One run of a compiler may assemble the same kernels for several GPUs.
         if self.drop_in.verbose {
             let names = report::ShortNames::of(compiled.kernels.iter().map(|kernel| kernel.name.as_str()));
-            for kernel in &compiled.kernels {
-                let overlay =
-                    kernel.overlay.as_ref().map(|overlay| report::overlay_text(&kernel.name, overlay, &names));
-                let demotion = kernel.demotion.as_ref().map(|outcome| report::demotion_text(outcome, &names));
-                for text in overlay.into_iter().chain(demotion) {
-                    terminal::diagnose(&format!("[{gpu}] {}", text.trim_end()));
-                }
-            }
+            print_outcomes(&format!("[{gpu}] "), compiled, &names);
         }
         for warning in &compiled.warnings {
             terminal::diagnose(&format!("regroom: {warning} [{gpu}]"));

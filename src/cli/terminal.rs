@@ -32,7 +32,7 @@ pub(super) fn without_colours(report: &str) -> String {
 }
 
 /// Returns a bar that counts `items`. It draws only on a terminal, once it has advanced, and clears itself when dropped.
-pub(super) fn progress_bar(items: &str) -> Result<ProgressBar> {
+fn progress_bar(items: &str) -> Result<ProgressBar> {
     // The log goes to standard error too, and a bar would be drawn into its lines.
     if log::max_level() >= log::LevelFilter::Debug {
         return Ok(ProgressBar::hidden());
@@ -41,7 +41,16 @@ pub(super) fn progress_bar(items: &str) -> Result<ProgressBar> {
     Ok(ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear))
 }
 
-pub(super) fn advance(bar: &ProgressBar, done: usize, total: usize) {
+/// Returns a function that draws such a bar, from the task at hand, the items that are done, and their total.
+pub(super) fn task_bar(items: &str) -> Result<impl Fn(&str, usize, usize) + Sync> {
+    let bar = progress_bar(items)?;
+    Ok(move |task: &str, done, total| {
+        bar.set_message(task.to_owned());
+        advance(&bar, done, total);
+    })
+}
+
+fn advance(bar: &ProgressBar, done: usize, total: usize) {
     bar.set_length(total as u64);
     bar.set_position(done as u64);
 }
