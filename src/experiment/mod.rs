@@ -8,7 +8,6 @@ mod arguments;
 mod binding;
 mod buffers;
 mod builder;
-mod candidates;
 mod check;
 mod cluster;
 mod collect;

@@ -18,7 +18,7 @@ use super::launches::LaunchConfig;
 use super::manifest::{Kernel, Manifest, Simulator, SlabKind};
 use super::plan::{L2, OutputBuffer, Plan, Run, RunnerKind, Variant};
 use super::variants::{self, Build};
-use super::{candidates, own_variants, simulator_config};
+use super::{own_variants, simulator_config, tuning};
 use crate::request::Options;
 use crate::search::Launcher;
 use crate::target::nvptx::occupancy::Multiprocessor;
@@ -49,12 +49,12 @@ pub(crate) fn prepare(
     let runner = runner.unwrap_or_else(|| default_runner(&manifest));
     let preparer = Preparer::new(&manifest, purpose, runner, tools, out)?;
     if purpose == Purpose::Tuning {
-        candidates::check_tunable(&manifest, runner, preparer.ptxas.is_some())?;
+        tuning::check_tunable(&manifest, runner, preparer.ptxas.is_some())?;
     }
 
     let kernels = check_kernels(&manifest, tools)?;
     if purpose == Purpose::Tuning {
-        candidates::check_launches(&kernels, &tools.settings)?;
+        tuning::check_launches(&kernels, &tools.settings)?;
     }
     std::fs::create_dir_all(out.join(JOBS_FOLDER)).with_context(|| format!("cannot create {}", out.display()))?;
     let runs = preparer.all_runs(&kernels, progress)?;
@@ -194,7 +194,7 @@ impl<'a> Preparer<'a> {
         let sweep = self.manifest.sweep_of(checked.kernel);
         let mut builds = vec![Build::new(Variant::Untouched, "", Ok(untouched.clone()), untouched.notes.clone())];
         match self.purpose {
-            Purpose::Tuning => builds.extend(candidates::build_best(&builder, sweep, &untouched)),
+            Purpose::Tuning => builds.extend(tuning::build_best(&builder, sweep, &untouched)),
             Purpose::Sweep => {
                 builds.extend(variants::build_sweep(&builder, sweep, &untouched));
                 builds.extend(own_variants::build_all(self.manifest, checked, &builder, &untouched));
