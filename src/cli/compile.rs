@@ -118,7 +118,7 @@ fn print_diagnostics(Compilation { compiled, savings, .. }: &Compilation) {
     let names = report::ShortNames::of(compiled.kernels.iter().map(|kernel| kernel.name.as_str()));
     print_outcomes("", compiled, &names);
     for saving in savings {
-        terminal::diagnose(&report::saving_text(saving, &names));
+        terminal::diagnose(report::saving_text(saving, &names));
     }
     for warning in &compiled.warnings {
         terminal::diagnose(warning);

@@ -71,7 +71,7 @@ impl DropIn {
     pub fn fail_open<T>(&self, consequence: &str, work: impl FnOnce() -> Result<Option<T>>) -> Result<Option<T>> {
         match catch_panic(work) {
             Err(error) if !self.strict => {
-                terminal::diagnose(&format!("regroom: warning: {error:#}; {consequence}"));
+                terminal::diagnose(format!("regroom: warning: {error:#}; {consequence}"));
                 Ok(None)
             }
             outcome => outcome,

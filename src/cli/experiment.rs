@@ -104,7 +104,7 @@ pub(super) fn run(step: ExperimentCommand) -> Result<ExitCode> {
 
             let runs = plan.runs.len();
             let folder = setup.out.display();
-            terminal::diagnose(&format!(
+            terminal::diagnose(format!(
                 "prepared {runs} runs; next: regroom-launch {folder}, then regroom experiment report {folder}"
             ));
             Ok(ExitCode::SUCCESS)
@@ -139,7 +139,7 @@ pub(super) fn exit_code(results: &Results) -> ExitCode {
 fn lock_folder(folder: &Path) -> Option<File> {
     let lock = File::open(folder).ok()?;
     if let Err(TryLockError::WouldBlock) = lock.try_lock() {
-        terminal::diagnose(&format!("waiting for another run in {}", folder.display()));
+        terminal::diagnose(format!("waiting for another run in {}", folder.display()));
         lock.lock().ok()?;
     }
     Some(lock)
@@ -161,7 +161,7 @@ fn execute(plan: &Plan, folder: &Path, execution: &Execution) -> Result<()> {
     drop(progress);
 
     if plan.runner != RunnerKind::Static {
-        terminal::diagnose(&format!("ran {ran} jobs; {reused} already had a result"));
+        terminal::diagnose(format!("ran {ran} jobs; {reused} already had a result"));
     }
     Ok(())
 }

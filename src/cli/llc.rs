@@ -88,7 +88,7 @@ pub(super) fn run(arguments: &[OsString]) -> Result<ExitCode> {
         match compile(&input, &files, &options, &rewriting) {
             Ok(_) => return Ok(ExitCode::SUCCESS),
             Err(error) if !fails_open => return Err(error),
-            Err(error) => terminal::diagnose(&format!("regroom: warning: {} is left to llc: {error:#}", input.name())),
+            Err(error) => terminal::diagnose(format!("regroom: warning: {} is left to llc: {error:#}", input.name())),
         }
     }
     become_llc(if is_stdin { Some(&input.bytes) } else { None })

@@ -46,7 +46,7 @@ pub fn main() -> ExitCode {
     match run(std::env::args_os().collect()) {
         Ok(code) => code,
         Err(error) => {
-            terminal::diagnose(&format!("regroom: {error:#}"));
+            terminal::diagnose(format!("regroom: {error:#}"));
             exit::for_error(&error)
         }
     }

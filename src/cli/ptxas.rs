@@ -190,7 +190,7 @@ impl OwnFlags {
         }
 
         let gpu = self.measure_as(invocation, &mut options).with_context(|| name.to_string())?;
-        let warn = |warning: &str| terminal::diagnose(&format!("regroom: warning: {warning}"));
+        let warn = |warning: &str| terminal::diagnose(format!("regroom: warning: {warning}"));
         // A file of controls can change under the same name, and the cache knows only the name.
         let cache = if invocation.has_controls_file { None } else { Cache::from_environment(warn) };
         let rewriting = Rewriting { cache, ..task.rewriting.clone() };
@@ -204,7 +204,7 @@ impl OwnFlags {
             print_outcomes(&format!("[{gpu}] "), compiled, &names);
         }
         for warning in &compiled.warnings {
-            terminal::diagnose(&format!("regroom: {warning} [{gpu}]"));
+            terminal::diagnose(format!("regroom: {warning} [{gpu}]"));
         }
         Ok(if compiled.text == ptx { None } else { Some(compilation) })
     }

@@ -75,7 +75,7 @@ impl Progress {
         }
         *shown = Some(done);
         if self.bar.is_hidden() {
-            diagnose(&format!("{done} of {total} {}", self.items));
+            diagnose(format!("{done} of {total} {}", self.items));
         } else {
             advance(&self.bar, done, total);
         }

@@ -54,7 +54,7 @@ impl Tune {
         if !choices.is_empty() {
             output::write_all(&[(&path, document.to_string().as_bytes())])?;
             let origin = copied.map(|source| format!(", as a copy of {} with these goals", source.display()));
-            terminal::diagnose(&format!("wrote {}{}", path.display(), origin.unwrap_or_default()));
+            terminal::diagnose(format!("wrote {}{}", path.display(), origin.unwrap_or_default()));
         }
         Ok(experiment::exit_code(&results))
     }
