@@ -3,11 +3,10 @@
 mod assembled;
 mod cache;
 mod child;
-mod clang;
+mod cuda;
 mod find;
 pub(crate) mod interrupt;
 mod llc;
-mod nvcc;
 mod nvdisasm;
 mod process;
 mod ptxas;
@@ -17,11 +16,10 @@ mod watch;
 
 pub(crate) use assembled::{Assembled, Linkage, Measured};
 pub(crate) use cache::{Cache, fingerprint};
-pub(crate) use clang::{cuda_to_ir, ptxas_of_clang};
+pub(crate) use cuda::{cuda_to_ir, cuda_to_ptx};
 pub(crate) use find::{companion_program, is_run_as_tool};
 pub(crate) use llc::{Llc, LlcInput, Output, SELECTION_PASS, Screened};
-pub(crate) use nvcc::cuda_to_ptx;
 pub(crate) use nvdisasm::Nvdisasm;
 pub(crate) use process::run;
-pub(crate) use ptxas::{Failure, Ptxas, temporary_folder};
+pub(crate) use ptxas::{Failure, Ptxas, ptxas_of_clang, temporary_folder};
 pub(crate) use ptxas_log::{Resources, is_mishap, performance_code};
