@@ -74,16 +74,6 @@ impl Cache {
 
     /// Returns what [`Self::store`] was given. A value of another type is a miss.
     pub fn load<T: DeserializeOwned>(&self, key: &str) -> Option<T> {
-        serde_json::from_slice(&self.get(&[key.as_bytes()])?).ok()
-    }
-
-    pub fn store(&self, key: &str, value: &impl Serialize) {
-        if let Ok(json) = serde_json::to_vec(value) {
-            self.put(&[key.as_bytes()], &json);
-        }
-    }
-
-    fn get(&self, key: &[&[u8]]) -> Option<Vec<u8>> {
         let (shard, name) = self.place(key);
         let mut file = File::open(shard.join(&name)).ok()?;
         let mut contents = Vec::new();
@@ -95,15 +85,16 @@ impl Cache {
         }
         // The time says which entries are still in use. A store that is read-only serves its entries all the same.
         let _ = file.set_modified(SystemTime::now());
-        Some(value.to_vec())
+        serde_json::from_slice(value).ok()
     }
 
-    fn put(&self, key: &[&[u8]], value: &[u8]) {
+    pub fn store(&self, key: &str, value: &impl Serialize) {
+        let Ok(value) = serde_json::to_vec(value) else { return };
         if on_disk((CHECKSUM_BYTES + value.len()) as u64) > self.most_bytes_per_shard {
             return;
         }
         let (shard, name) = self.place(key);
-        if let Err(error) = write_entry(&shard, &name, value).and_then(|()| trim(&shard, self.most_bytes_per_shard)) {
+        if let Err(error) = write_entry(&shard, &name, &value).and_then(|()| trim(&shard, self.most_bytes_per_shard)) {
             log::debug!("cannot write to the cache in {}: {error}", shard.display());
         }
     }
@@ -120,8 +111,8 @@ impl Cache {
     }
 
     /// Returns the shard's folder and the entry's name in it.
-    fn place(&self, key: &[&[u8]]) -> (PathBuf, String) {
-        let digest = hash([&self.scope[..]].into_iter().chain(key.iter().copied()));
+    fn place(&self, key: &str) -> (PathBuf, String) {
+        let digest = hash([&self.scope[..], key.as_bytes()]);
         (self.folder.join(format!("{:02x}", digest[0] % SHARDS)), hex::encode(digest))
     }
 }
@@ -210,8 +201,8 @@ mod tests {
 
     use super::*;
 
-    fn path_of(cache: &Cache, key: &[u8]) -> PathBuf {
-        let (shard, name) = cache.place(&[key]);
+    fn path_of(cache: &Cache, key: &str) -> PathBuf {
+        let (shard, name) = cache.place(key);
         shard.join(name)
     }
 
@@ -223,60 +214,60 @@ mod tests {
     fn a_value_is_found_by_its_own_key_and_scope_alone() {
         let folder = tempfile::tempdir().unwrap();
         let cache = Cache::new(folder.path(), DEFAULT_BYTES);
-        cache.put(&[b"ab", b"c"], b"value");
-        assert_eq!(cache.get(&[b"ab", b"c"]).unwrap(), b"value");
-        assert_eq!(cache.get(&[b"a", b"bc"]), None);
-        assert_eq!(cache.within(&["another"]).get(&[b"ab", b"c"]), None);
+        cache.within(&["ab", "c"]).store("key", &"value");
+        assert_eq!(cache.within(&["ab", "c"]).load::<String>("key").unwrap(), "value");
+        assert_eq!(cache.within(&["ab", "c"]).load::<String>("other"), None);
+        assert_eq!(cache.within(&["a", "bc"]).load::<String>("key"), None);
     }
 
     #[test]
     fn a_damaged_entry_is_a_miss_and_can_be_replaced() {
         let folder = tempfile::tempdir().unwrap();
         let cache = Cache::new(folder.path(), DEFAULT_BYTES);
-        cache.put(&[b"key"], b"value");
-        cache.put(&[b"other"], b"value");
-        let path = path_of(&cache, b"key");
+        cache.store("key", &"value");
+        cache.store("other", &"value");
+        let path = path_of(&cache, "key");
         let whole = fs::read(&path).unwrap();
 
         let mut damaged: Vec<Vec<u8>> = (0..whole.len()).map(|length| whole[..length].to_vec()).collect();
-        damaged.push([&whole[..whole.len() - 1], b"!"].concat());
-        damaged.push(fs::read(path_of(&cache, b"other")).unwrap());
+        damaged.push([&whole[..whole.len() - 2], b"!\""].concat());
+        damaged.push(fs::read(path_of(&cache, "other")).unwrap());
         for contents in damaged {
             fs::write(&path, contents).unwrap();
-            assert_eq!(cache.get(&[b"key"]), None);
+            assert_eq!(cache.load::<String>("key"), None);
         }
-        cache.put(&[b"key"], b"new");
-        assert_eq!(cache.get(&[b"key"]).unwrap(), b"new");
+        cache.store("key", &"new");
+        assert_eq!(cache.load::<String>("key").unwrap(), "new");
     }
 
     #[test]
     fn a_store_that_cannot_be_written_is_empty() {
         let file = tempfile::NamedTempFile::new().unwrap();
         let cache = Cache::new(file.path(), DEFAULT_BYTES);
-        cache.put(&[b"key"], b"value");
-        assert_eq!(cache.get(&[b"key"]), None);
+        cache.store("key", &"value");
+        assert_eq!(cache.load::<String>("key"), None);
     }
 
     #[test]
     fn what_was_used_longest_ago_makes_room() {
         let folder = tempfile::tempdir().unwrap();
         let cache = Cache::new(folder.path(), u64::from(SHARDS) * 2 * BLOCK_BYTES);
-        let shard = cache.place(&[b"0"]).0;
-        let numbers = (0u32..).map(|number| number.to_string().into_bytes());
-        let keys: Vec<Vec<u8>> = numbers.filter(|key| cache.place(&[key]).0 == shard).take(3).collect();
+        let shard = cache.place("0").0;
+        let numbers = (0u32..).map(|number| number.to_string());
+        let keys: Vec<String> = numbers.filter(|key| cache.place(key).0 == shard).take(3).collect();
 
-        cache.put(&[&keys[0]], b"used again");
-        cache.put(&[&keys[1]], b"never used");
+        cache.store(&keys[0], &"used again");
+        cache.store(&keys[1], &"never used");
         let abandoned = shard.join(".tmp-of-a-killed-writer");
         fs::write(&abandoned, b"half").unwrap();
         set_age(&path_of(&cache, &keys[0]), 300);
         set_age(&path_of(&cache, &keys[1]), 200);
         set_age(&abandoned, 100);
 
-        assert!(cache.get(&[&keys[0]]).is_some());
-        cache.put(&[&keys[2]], b"new");
-        cache.put(&[&keys[1]], &[0; 2 * BLOCK_BYTES as usize]);
-        let are_kept: Vec<bool> = keys.iter().map(|key| cache.get(&[key]).is_some()).collect();
+        assert!(cache.load::<String>(&keys[0]).is_some());
+        cache.store(&keys[2], &"new");
+        cache.store(&keys[1], &"x".repeat(2 * BLOCK_BYTES as usize));
+        let are_kept: Vec<bool> = keys.iter().map(|key| cache.load::<String>(key).is_some()).collect();
         assert_eq!(are_kept, [true, false, true]);
         assert!(!abandoned.exists());
     }
@@ -290,9 +281,9 @@ mod tests {
                 let cache = &cache;
                 scope.spawn(move || {
                     for _ in 0..25 {
-                        cache.put(&[b"key"], &[writer; 20_000]);
-                        let value = cache.get(&[b"key"]).expect("some writer's entry is in place");
-                        assert!(value == [value[0]; 20_000]);
+                        cache.store("key", &vec![writer; 10_000]);
+                        let value: Vec<u8> = cache.load("key").expect("some writer's entry is in place");
+                        assert!(value == [value[0]; 10_000]);
                     }
                 });
             }

@@ -22,8 +22,8 @@ pub(crate) enum Leftover {
     ProcessGroup(Pid),
     /// A file or a folder.
     Path(PathBuf),
-    /// Work that goes on elsewhere, with the program and the arguments that cancel it.
-    Remote(&'static str, Vec<String>),
+    /// A job of Slurm, with the arguments by which scancel finds it.
+    SlurmJob(Vec<String>),
 }
 
 static LEFTOVERS: Mutex<Vec<Leftover>> = Mutex::new(Vec::new());
@@ -61,15 +61,13 @@ pub(crate) fn track<T>(
     Ok(Tracked { inner, _entry: Registration(leftover) })
 }
 
-/// Removes every leftover, for a process that is about to end. No new one can be made while the guard is held.
-pub(crate) fn clean_up() -> MutexGuard<'static, Vec<Leftover>> {
-    let leftovers = hold();
+fn remove(leftovers: &[Leftover]) {
     // The newest goes first, so a tool is killed before the folder that it writes in is removed.
     for leftover in leftovers.iter().rev() {
         match leftover {
             Leftover::ProcessGroup(leader) => kill_group(*leader),
-            Leftover::Remote(program, arguments) => {
-                let _ = Command::new(program).args(arguments).status();
+            Leftover::SlurmJob(arguments) => {
+                let _ = Command::new("scancel").args(arguments).status();
             }
             Leftover::Path(path) => {
                 if std::fs::remove_file(path).is_err() {
@@ -78,7 +76,6 @@ pub(crate) fn clean_up() -> MutexGuard<'static, Vec<Leftover>> {
             }
         }
     }
-    leftovers
 }
 
 /// Starts the thread that waits for signals. Only a command may call this: a library leaves its host's signals alone.
@@ -96,7 +93,9 @@ fn end_on_signal(mut signals: Signals) {
         if signal == SIGXFSZ {
             continue;
         }
-        let _nothing_new = clean_up();
+        // The lock is held until the process ends, so that no new leftover can be made.
+        let leftovers = hold();
+        remove(&leftovers);
         let _ = signal_hook::low_level::emulate_default_handler(signal);
     }
 }

@@ -57,7 +57,7 @@ impl Log {
         // The subject is the function that the next figures are charged to.
         let mut subject = "";
         for line in text.lines() {
-            let LogLine { level, message } = LogLine::parse(line);
+            let (level, message) = level_and_message(line);
             if level.contains("warning") || performance_code(message).is_some() {
                 log.warnings.push(message.to_owned());
             } else if let Some(rest) = message.strip_prefix("Compiling entry function '") {
@@ -74,16 +74,9 @@ impl Log {
 }
 
 /// A line such as `ptxas info    : Used 8 registers` has a level before its colon and a message after it.
-struct LogLine<'a> {
-    level: &'a str,
-    message: &'a str,
-}
-
-impl<'a> LogLine<'a> {
-    fn parse(line: &'a str) -> Self {
-        let (level, message) = line.split_once(" : ").unwrap_or(("", line));
-        Self { level, message: message.trim() }
-    }
+fn level_and_message(line: &str) -> (&str, &str) {
+    let (level, message) = line.split_once(" : ").unwrap_or(("", line));
+    (level, message.trim())
 }
 
 /// Returns the `C7512` of `(C7512) Potential Performance Loss: …`. Only warnings of lost performance have a code.
@@ -123,7 +116,7 @@ pub(super) fn rejection(log: &str) -> Option<String> {
         LazyLock::new(|| Regex::new(r"requires PTX ISA \.version (\d+\.\d)").expect("valid pattern"));
 
     let complaint = log.lines().find(|line| line.contains("error") || line.contains("fatal"))?;
-    let mut reason = LogLine::parse(complaint).message.to_owned();
+    let mut reason = level_and_message(complaint).1.to_owned();
 
     if let Some(capability) = highest_number(&NEWER_GPU, log) {
         reason += &format!("; give {} sm_{capability} or later", Flag("mcpu"));

@@ -28,9 +28,8 @@ impl ClusterLimits {
     /// Assumes a usual cluster with GPUs if `scontrol` does not answer.
     pub fn ask() -> Self {
         let finished = process::run(Command::new("scontrol").args(["show", "config"]), b"", Some(CONFIG_TIMEOUT));
-        Self::parse(
-            &finished.map(|finished| String::from_utf8_lossy(&finished.stdout).into_owned()).unwrap_or_default(),
-        )
+        let config = finished.map(|finished| finished.stdout).unwrap_or_default();
+        Self::parse(&String::from_utf8_lossy(&config))
     }
 
     fn parse(config: &str) -> Self {
@@ -77,7 +76,7 @@ fn wait_for(sbatch: &mut Command, tick: &dyn Fn()) -> io::Result<(Option<Ended>,
 
     let mut ended = None;
     if let Some((number, to_cancel)) = submitted {
-        let _cancelled_on_interrupt = track(|| Ok(()), |()| Leftover::Remote("scancel", to_cancel.clone()))?;
+        let _cancelled_on_interrupt = track(|| Ok(()), |()| Leftover::SlurmJob(to_cancel.clone()))?;
         while child.wait_for(TICK_INTERVAL)?.is_none() {
             tick();
         }
