@@ -10,7 +10,7 @@ use std::sync::LazyLock;
 use regex::{Captures, Regex};
 use rustc_hash::FxHashMap;
 
-use super::lines::{first_symbol, is_definition, is_end_of_body, not_as_printed};
+use super::lines::{is_definition, is_end_of_body, lines_of_symbols, not_as_printed};
 use crate::Error;
 use crate::mir::quoting::{globals_in, spell};
 
@@ -40,14 +40,7 @@ pub(crate) struct Cloner<'a> {
 
 impl<'a> Cloner<'a> {
     pub fn new(ir: &'a str) -> Self {
-        let mut definitions = FxHashMap::default();
-        for (index, line) in ir.lines().enumerate() {
-            if is_definition(line)
-                && let Some(name) = first_symbol(line)
-            {
-                definitions.insert(name, index);
-            }
-        }
+        let definitions = lines_of_symbols(ir, is_definition);
         let nodes = ir.lines().filter_map(parse_node).collect();
         Self { lines: ir.lines().collect(), definitions, nodes, copies: Vec::new(), copied_nodes: Vec::new() }
     }

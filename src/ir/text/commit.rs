@@ -1,13 +1,15 @@
 //! Writes the side table into the module that is embedded in MIR.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use regex::Regex;
-use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::limits::{AttributeGroups, tighter_bounds};
-use super::lines::{after_first_symbol, first_symbol, is_definition, is_metadata, is_variable, not_as_printed};
+use super::lines::{
+    after_first_symbol, first_symbol, is_definition, is_metadata, is_variable, lines_of_symbols, not_as_printed,
+};
 use crate::Error;
 use crate::mir::quoting::{globals_in, spell};
 use crate::shared::{SharedTable, State};
@@ -20,11 +22,44 @@ static LINKAGE: LazyLock<Regex> = LazyLock::new(|| {
 
 /// Returns the module with the table's sizes and limits written into it.
 pub(crate) fn commit(ir: &str, table: &SharedTable, module: &ModuleInfo) -> Result<String, Error> {
-    let mut editor = LineEditor::new(ir);
-    editor.write_sizes(table);
-    editor.write_limits(table, module)?;
-    let lines = editor.into_lines();
+    // Lines are only changed or appended until the cancelled ones go, so their indices hold.
+    let mut lines: Vec<String> = ir.lines().map(String::from).collect();
+    let line_of_symbol = lines_of_symbols(ir, |line| is_definition(line) || is_variable(line));
 
+    let mut cancelled = BTreeSet::new();
+    for array in &table.arrays {
+        let declared = &array.declared;
+        match (array.state, line_of_symbol.get(declared.name.as_str())) {
+            (State::Resized(bytes), Some(&index)) => lines[index] = array_definition(&lines[index], declared, bytes),
+            (State::Resized(bytes), None) => lines.push(array_definition("", declared, bytes)),
+            (State::Cancelled, Some(&index)) => {
+                cancelled.insert(index);
+            }
+            (State::AsDeclared, None) if array.added => {
+                let (name, align) = (spell(&declared.name), declared.align);
+                lines.push(format!("  @{name} = external addrspace(3) global [0 x i8], align {align}"));
+            }
+            (State::Cancelled, None) | (State::AsDeclared, _) => {}
+        }
+    }
+
+    let mut groups = AttributeGroups::read(ir);
+    for (name, limits) in &table.limits {
+        let Some(kernel) = module.function(name).filter(|function| function.kernel) else {
+            return Err(Error::refused(format!("`{name}` is not a kernel")));
+        };
+        let Some(&index) = line_of_symbol.get(name.as_str()) else {
+            return Err(not_as_printed(name));
+        };
+        let attributes = tighter_bounds(kernel, *limits)?;
+        if !attributes.is_empty() {
+            let group = groups.add_to_function(&mut lines[index], &attributes);
+            lines.push(group);
+        }
+    }
+
+    let kept = lines.into_iter().enumerate().filter(|(index, _)| !cancelled.contains(index));
+    let lines: Vec<String> = kept.map(|(_, line)| line).collect();
     for array in &table.arrays {
         if array.state == State::Cancelled && !array.added {
             check_unmentioned(&lines, &array.declared.name)?;
@@ -48,76 +83,6 @@ pub(crate) fn with_sizes(ir: &str, arrays: &[SharedVariable]) -> String {
         text.push('\n');
     }
     text
-}
-
-/// The lines of a module under edit. Lines are only changed, appended or marked as removed, so their indices hold.
-struct LineEditor<'a> {
-    lines: Vec<String>,
-    line_of_symbol: FxHashMap<Cow<'a, str>, usize>,
-    removed: FxHashSet<usize>,
-    groups: AttributeGroups,
-}
-
-impl<'a> LineEditor<'a> {
-    fn new(ir: &'a str) -> Self {
-        let mut line_of_symbol = FxHashMap::default();
-        for (index, line) in ir.lines().enumerate() {
-            if (is_definition(line) || is_variable(line))
-                && let Some(name) = first_symbol(line)
-            {
-                line_of_symbol.insert(name, index);
-            }
-        }
-        Self {
-            lines: ir.lines().map(String::from).collect(),
-            line_of_symbol,
-            removed: FxHashSet::default(),
-            groups: AttributeGroups::read(ir),
-        }
-    }
-
-    fn write_sizes(&mut self, table: &SharedTable) {
-        for array in &table.arrays {
-            let declared = &array.declared;
-            match (array.state, self.line_of_symbol.get(declared.name.as_str())) {
-                (State::Resized(bytes), Some(&index)) => {
-                    self.lines[index] = array_definition(&self.lines[index], declared, bytes);
-                }
-                (State::Resized(bytes), None) => self.lines.push(array_definition("", declared, bytes)),
-                (State::Cancelled, Some(&index)) => {
-                    self.removed.insert(index);
-                }
-                (State::AsDeclared, None) if array.added => {
-                    let (name, align) = (spell(&declared.name), declared.align);
-                    self.lines.push(format!("  @{name} = external addrspace(3) global [0 x i8], align {align}"));
-                }
-                (State::Cancelled, None) | (State::AsDeclared, _) => {}
-            }
-        }
-    }
-
-    fn write_limits(&mut self, table: &SharedTable, module: &ModuleInfo) -> Result<(), Error> {
-        for (name, limits) in &table.limits {
-            let Some(kernel) = module.function(name).filter(|function| function.kernel) else {
-                return Err(Error::refused(format!("`{name}` is not a kernel")));
-            };
-            let Some(&index) = self.line_of_symbol.get(name.as_str()) else {
-                return Err(not_as_printed(name));
-            };
-
-            let attributes = tighter_bounds(kernel, *limits)?;
-            if !attributes.is_empty() {
-                let group = self.groups.add_to_function(&mut self.lines[index], &attributes);
-                self.lines.push(group);
-            }
-        }
-        Ok(())
-    }
-
-    fn into_lines(self) -> Vec<String> {
-        let kept = self.lines.into_iter().enumerate().filter(|(index, _)| !self.removed.contains(index));
-        kept.map(|(_, line)| line).collect()
-    }
 }
 
 /// Returns the line that defines `array` with `bytes` bytes. It keeps the linkage and the metadata of `old_line`.

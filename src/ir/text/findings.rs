@@ -1,8 +1,6 @@
 //! The parts of checking a module that need only its names or its text.
 
-use rustc_hash::FxHashMap;
-
-use super::lines::first_symbol;
+use super::lines::lines_of_symbols;
 use crate::diagnostic::Flag;
 use crate::finding::Finding;
 use crate::ir::unread::is_bitcode;
@@ -15,17 +13,10 @@ pub(crate) fn locate(findings: &mut [Finding], source: &[u8]) {
     }
 
     let text = String::from_utf8_lossy(source);
-    let mut line_of_symbol = FxHashMap::default();
-    for (index, line) in text.lines().enumerate() {
-        let line = line.trim_start();
-        let declares = line.starts_with('@') || line.starts_with("define ") || line.starts_with("declare ");
-        if declares && let Some(name) = first_symbol(line) {
-            line_of_symbol.insert(name, index + 1);
-        }
-    }
-
+    let declares = |line: &str| ["@", "define ", "declare "].iter().any(|start| line.trim_start().starts_with(start));
+    let index_of_symbol = lines_of_symbols(&text, declares);
     for finding in findings {
-        finding.line = finding.symbol.as_deref().and_then(|symbol| line_of_symbol.get(symbol).copied());
+        finding.line = finding.symbol.as_deref().and_then(|symbol| index_of_symbol.get(symbol)).map(|index| index + 1);
     }
 }
 

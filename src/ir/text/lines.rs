@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use rustc_hash::FxHashMap;
+
 use crate::Error;
 use crate::mir::quoting::globals_in;
 
@@ -28,6 +30,12 @@ pub(super) fn is_metadata(line: &str) -> bool {
 pub(super) fn first_symbol(line: &str) -> Option<Cow<'_, str>> {
     let (_, name) = globals_in(line).into_iter().next()?;
     Some(name)
+}
+
+/// Maps each symbol to the index of its line, among the lines that `declares` accepts.
+pub(super) fn lines_of_symbols(ir: &str, declares: impl Fn(&str) -> bool) -> FxHashMap<Cow<'_, str>, usize> {
+    let declarations = ir.lines().enumerate().filter(|(_, line)| declares(line));
+    declarations.filter_map(|(index, line)| Some((first_symbol(line)?, index))).collect()
 }
 
 /// Returns what follows the first symbol on a line.
