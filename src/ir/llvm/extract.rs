@@ -3,13 +3,10 @@
 //! llc carries the debug location of an IR instruction over to the machine instructions that it selects for it. So in
 //! a module without debug information, each IR instruction is given a line number of its own to be recognised by.
 
-use inkwell::context::Context;
 use inkwell::debug_info::{
-    AsDIScope, DIFile, DIFlags, DIFlagsConstants, DISubprogram, DISubroutineType, DWARFEmissionKind,
-    DWARFSourceLanguage, DebugInfoBuilder, debug_metadata_version,
+    AsDIScope, DIFlags, DIFlagsConstants, DWARFEmissionKind, DWARFSourceLanguage, debug_metadata_version,
 };
 use inkwell::module::{FlagBehavior, Module};
-use inkwell::values::FunctionValue;
 use rustc_hash::FxHashSet;
 
 use super::context::with_context;
@@ -44,20 +41,15 @@ pub(crate) fn extract_functions(
             }
         }
 
-        let instructions = if number_lines { Some(number_instructions(context, &module, &kept)?) } else { None };
+        let instructions = if number_lines { Some(number_instructions(&module, &kept)?) } else { None };
         Ok(Extracted { ir: save(&module, true), instructions })
     })
 }
 
 /// Gives the instructions of `functions` the lines from 1 on, and returns their texts in that order.
-fn number_instructions<'c>(
-    context: &'c Context,
-    module: &Module<'c>,
-    functions: &[Value<'c>],
-) -> Result<Vec<String>, Error> {
+fn number_instructions<'c>(module: &Module<'c>, functions: &[Value<'c>]) -> Result<Vec<String>, Error> {
     let texts = instruction_texts(module, functions);
-    let functions: Vec<FunctionValue<'c>> = functions.iter().filter_map(|function| function.as_function()).collect();
-    let last_line = attach_lines(context, module, &functions);
+    let last_line = attach_lines(module, functions);
     if last_line as usize != texts.len() {
         return Err(Error::refused("the IR's instructions could not be matched with its text"));
     }
@@ -91,18 +83,27 @@ fn without_metadata(line: &str) -> String {
 }
 
 /// Gives each instruction of `functions` the next line of a made-up file, and returns the last line.
-fn attach_lines<'c>(context: &'c Context, module: &Module<'c>, functions: &[FunctionValue<'c>]) -> u32 {
+fn attach_lines<'c>(module: &Module<'c>, functions: &[Value<'c>]) -> u32 {
+    let context = module.get_context();
     // Without this flag, LLVM's reader strips all debug information.
     if module.get_flag("Debug Info Version").is_none() {
         let version = context.i32_type().const_int(debug_metadata_version().into(), false);
         module.add_basic_value_flag("Debug Info Version", FlagBehavior::Warning, version);
     }
-    let (builder, file) = placeholder_unit(module);
+
+    // llc emits nothing for this compile unit. None of its other fields matter, nor do those of the subprograms.
+    let language = DWARFSourceLanguage::C;
+    let emission = DWARFEmissionKind::None;
+    let (builder, unit) = module
+        .create_debug_info_builder(true, language, "ir", "", "", true, "", 0, "", emission, 0, false, false, "", "");
+    let file = unit.get_file();
+    let scope = file.as_debug_info_scope();
     let signature = builder.create_subroutine_type(file, None, &[], DIFlags::ZERO);
 
     let mut line = 0;
-    for function in functions {
-        let subprogram = placeholder_subprogram(&builder, file, signature);
+    for function in functions.iter().filter_map(|function| function.as_function()) {
+        let subprogram =
+            builder.create_function(scope, "f", None, file, 0, signature, true, true, 0, DIFlags::ZERO, true);
         function.set_subprogram(subprogram);
         for instruction in function.get_basic_block_iter().flat_map(|block| block.get_instructions()) {
             line += 1;
@@ -112,23 +113,4 @@ fn attach_lines<'c>(context: &'c Context, module: &Module<'c>, functions: &[Func
     }
     builder.finalize();
     line
-}
-
-/// Adds a compile unit for which llc emits nothing. None of its other fields matter.
-fn placeholder_unit<'c>(module: &Module<'c>) -> (DebugInfoBuilder<'c>, DIFile<'c>) {
-    let language = DWARFSourceLanguage::C;
-    let emission = DWARFEmissionKind::None;
-    let (builder, unit) = module
-        .create_debug_info_builder(true, language, "ir", "", "", true, "", 0, "", emission, 0, false, false, "", "");
-    (builder, unit.get_file())
-}
-
-/// Makes the scope that a function's locations need. None of its fields matter.
-fn placeholder_subprogram<'c>(
-    builder: &DebugInfoBuilder<'c>,
-    file: DIFile<'c>,
-    signature: DISubroutineType<'c>,
-) -> DISubprogram<'c> {
-    let scope = file.as_debug_info_scope();
-    builder.create_function(scope, "f", None, file, 0, signature, true, true, 0, DIFlags::ZERO, true)
 }

@@ -98,7 +98,7 @@ fn pin_module_lds(module: &Module<'_>) -> bool {
         return false;
     }
 
-    module_lds.set_range("absolute_symbol", 32, 0..1);
+    module_lds.set_range("absolute_symbol", module.get_context().i32_type(), 0..1);
     let bytes = module_lds.inner_type().map_or(0, |contents| contents.bytes(&layout_of(module)));
     for kernel in kernels {
         if attribute(kernel, "amdgpu-elide-module-lds").is_none() {

@@ -1,7 +1,6 @@
 //! Writes the side table into a module before codegen. AMDGPU needs that, because it lays out LDS before instruction
 //! selection.
 
-use inkwell::context::Context;
 use inkwell::module::{Linkage, Module};
 use inkwell::values::GlobalValue;
 
@@ -31,13 +30,13 @@ pub(crate) fn commit_before_codegen(
         let users = users(&module, &info);
         let table = decide(&mut info, &users)?;
 
-        write_sizes(context, &module, &table)?;
+        write_sizes(&module, &table)?;
         write_limits(&module, &table);
         Ok((save(&module, is_bitcode(unread.bytes)), table, info))
     })
 }
 
-fn write_sizes<'c>(context: &'c Context, module: &Module<'c>, table: &SharedTable) -> Result<(), Error> {
+fn write_sizes(module: &Module<'_>, table: &SharedTable) -> Result<(), Error> {
     for array in &table.arrays {
         let name = &array.declared.name;
         let Some(global) = module.get_globals().find(|&global| Value::of(global).name() == *name) else { continue };
@@ -50,7 +49,7 @@ fn write_sizes<'c>(context: &'c Context, module: &Module<'c>, table: &SharedTabl
                 let Ok(bytes) = u32::try_from(bytes) else {
                     return Err(Error::refused(format!("cannot make `{name}` {bytes} bytes: no GPU has that much")));
                 };
-                resize(context, module, global, bytes);
+                resize(module, global, bytes);
             }
         }
     }
@@ -88,8 +87,8 @@ fn cancel(global: GlobalValue<'_>) -> Result<(), Error> {
 }
 
 /// A global's type cannot change, so another takes its name and its uses. It is defined, even if the old one was not.
-fn resize<'c>(context: &'c Context, module: &Module<'c>, old: GlobalValue<'c>, bytes: u32) {
-    let contents = context.i8_type().array_type(bytes);
+fn resize<'c>(module: &Module<'c>, old: GlobalValue<'c>, bytes: u32) {
+    let contents = module.get_context().i8_type().array_type(bytes);
     let new = module.add_global(contents, Some(shared_space()), "");
     new.set_initializer(&contents.get_undef());
     if Value::of(old).is_local() || old.is_declaration() {

@@ -38,7 +38,14 @@ pub(super) fn analyze<'a, 'c>(interpreter: &Interpreter<'a, 'c>, function: Value
         for BlockEdges { block, predecessors } in &blocks {
             let entry = enter_block(*block, predecessors, &exits, &mut frame);
             entries.insert(*block, entry.clone());
-            exits.insert(*block, execute_block(interpreter, *block, &mut frame, entry));
+
+            let mut path = Path::new(entry);
+            for instruction in block.instructions() {
+                interpreter.execute(instruction, &mut frame, &mut path);
+                // A configuration belongs to one path, so it is followed separately afterwards.
+                path.configuration = None;
+            }
+            exits.insert(*block, path.memory);
         }
         if frame.values == old_values && exits == old_exits {
             return FixedPoint { frame, entries };
@@ -64,22 +71,6 @@ fn enter_block<'c>(
     }
     frame.enter(block, &executed, &mut memory);
     memory
-}
-
-/// Executes `block`, and returns the memory at its end.
-fn execute_block<'c>(
-    interpreter: &Interpreter<'_, 'c>,
-    block: Value<'c>,
-    frame: &mut StackFrame<'_, 'c>,
-    entry: Memory<'c>,
-) -> Memory<'c> {
-    let mut path = Path::new(entry);
-    for instruction in block.instructions() {
-        interpreter.execute(instruction, frame, &mut path);
-        // A configuration belongs to one path, so it is followed separately afterwards.
-        path.configuration = None;
-    }
-    path.memory
 }
 
 /// A basic block with the blocks that lead to it.

@@ -1,5 +1,6 @@
 //! Turns the terms of a launch into the [`Launch`] that the library hands out.
 
+use inkwell::context::ContextRef;
 use inkwell::targets::TargetData;
 use inkwell::values::AnyValueEnum;
 
@@ -82,7 +83,7 @@ impl<'a, 'c> Describer<'a, 'c> {
         if let Some(bits) = scalar.bits
             && term.bits > u64::from(bits)
         {
-            ty = ty.map(|wide| wide.scalar_in_same_context(bits, scalar.is_float));
+            ty = ty.map(|wide| scalar_type(wide.context(), bits, scalar.is_float));
             term = term.slice(0, bits.into());
         }
 
@@ -105,6 +106,17 @@ impl<'a, 'c> Describer<'a, 'c> {
             text,
         };
         Traced { plain, value: term.origin.and_then(Value::to_inkwell), inputs: inputs(term) }
+    }
+}
+
+fn scalar_type(context: ContextRef<'_>, bits: u32, is_float: bool) -> Type<'_> {
+    match (is_float, bits) {
+        (true, 32) => Type::of(context.f32_type()),
+        (true, _) => Type::of(context.f64_type()),
+        (false, 8) => Type::of(context.i8_type()),
+        (false, 16) => Type::of(context.i16_type()),
+        (false, 32) => Type::of(context.i32_type()),
+        (false, _) => Type::of(context.i64_type()),
     }
 }
 

@@ -8,11 +8,10 @@ use inkwell::targets::TargetData;
 use rustc_hash::FxHashSet;
 
 use super::frame::StackFrame;
-use super::intrinsics;
+use super::memory::Memory;
 use super::path::{Outcome, Path, SymbolicArgument, SymbolicLaunch};
 use super::registry::Registry;
-use super::runtime::{RuntimeFunction, role};
-use super::runtime_calls::RuntimeCall;
+use super::runtime::{RuntimeCall, RuntimeFunction, role};
 use super::signature::parameters;
 use super::term::{Object, POINTER_BITS, Shape, Term};
 use crate::ir::llvm::value::{Opcode, TypeKind, Value};
@@ -23,6 +22,8 @@ const DEEPEST_CALL: u32 = 5;
 const MOST_STEPS: usize = 300;
 /// A callee that is known to launch may take this many instead.
 const MOST_STEPS_TO_LAUNCH: usize = 20_000;
+/// A longer `memset` is followed only if it writes zeros.
+const MOST_FILLED_BYTES: u64 = 64;
 
 pub(super) struct Interpreter<'a, 'c> {
     pub layout: &'a TargetData,
@@ -86,7 +87,7 @@ impl<'a, 'c> Interpreter<'a, 'c> {
             if let Some(role) = role(callee) {
                 return call_runtime(role, call, frame, path);
             }
-            if let Some(result) = intrinsics::execute(callee, frame, &mut path.memory, call.instruction, &call.inputs) {
+            if let Some(result) = call_intrinsic(call, frame, &mut path.memory) {
                 frame.set(call.instruction, result, &mut path.memory);
                 return Outcome::Continued;
             }
@@ -252,6 +253,61 @@ fn call_runtime<'c>(
     match RuntimeCall::new(call.instruction, frame, path).execute(role) {
         Some(outcome) => outcome,
         None => call_unknown(call, frame, path),
+    }
+}
+
+/// Returns the result of a call of an intrinsic. Returns `None`, with nothing changed, if the callee is no intrinsic or
+/// may write anywhere.
+fn call_intrinsic<'c>(call: &Call<'c>, frame: &StackFrame<'_, 'c>, memory: &mut Memory<'c>) -> Option<Term<'c>> {
+    let name = call.callee?.name();
+    let stem = name.strip_prefix("llvm.")?.split('.').next()?;
+    let bits = frame.bits(call.instruction);
+
+    match (stem, &call.inputs[..]) {
+        // Both the start and the end of a slot's lifetime leave it undefined.
+        ("lifetime", [.., address]) => {
+            if let Some(object) = address.start_of_object() {
+                memory.create(object);
+            }
+        }
+        ("memcpy" | "memmove", [destination, source, length, ..]) => {
+            let contents = frame.load(source, length.constant()?, memory);
+            memory.write(destination, &contents);
+        }
+        ("memset", [destination, byte, length, ..])
+            if name.starts_with("llvm.memset.p") && !name.contains("pattern") =>
+        {
+            memory.write(destination, &repeated(byte, length.constant()?)?);
+        }
+        ("expect", [value, ..]) => return Some(value.clone()),
+        // These only tell the optimiser or the debugger something.
+        ("invariant", _) => {}
+        ("dbg" | "assume" | "experimental", _) if bits == 0 => {}
+        _ => return pure_result(stem, call, bits),
+    }
+    Some(Term::unknown(bits))
+}
+
+/// Returns the result of an intrinsic that is given no pointer, and so cannot touch the stack.
+fn pure_result<'c>(stem: &str, call: &Call<'c>, bits: u64) -> Option<Term<'c>> {
+    if call.instruction.arguments().iter().any(|argument| argument.type_of().is_pointer()) {
+        return None;
+    }
+    let name_in_source = match stem {
+        "smin" | "umin" => "min",
+        "smax" | "umax" => "max",
+        other => other,
+    };
+    Some(Term::new(Shape::Call(name_in_source.to_owned(), call.inputs.clone()), bits))
+}
+
+fn repeated<'c>(byte: &Term<'c>, count: u64) -> Option<Term<'c>> {
+    if byte.is_zero() {
+        Some(Term::zero(count.checked_mul(8)?))
+    } else if count <= MOST_FILLED_BYTES {
+        Some(Term::joined(vec![byte.clone(); count as usize]))
+    } else {
+        None
     }
 }
 

@@ -7,9 +7,9 @@
 //! - `term`, `slicing` and `arithmetic` are the symbolic values and their simplification.
 //! - `memory`, `frame` and `path` are the state of an execution.
 //! - `runtime`, `registry` and `signature` know the conventions of CUDA and HIP.
-//! - `intrinsics`, `runtime_calls` and `interpreter` execute instructions.
+//! - `interpreter` executes instructions.
 //! - `dataflow` and `search` choose the paths to execute in one function, and `find` chooses the functions.
-//! - `names`, `render` and `describe` turn terms into the results that `launch` defines.
+//! - `render` and `describe` turn terms into the results that `launch` defines.
 
 mod arithmetic;
 mod dataflow;
@@ -17,15 +17,12 @@ mod describe;
 mod find;
 mod frame;
 mod interpreter;
-mod intrinsics;
 mod launch;
 mod memory;
-mod names;
 mod path;
 mod registry;
 mod render;
 mod runtime;
-mod runtime_calls;
 mod search;
 mod signature;
 mod slicing;

@@ -69,7 +69,7 @@ pub(super) fn fold_kernel_attributes(
         if range.start + 1 == range.end {
             instruction.replace_with_constant(range.start);
         } else {
-            instruction.set_range("range", 16, range);
+            instruction.set_range("range", module.get_context().i16_type(), range);
         }
     }
     Ok(true)

@@ -18,6 +18,7 @@ pub(super) fn require(kernel: FunctionValue<'_>, block: BlockSize) {
 
 /// Turns the reads of `ntid` and `tid` into constants, or gives them ranges. Returns whether it changed any.
 pub(super) fn fold_special_registers(function: Value<'_>, block: KnownBlock) -> bool {
+    let word = function.type_of().context().i32_type();
     let mut has_changed = false;
     for call in function.instructions() {
         let Some(name) = call.callee().map(Value::name) else { continue };
@@ -27,9 +28,9 @@ pub(super) fn fold_special_registers(function: Value<'_>, block: KnownBlock) -> 
 
         match register {
             "ntid" if exact_size.is_some() => call.replace_with_constant(most),
-            "ntid" => call.set_range("range", 32, 1..most + 1),
+            "ntid" => call.set_range("range", word, 1..most + 1),
             "tid" if most == 1 => call.replace_with_constant(0),
-            "tid" => call.set_range("range", 32, 0..most),
+            "tid" => call.set_range("range", word, 0..most),
             _ => continue,
         }
         has_changed = true;

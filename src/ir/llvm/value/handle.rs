@@ -301,17 +301,9 @@ impl Value<'_> {
         instructions
     }
 
-    /// Returns the basic block that an instruction is in.
-    pub(super) fn block(self) -> Option<Self> {
-        // SAFETY: the value is an instruction, and this crate keeps none outside a block.
-        if self.is_instruction() { Self::of_block(unsafe { LLVMGetInstructionParent(self.0) }) } else { None }
-    }
-
     /// Returns the function that an instruction is in.
     pub fn function(self) -> Option<Self> {
-        let block = self.block()?;
-        // SAFETY: `block` is a basic block.
-        Self::new(unsafe { LLVMGetBasicBlockParent(LLVMValueAsBasicBlock(block.0)) })
+        Some(Self::of(self.as_instruction()?.get_parent()?.get_parent()?))
     }
 
     /// Returns the parameters of a function.

@@ -2,6 +2,7 @@
 
 use inkwell::attributes::Attribute;
 use inkwell::targets::TargetData;
+use inkwell::values::InstructionValue;
 use llvm_sys::core::*;
 use llvm_sys::prelude::LLVMAttributeRef;
 use llvm_sys::{LLVMIntPredicate as Predicate, LLVMOpcode as Opcode};
@@ -35,7 +36,8 @@ impl Value<'_> {
 
     /// Returns whether control can come back to an instruction.
     pub fn is_in_loop(self) -> bool {
-        let Some(start) = self.block() else { return false };
+        let Some(block) = self.as_instruction().and_then(InstructionValue::get_parent) else { return false };
+        let Some(start) = Self::of_block(block.as_mut_ptr()) else { return false };
         let mut reached = FxHashSet::default();
         let mut worklist = start.successors();
         while let Some(block) = worklist.pop() {
@@ -156,13 +158,7 @@ impl<'c> Value<'c> {
 
     /// Returns the indices of an `extractvalue` or an `insertvalue`.
     pub fn indices(self) -> Vec<u32> {
-        if !matches!(self.opcode(), Some(Opcode::LLVMExtractValue | Opcode::LLVMInsertValue)) {
-            return Vec::new();
-        }
-        // SAFETY: both of these instructions have indices.
-        let count = unsafe { LLVMGetNumIndices(self.raw()) } as usize;
-        // SAFETY: the instruction holds `count` indices, which are copied at once.
-        unsafe { std::slice::from_raw_parts(LLVMGetIndices(self.raw()), count) }.to_vec()
+        self.as_instruction().map(InstructionValue::get_indices).unwrap_or_default()
     }
 
     /// Returns the predicate of an `icmp`.
@@ -173,8 +169,7 @@ impl<'c> Value<'c> {
 
     /// Returns whether it is a load that is not volatile.
     pub fn is_plain_load(self) -> bool {
-        // SAFETY: the call is reached only for a load.
-        self.has_opcode(Opcode::LLVMLoad) && unsafe { LLVMGetVolatile(self.raw()) } == 0
+        self.has_opcode(Opcode::LLVMLoad) && self.as_instruction().is_some_and(|load| load.get_volatile() == Ok(false))
     }
 
     /// Replaces the uses of an instruction that yields an integer. The instruction itself stays.

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use inkwell::types::IntType;
+use inkwell::values::GlobalValue;
 use llvm_sys::core::*;
 use llvm_sys::debuginfo::*;
 use llvm_sys::prelude::{LLVMDbgRecordRef, LLVMMetadataRef};
@@ -21,15 +23,10 @@ struct Attachment {
 
 /// These methods deal with attached nodes.
 impl Value<'_> {
-    fn metadata_kind(self, name: &str) -> u32 {
-        // SAFETY: LLVM copies `name.len()` bytes, and needs no zero after them.
-        unsafe { LLVMGetMDKindIDInContext(self.type_of().context(), name.as_ptr().cast(), name.len() as u32) }
-    }
-
     /// Wraps a node of this value's context as a value.
     fn wrap(self, node: LLVMMetadataRef) -> Option<Self> {
         // SAFETY: every caller passes a node of this value's context.
-        Self::new(unsafe { LLVMMetadataAsValue(self.type_of().context(), node) })
+        Self::new(unsafe { LLVMMetadataAsValue(self.type_of().context().raw(), node) })
     }
 
     fn symbol_attachments(self) -> Vec<Attachment> {
@@ -55,7 +52,7 @@ impl Value<'_> {
 
     /// Returns the node that is attached under `name` to an instruction, a function or a variable.
     pub fn metadata(self, name: &str) -> Option<Self> {
-        let kind = self.metadata_kind(name);
+        let kind = self.type_of().context().get_kind_id(name);
         if self.is_instruction() {
             // SAFETY: the value is an instruction.
             return Self::new(unsafe { LLVMGetMetadata(self.raw(), kind) });
@@ -75,27 +72,17 @@ impl Value<'_> {
         }
     }
 
-    /// Attaches a range of integers of `bits` bits, as in `!range` and `!absolute_symbol`, to an instruction or a
-    /// variable.
-    pub fn set_range(self, name: &str, bits: u32, range: Range<u64>) {
-        let context = self.type_of().context();
-        // SAFETY: the context is that of a live value.
-        let integer = unsafe { LLVMIntTypeInContext(context, bits) };
-        let mut ends = [
-            // SAFETY: `integer` is an integer type, and a constant can be metadata.
-            unsafe { LLVMValueAsMetadata(LLVMConstInt(integer, range.start, 0)) },
-            // SAFETY: the same holds for the range's end.
-            unsafe { LLVMValueAsMetadata(LLVMConstInt(integer, range.end, 0)) },
-        ];
-        // SAFETY: LLVM copies both elements of `ends`.
-        let node = unsafe { LLVMMDNodeInContext2(context, ends.as_mut_ptr(), ends.len()) };
+    /// Attaches a range of such integers, as in `!range` and `!absolute_symbol`, to an instruction or a variable.
+    pub fn set_range(self, name: &str, integer: IntType<'_>, range: Range<u64>) {
+        let context = integer.get_context();
+        let ends = [range.start, range.end].map(|end| integer.const_int(end, false).into());
+        let node = context.metadata_node(&ends);
 
-        if self.is_instruction() {
-            // SAFETY: the value is an instruction, and the node is of its context.
-            unsafe { LLVMSetMetadata(self.raw(), self.metadata_kind(name), LLVMMetadataAsValue(context, node)) };
+        if let Some(instruction) = self.as_instruction() {
+            instruction.set_metadata(node, context.get_kind_id(name)).expect("a pair of integers is a node");
         } else if self.is_variable() {
-            // SAFETY: the value is a variable, and the node is of its context.
-            unsafe { LLVMGlobalSetMetadata(self.raw(), self.metadata_kind(name), node) };
+            // SAFETY: the value is a variable.
+            unsafe { GlobalValue::new(self.raw()) }.set_metadata(node, context.get_kind_id(name));
         }
     }
 

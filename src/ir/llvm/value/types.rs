@@ -2,11 +2,12 @@
 
 use std::marker::PhantomData;
 
+use inkwell::context::ContextRef;
 use inkwell::targets::TargetData;
 use inkwell::types::AsTypeRef;
 use llvm_sys::LLVMTypeKind as TypeKind;
 use llvm_sys::core::*;
-use llvm_sys::prelude::{LLVMContextRef, LLVMTypeRef};
+use llvm_sys::prelude::LLVMTypeRef;
 use llvm_sys::target::{LLVMABISizeOfType, LLVMOffsetOfElement, LLVMSizeOfTypeInBits};
 
 use super::ffi::take_message;
@@ -35,9 +36,9 @@ impl<'c> Type<'c> {
         self.0
     }
 
-    pub(super) fn context(self) -> LLVMContextRef {
+    pub fn context(self) -> ContextRef<'c> {
         // SAFETY: every type belongs to a context.
-        unsafe { LLVMGetTypeContext(self.0) }
+        unsafe { ContextRef::new(LLVMGetTypeContext(self.0)) }
     }
 
     pub fn kind(self) -> TypeKind {
@@ -66,19 +67,6 @@ impl<'c> Type<'c> {
     pub fn address_space(self) -> Option<u32> {
         // SAFETY: the type is a pointer.
         if self.is_pointer() { Some(unsafe { LLVMGetPointerAddressSpace(self.0) }) } else { None }
-    }
-
-    /// Makes a scalar type in the context that this type belongs to.
-    pub fn scalar_in_same_context(self, bits: u32, is_float: bool) -> Self {
-        let context = self.context();
-        Self::new(match (is_float, bits) {
-            // SAFETY: the context is that of a live type.
-            (true, 32) => unsafe { LLVMFloatTypeInContext(context) },
-            // SAFETY: every context has a type for doubles.
-            (true, _) => unsafe { LLVMDoubleTypeInContext(context) },
-            // SAFETY: the context is alive, and makes an integer type of any width on demand.
-            (false, _) => unsafe { LLVMIntTypeInContext(context, bits) },
-        })
     }
 
     fn is_sized(self) -> bool {
