@@ -1,7 +1,7 @@
 //! Reads a module from text or bitcode, and writes it back.
 //!
 //! LLVM's reader aborts or runs wild on some corrupt input. So the user's bytes come here only once llc has read them
-//! in another process, which `pipeline/llvm.rs` sees to.
+//! in another process, which `front/llvm.rs` sees to.
 
 use inkwell::attributes::AttributeLoc;
 use inkwell::context::Context;
