@@ -54,7 +54,7 @@ pub(super) fn check<F: Language>(job: &Job<'_>, plan: &Plan, written: &[Option<F
         one_dimensional: job.one_dimensional,
         window: job.window,
     };
-    checker::check(&versions, &slab).map_err(|fault| {
+    checker::check(&versions, &slab, true).map_err(|fault| {
         Error::refused(format!("a rewrite failed its check, so nothing was emitted; this is a bug in regroom: {fault}"))
     })
 }

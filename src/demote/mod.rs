@@ -21,11 +21,10 @@
 
 mod apply;
 mod belady;
-mod checker;
+pub(crate) mod checker;
 mod cost;
 mod dependence;
 mod folding;
-mod for_passes;
 mod hoist;
 mod job;
 mod next_use;
@@ -45,6 +44,6 @@ mod uniform;
 pub(crate) use apply::{Demoted, demote};
 pub(crate) use cost::{Profile, WORTHWHILE_GAIN};
 pub(crate) use folding::{Crossing, folded_results};
-pub(crate) use for_passes::{OwnSlab, demotable, demote_values, prove};
 pub(crate) use job::{Job, Moved, PTXAS_OVERHEAD, Policy, Summary};
 pub(crate) use plan::{estimate_from_peak, estimate_registers, planners_peak};
+pub(crate) use steps::demotable;

@@ -151,6 +151,15 @@ impl<'a> Steps<'a> {
     }
 }
 
+/// Returns the registers that a function writes, and whose values can go through memory without harm.
+pub(crate) fn demotable(analysis: &Analysis) -> Vec<VReg> {
+    let steps = Steps::new(analysis);
+    let written = analysis.code.definition_counts();
+    let can_go =
+        |&register: &VReg| written[register] > 0 && analysis.class(register).is_some() && !steps.is_pinned(register);
+    written.indices().filter(can_go).collect()
+}
+
 /// Guesses how often a block runs.
 pub(super) fn frequency(analysis: &Analysis, block: BlockId) -> u64 {
     // Deeper loops count no more, so that sums of frequencies cannot overflow.

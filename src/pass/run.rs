@@ -11,12 +11,16 @@ use super::in_language::InLanguage;
 use super::traits::MachinePass;
 use crate::analysis::Analysis;
 use crate::code::{self, Code, Language};
-use crate::demote::{self, OwnSlab};
+use crate::demote::checker::{self, SlabBounds, Versions};
+use crate::demote::{self, Job, Policy};
 use crate::diagnostic::Named;
 use crate::shared::{SharedId, SharedTable, slab_granule};
 use crate::symbols::{FunctionInfo, ModuleInfo};
 use crate::target::Target;
 use crate::{Error, mir, ptx};
+
+/// This is more units than any function has, and more bytes than any GPU has.
+const UNLIMITED: u32 = 1 << 24;
 
 /// What a pass works on, beside the function.
 pub(crate) struct Context<'a> {
@@ -127,17 +131,27 @@ impl Context<'_> {
         }
 
         let has_dynamic = kernel.has_shared_parameter || self.table.dynamic_arrays().next().is_some();
-        let slab = OwnSlab {
-            name: self.table.name(array),
+        let job = Job {
+            functions: std::slice::from_ref(code),
+            spilled: std::slice::from_ref(values),
+            slab: self.table.name(array),
+            start: 0,
             threads: block.threads(),
             one_dimensional: kernel.bounds.is_one_dimensional(),
+            // Whether the slab fits is checked with all other sizes, after the last pass.
+            budget_bytes: UNLIMITED.into(),
+            granule: slab_granule(has_dynamic),
+            window: None,
         };
-        let (demoted, bytes) = demote::demote_values(function, code, values, &slab, slab_granule(has_dynamic))?;
+        let policy = Policy { predicates: UNLIMITED, is_users_choice: true, ..Policy::new(UNLIMITED, Policy::FREE) };
+        let mut demoted = demote::demote(&job, &[function], policy)?;
+
+        let bytes = demoted.summary.slab_bytes;
         if bytes > 0 {
             self.table.resize(array, bytes.max(self.table.bytes(array)));
             self.table.limit_block(&code.name, block);
         }
-        Ok(demoted)
+        Ok(demoted.functions.pop().flatten())
     }
 
     /// A kernel may keep values in one array of the pass's. A callee may not, since its callers would have to know.
@@ -146,21 +160,19 @@ impl Context<'_> {
         let inserted = rewritten.instrs().filter(|instr| instr.is_inserted).flat_map(|instr| instr.names());
         let array = inserted.filter_map(|name| self.table.find(name)).find(|array| self.table.arrays[array.0].added);
 
-        let mut slab = OwnSlab { name: "", threads: 0, one_dimensional: false };
-        let mut bytes = 0;
+        let mut slab = SlabBounds { name: "", start: 0, bytes: 0, threads: 0, one_dimensional: false, window: None };
         if let Some((array, kernel)) = array.zip(kernel) {
             let limit = self.table.limits.get(&kernel.name).and_then(|limits| limits.block).or(kernel.bounds.block());
             let Some(block) = limit else {
                 return Err(Error::refused("nothing bounds the threads that share its array; call `limit_block`"));
             };
-            slab = OwnSlab {
-                name: self.table.name(array),
-                threads: block.threads(),
-                one_dimensional: kernel.bounds.is_one_dimensional(),
-            };
-            bytes = self.table.bytes(array);
+            slab.name = self.table.name(array);
+            slab.bytes = self.table.bytes(array);
+            slab.threads = block.threads();
+            slab.one_dimensional = kernel.bounds.is_one_dimensional();
         }
-        demote::prove(original, &rewrite.order, rewritten, (&slab, bytes), kernel.is_some())
+        checker::check(&[Versions { original, order: &rewrite.order, rewritten }], &slab, kernel.is_some())
+            .map_err(|fault| Error::refused(format!("the checker cannot prove that it preserves values: {fault}")))
     }
 }
 

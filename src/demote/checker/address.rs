@@ -9,7 +9,7 @@ use crate::code::Special::{BlockSize, ThreadIndex};
 use crate::code::{Instr, Op, Special, Term, VReg, Window};
 
 /// What a launch guarantees.
-pub(in crate::demote) struct SlabBounds<'a> {
+pub(crate) struct SlabBounds<'a> {
     pub name: &'a str,
     /// The slab is the `bytes` from this offset of the array on.
     pub start: u64,

@@ -26,5 +26,5 @@ mod tests;
 mod trace;
 mod verdict;
 
-pub(super) use address::SlabBounds;
-pub(super) use verdict::{Versions, check, check_alone};
+pub(crate) use address::SlabBounds;
+pub(crate) use verdict::{Versions, check};

@@ -185,7 +185,7 @@ fn verdict(fault: PlantedFault, one_dimensional: bool) -> Result<(), Reason> {
     let window = matches!(fault, PlantedFault::ClosedWindow).then_some(&closed);
     let slab = SlabBounds { name: "slab", start, bytes: 640 - start, threads: 32, one_dimensional, window };
     // No callee may use a slab that has a window, so only the kernel can show that the window itself counts.
-    check(&functions[usize::from(window.is_some())..], &slab).map_err(|fault| fault.rejection.reason)
+    check(&functions[usize::from(window.is_some())..], &slab, true).map_err(|fault| fault.rejection.reason)
 }
 
 #[test]

@@ -13,7 +13,7 @@ use crate::diagnostic::Named;
 
 /// One function before and after a rewrite.
 #[derive(Clone, Copy)]
-pub(in crate::demote) struct Versions<'a> {
+pub(crate) struct Versions<'a> {
     pub original: &'a Code,
     /// For each block, the indices of the original instructions in the order in which they are claimed to run now.
     pub order: &'a IndexVec<BlockId, Vec<usize>>,
@@ -22,26 +22,13 @@ pub(in crate::demote) struct Versions<'a> {
 
 #[derive(Debug, thiserror::Error)]
 #[error("in {}, {rejection}", Named(.function))]
-pub(in crate::demote) struct Fault {
+pub(crate) struct Fault {
     function: String,
     pub(super) rejection: Rejection,
 }
 
-/// Callees come first and the kernel last.
-pub(in crate::demote) fn check(functions: &[Versions<'_>], slab: &SlabBounds<'_>) -> Result<(), Fault> {
-    check_all(functions, slab, true)
-}
-
-/// Checks one function, none of whose callees accesses the slab.
-pub(in crate::demote) fn check_alone(
-    function: Versions<'_>,
-    slab: &SlabBounds<'_>,
-    is_kernel: bool,
-) -> Result<(), Fault> {
-    check_all(&[function], slab, is_kernel)
-}
-
-fn check_all(functions: &[Versions<'_>], slab: &SlabBounds<'_>, ends_in_kernel: bool) -> Result<(), Fault> {
+/// Callees come first. The last function is a kernel, unless a pass has a callee proved alone.
+pub(crate) fn check(functions: &[Versions<'_>], slab: &SlabBounds<'_>, ends_in_kernel: bool) -> Result<(), Fault> {
     let mut progress = ProofState {
         unproved: functions.iter().map(|versions| versions.original.name.as_str()).collect(),
         rows: RowsByFunction::default(),
