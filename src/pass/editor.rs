@@ -1,6 +1,7 @@
 //! Collects the edits to one function, while the function itself stands still.
 
 use std::collections::BTreeSet;
+use std::ops::{Deref, DerefMut};
 
 use fixedbitset::FixedBitSet;
 use rustc_hash::FxHashMap;
@@ -11,7 +12,7 @@ use super::in_language::InLanguage;
 use super::instruction::{Instruction, SourceLine};
 use crate::analysis::Analysis;
 use crate::code::{Instr, Op, Renaming, groups};
-use crate::mir::{BlockId, InstrId, VReg};
+use crate::mir::{BlockId, Function, InstrId, VReg};
 use crate::shared::SharedId;
 use crate::target::RegClass;
 use crate::{Error, demote};
@@ -260,5 +261,32 @@ impl<'a> Editor<'a> {
             gaps.retain(|&gap| gap >= after_phis);
             gaps
         })
+    }
+}
+
+/// A pass's hold on one machine function. It is an [`Editor`] that also shows the MIR itself.
+pub struct FunctionEditor<'a> {
+    pub(super) function: &'a Function,
+    pub(super) editor: Editor<'a>,
+}
+
+impl<'a> FunctionEditor<'a> {
+    /// Returns the function, without this pass's edits.
+    pub fn function(&self) -> &'a Function {
+        self.function
+    }
+}
+
+impl<'a> Deref for FunctionEditor<'a> {
+    type Target = Editor<'a>;
+
+    fn deref(&self) -> &Editor<'a> {
+        &self.editor
+    }
+}
+
+impl<'a> DerefMut for FunctionEditor<'a> {
+    fn deref_mut(&mut self) -> &mut Editor<'a> {
+        &mut self.editor
     }
 }

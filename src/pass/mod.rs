@@ -33,7 +33,6 @@ mod builder;
 mod changes;
 mod declarations;
 mod editor;
-mod function_editor;
 mod in_language;
 mod instruction;
 mod run;
@@ -41,8 +40,7 @@ mod traits;
 
 pub use builder::Builder;
 pub use declarations::Declarations;
-pub use editor::Editor;
-pub use function_editor::FunctionEditor;
+pub use editor::{Editor, FunctionEditor};
 pub use instruction::{Instruction, SourceLine};
 pub(crate) use run::{Context, starting_with};
 pub use traits::{MachinePass, Pass};

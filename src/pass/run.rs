@@ -5,8 +5,7 @@ use std::sync::Arc;
 use fixedbitset::FixedBitSet;
 
 use super::changes::Rewrite;
-use super::editor::{Editor, Lines};
-use super::function_editor::FunctionEditor;
+use super::editor::{Editor, FunctionEditor, Lines};
 use super::in_language::InLanguage;
 use super::traits::MachinePass;
 use crate::analysis::Analysis;

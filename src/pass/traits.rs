@@ -1,8 +1,7 @@
 //! What a user implements.
 
 use super::declarations::Declarations;
-use super::editor::Editor;
-use super::function_editor::FunctionEditor;
+use super::editor::{Editor, FunctionEditor};
 use crate::Error;
 use crate::shared::SharedTable;
 use crate::symbols::ModuleInfo;
