@@ -264,11 +264,11 @@ impl Disassembled<'_> {
     fn held_at(&self, index: usize) -> Vec<Made> {
         let Instruction { held, written, .. } = self.code[index];
         let mut values = Vec::new();
-        for register in held.iter() {
-            values.push(self.made(self.flow.maker_of_register(index, register), 1));
+        for register in held.iter_ones() {
+            values.push(self.made(self.flow.maker_of_register(index, register as u8), 1));
         }
-        for register in written.iter() {
-            if !held.contains(register) {
+        for register in written.iter_ones() {
+            if !held[register] {
                 values.push(self.made(Some(index), 1));
             }
         }

@@ -3,6 +3,7 @@
 //! Beside each instruction stands a table with a count and one column for each register: `^` where it is written, `v`
 //! where it is read, `x` for both, and `:` where it is merely live.
 
+use bitvec::array::BitArray;
 use rustc_hash::FxHashMap;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -21,24 +22,8 @@ pub(crate) struct Instruction {
     pub held: RegisterSet,
 }
 
-/// A set of general-purpose registers.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct RegisterSet([u64; 4]);
-
-impl RegisterSet {
-    fn insert(&mut self, register: u8) {
-        self.0[usize::from(register / 64)] |= 1 << (register % 64);
-    }
-
-    pub fn contains(self, register: u8) -> bool {
-        self.0[usize::from(register / 64)] & 1 << (register % 64) != 0
-    }
-
-    pub fn iter(self) -> impl Iterator<Item = u8> {
-        let words = (0..4_u8).filter(move |&word| self.0[usize::from(word)] != 0);
-        words.flat_map(|word| word * 64..=word * 64 + 63).filter(move |&register| self.contains(register))
-    }
-}
+/// A set of general-purpose registers, of which there are 256.
+pub(crate) type RegisterSet = BitArray<[u64; 4]>;
 
 impl Instruction {
     /// Returns the opcode with its modifiers, as in `LDG.E.64`.
@@ -140,10 +125,10 @@ impl Columns {
         for (mark, register) in marks.bytes().zip(self.registers.iter().skip(count.len())) {
             let Some(register) = register.and_then(|register| u8::try_from(register).ok()) else { continue };
             if matches!(mark, b'^' | b'x') {
-                instruction.written.insert(register);
+                instruction.written.set(register.into(), true);
             }
             if matches!(mark, b'v' | b'x' | b':') {
-                instruction.held.insert(register);
+                instruction.held.set(register.into(), true);
             }
         }
     }

@@ -89,8 +89,8 @@ impl<'a> Flow<'a> {
 
     fn record(&mut self, index: usize, spill: Option<LocalAccess>) {
         let instruction = &self.code[index];
-        for register in instruction.written.iter() {
-            self.writers.entry(Storage::Register(register)).or_default().push(index);
+        for register in instruction.written.iter_ones() {
+            self.writers.entry(Storage::Register(register as u8)).or_default().push(index);
         }
         let moves = match spill {
             Some(access) => spill_moves(instruction, access),
@@ -135,7 +135,7 @@ impl<'a> Flow<'a> {
                 reaching.push(writer);
                 // A guarded write ends the search too if nvdisasm saw that no older value lives through it.
                 let instruction = &self.code[writer];
-                let is_first = matches!(place, Storage::Register(register) if !instruction.held.contains(register));
+                let is_first = matches!(place, Storage::Register(register) if !instruction.held[usize::from(register)]);
                 if !instruction.is_guarded || is_first {
                     continue 'blocks;
                 }
