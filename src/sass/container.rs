@@ -9,8 +9,7 @@ use object::read::archive::ArchiveFile;
 use object::{Object, ObjectSection, ReadCache};
 
 use super::image::Image;
-use super::part::{Part, Store, unreadable};
-use super::spool::Spool;
+use super::part::{Part, Spool, Store, unreadable};
 use super::{damaged, fatbin, number};
 use crate::Error;
 

@@ -15,7 +15,6 @@ mod lines;
 mod origins;
 mod part;
 mod regions;
-mod spool;
 mod trips;
 mod word;
 mod work;
