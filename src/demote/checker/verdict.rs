@@ -27,7 +27,7 @@ pub(crate) struct Fault {
     pub(super) rejection: Rejection,
 }
 
-/// Callees come first. The last function is a kernel, unless a pass has a callee proved alone.
+/// Callees come first, and the kernel last if there is one. A callee that is not listed must not access the slab.
 pub(crate) fn check(functions: &[Versions<'_>], slab: &SlabBounds<'_>, ends_in_kernel: bool) -> Result<(), Fault> {
     let mut progress = ProofState {
         unproved: functions.iter().map(|versions| versions.original.name.as_str()).collect(),
