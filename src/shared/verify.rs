@@ -46,17 +46,13 @@ pub(crate) fn verify(
 
 fn check_use(array: &Array, user: &Code) -> Result<(), Error> {
     let name = &array.declared.name;
-    let function = &user.name;
+    let function = Named(&user.name);
     match array.state {
         State::AsDeclared => Ok(()),
-        State::Cancelled if array.added => Err(Error::refused(format!(
-            "{function} uses `{name}`, which a pass has cancelled or never given a size",
-            function = Named(&function)
-        ))),
-        State::Cancelled => Err(Error::refused(format!(
-            "cannot cancel `{name}`: {function} still uses it",
-            function = Named(&function)
-        ))),
+        State::Cancelled if array.added => {
+            Err(Error::refused(format!("{function} uses `{name}`, which a pass has cancelled or never given a size")))
+        }
+        State::Cancelled => Err(Error::refused(format!("cannot cancel `{name}`: {function} still uses it"))),
         State::Resized(bytes) => check_within(name, bytes, furthest_access(user, name).as_ref()),
     }
 }
@@ -68,7 +64,7 @@ pub(crate) fn check_within(array: &str, bytes: u64, furthest: Option<&Access>) -
             Err(Error::refused(format!(
                 "cannot make `{array}` {bytes} bytes: {function} accesses bytes {start} to {}, so it needs at least {end}",
                 end - 1,
-                function = Named(&function)
+                function = Named(function)
             )))
         }
         _ => Ok(()),
@@ -84,7 +80,7 @@ fn check_limit(kernel: &str, layout: &Layout, limit: u64) -> Result<(), Error> {
         "{kernel} needs {} bytes of static shared memory, over the GPU's limit of {limit} ({})",
         layout.static_bytes,
         parts.join(", "),
-        kernel = Named(&kernel)
+        kernel = Named(kernel)
     )))
 }
 
@@ -95,7 +91,7 @@ fn check_unmoved(table: &SharedTable, kernel: &str, layout: &Layout) -> Result<(
             return Err(Error::refused(format!(
                 "cannot size `{}`: {kernel} has shared addresses that may come from no variable, and then its data would move",
                 array.declared.name,
-                kernel = Named(&kernel)
+                kernel = Named(kernel)
             )));
         }
     }
