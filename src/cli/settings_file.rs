@@ -1,26 +1,22 @@
 //! Finding `regroom.toml`, and reading it into the settings.
 
 use std::fmt::Display;
-use std::fs::File;
-use std::io::Read;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use crate::mir::ParseError;
-use crate::request::{Budget, Entry, Settings};
+use crate::Error;
+use crate::request::{Budget, Entry, Settings, toml_file};
 use crate::search::{Goal, TunedFor};
 use crate::shared::parse_bytes;
 use crate::symbols::nearest;
 use crate::target::BlockSize;
-use crate::{Error, text};
 
 pub(super) const FILE_NAME: &str = "regroom.toml";
 const VARIABLE: &str = "REGROOM_CONFIG";
 const VERSION: u32 = 1;
-const MOST_BYTES: u64 = 16 << 20;
 
 const TOP_KEYS: [&str; 4] = ["version", "goal", "overlay", "kernel"];
 const KERNEL_KEYS: [&str; 10] =
@@ -40,7 +36,7 @@ pub(super) fn locate(named: Option<&Path>) -> Option<PathBuf> {
 pub(super) fn load(named: Option<&Path>) -> Result<Settings, Error> {
     let Some(path) = locate(named) else { return Ok(Settings::default()) };
     log::info!("settings from {}", path.display());
-    parse(&path, &read_text(&path)?)
+    parse(&path, &toml_file::read_text(&path, "the settings")?)
 }
 
 pub(super) fn parse(path: &Path, text: &str) -> Result<Settings, Error> {
@@ -58,21 +54,6 @@ fn nearest_file() -> Option<PathBuf> {
 /// Returns the file that a command in the folder `start` finds by itself.
 pub(super) fn nearest_from(start: &Path) -> Option<PathBuf> {
     start.ancestors().map(|folder| folder.join(FILE_NAME)).find(|path| path.is_file())
-}
-
-pub(super) fn read_text(path: &Path) -> Result<String, Error> {
-    let name = path.display();
-    let mut bytes = Vec::new();
-    if let Err(error) = File::open(path).and_then(|file| file.take(MOST_BYTES + 1).read_to_end(&mut bytes)) {
-        return Err(Error::input(format!("cannot read the settings in {name}: {error}")));
-    }
-    if bytes.len() as u64 > MOST_BYTES {
-        return Err(Error::input(format!("{name} is over the limit of 16 MiB for settings")));
-    }
-    text::reject_unmarked_utf16(name, &bytes)?;
-
-    // What is not UTF-8 is most likely in a comment, and anywhere else it will be reported with its place.
-    Ok(String::from_utf8_lossy(&text::normalized(&bytes)).into_owned())
 }
 
 struct Parser<'a> {
@@ -258,8 +239,7 @@ impl Parser<'_> {
     }
 
     fn mistake(&self, span: Range<usize>, message: impl Display) -> Error {
-        let located = ParseError::at(self.text, span.start, &message.to_string());
-        Error::input(format!("{}:{located}", self.path.display()))
+        toml_file::mistake(self.path, self.text, span.start, message)
     }
 }
 

@@ -11,7 +11,7 @@ use toml_edit::DocumentMut;
 use super::experiment::{self, How, Subject};
 use super::{output, settings_edit, settings_file, terminal};
 use crate::experiment::{Choice, choose};
-use crate::request::Settings;
+use crate::request::{Settings, toml_file};
 use crate::{Error, toolchain};
 
 #[derive(Args)]
@@ -68,7 +68,7 @@ fn read_settings(path: &Path) -> Result<(Settings, DocumentMut)> {
     let source = if path.exists() { Some(path.to_owned()) } else { settings_file::nearest_from(&folder) };
     let Some(source) = source else { return Ok((Settings::default(), "version = 1\n".parse()?)) };
 
-    let text = settings_file::read_text(&source)?;
+    let text = toml_file::read_text(&source, "the settings")?;
     let mistake = |reason: &dyn Display| Error::input(format!("{}: {reason}", source.display()));
     if text.contains(char::REPLACEMENT_CHARACTER) {
         return Err(mistake(&"it is not UTF-8, so an edit would garble it; save it as UTF-8").into());

@@ -4,10 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
-use std::fs::File;
-use std::io::{self, Read};
 use std::num::{NonZeroU8, NonZeroU32};
-use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
@@ -15,13 +12,12 @@ use toml::Spanned;
 
 use super::job::recipe::{Element, Fill};
 use super::plan::{L2, Tolerance, Variant};
-use crate::mir::ParseError;
+use crate::Error;
+use crate::request::toml_file;
 use crate::target::nvptx::gpu::Gpu;
-use crate::{Error, text};
 
 const VERSION: u32 = 1;
 const MOST_RUNS: usize = 10_000;
-const MOST_BYTES: u64 = 16 << 20;
 const DEFAULT_REPEATS: NonZeroU32 = NonZeroU32::new(21).unwrap();
 
 #[derive(Deserialize)]
@@ -279,7 +275,7 @@ pub(super) struct Manifest {
 impl Manifest {
     /// Reads a manifest, and makes the checks that need no other file.
     pub fn read(path: &Path) -> Result<Self, Error> {
-        let manifest = Self::parse(path, read_text(path)?)?;
+        let manifest = Self::parse(path, toml_file::read_text(path, "the manifest")?)?;
         manifest.check_names()?;
         manifest.check_number_of_runs()?;
         Ok(manifest)
@@ -287,7 +283,7 @@ impl Manifest {
 
     /// Returns the error for a mistake in the value `at`, with that value's place in the file.
     pub fn mistake<T>(&self, at: &Spanned<T>, message: impl Display) -> Error {
-        located(&self.path, &self.text, at.span(), message)
+        toml_file::mistake(&self.path, &self.text, at.span().start, message)
     }
 
     /// Resolves a path that the manifest gives, which is relative to the manifest's folder.
@@ -306,16 +302,19 @@ impl Manifest {
     }
 
     fn parse(path: &Path, text: String) -> Result<Self, Error> {
-        let contents: ManifestFile = toml::from_str(&text)
-            .map_err(|error| located(path, &text, error.span().unwrap_or_default(), error.message()))?;
+        let contents: ManifestFile = toml::from_str(&text).map_err(|error| {
+            toml_file::mistake(path, &text, error.span().unwrap_or_default().start, error.message())
+        })?;
 
         if *contents.version.get_ref() != VERSION {
             let message = format!("this regroom reads manifests of version {VERSION}");
-            return Err(located(path, &text, contents.version.span(), message));
+            return Err(toml_file::mistake(path, &text, contents.version.span().start, message));
         }
 
         let gpu_name = unquoted(contents.gpu.get_ref());
-        let gpu = gpu_name.parse::<Gpu>().map_err(|error| located(path, &text, contents.gpu.span(), error))?;
+        let gpu = gpu_name
+            .parse::<Gpu>()
+            .map_err(|error| toml_file::mistake(path, &text, contents.gpu.span().start, error))?;
         Ok(Self { path: path.to_owned(), text, gpu, contents })
     }
 
@@ -381,28 +380,4 @@ pub(super) fn unquoted(value: &toml::Value) -> String {
         toml::Value::String(text) => text.clone(),
         other => other.to_string(),
     }
-}
-
-fn read_text(path: &Path) -> Result<String, Error> {
-    let name = path.display();
-    let bytes =
-        read_start(path, MOST_BYTES + 1).map_err(|error| Error::input(format!("cannot read {name}: {error}")))?;
-    if bytes.len() as u64 > MOST_BYTES {
-        return Err(Error::input(format!("{name} is over the limit of 16 MiB for a manifest")));
-    }
-    text::reject_unmarked_utf16(name, &bytes)?;
-
-    // What is not UTF-8 is most likely in a comment, and anywhere else it will be reported with its place.
-    Ok(String::from_utf8_lossy(&text::normalized(&bytes)).into_owned())
-}
-
-fn read_start(path: &Path, most_bytes: u64) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    File::open(path)?.take(most_bytes).read_to_end(&mut bytes)?;
-    Ok(bytes)
-}
-
-fn located(path: &Path, text: &str, span: Range<usize>, message: impl Display) -> Error {
-    let message = message.to_string();
-    Error::input(format!("{}:{}", path.display(), ParseError::at(text, span.start, message.trim_end())))
 }

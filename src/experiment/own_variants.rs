@@ -14,6 +14,7 @@ use super::manifest::{Manifest, OwnVariant};
 use super::plan::Variant;
 use super::source::KernelSource;
 use super::variants::{self, Build, Own};
+use crate::front::meets_llc;
 use crate::request::{Input, Options};
 use crate::{Error, ptx, toolchain};
 
@@ -85,7 +86,7 @@ impl Maker<'_> {
         let (mut input, mut options, mut text) = check::compile(&source, &tools)?;
         if !variant.command.is_empty() {
             // The command gets the code that the untouched kernel is measured by.
-            if !ptx::starts_as_ptx(&input.bytes) {
+            if meets_llc(&input) {
                 text = ptx::without_debug_target(text);
             }
             input = self.run_command(&source.path(), &text, cap)?;
@@ -150,7 +151,7 @@ impl Maker<'_> {
         let names_output = self.variant.command.iter().any(|word| word.contains("{output}"));
         let bytes = if names_output { std::fs::read(output).unwrap_or_default() } else { finished.stdout };
         let input = Input::from_bytes(format!("the output of `{program}`"), bytes);
-        if !ptx::starts_as_ptx(&input.bytes) {
+        if meets_llc(&input) {
             let place = if names_output { "`{output}`" } else { "its standard output" };
             return Err(Error::tool(format!("`{program}` wrote no PTX to {place}")));
         }

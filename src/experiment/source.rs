@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use toml::Spanned;
 
 use super::manifest::{FrontEnd, Kernel, Manifest, OwnVariant};
+use crate::front::meets_llc;
 use crate::request::{Input, Options};
 use crate::target::Processor;
-use crate::{Error, ptx, toolchain};
+use crate::{Error, toolchain};
 
 /// The source of a kernel, or of a variant of one's own.
 pub(super) struct KernelSource<'a> {
@@ -50,7 +51,7 @@ impl<'a> KernelSource<'a> {
             Some(variant) => [
                 ("nvcc_flags", &variant.nvcc_flags, !is_nvcc),
                 ("clang_flags", &variant.clang_flags, compiler != Some(FrontEnd::Clang)),
-                ("llc_flags", &variant.llc_flags, is_nvcc || ptx::starts_as_ptx(&input.bytes)),
+                ("llc_flags", &variant.llc_flags, is_nvcc || !meets_llc(&input)),
             ],
         };
         for (key, flags, is_unused) in unused {
@@ -88,7 +89,7 @@ impl<'a> KernelSource<'a> {
                 )
             }
         };
-        if self.variant.is_some() && ptx::starts_as_ptx(&input.bytes) {
+        if self.variant.is_some() && !meets_llc(&input) {
             llc_flags.clear();
         }
         Ok((input, Options { gpu: Some(Processor::Nvidia(manifest.gpu)), llc_flags, ..tools.clone() }))

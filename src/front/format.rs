@@ -50,6 +50,11 @@ fn starts_as_yaml(bytes: &[u8]) -> bool {
     first.is_some_and(|line| line.starts_with(b"---"))
 }
 
+/// Returns whether llc has a part in compiling the input, so that its flags have an effect.
+pub(crate) fn meets_llc(input: &Input) -> bool {
+    Format::of(input) != Format::Ptx
+}
+
 /// Describes IR or MIR as llc is given it.
 pub(super) fn for_llc(input: &Input) -> LlcInput<'_> {
     let is_mir = Format::of(input) == Format::Mir;

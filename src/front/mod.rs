@@ -39,6 +39,7 @@ pub(crate) use call_tree::CallTree;
 pub(crate) use check::{Checked, check};
 pub(crate) use decoded::Decoded;
 pub(crate) use failure::explaining;
+pub(crate) use format::meets_llc;
 pub(crate) use host::{host_launches, launches};
 pub(crate) use intake::{Intake, Purpose};
 pub(crate) use module::{CalleeCopy, Function, Module, SIZE_REGISTERS, SlabPlace, Variant};

@@ -113,13 +113,6 @@ impl Function {
         }
     }
 
-    /// Makes the inserted instructions count as the function's own, as they do for whatever rewrites it next.
-    pub(crate) fn count_as_original(&mut self) {
-        for (instr, position) in self.instrs_mut().zip(0..) {
-            instr.origin = Some(position);
-        }
-    }
-
     /// Returns the block with this number in its label. The parser has checked every block number in the function.
     pub(crate) fn block_numbered(&self, number: u32) -> BlockId {
         self.block_by_number[&number]

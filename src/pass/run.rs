@@ -59,7 +59,7 @@ impl Context<'_> {
         let mut edited = self.finish(function, &editor, pass.is_to_be_proved())?;
         if let Some(edited) = &mut edited {
             edited.clear_last_use_marks();
-            edited.count_as_original();
+            edited.reset_origins();
         }
         Ok(edited)
     }

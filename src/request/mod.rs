@@ -10,6 +10,7 @@ mod launched;
 mod options;
 mod rewriting;
 mod settings;
+pub(crate) mod toml_file;
 
 pub(crate) use budget::{Budget, Figure};
 pub use input::Input;

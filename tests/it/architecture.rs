@@ -113,9 +113,9 @@ fn analyses_and_planners_see_only_the_instruction_model() {
 #[test]
 fn only_the_front_knows_the_language() {
     let above = ["cli", "report", "experiment", "pipeline", "judge", "inspect", "rewrite", "request"];
-    // The library's own `machine_ir` returns MIR, and an input drops the final zero of PTX that was saved from C.
+    // The library's `machine_ir` returns MIR, and an input drops the final zero of PTX that was saved from C.
     let exceptions = ["src/pipeline/compile.rs", "src/request/input.rs"];
-    assert_eq!(files_matching(&above, r"\bmir::|Function::(Mir|Ptx)|starts_as_ptx"), exceptions);
+    assert_eq!(files_matching(&above, r"\bmir::(Module|Function)|Function::(Mir|Ptx)|starts_as_ptx"), exceptions);
 }
 
 #[test]

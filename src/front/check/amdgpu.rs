@@ -49,7 +49,7 @@ fn already_lowered(lowering: &Lowered) -> Option<Finding> {
     let message = format!(
         "{function} has already lowered branches: the module was printed after code generation, whose IR passes \
          change it in place; plain llc lowers them again and stops with \"Cannot select: intrinsic %llvm.amdgcn.if\"",
-        function = Named(&function)
+        function = Named(function)
     );
     Some(Finding::error("lowered", message, ADVICE).about(function))
 }
@@ -59,7 +59,7 @@ fn half_lowered(lowering: &Lowered) -> Option<Finding> {
     let function = lowering.unlowered.as_ref()?;
     let message = format!(
         "{function} has a branch or an access to LDS that is not lowered, in a module that otherwise is",
-        function = Named(&function)
+        function = Named(function)
     );
     Some(Finding::error("half-lowered", message, ADVICE).about(function))
 }
@@ -83,7 +83,7 @@ fn lowered_for_other_wave_size(session: &Session, lowering: &Lowered) -> Result<
             };
             let message = format!(
                 "{name} is lowered for wave{lowered_for}, but {gpu} would run it as wave{runs_as}",
-                name = Named(&name)
+                name = Named(name)
             );
             return Ok(Some(Finding::error("wave-size", message, advice).about(name)));
         }
