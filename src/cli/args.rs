@@ -102,7 +102,7 @@ pub(super) struct LaunchFlags {
     /// The most dynamic shared memory that the host launches the kernel with, or asks the driver to allow it
     #[arg(long, value_name = "BYTES")]
     dynamic_shared: Option<u32>,
-    /// Before every launch, the host raises the kernel's limit on dynamic shared memory, to at most --dynamic-shared
+    /// Before every launch, the host raises the kernel's limit on dynamic shared memory, to at most the bytes stated
     #[arg(long)]
     opts_in: bool,
 }

@@ -20,7 +20,7 @@ use crate::pipeline;
 use crate::request::Rewriting;
 use crate::toolchain::{Llc, interrupt};
 
-/// Stand in for llc. Every other argument is llc's; without an option below or a goal in regroom.toml, llc itself is run
+/// Stand in for llc. Every other argument is llc's; without an option below or a rewrite in regroom.toml, llc itself is run
 #[derive(Parser)]
 #[command(name = "regroom llc")]
 struct OwnFlags {

@@ -30,7 +30,7 @@ use crate::{Error, Input, ptx, report, text};
 
 const UNTOUCHED: &str = "ptxas gets the PTX untouched";
 
-/// Stand in for ptxas. Every other argument is ptxas's; where no kernel has a goal, ptxas itself is run
+/// Stand in for ptxas. Every other argument is ptxas's; without a goal or an overlay, ptxas itself is run
 #[derive(Parser)]
 #[command(name = "regroom ptxas")]
 struct OwnFlags {

@@ -192,7 +192,7 @@ fn compile_takes_the_largest_launch_and_asks_about_an_unknown_one_needs_clang() 
 
     assert_eq!(figures(compile("dim3(16, 16)", "")), [1024, 256, 512]);
     assert_eq!(figures(compile("n > 9 ? 128 : 32", "")), [512, 128, 512]);
-    compile("n", "").fails(2, &["`_Z5largePii` launches it with the block `n, 1, 1`", "--block"]);
+    compile("n", "").fails(2, &["`large` launches it with the block `n, 1, 1`", "--block"]);
     assert_eq!(figures(compile("n", "--block 96")), [384, 96, 512]);
 
     let exact = |block: &str| compile(block, "--specialize").json()["specialized"][0]["block"].take();

@@ -18,7 +18,7 @@ type Types = BTreeMap<String, Vec<Field>>;
 
 /// Returns the text of the files whose types the page describes. SARIF's keys are its standard's to describe.
 fn sources() -> String {
-    let mut text = include_str!("../../experiment/results.rs").to_owned();
+    let mut text = [include_str!("../../experiment/results.rs"), include_str!("../../front/triton.rs")].concat();
     for entry in fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/src/report/json")).unwrap() {
         let path = entry.unwrap().path();
         if !path.ends_with("sarif.rs") && !path.ends_with("tests.rs") {
@@ -49,7 +49,12 @@ fn serialized_types(source: &str) -> Types {
             _ => continue,
         };
         if arguments(&attributes, "derive").contains("Serialize") {
-            assert_eq!(arguments(&attributes, "serde"), expected, "this test cannot tell the keys of {name}");
+            // `default` matters only to reading.
+            assert_eq!(
+                arguments(&attributes, "serde").replace("default", ""),
+                expected,
+                "this test cannot tell the keys of {name}"
+            );
             assert!(types.insert(name.to_string(), fields).is_none(), "two types are named {name}");
         }
     }

@@ -108,6 +108,27 @@ fn a_slab_lies_in_a_dead_array_where_it_has_no_other_room_needs_ptxas() {
 }
 
 #[test]
+fn one_kernel_hosts_its_slab_while_its_neighbours_need_not_needs_ptxas() {
+    let crowded = read("tests/cases/overlay/crowded.cu");
+    let renamed = |name: &str| crowded.replace("crowded(", &format!("{name}("));
+    // Both neighbours could host a slab too. One has room beside its tile, and the other meets its goal as it is.
+    let (roomy, idle) = (renamed("roomy").replace("48", "2"), renamed("idle").replace("40", "4").replace("39", "3"));
+    let scratch = Scratch::new();
+    let [_, ptx] =
+        both_roads(&scratch.write("k.cu", [roomy.replace("40", "34").replace("39", "33"), crowded, idle].concat()));
+
+    let built = Built::new(&ptx, "--max-regs 32 --overlay");
+    for (kernel, hosts) in [("roomy", false), ("crowded", true), ("idle", false)] {
+        let figures = built.kernel(kernel);
+        assert_eq!(figures["overlay"]["slab_pool"].is_string(), hosts, "{kernel}: {}", built.log);
+        assert_eq!(figures["demotion"]["chosen"]["hosted"] == true, hosts, "{kernel}: {}", built.log);
+        assert_eq!(built.fits(kernel, 32).figure("bytes smem"), figures["static_shared"], "{kernel}");
+        assert_eq!(run_block(&built.ptx, kernel, 256, 256), run_block(&ptx, kernel, 256, 256), "{kernel}");
+    }
+    assert!(built.kernel("roomy")["demotion"]["chosen"].is_object(), "{}", built.log);
+}
+
+#[test]
 fn a_slab_may_reach_beyond_the_array_that_it_lies_in_needs_ptxas() {
     let source =
         read("tests/cases/overlay/crowded.cu").replace("48", "16").replace("out[t] = sum;", "out[t] = sum + rest[t];");
