@@ -30,15 +30,16 @@ impl<'a> Parts<'a> {
         if statement.kind != Kind::Instruction {
             return None;
         }
-        let mut tokens = statement.content.tokens();
+        let (mut tokens, mut first) = (statement.content.tokens(), statement.first);
+        Tokens::skip(&mut tokens, first.text.len());
 
         let mut guard = None;
-        if tokens.next_if_starts(b'@').is_some() {
+        if first.text == "@" {
             let is_negated = tokens.next_if_starts(b'!').is_some();
             guard = Some(Guard { predicate: tokens.next()?, is_negated });
+            first = tokens.next()?;
         }
 
-        let first = tokens.next()?;
         while tokens.next_if_starts(b'.').is_some() {}
         let opcode = tokens.span(first.offset..tokens.offset());
 

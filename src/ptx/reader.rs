@@ -42,6 +42,8 @@ pub(crate) struct Statement<'a> {
     pub kind: Kind,
     /// The content leaves out the semicolon or colon that ends the statement.
     pub content: Span<'a>,
+    /// The first token is kept, since nearly every reader wants it.
+    pub(super) first: Token<'a>,
     end: usize,
 }
 
@@ -53,7 +55,7 @@ impl<'a> Statement<'a> {
 
     /// Returns the first word, which says what a directive is.
     pub fn keyword(self) -> &'a str {
-        self.content.words().next().unwrap_or_default()
+        if self.kind == Kind::Empty { "" } else { self.first.text }
     }
 
     /// Returns the name that a declaration or a function's header declares.
@@ -245,7 +247,7 @@ impl<'a> Reader<'a> {
     fn finish(&self, kind: Kind, first: Token<'a>, terminator: Option<Token<'a>>) -> Statement<'a> {
         let end = self.tokens.offset();
         let content_end = terminator.map_or(end, |mark| mark.offset);
-        Statement { kind, content: self.tokens.span(first.offset..content_end), end }
+        Statement { kind, content: self.tokens.span(first.offset..content_end), first, end }
     }
 }
 
