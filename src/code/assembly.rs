@@ -94,7 +94,7 @@ impl Assembly<'_> {
         }
 
         if instruction.opcode.contains(".shared") && !bases.is_empty() {
-            instr.details_mut().memory.shared_bases.push(bases);
+            instr.details_mut().memory.shared_bases.push(bases.into());
         }
     }
 

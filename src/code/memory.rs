@@ -1,5 +1,7 @@
 //! Operands as values, and the addresses that are made of them.
 
+use smallvec::SmallVec;
+
 use crate::mir::VReg;
 
 /// The value of one operand.
@@ -43,7 +45,7 @@ pub(crate) struct Memory {
     /// For each access to shared memory, the bases of its addresses. A copy has two, of which one may be global.
     ///
     /// Making a generic address of a shared one counts as an access, since the result is made to be accessed.
-    pub shared_bases: Vec<Vec<Term>>,
+    pub shared_bases: Vec<SmallVec<[Term; 1]>>,
     /// The operands that it may store to memory or pass to a callee.
     pub stored: Vec<Term>,
 }

@@ -20,7 +20,7 @@ pub(super) fn add_accesses(source: &ParsedInstr<'_, '_>, instr: &mut Instr) {
         (Family::Call, _) if !instr.uses.is_empty() => instr.details_mut().memory.stored = values(source),
         // A generic address is made in order to be accessed.
         (Family::Cast, [_, address]) if opcode.text.starts_with("cvta.shared") => {
-            instr.details_mut().memory.shared_bases = vec![vec![source.term(address)]];
+            instr.details_mut().memory.shared_bases = vec![[source.term(address)].into()];
         }
         // A move only works the address out, as in `mov.u32 %r1, table[2]`.
         (Family::Move { .. }, _) => {}

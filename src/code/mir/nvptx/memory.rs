@@ -29,7 +29,7 @@ pub(super) fn memory(instr: &mir::Instr, inputs: &[Term], accessed: Option<Acces
         if let Some(position) = memory.stored.iter().rposition(|value| *value == base) {
             memory.stored.remove(position);
         }
-        memory.shared_bases.push(vec![base]);
+        memory.shared_bases.push([base].into());
     }
 
     if let Some(Accessed { base, offset, bytes }) = accessed {
