@@ -27,11 +27,15 @@ impl AddressRole {
         match opcode.split('.').next().unwrap_or_default() {
             "cvta" if opcode.starts_with("cvta.to.shared") => Self::Converts,
             "mov" | "cvt" | "cvta" | "mapa" | "shfl" | "add" | "mad" | "or" | "xor" | "bfi" => Self::Carries,
-            "and" if number.is_some_and(|mask| mask & WHOLE_KIBIBYTES == WHOLE_KIBIBYTES) => Self::Carries,
+            "and" if number.is_some_and(Self::only_aligns) => Self::Carries,
             "sub" => Self::Subtracts,
             "selp" | "slct" | "min" | "max" => Self::Chooses,
             _ => Self::Loses,
         }
+    }
+
+    pub(super) fn only_aligns(mask: i64) -> bool {
+        mask & WHOLE_KIBIBYTES == WHOLE_KIBIBYTES
     }
 
     pub(super) fn of_assembly(instructions: &[ptx::Instruction]) -> Self {

@@ -22,27 +22,30 @@ impl Cfg {
                 predecessors[successor].push(block);
             }
         }
-        Self { order: reverse_postorder(&successors), successors, predecessors }
+        let order = reverse_postorder(successors.len(), |block| successors[block].iter().map(|next| next.index()));
+        Self { order: order.into_iter().map(BlockId::new).collect(), successors, predecessors }
     }
 }
 
-/// The search visits later blocks first, so that the order stays close to the layout.
-fn reverse_postorder(successors: &IndexVec<BlockId, Vec<BlockId>>) -> Vec<BlockId> {
-    let entry = BlockId::new(0);
-    let mut seen: IndexVec<BlockId, bool> = index_vec![false; successors.len()];
-    seen[entry] = true;
+/// Searches a graph of `count` nodes from node 0. It visits the last successor first, so that the order stays close to the layout.
+pub(crate) fn reverse_postorder<I: DoubleEndedIterator<Item = usize>>(
+    count: usize,
+    successors: impl Fn(usize) -> I,
+) -> Vec<usize> {
+    let mut seen = vec![false; count];
+    seen[0] = true;
 
     let mut order = Vec::new();
-    let mut path = vec![(entry, successors[entry].iter())];
+    let mut path = vec![(0, successors(0))];
     while let Some((block, remaining)) = path.last_mut() {
-        let Some(&next) = remaining.next_back() else {
+        let Some(next) = remaining.next_back() else {
             order.push(*block);
             path.pop();
             continue;
         };
         if !seen[next] {
             seen[next] = true;
-            path.push((next, successors[next].iter()));
+            path.push((next, successors(next)));
         }
     }
     order.reverse();

@@ -9,6 +9,7 @@ use smallvec::SmallVec;
 use super::address_role::AddressRole;
 use super::memory::{Memory, Term};
 use super::rounding::Roundings;
+use super::sharing::Sharing;
 use crate::mir::{BlockId, InstrId, VReg};
 use crate::ptx::SharedArray;
 
@@ -35,6 +36,7 @@ pub(crate) struct Instr {
     pub roundings: Roundings,
     pub index_role: IndexRole,
     pub address_role: AddressRole,
+    pub sharing: Sharing,
     /// The parameter, argument or return value that it names.
     pub parameter: Option<Parameter>,
     /// Whether it has an input that is not a register, such as a number.
@@ -209,6 +211,7 @@ impl Instr {
             roundings: Roundings::default(),
             index_role: IndexRole::Other,
             address_role: AddressRole::default(),
+            sharing: Sharing::UNKNOWN,
             parameter: None,
             has_literal: false,
             is_asynchronous: false,
@@ -234,7 +237,7 @@ impl Instr {
         self.details.as_deref().unwrap_or(&NONE)
     }
 
-    pub(super) fn details_mut(&mut self) -> &mut Details {
+    pub fn details_mut(&mut self) -> &mut Details {
         Arc::make_mut(self.details.get_or_insert_with(|| Arc::new(Details::NONE)))
     }
 

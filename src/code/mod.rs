@@ -15,14 +15,16 @@ mod facts;
 mod function;
 mod groups;
 mod instr;
-mod memory;
+pub(crate) mod memory;
 pub(crate) mod mir;
 mod parts;
 pub(crate) mod ptx;
 pub(crate) mod rounding;
+pub(crate) mod sharing;
+pub(crate) mod undefined;
 mod window;
 
-pub(crate) use cfg::Cfg;
+pub(crate) use cfg::{Cfg, reverse_postorder};
 pub(crate) use edits::{Edit, Edits, Language, Transfer, Width};
 pub use facts::{Access, Kind, Space};
 pub(crate) use facts::{Facts, Renaming};
@@ -30,6 +32,7 @@ pub(crate) use function::{Block, Code, Printed, SoleDefinitions};
 pub(crate) use groups::groups;
 pub(crate) use instr::{IndexRole, Instr, Op, Parameter, Special, Work};
 pub(crate) use memory::{Extent, Term};
+pub(crate) use sharing::{Effect, Hiding, Sameness};
 pub(crate) use window::Window;
 
 pub(crate) use crate::mir::{BlockId, InstrId, VReg};

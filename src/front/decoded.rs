@@ -17,6 +17,12 @@ pub(crate) struct Decoded {
     pub(super) remarks: Option<Vec<Remarks>>,
 }
 
+/// What is left of the functions of a PTX module, once each has been decoded and dropped.
+pub(crate) struct Scanned {
+    pub calls: CallGraph,
+    pub remarks: Vec<Remarks>,
+}
+
 impl Decoded {
     pub(super) fn new(functions: Vec<Arc<Code>>, info: &ModuleInfo, remarks: Option<Vec<Remarks>>) -> Self {
         let calls = CallGraph::new(&functions, info);

@@ -37,7 +37,7 @@ mod triton;
 
 pub(crate) use call_tree::CallTree;
 pub(crate) use check::{Checked, check};
-pub(crate) use decoded::Decoded;
+pub(crate) use decoded::{Decoded, Scanned};
 pub(crate) use failure::explaining;
 pub(crate) use format::meets_llc;
 pub(crate) use host::{host_launches, launches};

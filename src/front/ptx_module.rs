@@ -4,13 +4,16 @@ use std::cell::LazyCell;
 use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
 
+use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::decoded::Decoded;
+use super::call_tree::CallTree;
+use super::decoded::{Decoded, Scanned};
 use super::module::{self, CalleeCopy, Module, SlabPlace, Variant, adopt};
 use super::session::Session;
-use crate::code::ptx::{Remarks, spelling};
-use crate::code::{Edits, Extent, Language};
+use crate::analysis::{CallGraph, Scanner};
+use crate::code::ptx::{Decoder, Remarks, spelling, with_homes};
+use crate::code::{Code, Edit, Edits, Extent, Language};
 use crate::diagnostic::Diagnostic;
 use crate::pass::{Context, MachinePass, SourceLine};
 use crate::ptx::Function;
@@ -50,8 +53,8 @@ enum DebugMark {
 /// What changes in a module when shared arrays move into pools.
 #[derive(Default)]
 pub(crate) struct Moves<'a> {
-    /// The edits of each function that names a moved array, by its index.
-    pub edits: Vec<(usize, Edits)>,
+    /// The pool and the offset of each array that moves.
+    pub homes: FxHashMap<&'a str, (&'a str, u64)>,
     /// The arrays that each function no longer names, by its index. A function has an entry if a declaration may change.
     pub gone: Vec<(usize, FxHashSet<&'a str>)>,
     /// The top-level arrays that nothing names any more.
@@ -103,7 +106,9 @@ impl PtxModule {
 
     /// Returns the arrays that an initialiser or a debug section names.
     pub fn arrays_in_data(&self) -> FxHashSet<String> {
-        let words: FxHashSet<&str> = self.module.words_of_data().collect();
+        // Most of the words are the numbers in tables.
+        let is_number = |word: &&str| word.starts_with(|c: char| c == ',' || c.is_ascii_digit());
+        let words: FxHashSet<&str> = self.module.words_of_data().filter(|word| !is_number(word)).collect();
         let names = self.info.shared.iter().map(|array| &array.name);
         names.filter(|name| words.contains(spelling(name))).cloned().collect()
     }
@@ -113,23 +118,62 @@ impl PtxModule {
         ptx::SourceNames::of(&self.module).files
     }
 
-    /// Returns where each instruction of a function stands in that function's own source, even if it was inlined there.
-    pub fn outermost_positions(&self, function: usize) -> FxHashMap<code::InstrId, ptx::Position> {
-        let Ok(listed) = code::ptx::listed(&self.module.functions[function]) else { return FxHashMap::default() };
-        let outermost = |loc: Option<usize>| Some(listed.locs.all[listed.locs.chain(loc?).last()?].position);
-        let located = listed.code.instrs().zip(&listed.loc_indices);
-        located.filter_map(|(instr, &loc)| Some((instr.id, outermost(loc)?))).collect()
+    /// Returns whether the layout after [`Moves`] follows from them alone, whatever the text is like.
+    pub fn has_plain_arrays(&self) -> bool {
+        self.module.has_plain_arrays
+    }
+
+    /// Returns a bound on the static shared arrays of any one kernel.
+    pub fn most_arrays(&self) -> usize {
+        let functions = self.module.functions.iter().zip(&self.info.functions);
+        let own = functions.filter(|(_, info)| info.kernel).map(|(kernel, _)| kernel.arrays.len());
+        let all = self.info.shared.iter().filter(|array| array.bytes > 0 || !array.external).count();
+        all.saturating_sub(own.clone().sum()) + own.max().unwrap_or(0)
+    }
+
+    /// Decodes each function, gives it to `visit` and drops it. The results are in the order of the module.
+    pub fn scan<T: Send>(
+        &self,
+        visit: impl Fn(usize, Arc<Code>) -> Result<T, Error> + Sync,
+    ) -> Result<(Vec<T>, Scanned), Error> {
+        let scanner = Scanner::new(self.module.functions.iter().map(|function| function.name.as_str()), &self.info);
+        let scan_one = |decoder: &mut Decoder, (index, function)| {
+            let (code, remarks) = decoder.decode(function)?;
+            let node = scanner.scan(&code);
+            Ok((visit(index, Arc::new(code))?, node, remarks))
+        };
+        let functions = self.module.functions.par_iter().enumerate();
+        let results: Vec<Result<_, Error>> = functions.map_init(Decoder::default, scan_one).collect();
+        let (visited, nodes, remarks) = results.into_iter().collect::<Result<_, _>>()?;
+        Ok((visited, Scanned { calls: CallGraph::of_nodes(nodes, &self.info), remarks }))
+    }
+
+    pub fn decode_function(&self, index: usize) -> Result<Arc<Code>, Error> {
+        Ok(Arc::new(Decoder::default().decode(&self.module.functions[index])?.0))
+    }
+
+    /// Estimates a kernel's physical registers. It decodes only what the kernel calls.
+    pub fn estimate_registers(&self, calls: &CallGraph, kernel: usize) -> Result<u32, Error> {
+        let indices = Vec::from_iter(calls.called_from([kernel]));
+        let functions = indices.iter().map(|&index| self.decode_function(index)).collect::<Result<_, _>>()?;
+        let mut part = Decoded::new(functions, &self.info, Some(Vec::new()));
+        for (node, &index) in part.calls.nodes.iter_mut().zip(&indices) {
+            node.address_taken = calls.nodes[index].address_taken;
+        }
+        let kernel = indices.partition_point(|&index| index < kernel);
+        CallTree::of(&self.info, &part, kernel, |_| None).estimate_registers(&self.info, &part)
     }
 
     /// Returns the module after `moves`. It is printed and read afresh, so that a checker sees what ptxas will see.
     pub fn after(&self, moves: &Moves<'_>) -> Result<Self, Error> {
-        let mut module = self.module.clone();
-        for (index, edits) in &moves.edits {
-            module.functions[*index] = module.functions[*index].write(edits)?;
-        }
+        let (mut module, decoded) = (self.module.clone(), self.decode()?);
         for (index, gone) in &moves.gone {
-            module.functions[*index]
-                .redeclare_arrays(|name| gone.contains(name), |name| moves.raised.get(name).copied());
+            let function = &mut module.functions[*index];
+            if !gone.is_empty() {
+                let home = |array: &str| moves.homes.get(array).copied().filter(|_| gone.contains(array));
+                *function = function.write(&respellings(&decoded.functions[*index], home))?;
+            }
+            function.redeclare_arrays(|name| gone.contains(name), |name| moves.raised.get(name).copied());
         }
         for (name, &alignment) in &moves.raised {
             module.realign_top_level_array(name, alignment);
@@ -340,6 +384,15 @@ impl Module for PtxModule {
     fn as_input(&self, assembly: &str) -> Result<Session, Error> {
         self.session.of_assembly(assembly.to_owned())
     }
+}
+
+fn respellings<'a>(code: &Code, home: impl Fn(&str) -> Option<(&'a str, u64)>) -> Edits {
+    let edit = |instr: &code::Instr| {
+        let respelled = if instr.names().any(|name| home(name).is_some()) { with_homes(instr, &home) } else { None };
+        respelled.map_or(Edit::Keep(instr.id), |text| Edit::Respell(instr.id, text))
+    };
+    let blocks = code.blocks.iter().map(|block| block.instrs.iter().map(edit).collect()).collect();
+    Edits { blocks, optimised_out: code.register_set(), slab: String::new(), one_dimensional: false, added: Vec::new() }
 }
 
 /// The compiler that wrote the PTX saw each size. LLVM assumes that no access touches an array smaller than itself, and

@@ -2,12 +2,12 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use rayon::prelude::*;
 
 use super::call_tree::CallTree;
-use super::decoded::Decoded;
+use super::decoded::{Decoded, Scanned};
 use super::format::{self, Format};
 use super::machine::Machine;
 use super::module::Module;
@@ -15,14 +15,13 @@ use super::ptx_module::{PtxModule, warn_of_unknown_opcodes};
 use super::resume::Resumer;
 use super::session::{Session, side_by_side};
 use super::{check, mir_listing, ptx_listing};
-use crate::analysis::{Analysis, CallGraph, Scanner};
+use crate::analysis::{Analysis, CallGraph};
 use crate::code::Code;
-use crate::code::ptx::Decoder;
 use crate::diagnostic::Diagnostic;
 use crate::explain::Listing;
 use crate::ir::Sketch;
 use crate::mir::dump::dumps;
-use crate::request::{Input, Kernels, Options, Request};
+use crate::request::Kernels;
 use crate::symbols::ModuleInfo;
 use crate::target::{Target, nvptx};
 use crate::{Error, code, finding, ir};
@@ -41,7 +40,7 @@ enum Body {
         decoded: Decoded,
     },
     /// Its functions are decoded one at a time, since the model is several times as large as the text.
-    Ptx(PtxModule),
+    Ptx(PtxModule, OnceLock<Box<Scanned>>),
 }
 
 /// Gives the module's assembly as ptxas would get it, where there is any. For IR and MIR that takes a run of llc.
@@ -56,7 +55,7 @@ impl<'a> Reading<'a> {
         let of_straight_run = || Ok(Some(session.optimizable(session.straight_run()?.text.clone()).into()));
         let (machine, assembled) = match session.format {
             Format::Ptx => {
-                let body = Body::Ptx(PtxModule::parse(session.clone())?);
+                let body = Body::Ptx(PtxModule::parse(session.clone())?, OnceLock::new());
                 let assembled = assemble(&|| Ok(Some(session.input.text().into())));
                 return Ok((Self { session, llvm: nvptx::BUILDER_LLVM, body }, assembled));
             }
@@ -97,7 +96,7 @@ impl<'a> Reading<'a> {
     pub fn info(&self) -> &ModuleInfo {
         match &self.body {
             Body::Mir { machine, .. } => &machine.info,
-            Body::Ptx(module) => module.info(),
+            Body::Ptx(module, _) => module.info(),
         }
     }
 
@@ -105,7 +104,7 @@ impl<'a> Reading<'a> {
     pub fn kernels(&self) -> &Kernels {
         match &self.body {
             Body::Mir { kernels, .. } => kernels,
-            Body::Ptx(module) => module.kernels(),
+            Body::Ptx(module, _) => module.kernels(),
         }
     }
 
@@ -113,7 +112,7 @@ impl<'a> Reading<'a> {
     pub fn names(&self) -> Vec<&str> {
         match &self.body {
             Body::Mir { machine, .. } => machine.names().collect(),
-            Body::Ptx(module) => module.module.functions.iter().map(|function| function.name.as_str()).collect(),
+            Body::Ptx(module, _) => module.module.functions.iter().map(|function| function.name.as_str()).collect(),
         }
     }
 
@@ -128,7 +127,7 @@ impl<'a> Reading<'a> {
         match &self.body {
             Body::Mir { .. } if session.target == Target::Amdgpu => session.format == Format::Ir,
             Body::Mir { machine, .. } => session.stops_at_last_pass() && machine.too_early_for(session).is_none(),
-            Body::Ptx(_) => true,
+            Body::Ptx(..) => true,
         }
     }
 
@@ -140,7 +139,7 @@ impl<'a> Reading<'a> {
         indices: &[usize],
         measure: impl Fn(usize, Arc<Code>) -> Result<T, Error> + Sync,
         warnings: &mut Vec<Diagnostic>,
-    ) -> Result<(Vec<T>, Cow<'_, CallGraph>), Error> {
+    ) -> Result<(Vec<T>, &CallGraph), Error> {
         let name = &self.session.input.name;
         let measure = |index, code| measure(index, code).map_err(|error| error.within(name));
         match &self.body {
@@ -149,20 +148,12 @@ impl<'a> Reading<'a> {
                 let needed = Vec::from_iter(decoded.calls.called_from(indices.iter().copied()));
                 let results: Vec<_> =
                     needed.par_iter().map(|&index| measure(index, Arc::clone(&decoded.functions[index]))).collect();
-                Ok((results.into_iter().collect::<Result<_, _>>()?, Cow::Borrowed(&decoded.calls)))
+                Ok((results.into_iter().collect::<Result<_, _>>()?, &decoded.calls))
             }
-            Body::Ptx(module) => {
-                let scanner = Scanner::new(self.names().into_iter(), module.info());
-                let measure_one = |decoder: &mut Decoder, (index, function)| {
-                    let (code, remarks) = decoder.decode(function)?;
-                    let node = scanner.scan(&code);
-                    Ok((measure(index, Arc::new(code))?, node, remarks))
-                };
-                let functions = module.module.functions.par_iter().enumerate();
-                let results: Vec<Result<_, Error>> = functions.map_init(Decoder::default, measure_one).collect();
-                let (measured, nodes, remarks): (_, _, Vec<_>) = results.into_iter().collect::<Result<_, _>>()?;
-                warnings.extend(warn_of_unknown_opcodes(name, &remarks));
-                Ok((measured, Cow::Owned(CallGraph::of_nodes(nodes, module.info()))))
+            Body::Ptx(module, kept) => {
+                let (measured, scanned) = module.scan(measure)?;
+                warnings.extend(warn_of_unknown_opcodes(name, &scanned.remarks));
+                Ok((measured, &kept.get_or_init(|| Box::new(scanned)).calls))
             }
         }
     }
@@ -185,21 +176,16 @@ impl<'a> Reading<'a> {
                 let lister = mir_listing::Lister { session: self.session, machine, decoded, llvm: self.llvm };
                 lister.list(indices, self.is_final(), explain, warnings)
             }
-            Body::Ptx(module) => ptx_listing::list(&module.module, indices, explain),
+            Body::Ptx(module, _) => ptx_listing::list(&module.module, indices, explain),
         };
         results.into_iter().collect()
     }
 
-    /// Returns the module as assembly, in which shared arrays have lifetimes. MIR is not resumed for that.
-    pub fn assembly(&self) -> Result<Option<Cow<'_, PtxModule>>, Error> {
-        let session = self.session;
+    /// Returns the module if the input is assembly, and what [`Self::measure_each`] has left of its functions.
+    pub fn as_assembly(&self) -> Option<(&PtxModule, Option<&Scanned>)> {
         match &self.body {
-            Body::Ptx(module) => Ok(Some(Cow::Borrowed(module))),
-            Body::Mir { .. } if session.format == Format::Mir => Ok(None),
-            Body::Mir { .. } => {
-                let assembly = session.optimizable(session.straight_run()?.text.clone());
-                Ok(Some(Cow::Owned(PtxModule::of_assembly(session, assembly)?)))
-            }
+            Body::Ptx(module, scanned) => Some((module, scanned.get().map(Box::as_ref))),
+            Body::Mir { .. } => None,
         }
     }
 
@@ -230,7 +216,7 @@ impl Session {
     ) -> Result<Vec<(String, String, T)>, Error> {
         let llc = self.llc()?;
         let log = llc.dump_after(format::for_llc(&self.input), &llc.machine_passes(&self.triple)?, names)?;
-        let dumps: Vec<_> = dumps(&log).into_iter().filter(|dump| names.contains(&dump.function)).collect();
+        let dumps: Vec<_> = dumps(&log).filter(|dump| names.contains(&dump.function)).collect();
         let results: Vec<Result<_, Error>> = dumps
             .par_iter()
             .map(|dump| {
@@ -243,15 +229,20 @@ impl Session {
         results.into_iter().collect()
     }
 
-    /// Returns a module for AMDGPU as a sketch in PTX, unless it is too late to look at its arrays.
-    pub fn sketch(&self) -> Result<Option<(PtxModule, Sketch)>, Error> {
+    /// Returns the assembly that llc makes of IR. MIR is not resumed for that.
+    pub fn compiled(&self) -> Result<Option<PtxModule>, Error> {
+        if self.format != Format::Ir {
+            return Ok(None);
+        }
+        PtxModule::of_assembly(self, self.optimizable(self.straight_run()?.text.clone())).map(Some)
+    }
+
+    /// Returns how a module for AMDGPU uses its arrays, unless it is too late to look at those.
+    pub fn sketch(&self) -> Result<Option<Sketch>, Error> {
         if self.format != Format::Ir || self.starts_at_selection {
             return Ok(None);
         }
-        let mut sketch = self.llvm().sketch()?;
-        let input = Input::from_bytes(&self.input.name, std::mem::take(&mut sketch.ptx));
-        let request = Request::of(&Options::default());
-        Ok(Some((PtxModule::parse(Self::new(&input, request)?)?, sketch)))
+        self.llvm().sketch().map(Some)
     }
 }
 

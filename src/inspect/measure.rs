@@ -1,6 +1,5 @@
 //! This stage counts each function's registers, and finds its pressure with and without its callees.
 
-use std::borrow::Cow;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
@@ -8,24 +7,34 @@ use rustc_hash::FxHashMap;
 use super::figures::{FunctionFigures, KernelFigures, Physical, VirtualFigures};
 use crate::Error;
 use crate::analysis::{Analysis, CallGraph, CallSites, Counts, Depth, depths};
+use crate::code::Code;
 use crate::diagnostic::Diagnostic;
 use crate::front::Reading;
+use crate::overlay::Walker;
 
 /// Returns the figures of the functions whose indices are in `selection`, and the calls of the module.
+///
+/// A `walker` is shown each selected function, so that lifetimes need not decode it again.
 pub(super) fn measure<'a>(
     reading: &'a Reading<'_>,
     selection: &[usize],
+    walker: Option<&Walker<'_>>,
     warnings: &mut Vec<Diagnostic>,
-) -> Result<(Vec<FunctionFigures>, Cow<'a, CallGraph>), Error> {
+) -> Result<(Vec<FunctionFigures>, &'a CallGraph), Error> {
     let index_by_name: FxHashMap<&str, usize> = reading.names().into_iter().zip(0..).collect();
-    let measure_one = |index, code| {
+    let measure_one = |index, code: Arc<Code>| {
+        if let Some(walker) = walker
+            && selection.binary_search(&index).is_ok()
+        {
+            walker.foresee(index, &code);
+        }
         let analysis = Analysis::of(code)?;
         let call_sites = CallSites::new(&analysis, |name| index_by_name.get(name).copied());
         Ok((own_figures(reading, index, &analysis), call_sites))
     };
     // A function's depth needs the pressure of its callees, whether those are selected or not.
     let (measured, calls) = reading.measure_each(selection, measure_one, warnings)?;
-    Ok((with_callees(measured, &calls, selection), calls))
+    Ok((with_callees(measured, calls, selection), calls))
 }
 
 /// Returns the selected ones among the `measured` functions, with their callees' pressure added.

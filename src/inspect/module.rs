@@ -10,16 +10,49 @@ use crate::Error;
 use crate::analysis::Analysis;
 use crate::explain::{Explanation, Listing};
 use crate::front::{Reading, Session};
+use crate::overlay::Walker;
 use crate::target::Target;
 
 pub(crate) fn module(session: &Session, wanted: Wanted) -> Result<Analyzed, Error> {
     if wanted.by_pass {
         session.require_passes()?;
     }
-    let (reading, mut analyzed) = match session.target {
-        Target::Nvptx => figures_on_nvidia(session, wanted)?,
-        Target::Amdgpu => figures_on_amd(session, wanted)?,
-    };
+    match session.target {
+        Target::Nvptx => {
+            let ptxas = if wanted.skips_ptxas { None } else { session.options().find_ptxas()? };
+            let (reading, run) = Reading::new(session, |assembly| nvidia::assemble(session, ptxas, assembly))?;
+            analyze(reading, wanted, |reading, selection, walker, analyzed| {
+                let (estimates, measured) = rayon::join(
+                    || nvidia::estimates(reading, selection, &run),
+                    || measure(reading, selection, walker, &mut analyzed.warnings),
+                );
+                let (functions, calls) = measured?;
+                analyzed.functions = functions;
+                nvidia::add_figures(reading, calls, run, &estimates?, analyzed);
+                Ok(())
+            })
+        }
+        Target::Amdgpu => {
+            let (reading, allocations) = Reading::new(session, amd::allocate)?;
+            let allocations = allocations?;
+            analyze(reading, wanted, |reading, selection, _, analyzed| {
+                analyzed.functions = measure(reading, selection, None, &mut analyzed.warnings)?.0;
+                amd::add_figures(reading, &allocations, analyzed);
+                Ok(())
+            })
+        }
+    }
+}
+
+/// `add_figures` is the target's own stage. It is given the indices of the functions that are reported on.
+fn analyze(
+    reading: Reading<'_>,
+    wanted: Wanted,
+    add_figures: impl FnOnce(&Reading<'_>, &[usize], Option<&Walker<'_>>, &mut Analyzed) -> Result<(), Error>,
+) -> Result<Analyzed, Error> {
+    let (selection, mut analyzed) = start(&reading, wanted)?;
+    let walker = if wanted.skips_lifetimes { None } else { lifetimes::early_walker(&reading, wanted.detail) };
+    add_figures(&reading, &selection, walker.as_ref(), &mut analyzed)?;
 
     let chosen = wanted.chosen(&analyzed);
     if wanted.detail {
@@ -29,35 +62,11 @@ pub(crate) fn module(session: &Session, wanted: Wanted) -> Result<Analyzed, Erro
         by_pass::add(&reading, &chosen, &mut analyzed)?;
     }
     if !wanted.skips_lifetimes {
-        lifetimes::add(&reading, &mut analyzed, wanted.detail);
+        lifetimes::add(&reading, walker.as_ref(), &mut analyzed, wanted.detail);
     }
+    drop(walker);
     reading.close();
     Ok(analyzed)
-}
-
-fn figures_on_nvidia(session: &Session, wanted: Wanted) -> Result<(Reading<'_>, Analyzed), Error> {
-    let ptxas = if wanted.skips_ptxas { None } else { session.options().find_ptxas()? };
-    let (reading, run) = Reading::new(session, |assembly| nvidia::assemble(session, ptxas, assembly))?;
-    let (selection, mut analyzed) = start(&reading, wanted)?;
-
-    let (estimates, measured) = rayon::join(
-        || nvidia::estimates(&reading, &selection, &run),
-        || measure(&reading, &selection, &mut analyzed.warnings),
-    );
-    let (functions, calls) = measured?;
-    analyzed.functions = functions;
-    nvidia::add_figures(&reading, &calls, run, &estimates?, &mut analyzed);
-    drop(calls);
-    Ok((reading, analyzed))
-}
-
-fn figures_on_amd(session: &Session, wanted: Wanted) -> Result<(Reading<'_>, Analyzed), Error> {
-    let (reading, allocations) = Reading::new(session, amd::allocate)?;
-    let allocations = allocations?;
-    let (selection, mut analyzed) = start(&reading, wanted)?;
-    analyzed.functions = measure(&reading, &selection, &mut analyzed.warnings)?.0;
-    amd::add_figures(&reading, &allocations, &mut analyzed);
-    Ok((reading, analyzed))
 }
 
 /// Returns the indices of the functions that are reported on, and a result that has none of them yet.

@@ -1,9 +1,14 @@
 //! The values that other folders give to `ir` and receive from it. None of them holds anything of LLVM's.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
 
 use super::unread::Unread;
 use crate::Error;
+use crate::code::Code;
+use crate::code::ptx::Remarks;
 use crate::finding::Finding;
 use crate::shared::Access;
 use crate::symbols::{ModuleInfo, SharedVariable};
@@ -174,13 +179,13 @@ impl Described {
     }
 }
 
-/// A module for AMDGPU as PTX that only shows how it uses its arrays.
-#[derive(Default)]
+/// A module for AMDGPU in the instruction model, as far as that shows how it uses its arrays.
 pub(crate) struct Sketch {
-    pub ptx: String,
-    /// The true name of each symbol and each source file, by its name in the sketch.
-    pub symbols: BTreeMap<String, String>,
-    pub files: BTreeMap<String, String>,
+    pub functions: Vec<Arc<Code>>,
+    pub remarks: Vec<Remarks>,
+    pub info: ModuleInfo,
+    /// The source files, by the numbers that the remarks give them.
+    pub files: FxHashMap<u64, String>,
     /// Where llc puts each array, by the kernel and the array. One that a callee uses goes by no kernel.
     pub offsets: BTreeMap<(Option<String>, String), u64>,
 }

@@ -1,5 +1,7 @@
 //! Finds where one more barrier would save the most bytes. regroom never adds it.
 
+use smallvec::smallvec;
+
 use super::flow::{Event, Flow, Node};
 use super::lifetimes::{self, Phase};
 use super::module::Site;
@@ -31,7 +33,7 @@ pub(super) fn find(flow: &Flow, largest: &[usize], gain: impl Fn(&[Phase]) -> u6
 
         // The barrier takes the node's place in the graph, and the node follows it.
         let mut changed = flow.clone();
-        let barrier = Node { event: Event::Barrier, successors: vec![flow.nodes.len()], ..Node::default() };
+        let barrier = Node { event: Event::Barrier, successors: smallvec![flow.nodes.len()], ..Node::default() };
         let displaced = std::mem::replace(&mut changed.nodes[order[place]], barrier);
         changed.nodes.push(displaced);
         let Ok(phases) = lifetimes::phases(&changed, &changed.order()) else { continue };

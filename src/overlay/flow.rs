@@ -1,22 +1,22 @@
 //! Writes out what one thread of a kernel may do as a graph of events, with a copy of each callee for each of its calls.
 
-use std::collections::BTreeMap;
-use std::rc::Rc;
+use std::collections::{BTreeMap, BTreeSet};
 
 use index_vec::IndexVec;
 use rustc_hash::{FxHashMap, FxHashSet};
+use smallvec::SmallVec;
 
-use super::module::{Module, Site};
-use super::pointers::{Arrays, Effects, Pointers};
-use crate::code::ptx::{Effect, effect, relied_alignment};
-use crate::code::{BlockId, Code, Instr, Op, Parameter, Window};
+use super::module::Site;
+use super::pointers::{Arrays, Pointers, add_arrays};
+use crate::code::{BlockId, Code, Effect, Hiding, Instr, Op, Parameter, Window, reverse_postorder};
 
 /// The limits of a kernel with its callees written out. Real ones are a hundred times smaller.
 const MOST_INSTRUCTIONS: usize = 5_000_000;
+const MOST_REGISTERS: usize = 50_000_000;
 const DEEPEST_CALL: usize = 64;
 /// A wait that leaves more groups of copies pending than this is taken to wait for none.
-const MOST_GROUPS: u64 = 16;
-const ESCAPES: &str = "its address escapes";
+const MOST_GROUPS: u8 = 16;
+const ESCAPES: &str = Hiding::Escapes.reason();
 
 /// A block of the kernel, and the number of one of its [stretches](Window).
 pub(super) type Stretch = (BlockId, usize);
@@ -28,7 +28,7 @@ pub(super) enum Event {
     Barrier,
     StartsCopy,
     CommitsCopies,
-    AwaitsCopies(Option<u64>),
+    AwaitsCopies(Option<u8>),
     Exit,
 }
 
@@ -41,26 +41,32 @@ pub(super) struct Node {
     pub reads: Arrays,
     /// These include the arrays that a copy is still writing to.
     pub writes: Arrays,
-    pub successors: Vec<usize>,
+    pub successors: SmallVec<[usize; 2]>,
 }
 
 /// One instruction, in one copy of its function. Runs go by their number, and those of a callee follow that of its call.
-pub(super) struct Run {
-    pub site: Site,
-    pub effect: Effect,
+pub(super) struct Run<'a> {
+    pub code: &'a Code,
+    pub instr: &'a Instr,
+    /// Each copy has registers of its own, which are numbered from here on.
+    pub first_register: usize,
     /// The run that calls this copy, unless it is the kernel.
     pub call: Option<usize>,
     /// Its own node, or else the last one before it.
     pub node: usize,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(super) struct Flow {
     pub nodes: Vec<Node>,
     /// The arrays that cannot be followed, each with the reason.
     pub lost: BTreeMap<usize, &'static str>,
     /// The most alignment that any instruction may rely on in each array.
     pub relied: BTreeMap<usize, u64>,
+    /// The functions that are written out.
+    pub functions: BTreeSet<usize>,
+    /// How many registers their copies have together.
+    pub registers: usize,
 }
 
 impl Flow {
@@ -68,15 +74,18 @@ impl Flow {
     pub const EXIT: usize = 1;
 
     /// Returns `None` for a kernel beyond the limits.
-    pub fn new(module: Module<'_>, kernel: usize, names: &Names<'_>) -> Option<(Self, Vec<Run>)> {
+    pub fn new<'a>(kernel: usize, code: &'a Code, names: &'a Names<'a>) -> Option<(Self, Vec<Run<'a>>)> {
         let nodes = vec![Node::default(), Node { event: Event::Exit, ..Node::default() }];
-        let flow = Self { nodes, lost: BTreeMap::new(), relied: BTreeMap::new() };
-        let mut writer =
-            Writer { module, names, flow, runs: Vec::new(), effects: FxHashMap::default(), instructions: 0, depth: 0 };
-        let start = writer.function(kernel, &FxHashMap::default(), Self::EXIT)?;
+        let flow = Self { nodes, ..Self::default() };
+        let mut writer = Writer { names, flow, runs: Vec::new(), instructions: 0, callers: Vec::new() };
+        let start = writer.function(kernel, code, &FxHashMap::default(), Self::EXIT)?;
 
         let mut flow = writer.flow;
         flow.nodes[Self::ENTRY].successors.push(start);
+        for node in &mut flow.nodes {
+            node.successors.sort_unstable();
+        }
+        flow.nodes.shrink_to_fit();
         flow.extend_copies();
         Some((flow, writer.runs))
     }
@@ -97,7 +106,7 @@ impl Flow {
                 continue;
             }
             let node = &mut self.nodes[index];
-            node.writes.insert(array);
+            add_arrays(&mut node.writes, &[array]);
             match node.event {
                 Event::CommitsCopies => closed = MOST_GROUPS.min(closed + 1),
                 Event::AwaitsCopies(left) if left.is_none_or(|left| closed > left) => continue,
@@ -112,25 +121,23 @@ impl Flow {
 
     /// Returns the nodes that the entry reaches, in reverse postorder, which is close to the order of the text.
     pub fn order(&self) -> Vec<usize> {
-        let successors = self.nodes.iter().map(|node| node.successors.iter().copied().map(BlockId::new).collect());
-        crate::code::Cfg::new(successors.collect()).order.into_iter().map(BlockId::index).collect()
+        reverse_postorder(self.nodes.len(), |node| self.nodes[node].successors.iter().copied())
     }
 }
 
 pub(super) struct Names<'a> {
-    pub arrays: FxHashMap<&'a str, usize>,
-    /// The functions whose calls are followed.
-    pub followed: FxHashMap<&'a str, usize>,
+    pub arrays: &'a FxHashMap<&'a str, usize>,
+    /// Gives the index and the code of a function whose calls are followed.
+    pub followed: &'a dyn Fn(&str) -> Option<(usize, &'a Code)>,
 }
 
 struct Writer<'a> {
-    module: Module<'a>,
     names: &'a Names<'a>,
     flow: Flow,
-    runs: Vec<Run>,
-    effects: FxHashMap<usize, Rc<Effects>>,
+    runs: Vec<Run<'a>>,
     instructions: usize,
-    depth: usize,
+    /// The functions whose calls have led to the one that is being written out.
+    callers: Vec<usize>,
 }
 
 /// One call of one function, while it is written out.
@@ -143,31 +150,39 @@ struct Frame<'a> {
     returns_to: usize,
 }
 
-impl Writer<'_> {
+impl<'a> Writer<'a> {
     /// Returns the first node of a new copy of the function.
-    fn function(&mut self, function: usize, arguments: &FxHashMap<u32, Arrays>, returns_to: usize) -> Option<usize> {
-        let code = &*self.module.functions[function];
-        self.instructions += code.blocks.iter().map(|block| 1 + block.instrs.len()).sum::<usize>();
-        if self.instructions > MOST_INSTRUCTIONS || self.depth > DEEPEST_CALL {
+    fn function(
+        &mut self,
+        function: usize,
+        code: &'a Code,
+        arguments: &FxHashMap<u32, Arrays>,
+        returns_to: usize,
+    ) -> Option<usize> {
+        let first_register = self.flow.registers;
+        let instructions = code.blocks.iter().map(|block| 1 + block.instrs.len()).sum::<usize>();
+        self.flow.registers += code.register_bound();
+        self.instructions += instructions;
+        let is_too_deep = self.callers.len() > DEEPEST_CALL || self.callers.contains(&function);
+        if self.instructions > MOST_INSTRUCTIONS || self.flow.registers > MOST_REGISTERS || is_too_deep {
             return None;
         }
-        let effects_of =
-            || Rc::new(code.blocks.iter().map(|block| block.instrs.iter().map(effect).collect()).collect());
-        let effects = Rc::clone(self.effects.entry(function).or_insert_with(effects_of));
-        let pointers = Pointers::new(code, &effects, arguments, &self.names.arrays);
+        self.flow.functions.insert(function);
+        self.runs.reserve(instructions);
+        let pointers = Pointers::new(code, arguments, self.names.arrays);
         let mut frame = Frame { function, pointers, arguments, passed: FxHashMap::default(), returns_to };
         let call = self.runs.len().checked_sub(1);
 
         let heads: IndexVec<BlockId, usize> = code.blocks.iter().map(|_| self.add(None, Node::default())).collect();
         for &block in &code.cfg.order {
             let mut last = Some(heads[block]);
-            let mut stretch = (self.depth == 0).then_some((block, 0));
+            let mut stretch = self.callers.is_empty().then_some((block, 0));
             self.flow.nodes[heads[block]].stretch = stretch;
-            for (instr, &effect) in code.blocks[block].instrs.iter().zip(&effects[block]) {
+            for instr in &code.blocks[block].instrs {
                 let Some(previous) = last else { break };
                 let (run, own_node) = (self.runs.len(), self.flow.nodes.len());
-                self.runs.push(Run { site: Site { function, at: instr.id }, effect, call, node: previous });
-                last = self.instruction(&mut frame, previous, instr, effect)?;
+                self.runs.push(Run { code, instr, first_register, call, node: previous });
+                last = self.instruction(&mut frame, previous, instr)?;
                 if self.flow.nodes.len() > own_node {
                     self.runs[run].node = own_node;
                 }
@@ -196,17 +211,11 @@ impl Writer<'_> {
     }
 
     /// Adds the instruction's events after `previous`. Returns the node after which the block goes on, if it does.
-    fn instruction(
-        &mut self,
-        frame: &mut Frame<'_>,
-        previous: usize,
-        instr: &Instr,
-        effect: Effect,
-    ) -> Option<Option<usize>> {
-        let inputs = frame.pointers.inputs(instr);
+    fn instruction(&mut self, frame: &mut Frame<'_>, previous: usize, instr: &Instr) -> Option<Option<usize>> {
+        let (effect, inputs) = (instr.sharing.effect, frame.pointers.inputs(instr));
         for &array in &inputs {
             let relied = self.flow.relied.entry(array).or_default();
-            *relied = relied_alignment(instr).max(*relied);
+            *relied = u64::from(instr.sharing.relied_alignment).max(*relied);
         }
         if let Some(Parameter::Addressed(number)) = instr.parameter
             && let Some(argument) = frame.arguments.get(&number)
@@ -226,6 +235,9 @@ impl Writer<'_> {
                 }
                 if effect == Effect::StartsCopy {
                     node.event = Event::StartsCopy;
+                } else if self.repeats(previous, &node) {
+                    self.flow.nodes[previous].site = node.site;
+                    return Some(Some(previous));
                 }
             }
             Effect::CommitsCopies => node.event = Event::CommitsCopies,
@@ -248,12 +260,21 @@ impl Writer<'_> {
         Some(Some(self.add(Some(previous), node)))
     }
 
+    /// Returns whether the two latest nodes follow each other and are the same `access`.
+    ///
+    /// Of a row of such accesses, only the first and the last can matter, so the others need no nodes.
+    fn repeats(&self, previous: usize, access: &Node) -> bool {
+        let is_same =
+            |node: &Node| node.event == Event::Nothing && node.reads == access.reads && node.writes == access.writes;
+        matches!(&self.flow.nodes[previous - 1..], [one, other] if one.successors[..] == [previous] && is_same(one) && is_same(other))
+    }
+
     fn without_event(&mut self, frame: &mut Frame<'_>, effect: Effect, inputs: &Arrays) {
         match effect {
             // Two arrays that share their bytes would compare otherwise than they do now.
             Effect::Compares if inputs.len() > 1 => self.lose(inputs, "its address is compared with another's"),
-            Effect::Passes(number) => frame.passed.entry(number).or_default().extend(inputs),
-            Effect::Hides(reason) => self.lose(inputs, reason),
+            Effect::Passes(number) => _ = add_arrays(frame.passed.entry(number).or_default(), inputs),
+            Effect::Hides(hiding) => self.lose(inputs, hiding.reason()),
             _ => {}
         }
     }
@@ -264,7 +285,7 @@ impl Writer<'_> {
         let passed = std::mem::take(&mut frame.passed);
         let before = self.add(Some(previous), node);
 
-        let Some(&callee) = instr.callee().and_then(|name| self.names.followed.get(name)) else {
+        let Some((callee, code)) = instr.callee().and_then(self.names.followed) else {
             for arrays in passed.values() {
                 self.lose(arrays, ESCAPES);
             }
@@ -276,9 +297,9 @@ impl Writer<'_> {
         };
 
         let after = self.add(instr.guard.map(|_| before), Node::default());
-        self.depth += 1;
-        let start = self.function(callee, &passed, after)?;
-        self.depth -= 1;
+        self.callers.push(frame.function);
+        let start = self.function(callee, code, &passed, after)?;
+        self.callers.pop();
         self.flow.nodes[before].successors.push(start);
         Some(after)
     }

@@ -5,11 +5,13 @@
 //! that it accesses is live throughout. An array is also live in a phase that some write comes before and some read comes
 //! after. No write ends a lifetime, since none is known to cover all that is read later.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use fixedbitset::FixedBitSet;
+use smallvec::SmallVec;
 
 use super::flow::{Event, Flow, Stretch};
+use super::lists::Lists;
 
 /// The most pairs of a node and a barrier that it can reach without passing another.
 const MOST_STEPS: usize = 20_000_000;
@@ -21,7 +23,7 @@ pub(super) struct Phase {
     pub to: usize,
     pub live: FixedBitSet,
     /// Where in the kernel its threads may be.
-    pub stretches: BTreeSet<Stretch>,
+    pub stretches: Vec<Stretch>,
 }
 
 /// Returns the phases in the order of the text, or the reason why they cannot be told apart.
@@ -29,8 +31,10 @@ pub(super) fn phases(flow: &Flow, order: &[usize]) -> Result<Vec<Phase>, &'stati
     let cuts = Cuts::new(flow, order)?;
     let mut accessed = Vec::new();
     let mut steps = 0;
+    // For each node, this has the latest cut from which it was reached.
+    let mut seen_from = vec![usize::MAX; flow.nodes.len()];
     for &from in order.iter().filter(|&&node| cuts.is_cut[node] && node != Flow::EXIT) {
-        accessed.extend(cuts.accesses_from(flow, from, &mut steps)?);
+        accessed.extend(cuts.accesses_from(flow, from, &mut seen_from, &mut steps)?);
     }
     Ok(with_held_arrays(accessed, flow.nodes.len()))
 }
@@ -42,38 +46,38 @@ struct Accessed {
     to: usize,
     reads: FixedBitSet,
     writes: FixedBitSet,
-    stretches: BTreeSet<Stretch>,
+    stretches: Vec<Stretch>,
 }
 
 /// The nodes that end a phase or start one.
 struct Cuts {
     is_cut: Vec<bool>,
     /// For each node, the cuts that a thread may come to first after it.
-    next: Vec<Vec<usize>>,
+    next: Vec<SmallVec<[usize; 2]>>,
 }
 
 impl Cuts {
     fn new(flow: &Flow, order: &[usize]) -> Result<Self, &'static str> {
         let mut is_cut = vec![false; flow.nodes.len()];
-        let mut predecessors = vec![Vec::new(); flow.nodes.len()];
+        let mut predecessors = Lists::new(flow.nodes.len());
         for &index in order {
             let node = &flow.nodes[index];
             is_cut[index] = index == Flow::ENTRY || matches!(node.event, Event::Exit | Event::Barrier);
             for &next in &node.successors {
-                predecessors[next].push(index);
+                predecessors.push(next, index);
             }
         }
 
-        let mut next: Vec<Vec<usize>> = vec![Vec::new(); flow.nodes.len()];
+        let mut next: Vec<SmallVec<[usize; 2]>> = vec![SmallVec::new(); flow.nodes.len()];
         let mut steps = 0;
         for &cut in order.iter().filter(|&&node| is_cut[node]) {
-            let mut pending = predecessors[cut].clone();
+            let mut pending = Vec::from_iter(predecessors.items(cut));
             while let Some(node) = pending.pop() {
                 if next[node].last() != Some(&cut) {
                     count_step(&mut steps, 1)?;
                     next[node].push(cut);
                     if !is_cut[node] {
-                        pending.extend(&predecessors[node]);
+                        pending.extend(predecessors.items(node));
                     }
                 }
             }
@@ -82,11 +86,17 @@ impl Cuts {
     }
 
     /// Returns the phases that start at the cut `from`.
-    fn accesses_from(&self, flow: &Flow, from: usize, steps: &mut usize) -> Result<Vec<Accessed>, &'static str> {
+    fn accesses_from(
+        &self,
+        flow: &Flow,
+        from: usize,
+        seen_from: &mut [usize],
+        steps: &mut usize,
+    ) -> Result<Vec<Accessed>, &'static str> {
         let empty = |&to: &usize| (to, Accessed { from, to, ..Accessed::default() });
         let mut phases: BTreeMap<usize, Accessed> = self.next[from].iter().chain([&Flow::EXIT]).map(empty).collect();
+        let all_ends: Vec<usize> = phases.keys().copied().collect();
 
-        let mut seen = BTreeSet::from([from]);
         let mut pending = vec![from];
         while let Some(index) = pending.pop() {
             let node = &flow.nodes[index];
@@ -94,21 +104,24 @@ impl Cuts {
             if !node.reads.is_empty() || !node.writes.is_empty() || node.stretch.is_some() {
                 // A thread that ends, or that never gets anywhere, does so while the others go to any barrier.
                 let own = &self.next[index];
-                let ends = if own.is_empty() || own.contains(&Flow::EXIT) {
-                    phases.keys().copied().collect()
-                } else {
-                    own.clone()
-                };
+                let may_go_anywhere = own.is_empty() || own.contains(&Flow::EXIT);
+                let ends = if may_go_anywhere { &all_ends[..] } else { &own[..] };
                 count_step(steps, ends.len())?;
                 for end in ends {
-                    if let Some(phase) = phases.get_mut(&end) {
+                    if let Some(phase) = phases.get_mut(end) {
                         phase.reads.extend(node.reads.iter().copied());
                         phase.writes.extend(node.writes.iter().copied());
-                        phase.stretches.extend(node.stretch);
+                        if phase.stretches.last() != node.stretch.as_ref() {
+                            phase.stretches.extend(node.stretch);
+                        }
                     }
                 }
             }
-            pending.extend(node.successors.iter().filter(|&&next| !self.is_cut[next] && seen.insert(next)));
+            for &next in &node.successors {
+                if !self.is_cut[next] && std::mem::replace(&mut seen_from[next], from) != from {
+                    pending.push(next);
+                }
+            }
         }
 
         // A copy that is pending at a barrier is so on both its sides.

@@ -6,6 +6,7 @@
 //! | [`flow`] | What a thread of the kernel may do, and in which order, with the callees written out |
 //! | [`uniform`] | Whether the threads of a block all go to the same barriers |
 //! | [`lifetimes`] | Which arrays the whole block may need between the same two barriers |
+//! | [`walker`] | All of the above for one kernel, while that is decoded |
 //! | [`hosting`] | Which arrays can lend their bytes to the slab, and when |
 //! | [`packing`] | Which arrays go into which pool, and where |
 //! | [`advice`] | Where one more barrier would save bytes |
@@ -19,12 +20,15 @@ mod checker;
 mod flow;
 mod hosting;
 mod lifetimes;
+mod lists;
 mod module;
 mod packing;
 mod plan;
 mod pointers;
 mod uniform;
+mod walker;
 
 pub(crate) use checker::{Guest, Home, check};
-pub(crate) use module::{Module, Site};
+pub(crate) use module::{Module, Outline, Site};
 pub(crate) use plan::{KernelPlan, Plan, Wish, plan};
+pub(crate) use walker::Walker;

@@ -1,4 +1,4 @@
-//! What the planner is given.
+//! What the planner and the checker are given.
 
 use std::sync::Arc;
 
@@ -17,6 +17,15 @@ pub(crate) struct Module<'a> {
     pub calls: &'a CallGraph,
     pub info: &'a ModuleInfo,
     /// The arrays that an initialiser or a debug section names.
+    pub mentioned: &'a FxHashSet<String>,
+}
+
+/// The same without the instructions, which the planner gets from a [`Walker`](super::Walker).
+#[derive(Clone, Copy)]
+pub(crate) struct Outline<'a> {
+    pub remarks: &'a [Remarks],
+    pub calls: &'a CallGraph,
+    pub info: &'a ModuleInfo,
     pub mentioned: &'a FxHashSet<String>,
 }
 

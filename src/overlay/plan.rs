@@ -1,17 +1,18 @@
 //! Runs the planner's stages for every kernel of a module, and packs the arrays so that the layout suits them all.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use fixedbitset::FixedBitSet;
 use rayon::prelude::*;
 
 use super::advice::{self, Advice};
-use super::flow::{Flow, Names};
+use super::flow::{Event, Flow};
 use super::hosting;
-use super::lifetimes::{self, Phase};
-use super::module::{Module, Site};
+use super::lifetimes::Phase;
+use super::module::{Outline, Site};
 use super::packing::{self, Movable, Pool};
-use super::uniform;
+use super::walker::{Walk, Walker};
 use crate::code::Window;
 use crate::shared::{Layout, SLAB_ALIGNMENT, SharedTable};
 use crate::target::nvptx::gpu::MOST_ALIGNMENT;
@@ -63,14 +64,9 @@ pub(crate) struct Usage {
 }
 
 /// `wish` is given the name of each kernel.
-pub(crate) fn plan(module: Module<'_>, wish: &(dyn Fn(&str) -> Wish + Sync)) -> Plan {
-    let Module { calls, info, .. } = module;
+pub(crate) fn plan(module: Outline<'_>, walker: &Walker<'_>, wish: &(dyn Fn(&str) -> Wish + Sync)) -> Plan {
+    let Outline { calls, info, .. } = module;
     let unfollowed = unfollowed_functions(module);
-    let functions = calls.nodes.iter().enumerate().filter(|(index, _)| !unfollowed.contains(index));
-    let names = Names {
-        arrays: info.shared.iter().enumerate().map(|(index, array)| (array.name.as_str(), index)).collect(),
-        followed: functions.map(|(index, node)| (node.name.as_str(), index)).collect(),
-    };
     let table = SharedTable::new(&[], info);
     let is_kernel = |&index: &usize| info.functions[index].kernel;
     let visible =
@@ -78,10 +74,11 @@ pub(crate) fn plan(module: Module<'_>, wish: &(dyn Fn(&str) -> Wish + Sync)) -> 
     let run_here = calls.called_from((0..calls.nodes.len()).filter(is_kernel));
     let mut planner = Planner {
         module,
-        names: &names,
+        walker,
+        unfollowed: &unfollowed,
         table: &table,
-        in_visible: arrays_in(module, &names, &visible),
-        exported: arrays_in(module, &names, &(&visible & &run_here)),
+        in_visible: arrays_in(module, walker, &visible),
+        exported: arrays_in(module, walker, &(&visible & &run_here)),
         alignments: info.shared.iter().map(|array| array.align).collect(),
     };
 
@@ -89,7 +86,7 @@ pub(crate) fn plan(module: Module<'_>, wish: &(dyn Fn(&str) -> Wish + Sync)) -> 
     let mut kernels: Vec<Kernel> = (0..calls.nodes.len()).into_par_iter().filter(is_kernel).map(study).collect();
 
     // What keeps an array in place in one kernel does so in all.
-    let mut stays = planner.fixed_arrays(&unfollowed);
+    let mut stays = planner.fixed_arrays();
     for (&array, usage) in kernels.iter().flat_map(|kernel| &kernel.plan.arrays) {
         if let Some(reason) = usage.stays {
             stays.entry(array).or_insert(reason);
@@ -103,7 +100,7 @@ pub(crate) fn plan(module: Module<'_>, wish: &(dyn Fn(&str) -> Wish + Sync)) -> 
         planner.alignments[array] = alignment.max(planner.alignments[array]);
     }
 
-    let mut movables = planner.movables(kernels.iter().map(|kernel| (&kernel.plan, &kernel.phases[..])));
+    let mut movables = planner.movables(kernels.iter().map(|kernel| (&kernel.plan, kernel.phases())));
     let mut hosting = Vec::new();
     for kernel in kernels.iter_mut().filter(|kernel| kernel.wish == Wish::OverlayAndHost) {
         hosting.extend(planner.take_hosts(kernel, &mut movables).map(|host| (kernel, host)));
@@ -122,7 +119,7 @@ pub(crate) fn plan(module: Module<'_>, wish: &(dyn Fn(&str) -> Wish + Sync)) -> 
 }
 
 /// Returns the functions that can run without a call that is written out, or in place of which others may.
-fn unfollowed_functions(Module { calls, info, remarks, .. }: Module<'_>) -> BTreeSet<usize> {
+fn unfollowed_functions(Outline { calls, info, remarks, .. }: Outline<'_>) -> BTreeSet<usize> {
     let is_unfollowed = |&index: &usize| {
         let (node, function) = (&calls.nodes[index], &info.functions[index]);
         !function.kernel
@@ -131,14 +128,15 @@ fn unfollowed_functions(Module { calls, info, remarks, .. }: Module<'_>) -> BTre
     (0..calls.nodes.len()).filter(is_unfollowed).collect()
 }
 
-fn arrays_in(module: Module<'_>, names: &Names<'_>, functions: &BTreeSet<usize>) -> BTreeSet<usize> {
+fn arrays_in(module: Outline<'_>, walker: &Walker<'_>, functions: &BTreeSet<usize>) -> BTreeSet<usize> {
     let named = functions.iter().flat_map(|&function| &module.calls.nodes[function].globals);
-    named.filter_map(|name| names.arrays.get(name.as_str()).copied()).collect()
+    named.filter_map(|name| walker.arrays.get(name.as_str()).copied()).collect()
 }
 
 struct Planner<'a> {
-    module: Module<'a>,
-    names: &'a Names<'a>,
+    module: Outline<'a>,
+    walker: &'a Walker<'a>,
+    unfollowed: &'a BTreeSet<usize>,
     table: &'a SharedTable,
     /// The arrays of functions that another module's kernels may call, in any order.
     in_visible: BTreeSet<usize>,
@@ -150,18 +148,24 @@ struct Planner<'a> {
 struct Kernel {
     plan: KernelPlan,
     wish: Wish,
-    flow: Option<Flow>,
-    phases: Vec<Phase>,
+    /// It is there only if its phases are sound.
+    walk: Option<Arc<Walk>>,
     /// The alignment that each array has in this kernel, as far as the kernel may rely on it.
     alignments: BTreeMap<usize, u64>,
 }
 
+impl Kernel {
+    fn phases(&self) -> &[Phase] {
+        self.walk.as_ref().and_then(|walk| walk.phases.as_deref().ok()).unwrap_or_default()
+    }
+}
+
 impl Planner<'_> {
     /// Returns the arrays that stay whichever kernel uses them, each with the reason.
-    fn fixed_arrays(&self, unfollowed: &BTreeSet<usize>) -> BTreeMap<usize, &'static str> {
-        let Module { info, calls, mentioned, .. } = self.module;
+    fn fixed_arrays(&self) -> BTreeMap<usize, &'static str> {
+        let Outline { info, calls, mentioned, .. } = self.module;
         let mut stays = BTreeMap::new();
-        for array in arrays_in(self.module, self.names, &calls.called_from(unfollowed.iter().copied())) {
+        for array in arrays_in(self.module, self.walker, &calls.called_from(self.unfollowed.iter().copied())) {
             stays.insert(array, "a function uses it that is recursive, weak or called through a pointer");
         }
         for (index, array) in info.shared.iter().enumerate() {
@@ -178,10 +182,10 @@ impl Planner<'_> {
 
     fn study(&self, kernel: usize, wish: Wish) -> Kernel {
         let layout = Layout::new(self.table, self.module.calls, kernel);
-        let own = layout.arrays.iter().filter_map(|placed| self.names.arrays.get(placed.name.as_str()));
+        let own = layout.arrays.iter().filter_map(|placed| self.walker.arrays.get(placed.name.as_str()));
         let arrays: BTreeMap<usize, Usage> = own.map(|&array| (array, Usage::default())).collect();
         let plan = KernelPlan { kernel, arrays, phases: 1, advice: None, host: None };
-        let mut studied = Kernel { plan, wish, flow: None, phases: Vec::new(), alignments: BTreeMap::new() };
+        let mut studied = Kernel { plan, wish, walk: None, alignments: BTreeMap::new() };
 
         // Even a lone array is followed, since another kernel may want to share its bytes.
         if !studied.plan.arrays.is_empty()
@@ -193,9 +197,9 @@ impl Planner<'_> {
         }
 
         for placed in &layout.arrays {
-            let Some(&array) = self.names.arrays.get(placed.name.as_str()) else { continue };
-            let flow = studied.flow.as_ref().filter(|_| studied.plan.arrays[&array].stays.is_none());
-            let relied = flow.and_then(|flow| flow.relied.get(&array)).copied().unwrap_or(MOST_ALIGNMENT);
+            let Some(&array) = self.walker.arrays.get(placed.name.as_str()) else { continue };
+            let walk = studied.walk.as_ref().filter(|_| studied.plan.arrays[&array].stays.is_none());
+            let relied = walk.and_then(|walk| walk.flow.relied.get(&array)).copied().unwrap_or(MOST_ALIGNMENT);
             let within_array = placed.bytes.min(MOST_ALIGNMENT).next_power_of_two();
             studied.alignments.insert(array, 1 << (placed.offset | relied | within_array).trailing_zeros());
         }
@@ -204,7 +208,7 @@ impl Planner<'_> {
 
     /// Fills in what is known of each array. The error says why none of them can move.
     fn follow(&self, studied: &mut Kernel, layout: &Layout) -> Result<(), &'static str> {
-        let Module { calls, remarks, info, .. } = self.module;
+        let Outline { calls, remarks, info, .. } = self.module;
         let KernelPlan { kernel, arrays, .. } = &mut studied.plan;
         let reached = calls.reachable(*kernel);
         match studied.wish {
@@ -219,21 +223,38 @@ impl Planner<'_> {
             return Err("the kernel has a directive that regroom does not know");
         }
 
-        let (flow, runs) = Flow::new(self.module, *kernel, self.names)
+        let walk = self
+            .walker
+            .walk(*kernel, |function| !self.unfollowed.contains(&function))
             .ok_or("the kernel is too large with its callees written out")?;
         let calls_out = reached.iter().any(|&function| calls.nodes[function].calls_unknown);
         for (array, usage) in arrays.iter_mut() {
             let is_reached_from_outside = calls_out && (info.shared[*array].visible || self.in_visible.contains(array));
             usage.stays =
-                flow.lost.get(array).copied().or(is_reached_from_outside.then_some("another module may use it"));
+                walk.flow.lost.get(array).copied().or(is_reached_from_outside.then_some("another module may use it"));
         }
 
-        uniform::prove(self.module, self.names, &flow, &runs)?;
-        let order = flow.order();
-        studied.phases = lifetimes::phases(&flow, &order)?;
-        describe(&mut studied.plan, &flow, &order, &studied.phases);
-        studied.flow = Some(flow);
+        if walk.flow.nodes.iter().any(|node| node.event == Event::Barrier) && self.may_wait_unseen(&walk.flow) {
+            return Err("it calls a function that may wait at a barrier, and that is not followed");
+        }
+        describe(&mut studied.plan, &walk.flow, walk.phases.as_ref().map_err(|&reason| reason)?);
+        studied.walk = Some(walk);
         Ok(())
+    }
+
+    /// Returns whether a thread may come to a barrier that is not in the flow.
+    fn may_wait_unseen(&self, flow: &Flow) -> bool {
+        let Outline { calls, info, remarks, .. } = self.module;
+        let callees = flow.functions.iter().flat_map(|&function| &calls.nodes[function].callees);
+        let unfollowed = callees.filter(|callee| self.unfollowed.contains(callee));
+        let may_wait = |function: usize| {
+            calls.nodes[function].calls_unknown
+                || calls.nodes[function].claims.barriers > 0
+                || info.functions[function].replaceable
+                || remarks[function].obstacle.is_some()
+        };
+        flow.functions.iter().any(|&function| calls.nodes[function].calls_unknown)
+            || calls.called_from(unfollowed.copied()).into_iter().any(may_wait)
     }
 
     fn movables<'k>(&self, kernels: impl Iterator<Item = (&'k KernelPlan, &'k [Phase])>) -> Vec<Movable> {
@@ -267,7 +288,7 @@ impl Planner<'_> {
         let is_its_own =
             |movable: &&Movable| movable.kernels.iter().eq([&index]) && !self.exported.contains(&movable.array);
         let candidates = movables.iter().filter(is_its_own).map(|movable| movable.array).collect();
-        let (hosts, window) = hosting::find(&self.module.functions[index], &kernel.phases, candidates)?;
+        let (hosts, window) = hosting::find(&self.walker.code(index)?, kernel.phases(), candidates)?;
         let hosts: Vec<Movable> = movables.extract_if(.., |movable| hosts.contains(movable.array)).collect();
         Some((packing::pack_together(&hosts, SLAB_ALIGNMENT)?, window))
     }
@@ -280,15 +301,15 @@ impl Planner<'_> {
             return None;
         }
         let saved = |phases: &[Phase]| packing::pack(&self.movables([(&kernel.plan, phases)].into_iter())).1;
-        let today = saved(&kernel.phases);
-        advice::find(kernel.flow.as_ref()?, &largest, |phases| saved(phases).saturating_sub(today))
+        let today = saved(kernel.phases());
+        advice::find(&kernel.walk.as_ref()?.flow, &largest, |phases| saved(phases).saturating_sub(today))
     }
 }
 
 /// Records for the report where each array is accessed, and in which phases it is live.
-fn describe(plan: &mut KernelPlan, flow: &Flow, order: &[usize], phases: &[Phase]) {
-    for node in order.iter().map(|&index| &flow.nodes[index]) {
-        for array in node.reads.union(&node.writes) {
+fn describe(plan: &mut KernelPlan, flow: &Flow, phases: &[Phase]) {
+    for node in flow.order().into_iter().map(|index| &flow.nodes[index]) {
+        for array in node.reads.iter().chain(&node.writes) {
             if let Some((usage, site)) = plan.arrays.get_mut(array).zip(node.site) {
                 usage.accesses.get_or_insert((site, site)).1 = site;
             }

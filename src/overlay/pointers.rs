@@ -3,16 +3,26 @@
 //! An address is followed through any computation, and into callees. One that goes to memory is not followed: its array
 //! stays where it is, so nothing that is loaded can point into an array that moves.
 
-use std::collections::BTreeSet;
-
 use index_vec::{IndexVec, index_vec};
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
-use crate::code::ptx::Effect;
-use crate::code::{BlockId, Code, Instr, Term, VReg};
+use super::lists::Lists;
+use crate::code::{Code, Effect, Instr, Term, VReg};
 
-pub(super) type Arrays = BTreeSet<usize>;
-pub(super) type Effects = IndexVec<BlockId, Vec<Effect>>;
+/// A set of arrays, in rising order.
+pub(super) type Arrays = SmallVec<[usize; 2]>;
+
+/// Returns whether any of the arrays is new to the set.
+pub(super) fn add_arrays(set: &mut Arrays, arrays: &[usize]) -> bool {
+    let old_length = set.len();
+    for &array in arrays {
+        if let Err(place) = set.binary_search(&array) {
+            set.insert(place, array);
+        }
+    }
+    set.len() > old_length
+}
 
 pub(super) struct Pointers<'a> {
     registers: IndexVec<VReg, Arrays>,
@@ -20,32 +30,31 @@ pub(super) struct Pointers<'a> {
 }
 
 impl<'a> Pointers<'a> {
-    pub fn new(
-        code: &Code,
-        effects: &Effects,
-        arguments: &FxHashMap<u32, Arrays>,
-        by_name: &'a FxHashMap<&'a str, usize>,
-    ) -> Self {
+    pub fn new(code: &Code, arguments: &FxHashMap<u32, Arrays>, by_name: &'a FxHashMap<&'a str, usize>) -> Self {
         let mut pointers = Self { registers: index_vec![Arrays::new(); code.register_bound()], by_name };
-        let mut readers: IndexVec<VReg, Vec<&Instr>> = index_vec![Vec::new(); code.register_bound()];
-        let mut pending: Vec<&Instr> = code.instrs().filter(|instr| !instr.defs.is_empty()).collect();
-        for &instr in &pending {
-            for &input in &instr.uses {
-                readers[input].push(instr);
+        let mut readers = Lists::new(code.register_bound());
+        let mut pending = Vec::new();
+        let instrs: Vec<&Instr> = code.instrs().collect();
+        for (number, instr) in instrs.iter().enumerate().rev() {
+            if instr.sharing.effect == Effect::Computes {
+                for input in &instr.uses {
+                    readers.push(input.index(), number);
+                }
+            }
+            if instr.parameter.is_some() || !instr.details().globals.is_empty() {
+                pending.push(number);
             }
         }
 
-        pending.reverse();
-        while let Some(instr) = pending.pop() {
-            let arrays = match effects[instr.id.block][instr.id.index] {
+        while let Some(instr) = pending.pop().map(|number| instrs[number]) {
+            let arrays = match instr.sharing.effect {
                 Effect::Computes => pointers.inputs(instr),
                 Effect::Receives(number) => arguments.get(&number).cloned().unwrap_or_default(),
                 _ => continue,
             };
             for &result in &instr.defs {
-                if !arrays.is_subset(&pointers.registers[result]) {
-                    pointers.registers[result].extend(&arrays);
-                    pending.extend(&readers[result]);
+                if add_arrays(&mut pointers.registers[result], &arrays) {
+                    pending.extend(readers.items(result.index()));
                 }
             }
         }
@@ -54,8 +63,18 @@ impl<'a> Pointers<'a> {
 
     /// Returns the arrays that any of the instruction's inputs may point into.
     pub fn inputs(&self, instr: &Instr) -> Arrays {
-        let named = instr.names().filter_map(|name| self.by_name.get(name));
-        named.chain(instr.uses.iter().flat_map(|&input| &self.registers[input])).copied().collect()
+        let mut arrays = Arrays::new();
+        for name in &instr.details().globals {
+            add_arrays(&mut arrays, self.named(name));
+        }
+        for &input in &instr.uses {
+            add_arrays(&mut arrays, &self.registers[input]);
+        }
+        arrays
+    }
+
+    fn named(&self, name: &str) -> &[usize] {
+        self.by_name.get(name).map_or(&[], std::slice::from_ref)
     }
 
     /// Returns the arrays that an access takes the address of as data, or in a form that is not understood.
@@ -69,8 +88,8 @@ impl<'a> Pointers<'a> {
         let mut arrays = Arrays::new();
         for term in others.chain(memory.stored.iter().cloned()) {
             match term {
-                Term::Register(register) => arrays.extend(&self.registers[register]),
-                Term::Global(name, _) => arrays.extend(self.by_name.get(&*name)),
+                Term::Register(register) => _ = add_arrays(&mut arrays, &self.registers[register]),
+                Term::Global(name, _) => _ = add_arrays(&mut arrays, self.named(&name)),
                 _ => {}
             }
         }

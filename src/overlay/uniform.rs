@@ -10,14 +10,15 @@
 
 use std::collections::BTreeSet;
 
+use fixedbitset::FixedBitSet;
 use petgraph::algo::dominators::{Dominators, simple_fast};
 use petgraph::graph::{DiGraph, NodeIndex};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use super::flow::{Event, Flow, Names, Run};
-use super::module::Module;
-use crate::code::ptx::{Effect, Sameness, barrier_between_warps, loads_result_of, may_synchronise, sameness};
-use crate::code::{Instr, InstrId, Op, Parameter, Term, VReg};
+use super::lists::Lists;
+use crate::code::ptx::{barrier_between_warps, loads_result_of};
+use crate::code::{Effect, Instr, InstrId, Op, Parameter, Sameness, Term};
 
 const MAY_PART: &str = "its threads may go to different barriers";
 
@@ -28,7 +29,6 @@ type Frame = Option<usize>;
 enum Value {
     /// Whether the run with this number happens, and what it does.
     Run(usize),
-    Register(Frame, VReg),
     /// These two belong to the call at that place in that frame.
     Argument(Frame, InstrId, u32),
     Result(Frame, InstrId),
@@ -37,41 +37,63 @@ enum Value {
 }
 
 /// The error says why the threads cannot be shown to keep together.
-pub(super) fn prove(module: Module<'_>, names: &Names<'_>, flow: &Flow, runs: &[Run]) -> Result<(), &'static str> {
-    let kernel = Kernel { module, names, flow, runs };
+///
+/// It takes every barrier to be in the flow, which the caller has to show.
+pub(super) fn prove<'a>(names: &'a Names<'a>, flow: &'a Flow, runs: &'a [Run<'a>]) -> Result<(), &'static str> {
+    let kernel = Kernel { names, flow, runs };
     let rivals = match kernel.barrier_numbers() {
         numbers if numbers.is_empty() => return Ok(()),
         numbers => kernel.rivals(&numbers),
     };
-    if kernel.may_wait_unseen() {
-        return Err("it calls a function that may wait at a barrier, and that is not followed");
-    }
 
     let mut is_stop: Vec<bool> = flow.nodes.iter().map(|node| node.event == Event::Barrier).collect();
     for &rival in &rivals {
         is_stop[runs[rival].node] = true;
     }
     let joins = Joins::new(flow, &is_stop);
-    let mut runs_at = vec![Vec::new(); flow.nodes.len()];
+    let mut runs_at = Lists::new(flow.nodes.len());
+    let mut register_readers = Lists::new(flow.registers);
     for (number, run) in runs.iter().enumerate() {
-        runs_at[run.node].push(Value::Run(number));
+        runs_at.push(run.node, number);
+        // A reduction over the whole block gives each thread the same.
+        if run.instr.sharing.effect != Effect::Barrier {
+            for input in &run.instr.uses {
+                register_readers.push(run.first_register + input.index(), number);
+            }
+        }
     }
 
-    let Dependences { readers, mut varying } = kernel.dependences();
-    let mut seen = FxHashSet::default();
+    let Dependences { mut readers, mut varying } = kernel.dependences();
+    let mut vary_results = |run: &Run<'_>, varying: &mut Vec<Value>| {
+        for register in run.instr.defs.iter().map(|result| run.first_register + result.index()) {
+            varying.extend(register_readers.items(register).map(Value::Run));
+            register_readers.clear(register);
+        }
+    };
+    for run in runs.iter().filter(|run| matches!(run.instr.sharing.effect, Effect::Calls | Effect::PartialBarrier)) {
+        vary_results(run, &mut varying);
+    }
+
+    let mut seen = FixedBitSet::with_capacity(runs.len());
     while let Some(value) = varying.pop() {
-        if !seen.insert(value) {
+        if matches!(value, Value::Run(number) if seen.put(number)) {
             continue;
         }
-        varying.extend(readers.get(&value).into_iter().flatten());
+        if let Some(mut readers) = readers.remove(&value) {
+            varying.append(&mut readers);
+        }
         let Value::Run(number) = value else { continue };
         if rivals.contains(&number) {
             return Err(MAY_PART);
         }
         let run = &runs[number];
-        if run.effect == Effect::Calls || kernel.instr(run).op == Op::Branch {
+        if run.instr.sharing.effect != Effect::Barrier {
+            vary_results(run, &mut varying);
+        }
+        if matches!(run.instr.op, Op::Branch | Op::Call { .. }) {
             for node in joins.decided_at(flow, run.node).ok_or(MAY_PART)? {
-                varying.append(&mut runs_at[node]);
+                varying.extend(runs_at.items(node).map(Value::Run));
+                runs_at.clear(node);
             }
         }
     }
@@ -115,7 +137,7 @@ impl Joins {
 
 #[derive(Default)]
 struct Dependences {
-    /// The values that vary if the key does.
+    /// The values that vary if the key does, other than through a register.
     readers: FxHashMap<Value, Vec<Value>>,
     /// The values that vary whatever the others do.
     varying: Vec<Value>,
@@ -127,32 +149,27 @@ impl Dependences {
     }
 }
 
+/// Returns the instructions of the run's block that come before it, and those from it on.
+fn around<'a>(run: &Run<'a>) -> (&'a [Instr], &'a [Instr]) {
+    run.code.blocks[run.instr.id.block].instrs.split_at(run.instr.id.index)
+}
+
 struct Kernel<'a> {
-    module: Module<'a>,
     names: &'a Names<'a>,
     flow: &'a Flow,
-    runs: &'a [Run],
+    runs: &'a [Run<'a>],
 }
 
 impl Kernel<'_> {
-    fn instr(&self, run: &Run) -> &Instr {
-        self.module.functions[run.site.function].instr(run.site.at)
-    }
-
-    /// Returns the instructions of the run's block that come before it, and those from it on.
-    fn around(&self, run: &Run) -> (&[Instr], &[Instr]) {
-        self.module.functions[run.site.function].blocks[run.site.at.block].instrs.split_at(run.site.at.index)
-    }
-
     fn is_followed(&self, call: &Instr) -> bool {
-        call.callee().is_some_and(|name| self.names.followed.contains_key(name))
+        call.callee().and_then(self.names.followed).is_some()
     }
 
     /// Returns the numbers that the barriers of the whole block use.
     fn barrier_numbers(&self) -> BTreeSet<i64> {
         let mut numbers = BTreeSet::new();
-        for run in self.runs.iter().filter(|run| run.effect == Effect::Barrier) {
-            if let [Term::Number(number)] = self.instr(run).details().barriers[..] {
+        for run in self.runs.iter().filter(|run| run.instr.sharing.effect == Effect::Barrier) {
+            if let [Term::Number(number)] = run.instr.details().barriers[..] {
                 numbers.insert(number);
             }
         }
@@ -161,29 +178,12 @@ impl Kernel<'_> {
 
     /// Returns the runs of the lesser barriers that may have one of those numbers.
     fn rivals(&self, numbers: &BTreeSet<i64>) -> BTreeSet<usize> {
-        let is_rival = |run: &Run| match barrier_between_warps(self.instr(run)) {
+        let is_rival = |run: &Run<'_>| match barrier_between_warps(run.instr) {
             Some(Term::Number(number)) => numbers.contains(number),
             number => number.is_some(),
         };
-        let lesser = self.runs.iter().enumerate().filter(|(_, run)| run.effect == Effect::PartialBarrier);
+        let lesser = self.runs.iter().enumerate().filter(|(_, run)| run.instr.sharing.effect == Effect::PartialBarrier);
         lesser.filter(|(_, run)| is_rival(run)).map(|(number, _)| number).collect()
-    }
-
-    /// Returns whether a thread may come to a barrier that is not in the flow.
-    fn may_wait_unseen(&self) -> bool {
-        let Module { calls, info, remarks, functions, .. } = self.module;
-        let written_out: BTreeSet<usize> = self.runs.iter().map(|run| run.site.function).collect();
-        let callees = written_out.iter().flat_map(|&function| &calls.nodes[function].callees);
-        let unfollowed =
-            callees.filter(|&&callee| !self.names.followed.contains_key(calls.nodes[callee].name.as_str()));
-        let may_wait = |function: usize| {
-            calls.nodes[function].calls_unknown
-                || info.functions[function].replaceable
-                || remarks[function].obstacle.is_some()
-                || functions[function].instrs().any(|instr| !instr.details().barriers.is_empty())
-        };
-        written_out.iter().any(|&function| calls.nodes[function].calls_unknown)
-            || calls.called_from(unfollowed.copied()).into_iter().any(may_wait)
     }
 
     /// Returns for each node the first run from which on a thread may have synchronised since the block's last barrier.
@@ -191,10 +191,10 @@ impl Kernel<'_> {
         let mut from = vec![usize::MAX; self.flow.nodes.len()];
         let mut pending = Vec::new();
         for (number, run) in self.runs.iter().enumerate().rev() {
-            let synchronises = match run.effect {
+            let synchronises = match run.instr.sharing.effect {
                 Effect::Barrier => false,
-                Effect::Calls => !self.is_followed(self.instr(run)),
-                _ => may_synchronise(self.instr(run)),
+                Effect::Calls => !self.is_followed(run.instr),
+                _ => run.instr.sharing.may_synchronise,
             };
             if synchronises {
                 from[run.node] = number;
@@ -215,38 +215,30 @@ impl Kernel<'_> {
         let synchronised_from = self.synchronised_from();
         let mut found = Dependences::default();
         for (number, run) in self.runs.iter().enumerate() {
-            // A reduction over the whole block gives each thread the same.
-            if run.effect == Effect::Barrier {
+            if run.instr.sharing.effect == Effect::Barrier {
                 continue;
             }
-            let (instr, own) = (self.instr(run), Value::Run(number));
-            match sameness(instr, &self.module.functions[run.site.function]) {
+            let own = Value::Run(number);
+            match run.instr.sharing.sameness {
                 Sameness::ByInputs => {}
                 Sameness::ByAddress if number < synchronised_from[run.node] => {}
                 Sameness::ByAddress | Sameness::Unknown => found.varying.push(own),
-            }
-            for &input in &instr.uses {
-                found.connect(Value::Register(run.call, input), own);
-            }
-            for &result in &instr.defs {
-                match run.effect {
-                    Effect::Calls | Effect::PartialBarrier => found.varying.push(Value::Register(run.call, result)),
-                    _ => found.connect(own, Value::Register(run.call, result)),
-                }
             }
             // A call may pass registers, which any instruction of the callee may then read.
             if let Some(call) = run.call {
                 found.connect(Value::Run(call), own);
             }
-            self.add_parameter(run, own, &mut found);
+            if run.instr.parameter.is_some() {
+                self.add_parameter(run, own, &mut found);
+            }
         }
         found
     }
 
     /// Connects the run with the argument or the return value that it names.
-    fn add_parameter(&self, run: &Run, own: Value, found: &mut Dependences) {
+    fn add_parameter(&self, run: &Run<'_>, own: Value, found: &mut Dependences) {
         let is_call = |instr: &&Instr| matches!(instr.op, Op::Call { .. });
-        let (instr, (earlier, later)) = (self.instr(run), self.around(run));
+        let (instr, (earlier, later)) = (run.instr, around(run));
         let caller = run.call.map(|call| &self.runs[call]);
 
         match (instr.parameter, caller) {
@@ -255,23 +247,23 @@ impl Kernel<'_> {
                     Some(call) => found.connect(own, Value::Argument(run.call, call.id, number)),
                     None => found.varying.push(Value::AnyArgument),
                 }
-                if run.effect != Effect::Passes(number) {
+                if run.instr.sharing.effect != Effect::Passes(number) {
                     found.varying.push(own);
                 }
             }
             (Some(Parameter::Loaded(number)), Some(call)) => {
-                found.connect(Value::Argument(call.call, call.site.at, number), own);
+                found.connect(Value::Argument(call.call, call.instr.id, number), own);
                 found.connect(Value::AnyArgument, own);
-                let mut stores = self.around(call).0.iter().rev().take_while(|instr| !is_call(instr));
+                let mut stores = around(call).0.iter().rev().take_while(|instr| !is_call(instr));
                 if !stores.any(|store| store.parameter == Some(Parameter::Argument(number))) {
                     found.varying.push(own);
                 }
             }
             // The address of a callee's parameter is a local one, through which each thread may change it.
             (Some(Parameter::Addressed(number)), Some(call)) => {
-                found.varying.extend([own, Value::Argument(call.call, call.site.at, number)]);
+                found.varying.extend([own, Value::Argument(call.call, call.instr.id, number)]);
             }
-            (Some(Parameter::Other), _) if run.effect == (Effect::Accesses { reads: true, writes: false }) => {
+            (Some(Parameter::Other), _) if run.instr.sharing.effect == Effect::LOADS => {
                 match earlier.iter().rfind(is_call) {
                     Some(call) if self.is_followed(call) && loads_result_of(instr, call) => {
                         found.connect(Value::Result(run.call, call.id), own);
@@ -279,11 +271,11 @@ impl Kernel<'_> {
                     _ => found.varying.push(own),
                 }
             }
-            (Some(Parameter::Other), _) if run.effect != Effect::Calls => {
+            (Some(Parameter::Other), _) if run.instr.sharing.effect != Effect::Calls => {
                 if let Some(call) = caller {
-                    found.connect(own, Value::Result(call.call, call.site.at));
+                    found.connect(own, Value::Result(call.call, call.instr.id));
                 }
-                if run.effect != (Effect::Accesses { reads: false, writes: true }) {
+                if run.instr.sharing.effect != Effect::STORES {
                     found.varying.push(own);
                 }
             }

@@ -28,6 +28,9 @@ pub(crate) struct Module {
     pub(super) by_name: FxHashMap<String, Vec<usize>>,
     /// The pieces that every kernel depends on without naming them.
     pub(super) common: Vec<usize>,
+    /// Whether its shared arrays are declared as compilers do it: each alone and with `.align`, and those of the top level
+    /// before the first function. Only then does a change to one array leave the others as they are.
+    pub has_plain_arrays: bool,
 }
 
 /// One item of the top level.
@@ -68,6 +71,7 @@ impl Module {
             tail: String::new(),
             by_name: FxHashMap::default(),
             common: Vec::new(),
+            has_plain_arrays: true,
         };
         let mut place = start.clone();
         let mut placed = 0;
@@ -116,7 +120,10 @@ impl Module {
         };
         let is_for_debugging = head.kind == Kind::Section || matches!(head.keyword(), ".file" | ".loc");
         // ptxas makes room for aligning every dynamic array of the module, whether a kernel uses it or not.
-        let is_dynamic_array = declared_by(head).iter().any(|array| array.is_external);
+        let arrays = declared_by(head);
+        let is_dynamic_array = arrays.iter().any(|array| array.is_external);
+        self.has_plain_arrays &=
+            is_plain(head, &arrays) && (arrays.iter().all(|array| array.bytes == 0) || self.functions.is_empty());
         if (names.is_empty() && !is_for_debugging) || is_dynamic_array {
             self.common.push(piece);
         }
@@ -127,16 +134,8 @@ impl Module {
 
     /// Finds the shared arrays inside the functions. One whose name is not unique gets its function's in front.
     fn name_arrays(&mut self) {
-        let declared = |function: &Function| {
-            let text = function.body().text();
-            let mut found = memchr::memmem::find_iter(text.as_bytes(), ".shared");
-            // Most bodies have the word only inside opcodes, and need not be read.
-            if found.all(|at| text[..at].ends_with(|c: char| c.is_ascii_alphanumeric())) {
-                return Vec::new();
-            }
-            statements(function.body()).flat_map(declared_by).collect()
-        };
-        let mut arrays: Vec<Vec<SharedArray>> = self.functions.par_iter().map(declared).collect();
+        let (mut arrays, are_plain): (Vec<_>, Vec<bool>) = self.functions.par_iter().map(arrays_in).unzip();
+        self.has_plain_arrays &= !are_plain.contains(&false);
 
         let mut seen = FxHashSet::default();
         let mut repeated = FxHashSet::default();
@@ -210,6 +209,34 @@ impl fmt::Display for Module {
         }
         f.write_str(&self.tail)
     }
+}
+
+/// Returns the shared arrays that a function declares, and whether all their declarations are plain.
+fn arrays_in(function: &Function) -> (Vec<SharedArray>, bool) {
+    // Mostly the word stands inside an opcode. So reading can stop early, since declarations come first.
+    let text = &function.text;
+    let found = memchr::memmem::find_iter(text.as_bytes(), ".shared");
+    let last = found
+        .filter(|&at| !text[..at].ends_with(|c: char| c.is_ascii_alphanumeric()) || follows_qualifier(&text[..at]))
+        .last();
+    let mut arrays = Vec::new();
+    let mut are_plain = true;
+    for statement in statements(function.body()).take_while(|statement| Some(statement.range().start) <= last) {
+        let declared = declared_by(statement);
+        are_plain &= is_plain(statement, &declared);
+        arrays.extend(declared);
+    }
+    (arrays, are_plain)
+}
+
+/// Returns whether the last word of `text` starts with a dot, as in `.extern.shared`, and so is no opcode.
+fn follows_qualifier(text: &str) -> bool {
+    let mut word = text.bytes().rev().take_while(|&byte| byte.is_ascii_alphanumeric() || byte == b'.');
+    word.next().is_some() && word.last() == Some(b'.')
+}
+
+fn is_plain(statement: Statement<'_>, arrays: &[SharedArray]) -> bool {
+    arrays.is_empty() || (arrays.len() == 1 && statement.content.words().any(|word| word == ".align"))
 }
 
 /// Checks the item that is at `position` in the module.

@@ -19,6 +19,8 @@ pub(crate) struct Loc<'a> {
     pub function: Option<(&'a str, u64)>,
     /// The index of the directive for the call that it was inlined at.
     pub caller: Option<usize>,
+    /// The position of the outermost such call, or else its own.
+    pub outermost: Position,
 }
 
 /// The `.loc` directives of one function, in order.
@@ -33,7 +35,8 @@ impl<'a> Locs<'a> {
     /// Adds the next directive, and returns its index. It returns `None` if the directive lacks its numbers.
     pub fn add(&mut self, directive: Span<'a>) -> Option<usize> {
         let mut words = directive.words().skip(1);
-        let mut loc = Loc { text: directive.text(), position: position(&mut words)?, function: None, caller: None };
+        let own = position(&mut words)?;
+        let mut loc = Loc { text: directive.text(), position: own, function: None, caller: None, outermost: own };
         while let Some(word) = words.next() {
             match (word, &mut loc.function) {
                 ("function_name", function) => *function = Some((words.next()?, 0)),
@@ -42,6 +45,7 @@ impl<'a> Locs<'a> {
                 _ => {}
             }
         }
+        loc.outermost = loc.caller.map_or(own, |caller| self.all[caller].outermost);
         self.latest.insert(loc.position, self.all.len());
         self.all.push(loc);
         Some(self.all.len() - 1)

@@ -11,6 +11,7 @@ use super::memory::add_accesses;
 use super::names::{Names, Symbol};
 use super::opcodes::{Family, Opcode, Opcodes, Results};
 use super::operands::{Name, Operands};
+use super::sharing::add_sharing;
 use crate::code::instr::Instr;
 use crate::mir::{BlockId, InstrId, VReg};
 use crate::ptx::{self, Fault, Kind, Locs, Parts, Span, Statement, Token};
@@ -317,6 +318,7 @@ impl<'a> Reader<'a> {
         let mut instr = Instr::new(id, self.function.text.substr(range.clone()), SmallVec::new(), SmallVec::new());
         source.decode(&mut instr);
         add_accesses(&source, &mut instr);
+        add_sharing(&source, &mut instr);
         if opcode.family == Family::Stop {
             instr.uses.extend_from_slice(&self.register_results);
         }

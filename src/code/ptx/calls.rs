@@ -9,11 +9,13 @@ use super::names::Symbol;
 use super::opcodes::Family;
 use super::operands::Form;
 use crate::code::instr::{Instr, Op, Parameter, Purity};
+use crate::code::sharing::Effect;
 
 #[derive(Default)]
 pub(super) struct Sequences {
-    /// The instructions that have stored to a call's variables since the last call, each with its variable.
-    stores: Vec<(usize, Symbol)>,
+    /// The instructions that have stored to a call's variables since the last call, each with its variable, and with
+    /// whether it is `st.param`.
+    stores: Vec<(usize, Symbol, bool)>,
     /// The instructions of each sequence, in order.
     found: Vec<Range<usize>>,
 }
@@ -28,7 +30,7 @@ impl Sequences {
         match (source.opcode.family, variable) {
             (Family::Call, _) => {
                 self.number_arguments(source, earlier);
-                let start = self.stores.first().map_or(index, |&(first, _)| first);
+                let start = self.stores.first().map_or(index, |&(first, ..)| first);
                 self.found.push(start..index + 1);
                 self.stores.clear();
             }
@@ -37,7 +39,7 @@ impl Sequences {
                     sequence.end = index + 1;
                 }
             }
-            (_, Some(variable)) => self.stores.push((index, variable)),
+            (_, Some(variable)) => self.stores.push((index, variable, source.opcode.text.starts_with("st.param"))),
             (_, None) => {}
         }
     }
@@ -46,9 +48,12 @@ impl Sequences {
         let mut inputs = call.operands.list[call.results().len()..].iter();
         let Some(list) = inputs.find(|operand| operand.form == Form::List) else { return };
         let arguments = call.operands.names_of(list);
-        for &(store, variable) in &self.stores {
+        for &(store, variable, is_plain) in &self.stores {
             if let Some(number) = arguments.iter().position(|name| name.symbol == Some(variable)) {
                 earlier[store].parameter = Some(Parameter::Argument(number as u32));
+                if is_plain && earlier[store].sharing.effect == Effect::STORES {
+                    earlier[store].sharing.effect = Effect::Passes(number as u32);
+                }
             }
         }
     }

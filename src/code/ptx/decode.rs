@@ -10,15 +10,15 @@ use super::blocks::{self, Extent};
 use super::body::{self, Body, Item, Site};
 use super::names::Registers;
 use super::opcodes::Opcodes;
-use super::undefined;
 use crate::Error;
 use crate::code::function::{Block, Code};
 use crate::code::instr::{Instr, Op, Purity};
+use crate::code::undefined::mark_undefined;
 use crate::mir::{BlockId, InstrId, VReg};
 use crate::ptx::{self, Fault, Locs};
 
 /// What the decoder has found out about a function that the model has no place for.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Remarks {
     pub unknown_opcodes: Vec<String>,
     /// Why the function cannot be rewritten safely.
@@ -26,6 +26,17 @@ pub(crate) struct Remarks {
     /// Whether it asks how much shared memory its block has, which a slab would change.
     pub reads_shared_size: bool,
     pub uses_setmaxnreg: bool,
+    /// Each instruction at which the source line changes, with the number of the file and the line. Inlined code has the
+    /// line of its outermost call.
+    pub lines: Vec<(InstrId, [u64; 2])>,
+}
+
+impl Remarks {
+    /// Returns the file and the line of an instruction. Line 0 marks code that belongs to no one line.
+    pub fn line_of(&self, at: InstrId) -> Option<[u64; 2]> {
+        let &(_, line) = self.lines[..self.lines.partition_point(|&(start, _)| start <= at)].last()?;
+        (line[1] > 0).then_some(line)
+    }
 }
 
 /// A decoded function, with the places of its statements in its text.
@@ -46,7 +57,8 @@ pub(crate) struct Decoder(Opcodes);
 impl Decoder {
     pub fn decode(&mut self, function: &ptx::Function) -> Result<(Code, Remarks), Error> {
         let decoded = Decoded::with(function, &mut self.0)?;
-        Ok((decoded.code, decoded.remarks))
+        let lines = decoded.lines();
+        Ok((decoded.code, Remarks { lines, ..decoded.remarks }))
     }
 }
 
@@ -65,7 +77,7 @@ impl<'a> Decoded<'a> {
 
     fn with(function: &'a ptx::Function, opcodes: &mut Opcodes) -> Result<Self, Error> {
         let mut decoded = Self::as_written(function, opcodes)?;
-        undefined::mark(&mut decoded.code, &decoded.register_parameters);
+        mark_undefined(&mut decoded.code, &decoded.register_parameters);
         Ok(decoded)
     }
 
@@ -107,8 +119,21 @@ impl<'a> Decoded<'a> {
         let Body { sites, items, locs, register_parameters, unknown_opcodes, obstacle, special_registers, .. } = body;
         let reads_shared_size =
             special_registers.iter().any(|name| matches!(*name, "%total_smem_size" | "%aggr_smem_size"));
-        let remarks = Remarks { unknown_opcodes, obstacle, reads_shared_size, uses_setmaxnreg: body.uses_setmaxnreg };
+        let uses_setmaxnreg = body.uses_setmaxnreg;
+        let remarks = Remarks { unknown_opcodes, obstacle, reads_shared_size, uses_setmaxnreg, lines: Vec::new() };
         Ok(Self { code, remarks, extents, sites, items, locs, register_parameters })
+    }
+
+    fn lines(&self) -> Vec<(InstrId, [u64; 2])> {
+        let mut lines = Vec::new();
+        for (instr, site) in self.code.instrs().filter(|instr| instr.op != Op::Undefine).zip(&self.sites) {
+            let Some(loc) = site.loc else { continue };
+            let [file, line, _] = self.locs.all[loc].outermost;
+            if lines.last().is_none_or(|&(_, last)| last != [file, line]) {
+                lines.push((instr.id, [file, line]));
+            }
+        }
+        lines
     }
 
     /// Returns the index of each instruction's site. One that marks an undefined value has no text, and no site.

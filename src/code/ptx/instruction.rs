@@ -33,7 +33,8 @@ impl<'a> ParsedInstr<'_, 'a> {
         instr.has_literal = has_number || !operands.names.is_empty();
         instr.roundings = opcode.roundings[usize::from(has_number)];
         instr.index_role = opcode.index_role;
-        instr.address_role = AddressRole::of(&opcode.text, operands.list.last().and_then(Operand::integer));
+        let only_aligns = operands.list.last().and_then(Operand::integer).is_some_and(AddressRole::only_aligns);
+        instr.address_role = opcode.address_roles[usize::from(only_aligns)];
         instr.is_asynchronous = opcode.is_asynchronous;
         instr.purity = opcode.purity;
         instr.op = self.op().unwrap_or(Op::Other);

@@ -20,11 +20,9 @@ mod sameness;
 mod sharing;
 #[cfg(test)]
 mod tests;
-mod undefined;
 mod write;
 
 pub(crate) use decode::{Decoder, Remarks, decode_module};
 pub(crate) use for_passes::{Emitter, Registers};
 pub(crate) use listing::listed;
-pub(crate) use sameness::{Sameness, barrier_between_warps, loads_result_of, may_synchronise, sameness};
-pub(crate) use sharing::{Effect, effect, relied_alignment, spelling, with_homes};
+pub(crate) use sharing::{barrier_between_warps, loads_result_of, spelling, with_homes};

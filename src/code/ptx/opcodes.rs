@@ -5,10 +5,14 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 
 use super::purity::purity;
+use super::sameness::{may_synchronise, sameness};
+use crate::code::address_role::AddressRole;
 use crate::code::assembly::{ASYNCHRONOUS, Size, barrier_operand, needs_tensor_memory, size_of_access};
 use crate::code::instr::{IndexRole, Purity};
 use crate::code::rounding::Roundings;
+use crate::code::sharing::{Effect, Hiding, Sharing};
 use crate::ptx::{self, Span};
+use crate::target::nvptx::gpu::MOST_ALIGNMENT;
 
 /// These write the operands that come before their first address, or their first operand if they have no address.
 #[rustfmt::skip]
@@ -95,6 +99,12 @@ pub(super) struct Opcode {
     /// The first is for an instruction without a number among its operands, and the second for one with.
     pub roundings: [Roundings; 2],
     pub index_role: IndexRole,
+    /// The second is for an instruction whose last operand is a mask that can only align an address.
+    pub address_roles: [AddressRole; 2],
+    /// The operands and the guard may still change this.
+    pub sharing: Sharing,
+    /// Whether it relies on an address being aligned to the size of the access.
+    pub is_aligned_to_size: bool,
     /// The issue slots that it takes, if it is arithmetic.
     pub slots: u32,
     pub space: Space,
@@ -131,18 +141,29 @@ impl Opcode {
         let results = results(&parts);
         let is_unknown = results == Results::Unknown;
         let has_late_results = results == Results::Leading && parts.contains(&"async");
+        let is_asynchronous = is_unknown || has_late_results || ASYNCHRONOUS.iter().any(|name| text.starts_with(name));
+        let words: Vec<&str> = text.split(['.', ':']).collect();
+        let alignment = relied_alignment(parts[0], &text);
         Self {
             results,
             family: family(&parts),
             purity: purity(&parts),
             roundings: [false, true].map(|has_number| Roundings::of_instruction(&text, has_number)),
             index_role: index_role(&parts),
+            address_roles: [None, Some(-1)].map(|mask| AddressRole::of(&text, mask)),
+            sharing: Sharing {
+                effect: effect(&words, is_asynchronous),
+                sameness: sameness(&words),
+                may_synchronise: is_asynchronous || may_synchronise(&parts),
+                relied_alignment: alignment.unwrap_or(1),
+            },
+            is_aligned_to_size: alignment.is_none(),
             slots: slots(&parts),
             space: space(&parts),
             bytes: ptx::element_bytes(parts.iter().copied()),
             sizes: [0, 1, 2].map(|position| size_of_access(&text, position)),
             stores: is_unknown || matches!(parts[0], "st" | "atom" | "red" | "stmatrix" | "multimem" | "sust"),
-            is_asynchronous: is_unknown || has_late_results || ASYNCHRONOUS.iter().any(|name| text.starts_with(name)),
+            is_asynchronous,
             uses_tensor_memory: parts[0] == "tcgen05" && needs_tensor_memory(&text),
             barrier: barrier_operand(&text),
             text,
@@ -191,6 +212,39 @@ fn family(parts: &[&str]) -> Family {
         ["ret" | "exit", ..] => Family::Stop,
         ["setmaxnreg", ..] => Family::SetMaxRegisters,
         _ => Family::Other,
+    }
+}
+
+fn effect(words: &[&str], is_asynchronous: bool) -> Effect {
+    let has = |word: &str| words.contains(&word);
+    match words {
+        ["call", ..] => Effect::Calls,
+        ["ret", ..] => Effect::Returns,
+        ["exit", ..] => Effect::EndsThread,
+        _ if has("cluster") || has("mapa") || has("getctarank") => Effect::Hides(Hiding::Cluster),
+        _ if has("mbarrier") => Effect::Hides(Hiding::Mbarrier),
+        ["cp", "async", "ca" | "cg", ..] => Effect::StartsCopy,
+        ["cp", "async", "commit_group"] => Effect::CommitsCopies,
+        ["cp", "async", "wait_all"] => Effect::AwaitsCopies(None),
+        ["cp", "async", "wait_group"] => Effect::AwaitsCopies(Some(u8::MAX)),
+        _ if is_asynchronous || has("async") || has("bulk") || has("tcgen05") => Effect::Hides(Hiding::Asynchronous),
+        ["ld" | "ldu" | "ldmatrix", ..] | ["wmma", "load", ..] => Effect::LOADS,
+        ["st" | "stmatrix", ..] | ["wmma", "store", ..] => Effect::STORES,
+        ["atom" | "red", ..] => Effect::UPDATES,
+        ["setp" | "set", ..] => Effect::Compares,
+        _ => Effect::Computes,
+    }
+}
+
+/// Returns `None` if the size of the access decides.
+fn relied_alignment(mnemonic: &str, text: &str) -> Option<u16> {
+    match mnemonic {
+        "mov" | "add" | "sub" | "mad" | "cvt" | "cvta" | "selp" | "setp" => Some(1),
+        "ldmatrix" | "stmatrix" => Some(16),
+        "wmma" => Some(32),
+        "ld" | "ldu" | "st" | "atom" | "red" | "cp" if !text.contains("bulk") => text.contains(".param").then_some(1),
+        // Masks and shifts look at an address's low bits.
+        _ => Some(MOST_ALIGNMENT as u16),
     }
 }
 

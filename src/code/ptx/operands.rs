@@ -32,6 +32,8 @@ pub(super) struct Operand {
     pub is_simple: bool,
     /// Whether it names a part of a register, as in `%r1.h0`.
     pub has_selector: bool,
+    /// Whether a square bracket follows its first word, as in `table[2]`.
+    pub is_indexed: bool,
 }
 
 /// A name that is not a register's.
@@ -145,6 +147,7 @@ impl<'a> Operands<'a> {
                 b'+' | b',' | b'-' => {}
                 _ => operand.is_simple = false,
             }
+            operand.is_indexed |= byte == b'[' && token.offset != first.offset;
             is_negative = byte == b'-' && !is_negative;
             follows_value = is_value || matches!(byte, b'}' | b']');
             next = tokens.next();
@@ -210,7 +213,7 @@ impl<'a> Operands<'a> {
 
 impl Operand {
     fn empty(form: Form, registers: Range<usize>, names: Range<usize>) -> Self {
-        Self { form, registers, names, number: 0, literals: 0, is_simple: true, has_selector: false }
+        Self { form, registers, names, number: 0, literals: 0, is_simple: true, has_selector: false, is_indexed: false }
     }
 
     pub fn has_only_registers(&self) -> bool {

@@ -1,110 +1,69 @@
 //! What an instruction of PTX means for who may use shared memory when, and how a shared array gets another name.
 
+use super::instruction::ParsedInstr;
+use super::operands::{Name, Operand};
+use super::sameness::REGISTERS_OF_THE_BLOCK;
 use crate::code::instr::{Instr, Op, Parameter};
 use crate::code::memory::{Extent, Term};
+use crate::code::sharing::{Effect, Hiding, Sameness};
 use crate::ptx::{self, Parts, Span, Token};
 use crate::target::nvptx::gpu::MOST_ALIGNMENT;
 
-/// What an instruction does with the addresses among its inputs, or to the order of a block's accesses.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Effect {
-    /// Its results are made from its inputs.
-    Computes,
-    /// Its results are predicates, which say how its inputs compare.
-    Compares,
-    /// It has accessed its addresses by the time that it ends.
-    Accesses {
-        reads: bool,
-        writes: bool,
-    },
-    /// It starts to write to its address, and is done when its thread has waited for it.
-    StartsCopy,
-    /// It closes a group of the thread's copies.
-    CommitsCopies,
-    /// It waits until at most so many of the latest groups are pending, or without a number until no copy is.
-    AwaitsCopies(Option<u64>),
-    /// Every thread of the block waits, here or at another instruction with the same number.
-    Barrier,
-    /// It uses one of the block's barriers, but may do so with only some of the threads.
-    PartialBarrier,
-    /// It passes its input as this argument of the next call.
-    Passes(u32),
-    /// Its results are this parameter of its function.
-    Receives(u32),
-    Calls,
-    Returns,
-    EndsThread,
-    /// An address among its inputs can be used in ways that are not followed. The text says how.
-    Hides(&'static str),
+/// Takes what the opcode says, and corrects it by the guard and the operands. All else must have been decoded.
+pub(super) fn add_sharing(source: &ParsedInstr<'_, '_>, instr: &mut Instr) {
+    let ParsedInstr { opcode, operands, .. } = *source;
+    instr.sharing = opcode.sharing;
+    instr.sharing.effect = effect(source, instr);
+
+    // Any special register that is not known to be the same throughout a block may differ.
+    let may_differ = |name: &Name<'_>| {
+        name.token.text.starts_with('%')
+            && !REGISTERS_OF_THE_BLOCK.contains(&name.stem())
+            && !instr.names().any(|global| global == name.stem())
+    };
+    if instr.op == Op::SetUpFrame || operands.names.iter().any(may_differ) {
+        instr.sharing.sameness = Sameness::Unknown;
+    }
+
+    if opcode.is_aligned_to_size {
+        let alignments = instr.memory().addresses.iter().map(|address| match address.extent {
+            Extent::Bytes(bytes) => bytes.clamp(1, MOST_ALIGNMENT).next_power_of_two(),
+            Extent::In(_) => MOST_ALIGNMENT,
+        });
+        instr.sharing.relied_alignment = alignments.max().unwrap_or(1) as u16;
+    }
 }
 
-pub(crate) fn effect(instr: &Instr) -> Effect {
-    let Some(parts) = parts_of(instr) else { return Effect::Computes };
-    let opcode = parts.opcode.compact();
-    let words: Vec<&str> = opcode.split(['.', ':']).collect();
-    let has = |word: &str| words.contains(&word);
-    let is_sure = instr.guard.is_none();
-
-    match (&words[..], instr.parameter) {
-        (["call", ..], _) => Effect::Calls,
-        (["ret", ..], _) => Effect::Returns,
-        (["exit", ..], _) => Effect::EndsThread,
-        _ if !instr.details().barriers.is_empty() => {
+fn effect(source: &ParsedInstr<'_, '_>, instr: &Instr) -> Effect {
+    let ParsedInstr { opcode, operands, guard, .. } = *source;
+    let details = instr.details();
+    match (opcode.sharing.effect, instr.parameter) {
+        (effect @ (Effect::Calls | Effect::Returns | Effect::EndsThread), _) => effect,
+        _ if !details.barriers.is_empty() => {
+            let has = |word: &str| opcode.text.split(['.', ':']).any(|part| part == word);
             // A reduction has its result and its predicate beside the number. One more operand is a count of threads.
             let without_count = if has("red") { 3 } else { 1 };
-            let has_one_number = matches!(instr.details().barriers[..], [Term::Number(_)]);
-            if is_sure && has_one_number && !has("arrive") && parts.operands.count() == without_count {
+            let has_one_number = matches!(details.barriers[..], [Term::Number(_)]);
+            if guard.is_none() && has_one_number && !has("arrive") && operands.list.len() == without_count {
                 Effect::Barrier
             } else {
                 Effect::PartialBarrier
             }
         }
-        _ if has("cluster") || has("mapa") || has("getctarank") => Effect::Hides("the cluster can reach it"),
-        _ if has("mbarrier") => Effect::Hides("an mbarrier instruction uses it"),
-        _ if is_indexed(instr) => Effect::Hides("an operand indexes it by element"),
-
-        (["cp", "async", "ca" | "cg", ..], _) => Effect::StartsCopy,
-        (["cp", "async", "commit_group"], _) if is_sure => Effect::CommitsCopies,
-        (["cp", "async", "wait_all"], _) if is_sure => Effect::AwaitsCopies(None),
-        (["cp", "async", "wait_group"], _) if is_sure => Effect::AwaitsCopies(Some(
-            parts.operands.clone().next().and_then(|count| ptx::integer(count.text())).unwrap_or(u64::MAX),
-        )),
-        _ if instr.is_asynchronous || has("async") || has("bulk") || has("tcgen05") => {
-            Effect::Hides("an asynchronous or unknown instruction uses it")
+        (effect @ Effect::Hides(Hiding::Cluster | Hiding::Mbarrier), _) => effect,
+        _ if !details.globals.is_empty() && operands.list.iter().any(|operand| operand.is_indexed) => {
+            Effect::Hides(Hiding::Indexed)
         }
-
-        (["st", "param", ..], Some(Parameter::Argument(number))) => Effect::Passes(number),
-        (["ld", "param", ..], Some(Parameter::Loaded(number))) => Effect::Receives(number),
-        (["ld" | "ldu" | "ldmatrix", ..] | ["wmma", "load", ..], _) => Effect::Accesses { reads: true, writes: false },
-        (["st" | "stmatrix", ..] | ["wmma", "store", ..], _) => Effect::Accesses { reads: false, writes: true },
-        (["atom" | "red", ..], _) => Effect::Accesses { reads: true, writes: true },
-        (["setp" | "set", ..], _) => Effect::Compares,
-        _ if instr.memory().is_accessed || (instr.defs.is_empty() && instr.op != Op::Branch) => {
-            Effect::Hides("its address escapes")
+        (Effect::CommitsCopies | Effect::AwaitsCopies(_), _) if guard.is_some() => Effect::Hides(Hiding::Asynchronous),
+        (Effect::AwaitsCopies(Some(most)), _) => {
+            let count = operands.list.first().filter(|count| count.literals == 1).and_then(Operand::integer);
+            Effect::AwaitsCopies(Some(count.and_then(|count| count.try_into().ok()).unwrap_or(most)))
         }
-        _ => Effect::Computes,
-    }
-}
-
-/// Returns the alignment that an instruction may rely on in an address among its inputs.
-///
-/// That can be more than the array declares, as where a `float` array is read through a pointer to `float4`.
-pub(crate) fn relied_alignment(instr: &Instr) -> u64 {
-    let Some(parts) = parts_of(instr) else { return 1 };
-    let opcode = parts.opcode.compact();
-    match opcode.split('.').next().unwrap_or_default() {
-        "mov" | "add" | "sub" | "mad" | "cvt" | "cvta" | "selp" | "setp" => 1,
-        "ldmatrix" | "stmatrix" => 16,
-        "wmma" => 32,
-        "ld" | "ldu" | "st" | "atom" | "red" | "cp" if !opcode.contains("bulk") => {
-            let bytes = instr.memory().addresses.iter().map(|address| match address.extent {
-                Extent::Bytes(bytes) => bytes.clamp(1, MOST_ALIGNMENT).next_power_of_two(),
-                Extent::In(_) => MOST_ALIGNMENT,
-            });
-            if opcode.contains(".param") { 1 } else { bytes.max().unwrap_or(1) }
+        (Effect::LOADS, Some(Parameter::Loaded(number))) => Effect::Receives(number),
+        (Effect::Computes, _) if details.memory.is_accessed || (instr.defs.is_empty() && instr.op != Op::Branch) => {
+            Effect::Hides(Hiding::Escapes)
         }
-        // Masks and shifts look at an address's low bits.
-        _ => MOST_ALIGNMENT,
+        (effect, _) => effect,
     }
 }
 
@@ -112,13 +71,22 @@ pub(super) fn parts_of(instr: &Instr) -> Option<Parts<'_>> {
     ptx::statements(Span::whole(&instr.text)).find_map(Parts::of)
 }
 
-/// In `table[2]` the number counts elements, so it would mean something else in an array of another type.
-fn is_indexed(instr: &Instr) -> bool {
-    if instr.details().globals.is_empty() {
+/// Returns the number of the barrier at which the instruction may meet other warps, as a number or as a register.
+pub(crate) fn barrier_between_warps(instr: &Instr) -> Option<&Term> {
+    let number = instr.details().barriers.first()?;
+    let parts = parts_of(instr)?;
+    // The count of threads follows the number, and a reduction has its result before both.
+    let count = parts.operands.clone().nth(1 + usize::from(parts.opcode.compact().contains(".red")));
+    if count.and_then(|count| ptx::integer(count.text())) == Some(32) { None } else { Some(number) }
+}
+
+/// Returns whether `load` reads the variable in which `call` returns its result.
+pub(crate) fn loads_result_of(load: &Instr, call: &Instr) -> bool {
+    let (Some(load), Some(call)) = (parts_of(load), parts_of(call)) else { return false };
+    let (Some(address), Some(results)) = (load.operands.last(), call.operands.clone().next()) else {
         return false;
-    }
-    let Some(parts) = parts_of(instr) else { return false };
-    parts.operands.into_iter().any(|operand| operand.words().skip(1).any(|word| word == "["))
+    };
+    matches!(results.words().collect::<Vec<_>>()[..], ["(", variable, ")"] if address.words().nth(1) == Some(variable))
 }
 
 /// Returns how the text of a function spells an array that the module knows as `FUNCTION::NAME#2`.

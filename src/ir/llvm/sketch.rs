@@ -1,20 +1,24 @@
-//! Sketches a module for AMDGPU in PTX, so that the lifetimes of its arrays are found as for any other module.
+//! Sketches a module for AMDGPU in the instruction model, so that the lifetimes of its arrays are found as for PTX.
 //!
 //! A sketch keeps the control flow, the calls, the barriers, the accesses and which value is made from which. It computes
-//! nothing, and is never assembled. Every value is a 64-bit register, and arrays, functions and files go by numbers.
+//! nothing, and has no text. Every value is a register.
 
-use std::fmt::Write;
+use std::sync::Arc;
 
-use inkwell::module::Module;
+use index_vec::{IndexVec, index_vec};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::context::with_context;
-use super::kernels::is_kernel;
 use super::lds_offsets::lds_offsets;
 use super::load::{load, target_machine};
 use super::read_symbols;
-use super::value::{Opcode, Value, definitions, functions, variables};
+use super::value::{Opcode, Value, functions};
 use crate::Error;
+use crate::code::memory::Address;
+use crate::code::ptx::Remarks;
+use crate::code::sharing::Sharing;
+use crate::code::undefined::mark_undefined;
+use crate::code::{Block, BlockId, Cfg, Code, Effect, Extent, Instr, InstrId, Op, Parameter, Sameness, Term, VReg};
 use crate::ir::plain::Sketch;
 use crate::ir::unread::Unread;
 
@@ -24,96 +28,90 @@ const BARRIERS: [&str; 4] =
 const THREAD_POSITIONS: [&str; 4] =
     ["llvm.amdgcn.workitem.id", "llvm.amdgcn.mbcnt", "_Z12get_local_id", "_Z13get_global_id"];
 const WITHOUT_EFFECT: [&str; 3] = ["llvm.lifetime", "llvm.assume", "llvm.invariant"];
+/// Each access is taken to have the size of an address.
+const ACCESS_BYTES: u16 = 8;
 
 pub(crate) fn sketch(unread: Unread<'_>, cpu: &str) -> Result<Sketch, Error> {
     with_context(|context| {
         let module = load(context, unread)?;
-        let mut sketcher = Sketcher::default();
-        sketcher.module(&module);
+        let mut info = read_symbols::read(&module);
+        // Objects for AMDGPU are not linked with each other, so no other module names an array or calls a function.
+        for array in &mut info.shared {
+            (array.external, array.visible) = (array.bytes == 0, array.bytes == 0);
+            info.top_level_arrays.insert(array.name.clone());
+        }
+        for function in &mut info.functions {
+            function.replaceable &= !function.kernel;
+            (function.visible, function.has_shared_parameter) = (function.replaceable, false);
+        }
+
+        let mut files = FxHashMap::default();
+        let defined = functions(&module).filter(|function| info.function(&function.name()).is_some());
+        let (functions, remarks) = defined.map(|function| Sketcher::sketch(function, &mut files)).unzip();
+        let files = files.into_iter().map(|(file, number)| (number, file)).collect();
         let offsets = lds_offsets(&module, &target_machine(unread.triple, cpu)?)?;
-        Ok(Sketch { offsets, ..sketcher.sketch })
+        Ok(Sketch { functions, remarks, info, files, offsets })
     })
 }
 
 #[derive(Default)]
 struct Sketcher<'c> {
-    sketch: Sketch,
-    /// The name in the sketch of each array, function and basic block, and of each value that has a register.
-    names: FxHashMap<Value<'c>, String>,
-    files: FxHashMap<String, usize>,
-    body: String,
-    registers: usize,
+    blocks: IndexVec<BlockId, Block>,
+    /// The block of the IR that each block branches to, and whether it may also go on to the next.
+    exits: Vec<(Option<Value<'c>>, bool)>,
+    /// The instructions of the block that is not yet ended.
+    instrs: Vec<Instr>,
+    registers: FxHashMap<Value<'c>, VReg>,
+    register_count: usize,
+    /// How many instructions all blocks have together.
+    added: usize,
 }
 
 impl<'c> Sketcher<'c> {
-    fn module(&mut self, module: &Module<'c>) {
-        let mut text = ".version 8.0\n.target sm_80\n.address_size 64\n".to_owned();
-        let by_name: FxHashMap<String, Value<'c>> =
-            variables(module).map(|variable| (variable.name(), variable)).collect();
-        for array in read_symbols::read(module).shared {
-            let Some(&variable) = by_name.get(&array.name) else { continue };
-            let (name, align) = (self.name_symbol(variable), array.align);
-            text += &match array.bytes {
-                0 => format!(".extern .shared .align {align} .b8 {name}[];\n"),
-                bytes => format!(".shared .align {align} .b8 {name}[{bytes}];\n"),
-            };
+    /// `files` has the number of each source file.
+    fn sketch(function: Value<'c>, files: &mut FxHashMap<String, u64>) -> (Arc<Code>, Remarks) {
+        let mut sketcher = Self::default();
+        for (parameter, number) in function.parameters().into_iter().zip(0..) {
+            let register = sketcher.register_of(parameter);
+            sketcher.add(Effect::Receives(number), Some(register), &[]).parameter = Some(Parameter::Loaded(number));
         }
-        for function in functions(module) {
-            self.name_symbol(function);
-        }
-        for function in definitions(module) {
-            text += &self.function(function);
-        }
-        for (file, number) in self.files.drain() {
-            self.sketch.files.insert(number.to_string(), file);
-            text += &format!(".file {number} \"{number}\"\n");
-        }
-        self.sketch.ptx = text;
-    }
 
-    fn name_symbol(&mut self, symbol: Value<'c>) -> String {
-        let name = format!("symbol{}", self.sketch.symbols.len());
-        self.sketch.symbols.insert(name.clone(), symbol.name());
-        self.names.insert(symbol, name.clone());
-        name
-    }
-
-    fn function(&mut self, function: Value<'c>) -> String {
-        self.registers = 0;
-        let mut parameters = Vec::new();
-        for (number, parameter) in function.parameters().into_iter().enumerate() {
-            parameters.push(format!(".param .b64 in{number}"));
-            let register = self.register_of(parameter);
-            self.line(format_args!("ld.param.b64 {register}, [in{number}];"));
-        }
-        for (number, block) in function.blocks().into_iter().enumerate() {
-            self.names.insert(block, format!("block{number}"));
-        }
-        for (number, block) in function.blocks().into_iter().enumerate() {
-            self.line(format_args!("block{number}:"));
+        let mut lines = FxHashMap::default();
+        let mut starts = FxHashMap::default();
+        for block in function.blocks() {
+            starts.insert(block, sketcher.blocks.next_idx());
             for instruction in block.instructions() {
-                self.locate(instruction);
-                self.instruction(instruction);
+                if let Some((file, line)) = instruction.source_line() {
+                    let next = files.len() as u64;
+                    lines.insert(sketcher.added, [*files.entry(file).or_insert(next), line.into()]);
+                }
+                sketcher.instruction(instruction);
+            }
+            if !sketcher.instrs.is_empty() || sketcher.blocks.next_idx() == starts[&block] {
+                sketcher.end_block(None, false);
             }
         }
 
-        let kind = match function {
-            _ if is_kernel(function) => ".entry",
-            _ if function.is_replaceable() => ".weak .func",
-            _ => ".func",
+        let mut successors = IndexVec::new();
+        for (target, falls_through) in sketcher.exits {
+            let next = falls_through.then(|| BlockId::new(successors.len() + 1));
+            successors.push(target.and_then(|target| starts.get(&target).copied()).into_iter().chain(next).collect());
+        }
+        let mut code = Code {
+            name: function.name(),
+            blocks: sketcher.blocks,
+            cfg: Cfg::new(successors),
+            classes: index_vec![None; sketcher.register_count],
+            named: Default::default(),
+            printed: Default::default(),
+            parts: None,
+            declared: None,
+            confined: Default::default(),
         };
-        let (name, count, body) = (&self.names[&function], self.registers + 1, std::mem::take(&mut self.body));
-        format!(
-            "{kind} {name}({})\n{{\n.reg .b64 %r<{count}>;\n.reg .pred %p<{count}>;\n{body}}}\n",
-            parameters.join(", ")
-        )
-    }
-
-    fn locate(&mut self, instruction: Value<'c>) {
-        let Some((file, line)) = instruction.source_line() else { return };
-        let next = self.files.len() + 1;
-        let number = *self.files.entry(file).or_insert(next);
-        self.line(format_args!(".loc {number} {line} 0"));
+        mark_undefined(&mut code, &[]);
+        let added = code.instrs().filter(|instr| instr.op != Op::Undefine).enumerate();
+        let lines = added.filter_map(|(number, instr)| Some((instr.id, *lines.get(&number)?))).collect();
+        (Arc::new(code), Remarks { lines, ..Remarks::default() })
     }
 
     fn instruction(&mut self, instruction: Value<'c>) {
@@ -123,29 +121,29 @@ impl<'c> Sketcher<'c> {
         let inputs = self.inputs(instruction.operands());
         let result = self.register_of(instruction);
         match (instruction.opcode(), &inputs[..]) {
-            (Some(Opcode::LLVMLoad), [address]) => self.line(format_args!("ld.b64 {result}, [{address}];")),
-            (Some(Opcode::LLVMStore), [value, address]) => self.line(format_args!("st.b64 [{address}], {value};")),
-            (Some(Opcode::LLVMAtomicRMW | Opcode::LLVMAtomicCmpXchg), [address, .., value]) => {
-                self.line(format_args!("atom.exch.b64 {result}, [{address}], {value};"));
+            (Some(Opcode::LLVMLoad), &[address]) => self.access(Some(result), address, None),
+            (Some(Opcode::LLVMStore), &[value, address]) => self.access(None, address, Some(value)),
+            (Some(Opcode::LLVMAtomicRMW | Opcode::LLVMAtomicCmpXchg), &[address, .., value]) => {
+                self.access(Some(result), address, Some(value));
             }
-            (Some(Opcode::LLVMICmp), [left, right]) => {
-                let predicate = self.compare(left, right);
-                self.line(format_args!("selp.b64 {result}, 1, 0, {predicate};"));
-            }
+            (Some(Opcode::LLVMICmp), [_, _]) => _ = self.add(Effect::Compares, Some(result), &inputs),
             (Some(Opcode::LLVMRet | Opcode::LLVMUnreachable), _) => {
                 self.let_escape(&inputs);
-                self.line(format_args!("ret;"));
+                self.add(Effect::Returns, None, &[]).op = Op::Branch;
             }
-            _ => self.compute(&result, &inputs),
+            _ => self.compute(result, &inputs),
         }
 
-        let targets: Vec<String> = instruction.targets().iter().map(|target| self.names[target].clone()).collect();
-        if let [others @ .., last] = &targets[..] {
-            for target in others {
-                let predicate = self.compare(&result, "0");
-                self.line(format_args!("@{predicate} bra {target};"));
+        // A branch with several targets becomes a row of branches with one each.
+        let targets = instruction.targets();
+        for (index, &target) in targets.iter().enumerate() {
+            let is_last = index + 1 == targets.len();
+            let predicate = (!is_last).then(|| self.new_register());
+            if predicate.is_some() {
+                self.add(Effect::Compares, predicate, &[result]);
             }
-            self.line(format_args!("bra {last};"));
+            self.add(Effect::Computes, None, predicate.as_slice()).op = Op::Branch;
+            self.end_block(Some(target), !is_last);
         }
     }
 
@@ -153,93 +151,117 @@ impl<'c> Sketcher<'c> {
         let (name, result) = (callee.name(), self.register_of(call));
         let is_among = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
         let arguments = self.inputs(call.arguments());
-        match &arguments[..] {
+        match arguments[..] {
             _ if is_among(&WITHOUT_EFFECT) => {}
-            _ if BARRIERS.contains(&name.as_str()) && callee.is_declaration() => self.line(format_args!("bar.sync 0;")),
-            _ if is_among(&THREAD_POSITIONS) => self.line(format_args!("cvt.u64.u32 {result}, %tid.x;")),
-            [to, ..] if is_among(&["llvm.memset"]) => self.line(format_args!("st.b64 [{to}], 0;")),
-            [to, from, ..] if is_among(&["llvm.memcpy", "llvm.memmove"]) => {
-                self.line(format_args!("ld.b64 {result}, [{from}];\nst.b64 [{to}], {result};"));
+            _ if BARRIERS.contains(&name.as_str()) && callee.is_declaration() => {
+                self.add(Effect::Barrier, None, &[]).details_mut().barriers.push(Term::Number(0));
             }
-            // Objects for AMDGPU are not linked with each other, so what is only declared is an intrinsic or the library's.
+            _ if is_among(&THREAD_POSITIONS) => {
+                self.add(Effect::Computes, Some(result), &[]).sharing.sameness = Sameness::Unknown;
+            }
+            [to, ..] if is_among(&["llvm.memset"]) => self.access(None, to, None),
+            [to, from, ..] if is_among(&["llvm.memcpy", "llvm.memmove"]) => {
+                self.access(Some(result), from, None);
+                self.access(None, to, Some(result));
+            }
+            // What is only declared is an intrinsic or the library's.
             _ if callee.is_function() && callee.is_declaration() => {
                 let pointers = call.arguments().into_iter().filter(|argument| argument.type_of().is_pointer());
                 let pointers = self.inputs(pointers.collect());
                 self.let_escape(&pointers);
-                self.compute(&result, &arguments);
+                self.compute(result, &arguments);
             }
             _ => {
-                self.line(format_args!("{{"));
-                for (number, argument) in arguments.iter().enumerate() {
-                    self.line(format_args!(".param .b64 param{number};\nst.param.b64 [param{number}], {argument};"));
+                for (&argument, number) in arguments.iter().zip(0..) {
+                    self.add(Effect::Passes(number), None, &[argument]).parameter = Some(Parameter::Argument(number));
                 }
-                let target = if callee.is_function() { self.names[&callee].clone() } else { "unknown".to_owned() };
-                let list: Vec<String> = (0..arguments.len()).map(|number| format!("param{number}")).collect();
-                self.line(format_args!("call {target}, ({});\n}}\nmov.b64 {result}, 0;", list.join(", ")));
+                let callee = callee.is_function().then(|| name.into());
+                self.add(Effect::Calls, None, &[]).op = Op::Call { callee, is_system: false };
+                self.compute(result, &[]);
             }
         }
     }
 
     /// Returns a register for each operand that is a value. That of a constant is made from the symbols in it.
-    fn inputs(&mut self, operands: Vec<Value<'c>>) -> Vec<String> {
+    fn inputs(&mut self, operands: Vec<Value<'c>>) -> Vec<VReg> {
         let mut inputs = Vec::new();
         for operand in operands {
             if operand.is_runtime_value() {
                 inputs.push(self.register_of(operand));
                 continue;
             }
-            let mut symbols = Vec::new();
+            let register = self.new_register();
+            let instr = self.add(Effect::Computes, Some(register), &[]);
             // Metadata can be an operand, and can refer to itself.
             let mut seen = FxHashSet::default();
             let mut pending = vec![operand];
             while let Some(part) = pending.pop() {
                 if part.is_symbol() {
-                    symbols.extend(self.names.get(&part).cloned());
+                    instr.details_mut().globals.push(part.name().into());
                 } else if !part.is_runtime_value() && seen.insert(part) {
                     pending.extend(part.operands());
                 }
             }
-            let register = self.new_register();
-            self.compute(&register, &symbols);
             inputs.push(register);
         }
         inputs
     }
 
     /// The analysis merges all the definitions of a register, so one copy for each input will do.
-    fn compute(&mut self, result: &str, inputs: &[String]) {
-        for input in inputs.iter().map(String::as_str).chain(inputs.is_empty().then_some("0")) {
-            self.line(format_args!("mov.b64 {result}, {input};"));
+    fn compute(&mut self, result: VReg, inputs: &[VReg]) {
+        for input in inputs.chunks(1).chain(inputs.is_empty().then_some(inputs)) {
+            self.add(Effect::Computes, Some(result), input);
         }
     }
 
-    fn compare(&mut self, left: &str, right: &str) -> String {
-        let predicate = self.new_register().replace('r', "p");
-        self.line(format_args!("setp.eq.b64 {predicate}, {left}, {right};"));
-        predicate
+    /// Adds a load if there is a `result`, an atomic if there is a `value` too, and otherwise a store.
+    fn access(&mut self, result: Option<VReg>, address: VReg, value: Option<VReg>) {
+        let (effect, sameness) = match (result, value) {
+            (Some(_), None) => (Effect::LOADS, Sameness::ByAddress),
+            (Some(_), Some(_)) => (Effect::UPDATES, Sameness::Unknown),
+            (None, _) => (Effect::STORES, Sameness::Unknown),
+        };
+        let instr = self.add(effect, result, &[address]);
+        instr.uses.extend(value);
+        let may_synchronise = effect == Effect::UPDATES;
+        instr.sharing = Sharing { effect, sameness, may_synchronise, relied_alignment: ACCESS_BYTES };
+        let memory = &mut instr.details_mut().memory;
+        memory.addresses.push(Address {
+            base: Term::Register(address),
+            offset: 0,
+            extent: Extent::Bytes(ACCESS_BYTES.into()),
+        });
+        memory.stored.extend(value.map(Term::Register));
     }
 
-    fn let_escape(&mut self, values: &[String]) {
-        for value in values {
-            self.line(format_args!("st.global.b64 [0], {value};"));
-        }
+    fn let_escape(&mut self, values: &[VReg]) {
+        self.add(Sharing::UNKNOWN.effect, None, values);
     }
 
-    fn register_of(&mut self, value: Value<'c>) -> String {
-        if !self.names.contains_key(&value) {
+    /// Adds an instruction that gives threads the same result if they give it the same inputs.
+    fn add(&mut self, effect: Effect, result: Option<VReg>, inputs: &[VReg]) -> &mut Instr {
+        self.added += 1;
+        let id = InstrId { block: self.blocks.next_idx(), index: self.instrs.len() };
+        let mut instr = Instr::new(id, Default::default(), result.into_iter().collect(), inputs.into());
+        instr.sharing = Sharing { effect, sameness: Sameness::ByInputs, ..Sharing::UNKNOWN };
+        self.instrs.push_mut(instr)
+    }
+
+    fn end_block(&mut self, target: Option<Value<'c>>, falls_through: bool) {
+        self.blocks.push(Block { number: self.blocks.len() as u32, instrs: std::mem::take(&mut self.instrs) });
+        self.exits.push((target, falls_through));
+    }
+
+    fn register_of(&mut self, value: Value<'c>) -> VReg {
+        if !self.registers.contains_key(&value) {
             let register = self.new_register();
-            self.names.insert(value, register);
+            self.registers.insert(value, register);
         }
-        self.names[&value].clone()
+        self.registers[&value]
     }
 
-    fn new_register(&mut self) -> String {
-        self.registers += 1;
-        format!("%r{}", self.registers)
-    }
-
-    fn line(&mut self, text: std::fmt::Arguments<'_>) {
-        // Writing to a string cannot fail.
-        let _ = writeln!(self.body, "{text}");
+    fn new_register(&mut self) -> VReg {
+        self.register_count += 1;
+        VReg::new(self.register_count - 1)
     }
 }

@@ -11,8 +11,8 @@ use rustc_hash::FxHashMap;
 
 use super::trace::{Holder, Trace, TraceNode};
 use crate::Error;
-use crate::code::ptx::{Effect, Sameness, barrier_between_warps, loads_result_of, may_synchronise, sameness};
-use crate::code::{Instr, Op, Parameter, Term};
+use crate::code::ptx::{barrier_between_warps, loads_result_of};
+use crate::code::{Effect, Instr, Op, Parameter, Sameness, Term};
 use crate::overlay::module::Module;
 
 /// The error names the instruction at which the threads may part.
@@ -22,7 +22,7 @@ pub(super) fn check(module: Module<'_>, trace: &Trace<'_>) -> Result<(), Error> 
     let distances = distances_to_barriers(trace);
     let calls = Calls::new(trace);
 
-    let mut pending = private_by_nature(module, trace, &calls);
+    let mut pending = private_by_nature(trace, &calls);
     let mut private = FixedBitSet::with_capacity(steps.len());
     // The ways from a branch among these stay among them.
     let mut apart = private.clone();
@@ -119,12 +119,12 @@ fn steps_until_together(steps: &[TraceNode<'_>], distances: &[Option<usize>], fo
 }
 
 /// Returns the steps that are private even if all that they read is the same for every thread.
-fn private_by_nature(module: Module<'_>, trace: &Trace<'_>, calls: &Calls) -> Vec<usize> {
+fn private_by_nature(trace: &Trace<'_>, calls: &Calls) -> Vec<usize> {
     let unsettled = after_synchronising(&trace.steps);
     let mut private = Vec::new();
     for (index, step) in trace.steps.iter().enumerate() {
         let Some(instr) = step.instr else { continue };
-        let is_same = match sameness(instr, &module.functions[trace.chains[step.chain].function]) {
+        let is_same = match instr.sharing.sameness {
             Sameness::ByInputs => true,
             Sameness::ByAddress => !unsettled.contains(index),
             Sameness::Unknown => false,
@@ -149,7 +149,7 @@ fn after_synchronising(steps: &[TraceNode<'_>]) -> FixedBitSet {
     let synchronises = |step: &&TraceNode<'_>| match step.effect {
         Effect::Barrier => false,
         Effect::Calls => step.opens.is_none(),
-        _ => step.instr.is_some_and(may_synchronise),
+        _ => step.instr.is_some_and(|instr| instr.sharing.may_synchronise),
     };
     let mut pending: Vec<usize> = steps.iter().filter(synchronises).flat_map(|step| &step.next).copied().collect();
     let mut after = FixedBitSet::with_capacity(steps.len());

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use fixedbitset::FixedBitSet;
 
 use super::trace::{ArrayAccesses, Trace};
-use crate::code::ptx::Effect;
+use crate::code::Effect;
 
 /// Barriers are numbered from 2.
 const START: usize = 0;

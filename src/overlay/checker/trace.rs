@@ -5,8 +5,7 @@ use std::collections::BTreeSet;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::Error;
-use crate::code::ptx::{Effect, effect, relied_alignment};
-use crate::code::{Code, Instr, InstrId, Op, Parameter, Term, VReg, Window};
+use crate::code::{Code, Effect, Instr, InstrId, Op, Parameter, Term, VReg, Window};
 use crate::overlay::module::Module;
 
 /// No wait is taken to cover a copy if it may leave this many groups pending.
@@ -78,7 +77,8 @@ impl<'a> Trace<'a> {
             let code = &*module.functions[function];
             let instr = code.blocks[at.block].instrs.get(at.index);
             let successors = &code.cfg.successors[at.block];
-            let effect = instr.map_or(if successors.is_empty() { Effect::Returns } else { Effect::Computes }, effect);
+            let at_end = if successors.is_empty() { Effect::Returns } else { Effect::Computes };
+            let effect = instr.map_or(at_end, |instr| instr.sharing.effect);
             let mut step = TraceNode { chain, at, instr, effect, next: Vec::new(), may_end: false, opens: None };
 
             let following = (chain, InstrId { index: at.index + 1, ..at });
@@ -170,7 +170,7 @@ impl<'a> Trace<'a> {
             }
             for &index in self.readers_of(holder) {
                 let TraceNode { chain, instr: Some(instr), effect, .. } = self.steps[index] else { continue };
-                accesses.alignment = accesses.alignment.max(relied_alignment(instr));
+                accesses.alignment = accesses.alignment.max(instr.sharing.relied_alignment.into());
                 let escapes =
                     || Err(Error::refused(format!("the address of `{array}` gets out of sight at `{instr}`")));
                 match (effect, holder) {
@@ -225,7 +225,7 @@ impl<'a> Trace<'a> {
         while let Some((index, groups)) = pending.pop() {
             let step = &self.steps[index];
             let is_done = match step.effect {
-                Effect::AwaitsCopies(Some(left)) => left < groups,
+                Effect::AwaitsCopies(Some(left)) => u64::from(left) < groups,
                 effect => effect == Effect::AwaitsCopies(None),
             };
             if seen.insert((index, groups)) && !is_done {

@@ -4,6 +4,7 @@ mod figures;
 mod occupancy;
 mod reporter;
 mod rewrite;
+mod settle;
 
 pub(crate) use figures::{OverlaidArray, Overlay};
 pub(crate) use occupancy::add_occupancy;

@@ -7,6 +7,9 @@ use crate::Error;
 use crate::front::{CallTree, Module, PtxModule};
 use crate::search::{DynamicUse, KnownLaunch};
 use crate::shared::{Layout, SharedTable};
+use crate::symbols::FunctionInfo;
+use crate::target::nvptx::gpu::Gpu;
+use crate::target::nvptx::occupancy::Claims;
 use crate::toolchain::Linkage;
 
 /// Fills in the blocks of those `overlays` that save bytes or could. `module` is the one that would ship.
@@ -14,9 +17,10 @@ use crate::toolchain::Linkage;
 /// Without ptxas, the registers are estimates.
 pub(crate) fn add_occupancy(module: &PtxModule, overlays: &mut BTreeMap<String, Overlay>) -> Result<(), Error> {
     let (info, gpu, decoded) = (module.info(), module.gpu(), &*module.decode()?);
-    let Ok(on_gpu) = KnownLaunch::on(gpu) else { return Ok(()) };
-    let may_gain =
-        |name: &str| overlays.get(name).is_some_and(|overlay| overlay.saved_bytes() > 0 || overlay.advice.is_some());
+    if KnownLaunch::on(gpu).is_err() {
+        return Ok(());
+    }
+    let may_gain = |name: &str| overlays.get(name).is_some_and(Overlay::may_gain);
     let kernels: Vec<_> =
         decoded.kernels(info).filter(|(_, kernel)| kernel.block.is_some() && may_gain(&kernel.name)).collect();
     let only = match kernels[..] {
@@ -48,18 +52,34 @@ pub(crate) fn add_occupancy(module: &PtxModule, overlays: &mut BTreeMap<String, 
                 (measured.resources.registers, measured.resources.static_shared, measured.resources.claims(claims))
             }
         };
+        overlay.add_blocks(gpu, kernel, layout.uses_dynamic, claims, registers, static_shared);
+    }
+    Ok(())
+}
 
-        let launch = KnownLaunch {
-            block: kernel.block,
-            dynamic_shared: kernel.dynamic_shared,
-            dynamic_use: if layout.uses_dynamic { DynamicUse::Own } else { DynamicUse::None },
-            claims,
-            ..on_gpu
-        };
-        overlay.blocks = launch.blocks(registers, static_shared);
-        if let Some(advice) = &mut overlay.advice {
+impl Overlay {
+    /// Returns whether it saves bytes, or would with one more barrier.
+    pub fn may_gain(&self) -> bool {
+        self.saved_bytes() > 0 || self.advice.is_some()
+    }
+
+    /// Fills in the blocks of a kernel that takes this much once it is overlaid.
+    pub fn add_blocks(
+        &mut self,
+        gpu: Gpu,
+        kernel: &FunctionInfo,
+        uses_dynamic: bool,
+        claims: Claims,
+        registers: u32,
+        static_shared: u64,
+    ) {
+        let Ok(on_gpu) = KnownLaunch::on(gpu) else { return };
+        let dynamic_use = if uses_dynamic { DynamicUse::Own } else { DynamicUse::None };
+        let launch =
+            KnownLaunch { block: kernel.block, dynamic_shared: kernel.dynamic_shared, dynamic_use, claims, ..on_gpu };
+        self.blocks = launch.blocks(registers, static_shared);
+        if let Some(advice) = &mut self.advice {
             advice.blocks = launch.blocks(registers, static_shared.saturating_sub(advice.bytes));
         }
     }
-    Ok(())
 }

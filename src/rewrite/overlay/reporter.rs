@@ -1,47 +1,43 @@
 //! Describes a kernel's overlay in the user's terms: names, offsets and source lines.
 
+use std::collections::BTreeMap;
+
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::figures::{BarrierAdvice, Line, OverlaidArray, Overlay};
-use crate::front::PtxModule;
-use crate::overlay::{self, Home, KernelPlan, Site};
-use crate::shared::{Layout, Placed, SharedTable};
-use crate::{code, ptx};
+use super::settle::Settled;
+use crate::overlay::{Home, KernelPlan, Outline, Site};
+use crate::shared::Placed;
 
-pub(super) struct Reporter<'a> {
-    source: &'a PtxModule,
-    before: overlay::Module<'a>,
-    after: overlay::Module<'a>,
-    tables: [SharedTable; 2],
-    pools: FxHashSet<&'a str>,
-    pool_names: &'a [String],
-    homes: FxHashMap<&'a str, &'a Home>,
-    files: FxHashMap<u64, String>,
+/// Returns the overlay of each kernel, by its name. `files` has the source files by their numbers.
+pub(super) fn report(
+    module: Outline<'_>,
+    files: &FxHashMap<u64, String>,
+    settled: &Settled,
+) -> BTreeMap<String, Overlay> {
+    let pools = settled.pools.iter().map(String::as_str).collect();
+    let homes = settled.homes.iter().map(|home| (home.array.as_str(), home)).collect();
+    let reporter = Reporter { module, files, settled, pools, homes };
+    settled
+        .plan
+        .kernels
+        .iter()
+        .map(|plan| (module.calls.nodes[plan.kernel].name.clone(), reporter.report(plan)))
+        .collect()
 }
 
-impl<'a> Reporter<'a> {
-    pub fn new(
-        source: &'a PtxModule,
-        [before, after]: [overlay::Module<'a>; 2],
-        pools: &'a [String],
-        homes: &'a [Home],
-    ) -> Self {
-        Self {
-            source,
-            before,
-            after,
-            tables: [before, after].map(|code| SharedTable::new(&[], code.info)),
-            pools: pools.iter().map(String::as_str).collect(),
-            pool_names: pools,
-            homes: homes.iter().map(|home| (home.array.as_str(), home)).collect(),
-            files: source.source_files(),
-        }
-    }
+struct Reporter<'a> {
+    module: Outline<'a>,
+    files: &'a FxHashMap<u64, String>,
+    settled: &'a Settled,
+    pools: FxHashSet<&'a str>,
+    homes: FxHashMap<&'a str, &'a Home>,
+}
 
-    pub fn report(&self, plan: &KernelPlan) -> Overlay {
-        let shared = &self.before.info.shared;
-        let before = Layout::new(&self.tables[0], self.before.calls, plan.kernel);
-        let after = Layout::new(&self.tables[1], self.after.calls, plan.kernel);
+impl Reporter<'_> {
+    fn report(&self, plan: &KernelPlan) -> Overlay {
+        let shared = &self.module.info.shared;
+        let (before, after) = (&self.settled.before[&plan.kernel], &self.settled.after[&plan.kernel]);
         let usages: FxHashMap<&str, _> =
             plan.arrays.iter().map(|(&array, usage)| (shared[array].name.as_str(), usage)).collect();
 
@@ -51,7 +47,6 @@ impl<'a> Reporter<'a> {
             after.arrays.iter().filter(is_pool).map(|pool| (pool.name.as_str(), pool.offset)).collect();
         let mut unmoved = after.arrays.iter().filter(|placed| !is_pool(placed));
 
-        let mut lines = Lines { reporter: self, of_functions: FxHashMap::default() };
         let mut arrays = Vec::new();
         for placed in &before.arrays {
             let Some(usage) = usages.get(placed.name.as_str()) else { continue };
@@ -68,13 +63,13 @@ impl<'a> Reporter<'a> {
                 pool: home.map(|home| home.pool.clone()),
                 stays: usage.stays,
                 lifetime: usage.lifetime,
-                lines: usage.accesses.map_or([None, None], |(first, last)| [lines.of(first), lines.of(last)]),
+                lines: usage.accesses.map_or([None, None], |(first, last)| [self.line(first), self.line(last)]),
             });
         }
 
         let advice = plan.advice.map(|advice| BarrierAdvice {
             array: shared[advice.array].name.clone(),
-            line: lines.of(advice.before),
+            line: self.line(advice.before),
             bytes: advice.bytes,
             blocks: None,
         });
@@ -84,26 +79,12 @@ impl<'a> Reporter<'a> {
             arrays,
             advice,
             blocks: None,
-            host: plan.host.as_ref().map(|(pool, _)| self.pool_names[*pool].clone()),
+            host: plan.host.as_ref().map(|(pool, _)| self.settled.pools[*pool].clone()),
         }
     }
-}
 
-/// Finds source lines, and reads each function's directives for that only once.
-struct Lines<'a> {
-    reporter: &'a Reporter<'a>,
-    of_functions: FxHashMap<usize, FxHashMap<code::InstrId, ptx::Position>>,
-}
-
-impl Lines<'_> {
-    fn of(&mut self, site: Site) -> Option<Line> {
-        let Reporter { source, files, .. } = self.reporter;
-        if files.is_empty() {
-            return None;
-        }
-        let positions =
-            self.of_functions.entry(site.function).or_insert_with(|| source.outermost_positions(site.function));
-        let [file, line, _] = *positions.get(&site.at).filter(|position| position[1] > 0)?;
-        Some((files.get(&file)?.clone(), line))
+    fn line(&self, site: Site) -> Option<Line> {
+        let [file, line] = self.module.remarks[site.function].line_of(site.at)?;
+        Some((self.files.get(&file)?.clone(), line))
     }
 }

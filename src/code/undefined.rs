@@ -7,8 +7,8 @@
 use index_vec::{IndexVec, index_vec};
 use smallvec::{SmallVec, smallvec};
 
-use crate::code::function::Code;
-use crate::code::instr::{Instr, Op};
+use super::function::Code;
+use super::instr::{Instr, Op};
 use crate::mir::{BlockId, InstrId, VReg};
 
 /// Liveness refuses a function that takes more steps than this, so there is no use in going on.
@@ -32,7 +32,7 @@ struct Marks {
 }
 
 /// `parameters` are the registers that have values on entry.
-pub(super) fn mark(code: &mut Code, parameters: &[VReg]) {
+pub(crate) fn mark_undefined(code: &mut Code, parameters: &[VReg]) {
     let mut marks: IndexVec<BlockId, Marks> = index_vec![Marks::default(); code.blocks.len()];
     let mut places = Vec::new();
     let mut live = Vec::new();
