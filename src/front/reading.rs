@@ -35,12 +35,12 @@ pub(crate) struct Reading<'a> {
 
 enum Body {
     Mir {
-        machine: Machine,
+        machine: Box<Machine>,
         kernels: Kernels,
         decoded: Decoded,
     },
     /// Its functions are decoded one at a time, since the model is several times as large as the text.
-    Ptx(PtxModule, OnceLock<Box<Scanned>>),
+    Ptx(Box<PtxModule>, OnceLock<Scanned>),
 }
 
 /// Gives the module's assembly as ptxas would get it, where there is any. For IR and MIR that takes a run of llc.
@@ -55,7 +55,7 @@ impl<'a> Reading<'a> {
         let of_straight_run = || Ok(Some(session.optimizable(session.straight_run()?.text.clone()).into()));
         let (machine, assembled) = match session.format {
             Format::Ptx => {
-                let body = Body::Ptx(PtxModule::parse(session.clone())?, OnceLock::new());
+                let body = Body::Ptx(Box::new(PtxModule::parse(session.clone())?), OnceLock::new());
                 let assembled = assemble(&|| Ok(Some(session.input.text().into())));
                 return Ok((Self { session, llvm: nvptx::BUILDER_LLVM, body }, assembled));
             }
@@ -90,7 +90,7 @@ impl<'a> Reading<'a> {
         } else {
             nvptx::BUILDER_LLVM
         };
-        Ok(Self { session, llvm, body: Body::Mir { decoded: machine.decode()?, machine, kernels } })
+        Ok(Self { session, llvm, body: Body::Mir { decoded: machine.decode()?, machine: Box::new(machine), kernels } })
     }
 
     pub fn info(&self) -> &ModuleInfo {
@@ -153,7 +153,7 @@ impl<'a> Reading<'a> {
             Body::Ptx(module, kept) => {
                 let (measured, scanned) = module.scan(measure)?;
                 warnings.extend(warn_of_unknown_opcodes(name, &scanned.remarks));
-                Ok((measured, &kept.get_or_init(|| Box::new(scanned)).calls))
+                Ok((measured, &kept.get_or_init(|| scanned).calls))
             }
         }
     }
@@ -184,7 +184,7 @@ impl<'a> Reading<'a> {
     /// Returns the module if the input is assembly, and what [`Self::measure_each`] has left of its functions.
     pub fn as_assembly(&self) -> Option<(&PtxModule, Option<&Scanned>)> {
         match &self.body {
-            Body::Ptx(module, scanned) => Some((module, scanned.get().map(Box::as_ref))),
+            Body::Ptx(module, scanned) => Some((module, scanned.get())),
             Body::Mir { .. } => None,
         }
     }

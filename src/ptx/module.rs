@@ -231,7 +231,9 @@ fn arrays_in(function: &Function) -> (Vec<SharedArray>, bool) {
 
 /// Returns whether the last word of `text` starts with a dot, as in `.extern.shared`, and so is no opcode.
 fn follows_qualifier(text: &str) -> bool {
-    let mut word = text.bytes().rev().take_while(|&byte| byte.is_ascii_alphanumeric() || byte == b'.');
+    const LONGEST_WORD: usize = 64;
+    let mut word =
+        text.bytes().rev().take(LONGEST_WORD).take_while(|&byte| byte.is_ascii_alphanumeric() || byte == b'.');
     word.next().is_some() && word.last() == Some(b'.')
 }
 
