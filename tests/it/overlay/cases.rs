@@ -254,3 +254,23 @@ fn a_function_that_only_other_modules_call_keeps_its_arrays() {
         .replace("mov.u32 t, %tid.x;", "mov.u32 t, %tid.x; call elsewhere;");
     assert_eq!(Built::new(&calling, "--overlay --ptxas none").kernel("k")["static_shared"], 128);
 }
+
+/// `analyze` works an overlay out without writing it, and walks each kernel before it has seen the rest of the module.
+#[test]
+fn analyze_foresees_the_layout_that_compile_writes_and_proves() {
+    let callee = ".func touch() { .reg .b32 t; .shared .align 4 .b8 c[64]; mov.u32 t, 1; st.shared.u32 [c], t; ret; }";
+    let calling = in_turn([64, 64], callee, "bar.sync 0; call touch;");
+    let address_taken_later = format!("{calling}\n.entry later() {{ .reg .b64 f; mov.u64 f, touch; ret; }}");
+    let declared_together = in_turn([64, 64], "", "").replace("a[64]; .shared .align 8 .b8 b", "a[64], b");
+
+    for (ptx, saved) in [(calling, 128), (address_taken_later, 64), (declared_together, 64)] {
+        let report = pipe(REGROOM, "analyze - --ptxas none --format json", &ptx).json();
+        let foreseen = kernels_in(&report).find(|kernel| kernel["name"] == "k").unwrap();
+        let built = Built::new(&ptx, "--overlay --ptxas none");
+        let written = &built.kernel("k")["overlay"];
+        assert_eq!([&foreseen["overlay"]["saved_bytes"], &written["saved_bytes"]], [saved; 2], "{ptx}");
+
+        let offsets = |arrays, key: &str| Vec::from_iter(array(arrays).iter().map(|array| array[key].clone()));
+        assert_eq!(offsets(&foreseen["shared_arrays"], "overlaid_offset"), offsets(&written["arrays"], "offset"));
+    }
+}
