@@ -99,6 +99,9 @@ pub(super) struct LaunchFlags {
     /// The largest block that the kernel is launched with [default: its launch bounds]
     #[arg(long, value_name = "X[,Y,Z]")]
     block: Option<BlockSize>,
+    /// The block to build for, while a second body takes larger ones
+    #[arg(long, value_name = "X[,Y,Z]")]
+    usual_block: Option<BlockSize>,
     /// The most dynamic shared memory that the host launches the kernel with, or asks the driver to allow it
     #[arg(long, value_name = "BYTES")]
     dynamic_shared: Option<u32>,
@@ -218,6 +221,7 @@ impl LaunchFlags {
     pub fn apply(&self, options: &mut Options) {
         options.function = self.function.clone();
         options.block = self.block;
+        options.usual_block = self.usual_block;
         options.dynamic_shared = self.dynamic_shared;
         options.opts_in = self.opts_in;
     }

@@ -172,11 +172,9 @@ impl OwnFlags {
         // A build gives every file the same options, so it is no mistake if they name none of this one's kernels.
         let mut options = Options { entries: invocation.entries.clone(), ..task.options.clone() };
         let request = Request::new(&options, &task.rewriting, &[]);
-        if !ptx::kernels(&ptx)
-            .into_iter()
-            .map(|kernel| request.kernel(kernel))
-            .any(|kernel| kernel.goal.is_some() || kernel.overlay)
-        {
+        let gpu = self.gpu(invocation).with_context(|| name.to_string())?;
+        let mut kernels = ptx::kernels(&ptx).into_iter().map(|name| request.kernel(name, Some(Processor::Nvidia(gpu))));
+        if !kernels.any(|kernel| kernel.goal.is_some() || kernel.overlay) {
             return Ok(None);
         }
 
@@ -189,7 +187,7 @@ impl OwnFlags {
             return Err(Error::refused(reason).within(name).into());
         }
 
-        let gpu = self.measure_as(invocation, &mut options).with_context(|| name.to_string())?;
+        self.measure_as(invocation, gpu, &mut options).with_context(|| name.to_string())?;
         let warn = |warning: &str| terminal::diagnose(format!("regroom: warning: {warning}"));
         // A file of controls can change under the same name, and the cache knows only the name.
         let cache = if invocation.has_controls_file { None } else { Cache::from_environment(warn) };
@@ -209,22 +207,25 @@ impl OwnFlags {
         Ok(if compiled.text == ptx { None } else { Some(compilation) })
     }
 
-    /// Has candidates measured as the caller's own command would assemble them, and returns the GPU.
-    fn measure_as(&self, invocation: &Invocation, options: &mut Options) -> Result<Gpu> {
-        let ptxas = self.ptxas()?;
-        let gpu = match &invocation.gpu {
-            Some(name) => name.parse()?,
-            None => ptxas.default_gpu()?,
-        };
+    /// Returns the GPU that the caller's command assembles for.
+    fn gpu(&self, invocation: &Invocation) -> Result<Gpu, Error> {
+        match &invocation.gpu {
+            Some(name) => name.parse(),
+            None => self.ptxas()?.default_gpu(),
+        }
+    }
+
+    /// Has candidates measured as the caller's own command would assemble them.
+    fn measure_as(&self, invocation: &Invocation, gpu: Gpu, options: &mut Options) -> Result<()> {
         options.gpu = Some(Processor::Nvidia(gpu));
-        options.ptxas = Some(ptxas.path);
+        options.ptxas = Some(self.ptxas()?.path);
         options.timeout = self.timeout;
 
         for flag in &invocation.measuring_flags {
             let Some(flag) = flag.to_str() else { bail!("the flag `{}` is not UTF-8", flag.display()) };
             options.ptxas_flags.push(flag.to_owned());
         }
-        Ok(gpu)
+        Ok(())
     }
 
     /// Runs the real ptxas with temporary files in place of the caller's inputs. It is an error if ptxas fails.

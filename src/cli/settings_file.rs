@@ -12,15 +12,27 @@ use crate::request::{Budget, Entry, Settings, toml_file};
 use crate::search::{Goal, TunedFor};
 use crate::shared::parse_bytes;
 use crate::symbols::nearest;
-use crate::target::BlockSize;
+use crate::target::{BlockSize, Processor};
 
 pub(super) const FILE_NAME: &str = "regroom.toml";
 const VARIABLE: &str = "REGROOM_CONFIG";
 const VERSION: u32 = 1;
 
 const TOP_KEYS: [&str; 4] = ["version", "goal", "overlay", "kernel"];
-const KERNEL_KEYS: [&str; 10] =
-    ["match", "block", "dynamic_shared", "opts_in", "max_regs", "blocks_per_sm", "goal", "build", "overlay", "budget"];
+const KERNEL_KEYS: [&str; 12] = [
+    "match",
+    "gpu",
+    "block",
+    "usual_block",
+    "dynamic_shared",
+    "opts_in",
+    "max_regs",
+    "blocks_per_sm",
+    "goal",
+    "build",
+    "overlay",
+    "budget",
+];
 
 type Value<'a> = Spanned<DeValue<'a>>;
 
@@ -114,20 +126,25 @@ impl Parser<'_> {
             return Err(self.mistake(pattern.span(), "`match` is a name or a pattern, in quotes"));
         };
 
-        let block = table.get("block").map(|block| self.block(block)).transpose()?;
+        let largest = table.get("block").map(|block| self.block(block)).transpose()?;
+        let usual_block = table.get("usual_block").map(|block| self.usual_block(block, largest)).transpose()?;
         let dynamic_shared = table.get("dynamic_shared").map(|bytes| self.bytes(bytes)).transpose()?;
         let goal = match table.get("build") {
             Some(build) => Some(self.exact_build(
                 table,
                 build,
-                TunedFor { threads: block.map(BlockSize::threads), dynamic_shared },
+                TunedFor { threads: usual_block.or(largest).map(BlockSize::threads), dynamic_shared },
             )?),
             None => self.goal(table, default_goal)?,
         };
+        let is_about_budget = |key: &str| matches!(key, "match" | "gpu" | "budget");
         Ok(Entry {
             place,
             pattern: pattern.to_owned(),
-            block,
+            gpus: table.get("gpu").map(|gpus| self.gpus(gpus)).transpose()?.unwrap_or_default(),
+            is_budget_alone: table.contains_key("budget") && table.keys().all(|key| is_about_budget(key.get_ref())),
+            block: largest,
+            usual_block,
             dynamic_shared,
             opts_in: self.switch(table, "opts_in")?.unwrap_or(false),
             goal,
@@ -188,6 +205,29 @@ impl Parser<'_> {
             _ => Err(Error::input("a block is a number of threads, or up to three sizes, as in [32, 8]")),
         };
         block.map_err(|error| self.mistake(value.span(), error))
+    }
+
+    fn usual_block(&self, value: &Value<'_>, largest: Option<BlockSize>) -> Result<BlockSize, Error> {
+        let usual = self.block(value)?;
+        if largest.is_some_and(|largest| usual.threads() > largest.threads()) {
+            return Err(self.mistake(value.span(), "`usual_block` has more threads than `block`, which is the largest"));
+        }
+        Ok(usual)
+    }
+
+    fn gpus(&self, value: &Value<'_>) -> Result<Vec<Processor>, Error> {
+        const EXPECTED: &str = "`gpu` is a name in quotes, as in \"sm_90\", or a list of such names";
+
+        let names = value.get_ref().as_array().map_or(vec![value], |names| names.iter().collect());
+        if names.is_empty() {
+            return Err(self.mistake(value.span(), EXPECTED));
+        }
+        let mut gpus = Vec::new();
+        for name in names {
+            let Some(text) = name.get_ref().as_str() else { return Err(self.mistake(name.span(), EXPECTED)) };
+            gpus.push(text.parse().map_err(|error| self.mistake(name.span(), error))?);
+        }
+        Ok(gpus)
     }
 
     fn budgets(&self, value: &Value<'_>) -> Result<Vec<Budget>, Error> {
@@ -276,17 +316,49 @@ mod tests {
         )
         .unwrap();
 
-        let entry = settings.entry_of("_Z5scaleIfEvPT_").unwrap();
+        let entry = settings.entry_of("_Z5scaleIfEvPT_", None).unwrap();
         assert_eq!(entry.place, "regroom.toml:3");
         assert_eq!((entry.block, entry.dynamic_shared), (BlockSize::new(32, 8, 1).ok(), Some(49152)));
         assert_eq!(entry.budgets[0].to_string(), "shared=65536");
         assert_eq!(entry.goal, Some(Goal::MaxRegisters(168)));
         let request =
             crate::request::Request::of(&crate::request::Options { settings: settings.clone(), ..Default::default() });
-        let goal_of = |kernel| request.kernel(kernel).goal;
+        let goal_of = |kernel| request.kernel(kernel, None).goal;
         assert_eq!(goal_of("sum"), None);
         assert_eq!(goal_of("tile"), Some(Goal::Auto));
         assert_eq!(goal_of("other"), Some(Goal::Auto));
+    }
+
+    #[test]
+    fn an_entry_for_another_gpu_or_with_a_budget_alone_hides_no_later_one() {
+        let settings = parse(
+            r#"version = 1
+               [[kernel]]
+               match = "*"
+               budget = { spills = 0 }
+               [[kernel]]
+               match = "k"
+               gpu = ["sm_90", "sm_100"]
+               max_regs = 96
+               budget = { registers = 96 }
+               [[kernel]]
+               match = "k"
+               max_regs = 64
+               [[kernel]]
+               match = "k"
+               gpu = "sm_90"
+               max_regs = 32"#,
+        )
+        .unwrap();
+        let unused: Vec<_> = settings.unused_entries("k.ptx", &["k"]).into_iter().map(|found| found.place).collect();
+        assert_eq!(unused, [Some("regroom.toml:13".to_owned())]);
+
+        let request = crate::request::Request::of(&crate::request::Options { settings, ..Default::default() });
+        for (gpu, cap, budgets) in [("sm_90a", 96, "spills=0 registers=96"), ("sm_80", 64, "spills=0")] {
+            let kernel = request.kernel("k", gpu.parse().ok());
+            let found: Vec<String> = kernel.budgets.iter().map(|(budget, _)| budget.to_string()).collect();
+            assert_eq!((kernel.goal, found.join(" ")), (Some(Goal::MaxRegisters(cap)), budgets.into()));
+        }
     }
 
     #[test]
@@ -307,7 +379,11 @@ mod tests {
         for (line, expected) in [
             ("max-regs = 64", "1: unknown key `max-regs`; did you mean `max_regs`?"),
             ("peak = 64", "1: unknown key `peak`; a budget is written `budget = { peak = N }`"),
-            ("zzz = 1", "1: unknown key `zzz`; the keys here are match, block,"),
+            ("zzz = 1", "1: unknown key `zzz`; the keys here are match, gpu, block,"),
+            ("gpu = 90", "7: `gpu` is a name in quotes"),
+            ("gpu = []", "7: `gpu` is a name in quotes"),
+            ("gpu = ['sm_80', 'H100']", "17: `H100` is not a GPU"),
+            ("usual_block = 256\nblock = 128", "15: `usual_block` has more threads than `block`"),
             ("max_regs = 0", "12: expected a whole number above 0"),
             ("blocks_per_sm = 2\nmax_regs = 64", "17: an entry takes only one of"),
             ("build = 'cap'", "9: `build` goes with `max_regs`"),

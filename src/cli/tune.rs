@@ -43,12 +43,13 @@ impl Tune {
         let folder = self.out.as_deref().unwrap_or(temporary.inner.path());
         let results = experiment::measure(&self.subject, Some(settings), self.how, folder)?;
         let choices = choose(&results);
+        let gpu = results.settings.get("gpu").and_then(|gpu| gpu.parse().ok());
 
         let (mut settings, mut document) = read_settings(&path)?;
         let copied = settings.file.take().filter(|source| *source != path);
         for choice in &choices {
             terminal::print(format!("{}: {}\n", choice.untouched.kernel, describe(choice)))?;
-            settings_edit::record(choice, settings.position_of(&choice.untouched.entry), &mut document);
+            settings_edit::record(choice, settings.position_of(&choice.untouched.entry, gpu), &mut document);
             settings = settings_file::parse(&path, &document.to_string())?;
         }
         if !choices.is_empty() {

@@ -7,6 +7,7 @@ use crate::ptx::{self, Program};
 use crate::request::{Input, Options, Rewriting};
 use crate::rewrite::Compiled;
 use crate::search::{Goal, Launcher, Strategy};
+use crate::target::Processor;
 use crate::target::nvptx::gpu::Gpu;
 use crate::target::nvptx::occupancy::{Claims, Footprint, Multiprocessor, Occupancy};
 use crate::toolchain::{Linkage, Measured, Ptxas};
@@ -62,8 +63,8 @@ pub(super) struct Builder<'a> {
 /// Returns `options`, naming the kernel and describing its launch.
 ///
 /// Only tuning has settings. Their limits hold for all the program's launches, so its builds are made for those.
-pub(super) fn options_for(options: &Options, entry: &str, launch: LaunchConfig) -> Options {
-    let stated = options.settings.entry_of(entry);
+pub(super) fn options_for(options: &Options, entry: &str, gpu: Gpu, launch: LaunchConfig) -> Options {
+    let stated = options.settings.entry_of(entry, Some(Processor::Nvidia(gpu)));
     Options {
         function: Some(entry.to_owned()),
         block: stated.and_then(|stated| stated.block).or(Some(launch.block)),
@@ -75,7 +76,7 @@ pub(super) fn options_for(options: &Options, entry: &str, launch: LaunchConfig) 
 impl<'a> Builder<'a> {
     /// Returns a builder of another kernel, for the same GPU and runner.
     pub fn of_other(&self, input: &'a Input, options: &Options, entry: &'a str, launch: LaunchConfig) -> Self {
-        Self { input, options: options_for(options, entry, launch), entry, launch, ..*self }
+        Self { input, options: options_for(options, entry, self.gpu, launch), entry, launch, ..*self }
     }
 
     /// Builds the kernel as llc alone would.

@@ -54,7 +54,7 @@ pub(crate) fn prepare(
 
     let kernels = check_kernels(&manifest, tools)?;
     if purpose == Purpose::Tuning {
-        tuning::check_launches(&kernels, &tools.settings)?;
+        tuning::check_launches(&kernels, manifest.gpu, &tools.settings)?;
     }
     std::fs::create_dir_all(out.join(JOBS_FOLDER)).with_context(|| format!("cannot create {}", out.display()))?;
     let runs = preparer.all_runs(&kernels, progress)?;
@@ -218,7 +218,7 @@ impl<'a> Preparer<'a> {
         let entry = &checked.binding.call.entry;
         Ok(Builder {
             input: &checked.input,
-            options: options_for(&checked.options, entry, launch),
+            options: options_for(&checked.options, entry, gpu, launch),
             entry,
             launch,
             gpu,

@@ -13,6 +13,8 @@ use crate::Error;
 use crate::request::Settings;
 use crate::rewrite::{Figures, Outcome};
 use crate::search::{Candidate, Goal, Strategy, TunedFor};
+use crate::target::Processor;
+use crate::target::nvptx::gpu::Gpu;
 
 const CANDIDATES_PER_GOAL: usize = 2;
 /// So many occupancy steps are tried unless the sweep names its goals.
@@ -46,7 +48,7 @@ pub(super) fn check_tunable(manifest: &Manifest, runner: RunnerKind, has_ptxas: 
 }
 
 /// Refuses launches that the entry which tuning writes would rule out.
-pub(super) fn check_launches(kernels: &[Checked<'_>], settings: &Settings) -> Result<(), Error> {
+pub(super) fn check_launches(kernels: &[Checked<'_>], gpu: Gpu, settings: &Settings) -> Result<(), Error> {
     let mut seen = BTreeSet::new();
     for Checked { launches, compiled, .. } in kernels {
         let (Ok(compiled), [launch]) = (compiled, &launches[..]) else { continue };
@@ -54,7 +56,7 @@ pub(super) fn check_launches(kernels: &[Checked<'_>], settings: &Settings) -> Re
         if !seen.insert(symbol) {
             return Err(Error::input(format!("tuning takes one launch of `{symbol}`, since it gets one entry")));
         }
-        let Some(entry) = settings.entry_of(symbol) else { continue };
+        let Some(entry) = settings.entry_of(symbol, Some(Processor::Nvidia(gpu))) else { continue };
         let is_block_larger = entry.block.is_some_and(|block| launch.block.threads() > block.threads());
         if is_block_larger || entry.dynamic_shared.is_some_and(|bytes| launch.dynamic_shared > bytes) {
             let key = if is_block_larger { "block" } else { "dynamic_shared" };

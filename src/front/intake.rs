@@ -208,7 +208,7 @@ fn note_of_renaming(finding: &Finding, renamed: &Renamed) -> Option<Diagnostic> 
 
 /// Decides which block `kernel` is specialised for.
 fn choose_block(session: &Session, kernel: &str, bounds: LaunchBounds) -> Result<Choice, Error> {
-    let request = session.request.kernel(kernel);
+    let request = session.request.kernel(kernel, session.processor);
     if !request.is_selected {
         return Ok(Choice::Skip);
     }

@@ -46,7 +46,7 @@ pub(crate) fn open(session: &Session, edits: Intent<'_>, warnings: &mut Vec<Diag
     let advanced = if edits.has_goals { resume::advance_to_last_pass(&mut session)? } else { None };
     if session.format == Format::Mir {
         let mut machine = session.machine_from(format::for_llc(advanced.as_ref().unwrap_or(&session.input)), None)?;
-        let kernels = request.resolve(&session.input.name, &mut machine.info)?;
+        let kernels = request.resolve(&session.input.name, session.processor, &mut machine.info)?;
         let table = SharedTable::new(&(edits.declare)(&machine.info, &kernels), &machine.info);
         let module = MirModule::of_mir(session, machine, kernels, warnings)?;
         return Ok(Opened::Module { module: Box::new(module), table, renamed: Renamed::new() });
@@ -77,7 +77,7 @@ fn open_ir(session: Session, edits: Intent<'_>) -> Result<Opened, Error> {
 
     let (mut added, mut hidden) = (Vec::new(), Vec::new());
     let mut prepared = session.llvm().prepare(|mut info| {
-        let kernels = request.resolve(name, &mut info)?;
+        let kernels = request.resolve(name, session.processor, &mut info)?;
         let mut resized = Vec::new();
         for size in &request.rewriting.sizes {
             let array = size.resolve(&info)?;
@@ -98,7 +98,7 @@ fn open_ir(session: Session, edits: Intent<'_>) -> Result<Opened, Error> {
 
     let source = prepared.ir.as_deref().map_or_else(|| format::for_llc(&session.input), LlcInput::own_ir);
     let mut machine = session.machine_from(source, Some(&session.straight_run()?.text))?;
-    let kernels = request.resolve(name, &mut machine.info)?;
+    let kernels = request.resolve(name, session.processor, &mut machine.info)?;
     let module = MirModule::of_ir(session.clone(), machine, kernels, source, hidden)?;
     let table = SharedTable::new(&added, module.info());
     Ok(Opened::Module { module: Box::new(module), table, renamed: prepared.renamed })

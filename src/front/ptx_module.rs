@@ -72,7 +72,7 @@ impl PtxModule {
             return Err(Error::input(format!("the `.target` of {name} does not start with a GPU such as sm_80")));
         };
         let mut info = ModuleInfo::of_ptx(&module)?;
-        let kernels = session.request.resolve(name, &mut info)?;
+        let kernels = session.request.resolve(name, session.processor, &mut info)?;
 
         let debug = if !ptx::is_debug_build(session.input.text()) {
             DebugMark::Absent

@@ -82,7 +82,7 @@ impl<'a> Reading<'a> {
     }
 
     fn of_machine(session: &'a Session, mut machine: Machine) -> Result<Self, Error> {
-        let kernels = session.request.resolve(&session.input.name, &mut machine.info)?;
+        let kernels = session.request.resolve(&session.input.name, session.processor, &mut machine.info)?;
         let llvm = if session.format == Format::Ir || session.options().llc.is_some() {
             session.llc()?.major
         } else if machine.has_old_classes() {

@@ -7,7 +7,7 @@ use super::figures::{FunctionFigures, MadeFrom};
 use super::sources::Sources;
 use crate::Error;
 use crate::diagnostic::Diagnostic;
-use crate::target::{BlockSize, Target};
+use crate::target::{BlockSize, Processor, Target};
 
 pub(crate) struct Analyzed {
     pub input: String,
@@ -90,6 +90,10 @@ impl Analyzed {
 
     pub fn gpu_of<'a>(&'a self, function: &'a FunctionFigures) -> Option<&'a str> {
         function.module.gpu.as_deref().or(self.gpu.as_deref())
+    }
+
+    pub fn processor_of(&self, function: &FunctionFigures) -> Option<Processor> {
+        self.gpu_of(function)?.parse().ok()
     }
 
     pub fn has_several_gpus(&self) -> bool {

@@ -83,7 +83,7 @@ fn own_figures(reading: &Reading<'_>, index: usize, analysis: &Analysis) -> Func
         physical: Physical::Unknown,
         kernel: kernel.map(|kernel| KernelFigures {
             bounds: kernel.bounds,
-            block: kernel.block,
+            block: kernel.usual_block.or(kernel.block),
             ..KernelFigures::default()
         }),
         machine: None,

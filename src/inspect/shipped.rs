@@ -295,11 +295,12 @@ impl Lister<'_> {
             ..LaunchBounds::default()
         };
         let launched = self.metadata_of(function).and_then(Metadata::launch);
-        let request = self.request.launched_kernel(&function.name, launched.as_ref());
+        let gpu = self.module.gpu.as_deref().and_then(|gpu| gpu.parse().ok());
+        let request = self.request.launched_kernel(&function.name, gpu, launched.as_ref());
         let reconciled = bounds.reconcile(request.stated_block());
 
         kernel.bounds = bounds;
-        kernel.block = reconciled.unwrap_or(bounds.block());
+        kernel.block = request.usual_block_within(bounds).or(reconciled.unwrap_or(bounds.block()));
         // A cubin does not record whether a kernel uses dynamic shared memory. One that does has a section for it.
         kernel.dynamic_shared = DynamicShared::new(request.dynamic_shared, function.shared.is_some());
 

@@ -108,7 +108,7 @@ pub(crate) fn breaches(analyzed: &Analyzed, request: &Request) -> Result<Option<
     let mut checks = Vec::new();
     for index in analyzed.ranking() {
         let function = &analyzed.functions[index];
-        for (budget, place) in request.kernel(&function.name).budgets {
+        for (budget, place) in request.kernel(&function.name, analyzed.processor_of(function)).budgets {
             // The settings' entries are for kernels.
             if function.is_kernel() || (place.is_none() && !budget.is_for_kernels_only()) {
                 checks.push(Check { budget, place, index, function, analyzed });

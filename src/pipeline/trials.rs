@@ -50,9 +50,12 @@ fn goal_for(kernel: &FunctionFigures) -> Option<Goal> {
 fn build(analyzed: &Analyzed, group: &[usize], request: &Request, progress: Progress<'_>) -> Result<Compiled, Error> {
     let mut kernels = Kernels::new();
     for kernel in group.iter().map(|&index| &analyzed.functions[index]) {
-        let asked = request.kernel(&kernel.name);
+        let asked = request.kernel(&kernel.name, analyzed.processor_of(kernel));
         // A block that the user has not stated is the kernel's own bound, which must not be taken for a launch.
-        let block = kernel.block().zip(asked.block.clone().map(|(_, stated_by)| stated_by));
+        let mut block = asked.block.clone();
+        if asked.usual_block.is_none() {
+            block = kernel.block().zip(block.map(|(_, stated_by)| stated_by));
+        }
         let (dynamic_shared, goal) = (kernel.dynamic_shared(), goal_for(kernel));
         kernels.insert(kernel.name.clone(), KernelRequest { block, dynamic_shared, goal, overlay: false, ..asked });
     }

@@ -15,7 +15,7 @@ use crate::ir::{LaunchSite, Renamed};
 use crate::search::{Goal, KnownLaunch};
 use crate::symbols::{FunctionInfo, ModuleInfo, by_likeness, is_named};
 use crate::target::nvptx::gpu::Gpu;
-use crate::target::{BlockSize, ForbiddenBlock};
+use crate::target::{BlockSize, ForbiddenBlock, LaunchBounds, Processor};
 
 /// All that one command was asked.
 #[derive(Clone, Debug)]
@@ -39,9 +39,13 @@ pub(crate) struct KernelRequest {
     pub is_selected: bool,
     /// Its largest block, if anyone has stated one.
     pub block: Option<(BlockSize, StatedBy)>,
+    /// The block that it is built for. Other blocks are not ruled out.
+    pub usual_block: Option<BlockSize>,
     pub dynamic_shared: Option<u32>,
     pub opts_in: bool,
     pub goal: Option<Goal>,
+    /// The place of its entry in the settings, if it has one with more than a budget.
+    pub entry: Option<String>,
     pub overlay: bool,
     /// Each budget has the place of its entry in the settings, unless it is from the command line.
     pub budgets: Vec<(Budget, Option<String>)>,
@@ -66,12 +70,21 @@ impl KernelRequest {
         self.block.as_ref().map(|&(block, _)| block)
     }
 
+    /// Returns the usual block, unless the kernel's `bounds` or its stated block show that it is never launched.
+    pub fn usual_block_within(&self, bounds: LaunchBounds) -> Option<BlockSize> {
+        let largest = [self.stated_block(), bounds.maximum].into_iter().flatten().map(BlockSize::threads).min();
+        let is_allowed = |usual: &BlockSize| largest.is_none_or(|largest| usual.threads() <= largest);
+        self.usual_block.filter(|usual| bounds.required.is_none() && is_allowed(usual))
+    }
+
     /// Returns what this request and the `kernel`'s own bounds say of its launches.
     pub fn known_launch(&self, kernel: &FunctionInfo, gpu: Gpu) -> Result<KnownLaunch, Error> {
         let is_authors_launch = kernel.bounds.required.is_some() || kernel.bounds.fewest_blocks.is_some();
+        let is_stated = self.block.is_some() || kernel.usual_block.is_some();
         Ok(KnownLaunch {
             block: kernel.block,
-            is_block_a_bound: kernel.block.is_some() && !is_authors_launch && self.block.is_none(),
+            usual_block: kernel.usual_block,
+            is_block_a_bound: kernel.block.is_some() && !is_authors_launch && !is_stated,
             dynamic_shared: kernel.dynamic_shared,
             opts_in: self.opts_in,
             ..KnownLaunch::on(gpu)?
@@ -152,31 +165,36 @@ impl Request {
         (is_asked && !self.is_only_settled) || self.settled.values().any(|kernel| kernel.overlay)
     }
 
-    pub fn kernel(&self, symbol: &str) -> KernelRequest {
-        self.launched_kernel(symbol, self.launched.get(symbol))
+    /// Returns the request for a kernel that is built for `gpu`.
+    pub fn kernel(&self, symbol: &str, gpu: Option<Processor>) -> KernelRequest {
+        self.launched_kernel(symbol, gpu, self.launched.get(symbol))
     }
 
     /// Returns the request for a kernel of whose launches so much is known.
-    pub fn launched_kernel(&self, symbol: &str, launched: Option<&Launched>) -> KernelRequest {
+    pub fn launched_kernel(&self, symbol: &str, gpu: Option<Processor>, launched: Option<&Launched>) -> KernelRequest {
         if self.is_only_settled || self.settled.contains_key(symbol) {
             return self.settled.get(symbol).cloned().unwrap_or_default();
         }
         let Self { options, rewriting, .. } = self;
         let is_selected = self.selects(symbol);
-        let entry = options.settings.entry_of(symbol);
+        let entry = options.settings.entry_of(symbol, gpu);
 
         let by_flag = options.block.filter(|_| is_selected).map(|block| (block, StatedBy::Flag));
         let by_host = launched.and_then(|launched| {
             Some((*launched.largest_block.as_ref().ok()?, StatedBy::Host { is_exact: launched.is_exact }))
         });
         let by_entry = entry.and_then(|entry| Some((entry.block?, StatedBy::Entry(entry.place.clone()))));
+        // Where every launch is known to have one block, there is no other to call usual.
+        let is_exact = matches!(by_host, Some((_, StatedBy::Host { is_exact: true })));
+        let usual_block = options.usual_block.filter(|_| is_selected).or(entry.and_then(|entry| entry.usual_block));
         let dynamic_shared = (options.dynamic_shared.filter(|_| is_selected))
             .or(launched.and_then(|launched| launched.most_dynamic_shared.as_ref().ok().copied()))
             .or(entry.and_then(|entry| entry.dynamic_shared));
 
-        // A budget on the command line replaces the entry's for the same figure.
+        // A budget on the command line replaces the entries' for the same figure.
         let mut budgets: Vec<_> = options.budgets.iter().map(|&budget| (budget, None)).collect();
-        if let Some(entry) = entry {
+        for position in options.settings.positions_of(symbol, gpu) {
+            let entry = &options.settings.entries[position];
             for &budget in &entry.budgets {
                 if !options.budgets.iter().any(|given| given.figure == budget.figure) {
                     budgets.push((budget, Some(entry.place.clone())));
@@ -190,7 +208,9 @@ impl Request {
         KernelRequest {
             is_selected,
             block: by_flag.or(by_host).or(by_entry),
+            usual_block: usual_block.filter(|_| !is_exact),
             dynamic_shared,
+            entry: entry.map(|entry| entry.place.clone()),
             opts_in: options.opts_in || entry.is_some_and(|entry| entry.opts_in),
             goal: goal.filter(|_| is_selected),
             overlay: overlay && is_selected,
@@ -200,7 +220,7 @@ impl Request {
     }
 
     /// Resolves each kernel of the module called `input`, and gives it its block and its dynamic shared memory.
-    pub fn resolve(&self, input: &str, info: &mut ModuleInfo) -> Result<Kernels, Error> {
+    pub fn resolve(&self, input: &str, gpu: Option<Processor>, info: &mut ModuleInfo) -> Result<Kernels, Error> {
         // A build gives every file the same flags, and some of its files have no kernel.
         if let Some(host) = &self.options.host
             && info.kernels().next().is_some()
@@ -211,7 +231,7 @@ impl Request {
 
         let mut kernels = Kernels::new();
         for kernel in info.functions.iter_mut().filter(|function| function.kernel) {
-            let mut request = self.kernel(&kernel.name);
+            let mut request = self.kernel(&kernel.name, gpu);
             match kernel.bounds.reconcile(request.stated_block()) {
                 Ok(block) => kernel.block = block,
                 Err(why) => {
@@ -222,6 +242,7 @@ impl Request {
                     request.conflict = Some(conflict);
                 }
             }
+            kernel.usual_block = request.usual_block_within(kernel.bounds);
             kernel.dynamic_shared = request.dynamic_shared;
             if request.is_selected {
                 self.check_launch_is_known(kernel)?;

@@ -44,6 +44,7 @@ pub(crate) struct Options {
     /// The symbols of the only kernels that will be assembled. If there are none here, all will be.
     pub entries: Vec<String>,
     pub block: Option<BlockSize>,
+    pub usual_block: Option<BlockSize>,
     pub dynamic_shared: Option<u32>,
     /// The host raises each kernel's limit on dynamic shared memory before every launch.
     pub opts_in: bool,
@@ -83,6 +84,7 @@ impl Options {
     pub fn describes_launches(&self) -> bool {
         self.function.is_some()
             || self.block.is_some()
+            || self.usual_block.is_some()
             || self.dynamic_shared.is_some()
             || self.host.is_some()
             || !self.settings.entries.is_empty()

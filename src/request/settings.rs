@@ -9,7 +9,7 @@ use crate::Error;
 use crate::diagnostic::Diagnostic;
 use crate::search::Goal;
 use crate::symbols::{Patterns, nearest, terse_name};
-use crate::target::BlockSize;
+use crate::target::{BlockSize, Processor};
 
 /// The default is what holds without a file.
 #[derive(Clone, Debug, Default)]
@@ -29,13 +29,34 @@ pub(crate) struct Entry {
     /// The file and the line, for messages.
     pub place: String,
     pub pattern: String,
+    /// It is for code that is built for these GPUs. If there are none here, it is for all.
+    pub gpus: Vec<Processor>,
     pub block: Option<BlockSize>,
+    pub usual_block: Option<BlockSize>,
     pub dynamic_shared: Option<u32>,
     pub opts_in: bool,
     /// An entry that names no goal has the file's.
     pub goal: Option<Goal>,
     pub overlay: Option<bool>,
     pub budgets: Vec<Budget>,
+    /// It has a budget and says nothing else, so its kernels go on to the later entries.
+    pub is_budget_alone: bool,
+}
+
+impl Entry {
+    /// Returns whether it is for code that is built for `gpu`. `sm_90` stands for `sm_90a` too.
+    pub fn is_for(&self, gpu: Option<Processor>) -> bool {
+        let is_same = |named: &Processor| {
+            gpu.is_some_and(|gpu| gpu.target() == named.target() && gpu.generation() == named.generation())
+        };
+        self.gpus.is_empty() || self.gpus.iter().any(is_same)
+    }
+
+    /// Returns whether, on every GPU, it takes the kernels that it matches away from a `later` entry.
+    fn hides(&self, later: &Self) -> bool {
+        let covers_all = !later.gpus.is_empty() && later.gpus.iter().all(|&gpu| self.is_for(Some(gpu)));
+        !self.is_budget_alone && (self.gpus.is_empty() || covers_all)
+    }
 }
 
 impl Settings {
@@ -48,13 +69,29 @@ impl Settings {
         Ok(Self { entries, patterns, ..Self::default() })
     }
 
-    /// Returns the index of the first entry that matches the kernel's symbol.
-    pub fn position_of(&self, kernel: &str) -> Option<usize> {
-        self.patterns.as_ref()?.matching(kernel).first().copied()
+    /// Returns the indices of the entries that hold for a kernel on `gpu`.
+    ///
+    /// The first match that has more than a budget is the kernel's own entry, and ends the list.
+    pub fn positions_of(&self, kernel: &str, gpu: Option<Processor>) -> Vec<usize> {
+        let mut positions = Vec::new();
+        for index in self.patterns.iter().flat_map(|patterns| patterns.matching(kernel)) {
+            if self.entries[index].is_for(gpu) {
+                positions.push(index);
+                if !self.entries[index].is_budget_alone {
+                    break;
+                }
+            }
+        }
+        positions
     }
 
-    pub fn entry_of(&self, kernel: &str) -> Option<&Entry> {
-        Some(&self.entries[self.position_of(kernel)?])
+    /// Returns the index of the entry that gives the kernel its launch and its goal.
+    pub fn position_of(&self, kernel: &str, gpu: Option<Processor>) -> Option<usize> {
+        self.positions_of(kernel, gpu).pop().filter(|&index| !self.entries[index].is_budget_alone)
+    }
+
+    pub fn entry_of(&self, kernel: &str, gpu: Option<Processor>) -> Option<&Entry> {
+        Some(&self.entries[self.position_of(kernel, gpu)?])
     }
 
     /// Takes all goals away, and leaves the launches.
@@ -81,21 +118,22 @@ impl Settings {
 
         let Some(patterns) = &self.patterns else { return Vec::new() };
         let mut matches_any = vec![false; self.entries.len()];
-        let mut is_first_for_any = vec![false; self.entries.len()];
+        let mut holds_for_any = vec![false; self.entries.len()];
         // Only a kernel without an entry can be what a misspelt one was meant for.
         let mut without_entry = BTreeSet::new();
         for &kernel in kernels {
             let matching = patterns.matching(kernel);
-            match matching.first() {
-                Some(&first) => is_first_for_any[first] = true,
-                None => _ = without_entry.insert(kernel),
+            if matching.iter().all(|&index| self.entries[index].is_budget_alone) {
+                without_entry.insert(kernel);
             }
-            for index in matching {
+            for (position, &index) in matching.iter().enumerate() {
+                let hides_it = |&earlier: &usize| self.entries[earlier].hides(&self.entries[index]);
                 matches_any[index] = true;
+                holds_for_any[index] |= !matching[..position].iter().any(hides_it);
             }
         }
 
-        let unused = (0..self.entries.len()).filter(|&index| !is_first_for_any[index]);
+        let unused = (0..self.entries.len()).filter(|&index| !holds_for_any[index]);
         let unused: Vec<(&Entry, bool)> = unused.map(|index| (&self.entries[index], matches_any[index])).collect();
         if unused.is_empty() {
             return Vec::new();

@@ -24,7 +24,9 @@ pub(super) fn compile(session: &Session, has_passes: bool, compiled: &mut Compil
 
     if let Some(committed) = committed {
         compiled.kernels = kernel_figures(&committed, &compiled.text);
-        if let Some(kernel) = committed.info.kernels().find(|kernel| request.kernel(&kernel.name).goal.is_some()) {
+        if let Some(kernel) =
+            committed.info.kernels().find(|kernel| request.kernel(&kernel.name, session.processor).goal.is_some())
+        {
             let ignored = format!("the settings' goal for {} is ignored: goals are for NVPTX", Named(&kernel.name));
             compiled.warnings.push(Diagnostic::warning(ignored));
         }
@@ -43,7 +45,7 @@ struct Committed {
 fn commit_sizes(session: &Session) -> Result<Committed, Error> {
     let (request, name) = (&session.request, &session.input.name);
     let (ir, table, info) = session.commit_before_codegen(|info, users| {
-        request.resolve(name, info)?;
+        request.resolve(name, session.processor, info)?;
         request.selection(name, info.functions.iter().map(FunctionInfo::name))?;
 
         let mut table = SharedTable::new(&[], info);

@@ -22,6 +22,8 @@ pub(crate) struct KnownLaunch {
     pub launcher: Launcher,
     /// The largest block.
     pub block: Option<BlockSize>,
+    /// The block that the kernel is built for, if that is not the largest.
+    pub usual_block: Option<BlockSize>,
     /// `block` is only the kernel's own bound on its threads, which says little about the block that is launched.
     pub is_block_a_bound: bool,
     /// The most bytes of dynamic shared memory, if anyone gave them.
@@ -77,6 +79,7 @@ impl KnownLaunch {
             sm,
             launcher: Launcher::Program,
             block: None,
+            usual_block: None,
             is_block_a_bound: false,
             dynamic_shared: None,
             dynamic_use: DynamicUse::None,

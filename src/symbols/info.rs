@@ -72,6 +72,8 @@ pub struct FunctionInfo {
     pub(crate) has_shared_parameter: bool,
     pub(crate) bounds: LaunchBounds,
     pub(crate) block: Option<BlockSize>,
+    /// The block that the user calls usual, if `block` allows it.
+    pub(crate) usual_block: Option<BlockSize>,
     /// The most dynamic shared memory that it is launched with, in bytes.
     pub(crate) dynamic_shared: Option<u32>,
     pub(crate) cpu: Option<String>,

@@ -58,6 +58,7 @@ fn function_info(function: &ptx::Function, address_taken: bool) -> Result<Functi
             && qualifiers.any(|qualifier| qualifier == "shared"),
         bounds: bounds(function)?,
         block: None,
+        usual_block: None,
         dynamic_shared: None,
         cpu: None,
         features: String::new(),

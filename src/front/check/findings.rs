@@ -42,7 +42,7 @@ fn block_conflicts(session: &Session, info: &ModuleInfo) -> Result<Vec<Finding>,
 
     let mut findings = Vec::new();
     for kernel in info.kernels().filter(|kernel| session.request.selects(&kernel.name)) {
-        let request = session.request.kernel(&kernel.name);
+        let request = session.request.kernel(&kernel.name, session.processor);
         if let Err(conflict) = kernel.bounds.reconcile(request.stated_block()) {
             let message = format!("{} {conflict}", Named(&kernel.name));
             let advice = match &request.block {

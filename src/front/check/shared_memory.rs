@@ -24,14 +24,17 @@ pub(super) fn findings(session: &Session, info: &ModuleInfo, sizes: Sizes) -> Re
     for array in &info.shared {
         all_padded = all_padded.saturating_add(array.bytes).saturating_add(array.align.max(16));
     }
-    let most_dynamic = info.kernels().filter_map(|kernel| session.request.kernel(&kernel.name).dynamic_shared).max();
+    let most_dynamic = info
+        .kernels()
+        .filter_map(|kernel| session.request.kernel(&kernel.name, session.processor).dynamic_shared)
+        .max();
     if excess(session, all_padded, most_dynamic).is_none() {
         return Ok(Vec::new());
     }
 
     let mut findings = Vec::new();
     for (kernel, bytes) in bytes_by_kernel(session, sizes)? {
-        let request = session.request.kernel(&kernel);
+        let request = session.request.kernel(&kernel, session.processor);
         if request.is_selected
             && let Some(excess) = excess(session, bytes, request.dynamic_shared)
         {

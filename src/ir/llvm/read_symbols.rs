@@ -50,6 +50,7 @@ fn function_info(function: FunctionValue<'_>) -> FunctionInfo {
         address_taken: false,
         has_shared_parameter: symbol.parameters().into_iter().any(is_shared),
         block: bounds.block(),
+        usual_block: None,
         dynamic_shared: None,
         cpu: attribute(function, "target-cpu"),
         features: attribute(function, "target-features").unwrap_or_default(),
