@@ -45,6 +45,7 @@ pub mod mir;
 mod overlay;
 pub mod pass;
 mod pipeline;
+mod profile;
 mod ptx;
 mod report;
 mod request;

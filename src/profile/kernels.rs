@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use crate::Error;
 use crate::symbols::{Detail, Match, Matcher};
 use crate::target::BlockSize;
-use crate::target::nvptx::Gpu;
+use crate::target::nvptx::gpu::Gpu;
 
 /// Beyond so many shapes of one kernel, similar ones are counted as one.
 const MOST_EXACT_SHAPES: usize = 128;
@@ -213,7 +213,9 @@ impl Tally {
         let mut kernels = Vec::new();
         for (mut kernel, shapes) in self.kernels {
             kernel.shapes = shapes.into_values().collect();
-            kernel.shapes.sort_by(|one, other| other.total_us.total_cmp(&one.total_us).then(one.key().cmp(&other.key())));
+            kernel
+                .shapes
+                .sort_by(|one, other| other.total_us.total_cmp(&one.total_us).then(one.key().cmp(&other.key())));
             for shape in &kernel.shapes {
                 kernel.launches = kernel.launches.saturating_add(shape.launches);
                 kernel.total_us += shape.total_us;

@@ -95,7 +95,11 @@ impl Trace {
             Some("kernel" | "Kernel") => {
                 let name = event.name.as_str().ok_or("a kernel has no `name`")?;
                 let duration_us = event.dur.as_f64().filter(|&duration| duration >= 0.0);
-                self.add_kernel(name, duration_us.ok_or("a kernel's `dur` is not a number of microseconds")?, &arguments);
+                self.add_kernel(
+                    name,
+                    duration_us.ok_or("a kernel's `dur` is not a number of microseconds")?,
+                    &arguments,
+                );
             }
             Some("cuda_runtime" | "Runtime") => self.add_call(event.name.as_str().unwrap_or_default(), &arguments),
             _ => {}
@@ -127,14 +131,17 @@ impl Trace {
     }
 
     fn add_call(&mut self, function: &str, arguments: &Arguments) {
-        let (Some(correlation), Some(block)) = (whole(&arguments.correlation), triple(&arguments.block)) else { return };
+        let (Some(correlation), Some(block)) = (whole(&arguments.correlation), triple(&arguments.block)) else {
+            return;
+        };
         let counts_threads = matches!(function, "hipExtModuleLaunchKernel" | "hipHccModuleLaunchKernel");
         let grid_blocks = match triple(&arguments.grid) {
             Some(threads) if counts_threads => kernels::grid_blocks_of_threads(threads, block),
             grid => grid.and_then(kernels::grid_blocks),
         };
         let dynamic_shared = small(&arguments.shared_memory);
-        let shape = self.index_of(Shape { block: kernels::block(block), grid_blocks, dynamic_shared, ..Shape::default() });
+        let shape =
+            self.index_of(Shape { block: kernels::block(block), grid_blocks, dynamic_shared, ..Shape::default() });
         self.calls.push((correlation, shape));
     }
 
@@ -174,7 +181,9 @@ impl Trace {
 impl DeviceProperties {
     fn described(&self, has_amd_kernels: bool) -> Device {
         // AMD's devices have a compute capability too, and an MI250's is that of an H100.
-        let is_amd = has_amd_kernels || self.warp_size == Some(64) || self.name.as_ref().is_some_and(|name| name.contains("AMD"));
+        let is_amd = has_amd_kernels
+            || self.warp_size == Some(64)
+            || self.name.as_ref().is_some_and(|name| name.contains("AMD"));
         let capability = self.compute_major.zip(self.compute_minor).filter(|_| !is_amd);
         let gpu = capability.and_then(|(major, minor)| kernels::gpu(major, minor));
         Device { name: self.name.clone(), gpu, multiprocessors: self.num_sms }

@@ -40,7 +40,9 @@ impl Signature {
             let innermost = open.last().map(|(bracket, ..)| *bracket);
             match (&token, innermost) {
                 // After anything but a name, `<` compares.
-                (Token::Mark('<'), _) if !matches!(item.last(), Some(Part::Token(Token::Word(_)) | Part::List('[', _))) => {
+                (Token::Mark('<'), _)
+                    if !matches!(item.last(), Some(Part::Token(Token::Word(_)) | Part::List('[', _))) =>
+                {
                     item.push(Part::Token(token));
                 }
                 (&Token::Mark(bracket @ ('<' | '(' | '[' | '{')), _) if open.len() < MOST_DEPTH => {
@@ -114,7 +116,9 @@ fn close(bracket: char, mut items: Vec<Vec<Part>>, item: &mut Vec<Part>) {
         item.extend_from_slice(parameters);
         return;
     }
-    if bracket == '(' && matches!(items.as_slice(), [only] if matches!(only.as_slice(), [void] if word(void) == Some("void"))) {
+    if bracket == '('
+        && matches!(items.as_slice(), [only] if matches!(only.as_slice(), [void] if word(void) == Some("void")))
+    {
         items.clear();
     }
     item.push(Part::List(bracket, items));
@@ -279,7 +283,9 @@ impl Comparison {
                 let is_any_kind = self.detail == Detail::Shortened && spelled.kind.is_none();
                 spelled.value == actual.value && (is_any_kind || spelled.kind_or_int() == actual.kind_or_int())
             }
-            (Part::List(bracket, spelled), Part::List(other, actual)) => bracket == other && self.lists(spelled, actual),
+            (Part::List(bracket, spelled), Part::List(other, actual)) => {
+                bracket == other && self.lists(spelled, actual)
+            }
             _ => spelled == actual,
         }
     }

@@ -85,7 +85,9 @@ pub(super) fn tokens(name: &str) -> Vec<Token> {
             _ if text.starts_with(|first: char| first.is_ascii_digit()) => tokens.push(number(text)),
             _ if text.starts_with(['(', '-']) && text.len() > 1 => tokens.push(number(text)),
             _ => match text.chars().next() {
-                Some(first) if !first.is_alphanumeric() && first != '_' && first != '$' => tokens.push(Token::Mark(first)),
+                Some(first) if !first.is_alphanumeric() && first != '_' && first != '$' => {
+                    tokens.push(Token::Mark(first))
+                }
                 _ => tokens.push(word(text)),
             },
         }
