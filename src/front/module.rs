@@ -99,6 +99,18 @@ impl Function {
         }
     }
 
+    /// Returns the demoted kernel with a proved body for blocks of more than `threads`, and the bytes of that body's slots.
+    pub fn with_second_body(&self, threads: u32) -> Result<(Self, u32), Error> {
+        let Self::Ptx(kernel) = self else { return Err(Error::refused("only PTX can be given a second body")) };
+        let written = code::ptx::with_second_body(kernel, threads)?;
+        Ok((Self::Ptx(written.kernel), written.slot_bytes))
+    }
+
+    /// Returns whether a second body could have all of the kernel's variables in common with the first.
+    pub fn allows_second_body(&self) -> bool {
+        matches!(self, Self::Ptx(kernel) if !code::ptx::has_variable_in_scope(kernel))
+    }
+
     /// Makes it call the copies of its callees. The keys of `copy_names` are the names of the originals.
     pub fn redirect_calls(&mut self, copy_names: &BTreeMap<String, String>) {
         match self {

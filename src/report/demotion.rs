@@ -29,7 +29,10 @@ pub(super) fn remarks(outcome: &Outcome) -> Vec<String> {
         details.extend(losers_warnings(outcome, untouched));
     }
     match outcome.chosen() {
-        Some(chosen) => details.extend(describe_winner(chosen)),
+        Some(chosen) => {
+            details.extend(describe_winner(chosen));
+            details.extend(outcome.usual_threads.and_then(|threads| describe_second_body(chosen, threads)));
+        }
         None => details.push("left alone".into()),
     }
     details.extend(outcome.notes.iter().cloned());
@@ -136,4 +139,15 @@ fn describe_winner(winner: &Tried) -> Vec<String> {
         lines.push(format!("the slab is full; {} colder values are left for ptxas to spill", plan.overflow));
     }
     lines
+}
+
+/// Returns the line on the body for larger blocks, which the table of builds leaves out.
+fn describe_second_body(winner: &Tried, threads: u32) -> Option<String> {
+    let bytes = winner.second_body?;
+    let mut line =
+        format!("blocks of over {threads} threads run a second body, with its slots in {bytes} bytes of stack");
+    if let Some(spills @ 1..) = winner.spills_of_second_body() {
+        line += &format!(", and {spills} bytes of spills");
+    }
+    Some(line)
 }

@@ -159,6 +159,13 @@ impl Request {
         (is_asked && !self.is_only_settled) || self.settled.values().any(|kernel| kernel.goal.is_some())
     }
 
+    /// Returns whether any kernel could get a goal for a usual block.
+    pub fn has_usual_blocks(&self) -> bool {
+        let by_entry = self.options.settings.entries.iter().any(|entry| entry.usual_block.is_some());
+        let is_asked = (self.options.usual_block.is_some() || by_entry) && !self.is_only_settled;
+        self.has_goals() && (is_asked || self.settled.values().any(|kernel| kernel.usual_block.is_some()))
+    }
+
     /// Returns whether any kernel could be overlaid.
     pub fn has_overlays(&self) -> bool {
         let is_asked = self.rewriting.overlay || self.options.settings.has_overlays();

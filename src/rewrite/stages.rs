@@ -31,9 +31,9 @@ pub(crate) fn rewrite(intake: &Intake, passes: Passes<'_, '_>, progress: Progres
         compiled.object = Some(session.emit_ir()?);
     } else if session.target == Target::Amdgpu {
         amdgpu::compile(session, !passes.is_empty(), &mut compiled)?;
-    } else if request.has_overlays() || (request.has_goals() && !passes.is_empty()) {
-        // An overlay is safe only where no later step can move an access across a barrier. And ptxas must measure what
-        // passes have made, with their buffers and limits. So both go on from the assembly.
+    } else if request.has_overlays() || request.has_usual_blocks() || (request.has_goals() && !passes.is_empty()) {
+        // An overlay is safe only where no later step can move an access across a barrier. A second body is written in
+        // PTX. And ptxas must measure what passes have made. So all three go on from the assembly.
         let (assembly, earlier_arrays) = to_assembly(session, passes, &mut compiled)?;
         on_assembly(assembly, progress, &mut compiled)?;
         compiled.arrays.extend(earlier_arrays);
@@ -81,7 +81,7 @@ fn to_assembly(
     }
     if rewriting.emit != Emit::Assembly {
         return Err(Error::input(
-            "an overlay is made on the PTX that llc prints, so it cannot be emitted as anything else",
+            "an overlay or a second body is made on the PTX that llc prints, so it cannot be emitted as anything else",
         ));
     }
 

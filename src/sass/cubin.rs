@@ -6,11 +6,13 @@ use object::elf::FileHeader64;
 use object::read::elf::{FileHeader, SectionHeader, Sym, SymbolTable};
 use object::{LittleEndian, Object, ObjectKind, SymbolIndex};
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use super::attributes::{self, Attribute};
 use super::encoding::{self, LocalAccess, Traffic};
 use super::header::Header;
 use super::regions::Subroutine;
+use super::second_body::SecondBody;
 use super::word::Word;
 use super::{damaged, word};
 use crate::Error;
@@ -52,6 +54,8 @@ pub(crate) struct Function {
     pub required_block: Option<[u32; 3]>,
     pub local_accesses: Vec<LocalAccess>,
     pub traffic: Traffic,
+    /// The two figures above leave it out.
+    pub second_body: Option<SecondBody>,
     /// These are indices into the cubin's functions.
     callees: Vec<usize>,
     /// It calls a function that is in another object.
@@ -70,7 +74,7 @@ pub(crate) enum Stack {
 }
 
 /// The bytes that spills move, counting each instruction once, as `ptxas -v` does.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Spills {
     pub stores: u32,
     pub loads: u32,
@@ -93,7 +97,11 @@ impl Spills {
 impl Function {
     /// Returns its instructions. `cubin` is the file that it was read from, for sm_70 or later.
     pub(super) fn words(&self, cubin: &[u8]) -> Vec<Word> {
-        Word::all(cubin.get(self.code_start..).and_then(|rest| rest.get(..self.code_bytes)).unwrap_or_default())
+        Word::all(self.code(cubin))
+    }
+
+    pub(super) fn code<'a>(&self, cubin: &'a [u8]) -> &'a [u8] {
+        cubin.get(self.code_start..).and_then(|rest| rest.get(..self.code_bytes)).unwrap_or_default()
     }
 }
 
@@ -196,6 +204,9 @@ impl Cubin {
             }
         }
         self.read_callees(&symbols);
+        for function in &mut self.functions {
+            function.set_second_body_apart(bytes, self.header.architecture);
+        }
         Ok(())
     }
 

@@ -15,6 +15,7 @@ mod lines;
 mod origins;
 mod part;
 mod regions;
+mod second_body;
 mod trips;
 mod word;
 mod work;
@@ -27,7 +28,7 @@ pub(crate) use flow::Flow;
 pub(crate) use image::{Image, ImageKind, read_each};
 pub(crate) use lines::LineTable;
 pub(crate) use origins::{Arithmetic, arithmetic_by_line, spilled_lines};
-pub(crate) use work::{Executed, Work};
+pub(crate) use work::{Body, Executed, Work};
 
 use crate::Error;
 

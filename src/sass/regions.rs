@@ -70,6 +70,28 @@ impl Regions {
     }
 }
 
+/// Returns, in order, the blocks of the function in `range` that run only with or after an instruction that `is_gate`.
+pub(super) fn reached_only_through(
+    code: &[Word],
+    range: Range<usize>,
+    architecture: u32,
+    is_gate: impl Fn(Word) -> bool,
+) -> Vec<Range<usize>> {
+    let FunctionGraph { blocks, cfg, .. } = FunctionGraph::new(code, range, architecture);
+    let mut is_open = index_vec::index_vec![false; blocks.len()];
+    let mut pending = Vec::from_iter(cfg.order.first().copied());
+    while let Some(block) = pending.pop() {
+        if !is_open[block] && !code[blocks[block].clone()].iter().any(|&word| is_gate(word)) {
+            is_open[block] = true;
+            pending.extend(&cfg.successors[block]);
+        }
+    }
+    let mut behind: Vec<_> =
+        cfg.order.iter().filter(|&&block| !is_open[block]).map(|&block| blocks[block].clone()).collect();
+    behind.sort_by_key(|block| block.start);
+    behind
+}
+
 struct FunctionGraph<'a> {
     code: &'a [Word],
     architecture: u32,

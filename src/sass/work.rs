@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::cubin::Function;
 use super::encoding::{self, Traffic};
 use super::regions::Regions;
-use super::word;
+use super::word::{self, Word};
 use crate::analysis::TRIPS;
 
 /// Counts that differ by less than this factor are of the same work. ptxas moves and repeats a few instructions.
@@ -52,13 +52,30 @@ pub(crate) struct Executed {
     pub other: f64,
 }
 
+/// One body of a kernel that has two. Any other function has only a first.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Body {
+    First,
+    /// Its work serves only to compare loops, and has no spills.
+    Second,
+}
+
 impl Work {
     /// Adds a function of the cubin that has these `bytes`. Nothing is known of the code before sm_70.
-    pub fn add(&mut self, function: &Function, bytes: &[u8], architecture: u32) {
+    pub fn add(&mut self, function: &Function, body: Body, bytes: &[u8], architecture: u32) {
         if architecture < 70 {
             return;
         }
-        let words = function.words(bytes);
+        let mut words = function.words(bytes);
+        if let Some(second) = &function.second_body {
+            // The callees in the kernel's section belong to both bodies.
+            let end = function.subroutines.first().map_or(words.len(), |callee| callee.start);
+            for (index, word) in words[..end].iter_mut().enumerate() {
+                if second.has(index) != (body == Body::Second) {
+                    *word = Word(word::NOP.into());
+                }
+            }
+        }
         let found = Regions::new(&words, &function.subroutines, architecture);
         let first = self.0.len();
         for (index, &(outer, trips)) in found.all.iter().enumerate() {
@@ -72,7 +89,7 @@ impl Work {
             region.logic += u32::from(LOGIC.contains(&word.opcode()));
             region.traffic += encoding::traffic_of(*word);
         }
-        for access in function.local_accesses.iter().filter(|access| access.is_spill) {
+        for access in function.local_accesses.iter().filter(|access| access.is_spill && body == Body::First) {
             self.0[first + found.of_instruction[access.offset as usize / word::BYTES]].spills += access.bytes;
         }
     }

@@ -140,6 +140,10 @@ fn for_max_registers(kernel: &Kernel<'_>, registers: u32, cap: u32, strategy: St
         return Ok(Decision::LeaveAlone(format!("it is already within {cap} registers")));
     }
 
+    // A usual block often comes from a profile, which promises nothing of dynamic shared memory either.
+    let is_cap_alone = kernel.launch.usual_block.is_some() && kernel.launch.lacks_dynamic_size();
+    let strategy = if is_cap_alone && strategy == Strategy::Best { Strategy::Cap } else { strategy };
+
     // The cap alone adds no shared memory, so it needs to know nothing of the launch.
     let adds_shared_memory = strategy != Strategy::Cap;
     if adds_shared_memory && kernel.launch.lacks_dynamic_size() {
@@ -150,7 +154,7 @@ fn for_max_registers(kernel: &Kernel<'_>, registers: u32, cap: u32, strategy: St
             "{cap} registers cannot be reached; the nearest is {FEWEST_REGISTERS}, the fewest that ptxas caps at"
         )));
     }
-    if adds_shared_memory && kernel.launch.block.is_none() {
+    if adds_shared_memory && kernel.launch.threads() == 0 {
         return Err(unknown_block());
     }
     Ok(Decision::Search { cap, strategy })
@@ -224,7 +228,9 @@ fn unknown_dynamic_size(kernel: &Kernel<'_>) -> Error {
 
 fn unknown_block() -> Error {
     Error::input(format!(
-        "the block size is not known: the kernel has no launch bounds, so give {}, or `block` in regroom.toml",
-        Flag("block")
+        "the block size is not known: the kernel has no launch bounds, so give {} or {}, or `block` or \
+         `usual_block` in regroom.toml",
+        Flag("block"),
+        Flag("usual-block")
     ))
 }

@@ -134,9 +134,14 @@ impl KnownLaunch {
         if may_opt_in { most } else { most.min(SHARED_WITHOUT_OPT_IN) }
     }
 
-    /// Returns the threads in a block, or 0 if the block is not known.
-    pub(super) fn threads(&self) -> u32 {
-        self.block.map_or(0, BlockSize::threads)
+    /// Returns the threads in the block that a build is made for, or 0 if that is not known.
+    pub fn threads(&self) -> u32 {
+        self.usual_block.or(self.block).map_or(0, BlockSize::threads)
+    }
+
+    /// Returns whether a block may have more threads than a slab has columns, and so needs a body of its own.
+    pub fn has_larger_blocks(&self) -> bool {
+        self.usual_block.is_some_and(|usual| usual.threads() < self.block.map_or(MOST_THREADS, BlockSize::threads))
     }
 
     /// Returns the blocks per SM, or `None` if the block or the dynamic shared memory is not known.
@@ -148,7 +153,7 @@ impl KnownLaunch {
         if self.lacks_dynamic_size() {
             return None;
         }
-        let threads = self.block?.threads();
+        let threads = self.usual_block.or(self.block)?.threads();
         let shared = static_shared.saturating_add(self.dynamic_bytes());
         Some(self.sm.occupancy(Footprint { threads, registers, shared, claims: self.claims }))
     }

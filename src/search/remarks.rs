@@ -25,6 +25,9 @@ pub(super) fn on_rewriting<T>(kernel: &Kernel<'_>, trials: &[Trial<T>]) -> Vec<S
     if let Some(reason) = kernel.against_static.filter(|_| !kernel.launch.has_dynamic_slab) {
         notes.push(format!("no shared memory is added: {reason}"));
     }
+    if kernel.launch.usual_block.is_some() && kernel.launch.lacks_dynamic_size() {
+        notes.push("it gets no slab, since `dynamic_shared` does not say how much the host may pass".into());
+    }
     notes.extend_from_slice(&kernel.caveats);
     notes
 }

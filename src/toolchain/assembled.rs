@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::ptxas_log::{Log, Resources, performance_code};
-use crate::sass::{Cubin, Traffic, Work};
+use crate::sass::{Body, Cubin, Spills, Traffic, Work};
 
 /// All that ptxas says of one kernel.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -12,9 +12,24 @@ pub(crate) struct Measured {
     pub traffic: Traffic,
     pub work: Work,
     pub warnings: Vec<String>,
+    /// The figures above leave it out, but for the registers and the stack, which are the whole kernel's.
+    pub second_body: Option<SecondBody>,
+}
+
+/// The body of a kernel that takes the blocks which are larger than its usual one.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct SecondBody {
+    pub spills: Spills,
+    pub work: Work,
 }
 
 impl Measured {
+    /// Returns whether each of its bodies has the loops of `other`, another build of the kernel, unrolled as often.
+    pub fn unrolls_as(&self, other: &Self) -> bool {
+        let second = self.second_body.as_ref().map(|second| &second.work);
+        [&self.work].into_iter().chain(second).all(|work| work.unrolls_as(&other.work))
+    }
+
     /// Returns the warnings of lost performance that are new since `before`, such as that `wgmma` is serialised.
     ///
     /// They are told apart by their codes, since their words name lines of the PTX, which any rewrite moves.
@@ -71,8 +86,7 @@ impl Assembled {
         let mut resources = *self.log.functions.get(name)?;
         let own = self.cubin.function(name)?;
         let mut traffic = own.traffic;
-        let mut work = Work::default();
-        work.add(own, &self.binary, self.cubin.header.architecture);
+        let mut parts = vec![own];
 
         for &callee in &linkage.callees {
             if callee == name {
@@ -83,7 +97,7 @@ impl Assembled {
             let callee_resources = self.log.functions.get(callee).copied().unwrap_or_default();
 
             traffic += code.traffic;
-            work.add(code, &self.binary, self.cubin.header.architecture);
+            parts.push(code);
             resources.awaits_callees = self.is_relocatable();
             resources.registers = resources.registers.max(code.registers);
             resources.stack_frame = resources.stack_frame.max(callee_resources.stack_frame);
@@ -95,7 +109,21 @@ impl Assembled {
             resources.static_shared = resources.static_shared.max(linkage.static_shared);
         }
 
-        Some(Measured { resources, traffic, work, warnings: self.warnings_about(name, &linkage.callees) })
+        let work_of = |body| {
+            let mut work = Work::default();
+            for part in &parts {
+                work.add(part, body, &self.binary, self.cubin.header.architecture);
+            }
+            work
+        };
+        let mut second_body = None;
+        if let Some(spills) = own.second_body.as_ref().map(|second| second.spills) {
+            resources.spill_stores = resources.spill_stores.saturating_sub(spills.stores);
+            resources.spill_loads = resources.spill_loads.saturating_sub(spills.loads);
+            second_body = Some(SecondBody { spills, work: work_of(Body::Second) });
+        }
+        let warnings = self.warnings_about(name, &linkage.callees);
+        Some(Measured { resources, traffic, work: work_of(Body::First), warnings, second_body })
     }
 
     /// Returns, once each, the warnings that name the kernel, one of its callees, or no function at all.

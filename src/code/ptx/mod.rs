@@ -17,6 +17,7 @@ mod opcodes;
 mod operands;
 mod purity;
 mod sameness;
+mod second_body;
 mod sharing;
 #[cfg(test)]
 mod tests;
@@ -25,4 +26,5 @@ mod write;
 pub(crate) use decode::{Decoder, Remarks, decode_module};
 pub(crate) use for_passes::{Emitter, Registers};
 pub(crate) use listing::listed;
+pub(crate) use second_body::{SECOND_BODY_MARK, has_variable_in_scope, with_second_body};
 pub(crate) use sharing::{barrier_between_warps, loads_result_of, spelling, with_homes};

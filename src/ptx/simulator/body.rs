@@ -20,6 +20,8 @@ pub(super) fn rewrite(body: Vec<Statement>, aliases: &Aliases) -> Result<Vec<Sta
     for statement in body {
         match statement {
             Statement::Declaration(words) => out.declare(words),
+            // This triggers no event, and the simulator cannot parse it.
+            Statement::Instruction(instruction) if instruction.to_string() == "pmevent.mask 0" => {}
             Statement::Instruction(mut instruction) => {
                 out.set_guard(std::mem::take(&mut instruction.guard));
                 instruction.opcode = without_hints(&instruction.opcode);

@@ -27,6 +27,8 @@ struct KernelJson<'a> {
     name: &'a str,
     static_shared: u64,
     block: Option<[u32; 3]>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    usual_threads: Option<u32>,
     max_threads: Option<u32>,
     max_registers: Option<u32>,
     dynamic_shared: Option<u32>,
@@ -49,6 +51,7 @@ pub(crate) fn table_json(Compilation { compiled, savings, .. }: &Compilation) ->
             name: &kernel.name,
             static_shared: kernel.static_shared,
             block: kernel.block.map(|block| block.dimensions()),
+            usual_threads: kernel.demotion.as_ref().and_then(|outcome| outcome.usual_threads),
             max_threads: kernel.max_threads,
             max_registers: kernel.max_registers,
             dynamic_shared: kernel.dynamic_shared,
@@ -145,9 +148,17 @@ struct CandidateJson<'a> {
     pragma: bool,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     hosted: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    second_body: Option<SecondBodyJson>,
     ptxas: Option<MeasuredJson<'a>>,
     cost: Option<f64>,
     refused: Option<&'a str>,
+}
+
+#[derive(Serialize)]
+struct SecondBodyJson {
+    stack: u32,
+    spills: Option<u32>,
 }
 
 #[derive(Serialize)]
@@ -180,6 +191,7 @@ fn candidate<'a>(tried: &'a Tried, untouched: Option<&Figures>) -> CandidateJson
         }),
         pragma: tried.candidate.has_pragma(),
         hosted: tried.candidate.is_hosted(),
+        second_body: tried.second_body.map(|stack| SecondBodyJson { stack, spills: tried.spills_of_second_body() }),
         ptxas: tried.figures().map(measured),
         cost: tried.figures().zip(untouched).map(|(figures, untouched)| figures.cost(untouched)),
         refused: tried.refusal(),

@@ -82,6 +82,10 @@ pub(super) struct Written {
     pub summary: Option<Summary>,
     pub moved: Vec<Moved>,
     pub slab_bytes: u64,
+    /// The same functions as they were planned, without a second body.
+    planned: Vec<Option<Function>>,
+    /// The bytes of each thread's stack that the second body's slots take, if there is one.
+    pub second_body: Option<u32>,
     /// The PTX for ptxas, if there is a ptxas.
     pub assembly: Option<String>,
 }
@@ -91,6 +95,8 @@ pub(super) struct Rewrite {
     /// The new version of each member of the call tree, or `None` for one that is unchanged.
     pub functions: Vec<Option<Function>>,
     pub moved: Vec<Moved>,
+    /// The bytes of each thread's stack that the second body's slots take, if there is one.
+    pub second_body: Option<u32>,
     /// ptxas's answer, or `None` if there is no ptxas.
     pub measured: Option<PtxasAnswer>,
     /// The fingerprint of the PTX that ptxas was given.
@@ -227,7 +233,15 @@ impl<'a> KernelBuilder<'a> {
                 Change::Host => {}
             }
         }
+        written.planned.clone_from(&written.functions);
         if let Some(rewritten) = written.functions.last_mut() {
+            if self.launch.has_larger_blocks()
+                && written.slab_bytes > 0
+                && let Some(demoted) = rewritten
+            {
+                let (both, slot_bytes) = demoted.with_second_body(self.launch.threads())?;
+                (*demoted, written.second_body) = (both, Some(slot_bytes));
+            }
             for statement in statements {
                 let function = rewritten.take().unwrap_or_else(|| original.module.function(kernel.index));
                 *rewritten = Some(function.starting_with(&statement)?);
@@ -244,8 +258,9 @@ impl<'a> KernelBuilder<'a> {
     }
 
     pub fn build_one(&self, candidate: Candidate, limits: &Limits) -> Result<Build<Rewrite>, Error> {
-        let Written { functions, summary, moved, slab_bytes, assembly } = self.rewrite(candidate, limits)?;
-        let mut rewrite = Rewrite { functions, moved, measured: None, ptx: None };
+        let Written { functions, summary, moved, slab_bytes, planned, second_body, assembly } =
+            self.rewrite(candidate, limits)?;
+        let mut rewrite = Rewrite { functions, moved, second_body, measured: None, ptx: None };
         if let Some((ptxas, assembly)) = self.context.ptxas.zip(assembly) {
             let ptx = fingerprint(&assembly);
             let known = self.answers().get(&ptx).cloned();
@@ -256,13 +271,7 @@ impl<'a> KernelBuilder<'a> {
                 }
                 None => {
                     let original = self.original_for(candidate);
-                    self.assemble(
-                        original,
-                        ptxas,
-                        &assembly,
-                        self.slab(original, limits, slab_bytes),
-                        &rewrite.functions,
-                    )?
+                    self.assemble(original, ptxas, &assembly, self.slab(original, limits, slab_bytes), &planned)?
                 }
             };
             self.answers().insert(ptx.clone(), measured.clone());
@@ -307,7 +316,7 @@ impl<'a> KernelBuilder<'a> {
             start: limits.dynamic_start.unwrap_or(0),
             slab: host.map_or(original.table.name(kernel.slab), |host| &host.pool),
             window: host.map(|host| &host.window),
-            threads: kernel.info.block.map_or(0, |block| block.threads()),
+            threads: self.launch.threads(),
             one_dimensional: kernel.info.bounds.is_one_dimensional(),
             budget_bytes,
             granule: if host.is_some() { 1 } else { limits.slab_granule },
@@ -434,7 +443,7 @@ impl<'a> KernelBuilder<'a> {
             executed: work.executed(&self.untouched.as_ref().unwrap_or(figures).measured.work),
             may_round_otherwise: self.untouched.as_ref().is_some_and(|untouched| {
                 let unrolls_otherwise =
-                    self.context.crossing == Crossing::Loop && !work.unrolls_as(&untouched.measured.work);
+                    self.context.crossing == Crossing::Loop && !figures.measured.unrolls_as(&untouched.measured);
                 unrolls_otherwise || figures.fusions != untouched.fusions
             }),
             local_traffic: figures.measured.traffic.local,

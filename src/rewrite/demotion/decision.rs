@@ -104,8 +104,8 @@ fn split_conclusion(conclusion: Conclusion<Rewrite>, kernel: &Kernel<'_>, untouc
     for (index, trial) in conclusion.trials.into_iter().enumerate() {
         let slab_bytes = trial.slab_bytes();
         let Trial { candidate, build, .. } = trial;
-        let Rewrite { functions, moved, measured, ptx } = build.output;
-        tried.push(Tried { candidate, summary: build.summary, measured });
+        let Rewrite { functions, moved, second_body, measured, ptx } = build.output;
+        tried.push(Tried { candidate, summary: build.summary, second_body, measured });
         if conclusion.winner == Some(index)
             && let Some(limits) = conclusion.limits
         {
@@ -125,6 +125,7 @@ fn split_conclusion(conclusion: Conclusion<Rewrite>, kernel: &Kernel<'_>, untouc
         warnings: conclusion.warnings,
         objection: conclusion.objection,
         is_block_a_bound: kernel.launch.is_block_a_bound,
+        usual_threads: kernel.launch.usual_block.map(|usual| usual.threads()),
         opts_in: kernel.launch.opts_in,
         moved: winners_moves,
         copies: BTreeMap::new(),

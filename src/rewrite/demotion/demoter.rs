@@ -23,6 +23,8 @@ const BARE_ADDRESSES: &str =
     "it has shared addresses that may come from no variable, so new static shared memory could lie on top of its data";
 const CHARGED_NEIGHBOUR: &str = "it reaches dynamic shared memory through a function that another kernel may call too, \
     and linking would charge that kernel for the same static bytes";
+const VARIABLE_IN_SCOPE: &str =
+    "it declares a variable inside a scope, which a second body for larger blocks would not share; state its `block`";
 
 /// The tools and the rules, which all the kernels of a module have in common.
 pub(in crate::rewrite) struct Demoter<'a> {
@@ -221,7 +223,11 @@ impl<'a> Demoter<'a> {
     fn search_kernel(&self, selected: &SelectedKernel, hosted: Option<&Undemoted<'_>>) -> Result<Searched, Error> {
         let Undemoted { module, ref decoded, table } = self.original;
         let SelectedKernel { index, ref info, goal, .. } = *selected;
-        let tree = CallTree::of(module.info(), decoded, index, |callee| module.obstacle(decoded, callee));
+        let has_larger_blocks = selected.launch.has_larger_blocks();
+        let tree = CallTree::of(module.info(), decoded, index, |callee| match has_larger_blocks {
+            true => Some("blocks that are larger than the usual one call it too".into()),
+            false => module.obstacle(decoded, callee),
+        });
         let layout = Layout::new(table, &decoded.calls, index);
         let Room { launch, against_static, against_dynamic } = self.room(selected, &layout);
 
@@ -280,17 +286,21 @@ impl<'a> Demoter<'a> {
             self.is_relocatable() || is_tuned || (rewriting.launcher == Launcher::Program && !rewriting.is_in_build);
         let charged =
             (may_be_linked && neighbours.would_be_charged(&decoded.calls, kernel.index)).then_some(CHARGED_NEIGHBOUR);
+        let lacks_second_body =
+            kernel.launch.has_larger_blocks() && !original.module.function(kernel.index).allows_second_body();
+        let lacks_second_body = lacks_second_body.then_some(VARIABLE_IN_SCOPE);
 
         let against_static = if layout.has_fixed_addresses {
             Some(BARE_ADDRESSES)
         } else if reads_any(original, &decoded.calls.reachable(kernel.index), &SIZE_REGISTERS[1..]) {
             Some("it asks for the size of its shared memory, which a slab would change")
         } else {
-            charged
+            charged.or(lacks_second_body)
         };
         let mut against_dynamic = None;
         if rewriting.dynamic_slab {
             against_dynamic = against_dynamic_slab(original, kernel.index)
+                .or(lacks_second_body)
                 .or(charged.and(Some("linking may move its dynamic shared memory")));
         }
 

@@ -30,7 +30,7 @@ impl Figures {
         let takes_no_more = own.registers <= others.registers
             && own.static_shared <= others.static_shared
             && own.spill_stores <= others.spill_stores;
-        takes_no_more && self.fusions == other.fusions && self.measured.work.unrolls_as(&other.measured.work)
+        takes_no_more && self.fusions == other.fusions && self.measured.unrolls_as(&other.measured)
     }
 
     /// Returns what the build executes, as a multiple of what the `untouched` kernel does.
@@ -54,6 +54,8 @@ pub(crate) struct Tried {
     pub candidate: Candidate,
     /// What the planner did, if the candidate has a plan.
     pub summary: Option<Summary>,
+    /// The bytes of each thread's stack that the slots of its second body take, if it has one.
+    pub second_body: Option<u32>,
     /// It is `None` if there is no ptxas.
     pub measured: Option<PtxasAnswer>,
 }
@@ -64,6 +66,11 @@ impl Tried {
             Some(PtxasAnswer::Figures(figures)) => Some(figures),
             _ => None,
         }
+    }
+
+    /// Returns the bytes that ptxas's spills move in the second body, if there is one and ptxas has been asked.
+    pub fn spills_of_second_body(&self) -> Option<u32> {
+        Some(self.figures()?.measured.second_body.as_ref()?.spills.total())
     }
 
     /// Returns ptxas's reason, if it refused the candidate.
@@ -94,6 +101,8 @@ pub(crate) struct Outcome {
     pub objection: Option<String>,
     /// Nobody has stated its block, which is only its own bound.
     pub is_block_a_bound: bool,
+    /// The threads of the usual block, if the user has named one.
+    pub usual_threads: Option<u32>,
     pub opts_in: bool,
     /// What the winner moved. The cache leaves it out, as it does the code.
     #[serde(skip)]

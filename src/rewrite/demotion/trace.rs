@@ -7,6 +7,7 @@ use fixedbitset::FixedBitSet;
 
 use crate::analysis::assembly_names;
 use crate::code::Code;
+use crate::code::ptx::SECOND_BODY_MARK;
 use crate::demote::folded_results;
 use crate::sass::Arithmetic;
 use crate::target::Target;
@@ -64,9 +65,13 @@ pub(super) fn fusions(binary: &[u8], assembly: &str, functions: &[Arc<Code>]) ->
         }
     }
 
-    let mut facts = BTreeSet::new();
+    // Each body must round as the untouched kernel does, so they give one digest only if they agree.
+    let starts_body = |(_, text): &(u32, &str)| text.trim() == SECOND_BODY_MARK;
+    let starts: Vec<u32> = (1..).zip(assembly.lines()).filter(starts_body).map(|(line, _)| line).collect();
+    let mut by_body = vec![BTreeSet::new(); starts.len() + 1];
     for (line, made) in arithmetic {
         let Some((opcode, name)) = by_line.get(&line) else { continue };
+        let facts = &mut by_body[starts.partition_point(|&start| start < line)];
         match (opcode.split('.').next().unwrap_or_default(), made) {
             ("mul" | "div" | "rcp", Arithmetic::Product) => facts.insert(format!("{name} is rounded")),
             ("mul", Arithmetic::OfHalves) if opcode.contains("f16") => facts.insert(format!("{name} is rounded")),
@@ -77,6 +82,7 @@ pub(super) fn fusions(binary: &[u8], assembly: &str, functions: &[Arc<Code>]) ->
             _ => false,
         };
     }
+    let facts = BTreeSet::from_iter(by_body);
     log::trace!("ptxas's rounding: {facts:?}");
     Ok(fingerprint(&format!("{facts:?}")))
 }

@@ -21,8 +21,10 @@ pub(crate) fn add_occupancy(module: &PtxModule, overlays: &mut BTreeMap<String, 
         return Ok(());
     }
     let may_gain = |name: &str| overlays.get(name).is_some_and(Overlay::may_gain);
-    let kernels: Vec<_> =
-        decoded.kernels(info).filter(|(_, kernel)| kernel.block.is_some() && may_gain(&kernel.name)).collect();
+    let kernels: Vec<_> = decoded
+        .kernels(info)
+        .filter(|(_, kernel)| kernel.usual_block.or(kernel.block).is_some() && may_gain(&kernel.name))
+        .collect();
     let only = match kernels[..] {
         [] => return Ok(()),
         [(_, only)] => Some(only.name.as_str()),
@@ -75,8 +77,14 @@ impl Overlay {
     ) {
         let Ok(on_gpu) = KnownLaunch::on(gpu) else { return };
         let dynamic_use = if uses_dynamic { DynamicUse::Own } else { DynamicUse::None };
-        let launch =
-            KnownLaunch { block: kernel.block, dynamic_shared: kernel.dynamic_shared, dynamic_use, claims, ..on_gpu };
+        let launch = KnownLaunch {
+            block: kernel.block,
+            usual_block: kernel.usual_block,
+            dynamic_shared: kernel.dynamic_shared,
+            dynamic_use,
+            claims,
+            ..on_gpu
+        };
         self.blocks = launch.blocks(registers, static_shared);
         if let Some(advice) = &mut self.advice {
             advice.blocks = launch.blocks(registers, static_shared.saturating_sub(advice.bytes));

@@ -4,6 +4,7 @@ mod examples;
 mod from_ptx;
 mod from_source;
 mod passes;
+mod usual_block;
 
 use std::ops::Range;
 

@@ -14,6 +14,7 @@ fn modifiers_of(name: &str) -> Option<&'static str> {
         "min" | "max" | "abs" | "neg" => "ftz",
         "rem" | "and" | "or" | "xor" | "not" | "shl" | "shr" | "popc" | "clz" | "brev" | "bfe" | "bfi" | "prmt" => "",
         "copysign" | "selp" | "exit" | "trap" => "",
+        "pmevent" => "mask",
         "bmsk" => "clamp",
         "shf" => "l r wrap clamp",
         "setp" => "eq ne lt le gt ge lo ls hi hs equ neu ltu leu gtu geu num nan and or xor ftz",

@@ -220,7 +220,7 @@ impl<'a> Thread<'a> {
     fn execute(&mut self, machine: &mut Machine, instruction: &Instruction) -> Result<()> {
         let of = instruction.types.last().copied().unwrap_or(Type::U64);
         match (instruction.name.as_str(), &instruction.operands[..]) {
-            ("fence" | "membar", []) => Ok(()),
+            ("fence" | "membar", []) | ("pmevent", [_]) => Ok(()),
             ("cp", _) => self.copy_asynchronously(machine, instruction),
             ("ld", [to, address]) => self.load(machine, instruction, to, address),
             ("st", [address, from]) => self.store(machine, instruction, address, from),
