@@ -139,7 +139,7 @@ fn run_commands(input: &Input) {
     let block = "64".parse().ok();
     let options = Options { ptxas: Some("none".into()), block, dynamic_shared: Some(16), ..Options::default() };
     if let Ok(analyzed) = pipeline::analyze(input, &options, Wanted { detail: true, ..Wanted::default() }) {
-        let sections = Sections { explain: true, annotate: true, by_pass: false };
+        let sections = Sections { explain: true, annotate: true, by_pass: false, decisions: true };
         report::analysis_text(&analyzed, sections);
         report::analysis_json(&analyzed, sections, &report::Violations::default());
     }

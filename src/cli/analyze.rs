@@ -23,7 +23,7 @@ enum AnalysisFormat {
     Json,
     /// One self-contained page
     Html,
-    /// Spills and broken budgets, for code scanning
+    /// Spills, and all that fails the run, for code scanning
     Sarif,
 }
 
@@ -44,6 +44,12 @@ pub(super) struct Analyze {
     /// List the code, with the live count beside each instruction
     #[arg(long)]
     annotate: bool,
+    /// Say for each kernel what regroom did to it in the build, or why it did nothing
+    #[arg(long)]
+    decisions: bool,
+    /// Exit with 1 if an entry of regroom.toml was not applied in the build, or matches no kernel
+    #[arg(long)]
+    require_applied: bool,
     #[command(flatten)]
     budgets: BudgetFlags,
     /// Exit with 1 only for what is worse than in this report of `--format json`
@@ -75,7 +81,9 @@ impl Analyze {
         for warning in &analyzed.warnings {
             terminal::diagnose(warning);
         }
-        warn_of_unused_entries(&options, &analyzed.input, kernels_of(&analyzed));
+        if !self.require_applied {
+            warn_of_unused_entries(&options, &analyzed.input, kernels_of(&analyzed));
+        }
         if self.annotate
             && analyzed
                 .functions
@@ -90,7 +98,8 @@ impl Analyze {
         let mut breaches = judge::breaches(&analyzed, &Request::of(&options))?;
         let judged = breaches.as_deref_mut().unwrap_or_default();
         let comparison = baseline.map(|baseline| baseline.compare(&analyzed, judged)).transpose()?;
-        let violations = Violations { breaches, comparison };
+        let unapplied = self.require_applied.then(|| judge::unapplied(&analyzed, &options)).transpose()?;
+        let violations = Violations { breaches, comparison, unapplied };
         output::write_all(&[(&self.output, self.report(&analyzed, &violations).as_bytes())])?;
         Ok(report_violations(&analyzed, &violations))
     }
@@ -116,13 +125,19 @@ impl Analyze {
             trials: self.explain && !self.no_trials && self.format != AnalysisFormat::Sarif,
             spill_lines: self.format == AnalysisFormat::Sarif,
             by_pass: self.by_pass,
+            kept_decisions: self.decisions || self.require_applied,
             ..Wanted::default()
         };
         Ok(pipeline::survey(subjects, options, wanted, &terminal::task_bar("done")?)?)
     }
 
     fn report(&self, analyzed: &Analyzed, violations: &Violations) -> String {
-        let sections = Sections { explain: self.explain, annotate: self.annotate, by_pass: self.by_pass };
+        let sections = Sections {
+            explain: self.explain,
+            annotate: self.annotate,
+            by_pass: self.by_pass,
+            decisions: self.decisions,
+        };
         match self.format {
             AnalysisFormat::Text => {
                 let text = report::analysis_text(analyzed, sections);
@@ -136,7 +151,7 @@ impl Analyze {
             AnalysisFormat::Sarif => {
                 report::analysis_sarif(analyzed, violations, &std::env::current_dir().unwrap_or_default())
             }
-            AnalysisFormat::Html => report::analysis_page(analyzed),
+            AnalysisFormat::Html => report::analysis_page(analyzed, self.decisions),
         }
     }
 }

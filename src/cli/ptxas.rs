@@ -2,8 +2,9 @@
 //!
 //! Each module that has a kernel with a goal is rewritten into a temporary file, and the real ptxas assembles that with
 //! the caller's arguments. So the binary, the messages and the exit code are always ptxas's own. If nothing is rewritten,
-//! or if anything goes wrong, the process becomes ptxas on the arguments as they were given.
+//! or if anything goes wrong, ptxas gets the arguments as they were given.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStrExt;
@@ -23,6 +24,7 @@ use super::{exit, output, own_flags, terminal};
 use crate::diagnostic::StandIn;
 use crate::pipeline::{self, Compilation};
 use crate::request::{Options, Request, Rewriting};
+use crate::rewrite::{Asked, Record};
 use crate::target::Processor;
 use crate::target::nvptx::gpu::Gpu;
 use crate::toolchain::{self, Cache, Ptxas, interrupt};
@@ -54,7 +56,23 @@ struct OwnFlags {
 struct Module<'a> {
     source: &'a PtxInput,
     original: Vec<u8>,
+    /// What is asked of each kernel that has a goal or an overlay.
+    asked: BTreeMap<String, Asked>,
     rewritten: Option<String>,
+    /// If the module is not rewritten, this says why.
+    record: Record,
+}
+
+impl<'a> Module<'a> {
+    fn new(source: &'a PtxInput, original: Vec<u8>) -> Self {
+        Self { source, original, asked: BTreeMap::new(), rewritten: None, record: Record::default() }
+    }
+
+    fn leave_alone(&mut self, error: &anyhow::Error) {
+        // The input's name is that of a compiler's temporary file.
+        let reason = error.downcast_ref::<Error>().map_or_else(|| error.to_string(), |error| error.reason.clone());
+        (self.rewritten, self.record) = (None, Record::of_failure(&self.asked, &reason));
+    }
 }
 
 /// What ptxas printed when it assembled the rewritten modules.
@@ -94,7 +112,7 @@ impl OwnFlags {
         Ptxas::require(self.ptxas.as_deref(), self.timeout)
     }
 
-    /// Rewrites and assembles the inputs. It returns `None`, having written nothing, if all of them stay as they are.
+    /// Rewrites and assembles the inputs. It returns `None` if ptxas is yet to be run, on the inputs as they are.
     fn stand_in(&self, arguments: &[OsString], stdin: &mut Option<Vec<u8>>) -> Result<Option<Printed>> {
         let Some(task) = self.drop_in.task()? else { return Ok(None) };
         let invocation = Invocation::parse(arguments)?;
@@ -107,19 +125,36 @@ impl OwnFlags {
         interrupt::clean_up_on_signals()?;
         let mut modules = Vec::new();
         for source in &invocation.inputs {
-            let original = read(source, stdin)?;
-            let rewritten =
-                self.drop_in.fail_open(UNTOUCHED, || self.rewrite(source, &original, &invocation, &task))?;
-            modules.push(Module {
-                source,
-                original,
-                rewritten: rewritten.map(|compilation| compilation.compiled.text),
-            });
+            let mut module = Module::new(source, read(source, stdin)?);
+            self.drop_in.fail_open(UNTOUCHED, || {
+                self.rewrite(&mut module, &invocation, &task).inspect_err(|error| module.leave_alone(error))
+            })?;
+            modules.push(module);
         }
-        if modules.iter().all(|module| module.rewritten.is_none()) {
-            return Ok(None);
+
+        let mut printed = None;
+        if modules.iter().any(|module| module.rewritten.is_some()) {
+            printed = self.drop_in.fail_open(UNTOUCHED, || {
+                let assembled = self.assemble(&modules, &invocation.options, &invocation.output);
+                assembled.map(Some).inspect_err(|error| modules.iter_mut().for_each(|module| module.leave_alone(error)))
+            })?;
         }
-        Ok(Some(self.assemble(&modules, &invocation.options, &invocation.output)?))
+
+        // A module that is left alone cannot say why, so the cache does. It knows a kernel by its machine code.
+        let has_reasons = modules.iter().any(|module| !module.record.0.is_empty());
+        if has_reasons && let Some(cache) = Cache::from_environment(|_| {}) {
+            if printed.is_none() && stdin.is_none() {
+                printed = self.assemble_untouched(arguments, &modules);
+            }
+            if printed.is_some()
+                && let Ok(cubin) = read_regular_file(invocation.output_file())
+            {
+                for module in &modules {
+                    module.record.keep(&cache, &cubin);
+                }
+            }
+        }
+        Ok(printed)
     }
 
     fn emit_ptx(&self, arguments: &[OsString], destination: &Path) -> Result<ExitCode> {
@@ -132,35 +167,29 @@ impl OwnFlags {
         let settings = self.drop_in.config.path();
         let also_read = invocation.files.iter().chain(&settings).chain(&self.ptxas);
         output::check_distinct(read_from, also_read.map(PathBuf::as_path), &outputs)?;
-        let original = read(source, &mut None)?;
+        let mut module = Module::new(source, read(source, &mut None)?);
 
         interrupt::clean_up_on_signals()?;
         let rewritten = self.drop_in.fail_open(UNTOUCHED, || {
             let Some(task) = self.drop_in.task()?.filter(|_| invocation.makes_code()) else { return Ok(None) };
-            let Some(compilation) = self.rewrite(source, &original, &invocation, &task)? else { return Ok(None) };
+            let Some(compilation) = self.rewrite(&mut module, &invocation, &task)? else { return Ok(None) };
 
             // The caller's own run of ptxas cannot fall back on the original, so it is tried here first.
-            let modules = [Module { source, original: Vec::new(), rewritten: Some(compilation.compiled.text.clone()) }];
-            self.assemble(&modules, &invocation.options, &["-o".into(), "/dev/null".into()])?;
+            self.assemble(std::slice::from_ref(&module), &invocation.options, &["-o".into(), "/dev/null".into()])?;
             Ok(Some(compilation))
         })?;
 
         // The table of a module that stays as it is lists no kernel.
         let table = report::table_json(rewritten.as_ref().unwrap_or(&Compilation::default()));
-        let ptx = rewritten.as_ref().map_or(&original[..], |compilation| compilation.compiled.text.as_bytes());
+        let ptx = rewritten.as_ref().map_or(&module.original[..], |compilation| compilation.compiled.text.as_bytes());
         output::write_all(&outputs.into_iter().zip([ptx, table.as_bytes()]).collect::<Vec<_>>())?;
         Ok(ExitCode::SUCCESS)
     }
 
-    /// Returns the module with its kernels brought to their goals, or `None` if that changes nothing.
-    fn rewrite(
-        &self,
-        source: &PtxInput,
-        bytes: &[u8],
-        invocation: &Invocation,
-        task: &Task,
-    ) -> Result<Option<Compilation>> {
-        let name = source.name().to_string_lossy();
+    /// Brings the module's kernels to their goals. Returns `None` if that changes nothing.
+    fn rewrite(&self, module: &mut Module<'_>, invocation: &Invocation, task: &Task) -> Result<Option<Compilation>> {
+        let bytes = &module.original[..];
+        let name = module.source.name().to_string_lossy();
         let normalized = text::normalized(bytes);
         let ptx = String::from_utf8_lossy(&normalized);
         // ptxas rejects a byte-order mark. Whether a build works must not depend on whether a kernel was rewritten.
@@ -173,8 +202,12 @@ impl OwnFlags {
         let mut options = Options { entries: invocation.entries.clone(), ..task.options.clone() };
         let request = Request::new(&options, &task.rewriting, &[]);
         let gpu = self.gpu(invocation).with_context(|| name.to_string())?;
-        let mut kernels = ptx::kernels(&ptx).into_iter().map(|name| request.kernel(name, Some(Processor::Nvidia(gpu))));
-        if !kernels.any(|kernel| kernel.goal.is_some() || kernel.overlay) {
+        for kernel in ptx::kernels(&ptx) {
+            if let Some(asked) = Asked::of(&request.kernel(kernel, Some(Processor::Nvidia(gpu)))) {
+                module.asked.insert(kernel.to_owned(), asked);
+            }
+        }
+        if module.asked.is_empty() {
             return Ok(None);
         }
 
@@ -204,7 +237,12 @@ impl OwnFlags {
         for warning in &compiled.warnings {
             terminal::diagnose(format!("regroom: {warning} [{gpu}]"));
         }
-        Ok(if compiled.text == ptx { None } else { Some(compilation) })
+        if compiled.text == ptx {
+            module.record = compilation.record;
+            return Ok(None);
+        }
+        module.rewritten = Some(compiled.text.clone());
+        Ok(Some(compilation))
     }
 
     /// Returns the GPU that the caller's command assembles for.
@@ -226,6 +264,14 @@ impl OwnFlags {
             options.ptxas_flags.push(flag.to_owned());
         }
         Ok(())
+    }
+
+    /// Runs the real ptxas on the caller's own `arguments`. If it fails, it is left to say so itself in a second run.
+    fn assemble_untouched(&self, arguments: &[OsString], modules: &[Module<'_>]) -> Option<Printed> {
+        let ptxas = self.ptxas().ok()?;
+        let bytes = modules.iter().map(|module| module.original.len()).sum();
+        let (status, finished) = ptxas.run(ptxas.bare_command().args(arguments), bytes).ok()?;
+        status.success().then(|| Printed { stdout: finished.stdout, stderr: finished.stderr.into_bytes() })
     }
 
     /// Runs the real ptxas with temporary files in place of the caller's inputs. It is an error if ptxas fails.

@@ -81,6 +81,8 @@ pub(super) struct Invocation {
     pub inputs: Vec<PtxInput>,
     /// The options that name the output, as they were given.
     pub output: Vec<OsString>,
+    /// The value of the last of those.
+    output_value: Option<PathBuf>,
     /// All the other options, as they were given.
     pub options: Vec<OsString>,
     /// The options that every measuring run gets too.
@@ -108,6 +110,11 @@ impl Invocation {
         let mut invocation = Self::default();
         let _ = invocation.add(flags, 0);
         invocation.files
+    }
+
+    /// Returns the file that ptxas writes.
+    pub fn output_file(&self) -> &Path {
+        self.output_value.as_deref().unwrap_or(Path::new("elf.o"))
     }
 
     /// Returns whether ptxas would make machine code. For a virtual architecture it only checks the syntax.
@@ -154,6 +161,7 @@ impl Invocation {
             }
             Some(Role::Output) => {
                 self.output.extend_from_slice(words);
+                self.output_value = Some(value.into());
                 return Ok(());
             }
             Some(Role::Gpu) => self.gpu = Some(value.to_string_lossy().into_owned()),

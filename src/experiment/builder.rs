@@ -161,7 +161,7 @@ impl<'a> Builder<'a> {
             is_simulated: self.is_simulated,
             ..Rewriting::default()
         };
-        Ok(pipeline::compile(self.input, &self.options, &rewriting, &mut [], &|_, _, _| {})?.compiled)
+        pipeline::compile_to_measure(self.input, &self.options, &rewriting)
     }
 
     fn estimate_registers(&self) -> Result<u32, Error> {

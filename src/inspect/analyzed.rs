@@ -7,6 +7,7 @@ use super::figures::{FunctionFigures, MadeFrom};
 use super::sources::Sources;
 use crate::Error;
 use crate::diagnostic::Diagnostic;
+use crate::target::nvptx::gpu::Gpu;
 use crate::target::{BlockSize, Processor, Target};
 
 pub(crate) struct Analyzed {
@@ -24,6 +25,8 @@ pub(crate) struct Analyzed {
     pub is_selection: bool,
     /// The functions are in the order of the module.
     pub functions: Vec<FunctionFigures>,
+    /// The binaries among the inputs have PTX for these GPUs.
+    pub ptx_targets: Vec<Gpu>,
     pub sources: Sources,
     pub savings: Vec<Saving>,
     pub warnings: Vec<Diagnostic>,
@@ -42,6 +45,7 @@ impl Analyzed {
             is_debug_build: false,
             is_selection: false,
             functions,
+            ptx_targets: Vec::new(),
             sources: Sources::default(),
             savings: Vec::new(),
             warnings: Vec::new(),
@@ -75,6 +79,7 @@ impl Analyzed {
         self.is_final &= other.is_final;
         self.is_debug_build |= other.is_debug_build;
         self.functions.extend(other.functions);
+        self.ptx_targets.extend(other.ptx_targets);
         self.sources.extend(other.sources);
         self.savings.extend(other.savings);
         self.warnings.extend(other.warnings);

@@ -8,7 +8,7 @@ use crate::analysis::{Counts, Depth, Pressure};
 use crate::explain::{Explanation, Listing, MachineView};
 use crate::front::TritonSpecialization;
 use crate::request::Input;
-use crate::rewrite::{Outcome, Overlay};
+use crate::rewrite::{Asked, KernelRecord, Outcome, Overlay};
 use crate::sass::Image;
 use crate::search::Goal;
 use crate::shared::Placed;
@@ -80,6 +80,42 @@ pub(crate) struct KernelFigures {
     pub residency: Option<Residency>,
     pub trial: Option<Trial>,
     pub triton: Option<Box<TritonSpecialization>>,
+    /// It is `None` if the kernel has no goal today, and had none when it was built.
+    pub decision: Option<Box<Decision>>,
+}
+
+/// What regroom did to a kernel when it was built, beside what the settings ask for today.
+pub(crate) struct Decision {
+    pub status: Status,
+    pub asked: Option<Asked>,
+    /// The place of the entry that asks for it.
+    pub entry: Option<String>,
+    pub record: Option<KernelRecord>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Status {
+    Rewritten,
+    /// regroom found that no change was needed, or that none would pay.
+    LeftAlone,
+    /// The figures show that the goal is met, whatever regroom did.
+    Met,
+    /// regroom failed open.
+    Failed,
+    /// Nothing shows that regroom saw the kernel with this goal.
+    Unseen,
+}
+
+impl Decision {
+    pub fn is_for_other_settings(&self) -> bool {
+        self.asked.as_ref().zip(self.record.as_ref()).is_some_and(|(today, record)| *today != record.asked)
+    }
+
+    /// Returns whether the kernel is what today's settings would make of it.
+    pub fn is_applied(&self) -> bool {
+        let has_succeeded = self.record.as_ref().is_some_and(|record| !record.has_failed);
+        self.status == Status::Met || (has_succeeded && !self.is_for_other_settings())
+    }
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -142,6 +178,19 @@ impl FunctionFigures {
 
     pub fn trial(&self) -> Option<&Trial> {
         self.kernel.as_ref()?.trial.as_ref()
+    }
+
+    pub fn decision(&self) -> Option<&Decision> {
+        self.kernel.as_ref()?.decision.as_deref()
+    }
+
+    pub fn is_rewritten(&self) -> bool {
+        self.decision().is_some_and(|decision| decision.status == Status::Rewritten)
+    }
+
+    /// Returns whether it comes from a binary that has its PTX and no machine code for it.
+    pub fn is_ptx_alone(&self) -> bool {
+        self.shipped().is_none() && matches!(self.source.as_deref(), Some(MadeFrom::Embedded { .. }))
     }
 
     pub fn triton(&self) -> Option<&TritonSpecialization> {

@@ -3,6 +3,7 @@
 mod amd;
 mod analyzed;
 mod by_pass;
+mod decision;
 mod figures;
 mod lifetimes;
 mod machine_views;
@@ -15,7 +16,9 @@ mod sources;
 mod wanted;
 
 pub(crate) use analyzed::{Analyzed, Saving};
-pub(crate) use figures::{AfterPass, Detail, FunctionFigures, MadeFrom, Physical, Trial, TrialResult, VirtualFigures};
+pub(crate) use figures::{
+    AfterPass, Decision, Detail, FunctionFigures, MadeFrom, Physical, Status, Trial, TrialResult, VirtualFigures,
+};
 pub(crate) use machine_views::add_machine_views;
 pub(crate) use module::module;
 pub(crate) use savings::savings;

@@ -5,7 +5,7 @@ use super::figures::Detail;
 use super::measure::measure;
 use super::sources::Sources;
 use super::wanted::Wanted;
-use super::{amd, by_pass, lifetimes, nvidia};
+use super::{amd, by_pass, decision, lifetimes, nvidia};
 use crate::Error;
 use crate::analysis::Analysis;
 use crate::explain::{Explanation, Listing};
@@ -29,6 +29,7 @@ pub(crate) fn module(session: &Session, wanted: Wanted) -> Result<Analyzed, Erro
                 let (functions, calls) = measured?;
                 analyzed.functions = functions;
                 nvidia::add_figures(reading, calls, run, &estimates?, analyzed);
+                decision::add(session, analyzed);
                 Ok(())
             })
         }
@@ -85,6 +86,7 @@ fn start(reading: &Reading<'_>, wanted: Wanted) -> Result<(Vec<usize>, Analyzed)
         is_debug_build: false,
         is_selection: session.options().function.is_some(),
         functions: Vec::new(),
+        ptx_targets: Vec::new(),
         sources: Sources::default(),
         savings: Vec::new(),
         warnings: Vec::new(),

@@ -6,18 +6,20 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::analyzed::Analyzed;
+use super::decision::{Records, UNREADABLE_RECORD};
 use super::figures::{Container, DynamicShared, FunctionFigures, KernelFigures, MadeFrom, Physical, Shipped};
 use super::nvidia::add_residency;
 use super::wanted::Wanted;
 use crate::Error;
 use crate::diagnostic::Diagnostic;
 use crate::front::{BinaryFile, Metadata};
-use crate::request::{Options, Request};
+use crate::request::{KernelRequest, Options, Request};
+use crate::rewrite::{KernelRecord, Record};
 use crate::sass::{self, Cubin, Function, Image, ImageKind, Stack};
 use crate::target::nvptx::gpu::Gpu;
 use crate::target::nvptx::occupancy::{Claims, Multiprocessor};
 use crate::target::{BlockSize, LaunchBounds, Processor};
-use crate::toolchain::Resources;
+use crate::toolchain::{Cache, Resources};
 
 /// From sm_90 on, a linked kernel's shared memory starts with this much that belongs to the driver.
 const RESERVED_SHARED: u64 = 1024;
@@ -35,6 +37,7 @@ struct Listed {
     has_functions: bool,
     /// So many kernels have bounds that forbid the block which the user gave.
     conflicts: usize,
+    has_unreadable_record: bool,
 }
 
 /// What the files of one input have for the GPU that is asked for.
@@ -66,6 +69,9 @@ pub(crate) fn binaries<'a>(
     let mut warn = |message| analyzed.warnings.push(Diagnostic::warning(message).at(name));
     if let count @ 1.. = listed.conflicts {
         warn(format!("the bounds of {count} kernels forbid the block that was given; they keep their own"));
+    }
+    if listed.has_unreadable_record {
+        warn(UNREADABLE_RECORD.to_owned());
     }
     if !only_ptx.is_empty() && options.gpu.is_none() {
         warn(format!("{} modules have PTX alone, and are not listed", only_ptx.len()));
@@ -117,12 +123,15 @@ fn list(files: &[BinaryFile], request: &Request, wanted: Wanted) -> Result<Liste
     for file in files {
         jobs.extend(file.images.iter().filter(|image| image.kind == ImageKind::Cubin).map(|image| (file, image)));
     }
+    // Nothing is written, so the size of the cache does not matter here.
+    let cache = if wanted.kept_decisions { Cache::from_environment(|_| {}) } else { None };
     let count = AtomicUsize::new(0);
     let read = |&(file, image): &(&BinaryFile, &Image)| {
         if count.load(Ordering::Relaxed) > MOST_FUNCTIONS {
             return Ok(Listed::default());
         }
-        let listed = list_cubin(file, image, request, wanted).map_err(|error| error.within(image.place()))?;
+        let listed =
+            list_cubin(file, image, request, wanted, cache.as_ref()).map_err(|error| error.within(image.place()))?;
         count.fetch_add(listed.functions.len(), Ordering::Relaxed);
         Ok(listed)
     };
@@ -141,6 +150,7 @@ fn list(files: &[BinaryFile], request: &Request, wanted: Wanted) -> Result<Liste
         all.gpus.extend(listed.gpus);
         all.has_functions |= listed.has_functions;
         all.conflicts += listed.conflicts;
+        all.has_unreadable_record |= listed.has_unreadable_record;
     }
     Ok(all)
 }
@@ -158,7 +168,13 @@ fn capability(gpu: &str) -> Option<u32> {
     gpu.strip_prefix("sm_")?.trim_end_matches(char::is_alphabetic).parse().ok()
 }
 
-fn list_cubin(file: &BinaryFile, image: &Image, request: &Request, wanted: Wanted) -> Result<Listed, Error> {
+fn list_cubin(
+    file: &BinaryFile,
+    image: &Image,
+    request: &Request,
+    wanted: Wanted,
+    cache: Option<&Cache>,
+) -> Result<Listed, Error> {
     let options = &request.options;
     // A fat binary names the GPU, which saves unpacking the cubins that are not asked for.
     if let Some(gpu) = &image.gpu
@@ -166,7 +182,8 @@ fn list_cubin(file: &BinaryFile, image: &Image, request: &Request, wanted: Wante
     {
         return Ok(Listed { gpus: [gpu.clone()].into(), ..Listed::default() });
     }
-    let cubin = Cubin::read(&image.bytes()?)?;
+    let bytes = image.bytes()?;
+    let cubin = Cubin::read(&bytes)?;
     let gpu = match &image.gpu {
         Some(gpu) if gpu.ends_with('f') => gpu.clone(),
         _ => cubin.header.gpu(),
@@ -192,12 +209,19 @@ fn list_cubin(file: &BinaryFile, image: &Image, request: &Request, wanted: Wante
         request,
         wanted,
     };
+    let records = Records::new(Record::all_in_cubin(&bytes));
+    listed.has_unreadable_record = records.has_unreadable;
     listed.has_functions = !cubin.functions.is_empty();
     for (index, function) in cubin.functions.iter().enumerate() {
         if request.selects(&function.name) {
             let mut figures = lister.figures(index);
-            if !lister.add_launch(function, &mut figures) {
-                listed.conflicts += 1;
+            if function.is_kernel {
+                let request = lister.request_for(function);
+                if !lister.add_launch(function, &request, &mut figures) {
+                    listed.conflicts += 1;
+                }
+                let kept = |asked: &_| KernelRecord::kept(cache?, &bytes, &cubin, function, asked);
+                records.decide(&mut figures, &request, kept);
             }
             if let Some((metadata, path)) = lister.metadata_of(function).zip(path)
                 && let Some(kernel) = &mut figures.kernel
@@ -284,8 +308,14 @@ impl Lister<'_> {
         self.triton.as_ref().filter(|metadata| metadata.name == function.name)
     }
 
+    fn request_for(&self, function: &Function) -> KernelRequest {
+        let launched = self.metadata_of(function).and_then(Metadata::launch);
+        let gpu = self.module.gpu.as_deref().and_then(|gpu| gpu.parse().ok());
+        self.request.launched_kernel(&function.name, gpu, launched.as_ref())
+    }
+
     /// Adds the block, the dynamic shared memory and the occupancy. Returns whether the bounds allow the block given.
-    fn add_launch(&self, function: &Function, figures: &mut FunctionFigures) -> bool {
+    fn add_launch(&self, function: &Function, request: &KernelRequest, figures: &mut FunctionFigures) -> bool {
         let Some(kernel) = &mut figures.kernel else { return true };
         let block = |size: Option<[u32; 3]>| size.and_then(|[x, y, z]| BlockSize::new(x, y, z).ok());
         let bounds = LaunchBounds {
@@ -294,9 +324,6 @@ impl Lister<'_> {
             maximum: block(function.largest_block),
             ..LaunchBounds::default()
         };
-        let launched = self.metadata_of(function).and_then(Metadata::launch);
-        let gpu = self.module.gpu.as_deref().and_then(|gpu| gpu.parse().ok());
-        let request = self.request.launched_kernel(&function.name, gpu, launched.as_ref());
         let reconciled = bounds.reconcile(request.stated_block());
 
         kernel.bounds = bounds;

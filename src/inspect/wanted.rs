@@ -20,6 +20,8 @@ pub(crate) struct Wanted {
     /// Every function gets the lines of its spills, which takes no nvdisasm.
     pub spill_lines: bool,
     pub by_pass: bool,
+    /// The drop-in's cache is asked why a kernel of a binary was left alone.
+    pub kept_decisions: bool,
     /// `--function` may be meant for another module.
     pub may_select_none: bool,
     pub skips_lifetimes: bool,

@@ -4,8 +4,8 @@ use crate::front::{self, Checked, Intake, Purpose, Session};
 use crate::inspect::{self, Saving, Wanted};
 use crate::judge::Builds;
 use crate::pass::MachinePass;
-use crate::request::{Input, Options, Request, Rewriting};
-use crate::rewrite::{self, Compiled, Progress};
+use crate::request::{Emit, Input, Options, Request, Rewriting};
+use crate::rewrite::{self, Compiled, Progress, Record};
 use crate::target::Target;
 use crate::{Error, mir};
 
@@ -13,6 +13,8 @@ use crate::{Error, mir};
 #[derive(Default)]
 pub(crate) struct Compilation {
     pub compiled: Compiled,
+    /// What was decided for each kernel. The code carries it too, if any was rewritten.
+    pub record: Record,
     pub savings: Vec<Saving>,
     /// The module before and after, if the request was to compare them.
     pub comparison: Option<Builds>,
@@ -29,10 +31,21 @@ pub(crate) fn compile(
     let intake = Intake::new(input, request, Purpose::Compile)?;
     front::explaining(&intake, || {
         let mut compiled = rewrite::rewrite(&intake, passes, progress)?;
+        let record = Record::of(&compiled, &intake.session.request, intake.session.processor);
+        if rewriting.emit == Emit::Assembly {
+            record.append_to(&mut compiled.text);
+        }
         let savings = inspect::savings(&intake, None)?;
         let comparison = compiled.as_input.take().map(|after| before_and_after(&intake, &after)).transpose()?;
-        Ok(Compilation { compiled, savings, comparison })
+        Ok(Compilation { compiled, record, savings, comparison })
     })
+}
+
+/// Compiles a module that is only to be measured. It carries no record, so two goals that give one build give one text.
+pub(crate) fn compile_to_measure(input: &Input, options: &Options, rewriting: &Rewriting) -> Result<Compiled, Error> {
+    let request = Request::new(options, rewriting, &front::host_launches(options)?);
+    let intake = Intake::new(input, request, Purpose::Compile)?;
+    front::explaining(&intake, || rewrite::rewrite(&intake, &mut [], &|_, _, _| {}))
 }
 
 /// Analyses a module as it was taken in, but not specialised, and as it has been rewritten.

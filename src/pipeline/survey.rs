@@ -88,6 +88,8 @@ fn of_binaries(name: &str, files: &[BinaryFile], request: &Request, wanted: Want
         Shipment::MachineCode(analyzed) => analyzed,
         Shipment::OnlyPtx(modules) => of_ptx_images(name, &modules, options, wanted)?,
     };
+    let ptx = files.iter().flat_map(|file| &file.images).filter(|image| image.kind == ImageKind::Ptx);
+    analyzed.ptx_targets = ptx.filter_map(|image| image.gpu.as_ref()?.parse().ok()).collect();
     if let count @ 1.. = BinaryFile::count(ImageKind::Unknown, files) {
         let unlisted = format!("{count} modules are of a kind that regroom does not know, and are not listed");
         analyzed.warnings.push(Diagnostic::warning(unlisted).at(name));

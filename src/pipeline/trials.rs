@@ -40,6 +40,10 @@ fn goal_for(kernel: &FunctionFigures) -> Option<Goal> {
     if kernel.source.is_none() || kernel.ptxas().is_none() || kernel.omits_dynamic_shared() {
         return None;
     }
+    // The source is the kernel before it was rewritten, so a trial would say nothing of the kernel as it is.
+    if kernel.is_rewritten() {
+        return None;
+    }
     if kernel.spill_bytes() > Some(0) && kernel.residency().is_some() {
         return Some(Goal::NoSpills);
     }

@@ -1,5 +1,6 @@
 //! The sentences that say what would lower a function's peak or raise its occupancy.
 
+use super::decisions::decision_text;
 use super::figures::{limiter_unit, occupancy_unit};
 use super::machine::values_phrase;
 use super::names::{full_name, line_of};
@@ -16,6 +17,7 @@ const MOST_LINES: usize = 3;
 /// Returns at least one sentence of advice.
 pub(super) fn advice(analyzed: &Analyzed, function: &FunctionFigures) -> Vec<String> {
     let mut sentences = Vec::new();
+    sentences.extend(rewritten_advice(function));
     sentences.extend(spill_advice(function));
     sentences.extend(occupancy_advice(analyzed, function));
     if let Some(trial) = function.trial() {
@@ -24,12 +26,25 @@ pub(super) fn advice(analyzed: &Analyzed, function: &FunctionFigures) -> Vec<Str
     sentences.extend(callee_advice(function));
     if let Some(detail) = function.detail() {
         sentences.extend(index_advice(detail));
-        sentences.extend(demotion_advice(function, detail));
+        if !function.is_rewritten() {
+            sentences.extend(demotion_advice(function, detail));
+        }
     }
     if sentences.is_empty() {
         sentences.push("Nothing stands out.".into());
     }
     sentences
+}
+
+fn rewritten_advice(function: &FunctionFigures) -> Option<String> {
+    if !function.is_rewritten() {
+        return None;
+    }
+    let mut sentence = format!("It was {}.", decision_text(function));
+    if function.shipped().is_some() && function.virtual_figures.is_some() {
+        sentence += " Its virtual registers are those of the binary's PTX, which the drop-in leaves as it was.";
+    }
+    Some(sentence)
 }
 
 fn spill_advice(function: &FunctionFigures) -> Option<String> {
@@ -62,7 +77,9 @@ fn occupancy_advice(analyzed: &Analyzed, function: &FunctionFigures) -> Option<S
     };
     let command = match analyzed.target {
         Target::Amdgpu => String::new(),
-        Target::Nvptx if function.trial().is_some() || function.shipped().is_some() => String::new(),
+        Target::Nvptx if function.trial().is_some() || function.shipped().is_some() || function.is_rewritten() => {
+            String::new()
+        }
         Target::Nvptx => format!(": `compile --max-regs {}`", step.most),
     };
     let fewer = step.used - step.most;

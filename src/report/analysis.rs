@@ -1,6 +1,7 @@
 //! The text of `regroom analyze`: the target's tables, and then the sections on each function.
 
 use super::by_pass::passes_text;
+use super::decisions::decisions_text;
 use super::explain::{explanation_text, listing_text, missing_text};
 use super::kernel_table::kernel_tables;
 use super::overlay::lifetimes_text;
@@ -20,6 +21,7 @@ pub(crate) struct Sections {
     pub explain: bool,
     pub annotate: bool,
     pub by_pass: bool,
+    pub decisions: bool,
 }
 
 pub(crate) fn analysis_text(analyzed: &Analyzed, sections: Sections) -> String {
@@ -29,6 +31,7 @@ pub(crate) fn analysis_text(analyzed: &Analyzed, sections: Sections) -> String {
         text += &saving_text(saving, names);
         text.push('\n');
     }
+    text += &decisions_text(analyzed, sections.decisions, names);
 
     let with_lifetimes = analyzed.ranked().filter_map(|kernel| Some((kernel, kernel.overlay()?)));
     let with_lifetimes = with_lifetimes.filter(|(_, overlay)| overlay.arrays.len() > 1);

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::short_names::ShortNames;
 use super::text::or_dash;
 use crate::inspect::{Analyzed, FunctionFigures, VirtualFigures};
 use crate::target::Target;
@@ -9,6 +10,11 @@ use crate::target::nvptx::occupancy::Multiprocessor;
 
 pub(super) fn kind(function: &FunctionFigures) -> &'static str {
     if function.is_kernel() { "kernel" } else { "device" }
+}
+
+/// Returns the function's name in a table, which says if regroom has rewritten it.
+pub(super) fn marked_name(function: &FunctionFigures, names: &ShortNames<'_>) -> String {
+    names.get(&function.name) + if function.is_rewritten() { " (rewritten)" } else { "" }
 }
 
 /// Returns the peak with callees, followed by `+` if it may be higher still.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::figures::{caveats_text, next_step_cell, stack_cell};
+use super::figures::{caveats_text, marked_name, next_step_cell, stack_cell};
 use super::short_names::ShortNames;
 use super::text::{columns, counted, or_dash, printable};
 use crate::inspect::{Analyzed, FunctionFigures};
@@ -72,7 +72,7 @@ fn cells(function: &FunctionFigures, extras: Extras, names: &ShortNames<'_>) -> 
     };
     let residency = function.residency();
 
-    let mut cells = vec![names.get(&function.name)];
+    let mut cells = vec![marked_name(function, names)];
     cells.extend(extras.input.then(|| ending(&function.module.input)));
     cells.extend([or_dash(registers), spills, stack_cell(function)]);
     cells.extend(extras.shared.then(|| shared_cell(function)));

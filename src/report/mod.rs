@@ -9,6 +9,7 @@ mod analysis;
 mod by_pass;
 mod changes;
 mod check;
+mod decisions;
 mod demotion;
 mod diff;
 mod experiment;

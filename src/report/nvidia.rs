@@ -2,7 +2,7 @@
 //!
 //! There are two tables, so that PTX's virtual registers are never taken for the physical ones that ptxas allocates.
 
-use super::figures::{caveats_text, depth_cell, kind, stack_cell};
+use super::figures::{caveats_text, depth_cell, kind, marked_name, stack_cell};
 use super::kernel_table::{Extras, kernel_table};
 use super::short_names::ShortNames;
 use super::text::{columns, or_dash};
@@ -30,7 +30,7 @@ pub(super) fn page_cells(function: &FunctionFigures, names: &ShortNames<'_>) -> 
     let registers = function.physical_registers().or(function.estimated_registers());
     let blocks = function.residency().map(|residency| residency.resident);
     vec![
-        names.get(&function.name),
+        marked_name(function, names),
         kind(function).into(),
         or_dash(own.map(|own| own.counts.emitted.values().sum::<u32>())),
         or_dash(own.map(|own| own.peak.units())),

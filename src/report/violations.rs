@@ -1,15 +1,17 @@
-//! What fails a run: broken budgets, and figures that are worse than the baseline's.
+//! What fails a run: broken budgets, figures that are worse than the baseline's, and entries that were not applied.
 
+use super::decisions::{decision_text, gpus_phrase};
 use super::names::full_name;
 use super::text::printable;
 use crate::inspect::Analyzed;
-use crate::judge::{Breach, Comparison, Regression};
+use crate::judge::{Breach, Cause, Comparison, Regression, Unapplied};
 
 /// Each part is `None` if it was not asked for.
 #[derive(Default)]
 pub(crate) struct Violations {
     pub breaches: Option<Vec<Breach>>,
     pub comparison: Option<Comparison>,
+    pub unapplied: Option<Vec<Unapplied>>,
 }
 
 impl Violations {
@@ -21,8 +23,14 @@ impl Violations {
         self.comparison.as_ref().map_or(&[], |comparison| &comparison.regressions)
     }
 
+    pub(super) fn unapplied(&self) -> &[Unapplied] {
+        self.unapplied.as_deref().unwrap_or_default()
+    }
+
     pub fn fails(&self) -> bool {
-        !self.regressions().is_empty() || self.breaches().iter().any(|breach| !breach.is_in_baseline)
+        !self.regressions().is_empty()
+            || !self.unapplied().is_empty()
+            || self.breaches().iter().any(|breach| !breach.is_in_baseline)
     }
 
     /// Returns a line for each reason to fail, and then what did not count.
@@ -30,6 +38,7 @@ impl Violations {
         let (old, new): (Vec<&Breach>, _) = self.breaches().iter().partition(|breach| breach.is_in_baseline);
         let mut lines: Vec<String> = new.into_iter().map(|breach| breach_text(analyzed, breach)).collect();
         lines.extend(self.regressions().iter().map(|regression| regression_text(analyzed, regression)));
+        lines.extend(self.unapplied().iter().map(|unapplied| unapplied_text(analyzed, unapplied)));
         if !old.is_empty() {
             lines.push(format!("note: budgets that are broken, but no more than in the baseline: {}", old.len()));
         }
@@ -65,4 +74,31 @@ pub(super) fn breach_text(analyzed: &Analyzed, breach: &Breach) -> String {
 pub(super) fn regression_text(analyzed: &Analyzed, regression: &Regression) -> String {
     let Regression { function, key, before, found } = regression;
     format!("worse than the baseline: {} has {key} {found}, and had {before}", subject(analyzed, *function))
+}
+
+pub(super) fn unapplied_text(analyzed: &Analyzed, unapplied: &Unapplied) -> String {
+    let (input, pattern) = (&analyzed.input, unapplied.pattern.as_deref().unwrap_or_default());
+    let cause = match &unapplied.cause {
+        Cause::Kernel(index) => {
+            format!("{}: {}", subject(analyzed, *index), decision_text(&analyzed.functions[*index]))
+        }
+        Cause::NoMatch { nearest: Some(name) } => {
+            format!("`{pattern}` matches no kernel of {input}; did you mean `{name}`?")
+        }
+        Cause::NoMatch { nearest: None } => format!("`{pattern}` matches no kernel of {input}"),
+        Cause::PtxAlone(gpu) => format!(
+            "`{pattern}` is for {gpu}, for which {input} has PTX alone; the driver assembles that without regroom, so \
+             build machine code for {gpu}"
+        ),
+        Cause::NoCode(gpu) => {
+            format!(
+                "`{pattern}` is for {gpu}, and {input} has no code built for that, only for {}",
+                gpus_phrase(analyzed)
+            )
+        }
+        Cause::NeverRan => {
+            format!("it has a goal for all kernels, and there is no sign that regroom saw any of {input}")
+        }
+    };
+    printable(&format!("not applied: {}: {cause}", unapplied.place))
 }

@@ -16,6 +16,7 @@ mod origins;
 mod part;
 mod regions;
 mod second_body;
+mod traces;
 mod trips;
 mod word;
 mod work;
@@ -28,6 +29,7 @@ pub(crate) use flow::Flow;
 pub(crate) use image::{Image, ImageKind, read_each};
 pub(crate) use lines::LineTable;
 pub(crate) use origins::{Arithmetic, arithmetic_by_line, spilled_lines};
+pub(crate) use traces::{code_digest, variables_named};
 pub(crate) use work::{Body, Executed, Work};
 
 use crate::Error;

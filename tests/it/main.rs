@@ -8,6 +8,7 @@ mod common;
 mod corpus;
 mod corpus_binaries;
 mod corpus_ptx;
+mod decisions;
 mod demotion;
 mod driver;
 mod drop_ins;

@@ -7,11 +7,13 @@ use super::document::{SCHEMA, pretty};
 use super::explain::{ExplainedJson, ListedStepJson, PassJson, PlaceJson, explained, listed_steps, passes, place};
 use super::figures::{ArraysJson, FiguresJson, arrays, figures};
 use crate::inspect::{Analyzed, FunctionFigures, Saving};
-use crate::judge::{Builds, Pair};
+use crate::judge::{Builds, Cause, Pair, Unapplied};
 use crate::report::analysis::Sections;
 use crate::report::changes::Status;
+use crate::report::decisions::{decision_text, status_name};
 use crate::report::diff::quote;
-use crate::report::violations::Violations;
+use crate::report::violations::{Violations, unapplied_text};
+use crate::rewrite::{Asked, Change};
 
 #[derive(Serialize)]
 struct AnalysisJson<'a> {
@@ -27,6 +29,8 @@ struct AnalysisJson<'a> {
     over_budget: Option<Vec<BreachJson<'a>>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     worse: Option<Vec<RegressionJson<'a>>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    not_applied: Option<Vec<UnappliedJson<'a>>>,
 }
 
 /// Returns the whole document. It has the keys for budgets and for a baseline only if those were given.
@@ -56,6 +60,7 @@ pub(crate) fn analysis_json(analyzed: &Analyzed, sections: Sections, violations:
         specialized: analyzed.savings.iter().map(saving).collect(),
         over_budget: violations.breaches.is_some().then(|| breaches.collect()),
         worse: has_baseline.then(|| regressions.collect()),
+        not_applied: violations.unapplied.as_ref().map(|all| all.iter().map(|one| unapplied(analyzed, one)).collect()),
     })
 }
 
@@ -74,6 +79,8 @@ struct FunctionJson<'a> {
     by_pass: Option<Option<Vec<PassJson<'a>>>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     input: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    decision: Option<DecisionJson<'a>>,
 }
 
 fn function<'a>(
@@ -89,7 +96,67 @@ fn function<'a>(
         listing: sections.annotate.then(|| function.detail().map(|detail| listed_steps(&detail.listing))),
         by_pass: sections.by_pass.then(|| function.virtual_figures.as_ref()?.passes.as_deref().map(passes)),
         input: (has_several_inputs || function.shipped().is_some()).then_some(&function.module.input),
+        decision: (function.is_rewritten() || (sections.decisions && function.is_kernel())).then(|| decision(function)),
     }
+}
+
+#[derive(Serialize)]
+struct DecisionJson<'a> {
+    status: &'static str,
+    message: String,
+    entry: Option<&'a str>,
+    asked: Option<&'a Asked>,
+    applied: Option<bool>,
+    built_for: Option<&'a Asked>,
+    change: Option<&'a Change>,
+    reason: Option<&'a str>,
+}
+
+fn decision(kernel: &FunctionFigures) -> DecisionJson<'_> {
+    let decision = kernel.decision();
+    let asked = decision.and_then(|decision| decision.asked.as_ref());
+    let record = decision.and_then(|decision| decision.record.as_ref());
+    DecisionJson {
+        status: status_name(decision),
+        message: decision_text(kernel),
+        entry: decision.and_then(|decision| decision.entry.as_deref()),
+        asked,
+        applied: asked.and(decision).map(|decision| decision.is_applied()),
+        built_for: record.map(|record| &record.asked),
+        change: record.and_then(|record| record.change.as_ref()),
+        reason: record.and_then(|record| record.reason.as_deref()),
+    }
+}
+
+#[derive(Serialize)]
+struct UnappliedJson<'a> {
+    entry: &'a str,
+    r#match: Option<&'a str>,
+    cause: &'static str,
+    function: Option<&'a str>,
+    gpu: Option<String>,
+    message: String,
+}
+
+fn unapplied<'a>(analyzed: &'a Analyzed, unapplied: &'a Unapplied) -> UnappliedJson<'a> {
+    let (cause, function, gpu) = match unapplied.cause {
+        Cause::Kernel(index) => {
+            let kernel = &analyzed.functions[index];
+            let cause = match kernel.decision() {
+                Some(decision) if decision.is_for_other_settings() => "other-settings",
+                Some(decision) if decision.record.is_some() => "failed",
+                _ if kernel.is_ptx_alone() => "ptx-alone",
+                _ => "unseen",
+            };
+            (cause, Some(kernel.name.as_str()), analyzed.gpu_of(kernel).map(str::to_owned))
+        }
+        Cause::NoMatch { .. } => ("no-match", None, None),
+        Cause::PtxAlone(gpu) => ("ptx-alone", None, Some(gpu.to_string())),
+        Cause::NoCode(gpu) => ("no-code", None, Some(gpu.to_string())),
+        Cause::NeverRan => ("unseen", None, None),
+    };
+    let message = unapplied_text(analyzed, unapplied);
+    UnappliedJson { entry: &unapplied.place, r#match: unapplied.pattern.as_deref(), cause, function, gpu, message }
 }
 
 #[derive(Serialize)]

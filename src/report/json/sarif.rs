@@ -9,16 +9,18 @@ use super::document::pretty;
 use crate::explain::{SpillSite, own_frame};
 use crate::inspect::{Analyzed, FunctionFigures};
 use crate::ir::Location;
-use crate::report::violations::{Violations, breach_text, regression_text, subject};
+use crate::judge::Cause;
+use crate::report::violations::{Violations, breach_text, regression_text, subject, unapplied_text};
 
 const SCHEMA: &str = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json";
 const ESCAPED_IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_').remove(b'~');
 const MOST_RELATED_LINES: usize = 20;
 
-const RULES: [(&str, &str); 3] = [
+const RULES: [(&str, &str); 4] = [
     ("over-budget", "A function breaks one of its budgets."),
     ("worse-than-baseline", "A figure of a function is worse than in the baseline."),
     ("spills", "A kernel spills registers to local memory."),
+    ("not-applied", "An entry of the settings was not applied to the build, or matches no kernel."),
 ];
 
 // These types follow the objects of the SARIF standard, which says what their keys mean.
@@ -69,7 +71,8 @@ struct SarifResult<'a> {
     message: SarifMessage,
     locations: [MainLocation<'a>; 1],
     related_locations: Vec<RelatedLocation>,
-    partial_fingerprints: Fingerprints,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    partial_fingerprints: Option<Fingerprints>,
 }
 
 #[derive(Serialize)]
@@ -82,7 +85,8 @@ struct Fingerprints {
 #[serde(rename_all = "camelCase")]
 struct MainLocation<'a> {
     physical_location: PhysicalLocation,
-    logical_locations: [LogicalLocation<'a>; 1],
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    logical_locations: Vec<LogicalLocation<'a>>,
 }
 
 #[derive(Serialize)]
@@ -131,6 +135,15 @@ pub(crate) fn analysis_sarif(analyzed: &Analyzed, violations: &Violations, root:
     for regression in violations.regressions() {
         let message = regression_text(analyzed, regression);
         results.push(writer.result("worse-than-baseline", "error", regression.function, regression.key, &message));
+    }
+    for unapplied in violations.unapplied() {
+        let message = unapplied_text(analyzed, unapplied);
+        let mut result = match unapplied.cause {
+            Cause::Kernel(index) => writer.result("not-applied", "error", index, "applied", &message),
+            _ => writer.without_function("not-applied", &message),
+        };
+        result.locations[0].physical_location = writer.in_settings(&unapplied.place);
+        results.push(result);
     }
     for index in analyzed.ranking() {
         let function = &analyzed.functions[index];
@@ -184,10 +197,32 @@ impl<'a> Writer<'a> {
             message: SarifMessage { text: as_plain_text(message) },
             locations: [MainLocation {
                 physical_location: self.location(function, place),
-                logical_locations: [LogicalLocation { decorated_name: &function.name, kind: "function" }],
+                logical_locations: vec![LogicalLocation { decorated_name: &function.name, kind: "function" }],
             }],
             related_locations: related.collect(),
-            partial_fingerprints: Fingerprints { function: format!("{key} {gpu} {}", function.name) },
+            partial_fingerprints: Some(Fingerprints { function: format!("{key} {gpu} {}", function.name) }),
+        }
+    }
+
+    fn without_function(&self, rule_id: &'static str, message: &str) -> SarifResult<'a> {
+        let artifact_location = self.artifact(Path::new(&self.analyzed.input));
+        let physical_location = PhysicalLocation { artifact_location, region: None };
+        SarifResult {
+            rule_id,
+            level: "error",
+            message: SarifMessage { text: as_plain_text(message) },
+            locations: [MainLocation { physical_location, logical_locations: Vec::new() }],
+            related_locations: Vec::new(),
+            partial_fingerprints: None,
+        }
+    }
+
+    /// `place` is the file of the settings, with a line after a colon if it is an entry's.
+    fn in_settings(&self, place: &str) -> PhysicalLocation {
+        let with_line = place.rsplit_once(':').and_then(|(file, line)| Some((file, line.parse().ok()?)));
+        PhysicalLocation {
+            artifact_location: self.artifact(Path::new(with_line.map_or(place, |(file, _)| file))),
+            region: with_line.map(|(_, start_line)| SarifRegion { start_line }),
         }
     }
 

@@ -7,6 +7,7 @@ use super::machine::{MachineData, machine_data};
 use super::shared::{SharedData, shared_data};
 use crate::inspect::{Analyzed, FunctionFigures};
 use crate::report::advice::advice;
+use crate::report::decisions::decision_text;
 use crate::report::figures::{caveats, occupancy_unit};
 use crate::report::json::compact;
 use crate::report::names::full_name;
@@ -59,9 +60,10 @@ pub(super) fn builds_data<'a>(
     builds: &[(&'a str, &'a Analyzed)],
     names: &ShortNames<'_>,
     is_first: &dyn Fn(&str) -> bool,
+    decisions: bool,
 ) -> Vec<BuildData<'a>> {
     let room = DETAIL_BYTES / builds.len();
-    builds.iter().map(|(name, analyzed)| build_data(name, analyzed, names, is_first, room)).collect()
+    builds.iter().map(|(name, analyzed)| build_data(name, analyzed, names, is_first, decisions, room)).collect()
 }
 
 /// Returns one build, with about `room` bytes of detail.
@@ -70,6 +72,7 @@ fn build_data<'a>(
     analyzed: &'a Analyzed,
     names: &ShortNames<'_>,
     is_first: &dyn Fn(&str) -> bool,
+    decisions: bool,
     mut room: usize,
 ) -> BuildData<'a> {
     let mut ranked: Vec<&FunctionFigures> = analyzed.ranked().collect();
@@ -79,6 +82,10 @@ fn build_data<'a>(
     let mut functions = Vec::new();
     for (rank, &function) in ranked.iter().enumerate() {
         let mut data = function_data(analyzed, function, names, &distinction(&ranked, rank));
+        let is_told = function.is_rewritten() && data.advice.is_some();
+        if !is_told && (function.is_rewritten() || (decisions && function.is_kernel())) {
+            data.advice.get_or_insert_default().insert(0, format!("In the build: {}.", decision_text(function)));
+        }
         if let Some(view) = &function.machine {
             let steps = view.registers.as_ref().map_or(0, |registers| registers.steps.len());
             data.machine = if_it_fits(&mut room, rank, steps, || machine_data(view, &analyzed.sources));

@@ -35,9 +35,10 @@ const SCRIPTS: [&str; 11] = [
     include_str!("page.js"),
 ];
 
-pub(crate) fn analysis_page(analyzed: &Analyzed) -> String {
+/// With `decisions`, each kernel says what regroom did to it. Otherwise only those that were rewritten do.
+pub(crate) fn analysis_page(analyzed: &Analyzed, decisions: bool) -> String {
     let builds = [("", analyzed)];
-    page(&analyzed.input, &data::builds_data(&builds, &short_names(&builds), &|_| false), None)
+    page(&analyzed.input, &data::builds_data(&builds, &short_names(&builds), &|_| false, decisions), None)
 }
 
 /// Returns the page that says what was done to each kernel, and shows it before and after.
@@ -45,7 +46,7 @@ pub(crate) fn compile_page(compilation: &Compilation, builds: &Builds) -> String
     let changed = done::changed_functions(&compilation.compiled);
     let sides = [("before", &builds.old), ("after", &builds.new)];
     let names = short_names(&sides);
-    let data = data::builds_data(&sides, &names, &|name| changed.contains(name));
+    let data = data::builds_data(&sides, &names, &|name| changed.contains(name), false);
     page(&builds.old.input, &data, Some(done::done_data(compilation, builds, &names)))
 }
 

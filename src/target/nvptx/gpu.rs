@@ -61,6 +61,11 @@ impl Gpu {
         (self.capability..=last).map(move |capability| Self { capability, ..self })
     }
 
+    /// Returns whether this GPU runs machine code that was built for `other`.
+    pub fn runs(self, other: Self) -> bool {
+        other.and_later().any(|later| later.capability == self.capability)
+    }
+
     /// Returns the most static shared memory that a kernel may declare.
     pub fn static_shared_limit(self) -> u64 {
         match (self.suffix, self.capability) {
