@@ -6,6 +6,3 @@ set(CMAKE_CUDA_ARCHITECTURES 80 CACHE STRING "The GPUs")
 project(polynomial LANGUAGES CUDA)
 
 add_library(polynomial STATIC evaluate.cu)
-
-# The objects are built again when the settings change.
-set_source_files_properties(evaluate.cu PROPERTIES OBJECT_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/regroom.toml)

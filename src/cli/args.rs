@@ -115,7 +115,7 @@ pub(super) struct LaunchFlags {
 pub(super) struct ConfigFlag {
     /// The settings for each kernel, or `none` [default: $REGROOM_CONFIG, then the nearest regroom.toml upwards]
     #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
+    pub config: Option<PathBuf>,
 }
 
 /// The flags that say which tools to run, and how.

@@ -11,10 +11,18 @@ use clap::Args;
 use clap::builder::FalseyValueParser;
 
 use super::args::{ConfigFlag, GoalFlags, LaunchFlags};
-use super::terminal;
+use super::{compiler_cache, settings_file, terminal};
 use crate::Error;
 use crate::request::{Options, Rewriting};
 use crate::search::Launcher;
+
+/// `regroom wrap` puts into this variable the hash of the settings under which a compiler cache will store the object.
+pub(super) const SETTINGS_HASH: &str = "REGROOM_SETTINGS_HASH";
+
+/// This never fails open, since ccache would store the object under settings that it was not built with.
+#[derive(Debug, thiserror::Error)]
+#[error("the settings changed while this file was compiled; build again")]
+struct SettingsChanged;
 
 #[derive(Args)]
 pub(super) struct DropIn {
@@ -31,6 +39,9 @@ pub(super) struct DropIn {
     /// Triton makes exactly the launch that is given; its hook passes this
     #[arg(long, hide = true)]
     for_triton: bool,
+    /// This has no effect but on the hash that ccache takes of a compiler's arguments; `regroom wrap` passes it
+    #[arg(long, hide = true)]
+    cache_key: Option<String>,
     #[command(flatten)]
     goals: GoalFlags,
 }
@@ -44,7 +55,13 @@ pub(super) struct Task {
 impl DropIn {
     /// Returns `None` if no kernel can have a goal.
     pub fn task(&self) -> Result<Option<Task>> {
-        let mut options = Options { settings: self.config.load()?, ..Options::default() };
+        let settings = self.config.load();
+        if let Some(expected) = std::env::var_os(SETTINGS_HASH)
+            && expected != *compiler_cache::settings_hash(self.config.path().as_deref())
+        {
+            return Err(SettingsChanged.into());
+        }
+        let mut options = Options { settings: settings?, ..Options::default() };
         self.launch.apply(&mut options);
 
         let launcher = if self.for_triton { Launcher::Triton } else { Launcher::Program };
@@ -53,6 +70,15 @@ impl DropIn {
             return Ok(None);
         }
         Ok(Some(Task { options, rewriting }))
+    }
+
+    pub fn has_goal_in_flags(&self) -> bool {
+        !self.goals.rewriting().is_empty()
+    }
+
+    /// Returns whether the user has named the settings, or `none`.
+    pub fn has_named_settings(&self) -> bool {
+        self.config.config.is_some() || std::env::var_os(settings_file::VARIABLE).is_some_and(|name| !name.is_empty())
     }
 
     /// A host that knows nothing of the slab would launch with the old size, and the kernel would trap.
@@ -70,7 +96,7 @@ impl DropIn {
     /// With the strict switch, that is an error instead.
     pub fn fail_open<T>(&self, consequence: &str, work: impl FnOnce() -> Result<Option<T>>) -> Result<Option<T>> {
         match catch_panic(work) {
-            Err(error) if !self.strict => {
+            Err(error) if !self.strict && !error.is::<SettingsChanged>() => {
                 terminal::diagnose(format!("regroom: warning: {error:#}; {consequence}"));
                 Ok(None)
             }

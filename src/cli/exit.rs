@@ -2,11 +2,15 @@
 
 use std::fs::File;
 use std::io::{self, Seek, Write};
-use std::os::unix::process::CommandExt;
-use std::process::{Command, ExitCode};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Command, ExitCode, ExitStatus};
 
 use anyhow::{Context, Result};
+use rustix::process::{Pid, Signal, kill_process};
+use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+use signal_hook::iterator::Signals;
 
+use crate::toolchain::interrupt;
 use crate::{Error, ErrorKind};
 
 /// A request was refused, or the command found what it looks for: an error, a broken budget or a failed run.
@@ -34,7 +38,34 @@ pub(super) fn exec(tool: &mut Command, stdin: Option<&[u8]>) -> Result<ExitCode>
         tool.stdin(unnamed_file(bytes).context("cannot keep a copy of standard input")?);
     }
     let error = tool.exec();
-    Err(Error::tool(format!("cannot run `{}`: {error}", tool.get_program().display())).into())
+    Err(cannot_run(tool, &error).into())
+}
+
+/// Runs `tool` to its end as if this process had become it: it has our streams, and gets the signals that would end us.
+pub(super) fn run_in_place(tool: &mut Command) -> Result<ExitStatus> {
+    let heeded = [SIGINT, SIGTERM, SIGHUP, SIGQUIT].into_iter().filter(|&signal| interrupt::is_heeded(signal));
+    let mut signals = Signals::new(heeded.chain([SIGCHLD]))?;
+    let mut child = tool.spawn().map_err(|error| cannot_run(tool, &error))?;
+    loop {
+        if let Some(status) = child.try_wait()? {
+            return Ok(status);
+        }
+        for signal in signals.wait().filter(|&signal| signal != SIGCHLD).filter_map(Signal::from_named_raw) {
+            let _ = kill_process(Pid::from_child(&child), signal);
+        }
+    }
+}
+
+/// Ends as a tool has ended: by its signal, or with its exit code.
+pub(super) fn like(status: ExitStatus) -> ExitCode {
+    if let Some(signal) = status.signal() {
+        let _ = signal_hook::low_level::emulate_default_handler(signal);
+    }
+    status.code().map_or(ExitCode::from(TOOL_FAILED), |code| ExitCode::from(code as u8))
+}
+
+fn cannot_run(tool: &Command, error: &io::Error) -> Error {
+    Error::tool(format!("cannot run `{}`: {error}", tool.get_program().display()))
 }
 
 fn unnamed_file(contents: &[u8]) -> io::Result<File> {

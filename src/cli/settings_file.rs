@@ -15,7 +15,7 @@ use crate::symbols::nearest;
 use crate::target::{BlockSize, Processor};
 
 pub(super) const FILE_NAME: &str = "regroom.toml";
-const VARIABLE: &str = "REGROOM_CONFIG";
+pub(super) const VARIABLE: &str = "REGROOM_CONFIG";
 const VERSION: u32 = 1;
 
 const TOP_KEYS: [&str; 4] = ["version", "goal", "overlay", "kernel"];

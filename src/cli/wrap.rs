@@ -1,69 +1,271 @@
 //! `regroom wrap`, which runs nvcc or clang with `regroom ptxas` in the place of their ptxas.
 //!
-//! Each compiler has an option for that, so this process adds one argument and becomes the compiler. The steps, their
-//! order, their files and their errors all stay the compiler's own business.
+//! Each compiler has an option for that. The steps, their order, their files and their errors all stay the compiler's
+//! own business. This process becomes the compiler, unless it has to add to a list of dependencies or to look at the
+//! object afterwards.
 
+use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitCode};
+use std::process::ExitCode;
 use std::sync::LazyLock;
 
 use anyhow::{Context, Result, bail};
 use clap::Parser;
 use regex::bytes::Regex;
 
-use super::drop_in::{self, DropIn};
-use super::exit::exec;
+use super::compiler_cache::{self, Call};
+use super::compiler_steps::{FrontEnd, Steps};
+use super::depfile::Dependencies;
+use super::drop_in::{self, DropIn, Task};
+use super::exit::{self, exec};
 use super::own_flags::{self, Split};
-use crate::{Error, toolchain};
+use super::{ptx_alone, settings_file};
+use crate::Error;
 
 /// clang takes a program for ptxas, but no arguments for it. They are in this variable, quoted as for a shell.
 const HANDOVER: &str = "REGROOM_PTXAS_OPTIONS";
 
+const WITHOUT_REGROOM: &str = "it runs without regroom";
+const NO_GOALS: &str = "the goals do not apply to that code";
+
 /// Run nvcc or clang with `regroom ptxas` as its ptxas. Where no kernel has a goal, the compiler is simply run
 #[derive(Parser)]
-#[command(name = "regroom wrap", override_usage = "regroom wrap [OPTIONS] COMPILER [ARGS]...")]
+#[command(name = "regroom wrap", override_usage = "regroom wrap [OPTIONS] [ccache] COMPILER [ARGS]...")]
 struct OwnFlags {
     #[command(flatten)]
     drop_in: DropIn,
 }
 
-enum FrontEnd {
-    Nvcc,
-    Clang,
+/// One call of a compiler that regroom knows, on its way to being run.
+struct Wrapped {
+    drop_in: DropIn,
+    /// The arguments that `drop_in` was parsed from.
+    own: Vec<OsString>,
+    front_end: FrontEnd,
+    steps: Steps,
+    call: Call,
+    variables: Vec<(&'static str, OsString)>,
 }
 
 pub(super) fn run(arguments: &[OsString]) -> Result<ExitCode> {
     let Split { flags: OwnFlags { drop_in }, own, others } = own_flags::split(arguments);
-    let Some((compiler, arguments)) = others.split_first() else {
+    let Some((program, arguments)) = others.split_first() else {
         bail!("name the compiler, as in `regroom wrap nvcc -c kernel.cu`");
     };
-    if compiler == "--help" || compiler == "-h" {
+    if program == "--help" || program == "-h" {
         return run(&["--regroom-help".into()]);
     }
-    if compiler.as_bytes().starts_with(b"-") {
-        bail!("`{}` is no compiler; regroom's own options are spelled --regroom-OPTION here", compiler.display());
+    if program.as_bytes().starts_with(b"-") {
+        bail!("`{}` is no compiler; regroom's own options are spelled --regroom-OPTION here", program.display());
     }
 
     drop_in.refuse_dynamic_slab()?;
     drop_in::silence_panics();
-    let wrapped = drop_in.fail_open("it runs without regroom", || {
-        if drop_in.task()?.is_none() {
+    let call = Call::new(program, arguments);
+    match drop_in.fail_open(WITHOUT_REGROOM, || examine(&drop_in, &call))? {
+        Some((front_end, steps)) => Wrapped { drop_in, own, front_end, steps, call, variables: Vec::new() }.run(),
+        None => exec(&mut call.command(), None),
+    }
+}
+
+/// Returns what the call is going to do, or `None` if that is none of regroom's business.
+fn examine(drop_in: &DropIn, call: &Call) -> Result<Option<(FrontEnd, Steps)>> {
+    let is_under_ccache = compiler_cache::is_under_ccache();
+    let is_declined = drop_in.has_named_settings() && drop_in.config.path().is_none() && !drop_in.has_goal_in_flags();
+    if is_check_of_cmake() || (is_declined && !is_under_ccache) {
+        return Ok(None);
+    }
+    let front_end = match FrontEnd::of(&call.compiler) {
+        Ok(front_end) => front_end,
+        Err(_) if drop_in.task()?.is_none() => return Ok(None),
+        Err(error) => return Err(error.into()),
+    };
+
+    let steps = Steps::of(front_end, &call.compiler, &call.arguments)?;
+    // ccache preprocesses first. If that fails, it stores nothing, and replaces itself with the real call.
+    if is_under_ccache && !steps.has_argument(&["-E"]) && !steps.cuda_sources.is_empty() {
+        let problem = "ccache runs regroom, and would not see the settings change; write `regroom wrap ccache` instead";
+        return Err(Error::refused(problem).into());
+    }
+    Ok(Some((front_end, steps)))
+}
+
+/// CMake's `try_compile` builds its own little sources, in these folders.
+fn is_check_of_cmake() -> bool {
+    let is_scratch =
+        |folder: &Path| folder.ends_with("CMakeFiles/CMakeScratch") || folder.ends_with("CMakeFiles/CMakeTmp");
+    std::env::current_dir().is_ok_and(|folder| folder.ancestors().any(is_scratch))
+}
+
+impl Wrapped {
+    fn run(mut self) -> Result<ExitCode> {
+        // This failure keeps a ccache in front of regroom from storing an object whose settings it does not know.
+        if !self.steps.cuda_sources.is_empty() && compiler_cache::is_under_ccache() {
+            return Err(Error::refused("ccache must come after `regroom wrap`").into());
+        }
+
+        if let Some(file) = self.drop_in.fail_open(WITHOUT_REGROOM, || self.settings_beside_sources())? {
+            self.variables.push((settings_file::VARIABLE, file.clone().into()));
+            self.drop_in.config.config = Some(file);
+        }
+        let task = self.drop_in.fail_open(WITHOUT_REGROOM, || self.drop_in.task())?;
+        let mut gaps = Vec::new();
+        if let Some(asked) = &task {
+            let is_link_time =
+                self.drop_in.fail_open(NO_GOALS, || refuse_link_time_code(&self.steps.arguments))?.is_none();
+            if !is_link_time && !self.steps.cuda_sources.is_empty() {
+                gaps = ptx_alone::gaps(&self.steps, asked);
+            }
+        }
+
+        let paths: Vec<PathBuf> = self.drop_in.config.path().into_iter().collect();
+        let mut dependencies = Dependencies::new(&self.steps, &paths);
+        let stand_in = match task {
+            Some(_) => self.drop_in.fail_open(WITHOUT_REGROOM, || self.stand_in())?,
+            None => None,
+        };
+        if let Some(dependencies) = &mut dependencies {
+            dependencies.begin(self.front_end, &self.steps, &mut self.call.arguments);
+        }
+        if let Some(stand_in) = stand_in {
+            self.put_in(stand_in);
+        }
+
+        let mut command = self.call.command();
+        command.envs(self.variables.iter().cloned());
+        if dependencies.is_none() && gaps.is_empty() {
+            return exec(&mut command, None);
+        }
+        if let Some(dependencies) = &mut dependencies {
+            dependencies.capture(&mut command)?;
+        }
+        let status = exit::run_in_place(&mut command)?;
+
+        let mut verdict = Ok(());
+        if status.success()
+            && let Some(task) = &task
+        {
+            verdict = self.check_machine_code(&gaps, task);
+        }
+        if let Some(dependencies) = dependencies {
+            dependencies.finish(status.success() && verdict.is_ok())?;
+        }
+        verdict.map(|()| exit::like(status))
+    }
+
+    /// A build folder often lies outside the sources, so the search for settings starts from those too.
+    fn settings_beside_sources(&self) -> Result<Option<PathBuf>> {
+        if self.drop_in.has_named_settings() || self.drop_in.config.path().is_some() {
             return Ok(None);
         }
-        let front_end = FrontEnd::of(compiler)?;
-        drop_in.fail_open("the goals do not apply to that code", || refuse_link_time_code(arguments))?;
-        match front_end {
-            FrontEnd::Nvcc => wrap_nvcc(compiler, arguments, &own).map(Some),
-            FrontEnd::Clang => wrap_clang(compiler, arguments, &own),
+        let mut found = BTreeSet::new();
+        for source in &self.steps.cuda_sources {
+            let folder = Path::new(".").join(source).parent().and_then(|folder| folder.canonicalize().ok());
+            found.extend(folder.and_then(|folder| settings_file::nearest_from(&folder)));
         }
-    })?;
 
-    match wrapped {
-        Some(mut command) => exec(&mut command, None),
-        None => exec(Command::new(compiler).args(arguments), None),
+        let mut found = found.into_iter();
+        match (found.next(), found.next()) {
+            (Some(one), Some(other)) => {
+                bail!("the sources have different settings, {} and {}", one.display(), other.display())
+            }
+            (None, _) if self.steps.makes_device_code && !self.drop_in.has_goal_in_flags() => {
+                let Some(source) = self.steps.cuda_sources.first() else { return Ok(None) };
+                Err(Error::refused(format!(
+                    "there is no {} in or above the working folder or that of {} (set {} to the file, or to `none`)",
+                    settings_file::FILE_NAME,
+                    source.display(),
+                    settings_file::VARIABLE
+                ))
+                .into())
+            }
+            (file, _) => Ok(file),
+        }
     }
+
+    /// Returns `None` if no ptxas could get a goal.
+    fn stand_in(&self) -> Result<Option<StandIn>> {
+        let settings_hash = compiler_cache::settings_hash(self.drop_in.config.path().as_deref());
+        let key = format!("--regroom-cache-key={}", compiler_cache::key(&self.own, &settings_hash));
+        let mut stand_in = match self.front_end {
+            FrontEnd::Nvcc => self.for_nvcc(key)?,
+            // Without a run of ptxas, clang would warn of the option for one, which `-Werror` makes fatal.
+            FrontEnd::Clang => match &self.steps.ptxas {
+                Some(real_ptxas) => self.for_clang(key, real_ptxas)?,
+                None => return Ok(None),
+            },
+        };
+        if self.call.uses_cache() {
+            stand_in.variables.push((drop_in::SETTINGS_HASH, settings_hash.into()));
+        }
+        Ok(Some(stand_in))
+    }
+
+    /// nvcc runs each step through a shell, and puts the value of `--ptxas-prefix` in front of the word `ptxas`.
+    fn for_nvcc(&self, key: String) -> Result<StandIn> {
+        let is_prefix =
+            |argument: &OsString| argument.to_string_lossy().trim_start_matches('-').starts_with("ptxas-prefix");
+        if self.steps.arguments.iter().any(is_prefix) {
+            return Err(Error::refused("nvcc already has a --ptxas-prefix").into());
+        }
+
+        let mut words = vec![this_program()?.into(), "ptxas".into(), key.into()];
+        words.extend_from_slice(&self.own);
+        // nvcc's own word `ptxas` becomes the value of this option, and is looked up on the `PATH` that nvcc has set.
+        words.push("--regroom-ptxas".into());
+        let prefix = OsString::from_iter([OsStr::new("--ptxas-prefix="), &shell_line(&words)?]);
+        Ok(StandIn { arguments: vec![prefix], variables: Vec::new() })
+    }
+
+    fn for_clang(&self, key: String, real_ptxas: &OsString) -> Result<StandIn> {
+        let mut handed_over = self.own.clone();
+        handed_over.extend(["--regroom-ptxas".into(), real_ptxas.clone()]);
+
+        // ccache preprocesses with the same arguments, and clang would then warn that these are unused.
+        let arguments = vec![
+            "--start-no-unused-arguments".into(),
+            OsString::from_iter([OsStr::new("--ptxas-path="), this_program()?.as_os_str()]),
+            "-Xcuda-ptxas".into(),
+            key.into(),
+            "--end-no-unused-arguments".into(),
+        ];
+        Ok(StandIn { arguments, variables: vec![(HANDOVER, shell_line(&handed_over)?)] })
+    }
+
+    fn put_in(&mut self, stand_in: StandIn) {
+        // To clang, the last `--ptxas-path` wins, and whatever follows `--` is an input.
+        let place = match self.front_end {
+            FrontEnd::Nvcc => 0,
+            FrontEnd::Clang => self.call.arguments.iter().take_while(|&argument| argument != "--").count(),
+        };
+        self.call.arguments.splice(place..place, stand_in.arguments);
+        self.variables.extend(stand_in.variables);
+        if self.front_end == FrontEnd::Nvcc {
+            self.call.bypass_sccache();
+        }
+    }
+
+    /// If this is an error, the outputs are removed, as they are after any other failed compilation.
+    fn check_machine_code(&self, gaps: &[ptx_alone::Gap], task: &Task) -> Result<()> {
+        if gaps.is_empty() {
+            return Ok(());
+        }
+        let verdict = self.drop_in.fail_open(NO_GOALS, || Ok(Some(ptx_alone::refuse(gaps, &self.steps, task)?)));
+        if verdict.is_err() {
+            for output in self.steps.outputs.iter().filter(|output| output.is_file()) {
+                let _ = std::fs::remove_file(output);
+            }
+        }
+        verdict.map(|_| ())
+    }
+}
+
+/// What makes a compiler run regroom as its ptxas.
+struct StandIn {
+    arguments: Vec<OsString>,
+    variables: Vec<(&'static str, OsString)>,
 }
 
 /// Returns the arguments for `regroom ptxas`, if this process is the ptxas of a wrapped clang.
@@ -76,62 +278,6 @@ pub(super) fn arguments_from_clang(given: &[OsString]) -> Option<Vec<OsString>> 
     Some(own.into_iter().map(OsString::from_vec).chain(given.iter().cloned()).collect())
 }
 
-impl FrontEnd {
-    /// Tells the compiler by its name, or by that of the file that it leads to, as `c++` may lead to clang.
-    fn of(compiler: &OsStr) -> Result<Self, Error> {
-        let file = which::which(compiler).ok().and_then(|path| path.canonicalize().ok());
-        for path in [Path::new(compiler)].into_iter().chain(file.as_deref()) {
-            let name = path.file_name().unwrap_or_default().to_string_lossy();
-            if name == "nvcc" || name.starts_with("nvcc-") {
-                return Ok(Self::Nvcc);
-            }
-            if name.contains("clang") {
-                return Ok(Self::Clang);
-            }
-        }
-        Err(Error::refused(format!("`{}` is neither nvcc nor clang", compiler.display())))
-    }
-}
-
-/// nvcc runs each step through a shell, and puts the value of `--ptxas-prefix` in front of the word `ptxas`.
-fn wrap_nvcc(nvcc: &OsStr, arguments: &[OsString], own: &[OsString]) -> Result<Command> {
-    let is_prefix =
-        |argument: &OsString| argument.to_string_lossy().trim_start_matches('-').starts_with("ptxas-prefix");
-    if arguments.iter().any(is_prefix) {
-        return Err(Error::refused("nvcc already has a --ptxas-prefix").into());
-    }
-
-    let mut words = vec![this_program()?.into(), "ptxas".into()];
-    words.extend_from_slice(own);
-    // nvcc's own word `ptxas` becomes the value of this option, and is looked up on the `PATH` that nvcc has set.
-    words.push("--regroom-ptxas".into());
-
-    let mut command = Command::new(nvcc);
-    command.arg("--ptxas-prefix").arg(shell_line(&words)?).args(arguments);
-    Ok(command)
-}
-
-/// Returns `None` if clang would not run ptxas. It would then warn of an option for one, which `-Werror` makes fatal.
-fn wrap_clang(clang: &OsStr, arguments: &[OsString], own: &[OsString]) -> Result<Option<Command>> {
-    for argument in arguments {
-        if let Some(name) = argument.as_bytes().strip_prefix(b"@")
-            && Path::new(OsStr::from_bytes(name)).metadata().is_ok_and(|found| !found.is_file())
-        {
-            bail!("the response file `{}` is not a regular file", argument.display());
-        }
-    }
-    let Some(real_ptxas) = toolchain::ptxas_of_clang(clang, arguments)? else { return Ok(None) };
-    let mut handed_over = own.to_vec();
-    handed_over.extend(["--regroom-ptxas".into(), real_ptxas]);
-
-    // The last `--ptxas-path` wins, and whatever follows `--` is an input.
-    let (options, inputs) = arguments.split_at(arguments.iter().take_while(|&argument| argument != "--").count());
-    let stand_in = OsString::from_iter([OsStr::new("--ptxas-path="), this_program()?.as_os_str()]);
-    let mut command = Command::new(clang);
-    command.args(options).arg(stand_in).args(inputs).env(HANDOVER, shell_line(&handed_over)?);
-    Ok(Some(command))
-}
-
 /// Code that is optimised at link time does not pass through the compiler's ptxas, and the user should know.
 fn refuse_link_time_code(arguments: &[OsString]) -> Result<Option<()>> {
     static ASKS_FOR_LTO: LazyLock<Regex> = LazyLock::new(|| {
@@ -142,7 +288,7 @@ fn refuse_link_time_code(arguments: &[OsString]) -> Result<Option<()>> {
         Some(flag) => {
             Err(Error::refused(format!("with `{}`, the linker makes the machine code", flag.display())).into())
         }
-        None => Ok(None),
+        None => Ok(Some(())),
     }
 }
 

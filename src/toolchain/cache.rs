@@ -45,7 +45,7 @@ impl Cache {
         Self {
             folder: folder.join(VERSION),
             most_bytes_per_shard: most_bytes / u64::from(SHARDS),
-            scope: hash([this_program().as_bytes()]),
+            scope: hash([this_build().as_bytes()]),
         }
     }
 
@@ -135,7 +135,7 @@ fn folder(variable: impl Fn(&str) -> Option<OsString>) -> Option<PathBuf> {
 }
 
 /// Tells builds of regroom apart, even those of one version, without reading the program.
-fn this_program() -> String {
+pub(crate) fn this_build() -> String {
     let version = env!("CARGO_PKG_VERSION");
     format!("{version} {}", stamp(Path::new("/proc/self/exe")).unwrap_or_default())
 }

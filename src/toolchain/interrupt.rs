@@ -100,7 +100,7 @@ fn end_on_signal(mut signals: Signals) {
     }
 }
 
-fn is_heeded(signal: i32) -> bool {
+pub(crate) fn is_heeded(signal: i32) -> bool {
     // SAFETY: given no new action, `sigaction` only fills in `current`, for which all zeros are a valid start.
     unsafe {
         let mut current: libc::sigaction = std::mem::zeroed();

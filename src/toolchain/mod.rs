@@ -15,11 +15,11 @@ pub(crate) mod slurm;
 mod watch;
 
 pub(crate) use assembled::{Assembled, Linkage, Measured};
-pub(crate) use cache::{Cache, fingerprint};
+pub(crate) use cache::{Cache, fingerprint, this_build};
 pub(crate) use cuda::{cuda_to_ir, cuda_to_ptx};
 pub(crate) use find::{companion_program, is_run_as_tool};
 pub(crate) use llc::{Llc, LlcInput, Output, SELECTION_PASS, Screened};
 pub(crate) use nvdisasm::Nvdisasm;
 pub(crate) use process::run;
-pub(crate) use ptxas::{Failure, Ptxas, ptxas_of_clang, temporary_folder};
+pub(crate) use ptxas::{Failure, Ptxas, temporary_folder};
 pub(crate) use ptxas_log::{Resources, is_mishap, performance_code};

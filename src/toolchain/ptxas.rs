@@ -1,6 +1,6 @@
 //! This module finds ptxas and runs it.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
@@ -235,25 +235,6 @@ pub(super) fn usual_places() -> Vec<PathBuf> {
     }
     places.push(PathBuf::from("/usr/local/cuda/bin/ptxas"));
     places
-}
-
-/// Returns the ptxas that `clang` would run for these arguments, or `None` if it would run none.
-pub(crate) fn ptxas_of_clang(clang: &OsStr, arguments: &[OsString]) -> Result<Option<OsString>, Error> {
-    // With `-###`, clang lists its commands and runs none. If it fails, its real run will say why.
-    let finished = process::run(Command::new(clang).arg("-###").args(arguments), b"", None)?;
-    for line in finished.stderr.lines() {
-        if let Some(words) = shlex::split(line)
-            && let [program, options @ ..] = words.as_slice()
-            && ["--gpu-name", "--output-file"].iter().all(|wanted| options.iter().any(|option| option == wanted))
-            && options.first().is_some_and(|first| first == "-m64" || first == "-m32")
-        {
-            if program.contains(char::REPLACEMENT_CHARACTER) {
-                return Err(Error::input(format!("the path of clang's ptxas, `{program}`, is not UTF-8")));
-            }
-            return Ok(Some(program.into()));
-        }
-    }
-    Ok(None)
 }
 
 /// Makes a folder for ptxas's files, which is removed when it is dropped or on an interrupt.

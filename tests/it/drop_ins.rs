@@ -11,13 +11,13 @@ use regex::Regex;
 use crate::common::*;
 
 const GOAL: &str = "--regroom-max-regs 48 --regroom-block=128";
-const SETTINGS: &str = "version = 1\n[[kernel]]\nmatch = 'polynomial'\nblock = 128\nmax_regs = 48\n";
+pub const SETTINGS: &str = "version = 1\n[[kernel]]\nmatch = 'polynomial'\nblock = 128\nmax_regs = 48\n";
 
 /// A project is a working folder with `k.ptx`, and with its own cache and temporary folder.
-struct Project(Scratch);
+pub struct Project(pub Scratch);
 
 impl Project {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let scratch = Scratch::new();
         scratch.write("k.ptx", run("llc-22", "-mcpu=sm_80 -mattr=+ptx87 examples/polynomial.ll -o -").ok());
         for name in ["polynomial.cu", "cuda_lite.h"] {
@@ -27,7 +27,7 @@ impl Project {
         Self(scratch)
     }
 
-    fn command(&self, program: impl AsRef<OsStr>, arguments: &str) -> Command {
+    pub fn command(&self, program: impl AsRef<OsStr>, arguments: &str) -> Command {
         let mut command = command(program, arguments);
         command.current_dir(self.0.path("")).env("TMPDIR", self.0.path("tmp"));
         command.env("REGROOM_CACHE", self.0.path("cache"));
@@ -39,7 +39,7 @@ impl Project {
 
     /// Runs a command, and asserts that it leaves no temporary file. ptxas's timings are taken out of what it printed.
     #[track_caller]
-    fn finish(&self, command: &mut Command, stdin: &str) -> Run {
+    pub fn finish(&self, command: &mut Command, stdin: &str) -> Run {
         let mut run = finish(command, stdin.as_bytes());
         assert_eq!(std::fs::read_dir(self.0.path("tmp")).unwrap().count(), 0, "{command:?}");
         run.stderr = Regex::new("Compile time = .*").unwrap().replace_all(&run.stderr, "").into_owned();
@@ -47,17 +47,17 @@ impl Project {
     }
 
     #[track_caller]
-    fn run(&self, program: &str, arguments: &str) -> Run {
+    pub fn run(&self, program: &str, arguments: &str) -> Run {
         self.finish(&mut self.command(program, arguments), "")
     }
 
     #[track_caller]
-    fn regroom(&self, arguments: &str) -> Run {
+    pub fn regroom(&self, arguments: &str) -> Run {
         self.run(REGROOM, arguments)
     }
 
     /// Returns a file's contents if it exists, and removes it.
-    fn take(&self, name: &str) -> Option<Vec<u8>> {
+    pub fn take(&self, name: &str) -> Option<Vec<u8>> {
         let contents = std::fs::read(self.0.path(name)).ok()?;
         std::fs::remove_file(self.0.path(name)).unwrap();
         Some(contents)
@@ -65,7 +65,7 @@ impl Project {
 
     /// Returns the registers and the stack bytes that cuobjdump finds for each build of `kernel` in a binary.
     #[track_caller]
-    fn usage(&self, binary: &str, kernel: &str) -> Vec<(u32, u32)> {
+    pub fn usage(&self, binary: &str, kernel: &str) -> Vec<(u32, u32)> {
         let listing = self.run("cuobjdump", &format!("-res-usage {binary}")).ok();
         let pattern = Regex::new(&format!(r"Function {kernel}:\s+REG:(\d+) STACK:(\d+)")).unwrap();
         pattern.captures_iter(&listing).map(|found| (found[1].parse().unwrap(), found[2].parse().unwrap())).collect()
@@ -74,7 +74,7 @@ impl Project {
     /// Asserts that `binary` has so many builds of the kernel, each of which meets the goal with next to no local
     /// memory. The cap alone needs hundreds of bytes.
     #[track_caller]
-    fn meets_goal(&self, binary: &str, builds: usize) {
+    pub fn meets_goal(&self, binary: &str, builds: usize) {
         let usage = self.usage(binary, "polynomial");
         assert_eq!(usage.len(), builds);
         assert!(usage.iter().all(|&(registers, stack)| registers <= 48 && stack <= 8), "{usage:?}");
@@ -90,7 +90,7 @@ impl Project {
 
 /// Asserts that the run succeeded without a word.
 #[track_caller]
-fn quiet(run: Run) {
+pub fn quiet(run: Run) {
     assert_eq!((run.code, run.stderr.as_str()), (Some(0), ""));
 }
 
@@ -282,14 +282,14 @@ fn it_never_takes_itself_for_the_real_ptxas_needs_ptxas() {
 }
 
 #[test]
-fn nvcc_keeps_its_ptx_and_its_dependency_file_needs_ptxas() {
+fn nvcc_keeps_its_ptx_needs_ptxas() {
     let project = Project::new();
     project.0.write("flags", "-gencode arch=compute_80,code=[sm_80,compute_80] -gencode arch=compute_90a,code=sm_90a");
-    let arguments = "--options-file flags --threads 2 -MD -MF k.d -c polynomial.cu -o k.o";
+    let arguments = "--options-file flags --threads 2 -c polynomial.cu -o k.o";
     quiet(project.run("nvcc", arguments));
     assert!(project.usage("k.o", "polynomial").iter().all(|&(registers, _)| registers > 48));
-    let ptx_and_dependencies = || (project.run("cuobjdump", "-ptx k.o").ok(), project.take("k.d").unwrap());
-    let expected = ptx_and_dependencies();
+    let ptx = || project.run("cuobjdump", "-ptx k.o").ok();
+    let expected = ptx();
 
     // nvcc hands regroom's options to a shell.
     let settings = OsStr::from_bytes(b"it's \"$HOME\", `\xe4` \\.toml");
@@ -297,7 +297,7 @@ fn nvcc_keeps_its_ptx_and_its_dependency_file_needs_ptxas() {
     let mut command = project.command(REGROOM, &format!("wrap nvcc {arguments} --regroom-config"));
     quiet(project.finish(command.arg(settings), ""));
     project.meets_goal("k.o", 2);
-    assert!(ptx_and_dependencies() == expected);
+    assert!(ptx() == expected);
 }
 
 #[test]
@@ -354,7 +354,9 @@ fn a_call_that_assembles_nothing_is_the_compilers_own_needs_ptxas() {
     project.0.write("wrong.cu", "#error no\n");
     for (compiler, arguments) in [
         ("nvcc", "--version"),
-        ("nvcc", "-M polynomial.cu"),
+        ("nvcc", "-M host.cpp"),
+        ("nvcc", "-E polynomial.cu"),
+        ("nvcc", "-MD -c wrong.cu"),
         ("nvcc", "-c wrong.cu"),
         ("nvcc", "--what"),
         ("clang++-22", "--version"),
@@ -379,7 +381,6 @@ fn a_call_that_assembles_nothing_is_the_compilers_own_needs_ptxas() {
 fn as_cmakes_compiler_launcher_needs_ptxas() {
     let project = Project::new();
     let example = Path::new("examples/launcher").canonicalize().unwrap();
-    project.0.write("regroom.toml", read(example.join("regroom.toml")));
 
     let launcher = format!("-DCMAKE_CUDA_COMPILER_LAUNCHER='{REGROOM};wrap'");
     project.run("cmake", &format!("-S '{}' -B build {launcher}", example.display())).ok();

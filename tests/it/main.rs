@@ -3,6 +3,7 @@
 mod amdgpu;
 mod architecture;
 mod binaries;
+mod builds;
 mod check;
 mod common;
 mod corpus;
