@@ -35,7 +35,7 @@ pub(super) enum Command {
     Diff(Diff),
     /// Find what would make llc abort or ptxas reject the result, and mend it
     Check(Check),
-    /// List the kernel launches in a host module
+    /// List the kernel launches in a profile or in a host module
     Launches(Launches),
     /// Stand in for llc; regroom's own options are spelled --regroom-OPTION
     Llc {

@@ -98,12 +98,27 @@ pub(super) fn refuse_other_kinds(input: &Input, emit: &str) -> Result<(), Error>
     }
 }
 
-fn other_kind(input: &Input, emit: &str) -> Option<OtherKind> {
+fn starts_as_ir(bytes: &[u8]) -> bool {
     static IR_START: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"\A(?-u:\s|;[^\n]*\n)*(source_filename|target |module asm|define |declare |attributes |[@%!$^])")
             .expect("valid pattern")
     });
+    is_bitcode(bytes) || IR_START.is_match(bytes)
+}
 
+/// Returns whether a file with this start is for LLVM's reader, which will say where it is damaged if it is.
+pub(crate) fn may_be_ir(start: &Input) -> bool {
+    let has_function = memmem::find(&start.bytes, b"\ndefine ").is_some();
+    starts_as_ir(&start.bytes) || start.bytes.starts_with(b"; ") || has_function || Format::of(start) == Format::Mir
+}
+
+/// Returns the error for a file with this start, which should have been the host's IR.
+pub(crate) fn not_host_ir(start: &Input) -> Error {
+    let refusal = refuse_other_kinds(start, EMIT_HOST_IR).err();
+    refusal.unwrap_or_else(|| Error::input(format!("{} is not LLVM IR", start.name)))
+}
+
+fn other_kind(input: &Input, emit: &str) -> Option<OtherKind> {
     let bytes = &input.bytes[..];
     let start = &bytes[..bytes.len().min(200)];
     if memmem::find(start, b"__CLANG_OFFLOAD_BUNDLE__").is_some() {
@@ -112,7 +127,7 @@ fn other_kind(input: &Input, emit: &str) -> Option<OtherKind> {
     match Format::of(input) {
         Format::Ptx => Some(OtherKind::new("PTX", "only `analyze`, `diff` and `compile` take that, as their input")),
         Format::Mir => None,
-        Format::Ir if is_bitcode(bytes) || IR_START.is_match(bytes) => None,
+        Format::Ir if starts_as_ir(bytes) => None,
         Format::Ir => by_magic_number(bytes, emit).or_else(|| by_contents(bytes, emit)),
     }
 }

@@ -39,7 +39,7 @@ pub(crate) use call_tree::CallTree;
 pub(crate) use check::{Checked, check};
 pub(crate) use decoded::{Decoded, Scanned};
 pub(crate) use failure::explaining;
-pub(crate) use format::meets_llc;
+pub(crate) use format::{may_be_ir, meets_llc, not_host_ir};
 pub(crate) use host::{host_launches, launches};
 pub(crate) use intake::{Intake, Purpose};
 pub(crate) use module::{CalleeCopy, Function, Module, SIZE_REGISTERS, SlabPlace, Variant};

@@ -1,5 +1,7 @@
 //! What a profile tells, and how single launches add up to that.
 
+use std::ops::RangeInclusive;
+
 use rustc_hash::FxHashMap;
 
 use crate::Error;
@@ -37,6 +39,8 @@ pub(crate) struct ProfiledKernel {
     pub detail: Detail,
     pub launches: u64,
     pub total_us: f64,
+    /// The fewest and the most blocks in a grid.
+    pub grid_blocks: Option<RangeInclusive<u64>>,
     /// The most time comes first. Every launch is in one of them.
     pub shapes: Vec<Shape>,
 }
@@ -187,6 +191,7 @@ impl Tally {
             detail: self.detail,
             launches: 0,
             total_us: 0.0,
+            grid_blocks: None,
             shapes: Vec::new(),
         };
         self.kernels.push((kernel, FxHashMap::default()));
@@ -194,7 +199,11 @@ impl Tally {
     }
 
     pub fn add(&mut self, kernel: KernelId, shape: Shape) {
-        let shapes = &mut self.kernels[kernel.0 as usize].1;
+        let (kernel, shapes) = &mut self.kernels[kernel.0 as usize];
+        if let Some(blocks) = shape.grid_blocks {
+            let (fewest, most) = kernel.grid_blocks.take().map_or((blocks, blocks), RangeInclusive::into_inner);
+            kernel.grid_blocks = Some(fewest.min(blocks)..=most.max(blocks));
+        }
         let mut key = shape.key();
         if shapes.len() >= MOST_EXACT_SHAPES && !shapes.contains_key(&key) {
             key = key.rounded();
@@ -247,6 +256,10 @@ pub(super) fn block(sizes: [u64; 3]) -> Option<BlockSize> {
     let [x, y, z] = sizes.map(|size| u32::try_from(size).unwrap_or(0));
     // AMD's blocks may be deeper than NVIDIA's.
     BlockSize::new(x, y, z).or_else(|_| BlockSize::new(x.saturating_mul(y).saturating_mul(z), 1, 1)).ok()
+}
+
+pub(super) fn total_shared(static_bytes: Option<u32>, dynamic_bytes: Option<u32>) -> Option<u32> {
+    static_bytes?.checked_add(dynamic_bytes?)
 }
 
 /// Returns the blocks of a grid that counts blocks.

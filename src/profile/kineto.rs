@@ -77,7 +77,7 @@ pub(super) fn read(text: impl Read) -> Result<Profile, Error> {
     let mut trace = Trace::default();
     let mut json = serde_json::Deserializer::from_reader(BufReader::with_capacity(1 << 16, text));
     json.deserialize_any(&mut trace).and_then(|()| json.end()).map_err(|error| match error.classify() {
-        Category::Io => super::file::unreadable(&error.into()),
+        Category::Io => super::file::unreadable(error.into()),
         Category::Eof => Error::input(format!("the trace is cut short in line {}", error.line())),
         Category::Syntax => Error::input(format!("the trace is not valid JSON: {error}")),
         Category::Data => Error::input(format!("this JSON is not a trace of PyTorch's profiler: {error}")),

@@ -1,20 +1,117 @@
 //! Tells a profile's kind from its content, and hands it to the reader for that kind.
 
+use std::io::{BufReader, Cursor, Read};
 use std::path::Path;
+use std::sync::LazyLock;
 
+use regex::bytes::Regex;
+
+use super::file::{Opened, read_line};
 use super::kernels::Profile;
-use super::{file, kineto, sqlite};
-use crate::Error;
+use super::table::{Header, Table};
+use super::{kineto, ncu, nsys, rocprof, simulator, sqlite};
+use crate::toolchain::Exporter;
+use crate::{Error, text};
 
-/// Reads the profile at `path`. It is an error if no kernel ran.
+/// This ends the message about a file that is no profile.
+pub(crate) const KINDS: &str = "regroom reads PyTorch's traces, the reports of Nsight Systems and Nsight Compute with \
+    their exports, rocprof's CSV of kernels, and GPGPU-Sim's log; docs/profiles.md shows how to record each";
+
+/// Reads the profile at `path`, or on standard input if the path is `-`. It is an error if no kernel ran.
 pub(crate) fn read(path: &Path) -> Result<Profile, Error> {
-    read_file(path).map_err(|error| error.within(path.display()))
+    let file = Opened::at(path)?;
+    let name = file.name.clone();
+    read_if_profile(file)?.ok_or_else(|| Error::input(format!("{name} is not a profile; {KINDS}")))
 }
 
-fn read_file(path: &Path) -> Result<Profile, Error> {
-    let start = file::bytes(path).and_then(file::start).map_err(|error| file::unreadable(&error))?;
-    if start.starts_with(b"SQLite format 3") {
-        return sqlite::read(path);
+/// Returns `None` for a file of another kind.
+pub(crate) fn read_if_profile(file: Opened) -> Result<Option<Profile>, Error> {
+    let name = file.name.clone();
+    if text::normalized(&file.start).trim_ascii().is_empty() && file.start.len() < 1 << 16 {
+        return Err(Error::input(format!("{name} is empty")));
     }
-    kineto::read(file::text(path).map_err(|error| file::unreadable(&error))?)
+    text::reject_unmarked_utf16(&name, &file.start)?;
+    by_kind(file).map_err(|error| error.within(name))
+}
+
+/// Returns whether a profiler has printed some of this text. The rest is then the program's output, whatever it is like.
+pub(crate) fn has_profilers_lines(start: &[u8]) -> bool {
+    static LINE: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#"(?m)^(==PROF== |"ID","Process ID",|[ *]*GPGPU-Sim[ :])"#).expect("the pattern is valid")
+    });
+    LINE.is_match(start)
+}
+
+fn by_kind(file: Opened) -> Result<Option<Profile>, Error> {
+    let file = file.unpacked()?;
+    if file.start.starts_with(b"SQLite format 3") {
+        return file.as_file(sqlite::read).map(Some);
+    }
+    let Some(tool) = Exporter::of_report(&file.start) else { return of_text(file.decoded()?) };
+
+    let name = file.name.clone();
+    file.as_file(|report| {
+        let export = tool.export(report, &name)?;
+        by_kind(Opened::at(&export.path)?)
+    })
+}
+
+fn of_text(file: Opened) -> Result<Option<Profile>, Error> {
+    static JSON: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r#"\A\s*(\{\s*(["}]|\z)|\[\s*([{\]]|\z))"#).expect("the pattern is valid"));
+
+    if file.start.contains(&0) {
+        return Ok(None);
+    }
+    if JSON.is_match(&file.start) && !has_profilers_lines(&file.start) {
+        return kineto::read(file.into_reader()).map(Some);
+    }
+
+    let mut text = BufReader::with_capacity(1 << 16, file.into_reader());
+    let mut bytes = Vec::new();
+    let mut lines_before = 0;
+    let mut problem = None;
+    while read_line(&mut text, &mut bytes)? {
+        let line = String::from_utf8_lossy(&bytes);
+        if simulator::has_written(&line) {
+            return simulator::read(Cursor::new(&bytes).chain(text)).map(Some);
+        }
+        if let Some(header) = Header::of(&line)
+            && let Some(read) = reader_of(&header)
+        {
+            return read(Table::new(header, lines_before, Box::new(Cursor::new(bytes).chain(text)))?).map(Some);
+        }
+        problem = problem_without_table(&line).or(problem);
+        lines_before += u64::from(bytes.ends_with(b"\n"));
+    }
+    problem.map_or(Ok(None), |problem| Err(Error::input(problem)))
+}
+
+type Reader = fn(Table) -> Result<Profile, Error>;
+
+fn reader_of(header: &Header) -> Option<Reader> {
+    if ncu::has_written(header) {
+        Some(ncu::read)
+    } else if nsys::has_written(header) {
+        Some(nsys::read)
+    } else if rocprof::has_written(header) {
+        Some(rocprof::read)
+    } else {
+        None
+    }
+}
+
+/// If a profiler has printed `line`, this returns what is wrong with a file in which no table of kernels follows.
+fn problem_without_table(line: &str) -> Option<&'static str> {
+    let line = line.trim_start();
+    if line.starts_with("==PROF==") || line.starts_with("==WARNING== No kernels") {
+        Some("this output of Nsight Compute has no kernels in CSV; run `ncu --csv` on a program that launches some")
+    } else if line.starts_with("Time (%)") || (line.starts_with("Processing [") && line.contains("] with [")) {
+        Some(
+            "this output of Nsight Systems has no kernels in CSV; give the .nsys-rep itself, or run \
+             `nsys stats --report cuda_gpu_trace --format csv`",
+        )
+    } else {
+        None
+    }
 }

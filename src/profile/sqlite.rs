@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 use super::kernels::{self, Device, KernelId, Profile, Shape, Tally};
 use crate::Error;
 
+pub(super) const HOW_TO_RECORD: &str = "record it with `nsys profile --trace=cuda --cuda-graph-trace=node`";
 const LAUNCHES: &str = "CUPTI_ACTIVITY_KIND_KERNEL";
 
 /// What can go wrong inside a query.
@@ -26,7 +27,7 @@ impl From<rusqlite::Error> for Failure {
 
 pub(super) fn read(path: &Path) -> Result<Profile, Error> {
     match tally(path) {
-        Ok(tally) => tally.finish("record it with `nsys profile --trace=cuda --cuda-graph-trace=node`"),
+        Ok(tally) => tally.finish(HOW_TO_RECORD),
         Err(Failure::Content(reason)) => Err(Error::input(reason)),
         Err(Failure::Sqlite(error)) => Err(match error.sqlite_error_code() {
             Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => {
@@ -115,7 +116,7 @@ fn shape(row: &Row) -> Result<Shape, Failure> {
         block: kernels::block(triple(5)?),
         grid_blocks: kernels::grid_blocks(triple(8)?),
         dynamic_shared,
-        total_shared: static_shared.zip(dynamic_shared).and_then(|(fixed, dynamic)| fixed.checked_add(dynamic)),
+        total_shared: kernels::total_shared(static_shared, dynamic_shared),
         registers: size(13)?,
         ..Shape::lasting(nanoseconds as f64 / 1e3)
     })

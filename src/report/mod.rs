@@ -25,6 +25,7 @@ mod names;
 mod nvidia;
 mod overlay;
 mod page;
+mod profile;
 mod short_names;
 mod text;
 mod trial;
@@ -39,11 +40,12 @@ pub(crate) use experiment::results_text;
 pub(crate) use experiment_charts::results_plots;
 pub(crate) use experiment_page::results_page;
 pub(crate) use json::{
-    analysis_json, analysis_sarif, check_json, diff_json, launches_json, renames_json, results_csv, results_json,
-    table_json,
+    analysis_json, analysis_sarif, check_json, diff_json, launches_json, profile_json, renames_json, results_csv,
+    results_json, table_json,
 };
 pub(crate) use launches::{launches_text, manifest_draft};
 pub(crate) use overlay::overlay_text;
 pub(crate) use page::{analysis_page, compile_page};
+pub(crate) use profile::profile_text;
 pub(crate) use short_names::ShortNames;
 pub(crate) use violations::Violations;

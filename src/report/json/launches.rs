@@ -1,9 +1,11 @@
-//! The document of `regroom launches`.
+//! The documents of `regroom launches`, for a host's IR and for a profile.
 
 use serde::Serialize;
 
 use super::document::{LineJson, SCHEMA, pretty};
 use crate::ir::{Described, LaunchSite};
+use crate::profile::{Profile, ProfiledKernel};
+use crate::target::BlockSize;
 
 #[derive(Serialize)]
 struct LaunchesJson<'a> {
@@ -62,5 +64,61 @@ fn described(value: &Described) -> DescribedJson<'_> {
         (None, Some(float)) if float.is_finite() => DescribedJson::Float(float),
         _ if value.is_unknown() => DescribedJson::Unknown,
         _ => DescribedJson::Expression(&value.text),
+    }
+}
+
+#[derive(Serialize)]
+struct ProfileLaunchesJson<'a> {
+    schema: u32,
+    kernels: Vec<LaunchedKernelJson<'a>>,
+    devices: Vec<DeviceJson<'a>>,
+}
+
+#[derive(Serialize)]
+struct LaunchedKernelJson<'a> {
+    name: &'a str,
+    symbol: Option<&'a str>,
+    launches: u64,
+    total_us: f64,
+    blocks: Option<Vec<[u32; 3]>>,
+    threads_only: bool,
+    fewest_grid_blocks: Option<u64>,
+    most_grid_blocks: Option<u64>,
+    dynamic_shared: Option<u32>,
+    total_shared: Option<u32>,
+    registers: Option<u32>,
+}
+
+#[derive(Serialize)]
+struct DeviceJson<'a> {
+    name: Option<&'a str>,
+    gpu: Option<String>,
+    multiprocessors: Option<u32>,
+}
+
+pub(crate) fn profile_json(profile: &Profile) -> String {
+    let devices = profile.devices.iter().map(|device| DeviceJson {
+        name: device.name.as_deref(),
+        gpu: device.gpu.map(|gpu| gpu.to_string()),
+        multiprocessors: device.multiprocessors,
+    });
+    let kernels = profile.kernels.iter().map(launched_kernel).collect();
+    pretty(&ProfileLaunchesJson { schema: SCHEMA, kernels, devices: devices.collect() })
+}
+
+fn launched_kernel(kernel: &ProfiledKernel) -> LaunchedKernelJson<'_> {
+    let blocks: Vec<[u32; 3]> = kernel.blocks().into_iter().map(BlockSize::dimensions).collect();
+    LaunchedKernelJson {
+        name: &kernel.name,
+        symbol: kernel.symbol.as_deref(),
+        launches: kernel.launches,
+        total_us: kernel.total_us,
+        blocks: (!blocks.is_empty()).then_some(blocks),
+        threads_only: kernel.shapes.iter().any(|shape| shape.is_threads_only),
+        fewest_grid_blocks: kernel.grid_blocks.as_ref().map(|blocks| *blocks.start()),
+        most_grid_blocks: kernel.grid_blocks.as_ref().map(|blocks| *blocks.end()),
+        dynamic_shared: kernel.most_dynamic_shared(),
+        total_shared: kernel.most_total_shared(),
+        registers: kernel.most_registers(),
     }
 }

@@ -20,7 +20,7 @@ mod tests;
 pub(crate) use analysis::{analysis_json, diff_json};
 pub(crate) use check::check_json;
 pub(super) use document::{InOrder, compact};
-pub(crate) use launches::launches_json;
+pub(crate) use launches::{launches_json, profile_json};
 pub(crate) use results::{results_csv, results_json};
 pub(crate) use sarif::analysis_sarif;
 pub(crate) use table::{renames_json, table_json};
