@@ -44,16 +44,29 @@ pub(crate) fn has_profilers_lines(start: &[u8]) -> bool {
 
 fn by_kind(file: Opened) -> Result<Option<Profile>, Error> {
     let file = file.unpacked()?;
+    if let Some(exporter) = Exporter::of_report(&file.start) {
+        return exported(file, exporter);
+    }
+    // NVIDIA does not document how a report starts, so its name counts if nothing else is recognised.
+    let named_as_report = file.path.clone().and_then(|path| Some((Exporter::of_extension(&path)?, path)));
+    match (of_open_format(file)?, named_as_report) {
+        (None, Some((exporter, path))) => exported(Opened::at(&path)?, exporter),
+        (profile, _) => Ok(profile),
+    }
+}
+
+fn exported(report: Opened, exporter: Exporter) -> Result<Option<Profile>, Error> {
+    let name = report.name.clone();
+    let export = report.as_file(|path| exporter.export(path, &name))?;
+    let profile = of_open_format(Opened::at(&export.path)?)?;
+    profile.ok_or_else(|| Error::input("the report has no kernels")).map(Some)
+}
+
+fn of_open_format(file: Opened) -> Result<Option<Profile>, Error> {
     if file.start.starts_with(b"SQLite format 3") {
         return file.as_file(sqlite::read).map(Some);
     }
-    let Some(tool) = Exporter::of_report(&file.start) else { return of_text(file.decoded()?) };
-
-    let name = file.name.clone();
-    file.as_file(|report| {
-        let export = tool.export(report, &name)?;
-        by_kind(Opened::at(&export.path)?)
-    })
+    of_text(file.decoded()?)
 }
 
 fn of_text(file: Opened) -> Result<Option<Profile>, Error> {

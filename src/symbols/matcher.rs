@@ -3,8 +3,10 @@
 use std::collections::BTreeSet;
 use std::sync::OnceLock;
 
+use super::names::without_descriptor_suffix;
 use super::signature::{Detail, Signature};
 use crate::demangle::demangle;
+use crate::ptx;
 
 /// What a name stands for.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -46,7 +48,7 @@ impl Matcher {
     }
 
     fn spelled_as(&self, name: &str) -> Vec<&str> {
-        let escaped = crate::ptx::names::escaped(name.as_bytes());
+        let escaped = ptx::names::escaped(name.as_bytes());
         let position = |name: &str| self.symbols.binary_search_by(|(symbol, _)| symbol.as_str().cmp(name)).ok();
         position(name).or_else(|| position(&escaped)).map(|index| self.symbols[index].0.as_str()).into_iter().collect()
     }
@@ -71,10 +73,4 @@ impl Matcher {
         }
         found
     }
-}
-
-/// AMD's tools name a kernel by its descriptor.
-fn without_descriptor_suffix(name: &str) -> &str {
-    let suffixes = [".kd", " [clone .kd]", " (.kd)"];
-    suffixes.into_iter().find_map(|suffix| name.strip_suffix(suffix)).unwrap_or(name)
 }

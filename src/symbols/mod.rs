@@ -6,9 +6,11 @@ mod matcher;
 mod names;
 mod of_ptx;
 mod patterns;
-#[allow(dead_code)]
 mod signature;
+#[cfg(test)]
+mod tests;
 mod tokens;
+mod wildcard;
 
 pub(crate) use self::info::SharedVariable;
 pub use self::info::{FunctionInfo, ModuleInfo};

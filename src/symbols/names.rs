@@ -1,10 +1,13 @@
 //! Matches symbols with the names by which users know them.
 
+use std::cell::OnceCell;
 use std::sync::LazyLock;
 
 use regex::Regex;
 use wildmatch::WildMatch;
 
+use super::signature::{Detail, Signature};
+use super::wildcard::{Printed, Wildcard, longest_literal};
 use crate::demangle::full_and_terse_name;
 use crate::ptx;
 
@@ -98,39 +101,107 @@ pub(crate) fn has_source_name(symbol: &str, wanted: &str) -> bool {
 }
 
 /// Returns whether `wanted` is the function's symbol or source name, or a pattern with `*` and `?` that fits either.
+///
+/// The source name may be spelled as any profiler spells it.
 pub(crate) fn is_named(symbol: &str, wanted: &str) -> bool {
-    is_symbol(symbol, wanted) || Names::of(symbol).include(wanted)
+    is_symbol(symbol, wanted) || Names::of(symbol).include(&Wanted::new(wanted))
+}
+
+/// AMD's tools name a kernel by its descriptor.
+pub(super) fn without_descriptor_suffix(name: &str) -> &str {
+    let suffixes = [".kd", " [clone .kd]", " (.kd)"];
+    suffixes.into_iter().find_map(|suffix| name.strip_suffix(suffix)).unwrap_or(name)
+}
+
+/// A name or a pattern from the user. It is parsed once, however many symbols it is compared with.
+#[derive(Debug)]
+pub(super) struct Wanted {
+    text: String,
+    /// The pattern as it stands, unless a star in it may be a pointer.
+    literal: Option<WildMatch>,
+    signature: Option<Signature>,
+    wildcard: Option<Wildcard>,
+}
+
+impl Wanted {
+    pub fn new(wanted: &str) -> Self {
+        /// With parameters, a star is a pointer. So is that of Nsight's `k<float *>`.
+        static POINTERS: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\(|[\w>] \*+[,>]").expect("valid pattern"));
+
+        let text = without_descriptor_suffix(wanted);
+        // All tools spell a name alike until it has brackets or arguments.
+        let spelled = Some(text).filter(|text| text.contains(['<', '>', '(', '[', ',']));
+        Self {
+            text: text.to_owned(),
+            literal: (!POINTERS.is_match(text)).then(|| WildMatch::new(text)),
+            signature: spelled.and_then(Signature::parse),
+            wildcard: spelled.and_then(Wildcard::new),
+        }
+    }
+
+    pub fn depends_on_spelling(&self) -> bool {
+        self.signature.is_some() || self.wildcard.is_some()
+    }
+
+    /// Every symbol that this names has one of these in [`Names::spellings`].
+    pub fn needles(&self) -> Vec<String> {
+        let mut needles = vec![longest_literal(&self.text).to_owned(), ptx::names::escaped(self.text.as_bytes())];
+        needles.extend(self.signature.as_ref().map(|signature| longest_literal(&signature.skeleton()).to_owned()));
+        needles.extend(self.wildcard.as_ref().map(|wildcard| wildcard.longest_literal().to_owned()));
+        needles
+    }
 }
 
 /// All the names of one symbol. It is demangled once, however many patterns it is compared with.
 pub(super) struct Names<'a> {
     symbol: &'a str,
     spellings: Option<Spellings>,
+    parsed: OnceCell<Option<(Signature, Printed)>>,
 }
 
 impl<'a> Names<'a> {
     pub fn of(symbol: &'a str) -> Self {
-        Self { symbol, spellings: Spellings::of(symbol) }
+        Self { symbol, spellings: Spellings::of(symbol), parsed: OnceCell::new() }
     }
 
-    /// Returns all its spellings, a line each. Every name that it has is a part of one, or the symbol once escaped.
-    pub fn spellings(&self) -> String {
+    fn parsed(&self) -> Option<&(Signature, Printed)> {
+        let parse = || {
+            let signature = Signature::parse(&self.spellings.as_ref()?.full)?;
+            let printed = Printed::of(&signature);
+            Some((signature, printed))
+        };
+        self.parsed.get_or_init(parse).as_ref()
+    }
+
+    /// Returns its spellings, a line each. Those for the patterns of `other_tools` take longer.
+    pub fn spellings(&self, other_tools: bool) -> String {
         let scoped = self.symbol.replace("_$_", "::");
         let demangled = self.spellings.iter().flat_map(Spellings::all);
-        [self.symbol, &scoped].into_iter().chain(demangled).collect::<Vec<_>>().join("\n")
+        let mut lines = [self.symbol, &scoped].into_iter().chain(demangled).collect::<Vec<_>>().join("\n");
+        if other_tools && let Some((signature, printed)) = self.parsed() {
+            for line in printed.all().chain([signature.skeleton().as_str()]) {
+                lines.extend(["\n", line]);
+            }
+        }
+        lines
     }
 
     /// Answers as [`is_named`] does.
-    pub fn include(&self, wanted: &str) -> bool {
-        if is_symbol(self.symbol, wanted) || (self.spellings.is_some() && self.has_source_name(wanted)) {
+    pub fn include(&self, wanted: &Wanted) -> bool {
+        if is_symbol(self.symbol, &wanted.text) || (self.spellings.is_some() && self.has_source_name(&wanted.text)) {
             return true;
         }
-        // With parameters, a star is a pointer.
-        if wanted.contains('(') {
+        if let Some(pattern) = &wanted.literal
+            && (pattern.matches(self.symbol) || self.spellings.as_ref().is_some_and(|spellings| spellings.fit(pattern)))
+        {
+            return true;
+        }
+        if !wanted.depends_on_spelling() {
             return false;
         }
-        let pattern = WildMatch::new(wanted);
-        pattern.matches(self.symbol) || self.spellings.as_ref().is_some_and(|spellings| spellings.fit(&pattern))
+        let Some((actual, printed)) = self.parsed() else { return false };
+        wanted.signature.as_ref().is_some_and(|spelled| spelled.describes(actual, Detail::Shortened))
+            || wanted.wildcard.as_ref().is_some_and(|wildcard| wildcard.matches(printed))
     }
 
     fn has_source_name(&self, wanted: &str) -> bool {

@@ -5,28 +5,31 @@ use std::sync::{Mutex, PoisonError};
 use aho_corasick::AhoCorasick;
 use rustc_hash::FxHashMap;
 
-use super::names::Names;
-use crate::{Error, ptx};
+use super::names::{Names, Wanted};
+use crate::Error;
 
 #[derive(Debug)]
 pub(crate) struct Patterns {
-    patterns: Vec<String>,
-    /// Each pattern has two needles here, and can match only a symbol that has one of them in some spelling.
+    patterns: Vec<Wanted>,
+    /// A pattern can match only a symbol that has one of its needles in some spelling.
     needles: AhoCorasick,
+    pattern_of_needle: Vec<usize>,
+    depends_on_spelling: bool,
     /// A library has the same symbols for each GPU, and each is asked about several times.
     answers: Mutex<FxHashMap<String, Vec<usize>>>,
 }
 
 impl Patterns {
     pub fn new(patterns: Vec<String>) -> Result<Self, Error> {
-        let mut needles = Vec::new();
-        for pattern in &patterns {
-            let longest_literal = pattern.split(['*', '?']).max_by_key(|literal| literal.len()).unwrap_or_default();
-            needles.push(longest_literal.to_owned());
-            needles.push(ptx::names::escaped(pattern.as_bytes()));
+        let patterns: Vec<Wanted> = patterns.iter().map(|pattern| Wanted::new(pattern)).collect();
+        let (mut needles, mut pattern_of_needle) = (Vec::new(), Vec::new());
+        for (index, pattern) in patterns.iter().enumerate() {
+            needles.extend(pattern.needles());
+            pattern_of_needle.resize(needles.len(), index);
         }
+        let depends_on_spelling = patterns.iter().any(Wanted::depends_on_spelling);
         let needles = AhoCorasick::new(needles).map_err(|error| Error::input(format!("too many patterns: {error}")))?;
-        Ok(Self { patterns, needles, answers: Mutex::default() })
+        Ok(Self { patterns, needles, pattern_of_needle, depends_on_spelling, answers: Mutex::default() })
     }
 
     /// Returns the indices of the patterns that name `symbol`, in order.
@@ -37,9 +40,12 @@ impl Patterns {
         }
 
         let names = Names::of(symbol);
-        let spellings = names.spellings();
-        let mut matching: Vec<usize> =
-            self.needles.find_overlapping_iter(&spellings).map(|found| found.pattern().as_usize() / 2).collect();
+        let spellings = names.spellings(self.depends_on_spelling);
+        let mut matching: Vec<usize> = self
+            .needles
+            .find_overlapping_iter(&spellings)
+            .map(|found| self.pattern_of_needle[found.pattern().as_usize()])
+            .collect();
         matching.sort_unstable();
         matching.dedup();
         matching.retain(|&index| names.include(&self.patterns[index]));
@@ -51,6 +57,7 @@ impl Patterns {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::ptx;
     use crate::symbols::is_named;
 
     #[test]

@@ -1,10 +1,8 @@
 //! Compares demangled names by their structure, so that it does not matter which tool has spelled them.
 
-use std::borrow::Cow;
+use super::tokens::{ANONYMOUS, Token, tokens};
 
-use super::tokens::{Token, tokens};
-
-/// Brackets nest less than half as deep in the names of CUTLASS. The limit keeps the comparison off the end of the stack.
+/// This limit on nested brackets keeps the comparison off the end of the stack.
 const MOST_DEPTH: usize = 128;
 
 /// How much of a name a tool prints.
@@ -18,7 +16,7 @@ pub(crate) enum Detail {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-enum Part {
+pub(super) enum Part {
     Token(Token),
     /// An opening bracket, and the items between it and its partner.
     List(char, Vec<Vec<Part>>),
@@ -34,46 +32,17 @@ pub(super) struct Signature(Vec<Part>);
 impl Signature {
     /// Returns `None` if the brackets do not pair up.
     pub fn parse(name: &str) -> Option<Self> {
-        let mut open: Vec<(char, Vec<Vec<Part>>, Vec<Part>)> = Vec::new();
-        let mut item = Vec::new();
-        for token in tokens(name) {
-            let innermost = open.last().map(|(bracket, ..)| *bracket);
-            match (&token, innermost) {
-                // After anything but a name, `<` compares.
-                (Token::Mark('<'), _)
-                    if !matches!(item.last(), Some(Part::Token(Token::Word(_)) | Part::List('[', _))) =>
-                {
-                    item.push(Part::Token(token));
-                }
-                (&Token::Mark(bracket @ ('<' | '(' | '[' | '{')), _) if open.len() < MOST_DEPTH => {
-                    open.push((bracket, Vec::new(), std::mem::take(&mut item)));
-                }
-                (Token::Mark('<' | '(' | '[' | '{'), _) => return None,
-                (Token::Mark(','), Some(_)) => open.last_mut()?.1.push(tidied(std::mem::take(&mut item))),
-                (Token::Mark('>'), Some('<'))
-                | (Token::Mark(')'), Some('('))
-                | (Token::Mark(']'), Some('['))
-                | (Token::Mark('}'), Some('{')) => {
-                    let (bracket, mut items, outer) = open.pop()?;
-                    items.push(tidied(std::mem::replace(&mut item, outer)));
-                    // Some demanglers print the comma before an empty pack.
-                    items.retain(|item| !item.is_empty());
-                    close(bracket, items, &mut item);
-                }
-                _ => item.push(Part::Token(token)),
-            }
-        }
-        open.is_empty().then(|| Self(without_return_type(item)))
+        let (parts, unclosed) = parse_unfinished(name)?;
+        (unclosed == 0).then(|| Self(without_return_type(parts)))
+    }
+
+    pub fn parts(&self) -> &[Part] {
+        &self.0
     }
 
     /// Returns the `g` of `a::F<int>::g<float>(int)`.
     pub fn last_name(&self) -> Option<&str> {
         word(segments(&self.0).last()?.head)
-    }
-
-    /// Returns whether this has template arguments, parameters or tags, and is more than scopes and a name.
-    pub fn has_lists(&self) -> bool {
-        self.0.iter().any(|part| matches!(part, Part::List(..)))
     }
 
     /// Returns whether this can be a spelling of `symbol`. It may leave out the parameters, and with those the template
@@ -90,6 +59,74 @@ impl Signature {
     }
 }
 
+/// Returns the parts of a name that may stop anywhere, and the number of brackets that had to be closed for it.
+pub(super) fn parse_unfinished(name: &str) -> Option<(Vec<Part>, usize)> {
+    let mut open: Vec<OpenList> = Vec::new();
+    let mut item = Vec::new();
+    for token in tokens(name) {
+        let follows_name = matches!(item.last(), Some(Part::Token(Token::Word(_)) | Part::List('[', _)));
+        match (token, open.last_mut()) {
+            // After anything but a name, `<` compares.
+            (Token::Mark(bracket @ ('<' | '(' | '[' | '{')), _) if bracket != '<' || follows_name => {
+                if open.len() == MOST_DEPTH {
+                    return None;
+                }
+                open.push(OpenList { bracket, items: Vec::new(), before: std::mem::take(&mut item) });
+            }
+            (Token::Mark(','), Some(list)) => list.items.push(tidied(std::mem::take(&mut item))),
+            (Token::Mark(mark), Some(list)) if mark == partner(list.bracket) => item = open.pop()?.closed_after(item),
+            (token, _) => item.push(Part::Token(token)),
+        }
+    }
+    let unclosed = open.len();
+    while let Some(list) = open.pop() {
+        item = list.closed_after(item);
+    }
+    Some((item, unclosed))
+}
+
+pub(super) fn partner(bracket: char) -> char {
+    match bracket {
+        '<' => '>',
+        '(' => ')',
+        '[' => ']',
+        _ => '}',
+    }
+}
+
+struct OpenList {
+    bracket: char,
+    items: Vec<Vec<Part>>,
+    /// The parts between the start of the enclosing item and the bracket.
+    before: Vec<Part>,
+}
+
+impl OpenList {
+    /// Returns the enclosing item with this list at its end.
+    fn closed_after(self, last: Vec<Part>) -> Vec<Part> {
+        let Self { bracket, mut items, before: mut item } = self;
+        items.push(tidied(last));
+        // Some demanglers print the comma before an empty pack, and some print `f(void)`.
+        items.retain(|item| !item.is_empty());
+        if bracket == '(' && items == [[Part::Token(Token::Word("void".into()))]] {
+            items.clear();
+        }
+
+        // A lambda or a type without a name becomes a word such as `lambda#2`, before any parameters.
+        if bracket == '{'
+            && let [only] = items.as_slice()
+            && let [kind, parameters @ .., _, Part::Token(Token::Number(instance))] = only.as_slice()
+            && let Some(kind) = word(kind)
+        {
+            item.push(Part::Token(Token::Word(format!("{kind}#{}", instance.value))));
+            item.extend_from_slice(parameters);
+        } else {
+            item.push(Part::List(bracket, items));
+        }
+        item
+    }
+}
+
 fn word(part: &Part) -> Option<&str> {
     match part {
         Part::Token(Token::Word(word)) => Some(word),
@@ -97,31 +134,12 @@ fn word(part: &Part) -> Option<&str> {
     }
 }
 
-fn is_mark(part: &Part, mark: char) -> bool {
+pub(super) fn is_mark(part: &Part, mark: char) -> bool {
     *part == Part::Token(Token::Mark(mark))
 }
 
 fn is_qualifier(part: &Part) -> bool {
     matches!(part, Part::Token(token) if token.is_qualifier())
-}
-
-/// Adds a list to `item`. A lambda or a type without a name becomes a word such as `lambda#2`, before any parameters.
-fn close(bracket: char, mut items: Vec<Vec<Part>>, item: &mut Vec<Part>) {
-    if bracket == '{'
-        && let [only] = items.as_slice()
-        && let [kind, parameters @ .., _, Part::Token(Token::Number(instance))] = only.as_slice()
-        && let Some(kind) = word(kind)
-    {
-        item.push(Part::Token(Token::Word(format!("{kind}#{}", instance.value))));
-        item.extend_from_slice(parameters);
-        return;
-    }
-    if bracket == '('
-        && matches!(items.as_slice(), [only] if matches!(only.as_slice(), [void] if word(void) == Some("void")))
-    {
-        items.clear();
-    }
-    item.push(Part::List(bracket, items));
 }
 
 /// Removes from an argument or a parameter what only some demanglers print.
@@ -166,14 +184,23 @@ fn start_of_name(parts: &[Part]) -> usize {
 }
 
 /// One step of a type or a name, such as `vector<int>::` or `*`.
-struct Segment<'a> {
-    head: &'a Part,
+pub(super) struct Segment<'a> {
+    pub head: &'a Part,
     /// The lists that follow a name. For a function that is a scope, its qualifiers too.
-    tail: &'a [Part],
-    is_scope: bool,
+    pub tail: &'a [Part],
+    pub is_scope: bool,
 }
 
 impl<'a> Segment<'a> {
+    /// nvcc puts what is `static` into a namespace that the source does not have, and Nsight does not print.
+    fn is_nvccs_scope(&self) -> bool {
+        self.is_scope && word(self.head).is_some_and(|name| name.starts_with("_INTERNAL"))
+    }
+
+    pub fn is_unnamed_scope(&self) -> bool {
+        self.is_nvccs_scope() || word(self.head) == Some(ANONYMOUS)
+    }
+
     fn list(&self, bracket: char) -> Option<&'a [Vec<Part>]> {
         self.tail.iter().find_map(|part| match part {
             Part::List(opening, items) if *opening == bracket => Some(items.as_slice()),
@@ -182,7 +209,7 @@ impl<'a> Segment<'a> {
     }
 }
 
-fn segments(mut parts: &[Part]) -> impl Iterator<Item = Segment<'_>> {
+pub(super) fn segments(mut parts: &[Part]) -> impl Iterator<Item = Segment<'_>> {
     std::iter::from_fn(move || {
         let (head, rest) = parts.split_first()?;
         let mut length = 0;
@@ -246,7 +273,8 @@ impl Comparison {
                 if self.segments(&spelled, &actual, is_function && !actual.is_scope) {
                     break;
                 }
-                if !actual.is_scope || self.detail == Detail::Full {
+                let may_be_missing = actual.is_nvccs_scope() || (actual.is_scope && self.detail == Detail::Shortened);
+                if !may_be_missing {
                     return false;
                 }
             }
@@ -349,16 +377,16 @@ fn last_placeholder(parts: &[Part]) -> Option<usize> {
 fn substituted<'a>(parts: &[Part], argument: &dyn Fn(usize) -> Option<&'a Vec<Part>>) -> Vec<Part> {
     let mut result = Vec::new();
     for part in parts {
-        let replacement = match (part, placeholder(part).and_then(argument)) {
+        match (part, placeholder(part).and_then(argument)) {
             (Part::List(bracket, items), _) => {
-                let items = items.iter().map(|item| substituted(item, argument));
-                Cow::Owned(vec![Part::List(*bracket, items.collect())])
+                result.push(Part::List(*bracket, items.iter().map(|item| substituted(item, argument)).collect()));
             }
-            (_, Some(argument)) => Cow::Borrowed(argument.as_slice()),
-            (_, None) => Cow::Borrowed(std::slice::from_ref(part)),
-        };
-        result.extend_from_slice(&replacement);
+            (_, Some(argument)) => result.extend_from_slice(argument),
+            (_, None) => result.push(part.clone()),
+        }
     }
+    // `const T1` has one `const`, even if its argument has one too.
+    result.dedup_by(|one, other| one == other && is_qualifier(one));
     result
 }
 

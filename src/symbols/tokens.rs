@@ -72,6 +72,10 @@ pub(super) fn tokens(name: &str) -> Vec<Token> {
             "][abi:" => tokens.push(Token::Mark(',')),
             "[lambda" => tokens.extend([Token::Mark('{'), word("lambda")]),
             "restrict" | "__restrict" | "__restrict__" => tokens.push(word("restrict")),
+            // Nsight Compute shortens `k<a::<unnamed>::T>` to `k<unnamed>::T>`.
+            "<unnamed>::" if name[..found.start()].ends_with(|last: char| last.is_alphanumeric() || last == '_') => {
+                tokens.extend([Token::Mark('<'), word(ANONYMOUS), Token::Scope]);
+            }
             _ if text.ends_with("::") => tokens.extend([word(ANONYMOUS), Token::Scope]),
             _ if text.starts_with("[clone") => {}
             _ if text.starts_with("[unnamed") || text.starts_with("{unnamed") => {
@@ -144,5 +148,6 @@ fn with_qualifiers_last(tokens: Vec<Token>) -> Vec<Token> {
         }
         moved.push(token);
     }
+    moved.append(&mut waiting);
     moved
 }

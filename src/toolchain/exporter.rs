@@ -32,6 +32,14 @@ impl Exporter {
         }
     }
 
+    pub fn of_extension(path: &Path) -> Option<Self> {
+        match path.extension()?.to_str()? {
+            "nsys-rep" | "qdrep" => Some(Self::NsightSystems),
+            "ncu-rep" | "ncu-repz" => Some(Self::NsightCompute),
+            _ => None,
+        }
+    }
+
     /// Exports a report as SQLite or as CSV. Messages call the report `name`.
     pub fn export(self, report: &Path, name: &str) -> Result<Export, Error> {
         let (tool, product, options): (_, _, &[&str]) = match self {
