@@ -39,6 +39,7 @@ mod overlay;
 mod overwriting;
 mod page;
 mod pass_api;
+mod profiles;
 mod properties;
 mod ptx_dialects;
 mod ptx_input;
