@@ -38,15 +38,15 @@ struct Arguments {
     registers: Value,
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", expecting = "a device's properties")]
 struct DeviceProperties {
-    id: Option<u64>,
+    id: Value,
     name: Option<String>,
-    compute_major: Option<u32>,
-    compute_minor: Option<u32>,
-    num_sms: Option<u32>,
-    warp_size: Option<u32>,
+    compute_major: Value,
+    compute_minor: Value,
+    num_sms: Value,
+    warp_size: Value,
 }
 
 /// On AMD, a launch's shape is in the event of the runtime's call, which can be anywhere in the file.
@@ -166,7 +166,7 @@ impl Trace {
         }
 
         let all: Vec<(Option<u64>, Device)> =
-            self.properties.iter().map(|device| (device.id, device.described(self.has_amd_kernels))).collect();
+            self.properties.iter().map(|device| (whole(&device.id), device.described(self.has_amd_kernels))).collect();
         // AMD's kernels number their devices in another way than the list does, which is no matter if all are alike.
         let are_alike = all.iter().all(|(_, device)| *device == all[0].1);
         for (id, device) in all {
@@ -182,11 +182,11 @@ impl DeviceProperties {
     fn described(&self, has_amd_kernels: bool) -> Device {
         // AMD's devices have a compute capability too, and an MI250's is that of an H100.
         let is_amd = has_amd_kernels
-            || self.warp_size == Some(64)
+            || small(&self.warp_size) == Some(64)
             || self.name.as_ref().is_some_and(|name| name.contains("AMD"));
-        let capability = self.compute_major.zip(self.compute_minor).filter(|_| !is_amd);
+        let capability = small(&self.compute_major).zip(small(&self.compute_minor)).filter(|_| !is_amd);
         let gpu = capability.and_then(|(major, minor)| kernels::gpu(major, minor));
-        Device { name: self.name.clone(), gpu, multiprocessors: self.num_sms }
+        Device { name: self.name.clone(), gpu, multiprocessors: small(&self.num_sms) }
     }
 }
 

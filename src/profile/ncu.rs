@@ -44,7 +44,10 @@ impl Metric {
     /// `printed` is a name, a label, or both, as in `Duration (gpu__time_duration.sum)`.
     fn called(printed: &str) -> Option<Self> {
         let printed = printed.rsplit_once(" (").map_or(printed, |(_, name)| name.trim_end_matches(')'));
-        METRICS.iter().find(|(name, label, _)| *name == printed || *label == Some(printed)).map(|&(.., metric)| metric)
+        METRICS
+            .iter()
+            .find(|(name, label, _)| name.eq_ignore_ascii_case(printed) || *label == Some(printed))
+            .map(|&(.., metric)| metric)
     }
 }
 

@@ -39,7 +39,7 @@ impl Quantity<'_> {
     }
 
     pub fn microseconds(self, unit: &str) -> Result<f64, Problem> {
-        let nanoseconds = match unit {
+        let nanoseconds = match unit.to_lowercase().as_str() {
             "ns" | "nsec" | "nsecond" => 1.0,
             "us" | "µs" | "μs" | "usec" | "usecond" => 1e3,
             "ms" | "msec" | "msecond" => 1e6,
@@ -55,9 +55,9 @@ impl Quantity<'_> {
 
     /// Returns `None` if the figure is too coarse to plan with.
     pub fn bytes(self, unit: &str) -> Result<Option<u32>, Problem> {
-        let bytes = match unit.trim_end_matches("/block") {
-            "byte" | "B" => self.whole()? as f64,
-            "Kbyte" => {
+        let bytes = match unit.to_lowercase().trim_end_matches("/block") {
+            "byte" | "b" => self.whole()? as f64,
+            "kbyte" => {
                 // Nsight Compute rounds to ten bytes at worst. Nearly all sizes are multiples of 16, and only one of
                 // those can be that near.
                 let kilobytes = self.decimal(false)?;

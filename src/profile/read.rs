@@ -73,7 +73,8 @@ fn of_text(file: Opened) -> Result<Option<Profile>, Error> {
     static JSON: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r#"\A\s*(\{\s*(["}]|\z)|\[\s*([{\]]|\z))"#).expect("the pattern is valid"));
 
-    if file.start.contains(&0) {
+    // A program may print a stray zero, but text does not have many.
+    if memchr::memchr_iter(0, &file.start).count() > 64 {
         return Ok(None);
     }
     if JSON.is_match(&file.start) && !has_profilers_lines(&file.start) {

@@ -32,7 +32,11 @@ pub(super) struct Signature(Vec<Part>);
 impl Signature {
     /// Returns `None` if the brackets do not pair up.
     pub fn parse(name: &str) -> Option<Self> {
-        let (parts, unclosed) = parse_unfinished(name)?;
+        let (mut parts, mut unclosed) = parse_unfinished(name)?;
+        // Nsight prints a comparison without parentheses, as in the return type `std::enable_if<T2<(int)3, void>::type`.
+        if unclosed > 0 {
+            (parts, unclosed) = parse_unfinished(name.split_once(">::type ")?.1)?;
+        }
         (unclosed == 0).then(|| Self(without_return_type(parts)))
     }
 
@@ -63,15 +67,19 @@ impl Signature {
 pub(super) fn parse_unfinished(name: &str) -> Option<(Vec<Part>, usize)> {
     let mut open: Vec<OpenList> = Vec::new();
     let mut item = Vec::new();
-    for token in tokens(name) {
+    let mut tokens = tokens(name).into_iter().peekable();
+    while let Some(token) = tokens.next() {
         let follows_name = matches!(item.last(), Some(Part::Token(Token::Word(_)) | Part::List('[', _)));
         match (token, open.last_mut()) {
-            // After anything but a name, `<` compares.
+            // After anything but a name, `<` compares. So does `>` before a number.
             (Token::Mark(bracket @ ('<' | '(' | '[' | '{')), _) if bracket != '<' || follows_name => {
                 if open.len() == MOST_DEPTH {
                     return None;
                 }
                 open.push(OpenList { bracket, items: Vec::new(), before: std::mem::take(&mut item) });
+            }
+            (token @ Token::Mark('>'), _) if matches!(tokens.peek(), Some(Token::Number(_))) => {
+                item.push(Part::Token(token))
             }
             (Token::Mark(','), Some(list)) => list.items.push(tidied(std::mem::take(&mut item))),
             (Token::Mark(mark), Some(list)) if mark == partner(list.bracket) => item = open.pop()?.closed_after(item),
@@ -162,6 +170,23 @@ fn tidied(mut item: Vec<Part>) -> Vec<Part> {
     {
         item.drain(..start_of_name(&item[..arguments]));
     }
+    with_plain_lambda(item)
+}
+
+/// Our demangler moves the `const` or `&` of a lambda's type into its parameters, or loses it. So neither counts, in
+/// either place.
+fn with_plain_lambda(mut item: Vec<Part>) -> Vec<Part> {
+    let is_plain = |part: &Part| !is_qualifier(part) && !is_mark(part, '&');
+    let end = item.iter().rposition(is_plain).map_or(0, |last| last + 1);
+    if let [.., name, Part::List('(', parameters)] = &mut item[..end]
+        && word(name).is_some_and(|name| name.starts_with("lambda#"))
+    {
+        for parameter in parameters.iter_mut() {
+            parameter.retain(is_plain);
+        }
+        parameters.retain(|parameter| !parameter.is_empty());
+        item.truncate(end);
+    }
     item
 }
 
@@ -193,12 +218,12 @@ pub(super) struct Segment<'a> {
 
 impl<'a> Segment<'a> {
     /// nvcc puts what is `static` into a namespace that the source does not have, and Nsight does not print.
-    fn is_nvccs_scope(&self) -> bool {
+    pub fn is_nvccs_scope(&self) -> bool {
         self.is_scope && word(self.head).is_some_and(|name| name.starts_with("_INTERNAL"))
     }
 
-    pub fn is_unnamed_scope(&self) -> bool {
-        self.is_nvccs_scope() || word(self.head) == Some(ANONYMOUS)
+    pub fn is_anonymous(&self) -> bool {
+        word(self.head) == Some(ANONYMOUS)
     }
 
     fn list(&self, bracket: char) -> Option<&'a [Vec<Part>]> {
@@ -387,7 +412,7 @@ fn substituted<'a>(parts: &[Part], argument: &dyn Fn(usize) -> Option<&'a Vec<Pa
     }
     // `const T1` has one `const`, even if its argument has one too.
     result.dedup_by(|one, other| one == other && is_qualifier(one));
-    result
+    with_plain_lambda(result)
 }
 
 fn has_expression(parts: &[Part]) -> bool {

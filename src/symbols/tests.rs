@@ -43,6 +43,13 @@ const SPELLINGS: &[(&str, &[&str])] = &[
     ),
     ("_ZN8__main__4polyB2v2B2cwEx", &["__main__::poly[abi:v2,cw](long long)"]),
     ("_ZN2ns4gemmINS_4TileELNS_4KindE2EEEvNT_6ParamsE", &["void ns::gemm<ns::Tile, (ns::Kind)2>(T1::Params)"]),
+    ("_Z4eachIKZ4mainEUlfE_EvT_", &["void each<const main::[lambda(float) (instance 1)]>(T1)"]),
+    ("_Z4eachIZ4mainEUlT_E_EvS0_", &["void each<main::[lambda(T1) (instance 1)]>(T1)"]),
+    ("_Z3fewILi1EENSt9enable_ifIXltT_Li3EEvE4typeEv", &["std::enable_if<T1<(int)3, void>::type few<(int)1>()"]),
+    (
+        "_Z4manyILi4EEvPNSt9enable_ifIXgtT_Li2EEfE4typeE",
+        &["void many<(int)4>(std::enable_if<T1>(int)2, float>::type *)"],
+    ),
     ("triton_add", &["triton_add", "triton_add.kd"]),
 ];
 

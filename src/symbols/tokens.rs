@@ -6,6 +6,7 @@
 //! | `float const*` | `const float *` | `float const*` |
 //! | `(anonymous namespace)` | `<unnamed>` | `(anonymous namespace)` |
 //! | `{lambda(int)#2}` | `[lambda(int) (instance 2)]` | `'lambda0'(int)` |
+//! | `auto:1`, in a lambda | `T1` | |
 //! | `f[abi:v1][abi:c]` | `f[abi:v1,c]`, `f[v1,c]` | `f[abi:v1][abi:c]` |
 
 use std::sync::LazyLock;
@@ -52,7 +53,7 @@ pub(super) fn tokens(name: &str) -> Vec<Token> {
         let pattern = r"(?x-u)
             \(anonymous\ ?namespace\):: | <?unnamed>::
             | \[(?:lambda|unnamed\ ?type) | \{unnamed\ ?type | \(instance\ ?\d+\)\] | '(?:lambda|unnamed)\d*'
-            | \[clone\ ?\.[\w.]*\] | \]\[abi: | \[abi:
+            | auto:\d+ | \[clone\ ?\.[\w.]*\] | \]\[abi: | \[abi:
             | operator\ ?(?:\(\)|\[\]|[-+*/%^&|~!=]+|<<?=?|>>?=?)
             | (?: \( (?:[\w:\ ,*<>]|\(anonymous\ namespace\)|\([\w:\ ]*\)-?\d)+ \) )? -?\d\w*
             | (?:(?:unsigned|signed)\ )? (?:long\ long|long\ double|long|int|short|char|__int128)\b
@@ -78,6 +79,7 @@ pub(super) fn tokens(name: &str) -> Vec<Token> {
             }
             _ if text.ends_with("::") => tokens.extend([word(ANONYMOUS), Token::Scope]),
             _ if text.starts_with("[clone") => {}
+            _ if text.starts_with("auto:") => tokens.push(Token::Word(text.replace("auto:", "T"))),
             _ if text.starts_with("[unnamed") || text.starts_with("{unnamed") => {
                 tokens.extend([Token::Mark('{'), word("unnamed")]);
             }

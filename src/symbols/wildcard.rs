@@ -18,6 +18,8 @@ const POINTER: char = '^';
 #[derive(Clone, Copy, PartialEq)]
 enum Scopes {
     All,
+    /// Anonymous namespaces are left out.
+    Written,
     /// The function's own scopes are left out.
     OfArguments,
     /// Only those with template arguments or parameters are printed, as in Nsight Compute.
@@ -39,14 +41,14 @@ pub(super) struct Wildcard {
 }
 
 /// A symbol's name without its parameters, in each style.
-pub(super) struct Printed([[String; 3]; 2]);
+pub(super) struct Printed([[String; 4]; 2]);
 
 impl Printed {
     pub fn of(signature: &Signature) -> Self {
         let name = match signature.parts() {
             [name @ .., Part::List('(', _)] | name => name,
         };
-        let scopes = [Scopes::All, Scopes::OfArguments, Scopes::NoNamespaces];
+        let scopes = [Scopes::All, Scopes::Written, Scopes::OfArguments, Scopes::NoNamespaces];
         Self(
             [false, true]
                 .map(|has_number_types| scopes.map(|scopes| printed(name, Style { has_number_types, scopes }))),
@@ -112,12 +114,13 @@ fn printed(parts: &[Part], style: Style) -> String {
     let is_address = parts.first().is_some_and(|first| is_mark(first, '&'));
     let is_shown = |segment: &Segment| match style.scopes {
         _ if !segment.is_scope => true,
-        _ if segment.is_unnamed_scope() => false,
+        _ if segment.is_nvccs_scope() => false,
         Scopes::All => true,
+        Scopes::Written => !segment.is_anonymous(),
         Scopes::OfArguments => false,
         Scopes::NoNamespaces => !segment.tail.is_empty(),
     };
-    let inner = if style.scopes == Scopes::OfArguments { Style { scopes: Scopes::All, ..style } } else { style };
+    let inner = if style.scopes == Scopes::OfArguments { Style { scopes: Scopes::Written, ..style } } else { style };
 
     let mut text = String::new();
     for segment in segments(parts).filter(is_shown) {

@@ -109,7 +109,8 @@ fn other_versions_and_options_of_the_tools() {
     let trace: Value = serde_json::from_str(&case("pytorch.json")).unwrap();
     assert_eq!(facts(&launches(trace["traceEvents"].to_string()).json())[3], json!([]));
 
-    let in_bytes = case("nsys-trace.csv").replace("SMem (MB)", "SMem (B)").replace("0.001,0.00", "1024,").replace("0.000", "0");
+    let in_bytes =
+        case("nsys-trace.csv").replace("SMem (MB)", "SMem (B)").replace("0.001,0.00", "1024,").replace("0.000", "0");
     assert_eq!(facts(&launches(in_bytes).json())[2], json!([100, 1200, 4, 1028, 96]));
 
     let renamed = "Dispatch_ID,Kernel_Name,GPU_ID,Grid_Size,Workgroup_Size,LDS_Per_Workgroup,Scratch_Per_Workitem,\
@@ -131,7 +132,11 @@ fn other_versions_and_options_of_the_tools() {
     }
 
     let scratch = Scratch::new();
-    let path = database(&scratch, "old", "ALTER TABLE CUPTI_ACTIVITY_KIND_KERNEL DROP mangledName; DROP TABLE TARGET_INFO_GPU");
+    let path = database(
+        &scratch,
+        "old",
+        "ALTER TABLE CUPTI_ACTIVITY_KIND_KERNEL DROP mangledName; DROP TABLE TARGET_INFO_GPU",
+    );
     assert_eq!(facts(&regroom(&format!("launches {path} --format json")).json())[3], json!([]));
 }
 
@@ -158,7 +163,8 @@ fn a_file_reads_the_same_however_it_was_saved() {
 
     let spreadsheet = "Total Time (us);Instances;Name\n2.500,5;2;flux(float *)\n;;\n40,25;1;scale<(int)4, (bool)1>\n";
     facts(&launches(spreadsheet).json());
-    launches(spreadsheet.replace("2.500,5", "2.500")).fails(2, &["line 2", "`2.500` under `Total Time (us)`", "thousands"]);
+    launches(spreadsheet.replace("2.500,5", "2.500"))
+        .fails(2, &["line 2", "`2.500` under `Total Time (us)`", "thousands"]);
     launches(case("rocprof.csv").replace("90000000000030001", "9E+16")).fails(2, &["line 2", "has lost digits"]);
 }
 
@@ -239,7 +245,10 @@ fn reports_are_exported_by_their_own_tools() {
     }
 
     let exported = database(&tools, "exported", "");
-    tools.script("nsys", &format!(r#"[ "$1 $3 $4 $6" = "export sqlite --output {systems}" ] && /bin/cp {exported} "$5""#));
+    tools.script(
+        "nsys",
+        &format!(r#"[ "$1 $3 $4 $6" = "export sqlite --output {systems}" ] && /bin/cp {exported} "$5""#),
+    );
     tools.script("ncu", "/bin/cat tests/cases/profiles/ncu-raw.csv");
     facts(&with_tools(&systems).json());
     facts(&with_tools(&compute).json());
