@@ -77,8 +77,8 @@ impl Columns {
 }
 
 pub(super) fn has_written(header: &Header) -> bool {
-    // `nvtx_kern_sum` has a kernel once for each range that it is in.
-    Columns::of(header).is_some() && !header.has("nvtxrange")
+    // The summary of MPI's calls has the same columns, and this one more.
+    Columns::of(header).is_some() && !header.has("source")
 }
 
 pub(super) fn read(mut table: Table) -> Result<Profile, Error> {

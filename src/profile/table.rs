@@ -152,8 +152,11 @@ impl Table {
             return Err(row.error("the file is cut short"));
         }
 
+        // A number that has lost digits is shorter than the one above it. The first row has only the one before it.
         let [cell, above] = [&self.current, &self.previous].map(|row| row.iter().next_back().unwrap_or_default());
-        let is_as_above = cell == above || (cell.len() >= above.len() && cell.parse::<f64>().is_ok());
+        let is_number = |cell: &str| cell.parse::<f64>().is_ok();
+        let like = if is_number(above) { above } else { self.current.iter().nth_back(1).unwrap_or_default() };
+        let is_as_above = cell == above || (is_number(cell) && cell.len() >= like.len());
         let follows_value = cell.is_empty() && self.current.len() < self.header.titles.len();
         if matches!(last_byte, b'"' | b')' | b']') || is_as_above || follows_value {
             return Ok(());

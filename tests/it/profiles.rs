@@ -177,6 +177,8 @@ fn a_file_that_is_cut_short_says_so() {
             launches(&text[..length]).fails(2, &["cut short"]);
         }
     }
+    let rocprof = case("rocprof.csv");
+    launches(&rocprof[..rocprof.find("080001\n").unwrap()]).fails(2, &["line 2", "cut short"]);
     let trace = case("pytorch.json");
     launches(&trace[..trace.len() - 3]).fails(2, &["cut short"]);
     let log = case("simulator.txt");
