@@ -12,9 +12,10 @@ use crate::diagnostic::Diagnostic;
 use crate::front::Subject;
 use crate::inspect::{Analyzed, Wanted};
 use crate::judge::{self, Baseline};
-use crate::pipeline;
+use crate::profile::Profile;
 use crate::report::{self, Sections, Violations};
 use crate::request::{Options, Request};
+use crate::{pipeline, profile};
 
 #[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
 enum AnalysisFormat {
@@ -32,6 +33,9 @@ pub(super) struct Analyze {
     /// PTX, LLVM IR, MIR, a cubin, an object, a library, a program, a wheel, or a folder; `-` is standard input
     #[arg(required = true, value_name = "INPUT")]
     inputs: Vec<PathBuf>,
+    /// Rank the kernels by their time in this profile, take their launches from it, and say what is worth doing
+    #[arg(long, value_name = "FILE")]
+    profile: Option<PathBuf>,
     /// Say where the registers are live and where they spill, which values those are, and what would help
     #[arg(long)]
     explain: bool,
@@ -75,8 +79,9 @@ impl Analyze {
         let subjects = input::read_subjects(&self.inputs)?;
         self.check_output(&subjects, &options)?;
         let baseline = self.baseline.as_deref().map(Baseline::read).transpose()?;
+        let profile = self.profile.as_deref().map(profile::read).transpose()?;
 
-        let analyzed = self.survey(&subjects, &options)?;
+        let analyzed = self.survey(&subjects, &options, profile.as_ref())?;
         output::check_sources(&analyzed.sources, &[&self.output])?;
         for warning in &analyzed.warnings {
             terminal::diagnose(warning);
@@ -99,7 +104,8 @@ impl Analyze {
         let judged = breaches.as_deref_mut().unwrap_or_default();
         let comparison = baseline.map(|baseline| baseline.compare(&analyzed, judged)).transpose()?;
         let unapplied = self.require_applied.then(|| judge::unapplied(&analyzed, &options)).transpose()?;
-        let violations = Violations { breaches, comparison, unapplied };
+        let forbidden = judge::forbidden_launches(&analyzed, &options.settings);
+        let violations = Violations { breaches, comparison, unapplied, forbidden };
         output::write_all(&[(&self.output, self.report(&analyzed, &violations).as_bytes())])?;
         Ok(report_violations(&analyzed, &violations))
     }
@@ -110,25 +116,27 @@ impl Analyze {
         let mut also_read: Vec<&Path> = self.settings.files().collect();
         also_read.extend(implied.iter().map(PathBuf::as_path));
         also_read.extend(self.baseline.as_deref());
+        also_read.extend(self.profile.as_deref());
         also_read.extend(self.inputs[1..].iter().map(PathBuf::as_path));
         also_read.extend(subjects.iter().flat_map(Subject::binary_paths));
         output::check_distinct(&self.inputs[0], also_read, &[&self.output])
     }
 
-    fn survey(&self, subjects: &[Subject], options: &Options) -> Result<Analyzed> {
+    fn survey(&self, subjects: &[Subject], options: &Options, profile: Option<&Profile>) -> Result<Analyzed> {
         let is_explained = self.explain || self.format == AnalysisFormat::Html;
         let has_binaries = subjects.iter().any(|subject| matches!(subject, Subject::Binaries { .. }));
         let wanted = Wanted {
             detail: is_explained || self.annotate,
             // A binary's PTX is looked at along with its machine code.
             machine_code: is_explained || (self.annotate && has_binaries),
-            trials: self.explain && !self.no_trials && self.format != AnalysisFormat::Sarif,
+            trials: (self.explain || profile.is_some()) && !self.no_trials && self.format != AnalysisFormat::Sarif,
             spill_lines: self.format == AnalysisFormat::Sarif,
             by_pass: self.by_pass,
             kept_decisions: self.decisions || self.require_applied,
             ..Wanted::default()
         };
-        Ok(pipeline::survey(subjects, options, wanted, &terminal::task_bar("done")?)?)
+        let name = self.profile.as_deref().map(Path::to_string_lossy);
+        Ok(pipeline::survey(subjects, options, name.as_deref().zip(profile), wanted, &terminal::task_bar("done")?)?)
     }
 
     fn report(&self, analyzed: &Analyzed, violations: &Violations) -> String {

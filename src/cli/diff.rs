@@ -70,6 +70,6 @@ impl Diff {
             DiffFormat::Markdown => report::diff_markdown(&builds),
         };
         terminal::print(text)?;
-        Ok(report_violations(&builds.new, &report::Violations { breaches, unapplied: None, comparison: None }))
+        Ok(report_violations(&builds.new, &report::Violations { breaches, ..Default::default() }))
     }
 }

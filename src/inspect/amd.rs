@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use super::analyzed::Analyzed;
-use super::figures::{DynamicShared, NextStep, Physical, Residency};
+use super::figures::{DynamicShared, NextStep, OccupancyModel, Physical, Residency};
 use crate::Error;
 use crate::front::{AssemblyOnDemand, Reading};
 use crate::symbols::FunctionInfo;
-use crate::target::MOST_THREADS;
 use crate::target::amdgpu::{self, Allocation, AmdGpu, ComputeUnit, Usage};
+use crate::target::{BlockSize, MOST_THREADS};
 
 /// Returns what llc allocates to each function.
 pub(super) fn allocate(assembly: AssemblyOnDemand<'_>) -> Result<BTreeMap<String, Allocation>, Error> {
@@ -27,8 +27,15 @@ pub(super) fn add_figures(reading: &Reading<'_>, allocations: &BTreeMap<String, 
         if let Some((kernel, gpu)) = function.kernel.as_mut().zip(gpu) {
             kernel.static_shared = allocation.lds.map(u64::from);
             kernel.dynamic_shared = DynamicShared::new(info.dynamic_shared, allocation.uses_dynamic_lds);
-            kernel.residency =
-                residency(gpu, &features, info, &mut allocation, reading.kernels()[&info.name].block.is_some());
+            if let Some((unit, usage)) =
+                ComputeUnit::of(gpu, features.iter().copied()).zip(usage(gpu, info, allocation))
+            {
+                allocation.occupancy.get_or_insert(unit.count(usage));
+                let is_block_fixed = reading.kernels()[&info.name].block.is_some() || info.bounds.required.is_some();
+                let block = info.block.filter(|_| is_block_fixed);
+                kernel.residency = Some(residency(unit, usage, block, info.dynamic_shared.unwrap_or(0)));
+                kernel.model = Some(OccupancyModel::Amd(unit, usage));
+            }
         }
         function.physical = Physical::Allocated {
             allocation,
@@ -38,35 +45,27 @@ pub(super) fn add_figures(reading: &Reading<'_>, allocations: &BTreeMap<String, 
     }
 }
 
-fn residency(
-    gpu: AmdGpu,
-    features: &[&str],
-    kernel: &FunctionInfo,
-    allocation: &mut Allocation,
-    is_block_given: bool,
-) -> Option<Residency> {
-    let unit = ComputeUnit::of(gpu, features.iter().copied())?;
+/// Returns what the kernel uses as llc sees it, which knows only its bounds.
+fn usage(gpu: AmdGpu, kernel: &FunctionInfo, allocation: Allocation) -> Option<Usage> {
     let bounds = kernel.bounds;
-    let compiled = Usage {
+    Some(Usage {
         vector_registers: gpu.vector_registers(allocation.vgprs?, allocation.agprs?),
         sgprs: allocation.sgprs?,
         lds: allocation.lds?,
         threads: (bounds.fewest_threads.unwrap_or(1), bounds.maximum.map_or(MOST_THREADS, |block| block.threads())),
         most_waves: bounds.most_waves,
-    };
-    allocation.occupancy.get_or_insert(unit.count(compiled));
+    })
+}
 
-    // llc knows only the bounds. The launch may fix the block, and add dynamic LDS.
-    let mut usage = compiled;
-    usage.lds = usage.lds.saturating_add(kernel.dynamic_shared.unwrap_or(0));
-    if let Some(block) = kernel.block
-        && (is_block_given || bounds.required.is_some())
-    {
+/// The launch may fix the `block`, and add `dynamic` bytes of LDS.
+pub(super) fn residency(unit: ComputeUnit, mut usage: Usage, block: Option<BlockSize>, dynamic: u32) -> Residency {
+    usage.lds = usage.lds.saturating_add(dynamic);
+    if let Some(block) = block {
         usage.threads = (block.threads(), block.threads());
     }
 
     let waves = unit.waves(usage);
-    Some(Residency {
+    Residency {
         registers: usage.vector_registers,
         is_estimate: false,
         resident: waves.count,
@@ -74,5 +73,5 @@ fn residency(
         limiter: waves.limiter,
         next_step: waves.next_step.map(|(resident, used, most)| NextStep { resident, used, most }),
         curve: (1..=unit.addressable).map(|vector_registers| unit.count(Usage { vector_registers, ..usage })).collect(),
-    })
+    }
 }

@@ -1,14 +1,20 @@
 //! What `regroom analyze` finds of all its inputs together.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::figures::{FunctionFigures, MadeFrom};
 use super::sources::Sources;
 use crate::Error;
 use crate::diagnostic::Diagnostic;
+use crate::profile::ProfiledKernel;
 use crate::target::nvptx::gpu::Gpu;
 use crate::target::{BlockSize, Processor, Target};
+
+/// A kernel with less of a profile's time is not worth a change.
+const LEAST_HOT_SHARE: f64 = 0.01;
+const MOST_HOT: usize = 10;
 
 pub(crate) struct Analyzed {
     pub input: String,
@@ -25,6 +31,10 @@ pub(crate) struct Analyzed {
     pub is_selection: bool,
     /// The functions are in the order of the module.
     pub functions: Vec<FunctionFigures>,
+    /// The symbols of the kernels that `--function` leaves out.
+    pub unselected: BTreeSet<String>,
+    /// It is `None` without a profile.
+    pub coverage: Option<Coverage>,
     /// The binaries among the inputs have PTX for these GPUs.
     pub ptx_targets: Vec<Gpu>,
     pub sources: Sources,
@@ -45,6 +55,8 @@ impl Analyzed {
             is_debug_build: false,
             is_selection: false,
             functions,
+            unselected: BTreeSet::new(),
+            coverage: None,
             ptx_targets: Vec::new(),
             sources: Sources::default(),
             savings: Vec::new(),
@@ -79,6 +91,7 @@ impl Analyzed {
         self.is_final &= other.is_final;
         self.is_debug_build |= other.is_debug_build;
         self.functions.extend(other.functions);
+        self.unselected.extend(other.unselected);
         self.ptx_targets.extend(other.ptx_targets);
         self.sources.extend(other.sources);
         self.savings.extend(other.savings);
@@ -110,20 +123,75 @@ impl Analyzed {
         self.functions.windows(2).any(|pair| pair[0].module.input != pair[1].module.input)
     }
 
-    /// Returns indices into `functions`. The kernels come first, and among them the worst.
+    /// Returns indices into `functions`. The kernels come first, and among them the hottest, and then the worst.
     pub fn ranking(&self) -> Vec<usize> {
         let mut order: Vec<usize> = (0..self.functions.len()).collect();
         let badness = |function: &FunctionFigures| {
             // Only the worst of a binary get their virtual figures, which must not then change who the worst are.
             let peak = if function.shipped().is_some() { None } else { function.depth_units() };
-            (function.is_kernel(), function.spill_bytes().unwrap_or(0), function.physical_registers(), peak)
+            // The bits of floats that are not negative are in the order of their values.
+            let time = function.heat().map(|heat| heat.share.to_bits());
+            (function.is_kernel(), time, function.spill_bytes().unwrap_or(0), function.physical_registers(), peak)
         };
         order.sort_by_cached_key(|&index| Reverse(badness(&self.functions[index])));
         order
     }
 
+    /// Returns the indices of the kernels that hold enough of a profile's time to get advice, the hottest first.
+    pub fn hot(&self) -> Vec<usize> {
+        if self.coverage.is_none() {
+            return Vec::new();
+        }
+        let mut hot = Vec::new();
+        for index in self.ranking().into_iter().take(MOST_HOT) {
+            let Some(heat) = self.functions[index].heat() else { break };
+            if heat.share >= LEAST_HOT_SHARE || hot.is_empty() || self.is_selection {
+                hot.push(index);
+            }
+        }
+        hot
+    }
+
+    /// Returns the symbols of all kernels of the inputs, selected or not.
+    pub fn kernel_symbols(&self) -> impl Iterator<Item = &str> {
+        let selected = self.functions.iter().filter(|function| function.is_kernel()).map(|kernel| &kernel.name);
+        selected.chain(&self.unselected).map(String::as_str)
+    }
+
     pub fn ranked(&self) -> impl Iterator<Item = &FunctionFigures> {
         self.ranking().into_iter().map(|index| &self.functions[index])
+    }
+}
+
+/// What a profile says of the run as a whole, and the time that no analysed kernel accounts for.
+pub(crate) struct Coverage {
+    pub total_us: f64,
+    /// These two are `None` unless the profile tells them, and all its devices agree.
+    pub gpu: Option<Gpu>,
+    pub multiprocessors: Option<u32>,
+    /// The kernels that the inputs do not have, the hottest first.
+    pub missing: Vec<Unmatched>,
+    pub ambiguous: Vec<Unmatched>,
+}
+
+impl Coverage {
+    pub fn share_of(&self, microseconds: f64) -> f64 {
+        if microseconds > 0.0 { microseconds / self.total_us } else { 0.0 }
+    }
+}
+
+/// A kernel of a profile whose time goes to no function.
+pub(crate) struct Unmatched {
+    pub name: String,
+    pub launches: u64,
+    pub total_us: f64,
+    /// The kernels that it may be. There is one if the inputs have copies of that kernel which differ.
+    pub symbols: Vec<String>,
+}
+
+impl Unmatched {
+    pub(super) fn new(kernel: &ProfiledKernel, symbols: Vec<String>) -> Self {
+        Self { name: kernel.name.clone(), launches: kernel.launches, total_us: kernel.total_us, symbols }
     }
 }
 

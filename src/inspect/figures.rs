@@ -7,12 +7,14 @@ use std::sync::Arc;
 use crate::analysis::{Counts, Depth, Pressure};
 use crate::explain::{Explanation, Listing, MachineView};
 use crate::front::TritonSpecialization;
-use crate::request::Input;
+use crate::profile::ProfiledKernel;
+use crate::request::{Input, KernelRequest};
 use crate::rewrite::{Asked, KernelRecord, Outcome, Overlay};
 use crate::sass::Image;
 use crate::search::Goal;
 use crate::shared::Placed;
-use crate::target::amdgpu::Allocation;
+use crate::target::amdgpu::{Allocation, ComputeUnit, Usage};
+use crate::target::nvptx::occupancy::Claims;
 use crate::target::{BlockSize, LaunchBounds, RegClass};
 use crate::toolchain::Resources;
 
@@ -78,10 +80,50 @@ pub(crate) struct KernelFigures {
     pub overlay: Option<Box<Overlay>>,
     pub dynamic_shared: DynamicShared,
     pub residency: Option<Residency>,
+    pub(super) model: Option<OccupancyModel>,
+    pub heat: Option<Box<Heat>>,
     pub trial: Option<Trial>,
     pub triton: Option<Box<TritonSpecialization>>,
     /// It is `None` if the kernel has no goal today, and had none when it was built.
     pub decision: Option<Box<Decision>>,
+}
+
+/// What it takes to work a kernel's occupancy out again, for another launch.
+#[derive(Clone, Copy)]
+pub(super) enum OccupancyModel {
+    Nvidia(Claims),
+    Amd(ComputeUnit, Usage),
+}
+
+/// What a profile shows of a kernel.
+pub(crate) struct Heat {
+    pub profiled: ProfiledKernel,
+    /// Its part of the time of all the profile's kernels, from 0 to 1.
+    pub share: f64,
+    /// The blocks of its typical grid.
+    pub grid_blocks: Option<u64>,
+    /// The profiled GPU runs this code, as far as the profile tells.
+    pub(super) is_for_profiled_gpu: bool,
+    /// The SMs of the GPU, if the kernel's figures are for that GPU.
+    pub multiprocessors: Option<u32>,
+    pub most_dynamic_shared: Option<u32>,
+    /// The same, unless that rests on the static bytes of what may be another build.
+    pub(super) surely_dynamic_shared: Option<u32>,
+    /// What the user has asked for, with the profile's block as the usual one.
+    pub request: KernelRequest,
+}
+
+impl Heat {
+    /// Returns the threads of the largest launch and those of the `promised` block, if the launch has more.
+    pub fn block_over(&self, promised: Option<BlockSize>) -> Option<(u32, u32)> {
+        let most = self.profiled.shapes.iter().filter_map(|shape| shape.block).map(BlockSize::threads).max();
+        most.zip(promised.map(BlockSize::threads)).filter(|(most, promised)| most > promised)
+    }
+
+    /// Does the same for the bytes of dynamic shared memory.
+    pub fn dynamic_shared_over(&self, promised: Option<u32>) -> Option<(u32, u32)> {
+        self.surely_dynamic_shared.zip(promised).filter(|(most, promised)| most > promised)
+    }
 }
 
 /// What regroom did to a kernel when it was built, beside what the settings ask for today.
@@ -180,6 +222,10 @@ impl FunctionFigures {
         self.kernel.as_ref()?.trial.as_ref()
     }
 
+    pub fn heat(&self) -> Option<&Heat> {
+        self.kernel.as_ref()?.heat.as_deref()
+    }
+
     pub fn decision(&self) -> Option<&Decision> {
         self.kernel.as_ref()?.decision.as_deref()
     }
@@ -244,6 +290,13 @@ impl FunctionFigures {
             Physical::Shipped { shipped, .. } => shipped.is_stack_unbounded,
             Physical::Allocated { allocation, .. } => allocation.has_dynamic_stack == Some(true),
             _ => false,
+        }
+    }
+
+    /// Leaves only the figures that every function has.
+    pub fn drop_detail(&mut self) {
+        if let Some(own) = &mut self.virtual_figures {
+            (own.detail, own.passes) = (None, None);
         }
     }
 
@@ -337,6 +390,8 @@ impl AfterPass {
 /// A goal that was tried on one kernel.
 pub(crate) struct Trial {
     pub goal: Goal,
+    /// The goal, with the launch that it was tried for.
+    pub asked: Asked,
     pub result: TrialResult,
 }
 

@@ -10,17 +10,22 @@ mod machine_views;
 mod measure;
 mod module;
 mod nvidia;
+mod profiled;
+mod prospect;
 mod savings;
 mod shipped;
 mod sources;
 mod wanted;
 
-pub(crate) use analyzed::{Analyzed, Saving};
+pub(crate) use analyzed::{Analyzed, Coverage, Saving, Unmatched};
 pub(crate) use figures::{
-    AfterPass, Decision, Detail, FunctionFigures, MadeFrom, Physical, Status, Trial, TrialResult, VirtualFigures,
+    AfterPass, Decision, Detail, FunctionFigures, Heat, MadeFrom, NextStep, Physical, Status, Trial, TrialResult,
+    VirtualFigures,
 };
 pub(crate) use machine_views::add_machine_views;
 pub(crate) use module::module;
+pub(crate) use profiled::add_profile;
+pub(crate) use prospect::Prospect;
 pub(crate) use savings::savings;
 pub(crate) use shipped::{Shipment, binaries};
 pub(crate) use sources::Sources;

@@ -86,6 +86,8 @@ fn start(reading: &Reading<'_>, wanted: Wanted) -> Result<(Vec<usize>, Analyzed)
         is_debug_build: false,
         is_selection: session.options().function.is_some(),
         functions: Vec::new(),
+        unselected: reading.kernels().keys().filter(|kernel| !session.request.selects(kernel)).cloned().collect(),
+        coverage: None,
         ptx_targets: Vec::new(),
         sources: Sources::default(),
         savings: Vec::new(),

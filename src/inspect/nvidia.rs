@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rayon::prelude::*;
 
 use super::analyzed::Analyzed;
-use super::figures::{Container, DynamicShared, FunctionFigures, NextStep, Physical, Residency};
+use super::figures::{Container, DynamicShared, FunctionFigures, NextStep, OccupancyModel, Physical, Residency};
 use crate::analysis::CallGraph;
 use crate::demote::estimate_from_peak;
 use crate::diagnostic::{DEBUG_BUILD, Diagnostic};
@@ -185,7 +185,7 @@ pub(super) fn add_residency(
 ) {
     let residency = sm.and_then(|sm| residency(sm, function, claims, with_curve));
     if let Some(kernel) = &mut function.kernel {
-        kernel.residency = residency;
+        (kernel.residency, kernel.model) = (residency, Some(OccupancyModel::Nvidia(claims)));
     }
 }
 

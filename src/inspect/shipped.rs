@@ -38,6 +38,7 @@ struct Listed {
     /// So many kernels have bounds that forbid the block which the user gave.
     conflicts: usize,
     has_unreadable_record: bool,
+    unselected: Vec<String>,
 }
 
 /// What the files of one input have for the GPU that is asked for.
@@ -65,6 +66,7 @@ pub(crate) fn binaries<'a>(
     }
 
     let mut analyzed = Analyzed::of_machine_code(name, listed.functions);
+    analyzed.unselected = listed.unselected.into_iter().collect();
     analyzed.is_selection = options.function.is_some();
     let mut warn = |message| analyzed.warnings.push(Diagnostic::warning(message).at(name));
     if let count @ 1.. = listed.conflicts {
@@ -147,6 +149,7 @@ fn list(files: &[BinaryFile], request: &Request, wanted: Wanted) -> Result<Liste
     let mut all = Listed { functions: Vec::with_capacity(count), ..Listed::default() };
     for listed in results {
         all.functions.extend(listed.functions);
+        all.unselected.extend(listed.unselected);
         all.gpus.extend(listed.gpus);
         all.has_functions |= listed.has_functions;
         all.conflicts += listed.conflicts;
@@ -229,6 +232,8 @@ fn list_cubin(
                 kernel.triton = Some(Box::new(metadata.specialization(path)));
             }
             listed.functions.push(figures);
+        } else if function.is_kernel {
+            listed.unselected.push(function.name.clone());
         }
     }
     Ok(listed)

@@ -33,6 +33,9 @@ impl Wanted {
     /// Returns the functions that are looked at in detail, as indices into the analysed ones.
     pub(crate) fn chosen(self, analyzed: &Analyzed) -> Vec<usize> {
         let mut chosen = analyzed.ranking();
+        if analyzed.coverage.is_some() && !analyzed.is_selection {
+            chosen.retain(|&index| analyzed.functions[index].heat().is_some());
+        }
         // A cubin alone has no virtual view, so each of its functions takes few lines, and all of them are explained.
         let is_one_cubin = analyzed.functions.iter().all(|function| {
             let is_bare = function.shipped().is_some() && function.source.is_none();

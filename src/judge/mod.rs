@@ -4,9 +4,11 @@ mod applied;
 mod baseline;
 mod breaches;
 mod diff;
+mod forbidden;
 mod pairing;
 
 pub(crate) use applied::{Cause, Unapplied, unapplied};
 pub(crate) use baseline::{Baseline, Comparison, Regression};
 pub(crate) use breaches::{Breach, breaches};
 pub(crate) use diff::{Builds, Pair};
+pub(crate) use forbidden::{ForbiddenLaunch, Promise, forbidden_launches};

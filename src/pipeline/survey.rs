@@ -6,24 +6,28 @@ use crate::diagnostic::Diagnostic;
 use crate::front::{self, BinaryFile, Intake, Purpose, Subject};
 use crate::inspect::{self, Analyzed, MadeFrom, Shipment, Wanted};
 use crate::judge::Builds;
+use crate::profile::Profile;
 use crate::request::{Input, Options, Request, Rewriting};
 use crate::rewrite::Progress;
 use crate::sass::{Image, ImageKind};
 
-/// `subjects` must not be empty.
+/// `subjects` must not be empty. A `profile` comes with the name of its file.
 pub(crate) fn survey(
     subjects: &[Subject],
     options: &Options,
+    profile: Option<(&str, &Profile)>,
     wanted: Wanted,
     progress: Progress<'_>,
 ) -> Result<Analyzed, Error> {
     let request = Request::new(options, &Rewriting::default(), &front::host_launches(options)?);
-    let each_wanted = Wanted { may_select_none: wanted.may_select_none || subjects.len() > 1, ..wanted };
+    // Which kernels are the hottest is known only once all inputs have been read, and by then a module is closed.
+    let any_wanted = Wanted { all_detail: wanted.all_detail || profile.is_some(), ..wanted };
+    let each_wanted = Wanted { may_select_none: wanted.may_select_none || subjects.len() > 1, ..any_wanted };
     let mut parts = Vec::new();
     for subject in subjects {
         parts.push(match subject {
             Subject::Module(input) => of_module(input, request.clone(), each_wanted)?,
-            Subject::Binaries { name, files } => of_binaries(name, files, &request, wanted)?,
+            Subject::Binaries { name, files } => of_binaries(name, files, &request, any_wanted)?,
         });
     }
     let mut analyzed = Analyzed::merged(parts)?;
@@ -34,13 +38,23 @@ pub(crate) fn survey(
         return Err(Error::input(format!("there is no function `{name}` in {}", analyzed.input)));
     }
 
+    if let Some((name, profile)) = profile {
+        inspect::add_profile(&mut analyzed, name, profile, &request)?;
+        let chosen = wanted.chosen(&analyzed);
+        for (index, function) in analyzed.functions.iter_mut().enumerate() {
+            if !chosen.contains(&index) {
+                function.drop_detail();
+            }
+        }
+    }
     if wanted.machine_code {
         let chosen = wanted.chosen(&analyzed);
         inspect::add_machine_views(&mut analyzed, &chosen, Some(options), progress)?;
         embedded::add_virtual_figures(&mut analyzed, &chosen, &request);
-        if wanted.trials {
-            trials::add(&mut analyzed, &chosen, &request, progress);
-        }
+    }
+    if wanted.trials {
+        let chosen = if profile.is_some() { analyzed.hot() } else { wanted.chosen(&analyzed) };
+        trials::add(&mut analyzed, &chosen, &request, progress);
     }
     if wanted.spill_lines {
         let all: Vec<usize> = (0..analyzed.functions.len()).collect();
@@ -57,8 +71,8 @@ pub(crate) fn analyze(input: &Input, options: &Options, wanted: Wanted) -> Resul
 pub(crate) fn diff(old: &[Subject], new: &[Subject], options: &Options) -> Result<Builds, Error> {
     let wanted =
         Wanted { detail: true, all_detail: true, spill_lines: true, may_select_none: true, ..Wanted::default() };
-    let old = survey(old, options, wanted, &|_, _, _| {})?;
-    let new = survey(new, options, wanted, &|_, _, _| {})?;
+    let old = survey(old, options, None, wanted, &|_, _, _| {})?;
+    let new = survey(new, options, None, wanted, &|_, _, _| {})?;
     Builds::new(old, new, options.function.as_deref())
 }
 

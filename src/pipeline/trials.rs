@@ -4,9 +4,9 @@ use super::embedded::{by_source, source_of};
 use crate::Error;
 use crate::diagnostic::DiagnosticKind;
 use crate::front::{Intake, Purpose};
-use crate::inspect::{Analyzed, FunctionFigures, Trial, TrialResult};
+use crate::inspect::{Analyzed, FunctionFigures, Prospect, Trial, TrialResult};
 use crate::request::{KernelRequest, Kernels, Request};
-use crate::rewrite::{self, Compiled, Progress};
+use crate::rewrite::{self, Asked, Compiled, Progress};
 use crate::search::Goal;
 
 /// Each trial runs ptxas several times, so only this many of the worst kernels get one.
@@ -20,15 +20,23 @@ pub(super) fn add(analyzed: &mut Analyzed, chosen: &[usize], request: &Request, 
     let tried: Vec<usize> = chosen.iter().copied().filter(is_worth_trying).take(MOST_TRIALS).collect();
 
     for group in by_source(analyzed, &tried) {
-        let results = build(analyzed, &group, request, progress);
+        let request_for = |&index: &usize| {
+            let kernel = &analyzed.functions[index];
+            (kernel.name.clone(), request_for(kernel, request.kernel(&kernel.name, analyzed.processor_of(kernel))))
+        };
+        let kernels: Kernels = group.iter().map(request_for).collect();
+        let results = build(&analyzed.functions[group[0]], kernels.clone(), request, progress);
         for &index in &group {
-            let kernel = &mut analyzed.functions[index];
+            let function = &mut analyzed.functions[index];
             let result = match &results {
-                Ok(compiled) => result_of(compiled, &kernel.name),
+                Ok(compiled) => result_of(compiled, &function.name),
                 Err(error) => TrialResult::Refused(error.to_string()),
             };
-            if let Some((goal, kernel)) = goal_for(kernel).zip(kernel.kernel.as_mut()) {
-                kernel.trial = Some(Trial { goal, result });
+            let tried = &kernels[&function.name];
+            if let Some(kernel) = &mut function.kernel
+                && let Some((goal, asked)) = tried.goal.zip(Asked::of(tried))
+            {
+                kernel.trial = Some(Trial { goal, asked, result });
             }
         }
     }
@@ -44,26 +52,37 @@ fn goal_for(kernel: &FunctionFigures) -> Option<Goal> {
     if kernel.is_rewritten() {
         return None;
     }
+    if kernel.prospect().is_some_and(|prospect| !matches!(prospect, Prospect::RemoveSpills | Prospect::StepUp(_))) {
+        return None;
+    }
     if kernel.spill_bytes() > Some(0) && kernel.residency().is_some() {
         return Some(Goal::NoSpills);
     }
     Some(Goal::MaxRegisters(kernel.residency()?.next_step?.most))
 }
 
-/// Compiles the kernels of one module in one go.
-fn build(analyzed: &Analyzed, group: &[usize], request: &Request, progress: Progress<'_>) -> Result<Compiled, Error> {
-    let mut kernels = Kernels::new();
-    for kernel in group.iter().map(|&index| &analyzed.functions[index]) {
-        let asked = request.kernel(&kernel.name, analyzed.processor_of(kernel));
-        // A block that the user has not stated is the kernel's own bound, which must not be taken for a launch.
-        let mut block = asked.block.clone();
-        if asked.usual_block.is_none() {
-            block = kernel.block().zip(block.map(|(_, stated_by)| stated_by));
-        }
-        let (dynamic_shared, goal) = (kernel.dynamic_shared(), goal_for(kernel));
-        kernels.insert(kernel.name.clone(), KernelRequest { block, dynamic_shared, goal, overlay: false, ..asked });
+/// Returns what is tried on a kernel for which the user has `asked` so much.
+fn request_for(kernel: &FunctionFigures, asked: KernelRequest) -> KernelRequest {
+    let goal = goal_for(kernel);
+    if let Some(heat) = kernel.heat() {
+        return KernelRequest { goal, ..heat.request.clone() };
     }
-    let (input, mut request) = source_of(&analyzed.functions[group[0]], request)?;
+    // A block that the user has not stated is the kernel's own bound, which must not be taken for a launch.
+    let mut block = asked.block.clone();
+    if asked.usual_block.is_none() {
+        block = kernel.block().zip(block.map(|(_, stated_by)| stated_by));
+    }
+    KernelRequest { block, dynamic_shared: kernel.dynamic_shared(), goal, overlay: false, ..asked }
+}
+
+/// Compiles the `kernels` in one go. They are all in the module of `first`.
+fn build(
+    first: &FunctionFigures,
+    kernels: Kernels,
+    request: &Request,
+    progress: Progress<'_>,
+) -> Result<Compiled, Error> {
+    let (input, mut request) = source_of(first, request)?;
     // One kernel's refusal is no reason to give up on the others.
     request.rewriting.fail_open = true;
     rewrite::rewrite(&Intake::new(&input, request.only(kernels), Purpose::Compile)?, &mut [], progress)

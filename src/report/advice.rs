@@ -2,6 +2,7 @@
 
 use super::decisions::decision_text;
 use super::figures::{limiter_unit, occupancy_unit};
+use super::hot::{launch_phrase, percent, plan};
 use super::machine::values_phrase;
 use super::names::{full_name, line_of};
 use super::text::counted;
@@ -17,16 +18,20 @@ const MOST_LINES: usize = 3;
 /// Returns at least one sentence of advice.
 pub(super) fn advice(analyzed: &Analyzed, function: &FunctionFigures) -> Vec<String> {
     let mut sentences = Vec::new();
+    sentences.extend(profile_advice(analyzed, function));
     sentences.extend(rewritten_advice(function));
     sentences.extend(spill_advice(function));
-    sentences.extend(occupancy_advice(analyzed, function));
+    let can_use_more_blocks = function.has_blocks_to_spare() != Some(false);
+    if can_use_more_blocks {
+        sentences.extend(occupancy_advice(analyzed, function));
+    }
     if let Some(trial) = function.trial() {
         sentences.extend(trial_sentences(function, trial));
     }
     sentences.extend(callee_advice(function));
     if let Some(detail) = function.detail() {
         sentences.extend(index_advice(detail));
-        if !function.is_rewritten() {
+        if !function.is_rewritten() && (can_use_more_blocks || function.spill_bytes() > Some(0)) {
             sentences.extend(demotion_advice(function, detail));
         }
     }
@@ -34,6 +39,16 @@ pub(super) fn advice(analyzed: &Analyzed, function: &FunctionFigures) -> Vec<Str
         sentences.push("Nothing stands out.".into());
     }
     sentences
+}
+
+pub(super) fn profile_advice(analyzed: &Analyzed, function: &FunctionFigures) -> Option<String> {
+    let (heat, plan) = function.heat().zip(plan(analyzed, function))?;
+    Some(format!(
+        "It takes {} of the time, in {}. {}",
+        percent(heat.share),
+        launch_phrase(function, heat),
+        plan.sentence
+    ))
 }
 
 fn rewritten_advice(function: &FunctionFigures) -> Option<String> {

@@ -3,6 +3,7 @@
 use super::by_pass::passes_text;
 use super::decisions::decisions_text;
 use super::explain::{explanation_text, listing_text, missing_text};
+use super::hot::hot_text;
 use super::kernel_table::kernel_tables;
 use super::overlay::lifetimes_text;
 use super::short_names::ShortNames;
@@ -38,6 +39,7 @@ pub(crate) fn analysis_text(analyzed: &Analyzed, sections: Sections) -> String {
     for (kernel, overlay) in with_lifetimes.take(if analyzed.is_selection { usize::MAX } else { MOST_LIFETIMES }) {
         text += &lifetimes_text(kernel, overlay, names);
     }
+    text += &hot_text(analyzed, names);
 
     let mut detailed = 0;
     for function in analyzed.ranked() {
@@ -53,7 +55,8 @@ pub(crate) fn analysis_text(analyzed: &Analyzed, sections: Sections) -> String {
     }
     let total = analyzed.functions.len();
     if detailed > 0 && detailed < total && !analyzed.is_selection {
-        text += &format!("\nThese are the {detailed} worst of {total} functions; --function picks others.\n");
+        let first = if analyzed.coverage.is_some() { "hottest" } else { "worst" };
+        text += &format!("\nThese are the {detailed} {first} of {total} functions; --function picks others.\n");
     }
     text
 }

@@ -37,10 +37,10 @@ pub(super) fn explanation_text(analyzed: &Analyzed, function: &FunctionFigures, 
     for sentence in advice(analyzed, function) {
         text += &format!("    - {sentence}\n");
     }
-    if let Some(entry) = function.trial().and_then(|trial| settings_entry(function, trial)) {
+    if let Some(entry) = function.trial().and_then(|trial| settings_entry(analyzed, function, trial)) {
         text += "  This entry of regroom.toml builds what was tried:\n";
         for line in entry.lines() {
-            text += &format!("      {}\n", printable(line));
+            text += &format!("      {line}\n");
         }
     }
     text

@@ -6,6 +6,7 @@ use super::short_names::ShortNames;
 use super::text::or_dash;
 use crate::inspect::{Analyzed, FunctionFigures, VirtualFigures};
 use crate::target::Target;
+use crate::target::nvptx::gpu::Gpu;
 use crate::target::nvptx::occupancy::Multiprocessor;
 
 pub(super) fn kind(function: &FunctionFigures) -> &'static str {
@@ -58,9 +59,20 @@ pub(super) fn next_step_cell(function: &FunctionFigures) -> String {
 
 /// Returns a sentence for each caveat that applies.
 pub(super) fn caveats(analyzed: &Analyzed) -> Vec<String> {
-    let kernels: Vec<&FunctionFigures> = analyzed.functions.iter().filter(|function| function.is_kernel()).collect();
+    // With a profile, nothing needs to be known of a kernel that did not run.
+    let is_meant = |function: &&FunctionFigures| {
+        function.heat().is_some() || (function.is_kernel() && analyzed.coverage.is_none())
+    };
+    let kernels: Vec<&FunctionFigures> = analyzed.functions.iter().filter(is_meant).collect();
     let mut lines = Vec::new();
 
+    if let Some(gpu) = analyzed.coverage.as_ref().and_then(|coverage| coverage.gpu) {
+        let is_earlier = |built: Gpu| gpu.runs(built) && built.capability() != gpu.capability();
+        if kernels.iter().any(|kernel| analyzed.gpu_of(kernel).and_then(|gpu| gpu.parse().ok()).is_some_and(is_earlier))
+        {
+            lines.push(format!("A kernel that has a time has the occupancy of {gpu}, on which it ran."));
+        }
+    }
     if analyzed.is_debug_build {
         lines.push("These are the figures of a debug build, which ptxas does not optimise.".to_owned());
     }
@@ -86,7 +98,7 @@ pub(super) fn caveats(analyzed: &Analyzed) -> Vec<String> {
             "A cubin does not record dynamic shared memory, so it is counted as 0 bytes: give --dynamic-shared.".into(),
         );
     }
-    lines.extend(caveats_of_binaries(&kernels));
+    lines.extend(caveats_of_binaries(analyzed));
     if kernels.iter().any(|kernel| has_dynamic_stack(kernel)) {
         lines.push(
             "Scratch marked + is a dynamic stack: recursion, unknown callees or variable arrays need more.".into(),
@@ -95,8 +107,9 @@ pub(super) fn caveats(analyzed: &Analyzed) -> Vec<String> {
     lines
 }
 
-fn caveats_of_binaries(kernels: &[&FunctionFigures]) -> Vec<String> {
-    let shipped: Vec<_> = kernels.iter().filter_map(|kernel| kernel.shipped()).collect();
+fn caveats_of_binaries(analyzed: &Analyzed) -> Vec<String> {
+    let kernels = analyzed.functions.iter().filter(|function| function.is_kernel());
+    let shipped: Vec<_> = kernels.filter_map(|kernel| kernel.shipped()).collect();
     let mut lines = Vec::new();
     if shipped.iter().any(|kernel| kernel.reserved_shared > 0) {
         lines.push("From sm_90 on, a cubin's shared bytes include the 1024 that the driver keeps.");

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::figures::{caveats_text, marked_name, next_step_cell, stack_cell};
+use super::hot::percent;
 use super::short_names::ShortNames;
 use super::text::{columns, counted, or_dash, printable};
 use crate::inspect::{Analyzed, FunctionFigures};
@@ -55,15 +56,17 @@ pub(super) fn kernel_table(
     let mut header = vec![title.as_str()];
     header.extend(extras.input.then_some("in"));
     let word_columns = header.len();
+    let has_time = functions.iter().any(|function| function.heat().is_some());
+    header.extend(has_time.then_some("time"));
     header.extend(["registers", "spills", "stack"]);
     header.extend(extras.shared.then_some("shared"));
     header.extend(["threads", "blocks/SM", "limited by", "next step"]);
 
-    let rows = functions.iter().map(|function| cells(function, extras, names)).collect();
+    let rows = functions.iter().map(|function| cells(function, extras, has_time, names)).collect();
     columns(header.into_iter().map(String::from).collect(), rows, word_columns)
 }
 
-fn cells(function: &FunctionFigures, extras: Extras, names: &ShortNames<'_>) -> Vec<String> {
+fn cells(function: &FunctionFigures, extras: Extras, has_time: bool, names: &ShortNames<'_>) -> Vec<String> {
     let estimate = function.estimated_registers().map(|estimate| format!("~{estimate}"));
     let registers = function.physical_registers().map(|registers| registers.to_string()).or(estimate);
     let spills = match function.spill_bytes() {
@@ -74,6 +77,7 @@ fn cells(function: &FunctionFigures, extras: Extras, names: &ShortNames<'_>) -> 
 
     let mut cells = vec![marked_name(function, names)];
     cells.extend(extras.input.then(|| ending(&function.module.input)));
+    cells.extend(has_time.then(|| or_dash(function.heat().map(|heat| percent(heat.share)))));
     cells.extend([or_dash(registers), spills, stack_cell(function)]);
     cells.extend(extras.shared.then(|| shared_cell(function)));
     cells.extend([

@@ -17,6 +17,7 @@ mod experiment_charts;
 mod experiment_page;
 mod explain;
 mod figures;
+mod hot;
 mod json;
 mod kernel_table;
 mod launches;

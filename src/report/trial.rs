@@ -1,10 +1,12 @@
 //! How the advice quotes what was built, and the entry of `regroom.toml` that builds it.
 
+use super::decisions::keys;
 use super::text::{counted, printable};
-use crate::inspect::{FunctionFigures, Trial, TrialResult};
-use crate::rewrite::{Figures, Outcome, Tried};
+use crate::inspect::{Analyzed, FunctionFigures, Trial, TrialResult};
+use crate::rewrite::{Asked, Figures, Outcome, Tried};
 use crate::search::Goal;
-use crate::symbols::terse_name;
+use crate::symbols::{is_named, last_name, terse_name};
+use crate::target::BlockSize;
 
 pub(super) fn trial_sentences(kernel: &FunctionFigures, trial: &Trial) -> Vec<String> {
     let wish = match trial.goal {
@@ -54,7 +56,7 @@ fn result_phrase(figures: &Figures) -> String {
     }
 }
 
-fn spill_phrase(figures: &Figures) -> String {
+pub(super) fn spill_phrase(figures: &Figures) -> String {
     let resources = figures.measured.resources;
     match resources.spill_stores + resources.spill_loads {
         0 => "no spill".into(),
@@ -72,38 +74,31 @@ fn means_phrase(chosen: &Tried, outcome: &Outcome) -> String {
 }
 
 /// Returns the entry for `regroom.toml`, if the trial was built and nothing speaks against it.
-pub(super) fn settings_entry(kernel: &FunctionFigures, trial: &Trial) -> Option<String> {
+pub(super) fn settings_entry(analyzed: &Analyzed, kernel: &FunctionFigures, trial: &Trial) -> Option<String> {
     let TrialResult::Built(outcome) = &trial.result else { return None };
-    if outcome.objection.is_some() {
+    // A kernel of a profile gets its entry with the other hot kernels.
+    if outcome.objection.is_some() || kernel.heat().is_some() {
         return None;
     }
-    // A pattern takes `*` and `?` for wildcards, and a long one is no easier to read than the symbol.
-    let is_plain = |name: &String| name.len() <= 60 && !name.contains(['*', '?']);
-    let pattern = terse_name(&kernel.name).filter(is_plain).unwrap_or_else(|| kernel.name.clone());
-
-    let mut entry = format!("[[kernel]]\nmatch = {}\n", toml::Value::String(pattern));
-    if let Some(block) = kernel.block().filter(|_| !outcome.is_block_a_bound) {
-        entry += &match block.dimensions() {
-            [threads, 1, 1] => format!("block = {threads}\n"),
-            sizes => format!("block = {sizes:?}\n"),
-        };
+    let mut asked = trial.asked.clone();
+    if asked.usual_block.is_none() && !outcome.is_block_a_bound {
+        asked.block = kernel.block().map(BlockSize::dimensions);
     }
-    if let Some(bytes) = kernel.dynamic_shared() {
-        entry += &format!("dynamic_shared = {bytes}\n");
-    }
-    if outcome.opts_in {
-        entry += "opts_in = true\n";
-    }
-    entry += &goal_keys(trial.goal);
-    Some(entry)
+    Some(entry_text(analyzed, kernel, None, &asked))
 }
 
-fn goal_keys(goal: Goal) -> String {
-    match goal {
-        Goal::MaxRegisters(cap) => format!("max_regs = {cap}\n"),
-        Goal::BlocksPerSm(blocks) => format!("blocks_per_sm = {blocks}\n"),
-        Goal::Auto => "goal = \"auto\"\n".to_owned(),
-        Goal::NoSpills => "goal = \"no-spills\"\n".to_owned(),
-        Goal::Exactly { cap, candidate, .. } => format!("max_regs = {cap}\nbuild = \"{candidate}\"\n"),
-    }
+/// Returns an entry that matches this kernel and no other of the inputs.
+pub(super) fn entry_text(analyzed: &Analyzed, kernel: &FunctionFigures, gpu: Option<&str>, asked: &Asked) -> String {
+    // A pattern takes `*` and `?` for wildcards, and a long one is no easier to read than the symbol.
+    let is_plain = |name: &String| name.len() <= 60 && !name.contains(['*', '?']);
+    let is_unique = |name: &String| {
+        let last = last_name(name);
+        !analyzed.kernel_symbols().any(|other| other != kernel.name && other.contains(&last) && is_named(other, name))
+    };
+    let pattern = terse_name(&kernel.name).filter(is_plain).filter(is_unique).unwrap_or_else(|| kernel.name.clone());
+
+    let mut lines = vec!["[[kernel]]".to_owned(), format!("match = {}", toml::Value::String(pattern))];
+    lines.extend(gpu.map(|gpu| format!("gpu = {}", toml::Value::String(gpu.to_owned()))));
+    lines.extend(keys(asked));
+    lines.iter().map(|line| printable(line) + "\n").collect()
 }

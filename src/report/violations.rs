@@ -1,10 +1,10 @@
-//! What fails a run: broken budgets, figures that are worse than the baseline's, and entries that were not applied.
+//! What fails a run: broken budgets, figures that are worse than the baseline's, and entries that do not hold.
 
 use super::decisions::{decision_text, gpus_phrase};
 use super::names::full_name;
 use super::text::printable;
 use crate::inspect::Analyzed;
-use crate::judge::{Breach, Cause, Comparison, Regression, Unapplied};
+use crate::judge::{Breach, Cause, Comparison, ForbiddenLaunch, Promise, Regression, Unapplied};
 
 /// Each part is `None` if it was not asked for.
 #[derive(Default)]
@@ -12,6 +12,7 @@ pub(crate) struct Violations {
     pub breaches: Option<Vec<Breach>>,
     pub comparison: Option<Comparison>,
     pub unapplied: Option<Vec<Unapplied>>,
+    pub forbidden: Option<Vec<ForbiddenLaunch>>,
 }
 
 impl Violations {
@@ -27,8 +28,13 @@ impl Violations {
         self.unapplied.as_deref().unwrap_or_default()
     }
 
+    pub(super) fn forbidden(&self) -> &[ForbiddenLaunch] {
+        self.forbidden.as_deref().unwrap_or_default()
+    }
+
     pub fn fails(&self) -> bool {
         !self.regressions().is_empty()
+            || !self.forbidden().is_empty()
             || !self.unapplied().is_empty()
             || self.breaches().iter().any(|breach| !breach.is_in_baseline)
     }
@@ -39,6 +45,7 @@ impl Violations {
         let mut lines: Vec<String> = new.into_iter().map(|breach| breach_text(analyzed, breach)).collect();
         lines.extend(self.regressions().iter().map(|regression| regression_text(analyzed, regression)));
         lines.extend(self.unapplied().iter().map(|unapplied| unapplied_text(analyzed, unapplied)));
+        lines.extend(self.forbidden().iter().map(|launch| forbidden_text(analyzed, launch)));
         if !old.is_empty() {
             lines.push(format!("note: budgets that are broken, but no more than in the baseline: {}", old.len()));
         }
@@ -101,4 +108,18 @@ pub(super) fn unapplied_text(analyzed: &Analyzed, unapplied: &Unapplied) -> Stri
         }
     };
     printable(&format!("not applied: {}: {cause}", unapplied.place))
+}
+
+pub(super) fn forbidden_text(analyzed: &Analyzed, launch: &ForbiddenLaunch) -> String {
+    let ForbiddenLaunch { index, place, promise, found, limit } = launch;
+    let unit = match promise {
+        Promise::Block => "threads",
+        Promise::DynamicShared => "bytes of dynamic shared memory",
+    };
+    format!(
+        "forbidden launch: {}: the profile launches {} with {found} {unit}, and its entry's `{}` allows {limit}",
+        printable(place),
+        subject(analyzed, *index),
+        promise.key()
+    )
 }

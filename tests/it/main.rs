@@ -39,6 +39,7 @@ mod overlay;
 mod overwriting;
 mod page;
 mod pass_api;
+mod profiled;
 mod profiles;
 mod properties;
 mod ptx_dialects;

@@ -6,6 +6,7 @@ use crate::common::*;
 use crate::experiment::MockExperiment;
 use crate::explain::{HELD, LINES};
 use crate::machine_oracles::{build, line_marked};
+use crate::profiled::{launch, trace};
 
 const NAMESAKES: &str = "tests/cases/explain/namesakes.cu";
 
@@ -375,4 +376,19 @@ fn a_timed_experiment_marks_its_fastest_and_its_failed_runs_in_a_narrow_window_n
         let svg = read(format!("{}/{}", mock.out, file.as_str().unwrap()));
         assert_eq!(pipe("python3", &format!("-c '{parse}'"), &svg).ok(), "{http://www.w3.org/2000/svg}svg\n");
     }
+}
+
+#[test]
+fn a_profile_puts_the_hottest_kernel_first_with_its_entry_needs_chromium() {
+    let scratch = Scratch::new();
+    let launches = [launch("polynomial", 3, 5000, 128, 0), launch("<b>gemm</b>", 1, 1, 32, 0)];
+    let profile = scratch.write("trace.json", trace(80, &launches));
+    let page = regroom(&format!("analyze examples/polynomial.ll --profile {profile} --no-trials --format html")).ok();
+    let seen = play(
+        &page,
+        r##"return { row: texts("#functions td"), entry: text("#entry pre"), caveats: text("#caveats") };"##,
+    );
+    assert_eq!(seen["row"][1], "75.0%");
+    assert!(seen["entry"].as_str().unwrap().contains("usual_block = 128\n"), "{seen}");
+    assert!(seen["caveats"].as_str().unwrap().contains("25.0% of the time is in 1 kernel"), "{seen}");
 }

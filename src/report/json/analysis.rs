@@ -6,6 +6,7 @@ use serde::Serialize;
 use super::document::{SCHEMA, pretty};
 use super::explain::{ExplainedJson, ListedStepJson, PassJson, PlaceJson, explained, listed_steps, passes, place};
 use super::figures::{ArraysJson, FiguresJson, arrays, figures};
+use super::profiled::{CoverageJson, HeatJson, coverage, heat};
 use crate::inspect::{Analyzed, FunctionFigures, Saving};
 use crate::judge::{Builds, Cause, Pair, Unapplied};
 use crate::report::analysis::Sections;
@@ -31,6 +32,10 @@ struct AnalysisJson<'a> {
     worse: Option<Vec<RegressionJson<'a>>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     not_applied: Option<Vec<UnappliedJson<'a>>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    profile: Option<CoverageJson<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    forbidden_launches: Option<Vec<ForbiddenJson<'a>>>,
 }
 
 /// Returns the whole document. It has the keys for budgets and for a baseline only if those were given.
@@ -46,6 +51,12 @@ pub(crate) fn analysis_json(analyzed: &Analyzed, sections: Sections, violations:
         violation: violation(analyzed, regression.function, regression.key, regression.found),
         before: regression.before,
     });
+    let forbidden = violations.forbidden().iter().map(|launch| ForbiddenJson {
+        violation: violation(analyzed, launch.index, launch.promise.key(), launch.found.into()),
+        limit: launch.limit,
+        entry: &launch.place,
+    });
+    let hot = analyzed.hot();
     pretty(&AnalysisJson {
         schema: SCHEMA,
         gpu: analyzed.gpu.as_deref(),
@@ -55,11 +66,14 @@ pub(crate) fn analysis_json(analyzed: &Analyzed, sections: Sections, violations:
         functions: analyzed
             .functions
             .par_iter()
-            .map(|one| function(analyzed, one, sections, has_several_inputs))
+            .enumerate()
+            .map(|(index, one)| function(analyzed, one, sections, has_several_inputs, hot.contains(&index)))
             .collect(),
         specialized: analyzed.savings.iter().map(saving).collect(),
         over_budget: violations.breaches.is_some().then(|| breaches.collect()),
         worse: has_baseline.then(|| regressions.collect()),
+        profile: analyzed.coverage.as_ref().map(coverage),
+        forbidden_launches: violations.forbidden.is_some().then(|| forbidden.collect()),
         not_applied: violations.unapplied.as_ref().map(|all| all.iter().map(|one| unapplied(analyzed, one)).collect()),
     })
 }
@@ -81,6 +95,8 @@ struct FunctionJson<'a> {
     input: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     decision: Option<DecisionJson<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    profile: Option<HeatJson>,
 }
 
 fn function<'a>(
@@ -88,15 +104,17 @@ fn function<'a>(
     function: &'a FunctionFigures,
     sections: Sections,
     has_several_inputs: bool,
+    is_hot: bool,
 ) -> FunctionJson<'a> {
     FunctionJson {
         figures: figures(function, analyzed.target),
         arrays: arrays(function),
-        explained: sections.explain.then(|| explained(function, &analyzed.sources)),
+        explained: sections.explain.then(|| explained(analyzed, function)),
         listing: sections.annotate.then(|| function.detail().map(|detail| listed_steps(&detail.listing))),
         by_pass: sections.by_pass.then(|| function.virtual_figures.as_ref()?.passes.as_deref().map(passes)),
         input: (has_several_inputs || function.shipped().is_some()).then_some(&function.module.input),
         decision: (function.is_rewritten() || (sections.decisions && function.is_kernel())).then(|| decision(function)),
+        profile: heat(analyzed, function, is_hot),
     }
 }
 
@@ -192,6 +210,14 @@ struct BreachJson<'a> {
     limit: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     in_baseline: Option<bool>,
+}
+
+#[derive(Serialize)]
+struct ForbiddenJson<'a> {
+    #[serde(flatten)]
+    violation: ViolationJson<'a>,
+    limit: u32,
+    entry: &'a str,
 }
 
 #[derive(Serialize)]

@@ -6,7 +6,7 @@ use super::document::LineJson;
 use super::figures::{ByClass, RegisterFilesJson, by_class, register_files};
 use super::machine::{MachineJson, machine};
 use crate::explain::{Held, InLoop, Listing};
-use crate::inspect::{AfterPass, Detail, FunctionFigures, Sources, Trial, TrialResult};
+use crate::inspect::{AfterPass, Analyzed, Detail, FunctionFigures, Sources, Trial, TrialResult};
 use crate::ir::Frame;
 use crate::report::by_pass::increases;
 use crate::report::trial::settings_entry;
@@ -20,11 +20,12 @@ pub(super) struct ExplainedJson<'a> {
     trial: Option<TrialJson<'a>>,
 }
 
-pub(super) fn explained<'a>(function: &'a FunctionFigures, sources: &'a Sources) -> ExplainedJson<'a> {
+pub(super) fn explained<'a>(analyzed: &'a Analyzed, function: &'a FunctionFigures) -> ExplainedJson<'a> {
+    let sources = &analyzed.sources;
     ExplainedJson {
         explain: function.detail().map(|detail| explanation(detail, sources)),
         machine: function.machine.as_ref().map(|view| machine(view, sources)),
-        trial: function.trial().map(|tried| trial(function, tried)),
+        trial: function.trial().map(|tried| trial(analyzed, function, tried)),
     }
 }
 
@@ -168,7 +169,7 @@ struct TrialResultJson {
     blocks_per_sm: Option<u32>,
 }
 
-fn trial<'a>(kernel: &FunctionFigures, trial: &'a Trial) -> TrialJson<'a> {
+fn trial<'a>(analyzed: &Analyzed, kernel: &FunctionFigures, trial: &'a Trial) -> TrialJson<'a> {
     let (refused, figures) = match &trial.result {
         TrialResult::Refused(reason) => (Some(reason.as_str()), None),
         TrialResult::Built(outcome) => (None, outcome.final_figures()),
@@ -180,7 +181,7 @@ fn trial<'a>(kernel: &FunctionFigures, trial: &'a Trial) -> TrialJson<'a> {
         static_shared: measured.resources.static_shared,
         blocks_per_sm: *blocks,
     });
-    TrialJson { settings: settings_entry(kernel, trial), refused, result }
+    TrialJson { settings: settings_entry(analyzed, kernel, trial), refused, result }
 }
 
 #[derive(Serialize)]

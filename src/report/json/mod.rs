@@ -11,6 +11,7 @@ mod explain;
 mod figures;
 mod launches;
 mod machine;
+mod profiled;
 mod results;
 mod sarif;
 mod table;

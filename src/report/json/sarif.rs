@@ -10,17 +10,18 @@ use crate::explain::{SpillSite, own_frame};
 use crate::inspect::{Analyzed, FunctionFigures};
 use crate::ir::Location;
 use crate::judge::Cause;
-use crate::report::violations::{Violations, breach_text, regression_text, subject, unapplied_text};
+use crate::report::violations::{Violations, breach_text, forbidden_text, regression_text, subject, unapplied_text};
 
 const SCHEMA: &str = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json";
 const ESCAPED_IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_').remove(b'~');
 const MOST_RELATED_LINES: usize = 20;
 
-const RULES: [(&str, &str); 4] = [
+const RULES: [(&str, &str); 5] = [
     ("over-budget", "A function breaks one of its budgets."),
     ("worse-than-baseline", "A figure of a function is worse than in the baseline."),
     ("spills", "A kernel spills registers to local memory."),
     ("not-applied", "An entry of the settings was not applied to the build, or matches no kernel."),
+    ("forbidden-launch", "The profile has a launch that an entry of the settings rules out."),
 ];
 
 // These types follow the objects of the SARIF standard, which says what their keys mean.
@@ -143,6 +144,12 @@ pub(crate) fn analysis_sarif(analyzed: &Analyzed, violations: &Violations, root:
             _ => writer.without_function("not-applied", &message),
         };
         result.locations[0].physical_location = writer.in_settings(&unapplied.place);
+        results.push(result);
+    }
+    for launch in violations.forbidden() {
+        let message = forbidden_text(analyzed, launch);
+        let mut result = writer.result("forbidden-launch", "error", launch.index, launch.promise.key(), &message);
+        result.locations[0].physical_location = writer.in_settings(&launch.place);
         results.push(result);
     }
     for index in analyzed.ranking() {

@@ -6,12 +6,14 @@ use super::detail::{DetailData, detail_data};
 use super::machine::{MachineData, machine_data};
 use super::shared::{SharedData, shared_data};
 use crate::inspect::{Analyzed, FunctionFigures};
-use crate::report::advice::advice;
+use crate::report::advice::{advice, profile_advice};
 use crate::report::decisions::decision_text;
 use crate::report::figures::{caveats, occupancy_unit};
+use crate::report::hot::{percent, plan, rest};
 use crate::report::json::compact;
 use crate::report::names::full_name;
 use crate::report::short_names::ShortNames;
+use crate::report::text::or_dash;
 use crate::report::{amd, nvidia};
 use crate::target::Target;
 
@@ -27,7 +29,7 @@ pub(super) struct BuildData<'a> {
     gpu: Option<&'a str>,
     stop: Option<&'a str>,
     all: usize,
-    header: &'static [&'static str],
+    header: Vec<&'static str>,
     caveats: Vec<String>,
     functions: Vec<FunctionData<'a>>,
 }
@@ -39,6 +41,8 @@ struct FunctionData<'a> {
     cells: Vec<String>,
     lacks_ptx: bool,
     advice: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    entry: Option<String>,
     occupancy: Option<OccupancyData<'a>>,
     shared: Option<SharedData>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -79,12 +83,19 @@ fn build_data<'a>(
     ranked.sort_by_key(|function| !is_first(&function.name));
     ranked.truncate(MOST_FUNCTIONS);
 
+    let hot = analyzed.hot().len();
     let mut functions = Vec::new();
     for (rank, &function) in ranked.iter().enumerate() {
         let mut data = function_data(analyzed, function, names, &distinction(&ranked, rank));
         let is_told = function.is_rewritten() && data.advice.is_some();
         if !is_told && (function.is_rewritten() || (decisions && function.is_kernel())) {
             data.advice.get_or_insert_default().insert(0, format!("In the build: {}.", decision_text(function)));
+        }
+        if data.advice.is_none() {
+            data.advice = profile_advice(analyzed, function).map(|sentence| vec![sentence]);
+        }
+        if rank < hot {
+            data.entry = plan(analyzed, function).and_then(|plan| plan.entry(analyzed, function));
         }
         if let Some(view) = &function.machine {
             let steps = view.registers.as_ref().map_or(0, |registers| registers.steps.len());
@@ -97,16 +108,24 @@ fn build_data<'a>(
         functions.push(data);
     }
 
+    let mut header = match analyzed.target {
+        Target::Nvptx => nvidia::PAGE_HEADER.to_vec(),
+        Target::Amdgpu => amd::HEADER.to_vec(),
+    };
+    if analyzed.coverage.is_some() {
+        header.insert(0, "time");
+    }
+    let mut caveats = caveats(analyzed);
+    caveats
+        .extend(rest(analyzed).into_iter().map(|(share, line)| format!("{} of the time is {line}.", percent(share))));
+
     BuildData {
         name,
         gpu: analyzed.gpu.as_deref(),
         stop: analyzed.stop.as_deref(),
         all: analyzed.functions.len(),
-        header: match analyzed.target {
-            Target::Nvptx => &nvidia::PAGE_HEADER,
-            Target::Amdgpu => &amd::HEADER,
-        },
-        caveats: caveats(analyzed),
+        header,
+        caveats,
         functions,
     }
 }
@@ -155,12 +174,16 @@ fn function_data<'a>(
         Target::Amdgpu => amd::cells(function, names),
     };
     cells[0] += distinction;
+    if analyzed.coverage.is_some() {
+        cells.insert(1, or_dash(function.heat().map(|heat| percent(heat.share))));
+    }
     FunctionData {
         symbol: format!("{}{distinction}", function.name),
         signature: full_name(&function.name),
         cells,
         lacks_ptx: function.shipped().is_some() && function.source.is_none(),
         advice: (function.detail().is_some() || function.machine.is_some()).then(|| advice(analyzed, function)),
+        entry: None,
         occupancy: function.residency().map(|residency| OccupancyData {
             unit: occupancy_unit(analyzed.target),
             registers: residency.registers,

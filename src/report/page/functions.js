@@ -61,7 +61,7 @@ class FunctionTable {
   }
 
   comparison(column, descending) {
-    const figure = (cell) => parseInt(cell.replace("~", ""), 10);
+    const figure = (cell) => parseFloat(cell.replace("~", ""));
     const byFigure = (a, b) => figure(a) - figure(b);
     const compare = this.isNumeric(column) ? byFigure : new Intl.Collator("en", { numeric: true }).compare;
     return (first, second) => {

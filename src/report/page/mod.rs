@@ -83,6 +83,7 @@ fn page(title: &str, builds: &[data::BuildData<'_>], done: Option<done::DoneData
                     h2 #name {}
                     details #signature { summary { "Full name" } div.names {} }
                     @if done.is_none() { (advice_section("What would help")) }
+                    section #entry hidden { h3 { "Entry for regroom.toml" } pre {} }
                     (done_section())
                     div #sides {}
                     @if done.is_some() { (advice_section("What would help further")) }

@@ -23,6 +23,8 @@ function showFunction(symbol) {
   byId("signature").lastChild.replaceChildren(...[...spellings].map((name) => element("p", "", name)));
   byId("advice").lastChild.replaceChildren(...(found.advice ?? []).map((line) => sentence("li", line)));
   byId("advice").hidden = !found.advice;
+  byId("entry").lastChild.textContent = found.entry ?? "";
+  byId("entry").hidden = !found.entry;
   showDone(symbol, showMoved);
   showSides(symbol);
 }

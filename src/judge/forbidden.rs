@@ -1,0 +1,51 @@
+//! This file holds the launches of a profile against what the entries of the settings have promised.
+
+use crate::inspect::Analyzed;
+use crate::request::Settings;
+
+/// A launch that an entry rules out. A kernel that is built for that entry may fail in it.
+pub(crate) struct ForbiddenLaunch {
+    /// The kernel's index among the analysed functions.
+    pub index: usize,
+    pub place: String,
+    pub promise: Promise,
+    /// The threads or the bytes of the largest launch, and the most that the entry allows.
+    pub found: u32,
+    pub limit: u32,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Promise {
+    Block,
+    DynamicShared,
+}
+
+impl Promise {
+    pub fn key(self) -> &'static str {
+        match self {
+            Self::Block => "block",
+            Self::DynamicShared => "dynamic_shared",
+        }
+    }
+}
+
+/// Returns those of the hottest kernel first, or `None` if there is no profile.
+pub(crate) fn forbidden_launches(analyzed: &Analyzed, settings: &Settings) -> Option<Vec<ForbiddenLaunch>> {
+    analyzed.coverage.as_ref()?;
+    let mut launches = Vec::new();
+    for index in analyzed.ranking() {
+        let kernel = &analyzed.functions[index];
+        let Some(heat) = kernel.heat() else { continue };
+        let Some(entry) = settings.entry_of(&kernel.name, analyzed.processor_of(kernel)) else { continue };
+        let excesses = [
+            (Promise::Block, heat.block_over(entry.block)),
+            (Promise::DynamicShared, heat.dynamic_shared_over(entry.dynamic_shared)),
+        ];
+        for (promise, excess) in excesses {
+            if let Some((found, limit)) = excess {
+                launches.push(ForbiddenLaunch { index, place: entry.place.clone(), promise, found, limit });
+            }
+        }
+    }
+    Some(launches)
+}
