@@ -57,6 +57,7 @@ mod symbols;
 mod target;
 mod text;
 mod toolchain;
+mod tuning;
 
 pub use compiler::{Compiler, Goal, Output};
 pub use error::{Error, ErrorKind};

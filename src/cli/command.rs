@@ -60,7 +60,7 @@ pub(super) enum Command {
         #[command(subcommand)]
         step: ExperimentCommand,
     },
-    /// Measure the best few builds of each kernel, and write the fastest into regroom.toml
+    /// Time builds of each kernel, in your own program or from a manifest, and write the fastest into regroom.toml
     Tune(Tune),
     /// Show which tools were found
     Doctor {

@@ -18,7 +18,7 @@ use super::terminal;
 use crate::diagnostic::Diagnostic;
 
 /// No such file exists, so whatever depends on it is always out of date.
-pub(super) const ALWAYS_REBUILD: &str = "/regroom/always-rebuild";
+const ALWAYS_REBUILD: &str = "/regroom/always-rebuild";
 
 const NVCC_DEPFILE: [&str; 2] = ["-MF", "--dependency-output"];
 
@@ -104,6 +104,11 @@ impl Dependencies {
             self.printed = Some(file);
         }
         Ok(())
+    }
+
+    /// Has the next build compile the object again, whatever has changed.
+    pub fn keep_out_of_date(&mut self) {
+        self.paths.push(ALWAYS_REBUILD.into());
     }
 
     /// Completes the lists. After a failure, the object stays marked as out of date.

@@ -15,6 +15,7 @@ use super::{compiler_cache, settings_file, terminal};
 use crate::Error;
 use crate::request::{Options, Rewriting};
 use crate::search::Launcher;
+use crate::tuning::Trial;
 
 /// `regroom wrap` puts into this variable the hash of the settings under which a compiler cache will store the object.
 pub(super) const SETTINGS_HASH: &str = "REGROOM_SETTINGS_HASH";
@@ -47,13 +48,14 @@ pub(super) struct DropIn {
 }
 
 /// What the flags and the settings ask for.
+#[derive(Clone)]
 pub(super) struct Task {
     pub options: Options,
     pub rewriting: Rewriting,
 }
 
 impl DropIn {
-    /// Returns `None` if no kernel can have a goal.
+    /// Returns `None` if no kernel can have a goal. In a trial of `regroom tune`, any can.
     pub fn task(&self) -> Result<Option<Task>> {
         let settings = self.config.load();
         if let Some(expected) = std::env::var_os(SETTINGS_HASH)
@@ -66,7 +68,11 @@ impl DropIn {
 
         let launcher = if self.for_triton { Launcher::Triton } else { Launcher::Program };
         let rewriting = Rewriting { fail_open: !self.strict, launcher, is_in_build: true, ..self.goals.rewriting() };
-        if rewriting.is_empty() && !options.settings.has_goals() && !options.settings.has_overlays() {
+        if rewriting.is_empty()
+            && !options.settings.has_goals()
+            && !options.settings.has_overlays()
+            && Trial::from_environment().is_none()
+        {
             return Ok(None);
         }
         Ok(Some(Task { options, rewriting }))

@@ -69,18 +69,18 @@ impl How {
 
 #[derive(Args)]
 pub(super) struct Setup {
+    /// The TOML file that describes the experiment
+    manifest: PathBuf,
     #[command(flatten)]
-    subject: Subject,
+    means: Means,
     /// The folder for jobs and results; jobs that have a result there are not run again
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
 }
 
-/// The manifest, and what it is built and run with.
+/// What a manifest is built and run with.
 #[derive(Args)]
-pub(super) struct Subject {
-    /// The TOML file that describes the experiment
-    pub manifest: PathBuf,
+pub(super) struct Means {
     /// [default: gpgpu-sim if GPGPUSIM_ROOT is set and the manifest has a config, else cuda if there is a GPU, else static]
     #[arg(long, value_enum)]
     runner: Option<RunnerKind>,
@@ -96,9 +96,11 @@ pub(super) enum ExecutorName {
 
 pub(super) fn run(step: ExperimentCommand) -> Result<ExitCode> {
     match step {
-        ExperimentCommand::Run { setup, how } => Ok(exit_code(&measure(&setup.subject, None, how, &setup.out)?)),
+        ExperimentCommand::Run { setup, how } => {
+            Ok(exit_code(&measure(&setup.manifest, &setup.means, None, how, &setup.out)?))
+        }
         ExperimentCommand::Prepare { setup } => {
-            let plan = prepare(&setup.subject, None, &setup.out)?;
+            let plan = prepare(&setup.manifest, &setup.means, None, &setup.out)?;
             let _lock = lock_folder(&setup.out);
             plan.write(&setup.out)?;
 
@@ -121,8 +123,14 @@ pub(super) fn run(step: ExperimentCommand) -> Result<ExitCode> {
 /// Prepares the jobs in `folder`, runs them, and writes and prints the results.
 ///
 /// With `tuned`, the jobs are the candidates for those settings, and otherwise the manifest's sweep.
-pub(super) fn measure(subject: &Subject, tuned: Option<Settings>, how: How, folder: &Path) -> Result<Results> {
-    let plan = prepare(subject, tuned, folder)?;
+pub(super) fn measure(
+    manifest: &Path,
+    means: &Means,
+    tuned: Option<Settings>,
+    how: How,
+    folder: &Path,
+) -> Result<Results> {
+    let plan = prepare(manifest, means, tuned, folder)?;
     let _lock = lock_folder(folder);
     plan.write(folder)?;
     execute(&plan, folder, &how.execution())?;
@@ -136,7 +144,7 @@ pub(super) fn exit_code(results: &Results) -> ExitCode {
 /// Locks a folder until the result is dropped, or returns `None` if it cannot be locked.
 ///
 /// Runs in one folder take turns, so that its plan and its results always belong together.
-fn lock_folder(folder: &Path) -> Option<File> {
+pub(super) fn lock_folder(folder: &Path) -> Option<File> {
     let lock = File::open(folder).ok()?;
     if let Err(TryLockError::WouldBlock) = lock.try_lock() {
         terminal::diagnose(format!("waiting for another run in {}", folder.display()));
@@ -145,14 +153,14 @@ fn lock_folder(folder: &Path) -> Option<File> {
     Some(lock)
 }
 
-fn prepare(subject: &Subject, tuned: Option<Settings>, folder: &Path) -> Result<Plan> {
+fn prepare(manifest: &Path, means: &Means, tuned: Option<Settings>, folder: &Path) -> Result<Plan> {
     let progress = terminal::Progress::new("kernels built")?;
     let built = AtomicUsize::new(0);
     let count_one = |total: usize| progress.advance(built.fetch_add(1, Ordering::Relaxed) + 1, total);
     let purpose = if tuned.is_some() { Purpose::Tuning } else { Purpose::Sweep };
-    let mut options = Options { settings: tuned.unwrap_or_default(), ..subject.tools.options() };
+    let mut options = Options { settings: tuned.unwrap_or_default(), ..means.tools.options() };
     options.settings.clear_goals();
-    experiment::prepare(&subject.manifest, purpose, subject.runner, &options, folder, &count_one)
+    experiment::prepare(manifest, purpose, means.runner, &options, folder, &count_one)
 }
 
 fn execute(plan: &Plan, folder: &Path, execution: &Execution) -> Result<()> {

@@ -20,7 +20,7 @@ use super::args::seconds;
 use super::compile::print_outcomes;
 use super::drop_in::{self, DropIn, Task};
 use super::ptxas_args::{Invocation, PtxInput, read_regular_file};
-use super::{exit, output, own_flags, terminal};
+use super::{exit, output, own_flags, settings_file, terminal};
 use crate::diagnostic::StandIn;
 use crate::pipeline::{self, Compilation};
 use crate::request::{Options, Request, Rewriting};
@@ -28,6 +28,7 @@ use crate::rewrite::{Asked, Record};
 use crate::target::Processor;
 use crate::target::nvptx::gpu::Gpu;
 use crate::toolchain::{self, Cache, Ptxas, interrupt};
+use crate::tuning::{ModuleNote, Trial};
 use crate::{Error, Input, ptx, report, text};
 
 const UNTOUCHED: &str = "ptxas gets the PTX untouched";
@@ -61,17 +62,22 @@ struct Module<'a> {
     rewritten: Option<String>,
     /// If the module is not rewritten, this says why.
     record: Record,
+    /// What `regroom tune` is told of the module, if this build is one of its trials.
+    note: Option<ModuleNote>,
 }
 
 impl<'a> Module<'a> {
     fn new(source: &'a PtxInput, original: Vec<u8>) -> Self {
-        Self { source, original, asked: BTreeMap::new(), rewritten: None, record: Record::default() }
+        Self { source, original, asked: BTreeMap::new(), rewritten: None, record: Record::default(), note: None }
     }
 
     fn leave_alone(&mut self, error: &anyhow::Error) {
         // The input's name is that of a compiler's temporary file.
         let reason = error.downcast_ref::<Error>().map_or_else(|| error.to_string(), |error| error.reason.clone());
         (self.rewritten, self.record) = (None, Record::of_failure(&self.asked, &reason));
+        if let Some(note) = &mut self.note {
+            note.built.clear();
+        }
     }
 }
 
@@ -123,12 +129,22 @@ impl OwnFlags {
         }
 
         interrupt::clean_up_on_signals()?;
+        let trial = Trial::from_environment();
         let mut modules = Vec::new();
         for source in &invocation.inputs {
             let mut module = Module::new(source, read(source, stdin)?);
-            self.drop_in.fail_open(UNTOUCHED, || {
+            let mut task = task.clone();
+            if let Some(trial) = &trial
+                && self.is_on_trial(&mut module, &invocation, trial)?
+            {
+                task.options.settings = settings_file::load(Some(&trial.settings()))?;
+            }
+            let compilation = self.drop_in.fail_open(UNTOUCHED, || {
                 self.rewrite(&mut module, &invocation, &task).inspect_err(|error| module.leave_alone(error))
             })?;
+            if let Some((note, compilation)) = module.note.as_mut().zip(compilation) {
+                note.add_builds(&compilation.compiled);
+            }
             modules.push(module);
         }
 
@@ -138,6 +154,10 @@ impl OwnFlags {
                 let assembled = self.assemble(&modules, &invocation.options, &invocation.output);
                 assembled.map(Some).inspect_err(|error| modules.iter_mut().for_each(|module| module.leave_alone(error)))
             })?;
+        }
+
+        if let Some(trial) = &trial {
+            modules.iter().flat_map(|module| &module.note).try_for_each(|note| trial.record(note))?;
         }
 
         // A module that is left alone cannot say why, so the cache does. It knows a kernel by its machine code.
@@ -155,6 +175,25 @@ impl OwnFlags {
             }
         }
         Ok(printed)
+    }
+
+    /// Starts the module's note for `regroom tune`, and returns whether the module has a kernel that is being tuned.
+    fn is_on_trial(&self, module: &mut Module<'_>, invocation: &Invocation, trial: &Trial) -> Result<bool> {
+        let ptx = String::from_utf8_lossy(&module.original);
+        let (gpu, mut options) = (self.gpu(invocation)?, Options::default());
+        self.measure_as(invocation, gpu, &mut options)?;
+        let is_assembled =
+            |kernel: &&str| invocation.entries.is_empty() || invocation.entries.iter().any(|it| it == kernel);
+        let note = module.note.insert(ModuleNote {
+            gpu: gpu.to_string(),
+            ptxas: std::path::absolute(options.ptxas.unwrap_or_default())?,
+            ptxas_flags: options.ptxas_flags,
+            settings: self.drop_in.config.path().map(std::path::absolute).transpose()?,
+            kernels: ptx::kernels(&ptx).into_iter().filter(is_assembled).map(String::from).collect(),
+            obstacle: obstacle(invocation, &ptx).map(String::from),
+            ..ModuleNote::default()
+        });
+        trial.admit(note, &ptx)
     }
 
     fn emit_ptx(&self, arguments: &[OsString], destination: &Path) -> Result<ExitCode> {
@@ -211,12 +250,7 @@ impl OwnFlags {
             return Ok(None);
         }
 
-        if invocation.is_debug || ptx::is_debug_build(&ptx) {
-            let reason = "this is a debug build, in which a debugger would lose the variables that are moved";
-            return Err(Error::refused(reason).within(name).into());
-        }
-        if invocation.overrides_directives {
-            let reason = "--override-directive-values would lift the bounds that a rewritten kernel relies on";
+        if let Some(reason) = obstacle(invocation, &ptx) {
             return Err(Error::refused(reason).within(name).into());
         }
 
@@ -301,6 +335,17 @@ impl OwnFlags {
             return Err(Error::tool(format!("ptxas failed on the rewritten PTX ({complaint})")).into());
         }
         Ok(Printed { stdout: finished.stdout, stderr })
+    }
+}
+
+/// Returns why no kernel of the module may be rewritten, if none may.
+fn obstacle(invocation: &Invocation, ptx: &str) -> Option<&'static str> {
+    if invocation.is_debug || ptx::is_debug_build(ptx) {
+        Some("this is a debug build, in which a debugger would lose the variables that are moved")
+    } else if invocation.overrides_directives {
+        Some("--override-directive-values would lift the bounds that a rewritten kernel relies on")
+    } else {
+        None
     }
 }
 

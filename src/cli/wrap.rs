@@ -23,6 +23,8 @@ use super::exit::{self, exec};
 use super::own_flags::{self, Split};
 use super::{ptx_alone, settings_file};
 use crate::Error;
+use crate::toolchain::Cache;
+use crate::tuning::Trial;
 
 /// clang takes a program for ptxas, but no arguments for it. They are in this variable, quoted as for a shell.
 const HANDOVER: &str = "REGROOM_PTXAS_OPTIONS";
@@ -74,7 +76,7 @@ pub(super) fn run(arguments: &[OsString]) -> Result<ExitCode> {
 fn examine(drop_in: &DropIn, call: &Call) -> Result<Option<(FrontEnd, Steps)>> {
     let is_under_ccache = compiler_cache::is_under_ccache();
     let is_declined = drop_in.has_named_settings() && drop_in.config.path().is_none() && !drop_in.has_goal_in_flags();
-    if is_check_of_cmake() || (is_declined && !is_under_ccache) {
+    if is_check_of_cmake() || (is_declined && !is_under_ccache && Trial::from_environment().is_none()) {
         return Ok(None);
     }
     let front_end = match FrontEnd::of(&call.compiler) {
@@ -120,8 +122,14 @@ impl Wrapped {
             }
         }
 
-        let paths: Vec<PathBuf> = self.drop_in.config.path().into_iter().collect();
-        let mut dependencies = Dependencies::new(&self.steps, &paths);
+        let trial = Trial::from_environment();
+        if let Some(trial) = &trial {
+            // An object from a cache would never reach the stand-in.
+            self.call.launcher.clear();
+            self.variables.push(trial.wrappers_variable());
+        }
+        let settings = self.drop_in.config.path().or_else(|| self.in_place_of_settings(trial.as_ref()));
+        let mut dependencies = Dependencies::new(&self.steps, settings.as_slice());
         let stand_in = match task {
             Some(_) => self.drop_in.fail_open(WITHOUT_REGROOM, || self.stand_in())?,
             None => None,
@@ -149,10 +157,21 @@ impl Wrapped {
         {
             verdict = self.check_machine_code(&gaps, task);
         }
-        if let Some(dependencies) = dependencies {
+        if let Some(mut dependencies) = dependencies {
+            if trial.is_some_and(|trial| trial.has_wrapped_hot_kernel()) {
+                dependencies.keep_out_of_date();
+            }
             dependencies.finish(status.success() && verdict.is_ok())?;
         }
         verdict.map(|()| exit::like(status))
+    }
+
+    /// Returns what the object depends on if there are no settings, so that `regroom tune` can have it built again.
+    fn in_place_of_settings(&self, trial: Option<&Trial>) -> Option<PathBuf> {
+        if self.steps.cuda_sources.is_empty() {
+            return None;
+        }
+        Cache::stamp_for_no_settings().or_else(|| Some(trial?.settings()))
     }
 
     /// A build folder often lies outside the sources, so the search for settings starts from those too.

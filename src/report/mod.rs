@@ -30,6 +30,7 @@ mod profile;
 mod short_names;
 mod text;
 mod trial;
+mod tuning;
 mod values;
 mod violations;
 
@@ -49,4 +50,5 @@ pub(crate) use overlay::overlay_text;
 pub(crate) use page::{analysis_page, compile_page};
 pub(crate) use profile::profile_text;
 pub(crate) use short_names::ShortNames;
+pub(crate) use tuning::tuning_text;
 pub(crate) use violations::Violations;

@@ -32,6 +32,8 @@ pub(crate) struct Conclusion<T> {
     pub trials: Vec<Trial<T>>,
     /// An index into `trials`, or `None` if the kernel is left alone.
     pub winner: Option<usize>,
+    /// Whether each trial was built under those limits, and meets them.
+    pub is_eligible: Vec<bool>,
     /// What the user should know about the choice.
     pub notes: Vec<String>,
     /// What the user should hear even where notes are not shown. Each is the rest of a sentence about the kernel.
@@ -89,7 +91,11 @@ pub(crate) fn run<B: Builder>(
     if let Some(limits) = limits.filter(|_| !winner.is_some_and(is_free_of_spills)) {
         warnings.extend(remarks::on_opting_in(kernel, goal, &limits, &trials));
     }
-    Ok(Conclusion { limits, trials, winner, notes, warnings, objection })
+    let meets_limits = |trial: &Trial<_>| {
+        limits.is_some_and(|limits| trial.cap == limits.registers && Score::of(trial, kernel, &limits).is_some())
+    };
+    let is_eligible = trials.iter().map(meets_limits).collect();
+    Ok(Conclusion { limits, trials, winner, is_eligible, notes, warnings, objection })
 }
 
 #[derive(Clone, Copy)]

@@ -228,9 +228,8 @@ fn unknown_dynamic_size(kernel: &Kernel<'_>) -> Error {
 
 fn unknown_block() -> Error {
     Error::input(format!(
-        "the block size is not known: the kernel has no launch bounds, so give {} or {}, or `block` or \
-         `usual_block` in regroom.toml",
-        Flag("block"),
-        Flag("usual-block")
+        "the block size is not known: the kernel has no launch bounds, so give {}, or `block` in regroom.toml; \
+         `usual_block` will do if you cannot promise a largest block",
+        Flag("block")
     ))
 }

@@ -66,6 +66,19 @@ impl Cache {
         Some(Self::new(&folder, most_bytes))
     }
 
+    /// Returns the file on which an object depends if it was built without settings.
+    ///
+    /// No dependency can name a file that is yet to be written. By this one, `regroom tune` has such objects built again.
+    pub fn stamp_for_no_settings() -> Option<PathBuf> {
+        let folder = std::path::absolute(folder(variable)?.join(VERSION)).ok()?;
+        let stamp = folder.join("no-settings");
+        // A new stamp must not look newer than the object that is being built.
+        if let Ok(file) = fs::create_dir_all(folder).and_then(|()| File::create_new(&stamp)) {
+            let _ = file.set_modified(SystemTime::UNIX_EPOCH + std::time::Duration::from_secs(1));
+        }
+        stamp.is_file().then_some(stamp)
+    }
+
     /// Returns the part of the store whose entries all depend on `facts`.
     pub fn within(&self, facts: &[&str]) -> Self {
         let scope = hash([&self.scope[..]].into_iter().chain(facts.iter().map(|fact| fact.as_bytes())));

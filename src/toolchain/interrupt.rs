@@ -4,22 +4,31 @@
 //! signals, removes all that is in the list, and then lets the signal end the process. It takes the list's lock first,
 //! so any other thread can put off an interrupt by holding that lock.
 
-use std::io;
-use std::path::PathBuf;
-use std::process::Command;
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::SystemTime;
 
 use rustix::process::Pid;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 
 use super::child::kill_group;
+use super::watch;
 
 /// A leftover is something that an interrupt has to remove.
 #[derive(Clone, PartialEq, Eq)]
 pub(crate) enum Leftover {
     /// A child, by its process id, with all that it has started.
     ProcessGroup(Pid),
+    /// A command of the user's, by its process id. It is asked to end, so that a build can remove what is half written.
+    Task(Pid),
+    /// A project that may have objects of a trial, with the line for the shell that builds it again.
+    TrialBuild(String),
+    /// Files that must become newer than those objects, for a build that would not make them again otherwise.
+    Triggers(Vec<PathBuf>),
     /// A file or a folder.
     Path(PathBuf),
     /// A job of Slurm, with the arguments by which scancel finds it.
@@ -66,6 +75,14 @@ fn remove(leftovers: &[Leftover]) {
     for leftover in leftovers.iter().rev() {
         match leftover {
             Leftover::ProcessGroup(leader) => kill_group(*leader),
+            Leftover::Task(leader) => watch::end_family(*leader),
+            Leftover::TrialBuild(line) => {
+                let notice = "interrupted; building the program by your settings (another Ctrl-C leaves that to your next \
+                    build). The same command goes on tuning from here";
+                let _ = writeln!(io::stderr(), "{notice}");
+                let _ = Command::new("sh").args(["-c", line]).stdin(Stdio::null()).stdout(io::stderr()).status();
+            }
+            Leftover::Triggers(paths) => _ = paths.iter().try_for_each(|path| touch(path)),
             Leftover::SlurmJob(arguments) => {
                 let _ = Command::new("scancel").args(arguments).status();
             }
@@ -76,6 +93,11 @@ fn remove(leftovers: &[Leftover]) {
             }
         }
     }
+}
+
+/// Sets the time of a file to now, if there is such a file.
+pub(crate) fn touch(path: &Path) -> io::Result<()> {
+    if path.exists() { File::open(path)?.set_modified(SystemTime::now()) } else { Ok(()) }
 }
 
 /// Starts the thread that waits for signals. Only a command may call this: a library leaves its host's signals alone.

@@ -1,8 +1,10 @@
 //! This module runs a tool to its end, feeding it its input and capturing what it prints.
 
 use std::borrow::Cow;
+use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{Command, ExitStatus, Stdio};
 use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
@@ -35,6 +37,27 @@ pub(crate) fn run(command: &mut Command, stdin: &[u8], timeout: Option<Duration>
 /// Runs `command` for as long as it takes, unless `watch` sees it hang.
 pub(super) fn run_watched(command: &mut Command, watch: &mut Watch) -> Result<Finished, Error> {
     capture(command, b"", None, Some(watch)).map_err(|error| cannot_run(command, &error))
+}
+
+/// Runs a command of the user's, with all that it prints in the file `log`. Returns `None` if it runs out of time.
+pub(crate) fn run_logged(
+    command: &mut Command,
+    log: &Path,
+    timeout: Option<Duration>,
+) -> Result<Option<ExitStatus>, Error> {
+    let mut run = || {
+        let log = File::create(log)?;
+        command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).process_group(0);
+        let mut tracked = track(|| Child::spawn(command, timeout), |child| Leftover::Task(child.id()))?;
+        let child = &mut tracked.inner;
+        let status = child.wait_for(child.time_left())?;
+        if status.is_none() {
+            watch::end_family(child.id());
+            child.kill()?;
+        }
+        Ok(status)
+    };
+    run().map_err(|error| cannot_run(command, &error))
 }
 
 fn cannot_run(command: &Command, error: &io::Error) -> Error {

@@ -237,6 +237,11 @@ pub(super) fn usual_places() -> Vec<PathBuf> {
     places
 }
 
+/// Finds another of NVIDIA's programs in those places.
+pub(crate) fn toolkit_program(name: &str) -> Option<PathBuf> {
+    find::first_of(usual_places().iter().map(|ptxas| ptxas.with_file_name(name)))
+}
+
 /// Makes a folder for ptxas's files, which is removed when it is dropped or on an interrupt.
 pub(crate) fn temporary_folder() -> Result<Tracked<TempDir>, Error> {
     track(|| TempDir::with_prefix("regroom-"), |folder| Leftover::Path(folder.path().into()))

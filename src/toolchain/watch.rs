@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
 /// The time between two looks at the tool.
 pub(super) const INTERVAL: Duration = Duration::from_secs(1);
@@ -80,11 +80,32 @@ pub(super) fn kill_family(tool: u32) {
     }
 }
 
+/// Asks a command and all that it has started to end, and kills those that have not after a while.
+pub(super) fn end_family(leader: Pid) {
+    const PATIENCE: Duration = Duration::from_secs(10);
+
+    let mut members: Vec<u32> = family(leader.as_raw_pid().cast_unsigned()).iter().map(|member| member.id).collect();
+    let send = |signal, members: &[u32]| {
+        let _ = kill_process_group(leader, signal);
+        for member in members.iter().filter_map(|member| Pid::from_raw(member.cast_signed())) {
+            let _ = kill_process(member, signal);
+        }
+    };
+    send(Signal::TERM, &members);
+    let start = Instant::now();
+    while !members.is_empty() && start.elapsed() < PATIENCE {
+        std::thread::sleep(TICK);
+        members.retain(|&id| Process::read(id).is_some_and(|member| !member.has_ended));
+    }
+    send(Signal::KILL, &members);
+}
+
 struct Process {
     id: u32,
     parent: u32,
     group: u32,
     is_runnable: bool,
+    has_ended: bool,
     /// Its processor time, and that of the children which it has waited for.
     work: Duration,
 }
@@ -97,7 +118,14 @@ impl Process {
         let fields: Vec<&str> = stat.rsplit_once(')')?.1.split_whitespace().collect();
         let number = |index: usize| fields.get(index)?.parse::<u32>().ok();
         let work = (11..=14).map(|index| Some(TICK * number(index)?)).sum::<Option<Duration>>()?;
-        Some(Self { id, parent: number(1)?, group: number(2)?, is_runnable: fields[0] == "R", work })
+        Some(Self {
+            id,
+            parent: number(1)?,
+            group: number(2)?,
+            is_runnable: fields[0] == "R",
+            has_ended: fields[0] == "Z",
+            work,
+        })
     }
 }
 
@@ -153,7 +181,14 @@ mod tests {
     fn a_larger_input_may_take_longer() {
         let after_an_hour = |bytes: usize| {
             let mut watch = Watch::for_input(bytes);
-            watch.note(&[Process { id: 2, parent: 1, group: 2, is_runnable: true, work: Duration::from_secs(3600) }]);
+            watch.note(&[Process {
+                id: 2,
+                parent: 1,
+                group: 2,
+                is_runnable: true,
+                has_ended: false,
+                work: Duration::from_secs(3600),
+            }]);
             watch.symptom()
         };
         assert!(after_an_hour(10_000).is_some());

@@ -59,4 +59,5 @@ mod specialize;
 mod spills;
 mod triton_caches;
 mod tune;
+mod tune_program;
 mod wrapper;

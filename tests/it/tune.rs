@@ -29,7 +29,7 @@ fn a_later_build_repeats_the_fastest_candidate_exactly_needs_ptxas() {
     let ir = cuda_to_ir("tests/cases/experiment/scale.cu", "-O3");
     for flags in ["", "--ptxas none", "--slab dynamic"] {
         let built = Built::new(&ir, &format!("--config {} {flags}", mock.scratch.path("regroom.toml")));
-        assert_eq!(between(&built.ptx, ".entry", "\0"), between(&measured, ".entry", "\0"), "{flags}");
+        assert_eq!(between(&built.ptx, ".entry", "\n}"), between(&measured, ".entry", "\n}"), "{flags}");
     }
 }
 
@@ -53,8 +53,9 @@ fn the_users_own_settings_are_kept_and_a_second_run_changes_nothing_needs_ptxas(
     tune(&mock, &[FAST_WITH_A_SLAB], "--runner cuda").ok();
     let first = read(&path);
     assert!(own.split("\n\n").all(|part| first.contains(part)), "{first}");
-    let [tuned, rest] = &entries(&mock)[..] else { panic!("{first}") };
-    assert!(tuned["build"].is_str() && tuned["budget"] == rest["budget"] && rest["match"].as_str() == Some("*"));
+    // The budget stays in front, where it goes on holding for the tuned kernel.
+    let [budget, tuned] = &entries(&mock)[..] else { panic!("{first}") };
+    assert!(tuned["build"].is_str() && budget["match"].as_str() == Some("*"));
 
     assert!(tune(&mock, &[FAST_WITH_A_SLAB], "--runner cuda").stderr.contains("ran 0 jobs"));
     assert_eq!(read(&path), first);

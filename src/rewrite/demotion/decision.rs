@@ -105,7 +105,8 @@ fn split_conclusion(conclusion: Conclusion<Rewrite>, kernel: &Kernel<'_>, untouc
         let slab_bytes = trial.slab_bytes();
         let Trial { candidate, build, .. } = trial;
         let Rewrite { functions, moved, second_body, measured, ptx } = build.output;
-        tried.push(Tried { candidate, summary: build.summary, second_body, measured });
+        let is_eligible = conclusion.is_eligible[index];
+        tried.push(Tried { candidate, summary: build.summary, second_body, measured, is_eligible });
         if conclusion.winner == Some(index)
             && let Some(limits) = conclusion.limits
         {

@@ -58,6 +58,8 @@ pub(crate) struct Tried {
     pub second_body: Option<u32>,
     /// It is `None` if there is no ptxas.
     pub measured: Option<PtxasAnswer>,
+    /// It meets the outcome's limits, so it could be emitted in place of the winner.
+    pub is_eligible: bool,
 }
 
 impl Tried {
@@ -115,6 +117,27 @@ pub(crate) struct Outcome {
 impl Outcome {
     pub fn chosen(&self) -> Option<&Tried> {
         self.tried.get(self.winner?)
+    }
+
+    /// Returns the winner and then the other builds that could be emitted, the cheapest first. No two have the same code.
+    pub fn alternatives(&self) -> Vec<(Candidate, &Figures)> {
+        let Some(untouched) = &self.untouched else { return Vec::new() };
+        let mut ranked = Vec::new();
+        for (index, tried) in self.tried.iter().enumerate() {
+            if let Some(figures) = tried.figures().filter(|&figures| tried.is_eligible && figures != untouched) {
+                let cost = if self.winner == Some(index) { 0.0 } else { figures.cost(untouched) };
+                ranked.push((cost, tried.candidate, figures));
+            }
+        }
+        ranked.sort_by(|one, other| one.0.total_cmp(&other.0));
+
+        let mut builds: Vec<(Candidate, &Figures)> = Vec::new();
+        for (_, candidate, figures) in ranked {
+            if builds.iter().all(|&(_, earlier)| earlier != figures) {
+                builds.push((candidate, figures));
+            }
+        }
+        builds
     }
 
     /// Returns the bytes of the dynamic shared memory that the winner's slab takes, if it lies there.

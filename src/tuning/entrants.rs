@@ -1,0 +1,278 @@
+//! Chooses the kernels that hold the time, finds their code among the build's modules, and lists their candidates.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::trial::{HotName, ModuleNote, Trial};
+use crate::Error;
+use crate::inspect::{FunctionFigures, Wanted};
+use crate::pipeline;
+use crate::profile::Profile;
+use crate::request::{Input, Options, Request, Rewriting, Settings};
+use crate::rewrite::{Figures, Outcome};
+use crate::search::{Candidate, Goal, Strategy};
+use crate::symbols::{Match, Matcher, full_and_terse_name, is_named};
+use crate::target::nvptx::gpu::Gpu;
+use crate::target::nvptx::occupancy::FEWEST_REGISTERS;
+use crate::target::{BlockSize, Processor};
+use crate::toolchain::Cache;
+
+/// Kernels are taken until they hold this share of the time, and then those that each hold the share below.
+const COVERED_SHARE: f64 = 0.95;
+const NOTABLE_SHARE: f64 = 0.01;
+/// Each kernel takes a few dozen runs of ptxas.
+const MOST_KERNELS: usize = 64;
+/// A kernel has one candidate in each round.
+const MOST_CANDIDATES: usize = 8;
+const OCCUPANCY_STEPS: usize = 3;
+
+/// A kernel that holds much of the time, with what one profile shows of its launches.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct HotKernel {
+    pub name: HotName,
+    pub share: f64,
+    usual_block: Option<[u32; 3]>,
+    most_threads: Option<u32>,
+    most_dynamic_shared: Option<u32>,
+    most_total_shared: Option<u32>,
+}
+
+pub(super) fn hot_kernels(profile: &Profile) -> Vec<HotKernel> {
+    let mut hot = Vec::new();
+    let mut covered = 0.0;
+    for kernel in profile.kernels.iter().take(MOST_KERNELS).filter(|kernel| kernel.total_us > 0.0) {
+        let share = kernel.total_us / profile.total_us();
+        if covered >= COVERED_SHARE && share < NOTABLE_SHARE {
+            break;
+        }
+        covered += share;
+        hot.push(HotKernel {
+            name: HotName::of(kernel),
+            share,
+            usual_block: kernel.usual_block().map(BlockSize::dimensions),
+            most_threads: kernel.blocks().into_iter().map(BlockSize::threads).max(),
+            most_dynamic_shared: kernel.most_dynamic_shared(),
+            most_total_shared: kernel.most_total_shared(),
+        });
+    }
+    hot
+}
+
+/// One way to build a kernel, as an entry of the settings names it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Build {
+    pub cap: u32,
+    pub candidate: Candidate,
+}
+
+impl fmt::Display for Build {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} registers, {}", self.cap, self.candidate)
+    }
+}
+
+/// A hot kernel that has candidates.
+#[derive(Clone, Debug)]
+pub(crate) struct Entrant {
+    pub symbol: String,
+    /// The shortest name that matches no other kernel of the build.
+    pub pattern: String,
+    /// The GPU that its code is built for, which may be older than the one that runs it.
+    pub gpu: Gpu,
+    pub usual_block: Option<BlockSize>,
+    pub(super) builds: Vec<Build>,
+}
+
+/// All that the first trial build has shown of the project's modules.
+pub(super) struct Survey<'a> {
+    notes: &'a [ModuleNote],
+    matcher: Matcher,
+    trial: &'a Trial,
+    settings: &'a Settings,
+    /// The GPU that ran the program, if the profile tells.
+    device: Option<Gpu>,
+    cache: Option<Cache>,
+}
+
+/// An entrant, or the reason why the kernel is not tuned.
+type Entry = Result<Entrant, String>;
+
+impl<'a> Survey<'a> {
+    pub fn new(notes: &'a [ModuleNote], trial: &'a Trial, settings: &'a Settings, device: Option<Gpu>) -> Self {
+        let matcher = Matcher::new(notes.iter().flat_map(|note| &note.kernels));
+        Self { notes, matcher, trial, settings, device, cache: Cache::from_environment(|_| {}) }
+    }
+
+    /// It is an error if the settings forbid one of the kernel's launches.
+    pub fn enter(&self, hot: &HotKernel) -> Result<Entry, Error> {
+        let symbol = match hot.name.find_in(&self.matcher) {
+            Match::One(symbol) => symbol,
+            Match::Ambiguous(symbols) => return Ok(Err(format!("its name fits {}", symbols.join(" and ")))),
+            Match::None => return Ok(Err("the build did not compile it through regroom".into())),
+        };
+        let (note, gpu) = match self.module_of(symbol) {
+            Ok(found) => found,
+            Err(reason) => return Ok(Err(reason)),
+        };
+        if let Some(obstacle) = &note.obstacle {
+            return Ok(Err(obstacle.clone()));
+        }
+
+        let input = Input::read(self.trial.ptx(note.ptx.as_deref().unwrap_or_default()))?;
+        let options = Options {
+            gpu: Some(Processor::Nvidia(gpu)),
+            ptxas: Some(note.ptxas.clone()),
+            ptxas_flags: note.ptxas_flags.clone(),
+            entries: vec![symbol.to_owned()],
+            usual_block: hot.usual_block.and_then(|[x, y, z]| BlockSize::new(x, y, z).ok()),
+            settings: self.settings.clone(),
+            ..Options::default()
+        };
+        let kernel = Kernel { symbol, input, options, cache: self.cache.clone() };
+        let untouched = match kernel.measure(None) {
+            Ok(untouched) => untouched,
+            Err(error) => return Ok(Err(error.to_string())),
+        };
+        // The profile is of the build that the user's settings give.
+        let static_shared = note.static_shared.get(symbol).copied().or(untouched.static_shared()).unwrap_or(0);
+        let beyond_static = |total: u32| u64::from(total).saturating_sub(static_shared) as u32;
+        let dynamic_shared = hot.most_dynamic_shared.or(hot.most_total_shared.map(beyond_static)).unwrap_or(0);
+        self.check_entry(symbol, gpu, hot.most_threads.unwrap_or(0), dynamic_shared)?;
+
+        Ok(kernel.builds(untouched, dynamic_shared).map(|builds| Entrant {
+            symbol: symbol.to_owned(),
+            pattern: self.pattern_for(symbol),
+            gpu,
+            usual_block: kernel.options.usual_block,
+            builds,
+        }))
+    }
+
+    /// Returns the module whose machine code the device runs, with the GPU that it is built for.
+    fn module_of(&self, symbol: &str) -> Result<(&'a ModuleNote, Gpu), String> {
+        let with_it = self.notes.iter().filter(|note| note.kernels.iter().any(|kernel| kernel == symbol));
+        let mut modules: Vec<(&ModuleNote, Gpu)> =
+            with_it.filter_map(|note| Some((note, note.gpu.parse().ok()?))).collect();
+        match self.device {
+            Some(device) => {
+                modules.retain(|(_, gpu)| gpu.and_later().any(|gpu| gpu.capability() == device.capability()))
+            }
+            None if modules.iter().any(|(_, gpu)| gpu.capability() != modules[0].1.capability()) => {
+                return Err("it is built for several GPUs, and the profile does not tell which one ran".into());
+            }
+            None => {}
+        }
+        let newest = modules.into_iter().max_by_key(|(_, gpu)| gpu.capability());
+        newest.ok_or_else(|| "the build has no machine code of it for this GPU, so the driver assembles its PTX".into())
+    }
+
+    fn check_entry(&self, symbol: &str, gpu: Gpu, threads: u32, dynamic_shared: u32) -> Result<(), Error> {
+        let Some(entry) = self.settings.entry_of(symbol, Some(Processor::Nvidia(gpu))) else { return Ok(()) };
+        let excess = if entry.block.is_some_and(|block| threads > block.threads()) {
+            format!("{threads} threads, which is more than this entry's `block`")
+        } else if entry.dynamic_shared.is_some_and(|most| dynamic_shared > most) {
+            format!("{dynamic_shared} dynamic bytes, which is more than this entry's `dynamic_shared`")
+        } else {
+            return Ok(());
+        };
+        Err(Error::input(format!("the program launches it with {excess}")).about(symbol).within(&entry.place))
+    }
+
+    /// A symbol is the last resort. In an anonymous namespace it changes with the folder that the project lies in.
+    fn pattern_for(&self, symbol: &str) -> String {
+        let is_unique = |name: &String| {
+            let mut kernels = self.notes.iter().flat_map(|note| &note.kernels);
+            kernels.all(|kernel| is_named(kernel, name) == (kernel == symbol))
+        };
+        let names = full_and_terse_name(symbol).into_iter().flat_map(|(full, terse)| [terse, full]);
+        names.into_iter().find(is_unique).unwrap_or_else(|| symbol.to_owned())
+    }
+}
+
+/// One kernel, as the project's own ptxas and flags build it.
+struct Kernel<'a> {
+    symbol: &'a str,
+    input: Input,
+    options: Options,
+    cache: Option<Cache>,
+}
+
+impl Kernel<'_> {
+    fn measure(&self, dynamic_shared: Option<u32>) -> Result<FunctionFigures, Error> {
+        let options = Options { dynamic_shared, ..self.options.clone() };
+        let analyzed = pipeline::analyze(&self.input, &options, Wanted { skips_lifetimes: true, ..Wanted::default() })?;
+        let kernel = analyzed.functions.into_iter().find(|function| function.name == self.symbol);
+        kernel.filter(|kernel| kernel.ptxas().is_some()).ok_or_else(|| Error::tool("ptxas gives no figures for it"))
+    }
+
+    /// Returns the most promising builds for a kernel that was launched with so many bytes of `dynamic_shared` memory.
+    fn builds(&self, mut untouched: FunctionFigures, dynamic_shared: u32) -> Result<Vec<Build>, String> {
+        let asked = Request::of(&self.options).kernel(self.symbol, self.options.gpu);
+        if dynamic_shared > 0 {
+            untouched = self.measure(Some(dynamic_shared)).map_err(|error| error.to_string())?;
+        }
+        let Some(residency) = untouched.residency() else { return Err("the profile does not tell its block".into()) };
+
+        // The user's own goal competes too, since the winner takes its place.
+        let mut goals = Vec::from_iter(asked.goal.filter(|&goal| goal != Goal::NoSpills).map(for_any_launch));
+        if untouched.spill_bytes() > Some(0) {
+            goals.push(Goal::NoSpills);
+        }
+        let blocks_at = |registers: u32| residency.curve.get(registers as usize - 1);
+        let caps = (FEWEST_REGISTERS..residency.registers).rev().filter(|&cap| blocks_at(cap) > blocks_at(cap + 1));
+        goals.extend(caps.take(OCCUPANCY_STEPS).map(Goal::MaxRegisters));
+
+        // The next run may pass more dynamic bytes than this one, so only the user's word makes room for a slab.
+        let is_cap_alone = dynamic_shared > 0 && asked.dynamic_shared.is_none();
+        let strategy = if is_cap_alone { Strategy::Cap } else { Strategy::Best };
+        let mut reason = format!("it has no spills, and its blocks per SM are limited by {}", residency.limiter);
+        let mut ranked: Vec<(usize, Build, Figures)> = Vec::new();
+        for (place, goal) in goals.into_iter().enumerate() {
+            match self.search(goal, strategy) {
+                Ok(outcome) => {
+                    let cap = outcome.limits.map_or(0, |limits| limits.registers);
+                    for (rank, (candidate, figures)) in boldest_first(&outcome).into_iter().enumerate() {
+                        ranked.push((place + rank, Build { cap, candidate }, figures.clone()));
+                    }
+                    reason = outcome.notes.last().cloned().unwrap_or(reason);
+                }
+                Err(error) => reason = error.reason,
+            }
+        }
+
+        // The best build of each goal comes before the lesser builds of the earlier goals.
+        ranked.sort_by_key(|&(priority, ..)| priority);
+        let mut builds = Vec::new();
+        for (index, (_, build, figures)) in ranked.iter().enumerate() {
+            if builds.len() < MOST_CANDIDATES && ranked[..index].iter().all(|(.., earlier)| earlier != figures) {
+                builds.push(*build);
+            }
+        }
+        if builds.is_empty() { Err(reason) } else { Ok(builds) }
+    }
+
+    fn search(&self, goal: Goal, strategy: Strategy) -> Result<Outcome, Error> {
+        let cache = self.cache.clone();
+        let rewriting = Rewriting { goal: Some(goal), strategy, is_in_build: true, cache, ..Rewriting::default() };
+        let compilation = pipeline::compile(&self.input, &self.options, &rewriting, &mut [], &|_, _, _| {})?;
+        let outcome = compilation.compiled.kernels.into_iter().find_map(|kernel| kernel.demotion);
+        outcome.ok_or_else(|| Error::refused("it cannot be given a goal"))
+    }
+}
+
+/// An earlier winner is tried again even where the profile shows another block.
+fn for_any_launch(goal: Goal) -> Goal {
+    match goal {
+        Goal::Exactly { cap, candidate, .. } => Goal::Exactly { cap, candidate, tuned_for: Default::default() },
+        other => other,
+    }
+}
+
+/// Returns the search's builds. The cheapest plan, the cap and the pragma come first, whatever the cost model thinks.
+fn boldest_first(outcome: &Outcome) -> Vec<(Candidate, &Figures)> {
+    let mut builds = outcome.alternatives();
+    let best_plan = builds.iter().map(|&(candidate, _)| candidate).find(|candidate| candidate.plan().is_some());
+    builds.sort_by_key(|&(candidate, _)| candidate.plan().is_some() && Some(candidate) != best_plan);
+    builds
+}

@@ -1,0 +1,1 @@
+__global__ void clear(float *y) { y[threadIdx.x] = 0; }
