@@ -1,5 +1,6 @@
 //! This module encodes a kernel's arguments as bytes, and checks them against the kernel's signature.
 
+use super::job::recipe::Element;
 use super::job::{self, Pointer};
 use super::manifest::{ArgumentValue, Arguments, Kernel, Manifest};
 use crate::Error;
@@ -31,6 +32,11 @@ pub(super) fn encode(
         let is_match = match (argument.get_ref(), wanted) {
             (ArgumentValue::Buffer(_), Parameter::Integer { bytes: POINTER_BYTES }) => !marks_pointers,
             (ArgumentValue::U64(0), Parameter::Pointer) => true,
+            // CUDA's `__half` is a struct, and PTX has no type for a `bf16` parameter.
+            (
+                ArgumentValue::F16(_) | ArgumentValue::Bf16(_),
+                Parameter::Aggregate { bytes: 2 } | Parameter::Integer { bytes: 2 },
+            ) => true,
             _ => found == wanted,
         };
         if !is_match {
@@ -47,7 +53,9 @@ fn parameter_for(argument: &ArgumentValue, bytes: usize) -> Parameter {
     match argument {
         ArgumentValue::Buffer(_) => Parameter::Pointer,
         ArgumentValue::Struct(_) => Parameter::Aggregate { bytes },
-        ArgumentValue::F32(_) | ArgumentValue::F64(_) => Parameter::Float { bytes },
+        ArgumentValue::F16(_) | ArgumentValue::Bf16(_) | ArgumentValue::F32(_) | ArgumentValue::F64(_) => {
+            Parameter::Float { bytes }
+        }
         _ => Parameter::Integer { bytes },
     }
 }
@@ -79,6 +87,8 @@ fn lay_out(argument: &ArgumentValue, kernel: &Kernel) -> Result<AlignedArgument,
         ArgumentValue::U32(value) => scalar(&value.to_le_bytes()),
         ArgumentValue::I64(value) => scalar(&value.to_le_bytes()),
         ArgumentValue::U64(value) => scalar(&value.to_le_bytes()),
+        ArgumentValue::F16(value) => short_float(Element::F16, *value)?,
+        ArgumentValue::Bf16(value) => short_float(Element::Bf16, *value)?,
         ArgumentValue::F32(value) => scalar(&value.to_le_bytes()),
         ArgumentValue::F64(value) => scalar(&value.to_le_bytes()),
     };
@@ -87,6 +97,11 @@ fn lay_out(argument: &ArgumentValue, kernel: &Kernel) -> Result<AlignedArgument,
 
 fn scalar(bytes: &[u8]) -> AlignedArgument {
     AlignedArgument { encoded: job::Argument { bytes: bytes.to_vec(), pointers: Vec::new() }, alignment: bytes.len() }
+}
+
+fn short_float(element: Element, value: f64) -> Result<AlignedArgument, Error> {
+    let bytes = element.encode_float(value).ok_or_else(|| Error::input(format!("{value} does not fit its type")))?;
+    Ok(scalar(&bytes))
 }
 
 /// Leaves room for the address of the buffer `name`, which only the launcher will know.

@@ -99,7 +99,8 @@ fn read_data(path: &Path, element: Element) -> io::Result<Vec<u8>> {
     let mut data = bytes.as_slice();
     let header = npyz::NpyHeader::from_reader(&mut data)?;
 
-    let found = header.dtype().descr();
+    // Two opaque bytes have no order, whatever the header says.
+    let found = header.dtype().descr().replace("<V2", "|V2");
     let wanted = format!("'{}'", numpy_dtype(element));
     if found != wanted {
         return Err(io::Error::other(format!("its dtype is {found}, and the buffer's type needs {wanted}")));
@@ -124,6 +125,9 @@ fn numpy_dtype(element: Element) -> &'static str {
         Element::U32 => "<u4",
         Element::I64 => "<i8",
         Element::U64 => "<u8",
+        Element::F16 => "<f2",
+        // NumPy has no bfloat16, and saves that of ml_dtypes as opaque bytes.
+        Element::Bf16 => "|V2",
         Element::F32 => "<f4",
         Element::F64 => "<f8",
     }

@@ -35,27 +35,19 @@ fn agree(element: Element, expected: &[u8], actual: &[u8], tolerance: Option<Tol
         return true;
     }
     let Some(tolerance) = tolerance else { return false };
-    let Some(expected) = as_float(element, expected) else { return false };
-    let Some(actual) = as_float(element, actual) else { return false };
+    let Some(expected) = element.float(expected) else { return false };
+    let Some(actual) = element.float(actual) else { return false };
 
     // An infinite reference would make the allowed error infinite too.
     let allowed_error = tolerance.absolute + tolerance.relative * expected.abs();
     expected.is_finite() && (expected - actual).abs() <= allowed_error
 }
 
-fn as_float(element: Element, bytes: &[u8]) -> Option<f64> {
-    match element {
-        Element::F32 => Some(f32::from_le_bytes(bytes.try_into().ok()?).into()),
-        Element::F64 => Some(f64::from_le_bytes(bytes.try_into().ok()?)),
-        _ => None,
-    }
-}
-
 /// Shows an element's bits, and for a float its value too.
 fn show(element: Element, bytes: &[u8]) -> String {
     let big_endian: Vec<u8> = bytes.iter().rev().copied().collect();
     let bits = format!("0x{}", hex::encode(big_endian));
-    match as_float(element, bytes) {
+    match element.float(bytes) {
         Some(value) => format!("{value} ({bits})"),
         None => bits,
     }

@@ -4,7 +4,9 @@ use super::binding::{Binding, KernelCall};
 use super::buffers;
 use super::builder::{Builder, Code, NotBuilt};
 use super::check::CheckedKernel;
-use super::job::{self, CUBIN_FILE, Footprint, JOB_FILE, JOB_SCHEMA, Job, PTX_FILE, Runner};
+use super::job::{
+    self, CUBIN_FILE, Footprint, JOB_FILE, JOB_SCHEMA, Job, PTX_FILE, Runner, UNTOUCHED_CUBIN_FILE, UNTOUCHED_PTX_FILE,
+};
 use super::job_folder::Files;
 use super::launches::{self, LaunchConfig};
 use super::manifest::{Manifest, Simulator, Timed};
@@ -27,24 +29,31 @@ pub(super) struct Launchable<'a> {
 }
 
 impl Launchable<'_> {
-    pub fn for_gpu(&self) -> Result<Files, NotBuilt> {
+    /// With an `untouched` build, the job times the two in turn.
+    pub fn for_gpu(&self, untouched: Option<&Code>) -> Result<Files, NotBuilt> {
         let timing = self.manifest.contents.timing;
-        let mut job = self.job(Runner::Cuda { warm_up: timing.warm_up, repeats: timing.repeats.get() })?;
+        let (warm_up, repeats) = (timing.warm_up, timing.repeats.get());
+        let mut job = self.job(match untouched {
+            Some(_) => Runner::CudaAlternating { warm_up, repeats },
+            None => Runner::Cuda { warm_up, repeats },
+        })?;
         job.cold_l2 = timing.l2 == L2::Cold;
 
-        // The build's own binary has only the kernel that was measured.
-        let entries = self.binding.entries();
-        let mut cubin = self.code.cubin.clone();
-        if let Some(ptxas) = self.builder.ptxas
-            && entries.len() > 1
-        {
-            let assembled = ptxas.assemble(&self.code.ptx, self.manifest.gpu, Some(&entries.join(",")))?;
-            cubin = Some(assembled.map_err(|failure| NotBuilt::Refused(failure.to_string()))?.binary);
-        }
-
         let mut files = files_of(&job, self.code.ptx.clone())?;
-        files.extend(cubin.map(|cubin| (CUBIN_FILE.into(), cubin)));
+        files.extend(self.cubin(self.code)?.map(|cubin| (CUBIN_FILE.into(), cubin)));
+        if let Some(untouched) = untouched {
+            files.insert(UNTOUCHED_PTX_FILE.into(), untouched.ptx.clone().into_bytes());
+            files.extend(self.cubin(untouched)?.map(|cubin| (UNTOUCHED_CUBIN_FILE.into(), cubin)));
+        }
         Ok(files)
+    }
+
+    /// Returns a binary with every kernel that the job launches. The build's own has only the one that was measured.
+    fn cubin(&self, code: &Code) -> Result<Option<Vec<u8>>, NotBuilt> {
+        let entries = self.binding.entries();
+        let Some(ptxas) = self.builder.ptxas.filter(|_| entries.len() > 1) else { return Ok(code.cubin.clone()) };
+        let assembled = ptxas.assemble(&code.ptx, self.manifest.gpu, Some(&entries.join(",")))?;
+        Ok(Some(assembled.map_err(|failure| NotBuilt::Refused(failure.to_string()))?.binary))
     }
 
     /// A refusal says why the simulator cannot run the code.

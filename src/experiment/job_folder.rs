@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use sha2::{Digest, Sha256};
 
-use super::job::{self, CUBIN_FILE, JOB_FILE, JOBS_FOLDER};
+use super::job::{self, CUBIN_FILE, JOB_FILE, JOBS_FOLDER, UNTOUCHED_CUBIN_FILE};
 use crate::toolchain::interrupt;
 
 /// A job's name has this many bytes of the digest.
@@ -53,7 +53,7 @@ fn job_name(files: &[(&String, &Vec<u8>)], assembled_by: Option<&str>) -> String
     let mut digest = Sha256::new();
     for &(name, contents) in files {
         // A binary holds the temporary path that ptxas was given. The PTX and `assembled_by` stand for it instead.
-        if name == CUBIN_FILE {
+        if name == CUBIN_FILE || name == UNTOUCHED_CUBIN_FILE {
             continue;
         }
         digest.update(format!("{name} {}\n", contents.len()));

@@ -246,6 +246,8 @@ pub(super) enum ArgumentValue {
     U32(u32),
     I64(i64),
     U64(u64),
+    F16(f64),
+    Bf16(f64),
     F32(f32),
     F64(f64),
 }

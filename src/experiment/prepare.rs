@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use rayon::prelude::*;
 
 use super::binding::Binding;
-use super::builder::{Builder, NotBuilt, options_for};
+use super::builder::{Builder, Code, NotBuilt, options_for};
 use super::check::{Checked, CheckedKernel, check};
 use super::job::{self, JOBS_FOLDER, SCHEMA};
 use super::job_files::Launchable;
@@ -204,7 +204,7 @@ impl<'a> Preparer<'a> {
         let mut runs = Vec::new();
         for config in &self.configs {
             for build in &builds {
-                runs.push(self.run(checked, &builder, config, build)?);
+                runs.push(self.run(checked, &builder, config, build, &untouched)?);
             }
         }
         Ok(KernelRuns { runs, failure: None })
@@ -237,6 +237,7 @@ impl<'a> Preparer<'a> {
         builder: &Builder<'_>,
         config: &RunnerConfig,
         build: &Build,
+        untouched: &Code,
     ) -> Result<Run> {
         let mut run = run_without_job(checked.kernel, builder.launch, config, build);
         run.entry = builder.entry.to_owned();
@@ -255,9 +256,10 @@ impl<'a> Preparer<'a> {
             launchable.collected = &own.collected;
             assembled_by = own.ptxas.as_ref().map(describe).transpose()?;
         }
+        let is_candidate = self.purpose == Purpose::Tuning && build.variant != Variant::Untouched;
         let files = match &config.simulator {
             Some(simulator) => launchable.for_simulator(simulator),
-            None => launchable.for_gpu(),
+            None => launchable.for_gpu(is_candidate.then_some(untouched)),
         };
         let files = match files {
             Ok(files) => files,

@@ -150,8 +150,8 @@ pub(crate) fn choose(results: &Results) -> Vec<Choice<'_>> {
     for reference in results.rows.iter().filter(is_reference).filter(|row| row.time().is_some()) {
         let mut winner: Option<(&Run, f64)> = None;
         for row in results.rows.iter().filter(|row| reference.run.is_reference_for(&row.run)) {
-            let noise = spread(reference) + spread(row);
             if let Some(speedup) = row.speedup
+                && let Some(noise) = noise(row)
                 && speedup > 1.0 + noise.max(LEAST_GAIN)
                 && winner.is_none_or(|(_, best)| speedup > best)
             {
@@ -163,7 +163,7 @@ pub(crate) fn choose(results: &Results) -> Vec<Choice<'_>> {
     choices
 }
 
-/// Returns the interquartile range of the times as a share of their median. The simulator's is 0.
-fn spread(row: &Row) -> f64 {
-    row.metrics.get("interquartile_us").zip(row.time()).map_or(0.0, |(range, time)| range / time)
+/// Returns the share by which a speed-up is uncertain. On a GPU, only a job that has timed both kernels in turn knows it.
+fn noise(row: &Row) -> Option<f64> {
+    if row.metrics.contains_key("cycles") { Some(0.0) } else { row.metrics.get("noise").copied() }
 }

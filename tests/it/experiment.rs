@@ -261,6 +261,59 @@ fn every_kind_of_fill_needs_clang() {
     assert!(first.iter().all(|value| (3..=5).contains(value)));
 }
 
+/// The bits are those of IEEE 754's binary16, and the upper halves of those of binary32.
+#[test]
+fn floats_of_16_bits_needs_clang() {
+    let mock = MockExperiment::new();
+    let words = |description: &str| -> Vec<u16> {
+        mock.input_buffer(description).unwrap().as_chunks().0.iter().map(|&bytes| u16::from_le_bytes(bytes)).collect()
+    };
+    for (name, minus_one, one, two, dtype) in
+        [("f16", 0xbc00, 0x3c00, 0x4000, "<f2"), ("bf16", 0xbf80, 0x3f80, 0x4000, "<V2")]
+    {
+        assert_eq!(words(&format!("type = '{name}', count = 4, fill = 'ramp', min = -1")), [minus_one, 0, one, two]);
+        assert_eq!(words(&format!("type = '{name}', count = 3, fill = 'zeros'")), [0; 3]);
+        assert_eq!(words(&format!("type = '{name}', count = 3, output = true")), [0x7ffa; 3]);
+        let mut shuffled = words(&format!("type = '{name}', count = 3, fill = 'permutation'"));
+        shuffled.sort_unstable();
+        assert_eq!(shuffled, [0, one, two]);
+        let random = words(&format!("type = '{name}', count = 64, fill = 'random', min = 1, max = 2"));
+        assert!(random.iter().all(|word| (one..=two).contains(word)) && !random.is_sorted());
+
+        let header = format!("{:<117}\n", format!("{{'descr': '{dtype}', 'fortran_order': False, 'shape': (2,), }}"));
+        mock.scratch.write("two.npy", [b"\x93NUMPY\x01\x00\x76\x00", header.as_bytes(), &[1, 0, 2, 0]].concat());
+        assert_eq!(words(&format!("type = '{name}', file = 'two.npy'")), [1, 2]);
+
+        mock.edit("{ i8 = 1 }", &format!("{{ {name} = -1 }}"));
+        mock.run("--runner cuda --ptxas none", NO_FAULT).ok();
+        let argument = &read_json(mock.job_file("untouched", "job.json"))["arguments"][0]["bytes"];
+        assert_eq!([&argument[0], &argument[1]], [minus_one & 0xff, minus_one >> 8]);
+    }
+    assert!(mock.input_buffer("type = 'f16', file = 'two.npy'").unwrap_err().contains("needs '<f2'"));
+    assert!(mock.input_buffer("type = 'f16', count = 70000, fill = 'ramp'").unwrap_err().contains("does not fit"));
+    mock.edit("{ i8 = 1 }", "{ f16 = 70000 }");
+    mock.run("--runner cuda", NO_FAULT).fails(2, &["scale.toml:11", "70000 does not fit"]);
+}
+
+#[test]
+fn a_half_is_an_argument_however_its_compiler_declares_it() {
+    let mock = MockExperiment::new();
+    let parameters = ".param .u64 out, .param .align 2 .b8 a[2], .param .b16 b";
+    mock.scratch.write(
+        "k.ptx",
+        format!(".version 8.0\n.target sm_80\n.address_size 64\n.visible .entry k({parameters})\n{{\nret;\n}}\n"),
+    );
+    let manifest = "version = 1\ngpu = 'sm_80'\n[[kernel]]\nname = 'k'\nsource = 'k.ptx'\nthreads = 32\nblock = 32\n\
+        args = [{ buffer = 'out' }, { f16 = 0.5 }, { bf16 = 0.5 }]\nbuffers.out = { type = 'f16', count = 32, output = true }";
+    mock.scratch.write("scale.toml", manifest);
+    finish(&mut mock.command("prepare", "--runner cuda --ptxas none"), b"").ok();
+
+    let plan = read_json(format!("{}/plan.json", mock.out));
+    let job = read_json(format!("{}/jobs/{}/job.json", mock.out, plan["runs"][0]["job"].as_str().unwrap()));
+    assert_eq!(job["arguments"][1]["bytes"], serde_json::json!([0, 0x38]));
+    assert_eq!(job["arguments"][2]["bytes"], serde_json::json!([0, 0x3f]));
+}
+
 #[test]
 fn buffers_from_files_needs_clang() {
     let mock = MockExperiment::new();

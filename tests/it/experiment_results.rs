@@ -20,6 +20,29 @@ fn outputs_without_a_number_are_unchecked_and_those_of_one_value_are_noted_needs
 }
 
 #[test]
+fn outputs_of_16_bit_floats_are_compared_as_numbers_needs_clang() {
+    // The mock writes `f32`s. Its fault turns one 2.5, which is the words 0 and 0x4020, into 10 and 0x4020.
+    const OUT: &str = "type = \"f32\", count = 256, output = true }";
+    for (name, tight, loose) in [("f16", 5e-7, 7e-7), ("bf16", 9e-40, 1e-39)] {
+        for (tolerance, status) in [(tight, "differs"), (loose, "ok")] {
+            let mock = MockExperiment::new();
+            mock.edit(
+                OUT,
+                &format!("type = '{name}', count = 512, output = true }}\ntolerance.absolute = {tolerance:e}"),
+            );
+            let run = mock.run(CUDA, ("MOCK_FAULT", "rounding"));
+            assert_eq!(mock.row("shared")["status"], status, "{}", run.stdout);
+            assert_eq!(run.stdout.contains("(0x000a), not 0 (0x0000)"), status == "differs");
+        }
+
+        // Both halves of this `f32` are NaNs.
+        let mock = MockExperiment::new();
+        mock.edit(OUT, &format!("type = '{name}', count = 512, output = true }}"));
+        assert!(mock.run(CUDA, ("MOCK_FILL", "nan(0x7ffffffffffff)")).stdout.contains("all of `out` is NaN"));
+    }
+}
+
+#[test]
 fn a_fault_of_the_machine_is_not_stored_and_one_of_the_job_is_needs_clang() {
     let mock = MockExperiment::new();
     for code in ["209", "222", "803"] {

@@ -45,6 +45,37 @@ fn a_gain_within_the_noise_or_with_wrong_outputs_is_not_kept_needs_ptxas() {
 }
 
 #[test]
+fn drift_makes_no_winner_and_hides_no_gain_needs_ptxas() {
+    let drifting = |variables: &[(&str, &str)]| {
+        let mock = MockExperiment::new();
+        let clock = mock.scratch.path("clock");
+        let printed = tune(&mock, &[variables, &[("MOCK_DRIFT", &clock)]].concat(), "--runner cuda").ok();
+        (printed, runs(&mock.out))
+    };
+    let figure = |row: &serde_json::Value, key: &str| row[key].as_f64().unwrap();
+
+    // In whichever order the jobs run, one of the two drifts puts a candidate's own time well ahead.
+    let mut looks_faster = false;
+    for (printed, rows) in [drifting(&[]), drifting(&[("MOCK_HEATS", "1")])] {
+        assert!(printed.contains("left alone"), "{printed}");
+        for row in &rows[1..] {
+            looks_faster |= figure(&rows[0], "median_us") > 1.03 * figure(row, "median_us");
+            assert!((figure(row, "speedup") - 1.0).abs() < 0.001, "{row}");
+        }
+    }
+    assert!(looks_faster);
+
+    let (printed, _) = drifting(&[FAST_WITH_A_SLAB]);
+    assert!(printed.contains("at 1.100 times the speed"), "{printed}");
+
+    // Here every speed-up is the same, and only the untouched times disagree with each other.
+    let (printed, rows) = drifting(&[FAST_WITH_A_SLAB, ("MOCK_JITTER", "1")]);
+    let fastest = rows.iter().find(|row| row["variant"] == "shared").unwrap();
+    assert!(figure(fastest, "speedup") > 1.3 && figure(fastest, "noise") > 0.35, "{fastest}");
+    assert!(printed.contains("left alone"), "{printed}");
+}
+
+#[test]
 fn the_users_own_settings_are_kept_and_a_second_run_changes_nothing_needs_ptxas() {
     let mock = MockExperiment::new();
     let own =

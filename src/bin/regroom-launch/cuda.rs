@@ -192,12 +192,17 @@ impl CudaFunction {
 }
 
 /// An allocation is a piece of the GPU's memory. Each copy covers all of it.
+#[derive(Clone, Copy)]
 pub struct Allocation {
     pub address: u64,
     bytes: usize,
 }
 
 impl Allocation {
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
     pub fn copy_from_host(&self, source: &[u8]) -> Result<()> {
         assert_eq!(source.len(), self.bytes);
         // SAFETY: the allocation is never freed, and has room for all of `source`.

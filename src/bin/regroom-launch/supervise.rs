@@ -110,7 +110,7 @@ fn outcome(job: &Job, log: &str, status: Option<ExitStatus>, timeout_seconds: f6
     };
 
     match job.runner {
-        Runner::Cuda { .. } => Ok(reported),
+        Runner::Cuda { .. } | Runner::CudaAlternating { .. } => Ok(reported),
         Runner::GpgpuSim { .. } => Ok(Measurements { outputs: reported.outputs, ..simulator_log::measured(log, job) }),
     }
 }

@@ -23,7 +23,7 @@ pub const UNAVAILABLE: &str = "regroom-launch cannot run here: ";
 /// Returns what identifies the GPU or the simulator that a job with this runner would run on.
 pub fn identify(runner: Runner) -> Result<String> {
     match runner {
-        Runner::Cuda { .. } => Ok(Gpu::open()?.name),
+        Runner::Cuda { .. } | Runner::CudaAlternating { .. } => Ok(Gpu::open()?.name),
         Runner::GpgpuSim { .. } => Ok(simulator::identify()?),
     }
 }
@@ -47,7 +47,9 @@ fn run() -> Result<String> {
     // This comes first, so that a job that crashes has it too.
     println!("\n{MACHINE}{}", identify(job.runner)?);
     let mut measured = match job.runner {
-        Runner::Cuda { warm_up, repeats } => gpu::launch(Gpu::open()?, &job, &mut contents, warm_up, repeats)?,
+        Runner::Cuda { warm_up, repeats } | Runner::CudaAlternating { warm_up, repeats } => {
+            gpu::launch(Gpu::open()?, &job, &mut contents, warm_up, repeats)?
+        }
         Runner::GpgpuSim { functional, registers, shared_bytes } => {
             simulator::launch(&job, &mut contents, functional, Footprint { registers, shared_bytes })?;
             // The parent reads the simulator's figures from the log.

@@ -27,6 +27,9 @@ pub const JOBS_FOLDER: &str = "jobs";
 pub const JOB_FILE: &str = "job.json";
 pub const PTX_FILE: &str = "kernel.ptx";
 pub const CUBIN_FILE: &str = "kernel.cubin";
+/// A job that alternates has the untouched module too.
+pub const UNTOUCHED_PTX_FILE: &str = "untouched.ptx";
+pub const UNTOUCHED_CUBIN_FILE: &str = "untouched.cubin";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Job {
@@ -116,6 +119,11 @@ pub enum Runner {
         shared_bytes: u64,
     },
     Cuda {
+        warm_up: u32,
+        repeats: u32,
+    },
+    /// The same launches are made with the untouched module before and after each run, since a GPU's clocks drift.
+    CudaAlternating {
         warm_up: u32,
         repeats: u32,
     },

@@ -4,9 +4,11 @@
 
 use std::ops::RangeInclusive;
 
+use half::{bf16, f16};
 use serde::{Deserialize, Serialize};
 
-/// A buffer without a fill repeats these bytes. As a float of either size, they are a NaN that no arithmetic produces.
+/// A buffer without a fill repeats these bytes. As an `f32` or an `f64`, they are a NaN that no arithmetic produces.
+/// So are the last two as an `f16` or a `bf16`.
 const POISON: [u8; 4] = 0x7ffa_a5a5_u32.to_le_bytes();
 const MOST_BYTES: usize = 4 << 30;
 
@@ -21,6 +23,8 @@ pub enum Element {
     U32,
     I64,
     U64,
+    F16,
+    Bf16,
     F32,
     F64,
 }
@@ -29,7 +33,7 @@ impl Element {
     pub fn bytes(self) -> usize {
         match self {
             Self::I8 | Self::U8 => 1,
-            Self::I16 | Self::U16 => 2,
+            Self::I16 | Self::U16 | Self::F16 | Self::Bf16 => 2,
             Self::I32 | Self::U32 | Self::F32 => 4,
             Self::I64 | Self::U64 | Self::F64 => 8,
         }
@@ -41,13 +45,34 @@ impl Element {
         match self {
             Self::I8 | Self::I16 | Self::I32 | Self::I64 => Some(-values / 2..=values / 2 - 1),
             Self::U8 | Self::U16 | Self::U32 | Self::U64 => Some(0..=values - 1),
-            Self::F32 | Self::F64 => None,
+            Self::F16 | Self::Bf16 | Self::F32 | Self::F64 => None,
         }
+    }
+
+    /// Returns the value of an element's `bytes`, or `None` for an integer.
+    pub fn float(self, bytes: &[u8]) -> Option<f64> {
+        match self {
+            Self::F16 => Some(f16::from_le_bytes(bytes.try_into().ok()?).into()),
+            Self::Bf16 => Some(bf16::from_le_bytes(bytes.try_into().ok()?).into()),
+            Self::F32 => Some(f32::from_le_bytes(bytes.try_into().ok()?).into()),
+            Self::F64 => Some(f64::from_le_bytes(bytes.try_into().ok()?)),
+            _ => None,
+        }
+    }
+
+    /// Returns the float of this type that is nearest to `value`, unless a finite value would become infinite.
+    pub fn encode_float(self, value: f64) -> Option<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.push(&mut bytes, value);
+        (self.float(&bytes)?.is_finite() == value.is_finite()).then_some(bytes)
     }
 
     /// Appends the element that is nearest to `value`.
     fn push(self, bytes: &mut Vec<u8>, value: f64) {
         match self {
+            // `from_f64` rounds differently from one processor to the next, and a job may run on any.
+            Self::F16 => bytes.extend(f16::from_f32(value as f32).to_le_bytes()),
+            Self::Bf16 => bytes.extend(bf16::from_f32(value as f32).to_le_bytes()),
             Self::F32 => bytes.extend((value as f32).to_le_bytes()),
             Self::F64 => bytes.extend(value.to_le_bytes()),
             _ => self.push_integer(bytes, value.round() as i128),
@@ -120,7 +145,8 @@ impl Recipe {
     }
 
     fn poison(&self) -> Vec<u8> {
-        let mut bytes = POISON.repeat(self.size().div_ceil(POISON.len()));
+        let pattern = if matches!(self.element, Element::F16 | Element::Bf16) { &POISON[2..] } else { &POISON[..] };
+        let mut bytes = pattern.repeat(self.size().div_ceil(pattern.len()));
         bytes.truncate(self.size());
         bytes
     }
@@ -171,6 +197,7 @@ impl Recipe {
         let min = self.min;
         let fits_type = match self.element.integer_range() {
             Some(range) => min >= *range.start() as f64 && max <= *range.end() as f64,
+            None if self.element.bytes() == 2 => [min, max].iter().all(|&end| self.element.encode_float(end).is_some()),
             None => true,
         };
         if min <= max && (max - min).is_finite() && fits_type {

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use half::{bf16, f16};
 use serde::{Deserialize, Serialize};
 
 pub const RESULT_FILE: &str = "result.json";
@@ -115,6 +116,9 @@ impl OutputDigest {
 /// What tells whether an output is worth comparing. A job does not know the type of every buffer, so all are covered.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Contents {
+    /// The first two are unknown in the results of releases that had no such types.
+    pub has_finite_f16: Option<bool>,
+    pub has_finite_bf16: Option<bool>,
     pub has_finite_f32: bool,
     pub has_finite_f64: bool,
     /// The buffer repeats its first so many bytes, and is longer than that. It is 1, 2, 4 or 8.
@@ -126,6 +130,8 @@ impl Contents {
     pub fn of(bytes: &[u8]) -> Self {
         let repeats = |&period: &usize| bytes.len() > period && bytes[period..] == bytes[..bytes.len() - period];
         Self {
+            has_finite_f16: Some(bytes.as_chunks().0.iter().any(|&bits| f16::from_le_bytes(bits).is_finite())),
+            has_finite_bf16: Some(bytes.as_chunks().0.iter().any(|&bits| bf16::from_le_bytes(bits).is_finite())),
             has_finite_f32: bytes.as_chunks().0.iter().any(|&bits| f32::from_le_bytes(bits).is_finite()),
             has_finite_f64: bytes.as_chunks().0.iter().any(|&bits| f64::from_le_bytes(bits).is_finite()),
             period: [1, 2, 4, 8].into_iter().find(repeats),

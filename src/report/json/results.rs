@@ -80,6 +80,8 @@ struct RunRecord<'a> {
     schema: Option<u32>,
     local_bytes: Option<u32>,
     l2: Option<&'static str>,
+    untouched_us: Option<Metric>,
+    noise: Option<Metric>,
 }
 
 /// A whole number is written without a fraction.
@@ -130,5 +132,7 @@ fn record<'a>(row: &'a Row, escape: fn(Cow<'a, str>) -> Cow<'a, str>) -> RunReco
         schema: None,
         local_bytes: run.figures.and_then(|figures| figures.local_bytes),
         l2: run.l2.map(|state| state.name()),
+        untouched_us: metric("untouched_us"),
+        noise: metric("noise"),
     }
 }
