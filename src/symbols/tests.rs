@@ -149,3 +149,30 @@ fn a_name_that_is_cut_short_or_nested_without_end_is_no_other_kernel() {
     assert_eq!(all.find(&deep, None, Detail::Full), Match::None);
     assert!(!is_named("_Z4tileILi128ELb0EEvv", &deep));
 }
+
+#[test]
+#[ignore = "needs REGROOM_SYMBOLS and REGROOM_DEMANGLER"]
+fn names_from_another_demangler_find_no_wrong_symbol() {
+    let variable = |name| std::env::var(name).expect(name);
+    let listed = std::fs::read_to_string(variable("REGROOM_SYMBOLS")).unwrap();
+    let symbols: Vec<&str> = listed.lines().collect();
+    let all = Matcher::new(symbols.iter().copied());
+
+    let mut counts = std::collections::BTreeMap::new();
+    for symbols in symbols.chunks(100) {
+        let printed = std::process::Command::new(variable("REGROOM_DEMANGLER")).args(symbols).output().unwrap().stdout;
+        let names: Vec<&str> = str::from_utf8(&printed).unwrap().lines().collect();
+        assert_eq!(names.len(), symbols.len());
+        for (name, symbol) in names.into_iter().zip(symbols) {
+            let outcome = match all.find(name, None, Detail::Full) {
+                Match::One(found) if found == *symbol => "found",
+                Match::Ambiguous(found) if found.contains(symbol) => "ambiguous",
+                Match::None => "not found",
+                wrong => panic!("{name} is {symbol}, and not {wrong:?}"),
+            };
+            *counts.entry(outcome).or_insert(0) += 1;
+        }
+    }
+    println!("{counts:?}");
+    assert!(counts.contains_key("found"));
+}
