@@ -60,7 +60,7 @@ impl Opened {
     }
 
     /// Calls `read` with the path of a regular file, which is a copy if this is a pipe or was gzipped.
-    pub(super) fn as_file<T>(self, read: impl FnOnce(&Path) -> Result<T, Error>) -> Result<T, Error> {
+    pub(super) fn with_path<T>(self, read: impl FnOnce(&Path) -> Result<T, Error>) -> Result<T, Error> {
         if let Some(path) = &self.path {
             return read(path);
         }

@@ -2,7 +2,6 @@
 //!
 //! `read` tells a file's kind, and each kind has a reader that streams its launches into the tally in `kernels`. The
 //! readers of CSV share `table` and `quantity`.
-#![allow(dead_code, unused_imports)]
 
 mod file;
 mod kernels;

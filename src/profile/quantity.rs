@@ -85,7 +85,8 @@ impl Quantity<'_> {
             if may_group && !is_whole && (mark == "," || self.has_semicolons) {
                 return Err("may have a decimal mark or a mark for thousands; export it in base units".into());
             }
-            if !before.contains(mark) && !(may_group && is_whole) {
+            let is_grouping = before.contains(mark) || (may_group && is_whole);
+            if !is_grouping {
                 (integer, fraction) = (before, after);
             }
         }

@@ -57,14 +57,14 @@ fn by_kind(file: Opened) -> Result<Option<Profile>, Error> {
 
 fn exported(report: Opened, exporter: Exporter) -> Result<Option<Profile>, Error> {
     let name = report.name.clone();
-    let export = report.as_file(|path| exporter.export(path, &name))?;
+    let export = report.with_path(|path| exporter.export(path, &name))?;
     let profile = of_open_format(Opened::at(&export.path)?)?;
     profile.ok_or_else(|| Error::input("the report has no kernels")).map(Some)
 }
 
 fn of_open_format(file: Opened) -> Result<Option<Profile>, Error> {
     if file.start.starts_with(b"SQLite format 3") {
-        return file.as_file(sqlite::read).map(Some);
+        return file.with_path(sqlite::read).map(Some);
     }
     of_text(file.decoded()?)
 }

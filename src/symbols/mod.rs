@@ -1,7 +1,6 @@
 //! What a module declares, and the names by which users know it.
 
 mod info;
-#[allow(dead_code)]
 mod matcher;
 mod names;
 mod of_ptx;
