@@ -43,7 +43,7 @@ struct Listed {
 
 /// What the files of one input have for the GPU that is asked for.
 pub(crate) enum Shipment<'a> {
-    MachineCode(Analyzed),
+    MachineCode(Box<Analyzed>),
     /// They have only these modules of PTX, which the driver would assemble when the program starts.
     OnlyPtx(Vec<&'a Image>),
 }
@@ -78,7 +78,7 @@ pub(crate) fn binaries<'a>(
     if !only_ptx.is_empty() && options.gpu.is_none() {
         warn(format!("{} modules have PTX alone, and are not listed", only_ptx.len()));
     }
-    Ok(Shipment::MachineCode(analyzed))
+    Ok(Shipment::MachineCode(Box::new(analyzed)))
 }
 
 /// Returns, of each fat binary that has no cubin for the GPU, the newest PTX that the GPU can run.

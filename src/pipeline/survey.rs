@@ -99,7 +99,7 @@ fn of_binaries(name: &str, files: &[BinaryFile], request: &Request, wanted: Want
         )));
     }
     let mut analyzed = match inspect::binaries(name, files, request, wanted)? {
-        Shipment::MachineCode(analyzed) => analyzed,
+        Shipment::MachineCode(analyzed) => *analyzed,
         Shipment::OnlyPtx(modules) => of_ptx_images(name, &modules, options, wanted)?,
     };
     let ptx = files.iter().flat_map(|file| &file.images).filter(|image| image.kind == ImageKind::Ptx);

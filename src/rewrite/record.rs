@@ -3,7 +3,7 @@
 //! A module in which a kernel was rewritten carries its record as JSON, packed with zstd, in a global variable that
 //! nothing refers to. ptxas drops sections and functions that it has no use for, but it keeps variables, and so does
 //! nvlink. The variable is private and comes last. Any other would move the slots through which kernels find their own
-//! variables, and so change their machine code.
+//! variables, and so change their machine code. Only the slots of the driver's functions may come later, and move.
 //!
 //! Any other module must stay as it is. The drop-in keeps its record in the cache, under each kernel's machine code.
 

@@ -203,7 +203,8 @@ fn the_wrapper_and_emitted_mir_give_the_same_ptx() {
     assert_eq!(regroom(&format!("llc -mcpu=sm_80 {own} {POLYNOMIAL} -o -")).ok(), expected);
 
     let emitted = regroom(&format!("compile {POLYNOMIAL} {DEMOTE_TO_48} --emit mir -o -")).ok();
-    assert_eq!(pipe("llc-22", &format!("-mcpu=sm_80 -x mir -start-after={}", STOPS[2]), &emitted).ok(), expected);
+    let (without_record, _) = expected.split_once("\n// What regroom did").unwrap();
+    assert_eq!(pipe("llc-22", &format!("-mcpu=sm_80 -x mir -start-after={}", STOPS[2]), &emitted).ok(), without_record);
 }
 
 #[test]
