@@ -124,7 +124,8 @@ impl Tune {
         };
         let is_applied = tuner.tune(&|tuned: &Tuned| {
             terminal::print(report::tuning_text(tuned))?;
-            let decisions = tuned.kernels.iter().map(|kernel| decided(&kernel.entrant, kernel.winner));
+            // Each new entry goes first, so the hottest kernel ends up on top.
+            let decisions = tuned.kernels.iter().rev().map(|kernel| decided(&kernel.entrant, kernel.winner));
             write_decisions(path, &Vec::from_iter(decisions))
         })?;
 

@@ -65,9 +65,11 @@ pub(super) struct Builder<'a> {
 /// Only tuning has settings. Their limits hold for all the program's launches, so its builds are made for those.
 pub(super) fn options_for(options: &Options, entry: &str, gpu: Gpu, launch: LaunchConfig) -> Options {
     let stated = options.settings.entry_of(entry, Some(Processor::Nvidia(gpu)));
+    // An entry with a usual block gets no bound that it does not state.
+    let is_bounded = stated.is_none_or(|stated| stated.usual_block.is_none());
     Options {
         function: Some(entry.to_owned()),
-        block: stated.and_then(|stated| stated.block).or(Some(launch.block)),
+        block: stated.and_then(|stated| stated.block).or(is_bounded.then_some(launch.block)),
         dynamic_shared: stated.and_then(|stated| stated.dynamic_shared).or(Some(launch.dynamic_shared)),
         ..options.clone()
     }

@@ -11,7 +11,7 @@ use super::results::{Results, Row, Status};
 use super::variants::{Build, goals, outcome_of};
 use crate::Error;
 use crate::request::Settings;
-use crate::rewrite::{Figures, Outcome};
+use crate::rewrite::Outcome;
 use crate::search::{Candidate, Goal, Strategy, TunedFor};
 use crate::target::Processor;
 use crate::target::nvptx::gpu::Gpu;
@@ -96,29 +96,8 @@ pub(super) fn build_best(builder: &Builder<'_>, sweep: &Sweep, untouched: &Code)
 
 /// Returns the search's winner, and the cheapest others that meet its limits and differ in their machine code.
 fn cheapest(outcome: &Outcome) -> Vec<(u32, Candidate)> {
-    let Some((limits, untouched)) = outcome.limits.zip(outcome.untouched.as_ref()) else { return Vec::new() };
-    let mut ranked: Vec<(f64, Candidate, &Figures)> = Vec::new();
-    for (index, tried) in outcome.tried.iter().enumerate() {
-        if let Some(figures) = tried.figures()
-            && figures.measured.resources.registers <= limits.registers
-            && figures.blocks >= limits.blocks
-            && figures != untouched
-        {
-            let cost = if outcome.winner == Some(index) { 0.0 } else { figures.cost(untouched) };
-            ranked.push((cost, tried.candidate, figures));
-        }
-    }
-    ranked.sort_by(|one, other| one.0.total_cmp(&other.0));
-
-    let mut seen = Vec::new();
-    let mut chosen = Vec::new();
-    for (_, candidate, figures) in ranked {
-        if chosen.len() < CANDIDATES_PER_GOAL && !seen.contains(&figures) {
-            seen.push(figures);
-            chosen.push((limits.registers, candidate));
-        }
-    }
-    chosen
+    let cap = outcome.limits.map_or(0, |limits| limits.registers);
+    outcome.alternatives().into_iter().take(CANDIDATES_PER_GOAL).map(|(candidate, _)| (cap, candidate)).collect()
 }
 
 /// Builds the candidate by the same goal that the settings will give, so that what is measured is what will ship.

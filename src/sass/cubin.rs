@@ -1,6 +1,7 @@
 //! This file reads each function's resources from a cubin, which is the ELF file that ptxas and nvlink write.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 
 use object::elf::FileHeader64;
 use object::read::elf::{FileHeader, SectionHeader, Sym, SymbolTable};
@@ -12,7 +13,6 @@ use super::attributes::{self, Attribute};
 use super::encoding::{self, LocalAccess, Traffic};
 use super::header::Header;
 use super::regions::Subroutine;
-use super::second_body::SecondBody;
 use super::word::Word;
 use super::{damaged, word};
 use crate::Error;
@@ -60,6 +60,27 @@ pub(crate) struct Function {
     callees: Vec<usize>,
     /// It calls a function that is in another object.
     calls_outside: bool,
+}
+
+/// The code that only the blocks with more threads than the usual one run.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct SecondBody {
+    /// The indices of its instructions.
+    pub(super) ranges: Vec<Range<usize>>,
+    pub traffic: Traffic,
+    pub spills: Spills,
+}
+
+impl SecondBody {
+    /// Returns whether the instruction at this byte of the kernel belongs to it.
+    pub fn has_offset(&self, offset: u32) -> bool {
+        self.has(offset as usize / word::BYTES)
+    }
+
+    pub(super) fn has(&self, index: usize) -> bool {
+        let next = self.ranges.partition_point(|range| range.end <= index);
+        self.ranges.get(next).is_some_and(|range| range.contains(&index))
+    }
 }
 
 /// The stack that a kernel needs together with its callees.

@@ -1,35 +1,12 @@
 //! Finds the second body of a kernel that was built for a usual block, so that its figures can be counted apart.
 
-use std::ops::Range;
-
-use super::cubin::{Function, Spills};
+use super::cubin::{Function, SecondBody};
 use super::encoding::{self, Traffic};
 use super::regions;
-use super::word::{self, Word};
+use super::word::Word;
 
 /// The lowest 64 bits of `PMTRIG 0x0` without a guard, with which such a body starts.
 const MARK: u64 = 0x7801;
-
-/// The code that only the blocks with more threads than the usual one run.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct SecondBody {
-    /// The indices of its instructions.
-    ranges: Vec<Range<usize>>,
-    pub traffic: Traffic,
-    pub spills: Spills,
-}
-
-impl SecondBody {
-    /// Returns whether the instruction at this byte of the kernel belongs to it.
-    pub fn has_offset(&self, offset: u32) -> bool {
-        self.has(offset as usize / word::BYTES)
-    }
-
-    pub(super) fn has(&self, index: usize) -> bool {
-        let next = self.ranges.partition_point(|range| range.end <= index);
-        self.ranges.get(next).is_some_and(|range| range.contains(&index))
-    }
-}
 
 impl Function {
     /// Takes the accesses of the second body, if there is one, out of the kernel's own.

@@ -84,6 +84,8 @@ struct Trial {
     /// The largest block, which either the user states or the kernel has as its bound.
     threads: u32,
     is_bound: bool,
+    /// The user calls that block usual, and so rules out no other.
+    is_usual: bool,
     dynamic: u64,
     opts_in: bool,
     goal: String,
@@ -101,12 +103,14 @@ impl Trial {
             _ => format!("--max-regs {}", 8 * rng.u32(4..9)),
         };
         let threads = if goal == "--no-spills" { [768, 1024] } else { [128, 512] }[rng.usize(..2)];
+        let (values, is_bound) = (rng.usize(66..90), rng.bool());
         Self {
             gpu,
-            values: rng.usize(66..90),
+            values,
             own_shared,
             threads,
-            is_bound: rng.bool(),
+            is_bound,
+            is_usual: !is_bound && values % 2 == 0,
             dynamic,
             opts_in: rng.bool(),
             goal,
@@ -141,7 +145,8 @@ impl Trial {
     }
 
     fn flags(&self) -> String {
-        let block = if self.is_bound { String::new() } else { format!("--block {}", self.threads) };
+        let flag = if self.is_usual { "usual-block" } else { "block" };
+        let block = if self.is_bound { String::new() } else { format!("--{flag} {}", self.threads) };
         format!(
             "{} {block} --dynamic-shared {} {}",
             self.goal,
@@ -155,7 +160,7 @@ impl Trial {
         let edges = [48, 64, 99, 163, 227].map(|kib: u64| kib * KIB - self.own_shared);
         let mut launches = Vec::new();
         for gpu in GPUS.into_iter().filter(|(gpu, ..)| gpu / 10 == self.gpu / 10 && *gpu >= self.gpu) {
-            for threads in (32..=self.threads).step_by(32) {
+            for threads in (32..=if self.is_usual { 1024 } else { self.threads }).step_by(32) {
                 for dynamic in [0, self.dynamic].into_iter().chain(edges).filter(|&bytes| bytes <= self.dynamic) {
                     for asks_for in [Some(dynamic), Some(self.dynamic), None] {
                         if asks_for.is_some() || !self.opts_in {
@@ -179,7 +184,9 @@ fn random_kernels_take_every_launch_that_they_took_needs_ptxas() {
     let mut with_slabs = 0;
     for trial in &trials {
         let original = trial.ptx();
-        let (before, after) = (Needs::of(&original, "k"), Needs::of(&Built::new(&original, &trial.flags()).ptx, "k"));
+        let rewritten = Built::new(&original, &trial.flags()).ptx;
+        assert!(!(trial.is_usual && rewritten.contains(".maxntid")), "{trial:?}");
+        let (before, after) = (Needs::of(&original, "k"), Needs::of(&rewritten, "k"));
         with_slabs += usize::from(after.shared > before.shared);
         for launch in trial.launches() {
             questions.extend([(before, launch), (after, launch)]);
@@ -264,6 +271,7 @@ fn a_dynamic_slab_starts_behind_an_array_that_is_aligned_more_strictly_further_d
         own_shared: 20,
         threads: 128,
         is_bound: false,
+        is_usual: false,
         dynamic: 0,
         opts_in: false,
         goal: String::new(),

@@ -108,7 +108,7 @@ fn a_cmake_project_is_tuned_through_noise_drift_a_failure_and_two_interruptions_
     let entries = serde_json::to_value(&text.parse::<toml::Table>().unwrap()["kernel"]).unwrap();
     let fragile =
         json!({"match": "fragile", "gpu": "sm_80", "usual_block": [32, 4, 1], "max_regs": 48, "build": "cap"});
-    assert_eq!((array(&entries).len(), &entries[1], &entries[2]["match"]), (3, &fragile, &json!("gains<44>")));
+    assert_eq!((array(&entries).len(), &entries[2], &entries[1]["match"]), (3, &fragile, &json!("gains<44>")));
 
     let tuned = project.built();
     assert!(tuned["gains"][0] == 40 && tuned["gains"][1] != 0 && tuned["fragile"] == json!([48, 0]));
@@ -147,8 +147,9 @@ fn under_nsys_a_kernel_that_is_passed_dynamic_bytes_gets_no_slab_and_a_losing_go
     assert!(project.runs().iter().skip(1).any(|run| run["level"][1] != 0));
 
     let entries = serde_json::to_value(&read(settings).parse::<toml::Table>().unwrap()["kernel"]).unwrap();
-    assert_eq!(entries[0], json!({"match": "level", "gpu": "sm_80", "usual_block": 128, "goal": "none"}));
-    assert_eq!((&entries[1]["build"], &entries[2]["max_regs"]), (&json!("cap"), &json!(48)));
+    assert_eq!((&entries[0]["match"], &entries[0]["build"]), (&json!("fragile"), &json!("cap")));
+    assert_eq!(entries[1], json!({"match": "level", "gpu": "sm_80", "usual_block": 128, "goal": "none"}));
+    assert_eq!(entries[2], json!({"match": "level", "usual_block": 128, "max_regs": 48}));
     assert_eq!(project.built()["level"][1], 0);
 }
 

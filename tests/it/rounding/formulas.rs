@@ -64,7 +64,7 @@ pub fn of_kernels(ptx: &str) -> BTreeMap<String, Vec<String>> {
 #[derive(Default)]
 struct Machine {
     registers: HashMap<u32, Value>,
-    /// The words of shared and of local memory, by the last letter of their opcodes.
+    /// The words of shared, local and generic memory, by the third letter of their opcodes.
     memory: HashMap<(char, u32), Value>,
     loads: usize,
     stored: Vec<String>,
@@ -92,18 +92,20 @@ impl Machine {
         let words = if opcode.contains(".128") { 4 } else { 1 + u32::from(opcode.contains(".64")) };
         let slot = |address: &str, word: u32| {
             let offset = address.split_once("+0x").map_or("0", |(_, digits)| digits.split(']').next().unwrap());
-            (kind.chars().last().unwrap(), u32::from_str_radix(offset, 16).expect(address) / 4 + word)
+            (kind.chars().nth(2).unwrap_or('G'), u32::from_str_radix(offset, 16).expect(address) / 4 + word)
         };
         let input = |position: usize| self.read(operands[position]);
         let result = match kind {
             "STG" => return self.stored.push(input(1).text),
-            "STS" | "STL" => {
+            // A second body loads the same values again.
+            "PMTRIG" => return self.loads = 0,
+            "STS" | "STL" | "ST" => {
                 for word in 0..words {
                     self.memory.insert(slot(operands[0], word), self.word(number(operands[1]).unwrap_or(255) + word));
                 }
                 return;
             }
-            "LDS" | "LDL" => {
+            "LDS" | "LDL" | "LD" => {
                 for word in 0..words {
                     self.registers
                         .insert(number(operands[0]).unwrap() + word, self.memory[&slot(operands[1], word)].clone());

@@ -127,14 +127,15 @@ fn module(kernels: &[Kernel]) -> String {
 
 /// Returns the first pair of formulas that differ, for each kernel that has one.
 fn differences(before: &str, after: &str) -> Vec<String> {
+    let bodies = |kernel: &str| 1 + between(after, &format!(".entry {kernel}("), ".entry").matches("pmevent").count();
     let (before, after) = (formulas::of_kernels(before), formulas::of_kernels(after));
     assert!(before.keys().eq(after.keys()));
     let mut differences = Vec::new();
     for ((name, old), new) in before.iter().zip(after.values()) {
-        assert_eq!(old.len(), new.len());
-        differences.extend(
-            old.iter().zip(new).find(|(old, new)| old != new).map(|(old, new)| format!("{name}: {old} is {new}")),
-        );
+        let old = old.iter().cycle().take(old.len() * bodies(name));
+        assert_eq!(old.clone().count(), new.len());
+        differences
+            .extend(old.zip(new).find(|(old, new)| old != new).map(|(old, new)| format!("{name}: {old} is {new}")));
     }
     differences
 }
@@ -178,8 +179,8 @@ fn keep_their_formulas(usual_count: usize, has_branches: bool, flags: &str) {
 #[test]
 fn a_plan_keeps_the_formulas_of_random_kernels_needs_ptxas() {
     let scratch = Scratch::new();
-    for (cap, build) in [(64, "demote to 12"), (40, "demote to 30 + recompute + pack")] {
-        let settings = format!("version = 1\n[[kernel]]\nmatch = '*'\nblock = 64\nmax_regs = {cap}\nbuild = '{build}'");
+    for (key, cap, build) in [("block", 64, "demote to 12"), ("usual_block", 40, "demote to 30 + recompute + pack")] {
+        let settings = format!("version = 1\n[[kernel]]\nmatch = '*'\n{key} = 64\nmax_regs = {cap}\nbuild = '{build}'");
         let settings = scratch.write("regroom.toml", settings);
         keep_their_formulas(40, false, &format!("compile - -o - --ptxas none --config {settings}"));
     }
@@ -187,8 +188,10 @@ fn a_plan_keeps_the_formulas_of_random_kernels_needs_ptxas() {
 
 #[test]
 fn the_search_keeps_the_formulas_where_products_cross_branches_needs_ptxas() {
-    let goal = "--regroom-block 64 --regroom-max-regs 24 --regroom-strategy demote";
-    keep_their_formulas(24, true, &format!("ptxas -arch=sm_80 - --regroom-emit-ptx - {goal}"));
+    for (count, block) in [(24, "block"), (12, "usual-block")] {
+        let goal = format!("--regroom-{block} 64 --regroom-max-regs 24 --regroom-strategy demote");
+        keep_their_formulas(count, true, &format!("ptxas -arch=sm_80 - --regroom-emit-ptx - {goal}"));
+    }
 }
 
 #[test]

@@ -10,6 +10,7 @@ use std::collections::BTreeMap;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::scopes::{is_for_whole_kernel, space_of, with_depths};
 use crate::code::{Language, Op};
 use crate::ptx::{self, Function, Kind, Parts, Statement};
 
@@ -102,22 +103,22 @@ impl<'a> Proof<'a> {
     fn second_body(&mut self, demoted: &'a Function) -> Result<(), String> {
         let code = demoted.read_back().map_err(|error| error.to_string())?;
         let mut instrs = code.instrs();
-        for (statement, depth) in super::with_depths(demoted) {
+        for (statement, depth) in with_depths(demoted) {
             if depth == 0 && statement.kind == Kind::Label {
                 self.labels.insert(statement.keyword(), None);
             }
         }
 
         let mut used = FxHashSet::default();
-        for (statement, depth) in super::with_depths(demoted) {
-            if depth == 0 && super::is_for_whole_kernel(statement) {
+        for (statement, depth) in with_depths(demoted) {
+            if depth == 0 && is_for_whole_kernel(statement) {
                 // The second body stands behind all declarations, where such a name would mean another variable.
                 if ptx::declared_names(statement.content.words()).iter().any(|name| used.contains(name)) {
                     return Err(format!("`{}` is used before it is declared", statement.content.text()));
                 }
                 continue;
             }
-            if super::space_of(statement).is_some_and(|space| space != "local") {
+            if space_of(statement).is_some_and(|space| space != "local") {
                 return Err(format!("each body would have its own `{}`", statement.content.text()));
             }
             used.extend(statement.content.words());
