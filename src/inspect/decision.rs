@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 
 use super::analyzed::Analyzed;
-use super::figures::{Decision, FunctionFigures, Status};
+use super::figures::{Decision, FunctionFigures, Physical, Status};
 use crate::diagnostic::Diagnostic;
 use crate::front::Session;
 use crate::request::KernelRequest;
@@ -49,6 +49,12 @@ impl Records {
             None if asked.is_some() => Status::Unseen,
             None => return,
         };
+        // The machine code tells the second body's spills from the first's, but only the record has its part of the stack.
+        if let Some(second) = record.as_ref().and_then(|record| record.change.as_ref()?.second_body)
+            && let Physical::Assembled { resources, .. } | Physical::Shipped { resources, .. } = &mut function.physical
+        {
+            resources.stack_frame = resources.stack_frame.saturating_sub(second.stack);
+        }
         if let Some(kernel) = &mut function.kernel {
             kernel.decision = Some(Box::new(Decision { status, asked, entry: request.entry.clone(), record }));
         }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::demotion::second_body_phrase;
 use super::short_names::ShortNames;
 use super::text::{STRONG, counted, paint, printable};
 use crate::inspect::{Analyzed, Decision, FunctionFigures, Status};
@@ -108,7 +109,9 @@ fn change_phrase(change: &Change) -> String {
         (None, _) => "with an overlay".to_owned(),
     };
     parts.push(means);
-    parts.join(", ")
+    let apart =
+        change.second_body.map(|second| format!("; larger blocks run {}, counted apart", second_body_phrase(second)));
+    parts.join(", ") + &apart.unwrap_or_default()
 }
 
 fn keys_phrase(asked: &Asked) -> String {

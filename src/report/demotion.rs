@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::short_names::ShortNames;
 use super::text::{columns, or_dash};
-use crate::rewrite::{Figures, Outcome, Tried};
+use crate::rewrite::{Figures, Outcome, SecondBody, Tried};
 use crate::toolchain::{Measured, performance_code};
 
 /// Returns a headline, a table of the builds that ptxas measured, and indented lines on the choice.
@@ -31,7 +31,9 @@ pub(super) fn remarks(outcome: &Outcome) -> Vec<String> {
     match outcome.chosen() {
         Some(chosen) => {
             details.extend(describe_winner(chosen));
-            details.extend(outcome.usual_threads.and_then(|threads| describe_second_body(chosen, threads)));
+            if let Some((threads, second)) = outcome.usual_threads.zip(chosen.second_body()) {
+                details.push(format!("blocks of over {threads} threads run {}", second_body_phrase(second)));
+            }
         }
         None => details.push("left alone".into()),
     }
@@ -141,13 +143,11 @@ fn describe_winner(winner: &Tried) -> Vec<String> {
     lines
 }
 
-/// Returns the line on the body for larger blocks, which the table of builds leaves out.
-fn describe_second_body(winner: &Tried, threads: u32) -> Option<String> {
-    let bytes = winner.second_body?;
-    let mut line =
-        format!("blocks of over {threads} threads run a second body, with its slots in {bytes} bytes of stack");
-    if let Some(spills @ 1..) = winner.spills_of_second_body() {
-        line += &format!(", and {spills} bytes of spills");
+/// Returns the words for the body that larger blocks run, which the other figures leave out.
+pub(super) fn second_body_phrase(second: SecondBody) -> String {
+    let mut phrase = format!("a second body, with its slots in {} bytes of stack", second.stack);
+    if let Some(spills @ 1..) = second.spills {
+        phrase += &format!(" and {spills} bytes of spills");
     }
-    Some(line)
+    phrase
 }

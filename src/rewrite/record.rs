@@ -15,7 +15,7 @@ use regex::Regex;
 use serde::{Deserialize, Serialize};
 
 use super::compiled::{Compiled, CompiledKernel};
-use super::demotion::{Figures, Outcome};
+use super::demotion::{Figures, Outcome, SecondBody, Tried};
 use crate::diagnostic::{Diagnostic, DiagnosticKind};
 use crate::request::{KernelRequest, Request};
 use crate::sass::{self, Cubin, Function};
@@ -73,6 +73,7 @@ pub(crate) struct Change {
     pub overlaid: bool,
     pub before: Usage,
     pub after: Usage,
+    pub second_body: Option<SecondBody>,
 }
 
 /// What a kernel takes of the GPU. A figure is `None` if ptxas was not asked.
@@ -230,6 +231,7 @@ fn change_of(kernel: &CompiledKernel) -> Option<Change> {
         build: chosen.map(|chosen| chosen.candidate.to_string()),
         cap: chosen.and(outcome).and_then(|outcome| Some(outcome.limits?.registers)),
         overlaid: overlay.is_some(),
+        second_body: chosen.and_then(Tried::second_body),
         before,
         after: Usage { static_shared: Some(kernel.static_shared), ..usage(outcome.and_then(Outcome::final_figures)) },
     })

@@ -6,8 +6,8 @@ use std::process::Command;
 use tempfile::TempDir;
 
 use super::interrupt::Tracked;
-use super::ptxas::{temporary_folder, usual_places};
-use super::{find, process};
+use super::process;
+use super::ptxas::{temporary_folder, toolkit_program};
 use crate::Error;
 
 #[derive(Clone, Copy)]
@@ -49,7 +49,7 @@ impl Exporter {
                 ("ncu", "Nsight Compute", options)
             }
         };
-        let Some(program) = find::first_of(usual_places().iter().map(|ptxas| ptxas.with_file_name(tool))) else {
+        let Some(program) = toolkit_program(tool) else {
             let report = shlex::try_quote(name).unwrap_or_default();
             let files = match self {
                 Self::NsightSystems => format!("--output profile.sqlite {report}"),

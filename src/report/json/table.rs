@@ -8,7 +8,7 @@ use super::analysis::{SavingJson, saving};
 use super::document::{SCHEMA, pretty};
 use crate::front::Checked;
 use crate::pipeline::Compilation;
-use crate::rewrite::{Figures, Outcome, Overlay, Tried};
+use crate::rewrite::{Figures, Outcome, Overlay, SecondBody, Tried};
 use crate::shared::{Array, State};
 use crate::target::nvptx::gpu::needs_opt_in;
 
@@ -149,16 +149,10 @@ struct CandidateJson<'a> {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     hosted: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
-    second_body: Option<SecondBodyJson>,
+    second_body: Option<SecondBody>,
     ptxas: Option<MeasuredJson<'a>>,
     cost: Option<f64>,
     refused: Option<&'a str>,
-}
-
-#[derive(Serialize)]
-struct SecondBodyJson {
-    stack: u32,
-    spills: Option<u32>,
 }
 
 #[derive(Serialize)]
@@ -191,7 +185,7 @@ fn candidate<'a>(tried: &'a Tried, untouched: Option<&Figures>) -> CandidateJson
         }),
         pragma: tried.candidate.has_pragma(),
         hosted: tried.candidate.is_hosted(),
-        second_body: tried.second_body.map(|stack| SecondBodyJson { stack, spills: tried.spills_of_second_body() }),
+        second_body: tried.second_body(),
         ptxas: tried.figures().map(measured),
         cost: tried.figures().zip(untouched).map(|(figures, untouched)| figures.cost(untouched)),
         refused: tried.refusal(),

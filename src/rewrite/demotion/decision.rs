@@ -106,7 +106,7 @@ fn split_conclusion(conclusion: Conclusion<Rewrite>, kernel: &Kernel<'_>, untouc
         let Trial { candidate, build, .. } = trial;
         let Rewrite { functions, moved, second_body, measured, ptx } = build.output;
         let is_eligible = conclusion.is_eligible[index];
-        tried.push(Tried { candidate, summary: build.summary, second_body, measured, is_eligible });
+        tried.push(Tried { candidate, summary: build.summary, second_bodys_slots: second_body, measured, is_eligible });
         if conclusion.winner == Some(index)
             && let Some(limits) = conclusion.limits
         {

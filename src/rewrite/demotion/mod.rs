@@ -14,4 +14,4 @@ mod trace;
 pub(super) use builder::{PRAGMA_VERSION, Undemoted};
 pub(super) use demoter::{Demoter, Searches};
 pub(super) use install::{Outcomes, confirm_copies, install};
-pub(crate) use outcome::{Figures, Outcome, Progress, Tried};
+pub(crate) use outcome::{Figures, Outcome, Progress, SecondBody, Tried};

@@ -48,6 +48,15 @@ pub(crate) enum PtxasAnswer {
     Refused(String),
 }
 
+/// What the body for larger blocks takes, in bytes. The figures of the kernel leave this out.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct SecondBody {
+    /// The part of each thread's stack that holds its slots.
+    pub stack: u32,
+    /// What ptxas's own spills move in it, if ptxas was asked.
+    pub spills: Option<u32>,
+}
+
 /// A candidate that was built, and what came of it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Tried {
@@ -55,7 +64,7 @@ pub(crate) struct Tried {
     /// What the planner did, if the candidate has a plan.
     pub summary: Option<Summary>,
     /// The bytes of each thread's stack that the slots of its second body take, if it has one.
-    pub second_body: Option<u32>,
+    pub(super) second_bodys_slots: Option<u32>,
     /// It is `None` if there is no ptxas.
     pub measured: Option<PtxasAnswer>,
     /// It meets the outcome's limits, so it could be emitted in place of the winner.
@@ -70,9 +79,9 @@ impl Tried {
         }
     }
 
-    /// Returns the bytes that ptxas's spills move in the second body, if there is one and ptxas has been asked.
-    pub fn spills_of_second_body(&self) -> Option<u32> {
-        Some(self.figures()?.measured.second_body.as_ref()?.spills.total())
+    pub fn second_body(&self) -> Option<SecondBody> {
+        let measured = self.figures().and_then(|figures| figures.measured.second_body.as_ref());
+        Some(SecondBody { stack: self.second_bodys_slots?, spills: measured.map(|second| second.spills.total()) })
     }
 
     /// Returns ptxas's reason, if it refused the candidate.

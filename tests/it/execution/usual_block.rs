@@ -112,8 +112,13 @@ fn the_bodies_are_counted_apart_needs_ptxas() {
 
         let (ptx, cubin) = (scratch.write("k.ptx", &built.ptx), scratch.path("k.cubin"));
         run("ptxas", &format!("-arch=sm_80 {ptx} -o {cubin}")).ok();
+        let stack = PtxasReport::of(&built.ptx, "polynomial").figure("bytes stack frame");
         for input in [ptx, cubin] {
-            regroom(&format!("analyze {input} --budget spills={}", spills(first))).ok();
+            let kernel = regroom(&format!("analyze {input} --format json")).json()["functions"][0].take();
+            let apart = kernel["decision"]["change"]["second_body"]["stack"].as_i64().unwrap();
+            assert_eq!(kernel["ptxas"]["stack_frame"], stack - apart);
+            assert_eq!(stack > apart, has_spills);
+            regroom(&format!("analyze {input} --budget spills={},stack={}", spills(first), stack - apart)).ok();
         }
     }
 }

@@ -30,7 +30,7 @@ fn the_second_body_has_slots_and_labels_of_its_own_and_the_same_variables() {
         $second_0: ld.volatile.b32 %r2, [%second_frame+8]; ld.volatile.shared.b32 %r3, [tile]; \
         @%p bra $second_0; ret; } }";
     assert_eq!(second.split_whitespace().collect::<Vec<_>>().join(" "), expected);
-    assert_eq!(written.slot_bytes, 12);
+    assert_eq!(written.slot_bytes, 16);
 }
 
 #[test]
@@ -51,7 +51,7 @@ fn planted_faults_are_rejected() {
         ("%r2, [%second_frame+8]", "%r1, [%second_frame+8]", "%r1"),
         ("%second_frame+8", "%second_frame+4", "overlaps"),
         ("%second_frame+8", "%second_frame+9", "misaligned"),
-        ("_second_slots[12]", "_second_slots[8]", "outside"),
+        ("_second_slots[16]", "_second_slots[8]", "outside"),
         ("\n\t}\n", "\n\ttrap; }\n", "trap"),
     ] {
         assert!(right.body().text().contains(old), "{old}");

@@ -134,5 +134,6 @@ fn lay_out(accesses: &BTreeMap<usize, SlabAccess<'_>>) -> (FxHashMap<u64, u32>, 
             end - access.bytes
         });
     }
-    (slots, end)
+    // The frame is padded anyway. This way none of the padding seems to be the first body's.
+    (slots, end.next_multiple_of(16))
 }
