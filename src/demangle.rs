@@ -7,10 +7,20 @@ pub(crate) fn demangle(name: &str) -> Option<String> {
     if is_rust && let Ok(symbol) = rustc_demangle::try_demangle(name) {
         return Some(format!("{symbol:#}"));
     }
+    let name = without_module(name);
     if !name.starts_with("_Z") {
         return None;
     }
     cpp_demangle::Symbol::new(name).ok()?.demangle().ok()
+}
+
+/// In relocatable code, nvcc puts `__nv_static_`, a length and a module's name of that length before a static kernel.
+fn without_module(symbol: &str) -> &str {
+    let own = || {
+        let (length, rest) = symbol.strip_prefix("__nv_static_")?.split_once('_')?;
+        rest.get(length.parse().ok()?..)?.strip_prefix('_')
+    };
+    own().unwrap_or(symbol)
 }
 
 fn ends_in_rust_hash(name: &str) -> bool {
@@ -28,7 +38,7 @@ pub(crate) fn full_and_terse_name(symbol: &str) -> Option<(String, String)> {
     let full = demangle(symbol)?;
     let mut terse = None;
     if full.contains('(')
-        && let Ok(parsed) = cpp_demangle::Symbol::new(symbol)
+        && let Ok(parsed) = cpp_demangle::Symbol::new(without_module(symbol))
     {
         let options = cpp_demangle::DemangleOptions::new().no_params().no_return_type();
         terse = parsed.demangle_with_options(&options).ok();

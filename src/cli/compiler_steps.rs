@@ -115,6 +115,12 @@ impl Steps {
             } else {
                 self.makes_device_code |= has("ptxas");
                 self.outputs.extend(value_of(&words, "-o").map(PathBuf::from));
+                // `-lib` ends in a run of `ar`, whose name nvcc gets from the host compiler.
+                if let [_, operation, archive, ..] = words.as_slice()
+                    && operation == "cr"
+                {
+                    self.outputs.push(archive.into());
+                }
                 self.read_fatbinary(&words);
             }
         }

@@ -135,7 +135,7 @@ impl OwnFlags {
             let mut module = Module::new(source, read(source, stdin)?);
             let mut task = task.clone();
             if let Some(trial) = &trial
-                && self.is_on_trial(&mut module, &invocation, trial)?
+                && self.is_on_trial(&mut module, &invocation, &task, trial)?
             {
                 task.options.settings = settings_file::load(Some(&trial.settings()))?;
             }
@@ -178,7 +178,16 @@ impl OwnFlags {
     }
 
     /// Starts the module's note for `regroom tune`, and returns whether the module has a kernel that is being tuned.
-    fn is_on_trial(&self, module: &mut Module<'_>, invocation: &Invocation, trial: &Trial) -> Result<bool> {
+    fn is_on_trial(
+        &self,
+        module: &mut Module<'_>,
+        invocation: &Invocation,
+        task: &Task,
+        trial: &Trial,
+    ) -> Result<bool> {
+        const GOAL_IN_FLAGS: &str =
+            "the build gives regroom a goal as an option, which overrules every entry; move it into regroom.toml";
+
         let ptx = String::from_utf8_lossy(&module.original);
         let (gpu, mut options) = (self.gpu(invocation)?, Options::default());
         self.measure_as(invocation, gpu, &mut options)?;
@@ -190,7 +199,7 @@ impl OwnFlags {
             ptxas_flags: options.ptxas_flags,
             settings: self.drop_in.config.path().map(std::path::absolute).transpose()?,
             kernels: ptx::kernels(&ptx).into_iter().filter(is_assembled).map(String::from).collect(),
-            obstacle: obstacle(invocation, &ptx).map(String::from),
+            obstacle: obstacle(invocation, &ptx).or(task.rewriting.goal.map(|_| GOAL_IN_FLAGS)).map(String::from),
             ..ModuleNote::default()
         });
         trial.admit(note, &ptx)

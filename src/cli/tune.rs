@@ -19,7 +19,7 @@ use crate::experiment::{Choice, choose};
 use crate::request::{Settings, toml_file};
 use crate::target::Processor;
 use crate::toolchain::Cache;
-use crate::tuning::{Build, Entrant, Profiler, Project, Tuned, Tuner};
+use crate::tuning::{Build, Entrant, Profiler, Project, Tuned, Tuner, Undo};
 use crate::{Error, report, toolchain};
 
 /// Without `--out`, this folder beside the settings has the measurements until the tuning is over.
@@ -126,7 +126,9 @@ impl Tune {
             terminal::print(report::tuning_text(tuned))?;
             // Each new entry goes first, so the hottest kernel ends up on top.
             let decisions = tuned.kernels.iter().rev().map(|kernel| decided(&kernel.entrant, kernel.winner));
-            write_decisions(path, &Vec::from_iter(decisions))
+            let undo = undo_for(path)?;
+            write_decisions(path, &Vec::from_iter(decisions))?;
+            Ok(undo)
         })?;
 
         if self.out.is_none() {
@@ -188,6 +190,15 @@ fn decided(entrant: &Entrant, build: Option<Build>) -> Decided<'_> {
         launch: Launch::OfProfile { usual_block: entrant.usual_block },
         build: build.map(|build| (build.cap, build.candidate.to_string())),
     }
+}
+
+fn undo_for(path: &Path) -> Result<Undo> {
+    let before = path.exists().then(|| std::fs::read(path)).transpose()?;
+    let path = path.to_owned();
+    Ok(Box::new(move || match before {
+        Some(bytes) => output::write_all(&[(&path, &bytes)]),
+        None => Ok(std::fs::remove_file(&path)?),
+    }))
 }
 
 /// The file is read again, since the user may have edited it during the measuring.

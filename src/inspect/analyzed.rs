@@ -153,7 +153,7 @@ impl Analyzed {
     }
 
     /// Returns the symbols of all kernels of the inputs, selected or not.
-    pub fn kernel_symbols(&self) -> impl Iterator<Item = &str> {
+    pub fn kernel_symbols(&self) -> impl Iterator<Item = &str> + Clone {
         let selected = self.functions.iter().filter(|function| function.is_kernel()).map(|kernel| &kernel.name);
         selected.chain(&self.unselected).map(String::as_str)
     }

@@ -122,7 +122,8 @@ impl Heat {
 
     /// Does the same for the bytes of dynamic shared memory.
     pub fn dynamic_shared_over(&self, promised: Option<u32>) -> Option<(u32, u32)> {
-        self.surely_dynamic_shared.zip(promised).filter(|(most, promised)| most > promised)
+        let is_over = |&(most, promised): &(u32, u32)| most.saturating_sub(self.profiled.shared_error) > promised;
+        self.surely_dynamic_shared.zip(promised).filter(is_over)
     }
 }
 

@@ -20,6 +20,10 @@ pub(crate) struct Unapplied {
 pub(crate) enum Cause {
     /// The kernel at this index is not what its entry asks for. Its decision says why.
     Kernel(usize),
+    /// The kernel at this index is rewritten, and the settings no longer ask for that.
+    Stale(usize),
+    /// The entry has a goal, and earlier entries take all of its kernels.
+    Hidden,
     /// The entry matches nothing, and may have been meant for the kernel that has this name.
     NoMatch { nearest: Option<String> },
     /// The entry is for this GPU, which would run the inputs' PTX as the driver assembles it.
@@ -54,12 +58,15 @@ pub(crate) fn unapplied(analyzed: &Analyzed, options: &Options) -> Result<Vec<Un
         // Under `--function` or `--mcpu`, an entry may be for code that was not looked at.
         if options.function.is_none() && (options.gpu.is_none() || entry.is_for(options.gpu)) {
             causes.extend(missing_code(analyzed, entry, &matched[position], options.gpu));
+            let is_hidden = |&index: &usize| settings.is_hidden(position, &analyzed.functions[index].name);
+            if entry.goal.is_some() && !matched[position].is_empty() && matched[position].iter().all(is_hidden) {
+                causes.push(Cause::Hidden);
+            }
         }
         for &index in &matched[position] {
             let kernel = &analyzed.functions[index];
-            if (entry.goal.is_some() || entry.overlay == Some(true))
-                && settings.position_of(&kernel.name, analyzed.processor_of(kernel)) == Some(position)
-                && kernel.decision().is_some_and(|decision| !decision.is_applied())
+            if settings.position_of(&kernel.name, analyzed.processor_of(kernel)) == Some(position)
+                && kernel.decision().is_some_and(|decision| decision.asked.is_some() && !decision.is_applied())
             {
                 causes.push(Cause::Kernel(index));
             }
@@ -69,13 +76,21 @@ pub(crate) fn unapplied(analyzed: &Analyzed, options: &Options) -> Result<Vec<Un
         }
     }
 
+    // Such a kernel may still have the bound of an entry that is gone.
+    let file = settings.file.as_ref().map(|file| file.display().to_string()).unwrap_or_default();
+    for (index, kernel) in analyzed.functions.iter().enumerate() {
+        if let Some(decision) = kernel.decision().filter(|decision| kernel.is_rewritten() && decision.asked.is_none()) {
+            let place = decision.entry.clone().unwrap_or_else(|| file.clone());
+            found.push(Unapplied { place, pattern: None, cause: Cause::Stale(index) });
+        }
+    }
+
     // A goal for all kernels is expected to miss some, such as those of libraries and those whose block is not known.
     let decisions = || analyzed.functions.iter().filter_map(FunctionFigures::decision);
     if decisions().any(|decision| decision.entry.is_none() && decision.status == Status::Unseen)
         && decisions().all(|decision| decision.record.is_none())
     {
-        let place = settings.file.as_ref().map(|file| file.display().to_string()).unwrap_or_default();
-        found.push(Unapplied { place, pattern: None, cause: Cause::NeverRan });
+        found.push(Unapplied { place: file, pattern: None, cause: Cause::NeverRan });
     }
     Ok(found)
 }
@@ -97,6 +112,15 @@ fn missing_code(analyzed: &Analyzed, entry: &Entry, matched: &[usize], only: Opt
         |one: Processor, other: Processor| one.target() == other.target() && one.generation() == other.generation();
 
     let mut causes = Vec::new();
+    if entry.gpus.is_empty() && entry.goal.is_some() && only.is_none() {
+        let with_code = analyzed.functions.iter().filter_map(|function| analyzed.processor_of(function));
+        let mut known: BTreeSet<u32> = with_code.map(Processor::generation).collect();
+        for &ptx in &analyzed.ptx_targets {
+            if known.insert(ptx.capability()) {
+                causes.push(Cause::PtxAlone(Processor::Nvidia(ptx)));
+            }
+        }
+    }
     for &gpu in &entry.gpus {
         if built_for.iter().any(|&built| is_same(built, gpu)) || only.is_some_and(|only| !is_same(only, gpu)) {
             continue;

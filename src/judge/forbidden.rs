@@ -2,6 +2,7 @@
 
 use crate::inspect::Analyzed;
 use crate::request::Settings;
+use crate::target::BlockSize;
 
 /// A launch that an entry rules out. A kernel that is built for that entry may fail in it.
 pub(crate) struct ForbiddenLaunch {
@@ -36,15 +37,26 @@ pub(crate) fn forbidden_launches(analyzed: &Analyzed, settings: &Settings) -> Op
     for index in analyzed.ranking() {
         let kernel = &analyzed.functions[index];
         let Some(heat) = kernel.heat() else { continue };
-        let Some(entry) = settings.entry_of(&kernel.name, analyzed.processor_of(kernel)) else { continue };
-        let excesses = [
-            (Promise::Block, heat.block_over(entry.block)),
-            (Promise::DynamicShared, heat.dynamic_shared_over(entry.dynamic_shared)),
-        ];
-        for (promise, excess) in excesses {
-            if let Some((found, limit)) = excess {
-                launches.push(ForbiddenLaunch { index, place: entry.place.clone(), promise, found, limit });
-            }
+        let mut promises = Vec::new();
+        if let Some(entry) = settings.entry_of(&kernel.name, analyzed.processor_of(kernel)) {
+            promises.push((entry.place.clone(), entry.block, entry.dynamic_shared));
+        }
+        // The binary keeps to the entry that it was built by, whatever the settings say today.
+        if let Some(record) =
+            kernel.decision().and_then(|decision| decision.record.as_ref()).filter(|_| kernel.is_rewritten())
+        {
+            let block = record.asked.block.and_then(|[x, y, z]| BlockSize::new(x, y, z).ok());
+            promises.push((format!("as {} was built", analyzed.input), block, record.asked.dynamic_shared));
+        }
+
+        for promise in [Promise::Block, Promise::DynamicShared] {
+            launches.extend(promises.iter().find_map(|(place, block, dynamic_shared)| {
+                let (found, limit) = match promise {
+                    Promise::Block => heat.block_over(*block)?,
+                    Promise::DynamicShared => heat.dynamic_shared_over(*dynamic_shared)?,
+                };
+                Some(ForbiddenLaunch { index, place: place.clone(), promise, found, limit })
+            }));
         }
     }
     Some(launches)

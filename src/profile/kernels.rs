@@ -43,6 +43,8 @@ pub(crate) struct ProfiledKernel {
     pub grid_blocks: Option<RangeInclusive<u64>>,
     /// The most time comes first. Every launch is in one of them.
     pub shapes: Vec<Shape>,
+    /// The profiler has rounded the dynamic shared bytes, which may be off by this much.
+    pub shared_error: u32,
 }
 
 /// Launches of one kernel that were alike. What the profile does not tell is `None`.
@@ -172,6 +174,7 @@ pub(super) struct Tally {
     kernels: Vec<(ProfiledKernel, FxHashMap<ShapeKey, Shape>)>,
     devices: Vec<Device>,
     detail: Detail,
+    pub shared_error: u32,
 }
 
 impl Tally {
@@ -193,6 +196,7 @@ impl Tally {
             total_us: 0.0,
             grid_blocks: None,
             shapes: Vec::new(),
+            shared_error: 0,
         };
         self.kernels.push((kernel, FxHashMap::default()));
         id
@@ -240,6 +244,14 @@ impl Tally {
         }
         if kernels.is_empty() {
             return Err(Error::input(format!("the profile has no kernels; {advice}")));
+        }
+        // Every tool can be asked for a function's name alone, and then prints no scopes.
+        let has_bare_names = kernels.iter().all(|kernel| !kernel.name.contains('('));
+        for kernel in &mut kernels {
+            kernel.shared_error = self.shared_error;
+            if has_bare_names {
+                kernel.detail = Detail::Shortened;
+            }
         }
         kernels.sort_by(|one, other| other.total_us.total_cmp(&one.total_us).then(one.name.cmp(&other.name)));
         Ok(Profile { kernels, devices: self.devices })

@@ -11,6 +11,9 @@ use super::table::{Header, Row, Table};
 use crate::Error;
 use crate::symbols::Detail;
 
+/// A figure in `Kbyte` has two decimals, and regroom may move it to a multiple of 16.
+const ROUNDED_BYTES: u32 = 10;
+
 #[derive(Clone, Copy, PartialEq)]
 enum Metric {
     Duration,
@@ -67,6 +70,7 @@ struct Launch {
     registers: Option<u32>,
     static_shared: Option<u32>,
     dynamic_shared: Option<u32>,
+    is_dynamic_shared_rounded: bool,
     device: Device,
 }
 
@@ -107,7 +111,10 @@ impl Launch {
             Metric::GridBlocks => self.grid_blocks = self.grid_blocks.or(row.whole(Some(column))?),
             Metric::Registers => self.registers = row.whole(Some(column))?,
             Metric::StaticShared => self.static_shared = row.read(column, |cell| cell.bytes(unit))?,
-            Metric::DynamicShared => self.dynamic_shared = row.read(column, |cell| cell.bytes(unit))?,
+            Metric::DynamicShared => {
+                self.dynamic_shared = row.read(column, |cell| cell.bytes(unit))?;
+                self.is_dynamic_shared_rounded = unit.starts_with(['K', 'k']);
+            }
             Metric::Multiprocessors => self.device.multiprocessors = row.whole(Some(column))?,
             Metric::DeviceName => self.device.name = Some(row.text(column).to_owned()),
         }
@@ -136,6 +143,9 @@ impl Launch {
         let kernel = tally.kernel(&self.name, None);
         tally.add(kernel, shape);
         tally.ran_on(self.device);
+        if self.is_dynamic_shared_rounded {
+            tally.shared_error = ROUNDED_BYTES;
+        }
         Ok(())
     }
 }

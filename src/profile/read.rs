@@ -77,7 +77,10 @@ fn of_text(file: Opened) -> Result<Option<Profile>, Error> {
     if memchr::memchr_iter(0, &file.start).count() > 64 {
         return Ok(None);
     }
-    if JSON.is_match(&file.start) && !has_profilers_lines(&file.start) {
+    // The program may have printed JSON of its own before the profiler's table.
+    let is_header = |line: &str| Header::of(line).is_some_and(|header| reader_of(&header).is_some());
+    let has_table = || has_profilers_lines(&file.start) || String::from_utf8_lossy(&file.start).lines().any(is_header);
+    if JSON.is_match(&file.start) && !has_table() {
         return kineto::read(file.into_reader()).map(Some);
     }
 

@@ -40,7 +40,13 @@ impl Plan {
     pub fn entry(&self, analyzed: &Analyzed, kernel: &FunctionFigures) -> Option<String> {
         let request = &kernel.heat()?.request;
         let asked = Asked::of(&KernelRequest { goal: Some(self.goal?), ..request.clone() })?;
-        let entry = entry_text(analyzed, kernel, analyzed.gpu_of(kernel), &asked);
+        let mut entry = entry_text(analyzed, kernel, analyzed.gpu_of(kernel), &asked);
+        // The new entry hides the old one, and so must have its budget.
+        let own = request.budgets.iter().filter(|(_, place)| place.is_some() && *place == request.entry);
+        let budgets: Vec<String> = own.map(|(budget, _)| format!("{} = {}", budget.key(), budget.limit)).collect();
+        if !budgets.is_empty() {
+            entry += &format!("budget = {{ {} }}\n", budgets.join(", "));
+        }
         Some(match &request.entry {
             Some(place) => format!("# Put this before the entry at {}, or in its place.\n{entry}", printable(place)),
             None => entry,

@@ -5,7 +5,7 @@ use super::text::{counted, printable};
 use crate::inspect::{Analyzed, FunctionFigures, Trial, TrialResult};
 use crate::rewrite::{Asked, Figures, Outcome, Tried};
 use crate::search::Goal;
-use crate::symbols::{is_named, last_name, terse_name};
+use crate::symbols::unique_name;
 use crate::target::BlockSize;
 
 pub(super) fn trial_sentences(kernel: &FunctionFigures, trial: &Trial) -> Vec<String> {
@@ -89,14 +89,7 @@ pub(super) fn settings_entry(analyzed: &Analyzed, kernel: &FunctionFigures, tria
 
 /// Returns an entry that matches this kernel and no other of the inputs.
 pub(super) fn entry_text(analyzed: &Analyzed, kernel: &FunctionFigures, gpu: Option<&str>, asked: &Asked) -> String {
-    // A pattern takes `*` and `?` for wildcards, and a long one is no easier to read than the symbol.
-    let is_plain = |name: &String| name.len() <= 60 && !name.contains(['*', '?']);
-    let is_unique = |name: &String| {
-        let last = last_name(name);
-        !analyzed.kernel_symbols().any(|other| other != kernel.name && other.contains(&last) && is_named(other, name))
-    };
-    let pattern = terse_name(&kernel.name).filter(is_plain).filter(is_unique).unwrap_or_else(|| kernel.name.clone());
-
+    let pattern = unique_name(&kernel.name, analyzed.kernel_symbols());
     let mut lines = vec!["[[kernel]]".to_owned(), format!("match = {}", toml::Value::String(pattern))];
     lines.extend(gpu.map(|gpu| format!("gpu = {}", toml::Value::String(gpu.to_owned()))));
     lines.extend(keys(asked));

@@ -89,6 +89,11 @@ pub(super) fn unapplied_text(analyzed: &Analyzed, unapplied: &Unapplied) -> Stri
         Cause::Kernel(index) => {
             format!("{}: {}", subject(analyzed, *index), decision_text(&analyzed.functions[*index]))
         }
+        Cause::Stale(index) => {
+            let (kernel, built) = (subject(analyzed, *index), decision_text(&analyzed.functions[*index]));
+            format!("{kernel} has no goal now, and was {built}")
+        }
+        Cause::Hidden => format!("`{pattern}` matches only kernels that an earlier entry has taken"),
         Cause::NoMatch { nearest: Some(name) } => {
             format!("`{pattern}` matches no kernel of {input}; did you mean `{name}`?")
         }

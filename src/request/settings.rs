@@ -94,6 +94,14 @@ impl Settings {
         Some(&self.entries[self.position_of(kernel, gpu)?])
     }
 
+    /// Returns whether an earlier entry takes the kernel away from the one at `position`, on all of that one's GPUs.
+    pub fn is_hidden(&self, position: usize, kernel: &str) -> bool {
+        let matching = self.patterns.iter().flat_map(|patterns| patterns.matching(kernel));
+        matching
+            .take_while(|&index| index < position)
+            .any(|earlier| self.entries[earlier].hides(&self.entries[position]))
+    }
+
     /// Takes all goals away, and leaves the launches.
     pub fn clear_goals(&mut self) {
         self.goal = None;
@@ -126,10 +134,9 @@ impl Settings {
             if matching.iter().all(|&index| self.entries[index].is_budget_alone) {
                 without_entry.insert(kernel);
             }
-            for (position, &index) in matching.iter().enumerate() {
-                let hides_it = |&earlier: &usize| self.entries[earlier].hides(&self.entries[index]);
+            for index in matching {
                 matches_any[index] = true;
-                holds_for_any[index] |= !matching[..position].iter().any(hides_it);
+                holds_for_any[index] = holds_for_any[index] || !self.is_hidden(index, kernel);
             }
         }
 

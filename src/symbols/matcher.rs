@@ -56,8 +56,13 @@ impl Matcher {
     fn described_by(&self, name: &str, detail: Detail) -> Vec<&str> {
         let Some(spelled) = Signature::parse(name) else { return Vec::new() };
         let Some(last_name) = spelled.last_name() else { return Vec::new() };
-        // Every tool can be asked for a function's name alone, and then prints no scopes.
-        let detail = if name == last_name { Detail::Shortened } else { detail };
+        // Beside full names, a bare one is a whole symbol, such as Triton gives its kernels. It is no match for a
+        // namesake, but the user should hear of several.
+        if name == last_name && detail == Detail::Full {
+            return Some(self.described_by(name, Detail::Shortened))
+                .filter(|found| found.len() > 1)
+                .unwrap_or_default();
+        }
 
         // A mangled name has each identifier after its length.
         let identifier = format!("{}{last_name}", last_name.len());

@@ -15,7 +15,7 @@ pub(crate) use self::info::SharedVariable;
 pub use self::info::{FunctionInfo, ModuleInfo};
 pub(crate) use self::matcher::{Match, Matcher};
 pub(crate) use self::names::{
-    bare_name, by_likeness, has_source_name, is_named, is_symbol, last_name, nearest, template_name,
+    bare_name, by_likeness, has_source_name, is_named, is_symbol, last_name, nearest, template_name, unique_name,
 };
 pub(crate) use self::patterns::Patterns;
 pub(crate) use self::signature::Detail;

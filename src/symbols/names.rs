@@ -7,7 +7,7 @@ use regex::Regex;
 use wildmatch::WildMatch;
 
 use super::signature::{Detail, Signature};
-use super::wildcard::{Printed, Wildcard, longest_literal};
+use super::wildcard::{PLAIN_POINTER, Printed, Wildcard, longest_literal};
 use crate::demangle::full_and_terse_name;
 use crate::ptx;
 
@@ -107,6 +107,29 @@ pub(crate) fn is_named(symbol: &str, wanted: &str) -> bool {
     is_symbol(symbol, wanted) || Names::of(symbol).include(&Wanted::new(wanted))
 }
 
+/// Returns a name for an entry that matches this kernel, and none of the other `kernels`.
+pub(crate) fn unique_name<'a>(symbol: &str, kernels: impl Iterator<Item = &'a str> + Clone) -> String {
+    /// A longer name is no easier to read than the symbol.
+    const LONGEST: usize = 60;
+
+    let Some((full, terse)) = full_and_terse_name(symbol) else { return symbol.to_owned() };
+    // nvcc makes these parts of a symbol from the path of the source, so the symbol would not match in another checkout.
+    let depends_on_path = ["_GLOBAL__N_", "_INTERNAL", "__nv_static_"].iter().any(|part| symbol.contains(part));
+    let last = last_name(&terse);
+    for name in [terse, full] {
+        let wanted = Wanted::new(&name);
+        let has_wildcard = wanted.literal.is_some() && name.contains(['*', '?']);
+        let mut others = kernels.clone().filter(|other| *other != symbol && other.contains(&last));
+        if (name.len() <= LONGEST || depends_on_path)
+            && !has_wildcard
+            && !others.any(|other| Names::of(other).include(&wanted))
+        {
+            return name;
+        }
+    }
+    symbol.to_owned()
+}
+
 /// AMD's tools name a kernel by its descriptor.
 pub(super) fn without_descriptor_suffix(name: &str) -> &str {
     let suffixes = [".kd", " [clone .kd]", " (.kd)"];
@@ -125,8 +148,9 @@ pub(super) struct Wanted {
 
 impl Wanted {
     pub fn new(wanted: &str) -> Self {
-        /// With parameters, a star is a pointer. So is that of Nsight's `k<float *>`.
-        static POINTERS: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\(|[\w>] \*+[,>]").expect("valid pattern"));
+        /// With parameters, a star is a pointer. So is that of `k<float*>`, and that of Nsight's `k<Tile *>`.
+        static POINTERS: LazyLock<Regex> =
+            LazyLock::new(|| Regex::new(&format!(r"\(|{PLAIN_POINTER}[,>]")).expect("valid pattern"));
 
         let text = without_descriptor_suffix(wanted);
         // All tools spell a name alike until it has brackets or arguments.
@@ -200,7 +224,7 @@ impl<'a> Names<'a> {
             return false;
         }
         let Some((actual, printed)) = self.parsed() else { return false };
-        wanted.signature.as_ref().is_some_and(|spelled| spelled.describes(actual, Detail::Shortened))
+        wanted.signature.as_ref().is_some_and(|spelled| spelled.describes(actual, Detail::Typed))
             || wanted.wildcard.as_ref().is_some_and(|wildcard| wildcard.matches(printed))
     }
 

@@ -13,6 +13,8 @@ pub(crate) enum Detail {
     Full,
     /// Any scope, any ABI tag and the type of any number may be missing, as in Nsight Compute.
     Shortened,
+    /// The same, but only the outer scopes may be missing. To a user, `a::f` is not `a::detail::f`.
+    Typed,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -292,17 +294,23 @@ impl Comparison {
 
     fn sequences(self, spelled: &[Part], actual: &[Part], is_function: bool) -> bool {
         let mut actual = segments(actual);
+        let mut is_inside_scope = false;
         for spelled in segments(spelled) {
             loop {
                 let Some(actual) = actual.next() else { return false };
                 if self.segments(&spelled, &actual, is_function && !actual.is_scope) {
                     break;
                 }
-                let may_be_missing = actual.is_nvccs_scope() || (actual.is_scope && self.detail == Detail::Shortened);
-                if !may_be_missing {
+                let may_be_missing = match self.detail {
+                    Detail::Full => false,
+                    Detail::Shortened => actual.is_scope,
+                    Detail::Typed => actual.is_scope && (!is_inside_scope || actual.is_anonymous()),
+                };
+                if !may_be_missing && !actual.is_nvccs_scope() {
                     return false;
                 }
             }
+            is_inside_scope = spelled.is_scope;
         }
         actual.next().is_none()
     }
@@ -312,7 +320,7 @@ impl Comparison {
             return false;
         }
         let mut actual_tail = actual.tail.iter().peekable();
-        if self.detail == Detail::Shortened && spelled.list('[').is_none() && (is_function || actual.is_scope) {
+        if self.detail != Detail::Full && spelled.list('[').is_none() && (is_function || actual.is_scope) {
             actual_tail.next_if(|part| matches!(part, Part::List('[', _)));
         }
         for part in spelled.tail {
@@ -333,7 +341,7 @@ impl Comparison {
     fn parts(self, spelled: &Part, actual: &Part) -> bool {
         match (spelled, actual) {
             (Part::Token(Token::Number(spelled)), Part::Token(Token::Number(actual))) => {
-                let is_any_kind = self.detail == Detail::Shortened && spelled.kind.is_none();
+                let is_any_kind = self.detail != Detail::Full && spelled.kind.is_none();
                 spelled.value == actual.value && (is_any_kind || spelled.kind_or_int() == actual.kind_or_int())
             }
             (Part::List(bracket, spelled), Part::List(other, actual)) => {

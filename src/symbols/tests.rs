@@ -1,6 +1,6 @@
 //! Profilers' spellings against symbols. Those of Nsight are as NVIDIA's `cu++filt` and `ncu` print them.
 
-use super::{Detail, Match, Matcher, Patterns, is_named};
+use super::{Detail, Match, Matcher, Patterns, is_named, unique_name};
 
 /// Each symbol, and the ways to spell it in full. Most have a neighbour that differs in one thing.
 const SPELLINGS: &[(&str, &[&str])] = &[
@@ -53,7 +53,7 @@ const SPELLINGS: &[(&str, &[&str])] = &[
     ("triton_add", &["triton_add", "triton_add.kd"]),
 ];
 
-fn symbols() -> impl Iterator<Item = &'static str> {
+fn symbols() -> impl Iterator<Item = &'static str> + Clone {
     SPELLINGS.iter().map(|(symbol, _)| *symbol)
 }
 
@@ -95,6 +95,9 @@ fn only_a_symbol_tells_kernels_of_one_name_apart() {
     let both = Matcher::new([one, other]);
     assert_eq!(both.find("<unnamed>::k()", None, Detail::Full), Match::Ambiguous(vec![one, other]));
     assert_eq!(both.find("k", None, Detail::Full), Match::Ambiguous(vec![one, other]));
+    let found =
+        [Detail::Full, Detail::Shortened].map(|detail| Matcher::new([one]).find("k", None, detail) == Match::One(one));
+    assert_eq!(found, [false, true]);
     assert_eq!(both.find("<unnamed>::k()", Some(other), Detail::Full), Match::One(other));
     assert_eq!(Matcher::new([one]).find("<unnamed>::k()", Some(other), Detail::Full), Match::None);
 }
@@ -132,6 +135,35 @@ fn patterns_in_any_spelling() {
         let alone: Vec<usize> = (0..patterns.len()).filter(|&index| is_named(symbol, patterns[index])).collect();
         assert_eq!(together.matching(symbol), alone, "{symbol}");
     }
+}
+
+#[test]
+fn a_pasted_name_reaches_no_neighbour() {
+    let (outer, inner) = ("_ZN1a1fEPf", "_ZN1a6detail1fEPf");
+    assert!(
+        is_named(outer, "a::f(float*)") && !is_named(inner, "a::f(float*)") && is_named(inner, "detail::f(float *)")
+    );
+    let instances = ["_Z1kIPfEvv", "_Z1kIfEvv", "_Z1kI6float4Evv"];
+    assert_eq!(instances.map(|symbol| is_named(symbol, "k<float*>")), [true, false, false]);
+    assert_eq!(instances.map(|symbol| is_named(symbol, "k<float*")), [true; 3]);
+}
+
+#[test]
+fn a_static_kernel_of_relocatable_code_has_its_source_name() {
+    let symbol = "__nv_static_25__816e4d1b_4_n_cu_57753366__Z4statPf";
+    assert!(is_named(symbol, "stat"));
+    assert_eq!(Matcher::new([symbol]).find("stat(float *)", None, Detail::Full), Match::One(symbol));
+}
+
+#[test]
+fn an_entrys_name_matches_one_kernel_wherever_the_project_lies() {
+    for symbol in symbols() {
+        let name = unique_name(symbol, symbols());
+        assert_eq!(symbols().filter(|other| is_named(other, &name)).collect::<Vec<_>>(), [symbol], "{name}");
+    }
+    let long = "k".repeat(70);
+    let anonymous = format!("_ZN19_GLOBAL__N__c98294b70{long}Ev");
+    assert_eq!(unique_name(&anonymous, symbols()), format!("(anonymous namespace)::{long}"));
 }
 
 #[test]

@@ -12,6 +12,9 @@ use super::tokens::Token;
 
 /// While a pattern is parsed, this stands for a wildcard, since it can be part of an identifier.
 const WILDCARD: &str = "$any$";
+/// This regex finds a star that is plainly a pointer: it follows a built-in type, a `const` or a space.
+pub(super) const PLAIN_POINTER: &str =
+    r"(?:\b(?:void|bool|char|short|int|long|float|double|const|const [\w:]+)|[\w>] )\*+";
 /// A pointer is printed so.
 const POINTER: char = '^';
 
@@ -63,11 +66,8 @@ impl Printed {
 impl Wildcard {
     /// Returns `None` if `pattern` has parameters, since a star is then a pointer.
     pub fn new(pattern: &str) -> Option<Self> {
-        /// The first group is a star that is plainly a pointer.
-        static STAR: LazyLock<Regex> = LazyLock::new(|| {
-            let types = r"\b(?:void|bool|char|short|int|long|float|double|const|const [\w:]+)";
-            Regex::new(&format!(r"((?:{types}|[\w>] )\*+)|\*")).expect("the pattern is valid")
-        });
+        static STAR: LazyLock<Regex> =
+            LazyLock::new(|| Regex::new(&format!(r"({PLAIN_POINTER})|\*")).expect("the pattern is valid"));
 
         // A last star is a wildcard, and is put back once any `const` before it has found its place.
         let pattern = pattern.strip_prefix("void ").unwrap_or(pattern);

@@ -26,7 +26,7 @@ pub(crate) enum Leftover {
     /// A command of the user's, by its process id. It is asked to end, so that a build can remove what is half written.
     Task(Pid),
     /// A project that may have objects of a trial, with the line for the shell that builds it again.
-    TrialBuild(String),
+    TrialBuild { line: String, log: PathBuf },
     /// Files that must become newer than those objects, for a build that would not make them again otherwise.
     Triggers(Vec<PathBuf>),
     /// A file or a folder.
@@ -76,12 +76,7 @@ fn remove(leftovers: &[Leftover]) {
         match leftover {
             Leftover::ProcessGroup(leader) => kill_group(*leader),
             Leftover::Task(leader) => watch::end_family(*leader),
-            Leftover::TrialBuild(line) => {
-                let notice = "interrupted; building the program by your settings (another Ctrl-C leaves that to your next \
-                    build). The same command goes on tuning from here";
-                let _ = writeln!(io::stderr(), "{notice}");
-                let _ = Command::new("sh").args(["-c", line]).stdin(Stdio::null()).stdout(io::stderr()).status();
-            }
+            Leftover::TrialBuild { line, log } => build_again(line, log),
             Leftover::Triggers(paths) => _ = paths.iter().try_for_each(|path| touch(path)),
             Leftover::SlurmJob(arguments) => {
                 let _ = Command::new("scancel").args(arguments).status();
@@ -92,6 +87,18 @@ fn remove(leftovers: &[Leftover]) {
                 }
             }
         }
+    }
+}
+
+/// The build must not write to our own streams. They may be pipes whose readers the same Ctrl-C has ended.
+fn build_again(line: &str, log: &Path) {
+    let say = |message: &str| _ = writeln!(io::stderr(), "{message}");
+    say("interrupted; building the program by your settings. The same command goes on tuning from here");
+    let build = |log: File| {
+        Command::new("sh").args(["-c", line]).stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).status()
+    };
+    if !File::create(log).and_then(build).is_ok_and(|status| status.success()) {
+        say("that build did not finish, so the program may have a candidate until your next build");
     }
 }
 

@@ -2,17 +2,15 @@
 
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
-
 use super::trial::{HotName, ModuleNote, Trial};
 use crate::Error;
 use crate::inspect::{FunctionFigures, Wanted};
 use crate::pipeline;
-use crate::profile::Profile;
+use crate::profile::{Profile, ProfiledKernel};
 use crate::request::{Input, Options, Request, Rewriting, Settings};
 use crate::rewrite::{Figures, Outcome};
 use crate::search::{Candidate, Goal, Strategy};
-use crate::symbols::{Match, Matcher, full_and_terse_name, is_named};
+use crate::symbols::{Match, Matcher, unique_name};
 use crate::target::nvptx::gpu::Gpu;
 use crate::target::nvptx::occupancy::FEWEST_REGISTERS;
 use crate::target::{BlockSize, Processor};
@@ -27,18 +25,8 @@ const MOST_KERNELS: usize = 64;
 const MOST_CANDIDATES: usize = 8;
 const OCCUPANCY_STEPS: usize = 3;
 
-/// A kernel that holds much of the time, with what one profile shows of its launches.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct HotKernel {
-    pub name: HotName,
-    pub share: f64,
-    usual_block: Option<[u32; 3]>,
-    most_threads: Option<u32>,
-    most_dynamic_shared: Option<u32>,
-    most_total_shared: Option<u32>,
-}
-
-pub(super) fn hot_kernels(profile: &Profile) -> Vec<HotKernel> {
+/// Returns the kernels that hold the time.
+pub(super) fn hot_names(profile: &Profile) -> Vec<HotName> {
     let mut hot = Vec::new();
     let mut covered = 0.0;
     for kernel in profile.kernels.iter().take(MOST_KERNELS).filter(|kernel| kernel.total_us > 0.0) {
@@ -47,14 +35,7 @@ pub(super) fn hot_kernels(profile: &Profile) -> Vec<HotKernel> {
             break;
         }
         covered += share;
-        hot.push(HotKernel {
-            name: HotName::of(kernel),
-            share,
-            usual_block: kernel.usual_block().map(BlockSize::dimensions),
-            most_threads: kernel.blocks().into_iter().map(BlockSize::threads).max(),
-            most_dynamic_shared: kernel.most_dynamic_shared(),
-            most_total_shared: kernel.most_total_shared(),
-        });
+        hot.push(HotName::of(kernel));
     }
     hot
 }
@@ -105,66 +86,83 @@ impl<'a> Survey<'a> {
     }
 
     /// It is an error if the settings forbid one of the kernel's launches.
-    pub fn enter(&self, hot: &HotKernel) -> Result<Entry, Error> {
-        let symbol = match hot.name.find_in(&self.matcher) {
+    pub fn enter(&self, hot: &ProfiledKernel) -> Result<Entry, Error> {
+        let symbol = match hot.find_in(&self.matcher) {
             Match::One(symbol) => symbol,
             Match::Ambiguous(symbols) => return Ok(Err(format!("its name fits {}", symbols.join(" and ")))),
-            Match::None => return Ok(Err("the build did not compile it through regroom".into())),
+            Match::None => return Ok(Err("the build made no machine code of it through regroom".into())),
         };
-        let (note, gpu) = match self.module_of(symbol) {
+        let (kernel, untouched) = match self.code_of(symbol, hot.usual_block()) {
             Ok(found) => found,
             Err(reason) => return Ok(Err(reason)),
         };
-        if let Some(obstacle) = &note.obstacle {
-            return Ok(Err(obstacle.clone()));
-        }
 
-        let input = Input::read(self.trial.ptx(note.ptx.as_deref().unwrap_or_default()))?;
-        let options = Options {
-            gpu: Some(Processor::Nvidia(gpu)),
-            ptxas: Some(note.ptxas.clone()),
-            ptxas_flags: note.ptxas_flags.clone(),
-            entries: vec![symbol.to_owned()],
-            usual_block: hot.usual_block.and_then(|[x, y, z]| BlockSize::new(x, y, z).ok()),
-            settings: self.settings.clone(),
-            ..Options::default()
-        };
-        let kernel = Kernel { symbol, input, options, cache: self.cache.clone() };
-        let untouched = match kernel.measure(None) {
-            Ok(untouched) => untouched,
-            Err(error) => return Ok(Err(error.to_string())),
-        };
         // The profile is of the build that the user's settings give.
-        let static_shared = note.static_shared.get(symbol).copied().or(untouched.static_shared()).unwrap_or(0);
+        let static_shared = kernel.note.static_shared.get(symbol).copied().or(untouched.static_shared()).unwrap_or(0);
         let beyond_static = |total: u32| u64::from(total).saturating_sub(static_shared) as u32;
-        let dynamic_shared = hot.most_dynamic_shared.or(hot.most_total_shared.map(beyond_static)).unwrap_or(0);
-        self.check_entry(symbol, gpu, hot.most_threads.unwrap_or(0), dynamic_shared)?;
+        let dynamic_shared = hot.most_dynamic_shared().or(hot.most_total_shared().map(beyond_static)).unwrap_or(0);
+        let threads = hot.blocks().into_iter().map(BlockSize::threads).max().unwrap_or(0);
+        self.check_entry(symbol, kernel.gpu, threads, dynamic_shared.saturating_sub(hot.shared_error))?;
 
         Ok(kernel.builds(untouched, dynamic_shared).map(|builds| Entrant {
             symbol: symbol.to_owned(),
-            pattern: self.pattern_for(symbol),
-            gpu,
-            usual_block: kernel.options.usual_block,
+            pattern: unique_name(symbol, self.notes.iter().flat_map(|note| &note.kernels).map(String::as_str)),
+            gpu: kernel.gpu,
+            usual_block: hot.usual_block(),
             builds,
         }))
     }
 
-    /// Returns the module whose machine code the device runs, with the GPU that it is built for.
-    fn module_of(&self, symbol: &str) -> Result<(&'a ModuleNote, Gpu), String> {
+    /// Returns the code that the device runs, with its figures. The error says why the kernel is not tuned.
+    fn code_of<'k>(
+        &'k self,
+        symbol: &'k str,
+        usual_block: Option<BlockSize>,
+    ) -> Result<(Kernel<'k>, FunctionFigures), String> {
+        let mut first: Option<(Kernel<'k>, FunctionFigures)> = None;
+        for (note, gpu) in self.modules_of(symbol)? {
+            if let Some(obstacle) = &note.obstacle {
+                return Err(obstacle.clone());
+            }
+            let options = Options {
+                gpu: Some(Processor::Nvidia(gpu)),
+                ptxas: Some(note.ptxas.clone()),
+                ptxas_flags: note.ptxas_flags.clone(),
+                entries: vec![symbol.to_owned()],
+                usual_block,
+                settings: self.settings.clone(),
+                ..Options::default()
+            };
+            let input = Input::read(self.trial.ptx(note.ptx.as_deref().unwrap_or_default()));
+            let input = input.map_err(|error| error.to_string())?;
+            let kernel = Kernel { symbol, note, gpu, input, options, cache: self.cache.clone() };
+            let untouched = kernel.measure(None).map_err(|error| error.to_string())?;
+
+            // Several files may have the same instance of a template, or each a static kernel of its own.
+            if first.as_ref().is_some_and(|(_, earlier)| earlier.ptxas() != untouched.ptxas()) {
+                return Err("several files have different kernels of this name".into());
+            }
+            first.get_or_insert((kernel, untouched));
+        }
+        first.ok_or_else(|| "the build has no machine code of it for this GPU, so the driver assembles its PTX".into())
+    }
+
+    /// Returns the modules whose machine code the device runs, each with the GPU that it is built for.
+    fn modules_of(&self, symbol: &str) -> Result<Vec<(&'a ModuleNote, Gpu)>, String> {
         let with_it = self.notes.iter().filter(|note| note.kernels.iter().any(|kernel| kernel == symbol));
         let mut modules: Vec<(&ModuleNote, Gpu)> =
             with_it.filter_map(|note| Some((note, note.gpu.parse().ok()?))).collect();
         match self.device {
-            Some(device) => {
-                modules.retain(|(_, gpu)| gpu.and_later().any(|gpu| gpu.capability() == device.capability()))
-            }
+            Some(device) => modules.retain(|&(_, gpu)| device.runs(gpu)),
             None if modules.iter().any(|(_, gpu)| gpu.capability() != modules[0].1.capability()) => {
                 return Err("it is built for several GPUs, and the profile does not tell which one ran".into());
             }
             None => {}
         }
-        let newest = modules.into_iter().max_by_key(|(_, gpu)| gpu.capability());
-        newest.ok_or_else(|| "the build has no machine code of it for this GPU, so the driver assembles its PTX".into())
+        // The driver takes the newest code that the GPU runs, and `sm_90a` before `sm_90`.
+        let newest = modules.iter().map(|&(_, gpu)| gpu).max_by_key(|gpu| (gpu.capability(), gpu.to_string()));
+        modules.retain(|&(_, gpu)| Some(gpu) == newest);
+        Ok(modules)
     }
 
     fn check_entry(&self, symbol: &str, gpu: Gpu, threads: u32, dynamic_shared: u32) -> Result<(), Error> {
@@ -178,21 +176,13 @@ impl<'a> Survey<'a> {
         };
         Err(Error::input(format!("the program launches it with {excess}")).about(symbol).within(&entry.place))
     }
-
-    /// A symbol is the last resort. In an anonymous namespace it changes with the folder that the project lies in.
-    fn pattern_for(&self, symbol: &str) -> String {
-        let is_unique = |name: &String| {
-            let mut kernels = self.notes.iter().flat_map(|note| &note.kernels);
-            kernels.all(|kernel| is_named(kernel, name) == (kernel == symbol))
-        };
-        let names = full_and_terse_name(symbol).into_iter().flat_map(|(full, terse)| [terse, full]);
-        names.into_iter().find(is_unique).unwrap_or_else(|| symbol.to_owned())
-    }
 }
 
 /// One kernel, as the project's own ptxas and flags build it.
 struct Kernel<'a> {
     symbol: &'a str,
+    note: &'a ModuleNote,
+    gpu: Gpu,
     input: Input,
     options: Options,
     cache: Option<Cache>,

@@ -8,9 +8,10 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::contest::{Comparison, Lineup};
-use super::entrants::HotKernel;
-use super::trial;
+use super::entrants::hot_names;
+use super::trial::{self, HotName};
 use crate::Error;
+use crate::profile::Profile;
 
 const SCHEMA: u32 = 1;
 
@@ -27,8 +28,8 @@ struct Stored {
     /// Stands for the commands, the settings and the GPU.
     setup: String,
     /// Noise could make another profile choose other kernels, so the first choice stays.
-    hot: Vec<HotKernel>,
-    /// Stands for the kernels' code and their candidates.
+    hot: Vec<HotName>,
+    /// Stands for the kernels' code, their usual blocks and their candidates.
     code: String,
     comparisons: Vec<Comparison>,
 }
@@ -39,8 +40,9 @@ struct Version {
 }
 
 impl Journal {
-    /// Opens the journal at `path` if it is for this `setup`, and else starts one with these `hot` kernels.
-    pub fn open(path: &Path, setup: String, hot: Vec<HotKernel>) -> Result<Self> {
+    /// Opens the journal at `path` if it is for this `setup` and for kernels of this `profile`, and else starts one.
+    pub fn open(path: &Path, setup: String, profile: &Profile) -> Result<Self> {
+        let hot = hot_names(profile);
         let mut stored = Stored { schema: SCHEMA, setup, hot, code: String::new(), comparisons: Vec::new() };
         if path.exists() {
             let damaged = |error: anyhow::Error| Error::input(format!("{error:#}; remove that file to start afresh"));
@@ -48,14 +50,15 @@ impl Journal {
                 return Err(damaged(anyhow::anyhow!("a newer regroom has written {}", path.display())).into());
             }
             let earlier: Stored = trial::read(path).map_err(damaged)?;
-            if earlier.setup == stored.setup {
+            let has_run = |name: &HotName| profile.kernels.iter().any(|kernel| name.is(kernel));
+            if earlier.setup == stored.setup && earlier.hot.iter().all(has_run) {
                 stored = earlier;
             }
         }
         Ok(Self { path: path.to_owned(), stored, replayed: 0 })
     }
 
-    pub fn hot(&self) -> &[HotKernel] {
+    pub fn hot(&self) -> &[HotName] {
         &self.stored.hot
     }
 

@@ -19,5 +19,5 @@ mod trial;
 pub(crate) use contest::Gain;
 pub(crate) use entrants::{Build, Entrant};
 pub(crate) use project::{Profiler, Project};
-pub(crate) use stages::{Tuned, Tuner};
+pub(crate) use stages::{Tuned, Tuner, Undo};
 pub(crate) use trial::{ModuleNote, Trial};

@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::trial;
+use super::trial::{self, Trial};
 use crate::profile::{self, Profile};
+use crate::toolchain::interrupt::Leftover;
 use crate::{Error, toolchain};
 
 /// Under `--profiler none`, the program writes its profile to the path in this variable.
@@ -15,6 +16,7 @@ const PROFILE_VARIABLE: &str = "REGROOM_PROFILE";
 /// Sampling would disturb the program. Without `node`, the kernels of a graph would not be listed.
 const NSYS_FLAGS: [&str; 6] =
     ["profile", "--trace=cuda", "--sample=none", "--cpuctxsw=none", "--cuda-graph-trace=node", "--export=sqlite"];
+const BUILD_LOG: &str = "build.log";
 const TRIAL_LOG: &str = "trial-build.log";
 /// A message quotes this many lines from the end of a log.
 const QUOTED_LINES: usize = 12;
@@ -60,14 +62,11 @@ impl Failure {
 }
 
 impl Project {
-    /// Builds the program, as a trial if there is a `variable` that names one.
-    pub(super) fn build(&self, variable: Option<(&str, &Path)>) -> Result<Result<(), Failure>> {
+    /// Builds the program, by the user's settings unless it is a `trial`.
+    pub(super) fn build(&self, trial: Option<&Trial>) -> Result<Result<(), Failure>> {
         let mut command = shell(&self.build);
-        if let Some((name, value)) = variable {
-            // The compiler may be a link to ccache, whose objects would never reach the drop-in.
-            command.env(name, value).env("CCACHE_DISABLE", "1");
-        }
-        let log = self.folder.join(if variable.is_some() { TRIAL_LOG } else { "build.log" });
+        command.envs(trial.into_iter().flat_map(Trial::variables));
+        let log = self.folder.join(if trial.is_some() { TRIAL_LOG } else { BUILD_LOG });
         let status = toolchain::run_logged(&mut command, &log, None)?;
         Ok(cause_of_failure("the build", status).map_or(Ok(()), |cause| Err(Failure { cause, log })))
     }
@@ -77,12 +76,17 @@ impl Project {
         Failure { cause, log: self.folder.join(TRIAL_LOG) }
     }
 
-    /// Runs the program once, and reads its profile.
-    pub(super) fn run(&self, timeout: Option<Duration>) -> Result<Result<Profile, Failure>> {
+    /// Returns what has an interrupt build the program by the user's settings.
+    pub(super) fn restoration(&self) -> Leftover {
+        Leftover::TrialBuild { line: self.build.clone(), log: self.folder.join(BUILD_LOG) }
+    }
+
+    /// Runs the program once, and reads its profile. A command such as `make run` builds first, and stays in the `trial`.
+    pub(super) fn run(&self, trial: Option<&Trial>, timeout: Option<Duration>) -> Result<Result<Profile, Failure>> {
         // What an earlier run has left must not pass for this one's profile.
         let folder = self.folder.join("profile");
         trial::empty(&folder)?;
-        let mut path = folder.join("run");
+        let path = folder.join("run");
         let mut command = shell(&self.run);
         match &self.profiler {
             Profiler::None => _ = command.env(PROFILE_VARIABLE, &path),
@@ -91,21 +95,22 @@ impl Project {
                 // nsys takes a `%` in the path for a pattern. It ends with the program's exit status.
                 let output = format!("--output={}", path.to_string_lossy().replace('%', "%%"));
                 command.args(NSYS_FLAGS).args([&output, "sh", "-c", &self.run]);
-                path.set_extension("sqlite");
             }
         }
 
+        command.envs(trial.into_iter().flat_map(Trial::variables));
+
         let log = self.folder.join("run.log");
         let status = toolchain::run_logged(&mut command, &log, timeout)?;
-        let cause = match cause_of_failure("the program", status) {
-            Some(cause) => cause,
-            None if matches!(self.profiler, Profiler::None) && !path.exists() => {
-                format!("the program wrote no profile to the path in ${PROFILE_VARIABLE}")
-            }
-            None => match profile::read(&path) {
+        let cause = match (cause_of_failure("the program", status), profiles_in(&folder)?.as_slice()) {
+            (Some(cause), _) => cause,
+            (None, [path]) => match profile::read(path) {
                 Ok(profile) => return Ok(Ok(profile)),
                 Err(error) => error.to_string(),
             },
+            (None, []) if matches!(self.profiler, Profiler::Nsys(_)) => "nsys wrote no report".into(),
+            (None, []) => format!("the program wrote no profile to the path in ${PROFILE_VARIABLE}"),
+            (None, several) => format!("the program wrote {} files, and only one may be its profile", several.len()),
         };
         Ok(Err(Failure { cause, log }))
     }
@@ -117,6 +122,16 @@ impl Project {
         }
         Ok(())
     }
+}
+
+/// Returns the files that may be the profile. Most profilers add an extension to the path that they are given.
+fn profiles_in(folder: &Path) -> Result<Vec<PathBuf>> {
+    for exact in ["run", "run.sqlite"].map(|name| folder.join(name)) {
+        if exact.is_file() {
+            return Ok(vec![exact]);
+        }
+    }
+    Ok(folder.read_dir()?.map(|file| Ok(file?.path())).collect::<std::io::Result<_>>()?)
 }
 
 fn shell(line: &str) -> Command {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::contest::{self, Comparison, Gain, Lineup, Phase, Run};
-use super::entrants::{Build, Entrant, HotKernel, Survey, hot_kernels};
+use super::entrants::{Build, Entrant, Survey};
 use super::journal::Journal;
 use super::project::{Failure, Project};
 use super::trial::{HotName, ModuleNote, Trial};
@@ -22,12 +22,18 @@ use crate::toolchain::interrupt::{Leftover, Tracked, track};
 const PATIENCE: u32 = 10;
 const GRACE: Duration = Duration::from_secs(60);
 
-const NOT_COMPILED: &str = "the build compiled no CUDA through regroom. Configure it with \
-    -DCMAKE_CUDA_COMPILER_LAUNCHER=\"regroom;wrap\", or put `regroom wrap` before the compiler, and build it once from \
-    clean. If the compiler writes no dependency files, as with -MD, give a command that always compiles, such as `make -B`";
+const NOT_COMPILED: &str = "the build made no machine code through regroom. Check these causes:
+  - It does not use regroom. Configure it with -DCMAKE_CUDA_COMPILER_LAUNCHER=\"regroom;wrap\", or put `regroom wrap`
+    before the compiler, and build it once from clean.
+  - It has no dependency files, as from -MD. Give a command that always compiles, such as `make -B`.
+  - It reads another regroom.toml than the one that is found from here. Name that one with -o.
+  - It makes only PTX, as with `80-virtual`, or leaves the machine code to the linker, as with -dlto.";
 
 /// Returns the user's settings as text, with these builds for these kernels. `None` stands for the untouched kernel.
 type WithBuilds<'a> = &'a dyn Fn(&[(&Entrant, Option<Build>)]) -> Result<String>;
+
+/// Puts the settings back as they were before the winners were written.
+pub(crate) type Undo = Box<dyn FnOnce() -> Result<()>>;
 
 pub(crate) struct Tuner<'a> {
     pub project: &'a Project,
@@ -69,41 +75,52 @@ impl Tuner<'_> {
     /// Tunes the program, and has `keep` write the winners. However it ends, the last build is by the user's settings.
     ///
     /// Returns whether that build has the winners. It has not if it does not read the file that `keep` writes.
-    pub fn tune(&self, keep: &dyn Fn(&Tuned) -> Result<()>) -> Result<bool> {
+    pub fn tune(&self, keep: &dyn Fn(&Tuned) -> Result<Undo>) -> Result<bool> {
         let project = self.project;
         (self.progress)("building the program, and running it to find the kernels that hold the time".into());
         project.build(None)?.map_err(|failure| failure.fatal("before any change"))?;
         let start = Instant::now();
-        let profile = project.run(None)?.map_err(|failure| failure.fatal("before any change"))?;
+        let profile = project.run(None, None)?.map_err(|failure| failure.fatal("before any change"))?;
         let timeout = start.elapsed() * PATIENCE + GRACE;
 
-        let restoring = on_interrupt(Leftover::TrialBuild(project.build.clone()))?;
-        let outcome = self.measure(&profile, timeout).and_then(|tuned| keep(&tuned).map(|()| tuned));
+        let _restoring = on_interrupt(project.restoration())?;
+        let applied = self.measure(&profile, timeout).and_then(|tuned| {
+            let undo = keep(&tuned)?;
+            self.apply(&tuned, timeout).or_else(|error| undo().and(Err(error)))
+        });
+        if let Ok(Some(has_winners)) = applied {
+            return Ok(has_winners);
+        }
         (self.progress)("building the program by your settings".into());
-        let Some(tuned) = outcome.as_ref().ok().filter(|tuned| tuned.in_all.is_some()) else {
-            let restored = project.build(None);
-            outcome?;
-            restored?.map_err(|failure| failure.fatal("by your settings"))?;
-            return Ok(true);
-        };
+        let restored = project.build(None);
+        applied?;
+        restored?.map_err(|failure| failure.fatal("by your settings"))?;
+        Ok(true)
+    }
 
+    /// Builds and runs the program by the settings that now have the winners. Returns whether it has them, if there are any.
+    fn apply(&self, tuned: &Tuned, timeout: Duration) -> Result<Option<bool>> {
+        const WHEN: &str = "the winners are not kept: with them in the settings";
+
+        if tuned.in_all.is_none() {
+            return Ok(None);
+        }
+        (self.progress)("building and running the program with the winners".into());
         // A trial without a hot kernel changes nothing, and only shows what the build has done.
-        let trial = Trial::start(&project.folder.join("trial"), &[])?;
-        project.outdate_objects()?;
-        project.build(Some(trial.prepare("")?))?.map_err(|failure| failure.fatal("with the tuned settings"))?;
-        drop(restoring);
-        project.run(Some(timeout))?.map_err(|failure| failure.fatal("with the tuned settings"))?;
+        let trial = Trial::start(&self.project.folder.join("trial"), &[])?;
+        trial.prepare("")?;
+        self.project.outdate_objects()?;
+        self.project.build(Some(&trial))?.map_err(|failure| failure.fatal(WHEN))?;
+        self.project.run(None, Some(timeout))?.map_err(|failure| failure.fatal(WHEN))?;
         let notes = trial.notes()?;
-        Ok(tuned.kernels.iter().all(|kernel| is_built_as(&notes, &kernel.entrant, kernel.winner) == Some(true)))
+        Ok(Some(tuned.kernels.iter().all(|kernel| is_built_as(&notes, &kernel.entrant, kernel.winner) == Some(true))))
     }
 
     fn measure(&self, profile: &Profile, timeout: Duration) -> Result<Tuned> {
         let Project { build, run, folder, .. } = self.project;
         let setup = format!("{:?}", (build, run, self.runs, &profile.devices, (self.with_builds)(&[])?));
-        let mut journal = Journal::open(&folder.join("journal.json"), fingerprint(&setup), hot_kernels(profile))?;
-        let hot = journal.hot().to_vec();
-        let names: Vec<HotName> = hot.iter().map(|kernel| kernel.name.clone()).collect();
-        let trial = Trial::start(&folder.join("trial"), &names)?;
+        let mut journal = Journal::open(&folder.join("journal.json"), fingerprint(&setup), profile)?;
+        let trial = Trial::start(&folder.join("trial"), journal.hot())?;
 
         let notes = self.survey(&trial)?;
         let survey = Survey::new(&notes, &trial, self.settings, device_of(profile)?);
@@ -114,7 +131,7 @@ impl Tuner<'_> {
             untouched_us: profile.total_us(),
             in_all: None,
         };
-        let entrants = self.enter(&hot, &survey, &mut tuned)?;
+        let entrants = self.enter(journal.hot(), profile, &survey, &mut tuned)?;
         if entrants.is_empty() {
             return Ok(tuned);
         }
@@ -145,8 +162,8 @@ impl Tuner<'_> {
     fn survey(&self, trial: &Trial) -> Result<Vec<ModuleNote>> {
         (self.progress)("building it again, to collect the code of those kernels".into());
         self.project.outdate_objects()?;
-        let variable = trial.prepare(&(self.with_builds)(&[])?)?;
-        self.project.build(Some(variable))?.map_err(|failure| failure.fatal("before any change"))?;
+        trial.prepare(&(self.with_builds)(&[])?)?;
+        self.project.build(Some(trial))?.map_err(|failure| failure.fatal("before any change"))?;
 
         let notes = trial.notes()?;
         if notes.is_empty() {
@@ -163,19 +180,26 @@ impl Tuner<'_> {
     }
 
     /// Returns the hot kernels that have candidates. The others are added to those that `tuned` has passed over.
-    fn enter(&self, hot: &[HotKernel], survey: &Survey<'_>, tuned: &mut Tuned) -> Result<Vec<(HotName, Entrant)>> {
+    fn enter(
+        &self,
+        hot: &[HotName],
+        profile: &Profile,
+        survey: &Survey<'_>,
+        tuned: &mut Tuned,
+    ) -> Result<Vec<(HotName, Entrant)>> {
         let mut entrants: Vec<(HotName, Entrant)> = Vec::new();
-        for (number, kernel) in (1..).zip(hot) {
+        for (number, name) in (1..).zip(hot) {
+            let Some(kernel) = profile.kernels.iter().find(|kernel| name.is(kernel)) else { continue };
             (self.progress)(format!("finding candidates for kernel {number} of {}", hot.len()));
             let reason = match survey.enter(kernel)? {
                 Ok(entrant) if entrants.iter().all(|(_, earlier)| earlier.symbol != entrant.symbol) => {
-                    entrants.push((kernel.name.clone(), entrant));
+                    entrants.push((name.clone(), entrant));
                     continue;
                 }
                 Ok(entrant) => format!("it is {} under another name", Named(&entrant.symbol)),
                 Err(reason) => reason,
             };
-            tuned.passed_over.push((kernel.name.name.clone(), kernel.share, reason));
+            tuned.passed_over.push((kernel.name.clone(), kernel.total_us / profile.total_us(), reason));
         }
         Ok(entrants)
     }
@@ -246,7 +270,9 @@ impl Bench<'_> {
         }
         let mut runs = Vec::new();
         for _ in 0..self.tuner.runs {
-            let profile = match self.tuner.project.run(Some(self.timeout))? {
+            let ran = self.tuner.project.run(Some(&self.trial), Some(self.timeout))?;
+            self.outdate()?;
+            let profile = match ran {
                 Ok(profile) => profile,
                 Err(failure) => return Ok(Err(failure)),
             };
@@ -259,6 +285,11 @@ impl Bench<'_> {
         Ok(Ok(runs))
     }
 
+    /// Makes sure that no object of a trial looks up to date. The run's command may have made some too.
+    fn outdate(&self) -> Result<()> {
+        if self.outdating.is_some() { self.tuner.project.outdate_objects() } else { Ok(()) }
+    }
+
     /// Builds the lineup, and makes sure that the program now has just those builds.
     fn build(&mut self, lineup: &Lineup) -> Result<Result<(), Failure>> {
         let project = self.tuner.project;
@@ -266,10 +297,9 @@ impl Bench<'_> {
         for (index, (_, entrant)) in self.entrants.iter().enumerate() {
             wanted.push((entrant, lineup.get(&index).map(|&candidate| entrant.builds[candidate])));
         }
-        let built = project.build(Some(self.trial.prepare(&(self.tuner.with_builds)(&wanted)?)?))?;
-        if self.outdating.is_some() {
-            project.outdate_objects()?;
-        }
+        self.trial.prepare(&(self.tuner.with_builds)(&wanted)?)?;
+        let built = project.build(Some(&self.trial))?;
+        self.outdate()?;
         if built.is_err() {
             return Ok(built);
         }
@@ -284,7 +314,7 @@ impl Bench<'_> {
                 }
                 None if self.outdating.is_none() => {
                     self.outdating = Some(on_interrupt(Leftover::Triggers(project.triggers.clone()))?);
-                    project.outdate_objects()?;
+                    self.outdate()?;
                     return self.build(lineup);
                 }
                 None => return Err(Error::input("the build did not compile it again").about(&entrant.symbol).into()),

@@ -30,7 +30,7 @@ pub(crate) struct Trial {
 /// A kernel that holds much of the time, as the profiler names it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct HotName {
-    pub name: String,
+    name: String,
     symbol: Option<String>,
     is_shortened: bool,
 }
@@ -48,7 +48,7 @@ impl HotName {
         self.name == kernel.name && self.symbol == kernel.symbol
     }
 
-    pub fn find_in<'a>(&self, matcher: &'a Matcher) -> Match<'a> {
+    fn find_in<'a>(&self, matcher: &'a Matcher) -> Match<'a> {
         let detail = if self.is_shortened { Detail::Shortened } else { Detail::Full };
         matcher.find(&self.name, self.symbol.as_deref(), detail)
     }
@@ -139,12 +139,17 @@ impl Trial {
         Ok(trial)
     }
 
-    /// Readies the folder for one build with these `settings`, and returns the variable that makes that a trial.
-    pub(super) fn prepare(&self, settings: &str) -> Result<(&'static str, &Path)> {
+    /// Readies the folder for one build with these `settings`.
+    pub(super) fn prepare(&self, settings: &str) -> Result<()> {
         empty(&self.notes_folder())?;
         empty(&self.folder.join("wrappers"))?;
-        write(&self.settings(), settings.as_bytes())?;
-        Ok((FOLDER_VARIABLE, &self.folder))
+        write(&self.settings(), settings.as_bytes())
+    }
+
+    /// Returns the variables that make a build a part of this trial.
+    pub(super) fn variables(&self) -> [(&'static str, &OsStr); 2] {
+        // The compiler may be a link to ccache, whose objects would never reach the drop-in.
+        [(FOLDER_VARIABLE, self.folder.as_os_str()), ("CCACHE_DISABLE", OsStr::new("1"))]
     }
 
     /// Returns the notes of the latest build, in an order that does not depend on that build's.

@@ -243,6 +243,7 @@ fn settings_that_change_during_a_compilation_are_not_cached_needs_ptxas() {
     command.env("CCACHE_DIR", project.0.path("ccache")).env("CCACHE_PREFIX", project.0.path("editor"));
     project.finish(&mut command, "").fails(2, &["the settings changed"]);
     assert!(!project.has("tiny.o"));
+    compile("match = 'tiny'", "-lib -arch=compute_80 -o tiny.a").fails(0, &["only the PTX"]);
 }
 
 #[test]

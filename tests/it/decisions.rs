@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::common::*;
+use crate::profiled::{launch, trace};
 
 const ENTRY: &str = "[[kernel]]\nmatch = 'polynomial'\nblock = 128\nmax_regs = 48\n";
 /// It reaches variables and a function of the driver through slots that a record must not move.
@@ -114,6 +115,13 @@ fn a_rewritten_kernel_is_marked_and_gets_no_trial_needs_ptxas() {
     let (causes, message) = project.causes("k.o");
     assert_eq!(causes, ["other-settings"]);
     assert!(message.contains("the settings now ask for `block = 256, max_regs = 48`"), "{message}");
+
+    // The object would still refuse a larger block.
+    project.set("[[kernel]]\nmatch = 'polynomial'\ngoal = 'none'\n");
+    assert_eq!(project.causes("k.o").0, ["other-settings"]);
+    project.0.write("trace.json", trace(80, &[launch("polynomial", 1, 1, 256, 0)]));
+    let run = project.regroom("analyze k.o --profile trace.json");
+    assert!(run.code == Some(1) && run.stderr.contains("forbidden launch: as k.o was built"), "{run:?}");
 }
 
 #[test]
@@ -201,6 +209,9 @@ fn an_entry_that_reaches_no_code_is_named_with_its_cause_needs_ptxas() {
 
     project.set(ENTRY);
     assert_eq!(project.causes("k.o --mcpu sm_90").0, ["ptx-alone"]);
+    assert_eq!(project.causes("k.o").0, ["ptx-alone", "unseen"]);
+    project.set(&format!("[[kernel]]\nmatch = '*'\ngoal = 'none'\n{ENTRY}"));
+    assert_eq!(project.causes("k.o --mcpu sm_80").0, ["hidden"]);
     project.set("goal = 'auto'\n");
     assert_eq!(project.causes("k.o").0, ["unseen"]);
 }

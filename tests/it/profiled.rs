@@ -162,13 +162,22 @@ fn dynamic_bytes_count_for_occupancy_and_allow_no_slab_needs_ptxas() {
 
     // What the user has promised stays in the entry, as the user gave it.
     let promise = |keys| project.0.write("regroom.toml", format!("version = 1\n[[kernel]]\nmatch = 'poly*'\n{keys}"));
-    promise("block = 256\ndynamic_shared = 31000");
+    promise("block = 256\ndynamic_shared = 31000\nbudget = { registers = 64 }");
     let kernel = project.profiled(80, &launches, "--no-trials");
     let entry = kernel["profile"]["entry"].as_str().unwrap();
     assert!(
         entry.contains("block = 256\nusual_block = 128\ndynamic_shared = 31000\n") && entry.contains("regroom.toml:2"),
         "{entry}"
     );
+    assert!(entry.ends_with("budget = { registers = 64 }\n"), "{entry}");
+
+    // Nsight Compute shows 1028 bytes so.
+    promise("dynamic_shared = 1028");
+    let head = "ID,Kernel Name,gpu__time_duration.sum,launch__shared_mem_per_block_dynamic\n,,us,Kbyte/block";
+    for (kilobytes, code) in [("1.03", 0), ("1.05", 1)] {
+        project.0.write("ncu.csv", format!("{head}\n0,polynomial,5,{kilobytes}\n"));
+        assert_eq!(project.run(REGROOM, "analyze k.o --profile ncu.csv --no-trials").code, Some(code));
+    }
 
     promise("block = 64\ndynamic_shared = 29999");
     let run = project.analyze(80, &launches, "--format json");

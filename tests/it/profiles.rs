@@ -161,6 +161,10 @@ fn a_file_reads_the_same_however_it_was_saved() {
         }
     }
 
+    for table in TABLES.map(case) {
+        assert_eq!(launches(format!("{{\"input\": 1}}\n{table}")).json(), launches(table).json());
+    }
+
     let spreadsheet = "Total Time (us);Instances;Name\n2.500,5;2;flux(float *)\n;;\n40,25;1;scale<(int)4, (bool)1>\n";
     facts(&launches(spreadsheet).json());
     launches(spreadsheet.replace("2.500,5", "2.500"))

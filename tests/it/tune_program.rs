@@ -4,6 +4,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
+use regex::Regex;
 use serde_json::{Value, json};
 
 use crate::common::*;
@@ -100,7 +101,7 @@ fn a_cmake_project_is_tuned_through_noise_drift_a_failure_and_two_interruptions_
     assert!(report.contains("fragile: dropped `40 registers, cap`, because the program ended with exit status: 7"));
     assert_eq!(report.matches("dropped").count(), 1);
     assert!(report.contains("level: no clear gain") && report.contains("exit status was the only check"));
-    assert!(between(&report, "ampere_sgemm", "\n").contains("did not compile it through regroom"));
+    assert!(between(&report, "ampere_sgemm", "\n").contains("made no machine code of it through regroom"));
 
     // The entries are for the code that the sm_86 ran, and they bound nothing.
     let text = read(&settings);
@@ -163,11 +164,38 @@ fn what_cannot_be_tuned_gets_its_cause_needs_ptxas() {
     tune(&format!("--build 'echo no rule; exit 2' {RUN}")).fails(3, &["the build ended with", "no rule"]);
     tune("--build make --run 'exit 5' --profiler none").fails(3, &["before any change", "status: 5"]);
     tune("--build make --run true --profiler none").fails(3, &["wrote no profile", "$REGROOM_PROFILE"]);
-    tune(&format!("--build true {RUN}")).fails(2, &["compiled no CUDA through regroom", "regroom;wrap"]);
+    tune(&format!("--build true {RUN}")).fails(2, &["made no machine code through regroom", "regroom;wrap"]);
     tune(&format!("--build make {RUN}")).fails(2, &["regroom.toml:2", "128 threads", "`block`"]);
     project.0.write("other.toml", "version = 1");
     tune(&format!("--build 'REGROOM_CONFIG=other.toml make' {RUN}")).fails(2, &["the build reads", "give -o"]);
     tune("--build make").fails(2, &["--run"]);
     tune("kernels.toml --build make --run true").fails(2, &["cannot be used with"]);
     assert_eq!(read(&settings), before);
+
+    project.0.write("regroom.toml", "version = 1");
+    let makefile = read(project.0.path("Makefile"));
+    project.0.write("Makefile", makefile.replace("-arch", "--regroom-auto -arch"));
+    assert!(tune(&format!("--build make {RUN}")).ok().contains("move it into regroom.toml"));
+
+    // Another file has a small kernel under each of the same symbols.
+    let small = Regex::new(r"(?s)(\.entry \w+)\(.*?\n\}").unwrap();
+    project.0.write("small.ptx", &*small.replace_all(&read(project.0.path("hot.ptx")), "$1() { ret; }"));
+    project.0.write("Makefile", format!("{makefile}\t{REGROOM} ptxas -arch=sm_80 small.ptx -o small.cubin\n"));
+    assert_eq!(tune(&format!("--build make {RUN}")).ok().matches("different kernels of this name").count(), 3);
+}
+
+#[test]
+fn a_run_that_builds_first_times_the_candidates_and_winners_that_then_fail_are_not_kept_needs_ptxas() {
+    let project = with_makefile();
+    let settings = project.0.write("regroom.toml", "version = 1\n");
+    let program = read(project.0.path("program.py"));
+    // Only `fragile` is hot, and its dynamic bytes leave it three candidates.
+    let program = program.replace("in launches:", "in launches[1:2]:").replace("built[kernel][1]}", "64}");
+    project.0.write("program.py", program);
+    let run = "make && python3 program.py build/libkernels.a $REGROOM_PROFILE.json && ! grep -q cap regroom.toml";
+
+    let run = project.run(&format!("{REGROOM} tune --build make --run '{run}' --profiler none --runs 1"));
+    assert!(run.code == Some(3) && run.stderr.contains("the winners are not kept"), "{run:?}");
+    assert!(between(&run.stdout, "fragile", "\n").contains("48 registers, cap"), "{run:?}");
+    assert_eq!((read(settings), &project.built()), ("version = 1\n".into(), &project.runs()[0]));
 }

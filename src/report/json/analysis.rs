@@ -168,6 +168,11 @@ fn unapplied<'a>(analyzed: &'a Analyzed, unapplied: &'a Unapplied) -> UnappliedJ
             };
             (cause, Some(kernel.name.as_str()), analyzed.gpu_of(kernel).map(str::to_owned))
         }
+        Cause::Stale(index) => {
+            let kernel = &analyzed.functions[index];
+            ("other-settings", Some(kernel.name.as_str()), analyzed.gpu_of(kernel).map(str::to_owned))
+        }
+        Cause::Hidden => ("hidden", None, None),
         Cause::NoMatch { .. } => ("no-match", None, None),
         Cause::PtxAlone(gpu) => ("ptx-alone", None, Some(gpu.to_string())),
         Cause::NoCode(gpu) => ("no-code", None, Some(gpu.to_string())),

@@ -140,7 +140,9 @@ pub(crate) fn analysis_sarif(analyzed: &Analyzed, violations: &Violations, root:
     for unapplied in violations.unapplied() {
         let message = unapplied_text(analyzed, unapplied);
         let mut result = match unapplied.cause {
-            Cause::Kernel(index) => writer.result("not-applied", "error", index, "applied", &message),
+            Cause::Kernel(index) | Cause::Stale(index) => {
+                writer.result("not-applied", "error", index, "applied", &message)
+            }
             _ => writer.without_function("not-applied", &message),
         };
         result.locations[0].physical_location = writer.in_settings(&unapplied.place);

@@ -23,8 +23,6 @@ const BARE_ADDRESSES: &str =
     "it has shared addresses that may come from no variable, so new static shared memory could lie on top of its data";
 const CHARGED_NEIGHBOUR: &str = "it reaches dynamic shared memory through a function that another kernel may call too, \
     and linking would charge that kernel for the same static bytes";
-const VARIABLE_IN_SCOPE: &str =
-    "it declares a variable inside a scope, which a second body for larger blocks would not share; state its `block`";
 
 /// The tools and the rules, which all the kernels of a module have in common.
 pub(in crate::rewrite) struct Demoter<'a> {
@@ -287,8 +285,7 @@ impl<'a> Demoter<'a> {
         let charged =
             (may_be_linked && neighbours.would_be_charged(&decoded.calls, kernel.index)).then_some(CHARGED_NEIGHBOUR);
         let lacks_second_body =
-            kernel.launch.has_larger_blocks() && !original.module.function(kernel.index).allows_second_body();
-        let lacks_second_body = lacks_second_body.then_some(VARIABLE_IN_SCOPE);
+            kernel.launch.has_larger_blocks().then(|| against_second_body(original, kernel.index)).flatten();
 
         let against_static = if layout.has_fixed_addresses {
             Some(BARE_ADDRESSES)
@@ -377,6 +374,21 @@ fn against_dynamic_slab(original: &Undemoted<'_>, kernel: usize) -> Option<&'sta
         Some("it calls code of another module, which may ask for the size of its shared memory")
     } else if decoded.calls.nodes[kernel].has_shared_parameter {
         Some("the driver lays out its `local` arguments")
+    } else {
+        None
+    }
+}
+
+/// Returns why the kernel cannot have a body for larger blocks, and so cannot have a slab for its usual one.
+fn against_second_body(original: &Undemoted<'_>, kernel: usize) -> Option<&'static str> {
+    let calls = &original.decoded.calls;
+    let has_no_bound = |&function: &usize| calls.nodes[function].is_recursive || calls.nodes[function].address_taken;
+    if calls.reachable(kernel).iter().any(has_no_bound) {
+        Some("its stack has no bound, and a second body for larger blocks would leave less of it; state its `block`")
+    } else if !original.module.function(kernel).allows_second_body() {
+        Some(
+            "it declares a variable in a scope, which a second body for larger blocks would not share; state its `block`",
+        )
     } else {
         None
     }

@@ -86,6 +86,15 @@ fn dynamic_shared_memory_of_unknown_size_leaves_only_the_cap() {
     assert!(stated.kernel("polynomial")["static_shared"].as_u64() > Some(0));
 }
 
+#[test]
+fn a_kernel_whose_stack_has_no_bound_gets_no_second_body() {
+    let ptx = Built::new(&read("examples/polynomial.ll"), "").ptx.replace("\tret;", "\tcall again;\n\tret;");
+    let ptx = ptx.replace(".visible .entry", ".func again() { call again; ret; }\n.visible .entry");
+    let built = Built::new(&ptx, "--usual-block 128 --max-regs 32 --ptxas none");
+    assert!(built.log.contains("its stack has no bound") && !built.ptx.contains("pmevent"), "{}", built.log);
+    assert_eq!(built.kernel("polynomial")["static_shared"], 0);
+}
+
 /// nvdisasm is the oracle: the second body starts at its mark, and in this kernel it comes last.
 #[test]
 fn the_bodies_are_counted_apart_needs_ptxas() {
