@@ -243,7 +243,6 @@ fn settings_that_change_during_a_compilation_are_not_cached_needs_ptxas() {
     command.env("CCACHE_DIR", project.0.path("ccache")).env("CCACHE_PREFIX", project.0.path("editor"));
     project.finish(&mut command, "").fails(2, &["the settings changed"]);
     assert!(!project.has("tiny.o"));
-    compile("match = 'tiny'", "-lib -arch=compute_80 -o tiny.a").fails(0, &["only the PTX"]);
 }
 
 #[test]
@@ -298,6 +297,7 @@ fn a_goal_for_a_gpu_with_ptx_alone_is_reported_needs_ptxas() {
 
     compile("match = 'tiny'", "-c -arch=compute_80 --regroom-strict").fails(1, &["only the PTX"]);
     assert!(!project.has("tiny.o"));
+    compile("match = 'tiny'", "-lib -arch=compute_80 -o tiny.a").fails(0, &["only the PTX"]);
 }
 
 #[test]

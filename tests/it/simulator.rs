@@ -111,6 +111,33 @@ fn random_kernels_under_forced_demotion() {
 
 #[test]
 #[ignore = "needs GPGPUSIM_ROOT"]
+fn both_bodies_of_random_kernels_give_the_untouched_output() {
+    let scratch = Scratch::new();
+    let mut manifest = format!("{HEAD}sweep.variants = []\n{}", simulator(false));
+    // The kernels are launched with 48 threads.
+    for (name, usual) in [("first", 48), ("second", 32)] {
+        manifest += &format!(
+            "[[variant]]
+            name = '{name}'
+            command = ['{REGROOM}', 'compile', '{{ptx}}', '--usual-block={usual}', '--max-regs=24', '--ptxas=none']\n"
+        );
+    }
+    manifest += &random_kernels::write(&scratch, 12, |_| 0);
+    let (run, runs) = experiment(&scratch, &manifest, "--ptxas none");
+    assert_all_ran(run, &runs);
+
+    for kernel in runs.chunks(3) {
+        let [untouched, first, second] = kernel else { panic!("{kernel:?}") };
+        let output = job_file(&scratch, untouched, "1.out");
+        assert!([first, second].iter().all(|run| job_file(&scratch, run, "1.out") == output), "{untouched}");
+        // Only the second body keeps its slots in local memory.
+        assert!(first["static_shared"].as_u64() > Some(0), "{first}");
+        assert!(first["l1_accesses"].as_u64() < second["l1_accesses"].as_u64(), "{first} {second}");
+    }
+}
+
+#[test]
+#[ignore = "needs GPGPUSIM_ROOT"]
 fn failures_are_told_apart() {
     let scratch = Scratch::new();
     let bodies = [

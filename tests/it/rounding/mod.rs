@@ -188,7 +188,7 @@ fn a_plan_keeps_the_formulas_of_random_kernels_needs_ptxas() {
 
 #[test]
 fn the_search_keeps_the_formulas_where_products_cross_branches_needs_ptxas() {
-    for (count, block) in [(24, "block"), (12, "usual-block")] {
+    for (count, block) in [(24, "block"), (40, "usual-block")] {
         let goal = format!("--regroom-{block} 64 --regroom-max-regs 24 --regroom-strategy demote");
         keep_their_formulas(count, true, &format!("ptxas -arch=sm_80 - --regroom-emit-ptx - {goal}"));
     }
