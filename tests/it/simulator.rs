@@ -119,7 +119,7 @@ fn both_bodies_of_random_kernels_give_the_untouched_output() {
         manifest += &format!(
             "[[variant]]
             name = '{name}'
-            command = ['{REGROOM}', 'compile', '{{ptx}}', '--usual-block={usual}', '--max-regs=24', '--ptxas=none']\n"
+            command = ['{REGROOM}', 'compile', '{{ptx}}', '-o-', '--usual-block={usual}', '--max-regs=24', '--ptxas=none']\n"
         );
     }
     manifest += &random_kernels::write(&scratch, 12, |_| 0);
@@ -134,6 +134,35 @@ fn both_bodies_of_random_kernels_give_the_untouched_output() {
         assert!(first["static_shared"].as_u64() > Some(0), "{first}");
         assert!(first["l1_accesses"].as_u64() < second["l1_accesses"].as_u64(), "{first} {second}");
     }
+}
+
+#[test]
+#[ignore = "needs GPGPUSIM_ROOT"]
+fn a_branch_in_a_scope_finds_its_own_label_or_one_outside() {
+    let scratch = Scratch::new();
+    let add_until = |step: u32, limit: u32| {
+        format!("{{ .reg .pred p; again: add.u32 %sum, %sum, {step}; setp.lt.u32 p, %sum, {limit}; @p bra again; }}\n")
+    };
+    let ptx = format!(
+        ".version 7.8\n.target sm_86\n.address_size 64\n.visible .entry k(.param .u64 out) {{
+        .reg .b32 %sum; .reg .b64 %out; ld.param.u64 %out, [out]; mov.u32 %sum, 0;
+        {}{{ {} bra done; }} mov.u32 %sum, 0; done: st.global.u32 [%out], %sum; ret; }}\n",
+        add_until(7, 20),
+        add_until(100, 300)
+    );
+    let kernel = format!(
+        "[[kernel]]
+        name = 'k'
+        source = '{}'
+        grid = 1
+        block = 1
+        args = [{{ buffer = 'out' }}]
+        buffers.out = {{ type = 'u32', count = 1, output = true }}",
+        scratch.write("k.ptx", ptx)
+    );
+    let (run, runs) = experiment(&scratch, &format!("{HEAD}sweep.variants = []\n{}{kernel}", simulator(false)), "");
+    assert_all_ran(run, &runs);
+    assert_eq!(job_file(&scratch, &runs[0], "0.out"), 321_u32.to_le_bytes());
 }
 
 #[test]

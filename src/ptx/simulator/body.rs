@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use super::emitter::{BodyWriter, type_bits};
 use super::literals::{fits_32_bits, integer, is_literal, wide_literal};
-use super::{bits, workarounds};
+use super::{bits, scopes, workarounds};
 use crate::Error;
 use crate::ptx::instruction::Instruction;
 use crate::ptx::program::Statement;
@@ -31,7 +31,7 @@ pub(super) fn rewrite(body: Vec<Statement>, aliases: &Aliases) -> Result<Vec<Sta
             other => out.keep(other),
         }
     }
-    Ok(out.finish())
+    Ok(scopes::dissolve_around_branches(out.finish()))
 }
 
 /// Drops the qualifiers that only advise the caches, and the scope that `shared` has anyway.

@@ -10,6 +10,7 @@ mod emitter;
 mod literals;
 mod names;
 mod refusals;
+mod scopes;
 mod shuffles;
 mod workarounds;
 

@@ -118,38 +118,38 @@ pub(super) fn avoid_opcodes(program: &mut Program) {
     for item in &mut program.items {
         match item {
             Item::Header(_) => {}
-            Item::Declaration(words) => rename_words(words),
+            Item::Declaration(words) => rename_words(words, &symbol),
             Item::Function(function) => {
-                rename_words(&mut function.header);
+                rename_words(&mut function.header, &symbol);
                 for statement in &mut function.body {
-                    rename_in_statement(statement);
+                    rename_in_statement(statement, &symbol);
                 }
             }
         }
     }
 }
 
-fn rename_in_statement(statement: &mut Statement) {
+pub(super) fn rename_in_statement(statement: &mut Statement, rename: &impl Fn(&str) -> String) {
     match statement {
-        Statement::Declaration(words) => rename_words(words),
-        Statement::Label(label) => *label = symbol(label),
+        Statement::Declaration(words) => rename_words(words, rename),
+        Statement::Label(label) => *label = rename(label),
         Statement::Instruction(instruction) => {
             for text in instruction.operands.iter_mut().chain([&mut instruction.guard]) {
-                rename_in_text(text);
+                rename_in_text(text, rename);
             }
         }
         Statement::OpenBrace | Statement::CloseBrace => {}
     }
 }
 
-fn rename_words(words: &mut Words) {
+fn rename_words(words: &mut Words, rename: &impl Fn(&str) -> String) {
     for word in &mut words.0 {
-        *word = symbol(word);
+        *word = rename(word);
     }
 }
 
-fn rename_in_text(text: &mut String) {
-    let words: Vec<_> = tokens(text).map(|token| (token.range(), symbol(token.text))).collect();
+fn rename_in_text(text: &mut String, rename: &impl Fn(&str) -> String) {
+    let words: Vec<_> = tokens(text).map(|token| (token.range(), rename(token.text))).collect();
     for (range, name) in words.into_iter().rev() {
         text.replace_range(range, &name);
     }
