@@ -10,7 +10,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-use crate::toolchain::interrupt;
+use crate::toolchain::{cannot_run, interrupt};
 use crate::{Error, ErrorKind};
 
 /// A request was refused, or the command found what it looks for: an error, a broken budget or a failed run.
@@ -62,10 +62,6 @@ pub(super) fn like(status: ExitStatus) -> ExitCode {
         let _ = signal_hook::low_level::emulate_default_handler(signal);
     }
     status.code().map_or(ExitCode::from(TOOL_FAILED), |code| ExitCode::from(code as u8))
-}
-
-fn cannot_run(tool: &Command, error: &io::Error) -> Error {
-    Error::tool(format!("cannot run `{}`: {error}", tool.get_program().display()))
 }
 
 fn unnamed_file(contents: &[u8]) -> io::Result<File> {

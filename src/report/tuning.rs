@@ -1,5 +1,6 @@
 //! The text of `regroom tune --build --run`: what was gained, for each kernel and in all.
 
+use super::hot::percent;
 use super::short_names::ShortNames;
 use super::text::{columns, printable, shortened};
 use crate::tuning::{Entrant, Gain, Tuned};
@@ -53,8 +54,4 @@ fn row(name: &str, choice: &str, untouched_us: f64, gain: Option<Gain>) -> Vec<S
         None => ["-", "-", "-"].map(String::from),
     });
     row
-}
-
-fn percent(share: f64) -> String {
-    format!("{:.1}%", 100.0 * share)
 }

@@ -22,6 +22,6 @@ pub(crate) use exporter::Exporter;
 pub(crate) use find::{companion_program, is_run_as_tool};
 pub(crate) use llc::{Llc, LlcInput, Output, SELECTION_PASS, Screened};
 pub(crate) use nvdisasm::Nvdisasm;
-pub(crate) use process::{run, run_logged};
+pub(crate) use process::{cannot_run, run, run_logged};
 pub(crate) use ptxas::{Failure, Ptxas, temporary_folder, toolkit_program};
 pub(crate) use ptxas_log::{Resources, is_mishap, performance_code};

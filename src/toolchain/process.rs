@@ -60,7 +60,7 @@ pub(crate) fn run_logged(
     run().map_err(|error| cannot_run(command, &error))
 }
 
-fn cannot_run(command: &Command, error: &io::Error) -> Error {
+pub(crate) fn cannot_run(command: &Command, error: &io::Error) -> Error {
     Error::tool(format!("cannot run `{}`: {error}", command.get_program().display()))
 }
 
