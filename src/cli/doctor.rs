@@ -1,5 +1,6 @@
 //! `regroom doctor`, which shows the tools that were found.
 
+use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -8,7 +9,7 @@ use super::args::ToolFlags;
 use super::{exit, terminal};
 use crate::Error;
 use crate::target::nvptx::BUILDER_LLVM;
-use crate::toolchain::Llc;
+use crate::toolchain::{INSTALL_TOOLS, Llc, Wheel};
 
 pub(super) fn run(tools: &ToolFlags) -> Result<ExitCode> {
     let llc = describe_llc(tools);
@@ -53,17 +54,28 @@ fn describe_llc(tools: &ToolFlags) -> Result<String, Error> {
 /// Describes the ptxas that would be used. Having none is no error, since regroom works without it.
 fn describe_ptxas(tools: &ToolFlags) -> Result<String, Error> {
     let Some(ptxas) = tools.options().find_ptxas()? else {
-        return Ok("not found; physical registers will be estimates (`pip install nvidia-cuda-nvcc` has it)".into());
+        return Ok(format!("not found; physical registers will be estimates ({INSTALL_TOOLS} has it)"));
     };
-    Ok(format!("{} at {}", ptxas.version()?, ptxas.path.display()))
+    Ok(format!("{} {}", ptxas.version()?, place(&ptxas.path)))
 }
 
 /// Describes the nvdisasm that would be used. Only `--explain` misses it.
 fn describe_nvdisasm(tools: &ToolFlags) -> Result<String, Error> {
-    Ok(match tools.options().find_nvdisasm()? {
-        Some(nvdisasm) => format!("at {}", nvdisasm.path.display()),
-        None => {
-            "not found; --explain will lack live physical registers (`pip install nvidia-cuda-nvdisasm` has it)".into()
-        }
-    })
+    let Some(nvdisasm) = tools.options().find_nvdisasm()? else {
+        return Ok(format!("not found; --explain will lack live physical registers ({INSTALL_TOOLS} has it)"));
+    };
+    let mut text = place(&nvdisasm.path);
+    for other in &nvdisasm.others {
+        text += &format!("\n         and for the cubins that it refuses, {}", place(other));
+    }
+    Ok(text)
+}
+
+fn place(program: &Path) -> String {
+    let origin = match Wheel::of(program) {
+        Some(Wheel::Nvidia) => " (from NVIDIA's wheel)",
+        Some(Wheel::Triton) => " (from Triton)",
+        None => "",
+    };
+    format!("at {}{origin}", program.display())
 }

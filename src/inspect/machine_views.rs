@@ -39,10 +39,13 @@ pub(crate) fn add_machine_views(
             by_module.entry(Arc::as_ptr(&function.module) as usize).or_insert((image, Vec::new())).1.push(index);
         }
     }
-    let nvdisasm = match options {
-        Some(options) if !by_module.is_empty() => options.find_nvdisasm()?,
-        _ => None,
-    };
+    let mut nvdisasm = None;
+    if let Some(options) = options
+        && !by_module.is_empty()
+    {
+        nvdisasm = options.find_nvdisasm()?;
+        analyzed.lacks_nvdisasm = nvdisasm.is_none();
+    }
 
     let total = by_module.values().map(|(_, indices)| indices.len()).sum();
     let done = AtomicUsize::new(0);

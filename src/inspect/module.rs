@@ -19,7 +19,7 @@ pub(crate) fn module(session: &Session, wanted: Wanted) -> Result<Analyzed, Erro
     }
     match session.target {
         Target::Nvptx => {
-            let ptxas = if wanted.skips_ptxas { None } else { session.options().find_ptxas()? };
+            let ptxas = if wanted.skips_ptxas { None } else { session.options().find_ptxas_for(session.gpu())? };
             let (reading, run) = Reading::new(session, |assembly| nvidia::assemble(session, ptxas, assembly))?;
             analyze(reading, wanted, |reading, selection, walker, analyzed| {
                 let (estimates, measured) = rayon::join(
@@ -84,6 +84,7 @@ fn start(reading: &Reading<'_>, wanted: Wanted) -> Result<(Vec<usize>, Analyzed)
         stop: reading.stop(),
         is_final: reading.is_final(),
         is_debug_build: false,
+        lacks_nvdisasm: false,
         is_selection: session.options().function.is_some(),
         functions: Vec::new(),
         unselected: reading.kernels().keys().filter(|kernel| !session.request.selects(kernel)).cloned().collect(),

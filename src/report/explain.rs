@@ -13,6 +13,7 @@ use crate::explain::{Group, Held, InLoop, ListedInstr, Listing, own_frame};
 use crate::inspect::{Analyzed, Detail, FunctionFigures, Sources};
 use crate::ir::Frame;
 use crate::target::RegClass;
+use crate::toolchain::INSTALL_TOOLS;
 
 const MOST_GROUPS: usize = 12;
 const MOST_ROWS_IN_GROUP: usize = 5;
@@ -50,8 +51,8 @@ pub(super) fn explanation_text(analyzed: &Analyzed, function: &FunctionFigures, 
 pub(super) fn missing_text(analyzed: &Analyzed) -> String {
     let explained = || analyzed.functions.iter().filter_map(|function| Some((function, function.machine.as_ref()?)));
     let mut text = String::new();
-    if explained().any(|(_, view)| view.registers.is_none()) {
-        text += "Live physical registers, loops and the spilled values need nvdisasm: `pip install nvidia-cuda-nvdisasm`.\n";
+    if analyzed.lacks_nvdisasm {
+        text += &format!("Live physical registers, loops and the spilled values need nvdisasm: {INSTALL_TOOLS}.\n");
     }
     if explained().any(|(_, view)| view.entry.is_none()) {
         text += "Machine code has source lines if it is built with -lineinfo (clang: -gline-tables-only).\n";

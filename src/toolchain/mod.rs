@@ -14,6 +14,7 @@ mod ptxas;
 mod ptxas_log;
 pub(crate) mod slurm;
 mod watch;
+mod wheels;
 
 pub(crate) use assembled::{Assembled, Linkage, Measured};
 pub(crate) use cache::{Cache, fingerprint, this_build};
@@ -25,3 +26,4 @@ pub(crate) use nvdisasm::Nvdisasm;
 pub(crate) use process::{cannot_run, run, run_logged};
 pub(crate) use ptxas::{Failure, Ptxas, temporary_folder, toolkit_program};
 pub(crate) use ptxas_log::{Resources, is_mishap, performance_code};
+pub(crate) use wheels::{INSTALL_TOOLS, Wheel};

@@ -5,6 +5,7 @@ use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use tempfile::TempDir;
@@ -14,6 +15,7 @@ use super::cache::{self, Cache};
 use super::interrupt::{Leftover, Tracked, track};
 use super::process::{self, Finished};
 use super::watch::Watch;
+use super::wheels::{self, INSTALL_TOOLS, Wheel};
 use super::{find, ptxas_log};
 use crate::diagnostic::Flag;
 use crate::target::nvptx::gpu::Gpu;
@@ -70,20 +72,32 @@ impl Failure {
 
 impl Ptxas {
     /// Returns `None` if there is no ptxas, or if the user names it as `none`.
-    pub fn find(given: Option<&Path>, flags: &[String], timeout: Option<Duration>) -> Result<Option<Self>, Error> {
+    ///
+    /// `gpu` serves only to choose among the releases that Python's packages have.
+    pub fn find(
+        given: Option<&Path>,
+        flags: &[String],
+        gpu: Option<Gpu>,
+        timeout: Option<Duration>,
+    ) -> Result<Option<Self>, Error> {
         reject_reserved_flags(flags)?;
         if is_turned_off(given) {
             return Ok(None);
         }
         let path = find::named("ptxas", given, VARIABLE)?.or_else(|| find::first_of(usual_places()));
+        let path = path.or_else(|| in_wheels(&[Wheel::Nvidia, Wheel::Triton], gpu));
         Ok(path.map(|path| Self { path, flags: flags.to_vec(), timeout }))
     }
 
     /// Finds the ptxas that regroom stands in for. It cannot do without one, so it passes over `none` in the variable.
     pub fn require(given: Option<&Path>, timeout: Option<Duration>) -> Result<Self, Error> {
         let named = if given.is_none() && is_turned_off(None) { None } else { find::named("ptxas", given, VARIABLE)? };
-        let Some(path) = named.or_else(|| find::first_of(usual_places())) else {
-            return Err(Error::tool(format!("cannot find the real ptxas; put it on PATH, or set {VARIABLE}")));
+        // What this ptxas makes is shipped, so it must be one that the user chose. Triton's comes along unasked.
+        let found = named.or_else(|| find::first_of(usual_places())).or_else(|| in_wheels(&[Wheel::Nvidia], None));
+        let Some(path) = found else {
+            return Err(Error::tool(format!(
+                "cannot find the real ptxas; put it on PATH, set {VARIABLE}, or run {INSTALL_TOOLS}"
+            )));
         };
         Ok(Self { path, flags: Vec::new(), timeout })
     }
@@ -237,7 +251,32 @@ pub(super) fn usual_places() -> Vec<PathBuf> {
     places
 }
 
-/// Finds another of NVIDIA's programs in those places.
+/// Returns the newest ptxas of the nearest Python environment that has one, since an older one refuses newer PTX.
+fn in_wheels(allowed: &[Wheel], gpu: Option<Gpu>) -> Option<PathBuf> {
+    /// Each environment's programs with their releases, the newest first. Asking them takes a while.
+    static ENVIRONMENTS: LazyLock<Vec<Vec<(Vec<u32>, PathBuf)>>> = LazyLock::new(|| {
+        let with_release = |path| {
+            let ptxas = Ptxas { path, flags: Vec::new(), timeout: None };
+            let release: Vec<u32> = ptxas.version().ok()?.split('.').map_while(|part| part.parse().ok()).collect();
+            Some((release, ptxas.path))
+        };
+        let mut environments = Vec::new();
+        for programs in wheels::programs(&["ptxas", "ptxas-blackwell"]) {
+            let mut found: Vec<_> = programs.into_iter().filter_map(with_release).collect();
+            found.sort_by(|(one, _), (other, _)| other.cmp(one));
+            environments.push(found);
+        }
+        environments
+    });
+
+    let is_allowed = |path: &Path| Wheel::of(path).is_some_and(|wheel| allowed.contains(&wheel));
+    let programs = ENVIRONMENTS.iter().flatten().filter(|(_, path)| is_allowed(path));
+    // CUDA 13 has dropped the GPUs before sm_75.
+    let is_dropped = |release: &[u32]| release >= &[13][..] && gpu.is_some_and(|gpu| gpu.capability() < 75);
+    programs.min_by_key(|(release, _)| is_dropped(release)).map(|(_, path)| path.clone())
+}
+
+/// Finds another of NVIDIA's programs in the usual places.
 pub(crate) fn toolkit_program(name: &str) -> Option<PathBuf> {
     find::first_of(usual_places().iter().map(|ptxas| ptxas.with_file_name(name)))
 }

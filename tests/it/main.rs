@@ -60,4 +60,5 @@ mod spills;
 mod triton_caches;
 mod tune;
 mod tune_program;
+mod wheels;
 mod wrapper;
