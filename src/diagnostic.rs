@@ -95,6 +95,8 @@ impl fmt::Display for Named<'_> {
 pub(crate) enum StandIn {
     Llc,
     Ptxas,
+    /// The Python package's functions, which have arguments for the commonest options.
+    Python,
 }
 
 /// A process runs one command, so this holds for all its messages.
@@ -117,6 +119,11 @@ impl fmt::Display for Flag {
             // Both programs have an option of their own for the GPU.
             (Some(StandIn::Llc), "mcpu") => f.write_str("-mcpu"),
             (Some(StandIn::Ptxas), "mcpu") => f.write_str("-arch"),
+            (Some(StandIn::Python), "mcpu") => f.write_str("`gpu=`"),
+            (Some(StandIn::Python), name @ ("block" | "dynamic-shared" | "function" | "ptxas-flags" | "strategy")) => {
+                write!(f, "`{}=`", name.replace('-', "_"))
+            }
+            (Some(StandIn::Python), name) => write!(f, "--{name}"),
             (Some(_), name) => write!(f, "--regroom-{name}"),
         }
     }

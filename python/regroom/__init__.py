@@ -1,5 +1,26 @@
-"""regroom moves a GPU kernel's registers into shared memory. `regroom.triton` does that for Triton's kernels."""
+"""regroom explains a GPU kernel's registers, and moves them into shared memory.
 
-from ._command import RegroomError, RegroomWarning
+`analyze` explains a kernel, and `optimize` rewrites the PTX of any JIT. `regroom.triton` and `regroom.torch` rewrite
+the kernels of Triton and of `torch.compile` as they are compiled.
+"""
 
-__all__ = ["RegroomError", "RegroomWarning"]
+from ._analyze import analyze
+from ._decision import Decision, Figures
+from ._errors import ArgumentError, GoalError, InputError, RegroomError, RegroomWarning, ToolError
+from ._optimize import Optimized, optimize
+from .report import Report
+
+__all__ = [
+    "ArgumentError",
+    "Decision",
+    "Figures",
+    "GoalError",
+    "InputError",
+    "Optimized",
+    "RegroomError",
+    "RegroomWarning",
+    "Report",
+    "ToolError",
+    "analyze",
+    "optimize",
+]

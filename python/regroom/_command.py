@@ -1,26 +1,26 @@
-"""Finding the `regroom` command and its settings, and running it on one module of PTX."""
+"""Finding the `regroom` command and its settings, and running it."""
 
+import functools
 import hashlib
 import importlib.metadata
-import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
-import warnings
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Literal
+
+from ._errors import ArgumentError, GoalError, InputError, RegroomError, ToolError
+
+Block = int | Sequence[int]
+Strategy = Literal["best", "demote", "pragma", "cap"]
+
+_ERROR_OF_EXIT_CODE: dict[int, type[RegroomError]] = {1: GoalError, 2: InputError}
 
 
-class RegroomError(RuntimeError):
-    """regroom could not handle a kernel, and was told to be strict."""
-
-
-class RegroomWarning(UserWarning):
-    """regroom has left a kernel as it was, or has something else to say about it."""
-
-
+@functools.cache
 def find_executable() -> Path:
     """Returns the command that was installed with this package, whether or not its environment is activated."""
     candidates = []
@@ -38,14 +38,23 @@ def find_executable() -> Path:
     for candidate in candidates:
         if candidate.is_file():
             return candidate.resolve()
-    raise RegroomError("the `regroom` command is neither beside this package nor on PATH")
+    raise ToolError("the `regroom` command is neither beside this package nor on PATH")
+
+
+@functools.cache
+def build_digest() -> str:
+    """Tells this build of regroom from any other, even from one of the same version."""
+    digest = hashlib.sha256(find_executable().read_bytes())
+    for file in sorted(Path(__file__).parent.rglob("*.py")):
+        digest.update(file.read_bytes())
+    return digest.hexdigest()
 
 
 def find_settings(named: str | os.PathLike[str] | None) -> Path | None:
     """Looks for `regroom.toml` as the command does."""
     name = os.fspath(named) if named is not None else os.environ.get("REGROOM_CONFIG")
     if name:
-        return None if name == "none" else Path(name)
+        return None if name == "none" else Path(name).absolute()
     start = Path.cwd()
     for folder in (start, *start.parents):
         if (folder / "regroom.toml").is_file():
@@ -58,76 +67,80 @@ def is_set(variable: str) -> bool:
     return os.environ.get(variable, "").lower() not in ("", "0", "n", "no", "f", "false", "off")
 
 
-@dataclass
-class Rewritten:
-    """A kernel's PTX, with the bytes of shared memory that it is now to be launched with, and that it declares."""
-
-    ptx: str
-    dynamic_shared: int
-    static_shared: int = 0
+def count(name: str, value: object, least: int = 1) -> int:
+    """Checks an argument that must be a whole number."""
+    if type(value) is not int or value < least:
+        raise ArgumentError(f"{name} must be a whole number{' above 0' if least else ''}, not {value!r}")
+    return value
 
 
-class Command:
-    """`regroom ptxas` with fixed options and settings.
+def one_of(name: str, value: object, choices: Sequence[str]) -> str:
+    """Checks an argument that must be one of a few words."""
+    if not isinstance(value, str) or value not in choices:
+        raise ArgumentError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+    return value
 
-    The settings are read once, and each run gets a copy. So `key` still describes the result if the file is edited.
+
+def block_text(name: str, block: Block) -> str:
+    """Spells a block as the command takes it."""
+    sizes = block if isinstance(block, (tuple, list)) and 1 <= len(block) <= 3 else [block]
+    return ",".join(str(count(name, size)) for size in sizes)
+
+
+def launch_options(
+    gpu: str | None, function: str | None, block: Block | None, dynamic_shared: int | None, ptxas_flags: Sequence[str]
+) -> list[str]:
+    """Returns the options that say which kernels are meant, and how they are assembled and launched."""
+    if isinstance(ptxas_flags, str) or not all(isinstance(flag, str) for flag in ptxas_flags):
+        raise ArgumentError(f"ptxas_flags must be a list of strings, not {ptxas_flags!r}")
+    values = {
+        "mcpu": gpu,
+        "function": function,
+        "block": None if block is None else block_text("block", block),
+        "dynamic-shared": None if dynamic_shared is None else count("dynamic_shared", dynamic_shared, least=0),
+        "ptxas-flags": shlex.join(ptxas_flags) or None,
+    }
+    return [f"--{name}={value}" for name, value in values.items() if value is not None]
+
+
+def goal_options(open_goals: Sequence[str], max_regs: int | None, blocks_per_sm: int | None) -> list[str]:
+    """Returns the one option that names the goal, without its dashes, or none. An open goal names no figure."""
+    goals = list(open_goals)
+    if max_regs is not None:
+        goals.append(f"max-regs={count('max_regs', max_regs)}")
+    if blocks_per_sm is not None:
+        goals.append(f"blocks-per-sm={count('blocks_per_sm', blocks_per_sm)}")
+    if len(goals) > 1:
+        raise ArgumentError(f"give only one goal, not {' and '.join(goals).replace('-', '_')}")
+    return goals
+
+
+def run(
+    arguments: Sequence[str],
+    *,
+    folder: Path | None = None,
+    names: Mapping[str, str] | None = None,
+    has_answered: Path | None = None,
+) -> str:
+    """Runs the command in `folder`, and returns its messages. There, each key of `names` is replaced by its value.
+
+    An exit code other than 0 is an error, unless the file `has_answered` was written all the same.
     """
+    # The command looks for NVIDIA's tools among the packages on this path. The two switches are passed as options.
+    packages = os.pathsep.join(os.path.abspath(entry) for entry in sys.path if isinstance(entry, str))
+    environment = {**os.environ, "PYTHONPATH": packages, "REGROOM_STRICT": "0", "REGROOM_VERBOSE": "0"}
+    command = [str(find_executable()), *arguments]
+    try:
+        finished = subprocess.run(
+            command, cwd=folder, env=environment, stdin=subprocess.DEVNULL, capture_output=True, check=False
+        )
+    except OSError as error:
+        raise ToolError(f"cannot run the `regroom` command: {error}") from error
 
-    def __init__(self, options: Sequence[str], settings_file: Path | None, *, verbose: bool) -> None:
-        self._executable = find_executable()
-        self._options = list(options)
-        self._verbose = verbose
-        self._settings_file = settings_file
-        self._settings = settings_file.read_bytes() if settings_file else None
-
-        # The executable's bytes tell builds apart even where their version is the same.
-        digest = hashlib.sha256(repr((self._options, self._settings)).encode())
-        digest.update(self._executable.read_bytes())
-        self.key = digest.hexdigest()
-
-    def rewrite(
-        self, name: str, ptxas_command: Sequence[str], folder: Path, *, threads: int, dynamic: int
-    ) -> Rewritten:
-        """Returns the PTX that `ptxas_command` should get in place of its input. `folder` is for temporary files."""
-        output = folder / "rewritten.ptx"
-        table = folder / "table.json"
-        settings_copy = folder / "regroom.toml"
-        if self._settings is not None:
-            settings_copy.write_bytes(self._settings)
-
-        ptxas, *ptxas_arguments = ptxas_command
-        command = [
-            str(self._executable),
-            "ptxas",
-            *self._options,
-            *(["--regroom-verbose"] if self._verbose else []),
-            f"--regroom-config={'none' if self._settings is None else settings_copy}",
-            f"--regroom-block={threads}",
-            f"--regroom-dynamic-shared={dynamic}",
-            f"--regroom-ptxas={ptxas}",
-            f"--regroom-emit-ptx={output}",
-            f"--regroom-table={table}",
-            *ptxas_arguments,
-        ]
-        # These two were read when the options were fixed.
-        environment = {**os.environ, "REGROOM_STRICT": "0", "REGROOM_VERBOSE": "0"}
-        finished = subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, check=False)
-
-        # The user knows the kernel and the settings by other names than those of their temporary files.
-        log = os.fsdecode(finished.stderr).strip().replace(str(settings_copy), str(self._settings_file))
-        for argument in ptxas_arguments:
-            if argument.startswith(str(folder)):
-                log = log.replace(argument, f"{name}.ptx")
-
-        if finished.returncode != 0:
-            raise RegroomError(log.removeprefix("regroom: ") or f"the command ended with code {finished.returncode}")
-        if log and self._verbose:
-            print(log, file=sys.stderr)
-        elif log:
-            warnings.warn(log, RegroomWarning, stacklevel=1)
-
-        ptx = output.read_text(encoding="utf-8")
-        for kernel in json.loads(table.read_bytes())["kernels"]:
-            if kernel["name"] == name:
-                return Rewritten(ptx, kernel["dynamic_shared"], kernel["static_shared"])
-        return Rewritten(ptx, dynamic)
+    log = os.fsdecode(finished.stderr).strip()
+    for temporary, name in (names or {}).items():
+        log = log.replace(temporary, name)
+    if finished.returncode != 0 and not (has_answered and has_answered.exists()):
+        message = log.removeprefix("regroom: ") or f"the command ended with code {finished.returncode}"
+        raise _ERROR_OF_EXIT_CODE.get(finished.returncode, ToolError)(message)
+    return log

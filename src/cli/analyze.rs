@@ -8,7 +8,7 @@ use clap::{Args, ValueEnum};
 
 use super::args::{BudgetFlags, CommonFlags};
 use super::{exit, input, output, terminal};
-use crate::diagnostic::Diagnostic;
+use crate::diagnostic::{Diagnostic, StandIn};
 use crate::front::Subject;
 use crate::inspect::{Analyzed, Wanted};
 use crate::judge::{self, Baseline};
@@ -65,6 +65,12 @@ pub(super) struct Analyze {
     /// Where to write it
     #[arg(short, long, value_name = "OUT", default_value = "-")]
     output: PathBuf,
+    /// Also write the result into this folder, as `report.txt` and `report.html`; the Python package passes this
+    #[arg(long, value_name = "FOLDER", hide = true)]
+    views: Option<PathBuf>,
+    /// A cubin was assembled from the PTX of the same name beside it; the Python package passes this for CuPy
+    #[arg(long, hide = true)]
+    ptx_beside: bool,
     #[command(flatten)]
     settings: CommonFlags,
 }
@@ -75,7 +81,14 @@ impl Analyze {
         if is_page && self.by_pass {
             bail!("--by-pass is printed as text or JSON, not as a page");
         }
-        let options = Options { budgets: self.budgets.budget.clone(), ..self.settings.options()? };
+        if self.views.is_some() {
+            StandIn::Python.announce();
+        }
+        let options = Options {
+            budgets: self.budgets.budget.clone(),
+            has_ptx_beside: self.ptx_beside,
+            ..self.settings.options()?
+        };
         let subjects = input::read_subjects(&self.inputs)?;
         self.check_output(&subjects, &options)?;
         let baseline = self.baseline.as_deref().map(Baseline::read).transpose()?;
@@ -106,6 +119,12 @@ impl Analyze {
         let unapplied = self.require_applied.then(|| judge::unapplied(&analyzed, &options)).transpose()?;
         let forbidden = judge::forbidden_launches(&analyzed, &options.settings);
         let violations = Violations { breaches, comparison, unapplied, forbidden };
+        if let Some(folder) = &self.views {
+            let text = terminal::without_colours(&report::analysis_text(&analyzed, self.sections()));
+            let page = report::analysis_page(&analyzed, self.decisions);
+            let [text_file, page_file] = ["report.txt", "report.html"].map(|name| folder.join(name));
+            output::write_all(&[(&text_file, text.as_bytes()), (&page_file, page.as_bytes())])?;
+        }
         output::write_all(&[(&self.output, self.report(&analyzed, &violations).as_bytes())])?;
         Ok(report_violations(&analyzed, &violations))
     }
@@ -139,13 +158,12 @@ impl Analyze {
         Ok(pipeline::survey(subjects, options, name.as_deref().zip(profile), wanted, &terminal::task_bar("done")?)?)
     }
 
+    fn sections(&self) -> Sections {
+        Sections { explain: self.explain, annotate: self.annotate, by_pass: self.by_pass, decisions: self.decisions }
+    }
+
     fn report(&self, analyzed: &Analyzed, violations: &Violations) -> String {
-        let sections = Sections {
-            explain: self.explain,
-            annotate: self.annotate,
-            by_pass: self.by_pass,
-            decisions: self.decisions,
-        };
+        let sections = self.sections();
         match self.format {
             AnalysisFormat::Text => {
                 let text = report::analysis_text(analyzed, sections);

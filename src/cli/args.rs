@@ -146,6 +146,9 @@ pub(super) struct GoalFlags {
     /// Bring each kernel down far enough for this many blocks per SM
     #[arg(long, value_name = "N", group = "goal", value_parser = clap::value_parser!(u32).range(1..))]
     blocks_per_sm: Option<u32>,
+    /// Climb this many occupancy steps, whatever that costs; the variants for Triton's autotuner pass this
+    #[arg(long, value_name = "N", group = "goal", hide = true, value_parser = clap::value_parser!(u8).range(1..))]
+    steps: Option<u8>,
     /// Take each next occupancy step where the cost model says that it pays
     #[arg(long, group = "goal")]
     auto: bool,
@@ -340,6 +343,8 @@ impl GoalFlags {
             Some(Goal::MaxRegisters(registers))
         } else if let Some(blocks) = self.blocks_per_sm {
             Some(Goal::BlocksPerSm(blocks))
+        } else if let Some(steps) = self.steps {
+            Some(Goal::Steps(steps))
         } else if self.auto {
             Some(Goal::Auto)
         } else if self.no_spills {

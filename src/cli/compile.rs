@@ -9,9 +9,11 @@ use clap::{Args, ValueEnum};
 use super::analyze::warn_of_unused_entries;
 use super::args::{CommonFlags, RewriteFlags};
 use super::{input, output, terminal};
+use crate::diagnostic::{Diagnostic, StandIn};
 use crate::pipeline::{self, Compilation};
 use crate::request::{self, Options, Rewriting};
 use crate::rewrite::Compiled;
+use crate::toolchain::Cache;
 use crate::{Input, report};
 
 #[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
@@ -48,6 +50,9 @@ pub(super) struct Compile {
     /// How to report
     #[arg(long, value_enum, default_value_t)]
     format: Format,
+    /// Print only warnings, and use the cache of decisions; the Python package passes this
+    #[arg(long, hide = true)]
+    for_jit: bool,
     #[command(flatten)]
     settings: CommonFlags,
     #[command(flatten)]
@@ -72,6 +77,9 @@ impl Compile {
         self.rewrite.check_strategy(&options)?;
 
         let input = read_input(&files, &options, &rewriting)?;
+        if self.for_jit {
+            return compile_for_jit(&input, &files, &options, rewriting);
+        }
         let compiled = compile(&input, &files, &options, &rewriting)?;
         // IR is written before any kernel is looked at.
         if emit != request::Emit::Ir {
@@ -112,6 +120,18 @@ pub(super) fn compile(input: &Input, files: &Files<'_>, options: &Options, rewri
     print_diagnostics(&compilation);
     write_outputs(files, &compilation)?;
     Ok(compilation.compiled)
+}
+
+/// A JIT compiles the same modules in every run of its program, and each is only one of those that the settings are for.
+fn compile_for_jit(input: &Input, files: &Files<'_>, options: &Options, rewriting: Rewriting) -> Result<ExitCode> {
+    StandIn::Python.announce();
+    let cache = Cache::from_environment(|warning| terminal::diagnose(Diagnostic::warning(warning)));
+    let compilation = pipeline::compile(input, options, &Rewriting { cache, ..rewriting }, &mut [], &|_, _, _| {})?;
+    for warning in &compilation.compiled.warnings {
+        terminal::diagnose(warning);
+    }
+    write_outputs(files, &compilation)?;
+    Ok(ExitCode::SUCCESS)
 }
 
 fn print_diagnostics(Compilation { compiled, savings, .. }: &Compilation) {

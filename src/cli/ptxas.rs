@@ -27,7 +27,7 @@ use crate::request::{Options, Request, Rewriting};
 use crate::rewrite::{Asked, Record};
 use crate::target::Processor;
 use crate::target::nvptx::gpu::Gpu;
-use crate::toolchain::{self, Cache, Ptxas, interrupt};
+use crate::toolchain::{self, Cache, Pending, Ptxas, interrupt};
 use crate::tuning::{ModuleNote, Trial};
 use crate::{Error, Input, ptx, report, text};
 
@@ -49,6 +49,9 @@ struct OwnFlags {
     /// Beside that PTX, write what the host needs to know, as JSON
     #[arg(long, value_name = "FILE", requires = "emit_ptx")]
     table: Option<PathBuf>,
+    /// Also write the binary of that PTX, if regroom has had to make it; Triton's hook passes this
+    #[arg(long, value_name = "FILE", requires = "emit_ptx", hide = true)]
+    emit_cubin: Option<PathBuf>,
     #[command(flatten)]
     drop_in: DropIn,
 }
@@ -64,11 +67,14 @@ struct Module<'a> {
     record: Record,
     /// What `regroom tune` is told of the module, if this build is one of its trials.
     note: Option<ModuleNote>,
+    /// What ptxas makes of the original, if the caller wants that binary in case nothing is rewritten.
+    untouched: Option<Pending>,
 }
 
 impl<'a> Module<'a> {
     fn new(source: &'a PtxInput, original: Vec<u8>) -> Self {
-        Self { source, original, asked: BTreeMap::new(), rewritten: None, record: Record::default(), note: None }
+        let (asked, record) = Default::default();
+        Self { source, original, asked, rewritten: None, record, note: None, untouched: None }
     }
 
     fn leave_alone(&mut self, error: &anyhow::Error) {
@@ -142,7 +148,9 @@ impl OwnFlags {
             let compilation = self.drop_in.fail_open(UNTOUCHED, || {
                 self.rewrite(&mut module, &invocation, &task).inspect_err(|error| module.leave_alone(error))
             })?;
-            if let Some((note, compilation)) = module.note.as_mut().zip(compilation) {
+            if let Some((note, compilation)) =
+                module.note.as_mut().zip(compilation).filter(|_| module.rewritten.is_some())
+            {
                 note.add_builds(&compilation.compiled);
             }
             modules.push(module);
@@ -212,29 +220,41 @@ impl OwnFlags {
         };
         let read_from = if let PtxInput::File(path) = source { path } else { Path::new("-") };
         let outputs: Vec<&Path> = [destination].into_iter().chain(self.table.as_deref()).collect();
+        let cubin = self.emit_cubin.as_deref();
         let settings = self.drop_in.config.path();
         let also_read = invocation.files.iter().chain(&settings).chain(&self.ptxas);
-        output::check_distinct(read_from, also_read.map(PathBuf::as_path), &outputs)?;
+        output::check_distinct(read_from, also_read.map(PathBuf::as_path), &[&outputs, cubin.as_slice()].concat())?;
         let mut module = Module::new(source, read(source, &mut None)?);
 
         interrupt::clean_up_on_signals()?;
-        let rewritten = self.drop_in.fail_open(UNTOUCHED, || {
+        let compilation = self.drop_in.fail_open(UNTOUCHED, || {
             let Some(task) = self.drop_in.task()?.filter(|_| invocation.makes_code()) else { return Ok(None) };
-            let Some(compilation) = self.rewrite(&mut module, &invocation, &task)? else { return Ok(None) };
-
-            // The caller's own run of ptxas cannot fall back on the original, so it is tried here first.
-            self.assemble(std::slice::from_ref(&module), &invocation.options, &["-o".into(), "/dev/null".into()])?;
-            Ok(Some(compilation))
+            let compilation = self.rewrite(&mut module, &invocation, &task).and_then(|compilation| {
+                // The caller's own run of ptxas cannot fall back on the original, so it is tried here first.
+                if module.rewritten.is_some() {
+                    let output = ["-o".into(), cubin.unwrap_or(Path::new("/dev/null")).into()];
+                    self.assemble(std::slice::from_ref(&module), &invocation.options, &output)?;
+                }
+                Ok(compilation)
+            });
+            compilation.inspect_err(|error| module.leave_alone(error))
         })?;
 
-        // The table of a module that stays as it is lists no kernel.
-        let table = report::table_json(rewritten.as_ref().unwrap_or(&Compilation::default()));
-        let ptx = rewritten.as_ref().map_or(&module.original[..], |compilation| compilation.compiled.text.as_bytes());
+        let compilation = compilation.unwrap_or_else(|| Compilation { record: module.record, ..Default::default() });
+        if let Some(cubin) = cubin.filter(|_| module.rewritten.is_none()) {
+            // The caller's flags may make an error of a warning, and the caller then has to find that out itself.
+            match module.untouched.as_ref().and_then(Pending::wait).filter(|assembled| !assembled.has_warnings()) {
+                Some(assembled) => output::write_all(&[(cubin, &assembled.binary)])?,
+                None => drop(std::fs::remove_file(cubin)),
+            }
+        }
+        let table = report::drop_ins_table_json(&compilation, module.rewritten.is_some());
+        let ptx = module.rewritten.as_ref().map_or(&module.original[..], String::as_bytes);
         output::write_all(&outputs.into_iter().zip([ptx, table.as_bytes()]).collect::<Vec<_>>())?;
         Ok(ExitCode::SUCCESS)
     }
 
-    /// Brings the module's kernels to their goals. Returns `None` if that changes nothing.
+    /// Brings the module's kernels to their goals. Returns `None` if none has one.
     fn rewrite(&self, module: &mut Module<'_>, invocation: &Invocation, task: &Task) -> Result<Option<Compilation>> {
         let bytes = &module.original[..];
         let name = module.source.name().to_string_lossy();
@@ -267,9 +287,17 @@ impl OwnFlags {
         let warn = |warning: &str| terminal::diagnose(format!("regroom: warning: {warning}"));
         // A file of controls can change under the same name, and the cache knows only the name.
         let cache = if invocation.has_controls_file { None } else { Cache::from_environment(warn) };
-        let rewriting = Rewriting { cache, ..task.rewriting.clone() };
-        let compilation =
-            pipeline::compile(&Input::from_bytes(&*name, bytes), &options, &rewriting, &mut [], &|_, _, _| {})?;
+        // A JIT waits for all of this, so the untouched kernel is assembled once, and while regroom reads it.
+        if self.emit_cubin.is_some() && ptx::kernels(&ptx).len() == 1 && !request.has_overlays() {
+            module.untouched = Some(Pending::default());
+        }
+        let rewriting = Rewriting { cache, untouched: module.untouched.clone(), ..task.rewriting.clone() };
+        let compilation = std::thread::scope(|scope| {
+            if let Some(pending) = &rewriting.untouched {
+                scope.spawn(|| pending.finish(|| options.find_ptxas().ok()??.assemble(&ptx, gpu, None).ok()?.ok()));
+            }
+            pipeline::compile(&Input::from_bytes(&*name, bytes), &options, &rewriting, &mut [], &|_, _, _| {})
+        })?;
         let compiled = &compilation.compiled;
 
         // One run of a compiler may assemble the same kernels for several GPUs.
@@ -281,10 +309,10 @@ impl OwnFlags {
             terminal::diagnose(format!("regroom: {warning} [{gpu}]"));
         }
         if compiled.text == ptx {
-            module.record = compilation.record;
-            return Ok(None);
+            module.record = compilation.record.clone();
+        } else {
+            module.rewritten = Some(compiled.text.clone());
         }
-        module.rewritten = Some(compiled.text.clone());
         Ok(Some(compilation))
     }
 

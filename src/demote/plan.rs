@@ -69,6 +69,11 @@ pub(super) fn plan(job: &Job<'_>, policy: Policy) -> Result<Plan, Error> {
     Ok(Plan { functions: plans, summary, moved })
 }
 
+/// Returns what a plan would do, without writing it.
+pub(crate) fn summary_of_plan(job: &Job<'_>, policy: Policy) -> Result<Summary, Error> {
+    Ok(plan(job, policy)?.summary)
+}
+
 /// Guesses ptxas's count from MIR as the peak after reordering and rematerialising, which ptxas does too.
 ///
 /// On the PTX that nvcc and Triton write, that guess is mostly too low, and the peak as it stands is the better one.

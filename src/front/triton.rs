@@ -48,6 +48,9 @@ pub(crate) struct Metadata {
     maxnreg: Option<u32>,
     /// The bytes of dynamic shared memory.
     shared: u32,
+    enable_fp_fusion: Option<bool>,
+    ptx_options: Option<String>,
+    triton_version: Option<String>,
 }
 
 impl Metadata {
@@ -64,6 +67,22 @@ impl Metadata {
             return Ok(None);
         }
         serde_json::from_slice(&crate::text::normalized(&bytes)).map_err(|error| unreadable(&error))
+    }
+
+    /// Returns the flags that Triton has given ptxas. A cubin records only some of them, and an older one none.
+    pub fn ptxas_flags(&self) -> String {
+        let version = self.triton_version.iter().flat_map(|version| version.split('.'));
+        let release: Vec<u32> = version.map_while(|part| part.parse().ok()).collect();
+
+        let mut flags = vec!["-lineinfo"];
+        if self.enable_fp_fusion == Some(false) {
+            flags.push("--fmad=false");
+        }
+        if release[..] >= [3, 7][..] {
+            flags.push("--regAllocOptLevel=2");
+        }
+        flags.extend(self.ptx_options.as_deref());
+        flags.join(" ")
     }
 
     pub fn launch(&self) -> Option<Launched> {

@@ -231,6 +231,10 @@ impl FunctionFigures {
         self.kernel.as_ref()?.decision.as_deref()
     }
 
+    pub fn is_tritons(&self) -> bool {
+        self.kernel.as_ref().is_some_and(|kernel| kernel.triton.is_some())
+    }
+
     pub fn is_rewritten(&self) -> bool {
         self.decision().is_some_and(|decision| decision.status == Status::Rewritten)
     }

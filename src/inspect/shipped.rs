@@ -200,7 +200,7 @@ fn list_cubin(
     let triton = path.map(Metadata::beside).transpose()?.flatten();
     let lister = Lister {
         sm: gpu.parse::<Gpu>().ok().and_then(Multiprocessor::of),
-        source: source_of(file, image, &cubin, triton.is_some()),
+        source: source_of(file, image, &cubin, triton.as_ref(), options),
         module: Arc::new(Container {
             input: image.place().to_owned(),
             gpu: Some(gpu),
@@ -240,12 +240,19 @@ fn list_cubin(
 }
 
 /// Returns the PTX that the cubin was assembled from, if that is in its fat binary or in Triton's cache.
-fn source_of(file: &BinaryFile, image: &Image, cubin: &Cubin, is_tritons: bool) -> Option<Arc<MadeFrom>> {
+fn source_of(
+    file: &BinaryFile,
+    image: &Image,
+    cubin: &Cubin,
+    triton: Option<&Metadata>,
+    options: &Options,
+) -> Option<Arc<MadeFrom>> {
     let recorded_flags = cubin.header.ptxas_flags.clone();
     let Some(fatbin) = image.fatbin else {
         let path = file.path.as_ref()?.with_extension("ptx");
-        let flags = recorded_flags.unwrap_or_default();
-        return (is_tritons && path.is_file()).then(|| Arc::new(MadeFrom::Beside { path, flags }));
+        let flags = triton.map(Metadata::ptxas_flags).or(recorded_flags).unwrap_or_default();
+        let is_origin = triton.is_some() || options.has_ptx_beside;
+        return (is_origin && path.is_file()).then(|| Arc::new(MadeFrom::Beside { path, flags }));
     };
     let is_origin = |other: &&Image| {
         other.kind == ImageKind::Ptx && other.gpu.as_deref().and_then(capability) == cubin.header.virtual_architecture

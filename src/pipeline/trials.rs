@@ -1,13 +1,14 @@
 //! This stage builds what the advice would be, so that the advice can quote ptxas instead of a guess.
 
 use super::embedded::{by_source, source_of};
-use crate::Error;
 use crate::diagnostic::DiagnosticKind;
 use crate::front::{Intake, Purpose};
 use crate::inspect::{Analyzed, FunctionFigures, Prospect, Trial, TrialResult};
 use crate::request::{KernelRequest, Kernels, Request};
 use crate::rewrite::{self, Asked, Compiled, Progress};
-use crate::search::Goal;
+use crate::search::{Goal, Launcher};
+use crate::toolchain::tritons_ptxas;
+use crate::{Error, ptx};
 
 /// Each trial runs ptxas several times, so only this many of the worst kernels get one.
 const MOST_TRIALS: usize = 4;
@@ -85,6 +86,14 @@ fn build(
     let (input, mut request) = source_of(first, request)?;
     // One kernel's refusal is no reason to give up on the others.
     request.rewriting.fail_open = true;
+    if first.is_tritons() {
+        // The advice is for Triton's hook, so it is built as the hook would build it.
+        let rewriting = &mut request.rewriting;
+        (rewriting.launcher, rewriting.dynamic_slab, rewriting.is_in_build) = (Launcher::Triton, true, true);
+        if request.options.ptxas.is_none() {
+            request.options.ptxas = ptx::version(input.text()).and_then(tritons_ptxas);
+        }
+    }
     rewrite::rewrite(&Intake::new(&input, request.only(kernels), Purpose::Compile)?, &mut [], progress)
 }
 

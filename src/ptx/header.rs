@@ -18,6 +18,10 @@ pub(crate) fn target(ptx: &str) -> Option<&str> {
     Some(operands_of(ptx, ".target")?.next()?.text)
 }
 
+pub(crate) fn version(ptx: &str) -> Option<(u32, u32)> {
+    parse_version(operands_of(ptx, ".version")?.next()?.text)
+}
+
 /// Finds `, debug` on the `.target` line. That option makes ptxas build for debugging.
 fn debug_option(ptx: &str) -> Option<Range<usize>> {
     let mut options = operands_of(ptx, ".target")?;

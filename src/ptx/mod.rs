@@ -33,7 +33,9 @@ pub(crate) use debug_sections::DebugRepair;
 pub(crate) use declaration::{declared_names, element_bytes, is_function_keyword, is_identifier, qualifiers};
 pub(crate) use edit_module::{Slice, array_declaration, dynamic_array_declaration};
 pub(crate) use function::{Additions, Function};
-pub(crate) use header::{is_debug_build, target, with_declarations, with_version_at_least, without_debug_target};
+pub(crate) use header::{
+    is_debug_build, target, version, with_declarations, with_version_at_least, without_debug_target,
+};
 pub(crate) use instruction::{Instruction, Parts, instructions};
 pub(crate) use marks::{marked, marks};
 pub(crate) use module::{Module, check_declaration, starts_as_ptx};

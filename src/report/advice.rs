@@ -8,6 +8,7 @@ use super::names::{full_name, line_of};
 use super::text::counted;
 use super::trial::trial_sentences;
 use super::values::{MOST_NAMES, defining_line, first_use, value_names};
+use crate::diagnostic::Flag;
 use crate::explain::{Held, Listing};
 use crate::inspect::{Analyzed, Detail, FunctionFigures};
 use crate::target::Target;
@@ -106,13 +107,13 @@ fn occupancy_advice(analyzed: &Analyzed, function: &FunctionFigures) -> Option<S
 }
 
 /// Returns the flag without which a function's occupancy cannot be worked out, if a flag would help.
-fn missing_flag(analyzed: &Analyzed, function: &FunctionFigures) -> Option<&'static str> {
+fn missing_flag(analyzed: &Analyzed, function: &FunctionFigures) -> Option<Flag> {
     if analyzed.target != Target::Nvptx || !function.is_kernel() {
         None
     } else if analyzed.gpu_of(function).is_none() {
-        Some("--mcpu")
+        Some(Flag("mcpu"))
     } else if function.block().is_none() {
-        Some("--block")
+        Some(Flag("block"))
     } else {
         None
     }

@@ -41,6 +41,24 @@ pub(super) fn remarks(outcome: &Outcome) -> Vec<String> {
     details
 }
 
+/// Returns what the winner gains, how it does that, and the notes, as one clause after another.
+pub(super) fn reason_for_winner(outcome: &Outcome) -> String {
+    let mut clauses = Vec::new();
+    if let Some((before, after)) = outcome.untouched.as_ref().zip(outcome.final_figures()) {
+        let spills =
+            |figures: &Figures| figures.measured.resources.spill_stores + figures.measured.resources.spill_loads;
+        if let Some((old, new)) = before.blocks.zip(after.blocks).filter(|(old, new)| old != new) {
+            clauses.push(format!("its blocks per SM go from {old} to {new}"));
+        }
+        if spills(before) != spills(after) {
+            clauses.push(format!("its spills go from {} to {} bytes", spills(before), spills(after)));
+        }
+    }
+    clauses.extend(outcome.chosen().into_iter().flat_map(describe_winner));
+    clauses.extend_from_slice(&outcome.notes);
+    clauses.join("; ")
+}
+
 /// Returns where the kernel started, and what the search aimed at.
 pub(super) fn headline(outcome: &Outcome) -> String {
     let mut line = format!("{} registers", outcome.registers_before);
@@ -75,7 +93,10 @@ pub(super) fn build_row(mark: &str, name: String, figures: &Figures, untouched: 
         name,
         resources.registers.to_string(),
         or_dash(figures.blocks),
-        resources.static_shared.to_string(),
+        match figures.dynamic_shared {
+            Some(dynamic @ 1..) => format!("{} + {dynamic}", resources.static_shared),
+            _ => resources.static_shared.to_string(),
+        },
         traffic.local.to_string(),
         traffic.shared.to_string(),
         traffic.other.to_string(),

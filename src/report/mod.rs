@@ -42,8 +42,8 @@ pub(crate) use experiment::results_text;
 pub(crate) use experiment_charts::results_plots;
 pub(crate) use experiment_page::results_page;
 pub(crate) use json::{
-    analysis_json, analysis_sarif, check_json, diff_json, launches_json, profile_json, renames_json, results_csv,
-    results_json, table_json,
+    analysis_json, analysis_sarif, check_json, diff_json, drop_ins_table_json, launches_json, profile_json,
+    renames_json, results_csv, results_json, table_json,
 };
 pub(crate) use launches::{launches_text, manifest_draft};
 pub(crate) use overlay::overlay_text;

@@ -12,6 +12,7 @@ pub(super) fn trial_sentences(kernel: &FunctionFigures, trial: &Trial) -> Vec<St
     let wish = match trial.goal {
         Goal::MaxRegisters(cap) => format!("a cap of {cap}"),
         Goal::BlocksPerSm(blocks) => format!("{blocks} blocks per SM"),
+        Goal::Steps(steps) => counted(steps.into(), "occupancy step"),
         Goal::Auto => "`--auto`".to_owned(),
         Goal::NoSpills => "`--no-spills`".to_owned(),
         Goal::Exactly { candidate, .. } => format!("`{candidate}`"),
@@ -65,7 +66,7 @@ pub(super) fn spill_phrase(figures: &Figures) -> String {
 }
 
 fn means_phrase(chosen: &Tried, outcome: &Outcome) -> String {
-    let shared = |figures: Option<&Figures>| figures.map_or(0, |figures| figures.measured.resources.static_shared);
+    let shared = |figures: Option<&Figures>| figures.map_or(0, Figures::shared_bytes);
     match shared(chosen.figures()).saturating_sub(shared(outcome.untouched.as_ref())) {
         0 if chosen.candidate.plan().is_some() => ", by reordering and recomputing values".into(),
         0 => String::new(),
@@ -81,7 +82,10 @@ pub(super) fn settings_entry(analyzed: &Analyzed, kernel: &FunctionFigures, tria
         return None;
     }
     let mut asked = trial.asked.clone();
-    if asked.usual_block.is_none() && !outcome.is_block_a_bound {
+    if kernel.is_tritons() {
+        // The hook knows each specialisation's launch.
+        (asked.block, asked.dynamic_shared) = (None, None);
+    } else if asked.usual_block.is_none() && !outcome.is_block_a_bound {
         asked.block = kernel.block().map(BlockSize::dimensions);
     }
     Some(entry_text(analyzed, kernel, None, &asked))

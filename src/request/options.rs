@@ -12,7 +12,8 @@ use crate::target::{BlockSize, Processor};
 use crate::toolchain::{Nvdisasm, Ptxas};
 
 /// These flags of ptxas shape the code and do nothing else. A binary is not trusted with any other.
-const SHAPING_FLAGS: [&str; 14] = [
+const SHAPING_FLAGS: [&str; 15] = [
+    "--regAllocOptLevel",
     "-maxrregcount",
     "--maxrregcount",
     "-maxntid",
@@ -57,6 +58,8 @@ pub(crate) struct Options {
     pub fix: bool,
     pub specialize: bool,
     pub host: Option<Input>,
+    /// The user vouches that a cubin was assembled from the PTX of the same name beside it.
+    pub has_ptx_beside: bool,
     /// What `regroom.toml` says. It yields to all of the above.
     pub settings: Settings,
 }

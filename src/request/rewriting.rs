@@ -2,7 +2,7 @@
 
 use crate::search::{Goal, Launcher, Strategy};
 use crate::shared::SizeRequest;
-use crate::toolchain::Cache;
+use crate::toolchain::{Cache, Pending};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Rewriting {
@@ -27,6 +27,8 @@ pub(crate) struct Rewriting {
     pub overlay: bool,
     /// Each kernel's decision is looked up here first, and is kept here for the next build.
     pub cache: Option<Cache>,
+    /// The caller has ptxas assemble the input as it is, which has one kernel. That serves as its untouched build.
+    pub untouched: Option<Pending>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

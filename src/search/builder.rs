@@ -18,6 +18,9 @@ pub(crate) trait Builder {
     /// Returns the most units that the planner counts as live in the untouched kernel.
     fn peak(&self) -> Result<u32, Error>;
 
+    /// Plans the candidate without building it, and returns how many of its values find no room in the slab.
+    fn overflow(&self, candidate: Candidate, limits: &Limits) -> Result<usize, Error>;
+
     /// Returns whether ptxas assembles the untouched kernel under this cap.
     fn accepts_cap(&self, registers: u32) -> bool;
 

@@ -3,7 +3,7 @@
 //! A *round* builds candidates for one register cap, a batch at a time, and ends with a winner or with the reason why
 //! there is none. A fixed goal takes one round. `--auto` takes one for each occupancy step, for as long as the
 //! predicted speed rises. All the rounds draw on one budget of builds, so the climb starts no step that it has too few
-//! left to settle on.
+//! left to settle on, nor one of which the cost model or a plan shows beforehand that it is in vain.
 
 use self::Attempt::{Reached, Unmet};
 use super::builder::{Answer, Builder, Trial};
@@ -14,13 +14,15 @@ use super::limits::Limits;
 use super::order::Round;
 use super::ranking::{Aim, Ranking, Score};
 use super::{gain, remarks, shortfall};
-use crate::demote::WORTHWHILE_GAIN;
+use crate::demote::{PTXAS_OVERHEAD, Policy, WORTHWHILE_GAIN};
 use crate::{Error, ErrorKind};
 
 /// How often ptxas may run for one kernel's candidates. With the untouched kernel, that makes eight builds.
 pub(crate) const MOST_BUILDS: usize = 7;
 /// `--auto` tries another step only while so many builds are left: for the cap, and for two plans to be rid of its spills.
 const BUILDS_FOR_A_STEP: usize = 3;
+/// ptxas finds registers for a few of the values that a plan has no room for, but not for more than these.
+const HOPELESS_OVERFLOW: usize = 2 * PTXAS_OVERHEAD as usize;
 /// The size of a batch is fixed, so that the result does not depend on the machine.
 const BATCH_SIZE: usize = 2;
 
@@ -154,7 +156,12 @@ impl<B: Builder> Search<'_, B> {
         };
         match self.goal {
             Goal::Auto if kernel.blocks_at(kernel.registers) == Some(0) => self.make_launchable(limits),
-            Goal::Auto => self.choose_step(limits),
+            Goal::Auto => match gain::low_ceiling(kernel, limits, self.builder)? {
+                Some(most) => Ok(Unmet(format!(
+                    "the cost model predicts at most {most:.3} times the speed from more blocks per SM, which does not pay"
+                ))),
+                None => self.choose_step(limits),
+            },
             _ => match self.round(limits, Aim::Cap, MOST_BUILDS)? {
                 Reached(winner) => Ok(Reached(winner)),
                 Unmet(reason) => Err(Error::refused(reason).about(kernel.name)),
@@ -296,6 +303,11 @@ impl<B: Builder> Search<'_, B> {
 
     /// Runs a round, and predicts its winner's speed.
     fn try_step(&mut self, limits: Limits) -> Result<Attempt<OccupancyStep>, Error> {
+        if let Some(values) = self.values_without_room(&limits)? {
+            self.first_limits.get_or_insert(limits);
+            let cap = limits.registers;
+            return Ok(Unmet(format!("at {cap} registers, about {values} values would find no room in shared memory")));
+        }
         let winner = match self.round(limits, Aim::Step, MOST_BUILDS)? {
             Reached(winner) => winner,
             Unmet(reason) => return Ok(Unmet(reason)),
@@ -310,6 +322,21 @@ impl<B: Builder> Search<'_, B> {
         }
 
         Ok(Reached(self.predict(winner)?))
+    }
+
+    /// Returns how many values a step would leave to local memory, if those are so many that no build of it could win.
+    ///
+    /// A plan takes a small part of the time of a run of ptxas, and such a step would use up all the runs that are left.
+    fn values_without_room(&mut self, limits: &Limits) -> Result<Option<usize>, Error> {
+        let (kernel, peak) = (self.kernel, self.peak()?);
+        // Where ptxas needs fewer registers than the planner counts, it may need as many fewer under the cap.
+        let overcount = if kernel.spills() { 0 } else { peak.saturating_sub(kernel.registers) };
+        let units = limits.registers + overcount;
+        if peak <= units || limits.allow_hosting() {
+            return Ok(None);
+        }
+        let overflow = self.builder.overflow(Candidate::planned(units, Policy::CHEAP), limits)?;
+        Ok((overflow > HOPELESS_OVERFLOW).then_some(overflow))
     }
 
     /// Builds candidates under `limits` until none is promising or the search has made `most` builds, and chooses.

@@ -3,10 +3,12 @@
 //! The cost model reads the code itself. This file tells it the rest: the occupancy, and what the machine code executes.
 
 use super::builder::{Builder, Conditions, Trial};
+use super::goal::Goal;
 use super::kernel::Kernel;
 use super::launch::KnownLaunch;
 use super::limits::Limits;
 use crate::Error;
+use crate::demote::WORTHWHILE_GAIN;
 use crate::sass::Executed;
 use crate::target::nvptx::occupancy::WARP;
 
@@ -27,6 +29,25 @@ pub(super) fn predict<B: Builder>(
 
     let cycles_after = builder.cycles_per_warp(after)?;
     Ok(builder.cycles_per_warp(before)? / cycles_after)
+}
+
+/// Returns the highest speed that the `first` step or any later one would give at no cost, if even that does not pay.
+///
+/// A kernel that spills has no such ceiling, since a build may lose its spills too.
+pub(super) fn low_ceiling(kernel: &Kernel<'_>, first: Limits, builder: &impl Builder) -> Result<Option<f64>, Error> {
+    let Some(untouched) = kernel.measured.as_ref().filter(|_| !kernel.spills()) else { return Ok(None) };
+    let cycles_at = |blocks| {
+        builder.cycles_per_warp(conditions(&kernel.launch, blocks, kernel.static_shared, [untouched.executed; 2]))
+    };
+    let before = cycles_at(kernel.blocks_at(kernel.registers))?;
+
+    let mut most: f64 = 0.0;
+    let mut step = Some(first);
+    while let Some(limits) = step.filter(|_| most < WORTHWHILE_GAIN) {
+        most = most.max(before / cycles_at(limits.blocks)?);
+        step = limits.next_step(kernel, Goal::Auto).filter(|next| next.registers < limits.registers);
+    }
+    Ok(Some(most).filter(|&most| most < WORTHWHILE_GAIN))
 }
 
 fn conditions(launch: &KnownLaunch, blocks: Option<u32>, static_shared: u64, executed: [Executed; 2]) -> Conditions {

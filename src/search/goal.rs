@@ -14,6 +14,8 @@ const SETMAXNREG: &str =
 pub(crate) enum Goal {
     MaxRegisters(u32),
     BlocksPerSm(u32),
+    /// The kernel climbs so many occupancy steps, whatever that costs. It is left alone if it has fewer to climb.
+    Steps(u8),
     /// The kernel takes one occupancy step after another, while the cost model says that each pays.
     Auto,
     /// The kernel keeps its blocks per SM, and spills as little as the idle shared memory allows.
@@ -67,8 +69,8 @@ pub(super) enum Decision {
 ///
 /// The error says why that cannot be tried.
 pub(super) fn cap_for_spills(kernel: &Kernel<'_>, goal: Goal) -> Result<Option<u32>, Error> {
-    // A tuned build that does not apply gives no leave to try others.
-    if !kernel.spills() || matches!(goal, Goal::Exactly { .. }) {
+    // A tuned build or a step that does not apply gives no leave to try others.
+    if !kernel.spills() || matches!(goal, Goal::Exactly { .. } | Goal::Steps(_)) {
         return Ok(None);
     }
     if let Some(reason) = obstacle(kernel) {
@@ -112,7 +114,8 @@ fn decide_at(kernel: &Kernel<'_>, registers: u32, goal: Goal, strategy: Strategy
         Goal::Auto if kernel.measured.is_none() => {
             Decision::LeaveAlone("only ptxas can tell whether a step would add spills".into())
         }
-        Goal::Auto => for_next_step(kernel, registers, strategy)?,
+        Goal::Auto => for_steps(kernel, registers, 1, strategy)?,
+        Goal::Steps(steps) => for_steps(kernel, registers, steps, strategy)?,
         Goal::NoSpills if kernel.measured.is_none() => {
             return Err(Error::tool("only ptxas can tell whether it spills"));
         }
@@ -197,16 +200,21 @@ fn for_blocks(kernel: &Kernel<'_>, registers: u32, blocks: u32, strategy: Strate
     }
 }
 
-fn for_next_step(kernel: &Kernel<'_>, registers: u32, strategy: Strategy) -> Result<Decision, Error> {
-    let now = occupancy(kernel, registers)?;
-    Ok(match now.next_step {
-        Some((_, cap)) => Decision::Search { cap, strategy },
-        None => Decision::LeaveAlone(format!(
-            "its {} blocks per SM are limited by {}, and fewer registers would not help",
-            now.blocks,
-            now.limiter.name()
-        )),
-    })
+fn for_steps(kernel: &Kernel<'_>, registers: u32, steps: u8, strategy: Strategy) -> Result<Decision, Error> {
+    let mut cap = registers;
+    for _ in 0..steps {
+        let now = occupancy(kernel, cap)?;
+        let Some((_, next)) = now.next_step else {
+            let (blocks, limiter) = (now.blocks, now.limiter.name());
+            let which =
+                if cap == registers { format!("its {blocks}") } else { format!("at {cap} registers, its {blocks}") };
+            return Ok(Decision::LeaveAlone(format!(
+                "{which} blocks per SM are limited by {limiter}, and fewer registers would not help"
+            )));
+        };
+        cap = next;
+    }
+    Ok(Decision::Search { cap, strategy })
 }
 
 /// Returns the kernel's occupancy at `registers`. The error names what the user has yet to say about the launch.

@@ -12,7 +12,7 @@ use super::goal::Strategy;
 use super::kernel::Kernel;
 use super::limits::Limits;
 use super::ranking::{Aim, Ranking, Score};
-use crate::demote::{PTXAS_OVERHEAD, Policy};
+use crate::demote::{PTXAS_OVERHEAD, Policy, WORTHWHILE_GAIN};
 
 /// The first plan keeps this many units fewer than the cap.
 const FIRST_MARGIN: u32 = 2;
@@ -89,8 +89,13 @@ impl Round<'_> {
         if score.adds_warning || score.is_barred || score.of_spills > 0.0 {
             return false;
         }
-        // `--auto` saves its builds for the next step, and trims the shared traffic with those that are left.
-        score.of_shared < NEGLIGIBLE || self.aim == Aim::Step
+        match self.aim {
+            // `--auto` saves its builds for the next step, and trims the shared traffic with those that are left.
+            Aim::Step => true,
+            // Nobody has asked for this build, so it is not polished once it has no spills and is a clear gain.
+            Aim::FewerSpills if score.cost * WORTHWHILE_GAIN < 1.0 => true,
+            _ => score.of_shared < NEGLIGIBLE,
+        }
     }
 
     fn nvidias_ways(&self) -> Vec<Candidate> {

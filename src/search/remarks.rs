@@ -3,7 +3,7 @@
 use super::builder::Trial;
 use super::goal::Goal;
 use super::kernel::Kernel;
-use super::launch::KnownLaunch;
+use super::launch::{KnownLaunch, Launcher};
 use super::limits::Limits;
 use crate::target::nvptx::gpu::needs_opt_in;
 
@@ -34,7 +34,8 @@ pub(super) fn on_rewriting<T>(kernel: &Kernel<'_>, trials: &[Trial<T>]) -> Vec<S
 
 /// Returns how the host must now launch a kernel whose slab is dynamic.
 pub(super) fn for_host<T>(kernel: &Kernel<'_>, winner: &Trial<T>, limits: &Limits) -> Option<String> {
-    let slab = limits.dynamic_slab(winner.slab_bytes())?;
+    // Triton's hook passes the size on by itself.
+    let slab = limits.dynamic_slab(winner.slab_bytes()).filter(|_| kernel.launch.launcher != Launcher::Triton)?;
     let mut note = format!("launch it with exactly {} bytes of dynamic shared memory, or it traps", slab.end);
     if needs_opt_in(kernel.static_shared, slab.end) {
         note += "; the host must first set cudaFuncAttributeMaxDynamicSharedMemorySize to that";

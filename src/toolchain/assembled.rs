@@ -1,5 +1,7 @@
 //! This module joins ptxas's log and its binary into the figures of each kernel.
 
+use std::sync::{Arc, OnceLock};
+
 use serde::{Deserialize, Serialize};
 
 use super::ptxas_log::{Log, Resources, performance_code};
@@ -65,6 +67,29 @@ pub(crate) struct Assembled {
     log: Log,
 }
 
+/// A run of ptxas that goes on beside other work. It has no result if ptxas has failed.
+#[derive(Clone, Default)]
+pub(crate) struct Pending(Arc<OnceLock<Option<Assembled>>>);
+
+impl Pending {
+    /// Does the `run` on this thread, which must not be one of rayon's, since those may be waiting for it.
+    pub fn finish(&self, run: impl FnOnce() -> Option<Assembled>) {
+        // Whoever waits must be woken even if the run panics.
+        let assembled = std::panic::catch_unwind(std::panic::AssertUnwindSafe(run));
+        self.0.get_or_init(|| assembled.ok().flatten());
+    }
+
+    pub fn wait(&self) -> Option<&Assembled> {
+        self.0.wait().as_ref()
+    }
+}
+
+impl std::fmt::Debug for Pending {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Pending")
+    }
+}
+
 impl Assembled {
     /// Returns `None` if the binary is not one that ptxas writes.
     pub(super) fn new(log: &str, binary: Vec<u8>, is_debug: bool) -> Option<Self> {
@@ -75,6 +100,10 @@ impl Assembled {
 
     pub fn is_relocatable(&self) -> bool {
         self.cubin.is_relocatable
+    }
+
+    pub fn has_warnings(&self) -> bool {
+        !self.log.warnings.is_empty()
     }
 
     pub fn has_kernel(&self, name: &str) -> bool {

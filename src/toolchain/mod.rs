@@ -16,7 +16,7 @@ pub(crate) mod slurm;
 mod watch;
 mod wheels;
 
-pub(crate) use assembled::{Assembled, Linkage, Measured};
+pub(crate) use assembled::{Assembled, Linkage, Measured, Pending};
 pub(crate) use cache::{Cache, fingerprint, this_build};
 pub(crate) use cuda::{cuda_to_ir, cuda_to_ptx};
 pub(crate) use exporter::Exporter;
@@ -24,6 +24,6 @@ pub(crate) use find::{companion_program, is_run_as_tool};
 pub(crate) use llc::{Llc, LlcInput, Output, SELECTION_PASS, Screened};
 pub(crate) use nvdisasm::Nvdisasm;
 pub(crate) use process::{cannot_run, run, run_logged};
-pub(crate) use ptxas::{Failure, Ptxas, temporary_folder, toolkit_program};
+pub(crate) use ptxas::{Failure, Ptxas, temporary_folder, toolkit_program, tritons_ptxas};
 pub(crate) use ptxas_log::{Resources, is_mishap, performance_code};
 pub(crate) use wheels::{INSTALL_TOOLS, Wheel};

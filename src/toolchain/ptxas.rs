@@ -251,24 +251,41 @@ pub(super) fn usual_places() -> Vec<PathBuf> {
     places
 }
 
+/// Each Python environment's programs with their releases, the newest first. Asking them takes a while.
+static ENVIRONMENTS: LazyLock<Vec<Vec<(Vec<u32>, PathBuf)>>> = LazyLock::new(|| {
+    let with_release = |path| {
+        let ptxas = Ptxas { path, flags: Vec::new(), timeout: None };
+        let release: Vec<u32> = ptxas.version().ok()?.split('.').map_while(|part| part.parse().ok()).collect();
+        Some((release, ptxas.path))
+    };
+    let mut environments = Vec::new();
+    for programs in wheels::programs(&["ptxas", "ptxas-blackwell"]) {
+        let mut found: Vec<_> = programs.into_iter().filter_map(with_release).collect();
+        found.sort_by(|(one, _), (other, _)| other.cmp(one));
+        environments.push(found);
+    }
+    environments
+});
+
+/// Returns Triton's own ptxas for a module that Triton has written, unless the user has named another.
+///
+/// Triton has two, and gives its PTX the newest version that the one for the kernel's GPU knows.
+pub(crate) fn tritons_ptxas(ptx_version: (u32, u32)) -> Option<PathBuf> {
+    if std::env::var_os(VARIABLE).is_some_and(|name| !name.is_empty()) {
+        return None;
+    }
+    let newest_ptx = |release: &[u32]| match *release {
+        // CUDA 12.6 brought no new version of PTX.
+        [12, minor, ..] if minor >= 6 => Some((8, minor - 1)),
+        [major, minor, ..] if major >= 11 => Some((major - 4, minor)),
+        _ => None,
+    };
+    let mut tritons = ENVIRONMENTS.iter().flatten().filter(|(_, path)| Wheel::of(path) == Some(Wheel::Triton));
+    tritons.find(|(release, _)| newest_ptx(release) == Some(ptx_version)).map(|(_, path)| path.clone())
+}
+
 /// Returns the newest ptxas of the nearest Python environment that has one, since an older one refuses newer PTX.
 fn in_wheels(allowed: &[Wheel], gpu: Option<Gpu>) -> Option<PathBuf> {
-    /// Each environment's programs with their releases, the newest first. Asking them takes a while.
-    static ENVIRONMENTS: LazyLock<Vec<Vec<(Vec<u32>, PathBuf)>>> = LazyLock::new(|| {
-        let with_release = |path| {
-            let ptxas = Ptxas { path, flags: Vec::new(), timeout: None };
-            let release: Vec<u32> = ptxas.version().ok()?.split('.').map_while(|part| part.parse().ok()).collect();
-            Some((release, ptxas.path))
-        };
-        let mut environments = Vec::new();
-        for programs in wheels::programs(&["ptxas", "ptxas-blackwell"]) {
-            let mut found: Vec<_> = programs.into_iter().filter_map(with_release).collect();
-            found.sort_by(|(one, _), (other, _)| other.cmp(one));
-            environments.push(found);
-        }
-        environments
-    });
-
     let is_allowed = |path: &Path| Wheel::of(path).is_some_and(|wheel| allowed.contains(&wheel));
     let programs = ENVIRONMENTS.iter().flatten().filter(|(_, path)| is_allowed(path));
     // CUDA 13 has dropped the GPUs before sm_75.

@@ -8,6 +8,7 @@ use super::machine::{MachineJson, machine};
 use crate::explain::{Held, InLoop, Listing};
 use crate::inspect::{AfterPass, Analyzed, Detail, FunctionFigures, Sources, Trial, TrialResult};
 use crate::ir::Frame;
+use crate::report::advice::advice;
 use crate::report::by_pass::increases;
 use crate::report::trial::settings_entry;
 use crate::report::values::{bits, ir_name};
@@ -18,6 +19,7 @@ pub(super) struct ExplainedJson<'a> {
     explain: Option<ExplanationJson<'a>>,
     machine: Option<MachineJson<'a>>,
     trial: Option<TrialJson<'a>>,
+    advice: Option<Vec<String>>,
 }
 
 pub(super) fn explained<'a>(analyzed: &'a Analyzed, function: &'a FunctionFigures) -> ExplainedJson<'a> {
@@ -26,6 +28,7 @@ pub(super) fn explained<'a>(analyzed: &'a Analyzed, function: &'a FunctionFigure
         explain: function.detail().map(|detail| explanation(detail, sources)),
         machine: function.machine.as_ref().map(|view| machine(view, sources)),
         trial: function.trial().map(|tried| trial(analyzed, function, tried)),
+        advice: (function.detail().is_some() || function.machine.is_some()).then(|| advice(analyzed, function)),
     }
 }
 
@@ -166,6 +169,7 @@ struct TrialResultJson {
     spill_stores: u32,
     spill_loads: u32,
     static_shared: u64,
+    dynamic_shared: Option<u32>,
     blocks_per_sm: Option<u32>,
 }
 
@@ -174,11 +178,12 @@ fn trial<'a>(analyzed: &Analyzed, kernel: &FunctionFigures, trial: &'a Trial) ->
         TrialResult::Refused(reason) => (Some(reason.as_str()), None),
         TrialResult::Built(outcome) => (None, outcome.final_figures()),
     };
-    let result = figures.map(|Figures { measured, blocks, .. }| TrialResultJson {
+    let result = figures.map(|Figures { measured, dynamic_shared, blocks, .. }| TrialResultJson {
         registers: measured.resources.registers,
         spill_stores: measured.resources.spill_stores,
         spill_loads: measured.resources.spill_loads,
         static_shared: measured.resources.static_shared,
+        dynamic_shared: *dynamic_shared,
         blocks_per_sm: *blocks,
     });
     TrialJson { settings: settings_entry(analyzed, kernel, trial), refused, result }

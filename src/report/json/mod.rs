@@ -24,4 +24,4 @@ pub(super) use document::{InOrder, compact};
 pub(crate) use launches::{launches_json, profile_json};
 pub(crate) use results::{results_csv, results_json};
 pub(crate) use sarif::analysis_sarif;
-pub(crate) use table::{renames_json, table_json};
+pub(crate) use table::{drop_ins_table_json, renames_json, table_json};

@@ -8,7 +8,8 @@ use super::analysis::{SavingJson, saving};
 use super::document::{SCHEMA, pretty};
 use crate::front::Checked;
 use crate::pipeline::Compilation;
-use crate::rewrite::{Figures, Outcome, Overlay, SecondBody, Tried};
+use crate::report::demotion::reason_for_winner;
+use crate::rewrite::{Figures, KernelRecord, Outcome, Overlay, SecondBody, Tried};
 use crate::shared::{Array, State};
 use crate::target::nvptx::gpu::needs_opt_in;
 
@@ -17,6 +18,8 @@ struct TableJson<'a> {
     schema: u32,
     globals: Vec<GlobalJson<'a>>,
     kernels: Vec<KernelJson<'a>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    decisions: Vec<KernelDecisionJson<'a>>,
     renamed: &'a BTreeMap<String, String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     specialized: Option<Vec<SavingJson<'a>>>,
@@ -44,7 +47,20 @@ struct DynamicSlabJson {
     bytes: usize,
 }
 
-pub(crate) fn table_json(Compilation { compiled, savings, .. }: &Compilation) -> String {
+pub(crate) fn table_json(compilation: &Compilation) -> String {
+    pretty(&table(compilation))
+}
+
+/// The table of a module that a drop-in leaves as it is lists no kernel, and only says why.
+pub(crate) fn drop_ins_table_json(compilation: &Compilation, is_rewritten: bool) -> String {
+    let mut table = table(compilation);
+    if !is_rewritten {
+        (table.globals, table.kernels) = Default::default();
+    }
+    pretty(&table)
+}
+
+fn table(Compilation { compiled, savings, record, .. }: &Compilation) -> TableJson<'_> {
     let kernels = compiled.kernels.iter().map(|kernel| {
         let slab = kernel.demotion.as_ref().and_then(Outcome::dynamic_slab);
         KernelJson {
@@ -61,19 +77,78 @@ pub(crate) fn table_json(Compilation { compiled, savings, .. }: &Compilation) ->
             overlay: kernel.overlay.as_ref().map(layout),
         }
     });
-    pretty(&TableJson {
+    let outcomes: BTreeMap<&str, &Outcome> =
+        compiled.kernels.iter().filter_map(|kernel| Some((&*kernel.name, kernel.demotion.as_ref()?))).collect();
+    let decisions = record.0.iter().map(|(name, record)| decision(name, record, outcomes.get(&**name).copied()));
+    TableJson {
         schema: SCHEMA,
         globals: compiled.arrays.iter().filter_map(global).collect(),
         kernels: kernels.collect(),
+        decisions: decisions.collect(),
         renamed: &compiled.renamed,
         specialized: Some(savings.iter().map(saving).collect()),
-    })
+    }
+}
+
+#[derive(Serialize)]
+struct KernelDecisionJson<'a> {
+    name: &'a str,
+    rewritten: bool,
+    build: Option<&'a str>,
+    reason: String,
+    before: Option<BuildFiguresJson>,
+    after: Option<BuildFiguresJson>,
+}
+
+#[derive(Serialize)]
+struct BuildFiguresJson {
+    registers: u32,
+    spill_stores: u32,
+    spill_loads: u32,
+    stack_frame: u32,
+    static_shared: u64,
+    dynamic_shared: Option<u32>,
+    blocks_per_sm: Option<u32>,
+    cost: f64,
+}
+
+fn decision<'a>(name: &'a str, record: &'a KernelRecord, outcome: Option<&Outcome>) -> KernelDecisionJson<'a> {
+    let untouched = outcome.and_then(|outcome| outcome.untouched.as_ref());
+    let figures = |figures: &Figures| {
+        let resources = figures.measured.resources;
+        BuildFiguresJson {
+            registers: resources.registers,
+            spill_stores: resources.spill_stores,
+            spill_loads: resources.spill_loads,
+            stack_frame: resources.stack_frame,
+            static_shared: resources.static_shared,
+            dynamic_shared: figures.dynamic_shared,
+            blocks_per_sm: figures.blocks,
+            cost: figures.cost(untouched.unwrap_or(figures)),
+        }
+    };
+    let mut before = untouched.map(figures);
+    // The search starts from the kernel as it is once it is overlaid.
+    if let Some((before, change)) = before.as_mut().zip(record.change.as_ref().filter(|change| change.overlaid)) {
+        before.static_shared = change.before.static_shared.unwrap_or(before.static_shared);
+        before.blocks_per_sm = None;
+    }
+    let reason = record.reason.clone().or_else(|| outcome.map(reason_for_winner));
+    KernelDecisionJson {
+        name,
+        rewritten: record.change.is_some(),
+        build: record.change.as_ref().and_then(|change| change.build.as_deref()),
+        reason: reason.unwrap_or_else(|| "its shared arrays are overlaid".to_owned()),
+        before,
+        after: outcome.and_then(Outcome::final_figures).map(figures),
+    }
 }
 
 /// Returns a side table with nothing but the renames in it.
 pub(crate) fn renames_json(checked: &Checked) -> String {
     let renamed = &checked.renamed;
-    pretty(&TableJson { schema: SCHEMA, globals: Vec::new(), kernels: Vec::new(), renamed, specialized: None })
+    let (globals, kernels, decisions) = Default::default();
+    pretty(&TableJson { schema: SCHEMA, globals, kernels, decisions, renamed, specialized: None })
 }
 
 #[derive(Serialize)]

@@ -19,13 +19,14 @@ use crate::search::{
 };
 use crate::shared::{Host, Layout, SharedId, SharedTable};
 use crate::symbols::FunctionInfo;
-use crate::toolchain::{Cache, Failure, Linkage, Measured, Ptxas, fingerprint, is_mishap};
+use crate::toolchain::{Assembled, Cache, Failure, Linkage, Measured, Pending, Ptxas, fingerprint, is_mishap};
 use crate::{Error, ptx};
 
 /// This statement lets ptxas spill to shared memory.
 const PRAGMA: &str = ".pragma \"enable_smem_spilling\";";
 /// The first PTX version that knows the pragma.
 pub(in crate::rewrite) const PRAGMA_VERSION: (u32, u32) = (8, 7);
+const UNTOUCHED_KEY: &str = "untouched";
 
 /// Returns the statement that traps unless the kernel was launched with exactly `bytes` of dynamic shared memory.
 ///
@@ -122,6 +123,8 @@ pub(super) struct KernelBuilder<'a> {
     pub launch: KnownLaunch,
     /// ptxas's figures for the untouched kernel, once it has been measured.
     pub untouched: Option<Figures>,
+    /// Those figures are from the caller's own run of ptxas, which does not show what was fused.
+    lacks_fusions: bool,
     /// The indices of the functions that may run beneath the kernel, and its own.
     pub reachable: BTreeSet<usize>,
     /// The part of the cache that is for this very kernel, once it has been measured.
@@ -142,6 +145,7 @@ impl<'a> KernelBuilder<'a> {
             context,
             launch,
             untouched: None,
+            lacks_fusions: false,
             reachable,
             cache: None,
             answers: Mutex::default(),
@@ -155,40 +159,53 @@ impl<'a> KernelBuilder<'a> {
 
     /// Measures the untouched kernel, if there is a ptxas. `cache` is the part that is for that ptxas.
     pub fn measure_untouched(&mut self, cache: Option<&Cache>) -> Result<Option<Measurement>, Error> {
-        const KEY: &str = "untouched";
-
-        let Context { original, kernel, ptxas, .. } = self.context;
+        let Context { original, ptxas, crossing, .. } = self.context;
         let Some(ptxas) = ptxas else { return Ok(None) };
         let assembly = original.module.cut(&self.untouched_variant(original))?;
         self.cache = cache.map(|cache| cache.within(&[&assembly, &self.circumstances()]));
 
-        let figures = match self.cache.as_ref().and_then(|cache| cache.load(KEY)) {
-            Some(figures) => figures,
-            None => {
-                let figures = match self.assemble(original, ptxas, &assembly, SlabPlace::Static(0), &[])? {
-                    PtxasAnswer::Figures(figures) => figures,
-                    PtxasAnswer::Refused(reason) => {
-                        let (name, flags, ptxas) = (Named(&kernel.info.name), Flag("ptxas-flags"), Flag("ptxas"));
-                        let mut message = format!("ptxas rejects {name} even untouched: {reason}");
-                        if !original.module.session().request.rewriting.is_in_build {
-                            message += &format!(
-                                "; give your build's flags with {flags}, such as -c, or do without by `{ptxas} none`"
-                            );
-                        }
-                        return Err(Error::tool(message));
-                    }
-                };
-                if let Some(cache) = &self.cache {
-                    cache.store(KEY, &figures);
-                }
-                figures
-            }
+        let pending = original.module.session().request.rewriting.untouched.as_ref();
+        let figures = if let Some(figures) = self.cache.as_ref().and_then(|cache| cache.load(UNTOUCHED_KEY)) {
+            figures
+        } else if let Some(assembled) = pending.and_then(Pending::wait) {
+            self.lacks_fusions = crossing != Crossing::Nothing;
+            self.figures(original, ptxas, assembled, SlabPlace::Static(0))?
+        } else {
+            self.assemble_untouched(ptxas, &assembly)?
         };
 
         let measurement = self.measurement(&figures);
         self.launch.claims = figures.measured.resources.claims(self.launch.claims);
         self.untouched = Some(figures);
         Ok(Some(measurement))
+    }
+
+    fn assemble_untouched(&self, ptxas: &Ptxas, assembly: &str) -> Result<Figures, Error> {
+        let Context { original, kernel, .. } = self.context;
+        match self.assemble(original, ptxas, assembly, SlabPlace::Static(0), &[])? {
+            PtxasAnswer::Figures(figures) => {
+                if let Some(cache) = &self.cache {
+                    cache.store(UNTOUCHED_KEY, &figures);
+                }
+                Ok(figures)
+            }
+            PtxasAnswer::Refused(reason) => {
+                let (name, flags, ptxas) = (Named(&kernel.info.name), Flag("ptxas-flags"), Flag("ptxas"));
+                let mut message = format!("ptxas rejects {name} even untouched: {reason}");
+                if !original.module.session().request.rewriting.is_in_build {
+                    message +=
+                        &format!("; give your build's flags with {flags}, such as -c, or do without by `{ptxas} none`");
+                }
+                Err(Error::tool(message))
+            }
+        }
+    }
+
+    /// Returns the untouched kernel's figures with their fusions, if they still lack those. Only a build needs them.
+    fn trace_untouched(&self) -> Result<Option<Figures>, Error> {
+        let Context { original, ptxas, .. } = self.context;
+        let Some(ptxas) = ptxas.filter(|_| self.lacks_fusions) else { return Ok(None) };
+        self.assemble_untouched(ptxas, &original.module.cut(&self.untouched_variant(original))?).map(Some)
     }
 
     /// Spells out all that the builds depend on, apart from the tools and the untouched kernel's PTX.
@@ -257,7 +274,7 @@ impl<'a> KernelBuilder<'a> {
         Ok(written)
     }
 
-    pub fn build_one(&self, candidate: Candidate, limits: &Limits) -> Result<Build<Rewrite>, Error> {
+    pub fn build_one(&self, candidate: Candidate, limits: &Limits) -> Result<(Option<Summary>, Rewrite), Error> {
         let Written { functions, summary, moved, slab_bytes, planned, second_body, assembly } =
             self.rewrite(candidate, limits)?;
         let mut rewrite = Rewrite { functions, moved, second_body, measured: None, ptx: None };
@@ -279,12 +296,7 @@ impl<'a> KernelBuilder<'a> {
             rewrite.ptx = Some(ptx);
         }
 
-        let answer = match &rewrite.measured {
-            Some(PtxasAnswer::Figures(figures)) => Answer::Measured(self.measurement(figures)),
-            Some(PtxasAnswer::Refused(reason)) => Answer::Refused(reason.clone()),
-            None => Answer::Unmeasured,
-        };
-        Ok(Build { summary, answer, output: rewrite })
+        Ok((summary, rewrite))
     }
 
     fn original_for(&self, candidate: Candidate) -> &'a Undemoted<'a> {
@@ -308,11 +320,29 @@ impl<'a> KernelBuilder<'a> {
         limits: &Limits,
         budget_bytes: u64,
     ) -> Result<Demoted<Function>, Error> {
-        let Context { kernel, tree, .. } = self.context;
+        let tree = self.context.tree;
+        let functions = tree.code(&original.decoded);
+        let spilled = if policy.follows_trace { self.trace(original, limits.registers)? } else { Vec::new() };
+        let job = Job { spilled: &spilled, ..self.job(original, &functions, limits, budget_bytes) };
+        let members: Vec<Function> = tree.members.iter().map(|&member| original.module.function(member)).collect();
+        demote::demote(&job, &Vec::from_iter(&members), policy)
+    }
+
+    fn job<'j>(
+        &self,
+        original: &'a Undemoted<'a>,
+        functions: &'j [Arc<Code>],
+        limits: &Limits,
+        budget_bytes: u64,
+    ) -> Job<'j>
+    where
+        'a: 'j,
+    {
+        let kernel = self.context.kernel;
         let host = self.host(original);
-        let job = Job {
-            functions: &tree.code(&original.decoded),
-            spilled: &if policy.follows_trace { self.trace(original, limits.registers)? } else { Vec::new() },
+        Job {
+            functions,
+            spilled: &[],
             start: limits.dynamic_start.unwrap_or(0),
             slab: host.map_or(original.table.name(kernel.slab), |host| &host.pool),
             window: host.map(|host| &host.window),
@@ -320,9 +350,7 @@ impl<'a> KernelBuilder<'a> {
             one_dimensional: kernel.info.bounds.is_one_dimensional(),
             budget_bytes,
             granule: if host.is_some() { 1 } else { limits.slab_granule },
-        };
-        let members: Vec<Function> = tree.members.iter().map(|&member| original.module.function(member)).collect();
-        demote::demote(&job, &Vec::from_iter(&members), policy)
+        }
     }
 
     /// Returns the registers of each member of the call tree that ptxas spills under `cap` alone.
@@ -389,7 +417,6 @@ impl<'a> KernelBuilder<'a> {
         rewritten: &[Option<Function>],
     ) -> Result<PtxasAnswer, Error> {
         let Context { kernel, crossing, .. } = self.context;
-        let Undemoted { table, decoded, .. } = original;
         let traced = (crossing != Crossing::Nothing).then(|| (ptxas.with_line_table(), ptx::with_own_lines(assembly)));
         let (ptxas, assembly) = traced.as_ref().map_or((ptxas, assembly), |(ptxas, assembly)| (ptxas, assembly));
         let assembled = match ptxas.assemble(assembly, self.launch.gpu, Some(&kernel.info.name))? {
@@ -404,6 +431,24 @@ impl<'a> KernelBuilder<'a> {
             }
         };
 
+        let mut figures = self.figures(original, ptxas, &assembled, slab)?;
+        if traced.is_some() {
+            let code = self.code_of(&original.decoded, rewritten)?;
+            figures.fusions = Some(trace::fusions(&assembled.binary, assembly, &code)?);
+        }
+        Ok(PtxasAnswer::Figures(figures))
+    }
+
+    /// Reads the figures of the kernel, which has this `slab`, from what `ptxas` has made.
+    fn figures(
+        &self,
+        original: &Undemoted<'_>,
+        ptxas: &Ptxas,
+        assembled: &Assembled,
+        slab: SlabPlace,
+    ) -> Result<Figures, Error> {
+        let kernel = self.context.kernel;
+        let Undemoted { table, decoded, .. } = original;
         let (slab_bytes, dynamic_shared) = match slab {
             SlabPlace::Static(bytes) => (bytes, self.launch.dynamic_shared),
             SlabPlace::Dynamic { end } => (0, Some(end)),
@@ -419,11 +464,7 @@ impl<'a> KernelBuilder<'a> {
         let resources = measured.resources;
         let launch = KnownLaunch { claims: resources.claims(self.launch.claims), dynamic_shared, ..self.launch };
         let blocks = launch.blocks(resources.registers, resources.static_shared);
-        let mut fusions = None;
-        if traced.is_some() {
-            fusions = Some(trace::fusions(&assembled.binary, assembly, &self.code_of(decoded, rewritten)?)?);
-        }
-        Ok(PtxasAnswer::Figures(Figures { measured, blocks, is_debug: assembled.is_debug, fusions }))
+        Ok(Figures { measured, dynamic_shared, blocks, is_debug: assembled.is_debug, fusions: None })
     }
 
     /// Returns the part of ptxas's figures that the search judges by.
@@ -465,8 +506,24 @@ impl Builder for KernelBuilder<'_> {
 
     fn build(&mut self, batch: &[Candidate], limits: &Limits) -> Result<Vec<Build<Rewrite>>, Error> {
         // All results are gathered first, so that the error is the earliest candidate's whichever thread fails sooner.
-        let results: Vec<_> = batch.par_iter().map(|&candidate| self.build_one(candidate, limits)).collect();
-        let builds = results.into_iter().collect::<Result<Vec<_>, _>>()?;
+        let (results, traced): (Vec<_>, _) = rayon::join(
+            || batch.par_iter().map(|&candidate| self.build_one(candidate, limits)).collect(),
+            || self.trace_untouched(),
+        );
+        if let Some(figures) = traced? {
+            (self.untouched, self.lacks_fusions) = (Some(figures), false);
+        }
+
+        let mut builds = Vec::new();
+        for result in results {
+            let (summary, output) = result?;
+            let answer = match &output.measured {
+                Some(PtxasAnswer::Figures(figures)) => Answer::Measured(self.measurement(figures)),
+                Some(PtxasAnswer::Refused(reason)) => Answer::Refused(reason.clone()),
+                None => Answer::Unmeasured,
+            };
+            builds.push(Build { summary, answer, output });
+        }
 
         self.builds_done += batch.iter().map(|candidate| candidate.builds()).sum::<usize>();
         self.report_progress();
@@ -475,6 +532,14 @@ impl Builder for KernelBuilder<'_> {
 
     fn peak(&self) -> Result<u32, Error> {
         demote::planners_peak(&self.context.tree.code(&self.context.original.decoded))
+    }
+
+    fn overflow(&self, candidate: Candidate, limits: &Limits) -> Result<usize, Error> {
+        let Some(policy) = candidate.plan() else { return Ok(0) };
+        let original = self.context.original;
+        let functions = self.context.tree.code(&original.decoded);
+        let job = self.job(original, &functions, limits, limits.slab_budget(candidate));
+        Ok(demote::summary_of_plan(&job, policy)?.overflow)
     }
 
     fn accepts_cap(&self, registers: u32) -> bool {

@@ -201,11 +201,9 @@ impl<'a> Demoter<'a> {
         };
 
         builder.remember(winner.ptx.clone().zip(chosen.measured.clone()));
-        let build = builder.build_one(chosen.candidate, &winner.limits)?;
-        let is_as_good = match (&build.output.measured, chosen.figures()) {
-            (Some(PtxasAnswer::Figures(now)), Some(before)) => {
-                now.is_as_good_as(before) && build.summary == chosen.summary
-            }
+        let (summary, build) = builder.build_one(chosen.candidate, &winner.limits)?;
+        let is_as_good = match (&build.measured, chosen.figures()) {
+            (Some(PtxasAnswer::Figures(now)), Some(before)) => now.is_as_good_as(before) && summary == chosen.summary,
             _ => false,
         };
         if !is_as_good {
@@ -213,7 +211,7 @@ impl<'a> Demoter<'a> {
                 "its build does not hold once another kernel keeps a slab in its arrays; overlay only one of them";
             return Err(Error::refused(reason).about(&kernel.info.name));
         }
-        (winner.functions, chosen.measured) = (build.output.functions, build.output.measured);
+        (winner.functions, chosen.measured) = (build.functions, build.measured);
         Ok(())
     }
 

@@ -16,6 +16,8 @@ pub(crate) type Progress<'a> = &'a (dyn Fn(&str, usize, usize) + Sync);
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Figures {
     pub measured: Measured,
+    /// The bytes of dynamic shared memory that it is launched with, if those are known. They include a dynamic slab.
+    pub dynamic_shared: Option<u32>,
     /// The blocks per SM, or `None` if the block size or the dynamic shared memory is not known.
     pub blocks: Option<u32>,
     pub is_debug: bool,
@@ -31,6 +33,11 @@ impl Figures {
             && own.static_shared <= others.static_shared
             && own.spill_stores <= others.spill_stores;
         takes_no_more && self.fusions == other.fusions && self.measured.unrolls_as(&other.measured)
+    }
+
+    /// Returns a block's static and dynamic shared memory together.
+    pub fn shared_bytes(&self) -> u64 {
+        self.measured.resources.static_shared + u64::from(self.dynamic_shared.unwrap_or(0))
     }
 
     /// Returns what the build executes, as a multiple of what the `untouched` kernel does.

@@ -95,13 +95,46 @@ fn two_small_steps_pay_together() {
 #[test]
 fn a_first_step_that_does_not_pay_leaves_the_kernel_alone() {
     let mut fake = Fake::new(kernel(), FREE);
-    fake.cycles = |_| 1.0;
+    fake.cycles = |conditions| if conditions.warps < 64 { 1.0 } else { 0.5 };
     let conclusion = climb(&mut fake);
     assert_eq!(conclusion.winner, None);
     assert_eq!(
         conclusion.notes,
         ["the cost model predicts 1.000 times the speed at 3 blocks per SM, which does not pay"]
     );
+}
+
+#[test]
+fn nothing_is_built_where_no_step_would_pay_even_at_no_cost() {
+    let mut fake = Fake::new(kernel(), FREE);
+    fake.cycles = |conditions| if conditions.warps == 40 { 1.0 / 1.02 } else { 1.0 };
+    let conclusion = climb(&mut fake);
+    assert!(conclusion.trials.is_empty());
+    assert!(conclusion.notes[0].starts_with("the cost model predicts at most 1.020 times the speed"));
+}
+
+#[test]
+fn a_step_is_not_built_if_a_plan_for_it_leaves_many_values_without_room() {
+    let mut fake = Fake::new(kernel(), FREE);
+    fake.overflow = 13;
+    let conclusion = climb(&mut fake);
+    assert!(conclusion.trials.is_empty());
+    assert_eq!(conclusion.notes, ["at 80 registers, about 13 values would find no room in shared memory"]);
+
+    // ptxas may find registers for a few, and a kernel whose peak fits needs no plan at all.
+    for (overflow, peak) in [(12, 96), (13, 80)] {
+        let mut fake = Fake::new(kernel(), FREE);
+        (fake.overflow, fake.peak) = (overflow, peak);
+        assert!(climb(&mut fake).winner.is_some());
+    }
+}
+
+#[test]
+fn steps_that_are_asked_for_are_taken_at_any_cost_if_there_are_so_many() {
+    let search = |steps| Fake::new(kernel(), local(400)).search(Goal::Steps(steps), Strategy::Cap).unwrap();
+    assert_eq!([1, 2, 5].map(|steps| cap_of(&search(steps))), [80, 64, 32]);
+    assert_eq!(search(6).winner, None);
+    assert!(search(6).notes[0].starts_with("at 32 registers, its 8 blocks per SM are limited by warps"));
 }
 
 #[test]
@@ -137,7 +170,8 @@ fn a_kernel_that_cannot_be_launched_gets_one_step_at_any_cost() {
 fn the_cost_model_is_told_the_occupancy_and_what_is_executed() {
     let mut fake = Fake::new(kernel(), Reply { shared: 8, static_shared: 1024, ..FREE });
     fake.search(Goal::Auto, Strategy::Pragma).unwrap();
-    let Conditions { warps, shared_share, executed } = fake.conditions.into_inner()[0];
+    let is_of_a_build = |conditions: &Conditions| conditions.executed[0] != conditions.executed[1];
+    let Conditions { warps, shared_share, executed } = fake.conditions.take().into_iter().find(is_of_a_build).unwrap();
     assert_eq!((warps, shared_share), (24, 3.0 / 163.0));
     assert_eq!(executed.map(|executed| executed.shared), [508.0, 500.0]);
 }

@@ -114,6 +114,8 @@ pub struct Fake {
     pub lowest_cap: u32,
     /// The planner's peak of live units.
     pub peak: u32,
+    /// So many values find no room in any plan that is only looked at.
+    pub overflow: usize,
     /// The cost model, which by default rewards every added warp in full.
     pub cycles: fn(Conditions) -> f64,
     /// The names in each batch that the search asked for.
@@ -130,6 +132,7 @@ impl Fake {
             otherwise,
             lowest_cap: 0,
             peak: 96,
+            overflow: 0,
             cycles: |conditions| 1.0 / f64::from(conditions.warps),
             batches: Vec::new(),
             conditions: RefCell::default(),
@@ -209,6 +212,10 @@ impl Builder for Fake {
 
     fn peak(&self) -> Result<u32, Error> {
         Ok(self.peak)
+    }
+
+    fn overflow(&self, _: Candidate, _: &Limits) -> Result<usize, Error> {
+        Ok(self.overflow)
     }
 
     fn accepts_cap(&self, registers: u32) -> bool {

@@ -26,6 +26,13 @@ fn only_a_user_who_asks_for_no_spills_pays_for_that() {
 }
 
 #[test]
+fn a_clear_gain_is_polished_only_for_a_user_who_asks_for_no_spills() {
+    let builds = |goal| Fake::new(spilling(), shared(100)).search(goal, Strategy::Demote).unwrap().trials.len();
+    assert_eq!(builds(TO_64), 2);
+    assert!(builds(Goal::NoSpills) > 2);
+}
+
+#[test]
 fn spills_that_cannot_be_removed_are_no_error() {
     let no_block = Kernel { launch: KnownLaunch { block: None, ..spilling().launch }, ..spilling() };
     let with_setmaxnreg = Kernel { uses_setmaxnreg: true, ..spilling() };

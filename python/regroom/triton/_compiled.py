@@ -1,0 +1,108 @@
+"""Reading a kernel that Triton has compiled: its files for `regroom.analyze`, and what the hook has noted of it."""
+
+import json
+import linecache
+import os
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+from triton.compiler import CompiledKernel, make_backend
+
+from .._analyze import analyze
+from .._decision import Decision, Figures
+from .._errors import ArgumentError, InputError
+from .._subject import Subject
+from .._typed import load
+from . import _hook
+from ._rewriter import ptxas_command
+
+#: The files of Triton's cache that regroom reads, apart from the metadata.
+_STAGES = ("cubin", "ptx", "source", "ttir")
+
+
+def decision(kernel: object) -> Decision:
+    """Returns what regroom did to a kernel that a launch or `warmup` has returned, and why.
+
+    The answer is the same for a kernel that has come from Triton's cache.
+    """
+    metadata = _metadata_of(kernel)
+    note = metadata["regroom"]
+    name = _hook.label_of(metadata, note)
+    if note["decision"] is not None and note["decision"]["before"] is not None:
+        return load(Decision, {**note["decision"], "name": name})
+
+    # Nothing was measured when it was compiled, but the binary has its figures.
+    (function,) = analyze(kernel, config="none", explain=False).functions
+    ptxas, figures = function.ptxas, None
+    if ptxas is not None and ptxas.spill_stores is not None and ptxas.spill_loads is not None:
+        figures = Figures(
+            ptxas.registers,
+            ptxas.spill_stores,
+            ptxas.spill_loads,
+            ptxas.stack_frame,
+            function.static_shared or 0,
+            function.dynamic_shared,
+            function.occupancy.blocks_per_sm if function.occupancy else None,
+            cost=1.0,
+        )
+    return Decision(name, False, None, note["reason"] or "it was compiled without regroom", figures, figures)
+
+
+def subject_of(kernel: Any, folder: Path) -> Subject:
+    """Writes the kernel's files as Triton's cache has them, which may have been cleared since."""
+    metadata = _metadata_of(kernel)
+    stem = kernel.name[:150]
+    (folder / f"{stem}.json").write_text(json.dumps(metadata, default=vars), encoding="utf-8")
+    for stage, code in kernel.asm.items():
+        if stage in _STAGES:
+            (folder / f"{stem}.{stage}").write_bytes(code if isinstance(code, bytes) else code.encode())
+
+    ptxas = ptxas_command(make_backend(kernel.metadata.target), metadata)[0]
+    return Subject(f"{stem}.cubin", folder, kernel.name, [f"--ptxas={ptxas}"], _write_cells(kernel, folder))
+
+
+def _metadata_of(kernel: Any) -> dict[str, Any]:
+    if not isinstance(kernel, CompiledKernel):
+        raise ArgumentError(
+            f"a {type(kernel).__name__} is no compiled kernel of Triton; a launch returns one, as in "
+            "`compiled = kernel[grid](...)`, and so does `kernel.warmup(..., grid=grid)`"
+        )
+    if kernel.metadata.target.backend != "cuda":
+        raise InputError(f"`{kernel.name}` is compiled for {kernel.metadata.target.backend}, and not for an NVIDIA GPU")
+    metadata: dict[str, Any] = kernel.metadata._asdict()
+    note = metadata.setdefault("regroom", _hook.new_note(kernel.src, None))
+    if note["version"] != _hook.NOTE_VERSION:
+        raise InputError(f"`{kernel.name}` was compiled with a newer regroom than this one")
+    return metadata
+
+
+def _write_cells(kernel: Any, folder: Path) -> dict[str, str]:
+    """Writes the notebook's cells that the kernel comes from into `folder`, and returns what to call them.
+
+    A cell is in no file, but Python knows it under a path that has the notebook's process and a hash of the cell in it.
+    """
+    cells = {os.path.basename(path): path for path in list(linecache.cache) if not os.path.exists(path)}
+    function = getattr(getattr(kernel.src, "fn", None), "fn", None)
+    own_file = function.__code__.co_filename if function else None
+
+    names: dict[str, str] = {}
+    for number, path in re.findall(r'^\s*\.file\s+(\d+)\s+"(.*?)"', kernel.asm.get("ptx", ""), re.MULTILINE):
+        # A kernel from Triton's cache names the cell of an earlier day, which had the same function at the same lines.
+        known = own_file if number == "1" else cells.get(os.path.basename(path))
+        if os.path.exists(path) and _cell_name(known) is None or known is None:
+            continue
+        file = os.path.basename(path)
+        (folder / file).write_text("".join(linecache.getlines(known)), encoding="utf-8")
+        if name := _cell_name(known):
+            names |= {path: name, file: name}
+    return names
+
+
+def _cell_name(path: str | None) -> str | None:
+    """Returns what IPython's tracebacks call the cell at this path, such as `Cell In[3]`."""
+    ipython = sys.modules.get("IPython")
+    shell = ipython.get_ipython() if ipython else None
+    label = shell.compile.format_code_name(path) if shell else None
+    return " ".join(label) if label else None
