@@ -5,6 +5,7 @@
 use std::borrow::Cow;
 use std::fmt::Display;
 use std::io::Read;
+use std::path::Path;
 use std::sync::LazyLock;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
@@ -31,6 +32,15 @@ pub(crate) fn normalized(bytes: &[u8]) -> Cow<'_, [u8]> {
         };
     }
     if text == bytes { Cow::Borrowed(bytes) } else { Cow::Owned(text) }
+}
+
+/// Reads a text file that the user has not named, and that regroom can do without.
+pub(crate) fn read_beside(path: &Path) -> Option<String> {
+    const LARGEST_FILE: u64 = 64 << 20;
+
+    // Files under /proc say that they are empty, and some never end.
+    path.metadata().ok().filter(|file| file.is_file() && (1..=LARGEST_FILE).contains(&file.len()))?;
+    Some(String::from_utf8_lossy(&normalized(&std::fs::read(path).ok()?)).into_owned())
 }
 
 /// Fails if the file called `name` seems to be UTF-16 without a byte-order mark, which [`normalized`] does not decode.

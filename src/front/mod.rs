@@ -34,6 +34,7 @@ mod session;
 mod subject;
 mod too_new;
 mod triton;
+mod triton_constants;
 
 pub(crate) use call_tree::CallTree;
 pub(crate) use check::{Checked, check};

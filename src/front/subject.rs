@@ -68,7 +68,7 @@ impl Subject {
     pub fn tritons_paths(&self) -> Vec<PathBuf> {
         let is_tritons = |path: &&Path| !matches!(super::triton::Metadata::beside(path), Ok(None));
         let cubins = self.binary_paths().into_iter().filter(is_tritons);
-        cubins.flat_map(|cubin| ["json", "ptx", "source", "ttir"].map(|kind| cubin.with_extension(kind))).collect()
+        cubins.flat_map(super::triton::files_beside).collect()
     }
 }
 

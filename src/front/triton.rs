@@ -1,21 +1,32 @@
 //! This file reads how Triton has specialised a kernel and how it launches it, from the files beside the cubin.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use regex::Regex;
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
 
-use crate::Error;
+use super::triton_constants;
 use crate::request::Launched;
 use crate::target::BlockSize;
+use crate::{Error, text};
+
+/// The extensions of Triton's first IR. Older releases keep it only as it is after their first passes.
+const IR_FILES: [&str; 2] = ["source", "ttir"];
 
 /// What tells one of Triton's builds of a kernel from the others. Reports save it, and baselines read it back.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct TritonSpecialization {
+    /// What reports call the build. It depends on the builds beside it, so it is set once all are known.
+    pub label: String,
+    /// The constants that are known for certain, as texts, in the order of the kernel's parameters.
+    pub constants: Map<String, Value>,
+    /// Which of regroom's builds for the autotuner this is.
+    pub variant: Option<String>,
     /// Triton's key for its cache.
     pub hash: Option<String>,
     pub num_warps: u32,
@@ -51,6 +62,17 @@ pub(crate) struct Metadata {
     enable_fp_fusion: Option<bool>,
     ptx_options: Option<String>,
     triton_version: Option<String>,
+    /// This is a `HookRecord`, unless a later regroom wrote it.
+    #[serde(default)]
+    regroom: Value,
+}
+
+/// What regroom's hook adds to the metadata of each kernel that it sees.
+#[derive(Deserialize)]
+struct HookRecord {
+    version: u32,
+    constants: Map<String, Value>,
+    variant: Option<String>,
 }
 
 impl Metadata {
@@ -66,7 +88,7 @@ impl Metadata {
         if memchr::memmem::find(&bytes, b"\"num_warps\"").is_none() {
             return Ok(None);
         }
-        serde_json::from_slice(&crate::text::normalized(&bytes)).map_err(|error| unreadable(&error))
+        serde_json::from_slice(&text::normalized(&bytes)).map_err(|error| unreadable(&error))
     }
 
     /// Returns the flags that Triton has given ptxas. A cubin records only some of them, and an older one none.
@@ -94,19 +116,32 @@ impl Metadata {
         let Self { num_warps, num_stages, num_ctas, maxnreg, .. } = *self;
         let hash = self.hash.clone();
         let mut found = TritonSpecialization { hash, num_warps, num_stages, num_ctas, maxnreg, ..Default::default() };
-        // Older releases keep the IR only as it is after their first passes.
-        if let Some(ir) = ["source", "ttir"].iter().find_map(|kind| read_ir(&cubin.with_extension(kind))) {
+        let record = HookRecord::deserialize(&self.regroom).ok();
+        let record = record.filter(|record| record.version == 1 && record.constants.values().all(Value::is_string));
+
+        for file in IR_FILES.map(|kind| cubin.with_extension(kind)) {
+            let Some(ir) = text::read_beside(&file) else { continue };
             describe(&ir, &mut found);
+            if record.is_none() {
+                for (name, value) in triton_constants::recover(&ir, &file).unwrap_or_default() {
+                    found.constants.insert(name, value.to_string().into());
+                }
+            }
+            break;
+        }
+        if let Some(HookRecord { constants, variant, .. }) = record {
+            (found.constants, found.variant) = (constants, variant);
         }
         found
     }
 }
 
-fn read_ir(path: &Path) -> Option<String> {
-    const LARGEST_FILE: u64 = 64 << 20;
-
-    path.metadata().ok().filter(|file| file.is_file() && file.len() <= LARGEST_FILE)?;
-    std::fs::read_to_string(path).ok()
+/// Returns the files that may be read for a `cubin` of Triton's.
+pub(super) fn files_beside(cubin: &Path) -> Vec<PathBuf> {
+    let mut files = IR_FILES.map(|kind| cubin.with_extension(kind)).to_vec();
+    files.extend(files.iter().find_map(|ir| triton_constants::source_file(ir)));
+    files.extend(["json", "ptx"].map(|kind| cubin.with_extension(kind)));
+    files
 }
 
 /// Fills in what Triton's IR shows of the arguments that it was made for.

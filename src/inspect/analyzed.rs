@@ -126,6 +126,11 @@ impl Analyzed {
         self.functions.windows(2).any(|pair| pair[0].module.input != pair[1].module.input)
     }
 
+    /// Does the same, but counts a cache of Triton's as one file.
+    pub fn has_several_origins(&self) -> bool {
+        self.functions.windows(2).any(|pair| pair[0].origin() != pair[1].origin())
+    }
+
     /// Returns indices into `functions`. The kernels come first, and among them the hottest, and then the worst.
     pub fn ranking(&self) -> Vec<usize> {
         let mut order: Vec<usize> = (0..self.functions.len()).collect();

@@ -5,6 +5,7 @@ mod analyzed;
 mod by_pass;
 mod decision;
 mod figures;
+mod labels;
 mod lifetimes;
 mod machine_views;
 mod measure;
@@ -22,6 +23,7 @@ pub(crate) use figures::{
     AfterPass, Decision, Detail, FunctionFigures, Heat, MadeFrom, NextStep, Physical, Status, Trial, TrialResult,
     VirtualFigures,
 };
+pub(crate) use labels::{add_labels, contrast};
 pub(crate) use machine_views::add_machine_views;
 pub(crate) use module::module;
 pub(crate) use profiled::add_profile;

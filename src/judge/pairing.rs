@@ -1,12 +1,15 @@
 //! Finds which functions of two builds are the same function. `diff` and baselines both pair them here.
 //!
 //! Triton compiles one kernel many times under one name. Its own key changes with any edit of the kernel, and its cache
-//! does not record the `constexpr` arguments. So for its kernels the evidence is taken from the strongest to the weakest,
-//! and each kind sees only what the earlier ones have left:
+//! records the `constexpr` arguments only under the hook. So for its kernels the evidence is taken from the strongest to
+//! the weakest, and each kind sees only what the earlier ones have left:
 //!
 //! 1. The same key.
 //! 2. The same options and the same code, as when only the folder, a comment or the hook has changed.
-//! 3. The same options, types of arguments and sizes of tensors, as when the kernel has been edited.
+//! 3. The same options, types of arguments, sizes of tensors and known constants, as when the kernel has been edited.
+//! 4. The same but for the constants, which one side may not know.
+//!
+//! regroom's variant for the autotuner counts as an option.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -92,7 +95,7 @@ pub(super) struct Alike {
 }
 
 /// Groups the specialisations that two builds have of one kernel. Those without a counterpart are left out.
-fn alike(old: &[&TritonSpecialization], new: &[&TritonSpecialization]) -> Vec<Alike> {
+fn alike<'a>(old: &[&'a TritonSpecialization], new: &[&'a TritonSpecialization]) -> Vec<Alike> {
     // With one on each side, whatever differs is the change that the user wants to see.
     if old.len() == 1 && new.len() == 1 {
         return vec![Alike { old: vec![0], new: vec![0] }];
@@ -102,7 +105,7 @@ fn alike(old: &[&TritonSpecialization], new: &[&TritonSpecialization]) -> Vec<Al
     let mut grouper = Grouper { old: old_left, new: new_left, groups: Vec::new() };
     grouper.add(|one| one.hash.as_ref());
     let is_unedited = !grouper.groups.is_empty();
-    grouper.add(|one| Some((one.options(), one.code.as_ref()?)));
+    grouper.add(|one| Some((one.options(), &one.variant, one.code.as_ref()?)));
     // If a key has survived, the source is the same, and other code can only come from other arguments.
     if is_unedited {
         return grouper.groups;
@@ -112,10 +115,15 @@ fn alike(old: &[&TritonSpecialization], new: &[&TritonSpecialization]) -> Vec<Al
     let [old_names, new_names] =
         [old, new].map(|all| all.iter().flat_map(|one| one.arguments.keys()).collect::<BTreeSet<_>>());
     let kept: Vec<&String> = old_names.intersection(&new_names).copied().collect();
-    grouper.add(|one| {
+    let outline = |one: &'a TritonSpecialization| {
         let types: Vec<_> = kept.iter().map(|&name| one.arguments.get(name)).collect();
-        one.code.is_some().then_some((one.options(), types, &one.ranges, &one.shapes))
+        one.code.is_some().then_some((one.options(), &one.variant, types, &one.ranges, &one.shapes))
+    };
+    grouper.add(|one| {
+        let constants: Vec<_> = one.constants.iter().map(|(name, value)| (name, value.as_str())).collect();
+        outline(one).zip(Some(constants).filter(|constants| !constants.is_empty()))
     });
+    grouper.add(outline);
     grouper.groups
 }
 

@@ -38,6 +38,7 @@ pub(crate) fn survey(
         return Err(Error::input(format!("there is no function `{name}` in {}", analyzed.input)));
     }
 
+    inspect::add_labels(&mut analyzed);
     if let Some((name, profile)) = profile {
         inspect::add_profile(&mut analyzed, name, profile, &request)?;
         let chosen = wanted.chosen(&analyzed);

@@ -22,15 +22,15 @@ pub(super) fn decisions_text(analyzed: &Analyzed, lists_all: bool, names: &Short
     kernels.sort_by_key(|kernel| (!kernel.is_rewritten(), kernel.decision().is_none()));
     let shown = if lists_all { kernels.len() } else { kernels.len().min(MOST_REWRITTEN) };
 
-    let (has_gpus, has_inputs) = (analyzed.has_several_gpus(), analyzed.has_several_inputs());
+    let (has_gpus, has_inputs) = (analyzed.has_several_gpus(), analyzed.has_several_origins());
     let mut text = format!("\n{}\n", paint(STRONG, "What regroom did when this was built:"));
     for kernel in &kernels[..shown] {
-        text += &format!("  {}", names.get(&kernel.name));
+        text += &format!("  {}", names.labelled(kernel));
         if has_gpus && let Some(gpu) = analyzed.gpu_of(kernel) {
             text += &format!(" on {gpu}");
         }
         if has_inputs {
-            text += &format!(" in {}", printable(&kernel.module.input));
+            text += &format!(" in {}", printable(kernel.origin()));
         }
         text += &format!(": {}\n", decision_text(kernel));
     }

@@ -8,6 +8,7 @@ use super::names::{line_of, place};
 use super::short_names::ShortNames;
 use super::text::{BETTER, FAINT, STRONG, WORSE, counted, or_dash, paint, printable, shortened};
 use crate::explain::{LineChange, own_frame};
+use crate::inspect::contrast;
 use crate::judge::{Builds, Pair};
 
 /// Text and Markdown name at most this many source lines for a function.
@@ -22,16 +23,16 @@ pub(crate) fn diff_text(builds: &Builds) -> String {
     let names = ShortNames::of(pairs.iter().map(|pair| pair.name));
     let mut text = String::new();
     for pair in differing(&pairs) {
-        text += &function_text(builds, pair, &names);
+        text += &function_text(builds, pair, &pairs, &names);
         text.push('\n');
     }
     text + &summary(&pairs) + "\n"
 }
 
-fn function_text(builds: &Builds, pair: &Pair<'_>, names: &ShortNames<'_>) -> String {
-    let mut text = format!("{} ({})\n", paint(STRONG, names.get(pair.name)), status_text(builds, pair));
-    for (side, description, file) in specializations(pair) {
-        text += &format!("  {}\n", paint(FAINT, format!("{side}: {description}, in {}", printable(file))));
+fn function_text(builds: &Builds, pair: &Pair<'_>, all: &[Pair<'_>], names: &ShortNames<'_>) -> String {
+    let mut text = format!("{} ({})\n", paint(STRONG, title(pair, names)), status_text(builds, pair));
+    for (lead, description) in specializations(pair, all) {
+        text += &format!("  {}\n", paint(FAINT, format!("{lead} {}", printable(&description))));
     }
     for change in changes(pair) {
         text += &format!("  {:26}{:>7} → {:>7}", change.figure, or_dash(change.old), or_dash(change.new));
@@ -70,23 +71,26 @@ fn status_text(builds: &Builds, pair: &Pair<'_>) -> String {
     }
 }
 
-/// Triton's kernels share their names, so each side that is one gets a description and its file.
-fn specializations<'a>(pair: &Pair<'a>) -> Vec<(&'static str, String, &'a str)> {
-    const MOST_RANGES: usize = 6;
+fn title(pair: &Pair<'_>, names: &ShortNames<'_>) -> String {
+    pair.new.or(pair.old).map_or_else(|| names.get(pair.name), |function| names.labelled(function))
+}
 
-    let mut sides = Vec::new();
-    for (side, function) in [("old", pair.old), ("new", pair.new)] {
-        let Some(function) = function else { continue };
-        let Some(triton) = function.triton() else { continue };
-        let mut parts = vec![counted(triton.num_warps, "warp")];
-        parts.extend(triton.num_stages.map(|stages| counted(stages, "stage")));
-        if !triton.ranges.is_empty() {
-            let ranges: Vec<String> = triton.ranges.iter().take(MOST_RANGES).map(u64::to_string).collect();
-            parts.push(format!("arange {}", ranges.join(" ")));
+/// Returns what the title leaves unsaid of one of Triton's kernels, each with the word that leads up to it.
+fn specializations(pair: &Pair<'_>, all: &[Pair<'_>]) -> Vec<(&'static str, String)> {
+    match (pair.old, pair.new) {
+        (Some(old), Some(new)) => {
+            let sides = old.triton().zip(new.triton()).and_then(|(old, new)| contrast(old, new));
+            ["old:", "new:"].into_iter().zip(sides.into_iter().flatten()).collect()
         }
-        sides.push((side, parts.join(", "), function.module.input.as_str()));
+        (Some(only), None) | (None, Some(only)) if only.triton().is_some() => {
+            // One build that was removed and one that was added can still be compared, by naming their files.
+            let is_opposite =
+                |other: &Pair<'_>| if pair.old.is_some() { other.old.is_none() } else { other.new.is_none() };
+            let has_opposite = all.iter().any(|other| other.name == pair.name && is_opposite(other));
+            has_opposite.then(|| ("in", only.module.input.clone())).into_iter().collect()
+        }
+        _ => Vec::new(),
     }
-    sides
 }
 
 /// Returns the source lines whose spill bytes differ, with the bytes in each build, the largest difference first.
@@ -117,7 +121,7 @@ pub(crate) fn diff_markdown(builds: &Builds) -> String {
 
     let differing = differing(&pairs);
     for pair in differing.iter().take(MOST_FUNCTIONS_IN_MARKDOWN) {
-        text += &function_markdown(builds, pair, &names);
+        text += &function_markdown(builds, pair, &pairs, &names);
     }
     if differing.len() > MOST_FUNCTIONS_IN_MARKDOWN {
         text += &format!("\n… and {} more.\n", differing.len() - MOST_FUNCTIONS_IN_MARKDOWN);
@@ -125,10 +129,10 @@ pub(crate) fn diff_markdown(builds: &Builds) -> String {
     text
 }
 
-fn function_markdown(builds: &Builds, pair: &Pair<'_>, names: &ShortNames<'_>) -> String {
-    let mut text = format!("\n#### {} ({})\n", code_span(&names.get(pair.name)), status_text(builds, pair));
-    for (side, description, file) in specializations(pair) {
-        text += &format!("\n{side}: {description}, in {}\n", code_span(file));
+fn function_markdown(builds: &Builds, pair: &Pair<'_>, all: &[Pair<'_>], names: &ShortNames<'_>) -> String {
+    let mut text = format!("\n#### {} ({})\n", code_span(&title(pair, names)), status_text(builds, pair));
+    for (lead, description) in specializations(pair, all) {
+        text += &format!("\n{lead} {}\n", code_span(&printable(&description)));
     }
     text += "\n| | old | new | change |\n|---|--:|--:|--:|\n";
     for change in changes(pair) {

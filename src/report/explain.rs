@@ -22,7 +22,7 @@ const WIDEST_QUOTE: usize = 110;
 const MARGIN: &str = "                ";
 
 pub(super) fn explanation_text(analyzed: &Analyzed, function: &FunctionFigures, names: &ShortNames<'_>) -> String {
-    let name = names.get(&function.name);
+    let name = names.labelled(function);
     let mut text = String::new();
     if let Some(view) = &function.machine {
         text += &machine_text(&name, analyzed.gpu_of(function).unwrap_or_default(), function, view, &analyzed.sources);
@@ -224,7 +224,7 @@ pub(super) fn listing_text(function: &FunctionFigures, detail: &Detail, names: &
     } else {
         "pred"
     };
-    let mut text = paint(STRONG, format!("{}, with the units live at each instruction", names.get(&function.name)));
+    let mut text = paint(STRONG, format!("{}, with the units live at each instruction", names.labelled(function)));
     text += &format!("\nlive {second_count} loop\n");
 
     let peak = detail.listing.step(detail.explanation.step).units;

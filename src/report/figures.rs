@@ -15,7 +15,7 @@ pub(super) fn kind(function: &FunctionFigures) -> &'static str {
 
 /// Returns the function's name in a table, which says if regroom has rewritten it.
 pub(super) fn marked_name(function: &FunctionFigures, names: &ShortNames<'_>) -> String {
-    names.get(&function.name) + if function.is_rewritten() { " (rewritten)" } else { "" }
+    names.labelled(function) + if function.is_rewritten() { " (rewritten)" } else { "" }
 }
 
 /// Returns the peak with callees, followed by `+` if it may be higher still.

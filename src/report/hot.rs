@@ -70,7 +70,7 @@ pub(super) fn hot_text(analyzed: &Analyzed, names: &ShortNames<'_>) -> String {
         text += &format!(
             "  {:>6}  {}{gpu}: {}\n",
             percent(heat.share),
-            names.get(&kernel.name),
+            names.labelled(kernel),
             launch_phrase(kernel, heat)
         );
         text += &format!("          {}\n", plan.sentence);

@@ -26,7 +26,7 @@ pub(super) fn kernel_tables(analyzed: &Analyzed, names: &ShortNames<'_>) -> Stri
         by_gpu.entry((gpu.map(number_of), gpu)).or_default().push(function);
     }
 
-    let extras = Extras { input: analyzed.has_several_inputs(), shared: true };
+    let extras = Extras { input: analyzed.has_several_origins(), shared: true };
     let mut text = String::new();
     for ((_, gpu), functions) in by_gpu {
         text += &(kernel_table(gpu, &functions, extras, names) + "\n");
@@ -76,7 +76,7 @@ fn cells(function: &FunctionFigures, extras: Extras, has_time: bool, names: &Sho
     let residency = function.residency();
 
     let mut cells = vec![marked_name(function, names)];
-    cells.extend(extras.input.then(|| ending(&function.module.input)));
+    cells.extend(extras.input.then(|| ending(function.origin())));
     cells.extend(has_time.then(|| or_dash(function.heat().map(|heat| percent(heat.share)))));
     cells.extend([or_dash(registers), spills, stack_cell(function)]);
     cells.extend(extras.shared.then(|| shared_cell(function)));
@@ -98,18 +98,11 @@ fn shared_cell(function: &FunctionFigures) -> String {
     }
 }
 
-/// Paths are told apart by their ends. In Triton's cache the folder does that, so the file's name is left out.
+/// Paths are told apart by their ends.
 fn ending(input: &str) -> String {
     let input = printable(input);
     if input.chars().count() <= WIDEST_INPUT {
         return input;
-    }
-    if let Some((folders, file)) = input.rsplit_once('/')
-        && file.ends_with(".cubin")
-        && let Some(folder) = folders.rsplit('/').next()
-        && folder.len() > WIDEST_INPUT
-    {
-        return folder.chars().take(12).chain("…/".chars()).collect();
     }
     let skipped = input.chars().count() - WIDEST_INPUT + 1;
     "…".chars().chain(input.chars().skip(skipped)).collect()

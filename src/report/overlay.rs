@@ -31,7 +31,7 @@ pub(super) fn lifetimes_text(kernel: &FunctionFigures, overlay: &Overlay, names:
         ["shared array", "accessed at", "live in phases", "bytes", "offset", "overlaid"].map(String::from).into();
     let phases =
         if overlay.phases > 1 { format!(", whose barriers make {} phases", overlay.phases) } else { String::new() };
-    let mut text = format!("\nThe shared arrays of {}{phases}:\n", names.get(&kernel.name));
+    let mut text = format!("\nThe shared arrays of {}{phases}:\n", names.labelled(kernel));
     text += &columns(header, rows, 3);
     if overlay.arrays.len() > MOST_ARRAYS {
         text += &format!("… and {} more; --format json lists them all.\n", overlay.arrays.len() - MOST_ARRAYS);

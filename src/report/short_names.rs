@@ -13,6 +13,7 @@ use regex::Regex;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::text::{printable, shortened};
+use crate::inspect::FunctionFigures;
 use crate::symbols::full_and_terse_name;
 
 /// A name of at most this many characters is not shortened.
@@ -57,6 +58,11 @@ impl<'a> ShortNames<'a> {
             Some(name) => name.clone(),
             None => ShortNames::of([symbol]).get(symbol),
         }
+    }
+
+    /// Returns a function's name, with what tells Triton's builds of it apart.
+    pub fn labelled(&self, function: &FunctionFigures) -> String {
+        self.get(&function.name) + &printable(function.label_suffix())
     }
 }
 

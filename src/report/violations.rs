@@ -59,14 +59,18 @@ impl Violations {
 /// Names a function, with its GPU and its file where a binary or several inputs leave those open.
 pub(super) fn subject(analyzed: &Analyzed, index: usize) -> String {
     let function = &analyzed.functions[index];
-    let mut text = full_name(&function.name);
+    let mut text = full_name(&function.name) + &printable(function.label_suffix());
     if let Some(gpu) = &function.module.gpu
         && (function.shipped().is_some() || analyzed.gpu.is_none())
     {
         text += &format!(" on {gpu}");
     }
-    if !function.module.input.is_empty() && function.module.input != analyzed.input {
-        text += &format!(" in {}", printable(&function.module.input));
+    let is_plain = match function.triton() {
+        Some(_) => !analyzed.has_several_origins(),
+        None => function.origin().is_empty() || function.origin() == analyzed.input,
+    };
+    if !is_plain {
+        text += &format!(" in {}", printable(function.origin()));
     }
     text
 }

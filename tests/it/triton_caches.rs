@@ -84,8 +84,9 @@ fn two_single_builds_are_compared_and_described_needs_ptxas() {
     let old = cache(&scratch, "old", &[("A", entry(1, 64, "f32"))]);
     let new = cache(&scratch, "new", &[("B", entry(2, 128, "f32"))]);
     let text = regroom(&format!("diff {old} {new}")).ok();
-    assert!(text.contains(&format!("old: 4 warps, 3 stages, arange 64, in {old}/A/kernel.cubin")), "{text}");
-    assert!(text.contains("arange 128") && text.ends_with("1 function: 1 changed.\n"), "{text}");
+    let heading =
+        "kernel[arange 128, num_warps=4] (changed)\n  old: arange 64, num_warps=4\n  new: arange 128, num_warps=4\n";
+    assert!(text.starts_with(heading) && text.ends_with("1 function: 1 changed.\n"), "{text}");
 }
 
 #[test]
@@ -97,7 +98,141 @@ fn a_baseline_holds_each_specialisation_to_its_own_figures_needs_ptxas() {
         regroom(&format!("analyze {} --baseline {baseline} -o /dev/null", cache(&scratch, name, entries)))
     };
 
-    gate("worse", &[("C", entry(900, 128, "f32")), ("D", entry(200, 64, "f32"))]).fails(1, &["200, and had 100"]);
+    gate("worse", &[("C", entry(900, 128, "f32")), ("D", entry(200, 64, "f32"))])
+        .fails(1, &["kernel[arange 64, num_warps=4] on sm_80 has shared 200, and had 100"]);
     let run = gate("more", &[("C", entry(100, 64, "f32")), ("D", entry(2000, 256, "f32"))]);
     assert!(run.code == Some(0) && run.stderr.contains("not in the baseline"), "{}", run.stderr);
+}
+
+/// Adds these keys to the metadata of an entry.
+fn amend(cache: &str, key: &str, more: &Value) {
+    let path = format!("{cache}/{key}/kernel.json");
+    let mut metadata = read_json(&path);
+    metadata.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    std::fs::write(path, metadata.to_string()).unwrap();
+}
+
+fn hooked(constants: &Value, variant: Option<&str>) -> Value {
+    json!({"regroom": {"version": 1, "constants": constants, "variant": variant, "decision": {}}})
+}
+
+/// Returns the `triton` of each kernel, in the order of their keys.
+fn specializations(cache: &str) -> Vec<Value> {
+    let report = regroom(&format!("analyze {cache} --format json")).json();
+    kernels_in(&report).map(|kernel| kernel["triton"].clone()).collect()
+}
+
+#[test]
+fn a_label_has_what_it_takes_to_tell_a_build_from_the_others_needs_ptxas() {
+    let scratch = Scratch::new();
+    let plain = entry(1, 64, "f32");
+    let with = |more_arguments| Entry { more_arguments, ..entry(1, 32, "f32") };
+    let builds = [
+        ("A", plain, hooked(&json!({"N": "64", "EVEN": "True"}), None), "N=64, EVEN=True, num_warps=4"),
+        (
+            "B",
+            plain,
+            hooked(&json!({"N": "64", "EVEN": "True"}), Some("step 1")),
+            "N=64, EVEN=True, num_warps=4, step 1",
+        ),
+        ("C", plain, json!({"num_warps": 8}), "arange 64, num_warps=8"),
+        ("D", plain, json!({"num_stages": 2}), "arange 64, num_warps=4, num_stages=2"),
+        ("E", plain, json!({"maxnreg": 96}), "arange 64, num_warps=4, num_stages=3, maxnreg=96"),
+        ("F", entry(1, 64, "f16"), json!({}), "arange 64, num_warps=4, num_stages=3, X: *f16"),
+        ("G", plain, json!({}), "arange 64, num_warps=4, num_stages=3, X: *f32, in G"),
+        ("H", plain, json!({"regroom": {"version": 2}}), "arange 64, num_warps=4, num_stages=3, X: *f32, in H"),
+        ("I", with(""), json!({}), "arange 32, num_warps=4, M: constant"),
+        ("J", with(", %M: i32"), json!({}), "arange 32, num_warps=4, M: i32"),
+        ("K", with(", %M: i32 {tt.divisibility = 16 : i32}"), json!({}), "arange 32, num_warps=4, M: i32, M%16=0"),
+    ];
+    let cache = cache(&scratch, "cache", &builds.each_ref().map(|(key, entry, ..)| (*key, *entry)));
+    for (key, _, more, _) in &builds {
+        amend(&cache, key, more);
+    }
+
+    let found = specializations(&cache);
+    assert_eq!(found[1]["constants"].to_string(), r#"{"N":"64","EVEN":"True"}"#);
+    assert_eq!(found[1]["variant"], "step 1");
+    let text = regroom(&format!("analyze {cache}")).ok();
+    let page = regroom(&format!("analyze {cache} --format html")).ok();
+    let breaches = regroom(&format!("analyze {cache} --budget shared=0")).stderr;
+    for (index, (.., parts)) in builds.iter().enumerate() {
+        let label = format!("kernel[{parts}]");
+        assert_eq!(found[index]["label"], label);
+        assert!(text.contains(&label) && page.contains(&label) && breaches.contains(&label), "{text}{breaches}");
+    }
+    assert!(![text, page, breaches].concat().contains("kernel.cubin"));
+}
+
+#[test]
+fn the_hooks_constants_and_variants_pair_the_builds_of_an_edited_kernel_needs_ptxas() {
+    let scratch = Scratch::new();
+    let records = [("True", None), ("False", None), ("False", Some("step 1"))];
+    let build = |name, keys: [&str; 3], first_mark, operation| {
+        let entries = [0, 1, 2].map(|n| (keys[n], Entry { operation, ..entry(first_mark + n as u32, 64, "f32") }));
+        let cache = cache(&scratch, name, &entries);
+        for (key, (even, variant)) in keys.iter().zip(records) {
+            amend(&cache, key, &hooked(&json!({"EVEN": even}), variant));
+        }
+        cache
+    };
+    let (old, new) = (build("old", ["A", "B", "C"], 1, "addf"), build("new", ["F", "E", "D"], 11, "mulf"));
+    let report = regroom(&format!("diff {old} {new} --format json")).json();
+    assert_eq!(array(&report["functions"]).len(), 3);
+    for pair in array(&report["functions"]) {
+        assert_eq!(pair["new"]["dynamic_shared"], pair["old"]["dynamic_shared"].as_u64().unwrap() + 10);
+    }
+}
+
+#[test]
+fn a_baseline_without_labels_still_holds_needs_ptxas() {
+    let scratch = Scratch::new();
+    let old = cache(&scratch, "old", &[("A", entry(100, 64, "f32")), ("B", entry(900, 128, "f32"))]);
+    let mut report = regroom(&format!("analyze {old} --format json")).json();
+    for function in report["functions"].as_array_mut().unwrap() {
+        function["triton"]
+            .as_object_mut()
+            .unwrap()
+            .retain(|key, _| !["label", "constants", "variant"].contains(&&**key));
+    }
+    let baseline = scratch.write("b.json", report.to_string());
+
+    let edited = |entry| Entry { operation: "mulf", ..entry };
+    let new = cache(&scratch, "new", &[("C", edited(entry(900, 128, "f32"))), ("D", edited(entry(200, 64, "f32")))]);
+    amend(&new, "D", &hooked(&json!({"BLOCK": "64"}), None));
+    regroom(&format!("analyze {new} --baseline {baseline} -o /dev/null")).fails(1, &["BLOCK=64", "200, and had 100"]);
+}
+
+#[test]
+fn a_constant_is_named_from_the_source_only_where_that_is_certain_needs_ptxas() {
+    let scratch = Scratch::new();
+    let cache = cache(&scratch, "cache", &[("A", entry(1, 64, "f32"))]);
+    let source = scratch.path("ké.py");
+    let write_source = |line: &str| scratch.write("ké.py", format!("@jit\ndef kernel(X, BLOCK):\n    {line}\n"));
+    // Triton 3.6 gives the column of the last argument from 0, and 3.9 that of the call from 1.
+    let constants = |line: &str, [def_column, column]: [u32; 2]| {
+        write_source(line);
+        let file = source.replace('é', "\\C3\\A9");
+        let ir = format!(
+            "#loc = loc(\"{file}\":2:{def_column})\nmodule {{\n  tt.func public @kernel(%X: i32) {{\n    \
+             %at = tt.make_range {{end = 64 : i32, start = 0 : i32}} : tensor<64xi32> loc(#loc2)\n  }}\n}}\n\
+             #loc1 = loc(\"{file}\":3:{column})\n#loc2 = loc(\"at\"(#loc1))\n"
+        );
+        scratch.write("cache/A/kernel.source", ir);
+        specializations(&cache)[0]["constants"].take()
+    };
+
+    let (known, unknown) = (json!({"BLOCK": "64"}), json!({}));
+    assert_eq!(constants("at = tl.arange(0, BLOCK * 2)", [1, 10]), unknown);
+    assert_eq!(constants("at = tl.arange(0, GLOBAL)", [1, 10]), unknown);
+    assert_eq!(constants("at = tl.arange(0, 8 * 8) + tl.arange(0, BLOCK)", [1, 10]), unknown);
+    assert_eq!(constants("at = tl.arange(0, BLOCK)\n    BLOCK //= 2", [1, 10]), unknown);
+    assert_eq!(constants("at = tl.arange(0, BLOCK)", [0, 26]), unknown);
+    assert_eq!(constants("at = tl.arange(0, BLOCK)", [0, 22]), known);
+    assert_eq!(constants("at = tl.arange(0, BLOCK)", [1, 10]), known);
+    regroom(&format!("analyze {cache} -o {source}")).fails(2, &["ké.py"]);
+
+    let later = std::time::SystemTime::now() + std::time::Duration::from_secs(60);
+    std::fs::File::open(&source).unwrap().set_modified(later).unwrap();
+    assert_eq!(specializations(&cache)[0]["label"], "kernel[arange 64, num_warps=4]");
 }

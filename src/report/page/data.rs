@@ -146,16 +146,17 @@ fn if_it_fits<T: Serialize>(room: &mut usize, rank: usize, steps: usize, make: i
 
 /// Returns what tells the function at `rank` from others with its symbol, as binaries have them.
 fn distinction(ranked: &[&FunctionFigures], rank: usize) -> String {
-    let FunctionFigures { name, module, .. } = ranked[rank];
-    let mut namesakes: Vec<usize> = (0..ranked.len()).filter(|&other| ranked[other].name == *name).collect();
+    let function @ FunctionFigures { name, module, .. } = ranked[rank];
+    let is_namesake = |other: &FunctionFigures| other.name == *name && other.label_suffix() == function.label_suffix();
+    let mut namesakes: Vec<usize> = (0..ranked.len()).filter(|&other| is_namesake(ranked[other])).collect();
     let mut text = String::new();
     if namesakes.iter().any(|&other| ranked[other].module.gpu != module.gpu) {
         text += &format!(" on {}", module.gpu.as_deref().unwrap_or("no GPU"));
         namesakes.retain(|&other| ranked[other].module.gpu == module.gpu);
     }
-    if namesakes.iter().any(|&other| ranked[other].module.input != module.input) {
-        text += &format!(" in {}", module.input);
-        namesakes.retain(|&other| ranked[other].module.input == module.input);
+    if namesakes.iter().any(|&other| ranked[other].origin() != function.origin()) {
+        text += &format!(" in {}", function.origin());
+        namesakes.retain(|&other| ranked[other].origin() == function.origin());
     }
     if namesakes.len() > 1 {
         text += &format!(", copy {}", namesakes.partition_point(|&other| other <= rank));
@@ -178,8 +179,8 @@ fn function_data<'a>(
         cells.insert(1, or_dash(function.heat().map(|heat| percent(heat.share))));
     }
     FunctionData {
-        symbol: format!("{}{distinction}", function.name),
-        signature: full_name(&function.name),
+        symbol: format!("{}{}{distinction}", function.name, function.label_suffix()),
+        signature: full_name(&function.name) + function.label_suffix(),
         cells,
         lacks_ptx: function.shipped().is_some() && function.source.is_none(),
         advice: (function.detail().is_some() || function.machine.is_some()).then(|| advice(analyzed, function)),
