@@ -30,7 +30,7 @@ enum AnalysisFormat {
 
 #[derive(Args)]
 pub(super) struct Analyze {
-    /// PTX, LLVM IR, MIR, a cubin, an object, a library, a program, a wheel, or a folder; `-` is standard input
+    /// PTX, LLVM IR, MIR, a cubin, an object, a library, a program, a wheel, a JIT's cache, or a folder; `-` is standard input
     #[arg(required = true, value_name = "INPUT")]
     inputs: Vec<PathBuf>,
     /// Rank the kernels by their time in this profile, take their launches from it, and say what is worth doing
@@ -131,19 +131,18 @@ impl Analyze {
 
     fn check_output(&self, subjects: &[Subject], options: &Options) -> Result<()> {
         let mut implied = output::files_behind(options);
-        implied.extend(subjects.iter().flat_map(Subject::tritons_paths));
+        implied.extend(subjects.iter().flat_map(Subject::implied_paths));
         let mut also_read: Vec<&Path> = self.settings.files().collect();
         also_read.extend(implied.iter().map(PathBuf::as_path));
         also_read.extend(self.baseline.as_deref());
         also_read.extend(self.profile.as_deref());
         also_read.extend(self.inputs[1..].iter().map(PathBuf::as_path));
-        also_read.extend(subjects.iter().flat_map(Subject::binary_paths));
         output::check_distinct(&self.inputs[0], also_read, &[&self.output])
     }
 
     fn survey(&self, subjects: &[Subject], options: &Options, profile: Option<&Profile>) -> Result<Analyzed> {
         let is_explained = self.explain || self.format == AnalysisFormat::Html;
-        let has_binaries = subjects.iter().any(|subject| matches!(subject, Subject::Binaries { .. }));
+        let has_binaries = subjects.iter().any(|subject| matches!(subject, Subject::Binaries(_)));
         let wanted = Wanted {
             detail: is_explained || self.annotate,
             // A binary's PTX is looked at along with its machine code.

@@ -9,6 +9,8 @@ use clap::{Args, ValueEnum};
 use super::analyze::{kernels_of, report_violations, warn_of_unused_entries};
 use super::args::{BudgetFlags, CommonFlags};
 use super::{input, terminal};
+use crate::diagnostic::Diagnostic;
+use crate::front::PassedOver;
 use crate::request::{Options, Request};
 use crate::{judge, pipeline, report};
 
@@ -60,6 +62,11 @@ impl Diff {
         let builds = pipeline::diff(&old, &new, &options)?;
         for warning in builds.old.warnings.iter().chain(&builds.new.warnings) {
             terminal::diagnose(warning);
+        }
+        for build in [&builds.old, &builds.new] {
+            if let Some(phrase) = build.passed_over.and_then(PassedOver::phrase) {
+                terminal::diagnose(Diagnostic::note(phrase).at(&build.input));
+            }
         }
         warn_of_unused_entries(&options, &builds.new.input, kernels_of(&builds.new));
 

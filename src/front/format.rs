@@ -147,9 +147,17 @@ fn by_magic_number(bytes: &[u8], emit: &str) -> Option<OtherKind> {
             OtherKind::new("compressed", "unpack it first")
         }
         [0x03, 0x02, 0x23, 0x07, ..] => OtherKind::new("SPIR-V", "compile its source for nvptx64 or amdgcn instead"),
+        _ if is_pickle(bytes) => {
+            OtherKind::new("a pickle", "loading one runs code, so regroom never does; save the kernel's PTX or cubin")
+        }
         _ => return None,
     };
     Some(kind)
+}
+
+/// A pickle starts with its protocol, and from protocol 4 on with a frame.
+pub(super) fn is_pickle(start: &[u8]) -> bool {
+    matches!(start, [0x80, 2 | 3, ..] | [0x80, 4 | 5, 0x95, ..])
 }
 
 fn by_contents(bytes: &[u8], emit: &str) -> Option<OtherKind> {

@@ -35,6 +35,7 @@ mod subject;
 mod too_new;
 mod triton;
 mod triton_constants;
+mod warp;
 
 pub(crate) use call_tree::CallTree;
 pub(crate) use check::{Checked, check};
@@ -48,5 +49,6 @@ pub(crate) use open::{Intent, Opened, open, open_as_assembly};
 pub(crate) use ptx_module::{Moves, PtxModule};
 pub(crate) use reading::{AssemblyOnDemand, Reading};
 pub(crate) use session::Session;
-pub(crate) use subject::{BinaryFile, Subject};
+pub(crate) use subject::{Binaries, BinaryFile, PassedOver, Subject};
 pub(crate) use triton::{Metadata, TritonSpecialization};
+pub(crate) use warp::warp_name;

@@ -136,6 +136,19 @@ impl Metadata {
     }
 }
 
+/// Metadata that cannot be read counts too, and is complained of when it is needed.
+pub(super) fn is_tritons(cubin: &Path) -> bool {
+    !matches!(Metadata::beside(cubin), Ok(None))
+}
+
+/// Returns the files that Triton may have written along with a `cubin`.
+pub(super) fn files_of_entry(cubin: &Path) -> Vec<PathBuf> {
+    let kinds = ["json", "source", "ttir", "ttgir", "glir", "llir", "ptx", "sass"];
+    let mut files = kinds.map(|kind| cubin.with_extension(kind)).to_vec();
+    files.push(cubin.with_file_name(format!("__grp__{}.json", cubin.file_stem().unwrap_or_default().display())));
+    files
+}
+
 /// Returns the files that may be read for a `cubin` of Triton's.
 pub(super) fn files_beside(cubin: &Path) -> Vec<PathBuf> {
     let mut files = IR_FILES.map(|kind| cubin.with_extension(kind)).to_vec();

@@ -8,6 +8,7 @@ use super::figures::{FunctionFigures, MadeFrom};
 use super::sources::Sources;
 use crate::Error;
 use crate::diagnostic::Diagnostic;
+use crate::front::PassedOver;
 use crate::profile::ProfiledKernel;
 use crate::target::nvptx::gpu::Gpu;
 use crate::target::{BlockSize, Processor, Target};
@@ -39,6 +40,8 @@ pub(crate) struct Analyzed {
     pub coverage: Option<Coverage>,
     /// The binaries among the inputs have PTX for these GPUs.
     pub ptx_targets: Vec<Gpu>,
+    /// It is `None` unless a folder is among the inputs.
+    pub passed_over: Option<PassedOver>,
     pub sources: Sources,
     pub savings: Vec<Saving>,
     pub warnings: Vec<Diagnostic>,
@@ -61,6 +64,7 @@ impl Analyzed {
             unselected: BTreeSet::new(),
             coverage: None,
             ptx_targets: Vec::new(),
+            passed_over: None,
             sources: Sources::default(),
             savings: Vec::new(),
             warnings: Vec::new(),
@@ -96,6 +100,9 @@ impl Analyzed {
         self.functions.extend(other.functions);
         self.unselected.extend(other.unselected);
         self.ptx_targets.extend(other.ptx_targets);
+        if let Some(more) = other.passed_over {
+            self.passed_over.get_or_insert_default().add(more);
+        }
         self.sources.extend(other.sources);
         self.savings.extend(other.savings);
         self.warnings.extend(other.warnings);
@@ -124,11 +131,6 @@ impl Analyzed {
     /// Returns whether the functions come from more than one file, or member of a file.
     pub fn has_several_inputs(&self) -> bool {
         self.functions.windows(2).any(|pair| pair[0].module.input != pair[1].module.input)
-    }
-
-    /// Does the same, but counts a cache of Triton's as one file.
-    pub fn has_several_origins(&self) -> bool {
-        self.functions.windows(2).any(|pair| pair[0].origin() != pair[1].origin())
     }
 
     /// Returns indices into `functions`. The kernels come first, and among them the hottest, and then the worst.

@@ -1,7 +1,7 @@
 //! What `regroom analyze` finds of one function.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use crate::analysis::{Counts, Depth, Pressure};
@@ -246,21 +246,6 @@ impl FunctionFigures {
 
     pub fn triton(&self) -> Option<&TritonSpecialization> {
         self.kernel.as_ref()?.triton.as_deref()
-    }
-
-    /// Returns what follows the kernel's name in the label of one of Triton's builds. Other functions have nothing.
-    pub fn label_suffix(&self) -> &str {
-        self.triton().and_then(|triton| triton.label.strip_prefix(&self.name)).unwrap_or_default()
-    }
-
-    /// Returns the file that it is in. A label stands for a folder of Triton's cache, so its kernels have the cache.
-    pub fn origin(&self) -> &str {
-        let input = &self.module.input;
-        match Path::new(input).ancestors().nth(2).and_then(Path::to_str) {
-            _ if self.triton().is_none() => input,
-            Some("") | None => ".",
-            Some(cache) => cache,
-        }
     }
 
     /// Returns ptxas's figures, be they from our own run or from a binary.

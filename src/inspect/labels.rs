@@ -16,6 +16,30 @@ const WIDEST_VALUE: usize = 32;
 /// So many characters of its folder name a build that nothing else tells from another.
 const FOLDER_PREFIX: usize = 10;
 
+impl FunctionFigures {
+    /// Returns what follows the kernel's name in the label of one of Triton's builds. Other functions have nothing.
+    pub fn label_suffix(&self) -> &str {
+        self.triton().and_then(|triton| triton.label.strip_prefix(&self.name)).unwrap_or_default()
+    }
+
+    /// Returns the file that it is in. A label stands for a folder of Triton's cache, so its kernels have the cache.
+    pub fn origin(&self) -> &str {
+        let input = &self.module.input;
+        match Path::new(input).ancestors().nth(2).and_then(Path::to_str) {
+            _ if self.triton().is_none() => input,
+            Some("") | None => ".",
+            Some(cache) => cache,
+        }
+    }
+}
+
+impl Analyzed {
+    /// Returns whether the functions come from more than one file, counting a cache of Triton's as one.
+    pub fn has_several_origins(&self) -> bool {
+        self.functions.windows(2).any(|pair| pair[0].origin() != pair[1].origin())
+    }
+}
+
 /// Gives each of Triton's kernels its label.
 pub(crate) fn add_labels(analyzed: &mut Analyzed) {
     let mut namesakes: BTreeMap<_, Vec<(usize, &TritonSpecialization)>> = BTreeMap::new();

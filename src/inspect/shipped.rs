@@ -12,8 +12,8 @@ use super::nvidia::add_residency;
 use super::wanted::Wanted;
 use crate::Error;
 use crate::diagnostic::Diagnostic;
-use crate::front::{BinaryFile, Metadata};
-use crate::request::{KernelRequest, Options, Request};
+use crate::front::{Binaries, BinaryFile, Metadata, PassedOver};
+use crate::request::{KernelRequest, Launches, Options, Request};
 use crate::rewrite::{KernelRecord, Record};
 use crate::sass::{self, Cubin, Function, Image, ImageKind, Stack};
 use crate::target::nvptx::gpu::Gpu;
@@ -42,27 +42,26 @@ struct Listed {
 }
 
 /// What the files of one input have for the GPU that is asked for.
-pub(crate) enum Shipment<'a> {
-    MachineCode(Box<Analyzed>),
-    /// They have only these modules of PTX, which the driver would assemble when the program starts.
-    OnlyPtx(Vec<&'a Image>),
+pub(crate) struct Shipment<'a> {
+    pub machine_code: Option<Analyzed>,
+    /// The driver would assemble these modules of PTX when the program starts.
+    pub ptx: Vec<(&'a BinaryFile, &'a Image)>,
 }
 
-/// Lists the functions of the `files`, which are called `name` together.
-pub(crate) fn binaries<'a>(
-    name: &str,
-    files: &'a [BinaryFile],
-    request: &Request,
-    wanted: Wanted,
-) -> Result<Shipment<'a>, Error> {
-    let options = &request.options;
-    let listed = list(files, request, wanted)?;
-    let only_ptx = modules_without_cubin(files, options);
-    if !listed.has_functions && only_ptx.is_empty() {
-        return Err(no_machine_code(name, files, &listed.gpus, options));
-    }
+/// Lists the functions of the machine code, and finds the PTX that stands in for machine code.
+pub(crate) fn binaries<'a>(input: &'a Binaries, request: &Request, wanted: Wanted) -> Result<Shipment<'a>, Error> {
+    let (Binaries { name, files, .. }, options) = (input, &request.options);
+    let mut listed = list(files, request, wanted)?;
+    let (mut ptx, only_ptx): (Vec<_>, Vec<_>) =
+        modules_without_cubin(files, options).into_iter().partition(|(_, image)| image.is_cached_ptx());
     if !listed.has_functions {
-        return Ok(Shipment::OnlyPtx(only_ptx));
+        ptx.extend(only_ptx);
+        if ptx.is_empty() {
+            let cached = files.iter().flat_map(|file| &file.images).filter(|image| image.is_cached_ptx());
+            listed.gpus.extend(cached.filter_map(|image| image.gpu.clone()));
+            return Err(no_machine_code(input, &listed.gpus, options));
+        }
+        return Ok(Shipment { machine_code: None, ptx });
     }
 
     let mut analyzed = Analyzed::of_machine_code(name, listed.functions);
@@ -78,11 +77,13 @@ pub(crate) fn binaries<'a>(
     if !only_ptx.is_empty() && options.gpu.is_none() {
         warn(format!("{} modules have PTX alone, and are not listed", only_ptx.len()));
     }
-    Ok(Shipment::MachineCode(Box::new(analyzed)))
+    Ok(Shipment { machine_code: Some(analyzed), ptx })
 }
 
 /// Returns, of each fat binary that has no cubin for the GPU, the newest PTX that the GPU can run.
-fn modules_without_cubin<'a>(files: &'a [BinaryFile], options: &Options) -> Vec<&'a Image> {
+///
+/// A file of PTX in a JIT's cache counts as a fat binary of its own.
+fn modules_without_cubin<'a>(files: &'a [BinaryFile], options: &Options) -> Vec<(&'a BinaryFile, &'a Image)> {
     let asked = match options.gpu {
         Some(Processor::Nvidia(gpu)) => Some(gpu.capability()),
         Some(Processor::Amd(_)) => return Vec::new(),
@@ -93,19 +94,23 @@ fn modules_without_cubin<'a>(files: &'a [BinaryFile], options: &Options) -> Vec<
     let runs = |cubin: &Image| asked.is_none_or(|asked| asked / 10 == number(cubin) / 10 && asked >= number(cubin));
 
     let mut modules = Vec::new();
-    for fatbin in files.iter().flat_map(|file| file.images.chunk_by(|one, other| one.fatbin == other.fatbin)) {
-        if !fatbin.iter().any(|image| image.kind == ImageKind::Cubin && runs(image)) {
-            let is_usable =
-                |image: &&Image| image.kind == ImageKind::Ptx && asked.is_none_or(|asked| number(image) <= asked);
-            modules.extend(fatbin.iter().filter(is_usable).max_by_key(|image| number(image)));
+    let is_usable = |image: &&Image| image.kind == ImageKind::Ptx && asked.is_none_or(|asked| number(image) <= asked);
+    for file in files {
+        for fatbin in file.images.chunk_by(|one, other| one.fatbin.is_some() && one.fatbin == other.fatbin) {
+            if !fatbin.iter().any(|image| image.kind == ImageKind::Cubin && runs(image))
+                && let Some(newest) = fatbin.iter().filter(is_usable).max_by_key(|image| number(image))
+            {
+                modules.push((file, newest));
+            }
         }
     }
     modules
 }
 
-fn no_machine_code(name: &str, files: &[BinaryFile], gpus: &BTreeSet<String>, options: &Options) -> Error {
+fn no_machine_code(input: &Binaries, gpus: &BTreeSet<String>, options: &Options) -> Error {
+    let Binaries { name, files, .. } = input;
     let gpus: Vec<&str> = gpus.iter().map(String::as_str).collect();
-    Error::input(match options.gpu {
+    let mut message = match options.gpu {
         Some(asked) if !gpus.is_empty() => {
             format!("{name} has no kernel for {asked}; it has code for {}", gpus.join(", "))
         }
@@ -117,7 +122,14 @@ fn no_machine_code(name: &str, files: &[BinaryFile], gpus: &BTreeSet<String>, op
         }
         _ if !gpus.is_empty() => format!("{name} has cubins, but no function in them"),
         _ => format!("{name} has no code for an NVIDIA GPU: no cubin, and no fat binary with one"),
-    })
+    };
+    if let Some(phrase) = input.passed_over.and_then(PassedOver::phrase) {
+        message += &format!("; {phrase}");
+    }
+    for warning in &input.warnings {
+        message += &format!("\n{warning}");
+    }
+    Error::input(message)
 }
 
 fn list(files: &[BinaryFile], request: &Request, wanted: Wanted) -> Result<Listed, Error> {
@@ -209,6 +221,7 @@ fn list_cubin(
         }),
         cubin: &cubin,
         triton,
+        launches: &file.launches,
         request,
         wanted,
     };
@@ -272,6 +285,7 @@ struct Lister<'a> {
     source: Option<Arc<MadeFrom>>,
     sm: Option<Multiprocessor>,
     triton: Option<Metadata>,
+    launches: &'a Launches,
     request: &'a Request,
     wanted: Wanted,
 }
@@ -321,7 +335,8 @@ impl Lister<'_> {
     }
 
     fn request_for(&self, function: &Function) -> KernelRequest {
-        let launched = self.metadata_of(function).and_then(Metadata::launch);
+        let by_warp = || Some(self.launches.get(&function.name)?.within(bounds_of(function)));
+        let launched = self.metadata_of(function).and_then(Metadata::launch).or_else(by_warp);
         let gpu = self.module.gpu.as_deref().and_then(|gpu| gpu.parse().ok());
         self.request.launched_kernel(&function.name, gpu, launched.as_ref())
     }
@@ -329,13 +344,7 @@ impl Lister<'_> {
     /// Adds the block, the dynamic shared memory and the occupancy. Returns whether the bounds allow the block given.
     fn add_launch(&self, function: &Function, request: &KernelRequest, figures: &mut FunctionFigures) -> bool {
         let Some(kernel) = &mut figures.kernel else { return true };
-        let block = |size: Option<[u32; 3]>| size.and_then(|[x, y, z]| BlockSize::new(x, y, z).ok());
-        let bounds = LaunchBounds {
-            required: block(function.required_block),
-            is_in_assembly: function.required_block.is_some(),
-            maximum: block(function.largest_block),
-            ..LaunchBounds::default()
-        };
+        let bounds = bounds_of(function);
         let reconciled = bounds.reconcile(request.stated_block());
 
         kernel.bounds = bounds;
@@ -346,5 +355,15 @@ impl Lister<'_> {
         let claims = Claims { barriers: function.barriers, tensor_memory: function.uses_tensor_memory };
         add_residency(figures, self.sm, claims, self.wanted.detail);
         reconciled.is_ok()
+    }
+}
+
+fn bounds_of(kernel: &Function) -> LaunchBounds {
+    let block = |size: Option<[u32; 3]>| size.and_then(|[x, y, z]| BlockSize::new(x, y, z).ok());
+    LaunchBounds {
+        required: block(kernel.required_block),
+        is_in_assembly: kernel.required_block.is_some(),
+        maximum: block(kernel.largest_block),
+        ..LaunchBounds::default()
     }
 }

@@ -7,6 +7,7 @@ use super::pairing::{Alike, Evidence, Identity, groups};
 use crate::Error;
 use crate::diagnostic::{Diagnostic, Named};
 use crate::explain::{LineChange, line_changes};
+use crate::front::warp_name;
 use crate::inspect::{Analyzed, FunctionFigures};
 
 pub(crate) struct Builds {
@@ -59,7 +60,9 @@ impl Builds {
     fn groups<'a>(&'a self) -> Vec<(Evidence, Alike)> {
         let identity = |function: &'a FunctionFigures| {
             // The builds are in two files, so only the member of an archive and the launch can be the same.
-            let member = function.module.input.rsplit(['/', '(']).next();
+            // Warp's files are named by a hash of the whole module.
+            let member =
+                function.module.input.rsplit(['/', '(']).next().filter(|_| warp_name(&function.name).is_none());
             Identity {
                 gpu: function.module.gpu.as_deref().filter(|_| self.has_several_gpus),
                 symbol: &function.name,

@@ -15,7 +15,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashSet;
 
-use crate::front::TritonSpecialization;
+use crate::front::{TritonSpecialization, warp_name};
 use crate::symbols::terse_name;
 
 /// What a function of one build is known by.
@@ -34,7 +34,7 @@ pub(super) enum Evidence {
     Specialization,
     Place,
     Symbol,
-    /// A new parameter changes a C++ symbol, and any edit a Rust one, but it is still the same function.
+    /// A new parameter changes a C++ symbol, and any edit one of Rust's or Warp's, but it is still the same function.
     SourceName,
 }
 
@@ -65,7 +65,8 @@ pub(super) fn groups<P: Ord>(old: &[Identity<'_, P>], new: &[Identity<'_, P>]) -
     let [old_symbols, new_symbols] =
         [old, new].map(|build| build.iter().map(|one| one.symbol).collect::<FxHashSet<_>>());
     let is_renamed = |symbol| !old_symbols.contains(symbol) || !new_symbols.contains(symbol);
-    let by_name = by_key(old, new, |one| Some((one.gpu, is_renamed(one.symbol).then(|| terse_name(one.symbol))??)));
+    let source_name = |symbol| terse_name(symbol).or_else(|| warp_name(symbol));
+    let by_name = by_key(old, new, |one| Some((one.gpu, is_renamed(one.symbol).then(|| source_name(one.symbol))??)));
     groups.extend(by_name.into_values().map(|group| (Evidence::SourceName, group)));
     groups
 }

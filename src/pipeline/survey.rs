@@ -1,15 +1,18 @@
 //! The stages of `analyze` and `diff`. A survey analyses all that the user names, and makes one result of it.
 
+use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
 use super::{embedded, trials};
 use crate::Error;
 use crate::diagnostic::Diagnostic;
-use crate::front::{self, BinaryFile, Intake, Purpose, Subject};
+use crate::front::{self, Binaries, BinaryFile, Intake, Purpose, Subject};
 use crate::inspect::{self, Analyzed, MadeFrom, Shipment, Wanted};
 use crate::judge::Builds;
 use crate::profile::Profile;
-use crate::request::{Input, Options, Request, Rewriting};
+use crate::request::{Input, Launches, Options, Request, Rewriting};
 use crate::rewrite::Progress;
-use crate::sass::{Image, ImageKind};
+use crate::sass::{self, Image, ImageKind};
 
 /// `subjects` must not be empty. A `profile` comes with the name of its file.
 pub(crate) fn survey(
@@ -26,8 +29,10 @@ pub(crate) fn survey(
     let mut parts = Vec::new();
     for subject in subjects {
         parts.push(match subject {
-            Subject::Module(input) => of_module(input, request.clone(), each_wanted)?,
-            Subject::Binaries { name, files } => of_binaries(name, files, &request, any_wanted)?,
+            Subject::Module { input, launches, .. } => {
+                of_module(input, request.with_launches(launches.clone()), each_wanted)?
+            }
+            Subject::Binaries(binaries) => of_binaries(binaries, &request, any_wanted, progress)?,
         });
     }
     let mut analyzed = Analyzed::merged(parts)?;
@@ -55,6 +60,7 @@ pub(crate) fn survey(
     }
     if wanted.trials {
         let chosen = if profile.is_some() { analyzed.hot() } else { wanted.chosen(&analyzed) };
+        let request = request.with_launches(recorded_launches(subjects, &analyzed, &chosen));
         trials::add(&mut analyzed, &chosen, &request, progress);
     }
     if wanted.spill_lines {
@@ -92,17 +98,49 @@ fn of_module(input: &Input, request: Request, wanted: Wanted) -> Result<Analyzed
     Ok(analyzed)
 }
 
-fn of_binaries(name: &str, files: &[BinaryFile], request: &Request, wanted: Wanted) -> Result<Analyzed, Error> {
-    let options = &request.options;
+/// Returns the launches that Warp has recorded for the `chosen` kernels, so that advice is tried for their blocks.
+fn recorded_launches(subjects: &[Subject], analyzed: &Analyzed, chosen: &[usize]) -> Launches {
+    let mut modules = Vec::new();
+    for subject in subjects {
+        match subject {
+            Subject::Module { launches, .. } => modules.push(launches),
+            Subject::Binaries(binaries) => modules.extend(binaries.files.iter().map(|file| &file.launches)),
+        }
+    }
+    modules.retain(|launches| !launches.is_empty());
+
+    let mut recorded = Launches::new();
+    for kernel in chosen.iter().map(|&index| &analyzed.functions[index]) {
+        let mut launches = modules.iter().filter_map(|launches| launches.get(&kernel.name));
+        if let Some(launched) = launches.find(|launched| launched.block() == kernel.block()) {
+            recorded.insert(kernel.name.clone(), launched.clone());
+        }
+    }
+    recorded
+}
+
+fn of_binaries(input: &Binaries, request: &Request, wanted: Wanted, progress: Progress<'_>) -> Result<Analyzed, Error> {
+    let (Binaries { name, files, .. }, options) = (input, &request.options);
     if wanted.by_pass || options.mends() || options.host.is_some() || options.stop_after.is_some() {
         return Err(Error::input(format!(
             "{name} is machine code, and --by-pass, --stop-after, --specialize, --link, --fix and --host need IR"
         )));
     }
-    let mut analyzed = match inspect::binaries(name, files, request, wanted)? {
-        Shipment::MachineCode(analyzed) => *analyzed,
-        Shipment::OnlyPtx(modules) => of_ptx_images(name, &modules, options, wanted)?,
-    };
+    let Shipment { machine_code, ptx } = inspect::binaries(input, request, wanted)?;
+    let mut warnings = input.warnings.clone();
+    if machine_code.is_none() && !ptx.iter().all(|(_, image)| image.is_cached_ptx()) {
+        warnings
+            .push(Diagnostic::warning(format!("{name} has PTX and no machine code; the driver's figures may differ")));
+    } else if !ptx.is_empty() {
+        warnings.push(Diagnostic::note("the driver assembles cached PTX itself, and its figures may differ").at(name));
+    }
+    let mut parts = Vec::from_iter(machine_code);
+    parts.extend(of_ptx_images(&ptx, options, wanted, progress)?);
+
+    let mut analyzed = Analyzed::merged(parts)?;
+    analyzed.input.clone_from(name);
+    analyzed.passed_over = input.passed_over;
+    analyzed.warnings.extend(warnings);
     let ptx = files.iter().flat_map(|file| &file.images).filter(|image| image.kind == ImageKind::Ptx);
     analyzed.ptx_targets = ptx.filter_map(|image| image.gpu.as_ref()?.parse().ok()).collect();
     if let count @ 1.. = BinaryFile::count(ImageKind::Unknown, files) {
@@ -113,19 +151,22 @@ fn of_binaries(name: &str, files: &[BinaryFile], request: &Request, wanted: Want
 }
 
 /// The driver would assemble these `modules` when the program starts, so ptxas stands in for it.
-fn of_ptx_images(name: &str, modules: &[&Image], options: &Options, wanted: Wanted) -> Result<Analyzed, Error> {
-    let mut parts = Vec::new();
-    for &ptx in modules {
-        let input = Input::from_bytes(ptx.place(), ptx.text().map_err(|error| error.within(ptx.place()))?);
-        let request = Request::of(&options.after_recorded_flags(&ptx.ptxas_flags));
+fn of_ptx_images(
+    modules: &[(&BinaryFile, &Image)],
+    options: &Options,
+    wanted: Wanted,
+    progress: Progress<'_>,
+) -> Result<Vec<Analyzed>, Error> {
+    let done = AtomicUsize::new(0);
+    let analyze = |&(file, ptx): &(&BinaryFile, &Image)| {
+        let mut input = Input::from_bytes(ptx.place(), ptx.text().map_err(|error| error.within(ptx.place()))?);
+        input.folder = file.path.as_deref().and_then(Path::parent).map(Path::to_owned);
+        let request = Request::of(&options.after_recorded_flags(&ptx.ptxas_flags)).with_launches(file.launches.clone());
         let mut part = of_module(&input, request, Wanted { may_select_none: true, ..wanted })?;
-        // The text is unpacked again if it is needed, so that only one module's is in memory at a time.
+        // The text is unpacked again if it is needed, so that it does not stay in memory.
         part.set_source(MadeFrom::Embedded { ptx: ptx.clone(), flags: ptx.ptxas_flags.clone() });
-        parts.push(part);
-    }
-    let mut analyzed = Analyzed::merged(parts)?;
-    analyzed.input = name.to_owned();
-    let caveat = format!("{name} has PTX and no machine code; the driver's figures may differ");
-    analyzed.warnings.push(Diagnostic::warning(caveat));
-    Ok(analyzed)
+        progress("modules of PTX", done.fetch_add(1, Ordering::Relaxed) + 1, modules.len());
+        Ok(part)
+    };
+    sass::read_each(modules, |(_, ptx)| ptx, analyze)
 }

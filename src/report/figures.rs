@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::short_names::ShortNames;
 use super::text::or_dash;
+use crate::front::PassedOver;
 use crate::inspect::{Analyzed, FunctionFigures, VirtualFigures};
 use crate::target::Target;
 use crate::target::nvptx::gpu::Gpu;
@@ -104,6 +105,7 @@ pub(super) fn caveats(analyzed: &Analyzed) -> Vec<String> {
             "Scratch marked + is a dynamic stack: recursion, unknown callees or variable arrays need more.".into(),
         );
     }
+    lines.extend(analyzed.passed_over.and_then(PassedOver::phrase).map(|phrase| phrase + "."));
     lines
 }
 

@@ -1,12 +1,12 @@
 //! Resolves all that the user has said into one request for each kernel.
 //!
-//! A flag counts first. Then comes what is known of the kernel's launches, from the host's IR or from Triton's metadata.
+//! A flag counts first. Then comes what is known of the kernel's launches, from the host's IR or from a JIT's cache.
 //! `regroom.toml` comes last.
 
 use std::collections::BTreeMap;
 
 use super::budget::Budget;
-use super::launched::{self, Launched, Unbounded};
+use super::launched::{self, Launched, Launches, Unbounded};
 use super::options::Options;
 use super::rewriting::Rewriting;
 use crate::Error;
@@ -23,7 +23,7 @@ pub(crate) struct Request {
     pub options: Options,
     pub rewriting: Rewriting,
     /// What the host module says about each kernel, by the kernel's name in the assembly.
-    launched: BTreeMap<String, Launched>,
+    launched: Launches,
     /// These kernels are settled already, and nothing that the user has said is applied to them again.
     settled: Kernels,
     /// No other function than those is selected.
@@ -116,6 +116,12 @@ impl Request {
         Self { launched: self.launched.iter().map(rename).collect(), ..self.clone() }
     }
 
+    /// Returns the request with the `launches` that a JIT has recorded, for the kernels that the host does not launch.
+    pub fn with_launches(&self, mut launches: Launches) -> Self {
+        launches.extend(self.launched.clone());
+        Self { launched: launches, ..self.clone() }
+    }
+
     /// Returns the request with these `kernels` as they are given.
     pub fn with(&self, kernels: Kernels) -> Self {
         Self { settled: kernels, ..self.clone() }
@@ -187,9 +193,8 @@ impl Request {
         let entry = options.settings.entry_of(symbol, gpu);
 
         let by_flag = options.block.filter(|_| is_selected).map(|block| (block, StatedBy::Flag));
-        let by_host = launched.and_then(|launched| {
-            Some((*launched.largest_block.as_ref().ok()?, StatedBy::Host { is_exact: launched.is_exact }))
-        });
+        let by_host =
+            launched.and_then(|launched| Some((launched.block()?, StatedBy::Host { is_exact: launched.is_exact })));
         let by_entry = entry.and_then(|entry| Some((entry.block?, StatedBy::Entry(entry.place.clone()))));
         // Where every launch is known to have one block, there is no other to call usual.
         let is_exact = matches!(by_host, Some((_, StatedBy::Host { is_exact: true })));
@@ -238,7 +243,8 @@ impl Request {
 
         let mut kernels = Kernels::new();
         for kernel in info.functions.iter_mut().filter(|function| function.kernel) {
-            let mut request = self.kernel(&kernel.name, gpu);
+            let launched = self.launched.get(&kernel.name).map(|launched| launched.within(kernel.bounds));
+            let mut request = self.launched_kernel(&kernel.name, gpu, launched.as_ref());
             match kernel.bounds.reconcile(request.stated_block()) {
                 Ok(block) => kernel.block = block,
                 Err(why) => {
@@ -277,7 +283,7 @@ impl Request {
         let Some(launched) = self.launched.get(&kernel.name) else { return Ok(()) };
         let unknown = |why: &Unbounded, flag| Error::input(format!("{why}; give {}", Flag(flag))).about(&kernel.name);
 
-        if let Err(why) = &launched.largest_block
+        if let Err(Some(why)) = &launched.largest_block
             && kernel.block.is_none()
         {
             return Err(unknown(why, "block"));

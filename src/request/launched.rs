@@ -4,15 +4,21 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::diagnostic::Named;
 use crate::ir::{Described, LaunchSite};
-use crate::target::BlockSize;
+use crate::target::{BlockSize, LaunchBounds};
+
+/// What is known of the launches of each kernel, by its symbol.
+pub(crate) type Launches = BTreeMap<String, Launched>;
 
 /// What holds for all the launches of one kernel.
 #[derive(Clone, Debug)]
 pub(crate) struct Launched {
-    pub(super) largest_block: Result<BlockSize, Unbounded>,
+    /// There is no launch to blame if a cache just does not record the block.
+    pub(super) largest_block: Result<BlockSize, Option<Unbounded>>,
     /// Every launch has just that block.
     pub(super) is_exact: bool,
     pub(super) most_dynamic_shared: Result<u32, Unbounded>,
+    /// The block is that of the whole module, which may have kernels that cannot take it.
+    is_modules_block: bool,
 }
 
 /// A launch that leaves a figure open.
@@ -26,10 +32,10 @@ pub(super) struct Unbounded {
 }
 
 /// Returns the launches of each kernel, by the kernel's symbol.
-pub(super) fn by_kernel(sites: &[LaunchSite]) -> BTreeMap<String, Launched> {
+pub(super) fn by_kernel(sites: &[LaunchSite]) -> Launches {
     let kernels: BTreeSet<&String> = sites.iter().filter_map(|site| site.kernel.as_ref()).collect();
 
-    let mut launches = BTreeMap::<String, Launched>::new();
+    let mut launches = Launches::new();
     for site in sites {
         for &kernel in &kernels {
             // A launch through a pointer names no kernel, and may be of any.
@@ -49,7 +55,35 @@ pub(super) fn by_kernel(sites: &[LaunchSite]) -> BTreeMap<String, Launched> {
 impl Launched {
     /// Describes a kernel that has just this one launch.
     pub fn exactly(block: BlockSize, dynamic_shared: u32) -> Self {
-        Self { largest_block: Ok(block), is_exact: true, most_dynamic_shared: Ok(dynamic_shared) }
+        Self {
+            largest_block: Ok(block),
+            is_exact: true,
+            most_dynamic_shared: Ok(dynamic_shared),
+            is_modules_block: false,
+        }
+    }
+
+    /// Describes a kernel in a module that a JIT has built for launches with one block.
+    pub fn in_module_for(block: Option<BlockSize>, dynamic_shared: u32) -> Self {
+        Self {
+            largest_block: block.ok_or(None),
+            is_exact: true,
+            most_dynamic_shared: Ok(dynamic_shared),
+            is_modules_block: true,
+        }
+    }
+
+    /// Leaves the module's block out if the kernel's `bounds` forbid it. Such a kernel runs from another build.
+    pub fn within(&self, bounds: LaunchBounds) -> Self {
+        let mut launched = self.clone();
+        if self.is_modules_block && bounds.reconcile(self.block()).is_err() {
+            launched.largest_block = Err(None);
+        }
+        launched
+    }
+
+    pub fn block(&self) -> Option<BlockSize> {
+        self.largest_block.as_ref().ok().copied()
     }
 
     fn at(site: &LaunchSite) -> Self {
@@ -58,10 +92,11 @@ impl Launched {
             |figure, value: &str| Unbounded { caller: site.caller.clone(), verb, figure, value: value.to_owned() };
         let block_text = site.block.each_ref().map(|size| size.text.as_str()).join(", ");
         Self {
-            largest_block: largest_block(site).ok_or_else(|| unbounded("the block", &block_text)),
+            largest_block: largest_block(site).ok_or_else(|| Some(unbounded("the block", &block_text))),
             is_exact: site.block.iter().all(|size| size.integer.is_some()),
             most_dynamic_shared: upper_bound(&site.dynamic_shared)
                 .ok_or_else(|| unbounded("the dynamic bytes", &site.dynamic_shared.text)),
+            is_modules_block: false,
         }
     }
 
@@ -70,6 +105,7 @@ impl Launched {
             is_exact: self.is_exact && later.is_exact && self.largest_block == later.largest_block,
             largest_block: larger(self.largest_block, later.largest_block, |block| block.threads()),
             most_dynamic_shared: larger(self.most_dynamic_shared, later.most_dynamic_shared, |&bytes| bytes),
+            is_modules_block: false,
         }
     }
 }
@@ -84,6 +120,6 @@ fn upper_bound(size: &Described) -> Option<u32> {
 }
 
 /// Returns the larger of two bounds, or the first reason why there is none.
-fn larger<T>(one: Result<T, Unbounded>, other: Result<T, Unbounded>, size: impl Fn(&T) -> u32) -> Result<T, Unbounded> {
+fn larger<T, E>(one: Result<T, E>, other: Result<T, E>, size: impl Fn(&T) -> u32) -> Result<T, E> {
     Ok(std::cmp::max_by_key(one?, other?, size))
 }

@@ -15,7 +15,7 @@ pub(crate) mod toml_file;
 pub(crate) use budget::{Budget, Figure};
 pub use input::Input;
 pub(crate) use kernel::{KernelRequest, Kernels, Request, StatedBy};
-pub(crate) use launched::Launched;
+pub(crate) use launched::{Launched, Launches};
 pub(crate) use options::Options;
 pub(crate) use rewriting::{Emit, Rewriting};
 pub(crate) use settings::{Entry, Settings};

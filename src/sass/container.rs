@@ -1,4 +1,4 @@
-//! This file finds the device code in objects, libraries, executables, archives and wheels.
+//! This file finds the device code in objects, libraries, executables, archives, wheels and the caches of JITs.
 //!
 //! It reads their headers alone, so the memory that it takes does not grow with the size of a file.
 
@@ -9,8 +9,8 @@ use object::read::archive::ArchiveFile;
 use object::{Object, ObjectSection, ReadCache};
 
 use super::image::Image;
-use super::part::{Part, Spool, Store, unreadable};
-use super::{damaged, fatbin, number};
+use super::part::{Part, Spool, unreadable};
+use super::{damaged, fatbin, jit_files, number};
 use crate::Error;
 
 /// A wheel may hold an archive of objects, and nothing goes deeper than that.
@@ -20,7 +20,7 @@ const MOST_GROWTH: u64 = 100;
 /// A small file may unpack to this much all the same, since a cubin can be nearly all zeros.
 const LEAST_ALLOWANCE: u64 = 256 << 20;
 /// This many bytes tell what a file is.
-const MAGIC_LENGTH: u64 = 20;
+pub(crate) const MAGIC_LENGTH: u64 = 48;
 
 #[derive(Clone, Copy)]
 enum FileFormat {
@@ -29,6 +29,8 @@ enum FileFormat {
     Fatbin,
     Archive,
     Zip,
+    Cupy,
+    Mlir,
 }
 
 impl FileFormat {
@@ -45,6 +47,10 @@ impl FileFormat {
             Some(Self::Archive)
         } else if bytes.starts_with(b"PK\x03\x04") {
             Some(Self::Zip)
+        } else if jit_files::starts_as_cupys(bytes) {
+            Some(Self::Cupy)
+        } else if bytes.starts_with(jit_files::MLIR_MAGIC) {
+            Some(Self::Mlir)
         } else {
             None
         }
@@ -63,6 +69,11 @@ pub(crate) fn is_container(start: &[u8]) -> bool {
     FileFormat::of(start).is_some()
 }
 
+/// Returns whether a file that starts with these bytes is of a kind that CuPy or CuTe DSL keeps in its cache.
+pub(crate) fn is_jit_file(start: &[u8]) -> bool {
+    matches!(FileFormat::of(start), Some(FileFormat::Cupy | FileFormat::Mlir))
+}
+
 /// Finds the cubins and the PTX in one file after another. They stay on the disk until they are asked for.
 #[derive(Default)]
 pub(crate) struct Finder {
@@ -75,8 +86,7 @@ pub(crate) struct Finder {
 
 impl Finder {
     pub fn in_file(&mut self, path: &Path, size: u64) -> Result<Vec<Image>, Error> {
-        let name = path.display().to_string().into();
-        self.in_whole(&Part { name, file: Store::Named(path.into()), range: 0..size, depth: 0 })
+        self.in_whole(&Part::of_file(path, size))
     }
 
     pub fn in_pipe(&mut self, name: &str, pipe: impl Read) -> Result<Vec<Image>, Error> {
@@ -86,8 +96,9 @@ impl Finder {
 
     fn in_whole(&mut self, file: &Part) -> Result<Vec<Image>, Error> {
         self.allowance = file.size().saturating_mul(MOST_GROWTH).max(LEAST_ALLOWANCE);
-        self.search(file)?;
-        Ok(std::mem::take(&mut self.images))
+        let searched = self.search(file);
+        let images = std::mem::take(&mut self.images);
+        searched.map(|()| images)
     }
 
     fn search(&mut self, part: &Part) -> Result<(), Error> {
@@ -107,6 +118,19 @@ impl Finder {
                 }
             }
             Some(FileFormat::Zip) => self.search_zip(part)?,
+            Some(FileFormat::Cupy) => {
+                let payload = jit_files::cupy_payload(part).map_err(within)?;
+                // CuPy has NVRTC make PTX for a GPU that is newer than NVRTC.
+                match Image::of_ptx(payload.clone()).map_err(within)? {
+                    Some(ptx) => self.images.push(ptx),
+                    None => self.search(&payload)?,
+                }
+            }
+            Some(FileFormat::Mlir) => {
+                for fatbin in jit_files::mlir_fatbins(part).map_err(within)? {
+                    fatbin::read_all(&fatbin, &mut self.images).map_err(within)?;
+                }
+            }
         }
         Ok(())
     }

@@ -3,13 +3,14 @@
 use std::borrow::Cow;
 use std::io::{self, Read};
 use std::ops::Range;
+use std::path::Path;
 use std::sync::Arc;
 
 use rayon::prelude::*;
 
 use super::part::{Part, unreadable};
-use super::{damaged, text_at};
-use crate::Error;
+use super::{damaged, number, text_at};
+use crate::{Error, ptx, text};
 
 /// The sizes in a file are not to be trusted with memory beyond this, for one image or for all that are read at once.
 const MOST_BYTES: u64 = 1 << 30;
@@ -29,7 +30,7 @@ pub(crate) struct Image {
     pub kind: ImageKind,
     /// The images of one fat binary have the same number, which is the index of the first among its file's images.
     pub fatbin: Option<usize>,
-    /// The fat binary names the GPU, as in `sm_90a`. A cubin that stands alone must be read for it.
+    /// A fat binary or PTX's own header names the GPU, as in `sm_90a`. A cubin that stands alone must be read for it.
     pub gpu: Option<String>,
     /// PTX comes with the flags that ptxas is to be given.
     pub ptxas_flags: String,
@@ -66,6 +67,32 @@ impl Image {
         Self::alone(Content::Stored { range: 0..part.size(), part, packing: Packing::Plain })
     }
 
+    /// Returns `None` if `part` does not start as PTX does.
+    pub(super) fn of_ptx(part: Part) -> Result<Option<Self>, Error> {
+        const LONGEST_HEADER: u64 = 64 << 10;
+
+        let start = read_range(part.open()?, &(0..LONGEST_HEADER.min(part.size()))).map_err(unreadable)?;
+        let start = text::normalized(&start);
+        if !ptx::starts_as_ptx(&start) {
+            return Ok(None);
+        }
+        let gpu = ptx::target(&String::from_utf8_lossy(&start)).map(str::to_owned);
+        Ok(Some(Self { kind: ImageKind::Ptx, gpu, ..Self::of_cubin(part) }))
+    }
+
+    /// Takes a file of PTX from a JIT's cache.
+    pub fn of_ptx_file(path: &Path, size: u64) -> Result<Self, Error> {
+        let image = Self::of_ptx(Part::of_file(path, size)).transpose();
+        image
+            .unwrap_or_else(|| Err(damaged("it does not start as PTX does")))
+            .map_err(|error| error.within(path.display()))
+    }
+
+    /// Returns whether it is PTX that a JIT keeps for the driver, with no fat binary around it.
+    pub fn is_cached_ptx(&self) -> bool {
+        self.kind == ImageKind::Ptx && self.fatbin.is_none()
+    }
+
     fn alone(content: Content) -> Self {
         Self { kind: ImageKind::Cubin, fatbin: None, gpu: None, ptxas_flags: String::new(), content }
     }
@@ -96,7 +123,7 @@ impl Image {
             return Err(Error::input(format!("a module is over the limit of {} GiB when unpacked", MOST_BYTES >> 30)));
         }
         let stored = part.open()?;
-        let bytes = match packing {
+        let mut bytes = match packing {
             Packing::Plain => read_range(stored, range).map_err(unreadable)?,
             Packing::Zstd => {
                 let decoder = zstd::Decoder::with_buffer(stored).map_err(damaged)?;
@@ -110,13 +137,25 @@ impl Image {
                 all
             }
         };
+        // CuPy takes the last byte of NVRTC's cubin for the end of a string, and drops it. It is always 0.
+        if self.kind == ImageKind::Cubin && end_of_headers(&bytes) == Some(bytes.len() as u64 + 1) {
+            bytes.push(0);
+        }
         Ok(bytes.into())
     }
 
     /// Returns the text of an image that is PTX, without the zeros that pad it.
     pub fn text(&self) -> Result<String, Error> {
-        Ok(text_at(&self.bytes()?, 0).unwrap_or_default())
+        Ok(text_at(&text::normalized(&self.bytes()?), 0).unwrap_or_default())
     }
+}
+
+/// Returns where the later of an ELF file's two tables of headers ends.
+fn end_of_headers(elf: &[u8]) -> Option<u64> {
+    let end = |start, entry_size, count| {
+        number::<8>(elf, start)?.checked_add(number::<2>(elf, entry_size)? * number::<2>(elf, count)?)
+    };
+    Some(end(32, 54, 56)?.max(end(40, 58, 60)?))
 }
 
 fn read_range(mut reader: impl Read, range: &Range<u64>) -> io::Result<Vec<u8>> {

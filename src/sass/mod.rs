@@ -11,6 +11,7 @@ mod fatbin;
 mod flow;
 mod header;
 mod image;
+mod jit_files;
 mod lines;
 mod origins;
 mod part;
@@ -21,7 +22,7 @@ mod trips;
 mod word;
 mod work;
 
-pub(crate) use container::{Finder, is_container, read_start};
+pub(crate) use container::{Finder, MAGIC_LENGTH, is_container, is_jit_file, read_start};
 pub(crate) use cubin::{Cubin, Function, Spills, Stack};
 pub(crate) use disassembly::{Instruction, parse_listing};
 pub(crate) use encoding::{LocalAccess, Traffic};

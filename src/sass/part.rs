@@ -32,6 +32,10 @@ pub(super) enum Store {
 }
 
 impl Part {
+    pub fn of_file(path: &Path, size: u64) -> Self {
+        Self { name: path.display().to_string().into(), file: Store::Named(path.into()), range: 0..size, depth: 0 }
+    }
+
     pub fn size(&self) -> u64 {
         self.range.end - self.range.start
     }

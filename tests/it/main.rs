@@ -28,6 +28,7 @@ mod hardware;
 mod host_reference;
 mod imports;
 mod interpreter;
+mod jit_caches;
 mod launchable;
 mod launches;
 mod machine_code;

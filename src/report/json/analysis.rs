@@ -7,6 +7,7 @@ use super::document::{SCHEMA, pretty};
 use super::explain::{ExplainedJson, ListedStepJson, PassJson, PlaceJson, explained, listed_steps, passes, place};
 use super::figures::{ArraysJson, FiguresJson, arrays, figures};
 use super::profiled::{CoverageJson, HeatJson, coverage, heat};
+use crate::front::PassedOver;
 use crate::inspect::{Analyzed, FunctionFigures, Saving};
 use crate::judge::{Builds, Cause, Pair, Unapplied};
 use crate::report::analysis::Sections;
@@ -24,6 +25,8 @@ struct AnalysisJson<'a> {
     r#final: bool,
     debug_build: bool,
     functions: Vec<FunctionJson<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    passed_over: Option<PassedOver>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     specialized: Vec<SavingJson<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -69,6 +72,7 @@ pub(crate) fn analysis_json(analyzed: &Analyzed, sections: Sections, violations:
             .enumerate()
             .map(|(index, one)| function(analyzed, one, sections, has_several_inputs, hot.contains(&index)))
             .collect(),
+        passed_over: analyzed.passed_over,
         specialized: analyzed.savings.iter().map(saving).collect(),
         over_budget: violations.breaches.is_some().then(|| breaches.collect()),
         worse: has_baseline.then(|| regressions.collect()),

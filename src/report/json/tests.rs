@@ -18,7 +18,12 @@ type Types = BTreeMap<String, Vec<Field>>;
 
 /// Returns the text of the files whose types the page describes. SARIF's keys are its standard's to describe.
 fn sources() -> String {
-    let mut text = [include_str!("../../experiment/results.rs"), include_str!("../../front/triton.rs")].concat();
+    let mut text = [
+        include_str!("../../experiment/results.rs"),
+        include_str!("../../front/subject.rs"),
+        include_str!("../../front/triton.rs"),
+    ]
+    .concat();
     for entry in fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/src/report/json")).unwrap() {
         let path = entry.unwrap().path();
         if !path.ends_with("sarif.rs") && !path.ends_with("tests.rs") {

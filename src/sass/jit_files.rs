@@ -1,0 +1,142 @@
+//! This file finds the device code inside the cache files of CuPy and of CuTe DSL.
+//!
+//! CuPy writes a checksum, then a table of names if the module has name expressions, and then what NVRTC made.
+//! CuTe DSL writes MLIR's bytecode, among whose strings are the fat binaries, and in later releases a checksum.
+
+use std::io::{self, BufRead, Read, Seek};
+
+use sha1::{Digest, Sha1};
+
+use super::part::{Part, unreadable};
+use super::{damaged, fatbin, number};
+use crate::Error;
+
+/// CuPy's checksum is a SHA-1 in hexadecimal.
+const CHECKSUM_LENGTH: usize = 40;
+const NAMES_MAGIC: &[u8] = b"\x93CUPYNE\0";
+pub(super) const MLIR_MAGIC: &[u8] = b"ML\xefR";
+
+/// Lists of checksums and git's references start with such digits too, so what follows them must fit as well.
+pub(super) fn starts_as_cupys(start: &[u8]) -> bool {
+    let Some((checksum, rest)) = start.split_at_checked(CHECKSUM_LENGTH) else { return false };
+    let payloads: [&[u8]; 4] = [NAMES_MAGIC, b"\x7fELF", &fatbin::MAGIC, b"//"];
+    checksum.iter().all(u8::is_ascii_hexdigit) && payloads.iter().any(|magic| rest.starts_with(magic))
+}
+
+/// Returns the cubin or the PTX in a file of CuPy's.
+pub(super) fn cupy_payload(file: &Part) -> Result<Part, Error> {
+    let mut reader = file.open()?;
+    let mut checksum = [0; CHECKSUM_LENGTH];
+    reader.read_exact(&mut checksum).map_err(damaged)?;
+    let mut digest = Sha1::new();
+    for_each_chunk(&mut reader, |chunk| digest.update(chunk)).map_err(unreadable)?;
+    if hex::encode(digest.finalize()).as_bytes() != checksum {
+        return Err(damaged("it does not match CuPy's checksum"));
+    }
+
+    let payload = after_names(file).ok_or_else(|| damaged("CuPy's table of names is not whole"))?;
+    Ok(Part { depth: file.depth + 1, ..payload })
+}
+
+/// The table has a count, and then each name after its length.
+fn after_names(file: &Part) -> Option<Part> {
+    let mut reader = file.open().ok()?;
+    reader.seek_relative(CHECKSUM_LENGTH as i64).ok()?;
+    if reader.fill_buf().ok()?.starts_with(NAMES_MAGIC) {
+        reader.consume(NAMES_MAGIC.len());
+        for _ in 0..u32::from_le_bytes(read_array(&mut reader)?) {
+            let length = u32::from_le_bytes(read_array(&mut reader)?);
+            reader.seek_relative(length.into()).ok()?;
+        }
+    }
+    let start = reader.stream_position().ok()?;
+    file.slice(start, file.size().checked_sub(start)?)
+}
+
+/// Returns the fat binaries in a file of MLIR's bytecode.
+pub(super) fn mlir_fatbins(file: &Part) -> Result<Vec<Part>, Error> {
+    /// The version and the size of a fat binary's header follow its magic number.
+    const FATBIN_FIELDS: [u8; 4] = [1, 0, 16, 0];
+    const MOST_STRING_BYTES: u64 = 1 << 30;
+
+    let (strings, end) = mlir_strings(file).ok_or_else(|| damaged("MLIR's bytecode is not whole"))?;
+    if end < file.size() {
+        let mut reader = file.open()?;
+        let mut crc = flate2::Crc::new();
+        for_each_chunk(&mut reader.by_ref().take(end), |chunk| crc.update(chunk)).map_err(unreadable)?;
+        if read_array(&mut reader) != Some(crc.sum().to_le_bytes()) {
+            return Err(damaged("it does not match CuTe DSL's checksum"));
+        }
+    }
+    if strings.size() > MOST_STRING_BYTES {
+        return Err(Error::input("its strings are over the limit of 1 GiB"));
+    }
+
+    let mut bytes = Vec::new();
+    strings.open()?.read_to_end(&mut bytes).map_err(unreadable)?;
+    let header = [fatbin::MAGIC, FATBIN_FIELDS].concat();
+    let mut fatbins = Vec::new();
+    let mut searched = 0;
+    while let Some(distance) = bytes.get(searched..).and_then(|rest| memchr::memmem::find(rest, &header)) {
+        let start = searched + distance;
+        let fatbin = number::<8>(&bytes, start + 8).and_then(|size| strings.slice(start as u64, size.checked_add(16)?));
+        let fatbin = fatbin.ok_or_else(|| damaged("a fat binary is not whole"))?;
+        searched = start + fatbin.size() as usize;
+        fatbins.push(fatbin);
+    }
+    Ok(fatbins)
+}
+
+/// Returns the section of strings, and where the last section ends. Up to four bytes may follow that.
+fn mlir_strings(file: &Part) -> Option<(Part, u64)> {
+    const STRINGS: u8 = 0;
+    const IS_ALIGNED: u8 = 0x80;
+
+    let mut reader = file.open().ok()?;
+    reader.seek_relative(MLIR_MAGIC.len() as i64).ok()?;
+    let _version = mlir_number(&mut reader)?;
+    let _producer = reader.skip_until(0).ok()?;
+
+    let mut strings = None;
+    let mut end = reader.stream_position().ok()?;
+    while file.size() - end > 4 {
+        let [kind] = read_array(&mut reader)?;
+        let size = mlir_number(&mut reader)?;
+        let alignment = if kind & IS_ALIGNED == 0 { 1 } else { mlir_number(&mut reader)? };
+        let start = reader.stream_position().ok()?.checked_next_multiple_of(alignment)?;
+        let section = file.slice(start, size)?;
+        if kind & !IS_ALIGNED == STRINGS {
+            strings = Some(section);
+        }
+        end = reader.seek(io::SeekFrom::Start(start + size)).ok()?;
+    }
+    Some((strings?, end))
+}
+
+/// The trailing zeros of a number's first byte count the bytes that follow it.
+fn mlir_number(reader: &mut impl Read) -> Option<u64> {
+    let [first] = read_array(reader)?;
+    let more = first.trailing_zeros() as usize;
+    let mut bytes = [0; 16];
+    bytes[0] = first;
+    reader.read_exact(&mut bytes[1..=more]).ok()?;
+    u64::try_from(u128::from_le_bytes(bytes) >> (more + 1).min(8)).ok()
+}
+
+fn read_array<const N: usize>(reader: &mut impl Read) -> Option<[u8; N]> {
+    let mut bytes = [0; N];
+    reader.read_exact(&mut bytes).ok()?;
+    Some(bytes)
+}
+
+fn for_each_chunk(reader: &mut impl BufRead, mut take: impl FnMut(&[u8])) -> io::Result<()> {
+    loop {
+        let chunk = reader.fill_buf()?;
+        if chunk.is_empty() {
+            return Ok(());
+        }
+        take(chunk);
+        let length = chunk.len();
+        reader.consume(length);
+    }
+}
