@@ -1,6 +1,6 @@
 //! Editors and shells save text in several ways. This module turns them all into UTF-8 with LF line ends.
 //!
-//! It also undoes the escapes that PTX and cubins have in their paths.
+//! It also undoes the escapes that PTX, cubins and MLIR have in their strings.
 
 use std::borrow::Cow;
 use std::fmt::Display;
@@ -10,7 +10,7 @@ use std::sync::LazyLock;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use memchr::memchr;
-use regex::bytes::Regex;
+use regex::bytes::{Captures, Regex};
 
 use crate::Error;
 
@@ -53,6 +53,14 @@ pub(crate) fn reject_unmarked_utf16(name: impl Display, bytes: &[u8]) -> Result<
         return Err(Error::input(format!("{name} seems to be UTF-16 without a byte-order mark; save it as UTF-8")));
     }
     Ok(())
+}
+
+/// Undoes the escapes of a string in MLIR, which writes a byte as a backslash and two hexadecimal digits.
+pub(crate) fn mlir_unescaped(text: &[u8]) -> Vec<u8> {
+    static ESCAPE: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"\\(?:\\|([0-9A-F]{2}))").expect("the pattern is valid"));
+    let decode = |escape: &Captures<'_>| escape.get(1).and_then(|digits| hex::decode(digits.as_bytes()).ok());
+    ESCAPE.replace_all(text, |escape: &Captures<'_>| decode(escape).unwrap_or_else(|| b"\\".to_vec())).into_owned()
 }
 
 /// Undoes the escapes of a string in PTX. Compilers write each byte beyond ASCII as three octal digits.

@@ -36,10 +36,8 @@ impl<'a> Place<'a> {
         Self::parse(ir.lines().next()?.strip_prefix("#loc = loc(")?.strip_suffix(')')?)
     }
 
-    /// MLIR writes each byte beyond ASCII as a backslash and two hexadecimal digits.
     fn path(self) -> PathBuf {
-        let with_percents = self.file.replace('%', "%25").replace(r"\\", "%5C").replace('\\', "%");
-        OsString::from_vec(percent_encoding::percent_decode_str(&with_percents).collect()).into()
+        OsString::from_vec(text::mlir_unescaped(self.file.as_bytes())).into()
     }
 }
 

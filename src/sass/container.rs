@@ -127,8 +127,8 @@ impl Finder {
                 }
             }
             Some(FileFormat::Mlir) => {
-                for fatbin in jit_files::mlir_fatbins(part).map_err(within)? {
-                    fatbin::read_all(&fatbin, &mut self.images).map_err(within)?;
+                for payload in jit_files::mlir_payloads(part, &mut self.spool).map_err(within)? {
+                    self.search(&Part { depth: part.depth + 1, ..payload })?;
                 }
             }
         }

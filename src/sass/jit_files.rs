@@ -1,15 +1,17 @@
 //! This file finds the device code inside the cache files of CuPy and of CuTe DSL.
 //!
 //! CuPy writes a checksum, then a table of names if the module has name expressions, and then what NVRTC made.
-//! CuTe DSL writes MLIR's bytecode, among whose strings are the fat binaries, and in later releases a checksum.
+//! CuTe DSL writes MLIR's bytecode, with fat binaries among its strings, and then a checksum. Release 4.2 has no
+//! checksum, and has its cubins inside the text of an attribute.
 
 use std::io::{self, BufRead, Read, Seek};
 
+use memchr::memmem;
 use sha1::{Digest, Sha1};
 
-use super::part::{Part, unreadable};
+use super::part::{Part, Spool, unreadable};
 use super::{damaged, fatbin, number};
-use crate::Error;
+use crate::{Error, text};
 
 /// CuPy's checksum is a SHA-1 in hexadecimal.
 const CHECKSUM_LENGTH: usize = 40;
@@ -53,13 +55,12 @@ fn after_names(file: &Part) -> Option<Part> {
     file.slice(start, file.size().checked_sub(start)?)
 }
 
-/// Returns the fat binaries in a file of MLIR's bytecode.
-pub(super) fn mlir_fatbins(file: &Part) -> Result<Vec<Part>, Error> {
+/// Returns the device code in a file of MLIR's bytecode. What must be decoded is put into the `spool`.
+pub(super) fn mlir_payloads(file: &Part, spool: &mut Spool) -> Result<Vec<Part>, Error> {
     /// The version and the size of a fat binary's header follow its magic number.
     const FATBIN_FIELDS: [u8; 4] = [1, 0, 16, 0];
-    const MOST_STRING_BYTES: u64 = 1 << 30;
 
-    let (strings, end) = mlir_strings(file).ok_or_else(|| damaged("MLIR's bytecode is not whole"))?;
+    let ([strings, attributes], end) = mlir_sections(file).ok_or_else(|| damaged("MLIR's bytecode is not whole"))?;
     if end < file.size() {
         let mut reader = file.open()?;
         let mut crc = flate2::Crc::new();
@@ -68,28 +69,49 @@ pub(super) fn mlir_fatbins(file: &Part) -> Result<Vec<Part>, Error> {
             return Err(damaged("it does not match CuTe DSL's checksum"));
         }
     }
-    if strings.size() > MOST_STRING_BYTES {
-        return Err(Error::input("its strings are over the limit of 1 GiB"));
-    }
 
-    let mut bytes = Vec::new();
-    strings.open()?.read_to_end(&mut bytes).map_err(unreadable)?;
+    let bytes = read_section(&strings)?;
     let header = [fatbin::MAGIC, FATBIN_FIELDS].concat();
     let mut fatbins = Vec::new();
     let mut searched = 0;
-    while let Some(distance) = bytes.get(searched..).and_then(|rest| memchr::memmem::find(rest, &header)) {
+    while let Some(distance) = bytes.get(searched..).and_then(|rest| memmem::find(rest, &header)) {
         let start = searched + distance;
         let fatbin = number::<8>(&bytes, start + 8).and_then(|size| strings.slice(start as u64, size.checked_add(16)?));
         let fatbin = fatbin.ok_or_else(|| damaged("a fat binary is not whole"))?;
         searched = start + fatbin.size() as usize;
         fatbins.push(fatbin);
     }
+    if fatbins.is_empty() {
+        let decode = |binary: Vec<u8>| spool.add(&file.name, &binary[..]);
+        return printed_binaries(&read_section(&attributes)?).map(decode).collect();
+    }
     Ok(fatbins)
 }
 
-/// Returns the section of strings, and where the last section ends. Up to four bytes may follow that.
-fn mlir_strings(file: &Part) -> Option<(Part, u64)> {
+/// Returns the binary of each `#gpu.object<…, bin = "…">` that the bytecode keeps as text.
+fn printed_binaries(attributes: &[u8]) -> impl Iterator<Item = Vec<u8>> {
+    const OPENING: &[u8] = b"bin = \"";
+
+    let objects = attributes.split(|&byte| byte == 0).filter(|text| memmem::find(text, b"#gpu.object<").is_some());
+    objects.filter_map(|object| {
+        let quoted = &object[memmem::find(object, OPENING)? + OPENING.len()..];
+        Some(text::mlir_unescaped(&quoted[..memchr::memchr(b'"', quoted)?]))
+    })
+}
+
+fn read_section(section: &Part) -> Result<Vec<u8>, Error> {
+    if section.size() > 1 << 30 {
+        return Err(Error::input("a section of MLIR's bytecode is over the limit of 1 GiB"));
+    }
+    let mut bytes = Vec::new();
+    section.open()?.read_to_end(&mut bytes).map_err(unreadable)?;
+    Ok(bytes)
+}
+
+/// Returns the sections of strings and of attributes, and where the last section ends. A checksum may follow that.
+fn mlir_sections(file: &Part) -> Option<([Part; 2], u64)> {
     const STRINGS: u8 = 0;
+    const ATTRIBUTES: u8 = 2;
     const IS_ALIGNED: u8 = 0x80;
 
     let mut reader = file.open().ok()?;
@@ -97,7 +119,7 @@ fn mlir_strings(file: &Part) -> Option<(Part, u64)> {
     let _version = mlir_number(&mut reader)?;
     let _producer = reader.skip_until(0).ok()?;
 
-    let mut strings = None;
+    let (mut strings, mut attributes) = (None, None);
     let mut end = reader.stream_position().ok()?;
     while file.size() - end > 4 {
         let [kind] = read_array(&mut reader)?;
@@ -105,12 +127,14 @@ fn mlir_strings(file: &Part) -> Option<(Part, u64)> {
         let alignment = if kind & IS_ALIGNED == 0 { 1 } else { mlir_number(&mut reader)? };
         let start = reader.stream_position().ok()?.checked_next_multiple_of(alignment)?;
         let section = file.slice(start, size)?;
-        if kind & !IS_ALIGNED == STRINGS {
-            strings = Some(section);
+        match kind & !IS_ALIGNED {
+            STRINGS => strings = Some(section),
+            ATTRIBUTES => attributes = Some(section),
+            _ => {}
         }
         end = reader.seek(io::SeekFrom::Start(start + size)).ok()?;
     }
-    Some((strings?, end))
+    Some(([strings?, attributes?], end))
 }
 
 /// The trailing zeros of a number's first byte count the bytes that follow it.

@@ -48,16 +48,31 @@ fn cupy_file(names: &[&str], code: &[u8]) -> Vec<u8> {
     [hex::encode(Sha1::digest(&payload)).into_bytes(), payload].concat()
 }
 
-/// Returns bytecode with an aligned section, and then the strings. CuTe DSL 4.2 wrote no checksum.
-fn cute_file(scratch: &Scratch, has_checksum: bool) -> Vec<u8> {
+/// Returns bytecode with an aligned section, the attributes and the strings. CuTe DSL 4.2 has the old layout.
+fn cute_file(scratch: &Scratch, is_old: bool) -> Vec<u8> {
     let (cubin, fatbin) = (scratch.path("k.cubin"), scratch.path("k.fatbin"));
-    run("fatbinary", &format!("--create={fatbin} --image3=kind=elf,sm=80,file={cubin}")).ok();
-    let strings = [b"builtin\0gpu\0".to_vec(), std::fs::read(fatbin).unwrap(), b"\0kernel\0".to_vec()].concat();
+    let code = if is_old {
+        let escape = |byte: u8| match byte {
+            b'\\' => r"\\".to_owned(),
+            b' '..=b'~' if byte != b'"' => char::from(byte).to_string(),
+            _ => format!("\\{byte:02X}"),
+        };
+        let escaped: String = std::fs::read(cubin).unwrap().into_iter().map(escape).collect();
+        format!(r#"#gpu.object<#nvvm.target<chip = "sm_80">, bin = "{escaped}">"#).into_bytes()
+    } else {
+        run("fatbinary", &format!("--create={fatbin} --image3=kind=elf,sm=80,file={cubin}")).ok();
+        std::fs::read(fatbin).unwrap()
+    };
+    let (attribute, string) = if is_old { (code, Vec::new()) } else { (Vec::new(), code) };
 
-    let mut bytes = b"ML\xefR\x0dMLIR23.0.0git\0\x85\x07\x11\xcb\xcbabc\0".to_vec();
-    bytes.extend(((strings.len() as u32) << 4 | 8).to_le_bytes());
-    bytes.extend(strings);
-    if has_checksum {
+    let mut bytes = b"ML\xefR\x0dMLIR23.0.0git\0\x85\x07\x11\xcb\xcbabc".to_vec();
+    for (kind, content) in [(2, attribute), (0, string)] {
+        let section = [b"builtin\0\x05".to_vec(), content, b"\0kernel\0".to_vec()].concat();
+        bytes.push(kind);
+        bytes.extend(((section.len() as u32) << 4 | 8).to_le_bytes());
+        bytes.extend(section);
+    }
+    if !is_old {
         let mut crc = flate2::Crc::new();
         crc.update(&bytes);
         bytes.extend(crc.sum().to_le_bytes());
@@ -120,7 +135,7 @@ fn a_damaged_file_is_refused_alone_and_passed_over_in_a_folder_needs_ptxas() {
     let scratch = Scratch::new();
     let cubin = cubin(&scratch);
     let mut count = 0;
-    for whole in [cupy_file(&[WIDE], &cubin), cute_file(&scratch, true)] {
+    for whole in [cupy_file(&[WIDE], &cubin), cute_file(&scratch, false)] {
         let mut flipped = whole.clone();
         flipped[whole.len() / 2] ^= 1;
         let cuts = [0, 20, 50, whole.len() / 2, whole.len() - 1].map(|length| whole[..length].to_vec());
