@@ -131,6 +131,30 @@ need_build_tools() {
   need_packages llc-22=llvm-22 /usr/lib/llvm-22/include/llvm-c/Core.h=llvm-22-dev
 }
 
+# build_wheel FOLDER
+# The wheel has the dev profile, so that it shares the dependencies that the other tests have built.
+build_wheel() {
+  need_build_tools
+  need_maturin
+  # The commands go to a folder of their own, or they would replace those that were built with LLVM.
+  (cd "$ROOT" && CARGO_BUILD_BUILD_DIR=$TARGET "$MATURIN/bin/maturin" build --quiet --target-dir "$1/cargo" --out "$1")
+}
+
+# install_in_venv FOLDER ARG...
+# Makes the virtual environment if it is not there. The arguments go to pip.
+install_in_venv() {
+  # Debian's Python can put pip into an environment only with another package, so pip works from outside.
+  [[ -x $1/bin/python ]] || python3 -m venv --without-pip "$1"
+  python3 -m pip --python "$1/bin/python" install -q --disable-pip-version-check "${@:2}" >&2 </dev/null ||
+    give_up "pip could not install ${*:2}"
+}
+
+# run_python_tests VENV FILE ARG...
+# Runs one file of tests/python. unittest exits with 5 where the arguments select none of its tests.
+run_python_tests() {
+  PYTHONDONTWRITEBYTECODE=1 "$1/bin/python" "$ROOT/tests/python/$2" "${@:3}" || (($? == 5 && $# > 2))
+}
+
 # cuda_to_ir SOURCE OUTPUT FLAG...
 cuda_to_ir() {
   clang-22 -x cuda --cuda-device-only --cuda-gpu-arch=sm_80 --cuda-feature=+ptx87 -nocudainc -nocudalib -O2 \

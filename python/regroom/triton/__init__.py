@@ -15,7 +15,7 @@ except ImportError as error:
 
 from .._command import Strategy, find_settings, goal_options, is_set, one_of
 from .._errors import ArgumentError, RegroomError
-from . import _autotuner, _hook, _variants
+from . import _autotuner, _children, _hook, _inductor, _variants
 from ._compiled import decision
 from ._rewriter import Rewriter
 
@@ -42,6 +42,8 @@ def enable(
 
     A kernel that cannot be handled is left as it is, with a `RegroomWarning`; `strict` makes that a `RegroomError`.
     `strict` and `verbose` default to `$REGROOM_STRICT` and `$REGROOM_VERBOSE`.
+
+    The hook also reaches `torch.compile`, and the interpreters that this process starts from now on.
     """
     open_goals = [goal for goal, is_given in (("auto", auto), ("no-spills", no_spills)) if is_given]
     goals = goal_options(open_goals, max_regs, blocks_per_sm)
@@ -60,14 +62,30 @@ def enable(
         settings_file = find_settings(config)
         if not goals and settings_file is None:
             goals = ["auto"]
-        _hook.activate(Rewriter(goals + options, settings_file, strict=strict, verbose=verbose))
+        _inductor.switch(Rewriter(goals + options, settings_file, strict=strict, verbose=verbose))
     except (OSError, RegroomError) as error:
         _hook.fail_open(error, "Triton's kernels are left as they are", strict=strict)
+        return
+    _children.announce(
+        {
+            "max_regs": max_regs,
+            "blocks_per_sm": blocks_per_sm,
+            "auto": auto or None,
+            "no_spills": no_spills or None,
+            "function": function,
+            "strategy": strategy,
+            "slab": slab,
+            "config": settings_file or "none",
+            "strict": strict,
+            "verbose": verbose,
+        }
+    )
 
 
 def disable() -> None:
     """Undoes `enable`. Kernels that are already compiled stay as they are."""
-    _hook.deactivate()
+    _inductor.switch(None)
+    _children.announce(None)
 
 
 def variants(configs: Iterable[Config]) -> list[Config]:
@@ -96,3 +114,6 @@ def variants(configs: Iterable[Config]) -> list[Config]:
         # A configuration that brings its own IR, or is a variant already, stays as it is.
         expanded += [config] if config.ir_override else [_autotuner.with_tag(config, tag) for tag in tags]
     return expanded
+
+
+_children.follow_variable()
