@@ -119,18 +119,19 @@ impl Metadata {
         let record = HookRecord::deserialize(&self.regroom).ok();
         let record = record.filter(|record| record.version == 1 && record.constants.values().all(Value::is_string));
 
+        if let Some(HookRecord { constants, variant, .. }) = record {
+            (found.constants, found.variant) = (constants, variant);
+        }
+
         for file in IR_FILES.map(|kind| cubin.with_extension(kind)) {
             let Some(ir) = text::read_beside(&file) else { continue };
             describe(&ir, &mut found);
-            if record.is_none() {
+            if found.constants.is_empty() {
                 for (name, value) in triton_constants::recover(&ir, &file).unwrap_or_default() {
                     found.constants.insert(name, value.to_string().into());
                 }
             }
             break;
-        }
-        if let Some(HookRecord { constants, variant, .. }) = record {
-            (found.constants, found.variant) = (constants, variant);
         }
         found
     }

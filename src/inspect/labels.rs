@@ -120,16 +120,16 @@ fn describe(builds: &[&TritonSpecialization]) -> Vec<Vec<String>> {
     }
 
     let arguments: BTreeSet<&String> = builds.iter().flat_map(|build| build.arguments.keys()).collect();
-    let traits: Vec<_> = builds.iter().map(|build| traits(build, &arguments)).collect();
-    for position in 0..traits[0].len() {
+    let mut remaining: Vec<_> = builds.iter().map(|build| traits(build, &arguments).into_iter()).collect();
+    while let Some(traits) = remaining.iter_mut().map(Iterator::next).collect::<Option<Vec<_>>>() {
         let mut alike: BTreeMap<_, Vec<usize>> = BTreeMap::new();
         for (index, label) in labels.iter().enumerate() {
             alike.entry((label.clone(), &builds[index].variant)).or_default().push(index);
         }
         for group in alike.into_values() {
-            if group.iter().any(|&index| traits[index][position] != traits[group[0]][position]) {
+            if group.iter().any(|&index| traits[index] != traits[group[0]]) {
                 for index in group {
-                    labels[index].extend(traits[index][position].clone());
+                    labels[index].extend(traits[index].clone());
                 }
             }
         }

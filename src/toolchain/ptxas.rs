@@ -251,8 +251,11 @@ pub(super) fn usual_places() -> Vec<PathBuf> {
     places
 }
 
+/// A release of ptxas, such as `[13, 0, 88]`, and its program.
+type Installed = (Vec<u32>, PathBuf);
+
 /// Each Python environment's programs with their releases, the newest first. Asking them takes a while.
-static ENVIRONMENTS: LazyLock<Vec<Vec<(Vec<u32>, PathBuf)>>> = LazyLock::new(|| {
+static ENVIRONMENTS: LazyLock<Vec<Vec<Installed>>> = LazyLock::new(|| {
     let with_release = |path| {
         let ptxas = Ptxas { path, flags: Vec::new(), timeout: None };
         let release: Vec<u32> = ptxas.version().ok()?.split('.').map_while(|part| part.parse().ok()).collect();
