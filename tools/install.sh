@@ -7,6 +7,7 @@ TARGET=${CARGO_TARGET_DIR:-$ROOT/target}
 WHEELS=$TARGET/wheels
 LINTERS=$TARGET/linters
 MATURIN=$TARGET/maturin
+JUPYTER=$TARGET/jupyter
 # This folder holds one folder for each release of Triton.
 TRITONS=$TARGET/tritons
 export NVIDIA=$WHEELS/nvidia/cu13
@@ -72,6 +73,10 @@ need_python_linters() {
 
 need_maturin() {
   [[ -x $MATURIN/bin/maturin ]] || pip_install "$MATURIN" maturin==1.17.1
+}
+
+need_jupyter() {
+  [[ -d $JUPYTER/nbclient && -d $JUPYTER/ipykernel ]] || pip_install "$JUPYTER" nbclient==0.11.0 ipykernel==7.4.0
 }
 
 # need_triton VERSION

@@ -4,6 +4,9 @@
 the kernels of Triton and of `torch.compile` as they are compiled.
 """
 
+import importlib
+from typing import TYPE_CHECKING
+
 from ._analyze import analyze
 from ._decision import Decision, Figures
 from ._errors import ArgumentError, GoalError, InputError, RegroomError, RegroomWarning, ToolError
@@ -24,3 +27,14 @@ __all__ = [
     "analyze",
     "optimize",
 ]
+
+if TYPE_CHECKING:
+    from . import torch as torch
+    from . import triton as triton
+else:
+
+    def __getattr__(name: str) -> object:
+        """Imports the two modules that need Triton only when they are asked for."""
+        if name not in ("torch", "triton"):
+            raise AttributeError(f"module 'regroom' has no attribute {name!r}")
+        return importlib.import_module(f"regroom.{name}")

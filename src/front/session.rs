@@ -11,7 +11,7 @@ use crate::symbols::nearest;
 use crate::target::amdgpu::{self, AmdGpu};
 use crate::target::nvptx::gpu::Gpu;
 use crate::target::{Processor, Target, nvptx};
-use crate::toolchain::{Llc, Output};
+use crate::toolchain::{Llc, Output, Ptxas};
 use crate::{Error, ptx};
 
 #[derive(Clone)]
@@ -156,6 +156,12 @@ impl Session {
 
     pub(super) fn stops_at_last_pass(&self) -> bool {
         self.stop == nvptx::LAST_PASS
+    }
+
+    /// The module's own GPU decides among the releases of ptxas, even if the user has named none.
+    pub fn find_ptxas(&self) -> Result<Option<Ptxas>, Error> {
+        let options = self.options();
+        Ptxas::find(options.ptxas.as_deref(), &options.ptxas_flags, self.gpu(), options.timeout)
     }
 
     pub fn gpu(&self) -> Option<Gpu> {

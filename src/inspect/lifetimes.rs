@@ -103,7 +103,7 @@ fn of_assembly(
     for (index, kernel) in info.functions.iter().enumerate().filter(|(_, kernel)| kernel.block.is_some()) {
         let Some(overlay) = overlays.get_mut(&kernel.name).filter(|overlay| overlay.may_gain()) else { continue };
         // Overlay can change the registers that ptxas takes, though not the estimate of them.
-        if module.session().options().find_ptxas()?.is_some() {
+        if module.session().find_ptxas()?.is_some() {
             return from_written_text();
         }
         let registers = match peaks.get(&index) {

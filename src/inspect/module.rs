@@ -19,7 +19,7 @@ pub(crate) fn module(session: &Session, wanted: Wanted) -> Result<Analyzed, Erro
     }
     match session.target {
         Target::Nvptx => {
-            let ptxas = if wanted.skips_ptxas { None } else { session.options().find_ptxas_for(session.gpu())? };
+            let ptxas = if wanted.skips_ptxas { None } else { session.find_ptxas()? };
             let (reading, run) = Reading::new(session, |assembly| nvidia::assemble(session, ptxas, assembly))?;
             analyze(reading, wanted, |reading, selection, walker, analyzed| {
                 let (estimates, measured) = rayon::join(

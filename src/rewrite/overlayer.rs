@@ -41,7 +41,7 @@ impl Overlayer {
             goal => goal.is_some() && has_static_slabs,
         };
         let has_any = kernels.iter().any(|(name, kernel)| kernel.overlay && may_host(name));
-        if !has_any || self.0.info().shared.is_empty() || request.options.find_ptxas()?.is_none() {
+        if !has_any || self.0.info().shared.is_empty() || self.0.session().find_ptxas()?.is_none() {
             return Ok(None);
         }
         match self.draft(&may_host) {

@@ -4,13 +4,12 @@
 """
 
 import contextlib
+import io
 import json
 import os
-import re
 import shlex
 import subprocess
 import sys
-import tempfile
 import unittest
 import warnings
 from pathlib import Path
@@ -18,9 +17,11 @@ from typing import Any
 from unittest import mock
 
 import kernels
+import nogpu
 import triton
-from regroom import RegroomError, RegroomWarning
-from regroom.triton import disable, enable
+from common import TritonTest, spilling_kernel
+from regroom import ArgumentError, GoalError, RegroomError, RegroomWarning
+from regroom.triton import decision, disable, enable
 from triton import knobs
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
@@ -38,10 +39,7 @@ def compile_kernel(gpu: int = 80, **options: Any) -> Any:
 
 
 def usage(kernel: Any) -> dict[str, int]:
-    """Returns what cuobjdump finds in the kernel's binary: REG, STACK, SHARED and others."""
-    cubin = next(path for name, path in kernel.metadata_group.items() if name.endswith(".cubin"))
-    listing = subprocess.check_output([knobs.nvidia.cuobjdump.path, "-res-usage", cubin], text=True)
-    return {name: int(value) for name, value in re.findall(r"([A-Z]+):(\d+)", listing)}
+    return nogpu.usage(kernel.asm["cubin"])
 
 
 class RaiseDynamicBytes:
@@ -64,32 +62,7 @@ class RaiseDynamicBytes:
         return None
 
 
-class HookTest(unittest.TestCase):
-    def setUp(self) -> None:
-        # Every path that passes between Triton, the hook and the command has a space and a quote in it.
-        folder = tempfile.TemporaryDirectory(prefix="it's a test ")
-        self.addCleanup(folder.cleanup)
-        self.folder = Path(folder.name)
-        (self.folder / "tmp").mkdir()
-
-        environment = {"TRITON_CACHE_DIR": str(self.folder / "cache"), "REGROOM_CONFIG": "none"}
-        environment |= {"REGROOM_CACHE": "none", "REGROOM_STRICT": "0", "REGROOM_VERBOSE": "0"}
-        # Triton 3.9 warns if this is left to its default.
-        environment["TRITON_DEFAULT_FP_FUSION"] = "1"
-        self.enterContext(mock.patch.dict(os.environ, environment))
-        self.enterContext(mock.patch.object(tempfile, "tempdir", str(self.folder / "tmp")))
-        self.enterContext(warnings.catch_warnings())
-        warnings.simplefilter("error", RegroomWarning)
-
-    def tearDown(self) -> None:
-        disable()
-        knobs.runtime.add_stages_inspection_hook = None
-
-    def settings(self, text: str) -> Path:
-        path = self.folder / "settings.toml"
-        path.write_text(f"version = 1\n{text}\n")
-        return path
-
+class HookTest(TritonTest):
     def assert_fails_open(self, message: str, **arguments: Any) -> None:
         plain = compile_kernel()
         with self.assertWarnsRegex(RegroomWarning, message):
@@ -184,22 +157,77 @@ class HookTest(unittest.TestCase):
         enable(config=self.settings("[[kernel]]\nmatch = 'other'\nmax_regs = 32"))
         self.assertEqual(compile_kernel().asm["cubin"], plain.asm["cubin"])
 
-    def test_a_hook_that_displaces_ours_does_not_poison_the_cache(self) -> None:
+    def test_a_later_hook_does_not_displace_ours(self) -> None:
         enable(max_regs=CAP)
         knobs.runtime.add_stages_inspection_hook = lambda *arguments: ("", "")
-        self.assertGreater(usage(compile_kernel())["REG"], CAP)
-        knobs.runtime.add_stages_inspection_hook = None
-        enable(max_regs=CAP)
         self.assertLessEqual(usage(compile_kernel())["REG"], CAP)
+        disable()
+        self.assertGreater(usage(compile_kernel())["REG"], CAP)
 
-    def test_candidates_are_measured_with_tritons_ptxas_and_flags(self) -> None:
+    def log_runs_of_ptxas(self) -> Path:
         log = self.folder / "calls"
         ptxas = self.folder / "ptxas"
         real = knobs.nvidia.ptxas.path
         ptxas.write_text(f'#!/bin/sh\necho "$*" >>{shlex.quote(str(log))}\nexec {shlex.quote(real)} "$@"\n')
         ptxas.chmod(0o755)
         os.environ["TRITON_PTXAS_PATH"] = str(ptxas)
+        return log
 
+    def test_a_kernel_that_is_left_alone_is_assembled_once_and_as_triton_would(self) -> None:
+        for gpu in (90, 80):
+            disable()
+            plain = compile_kernel(gpu, num_warps=8)
+            log = self.log_runs_of_ptxas() if gpu == 80 else None
+            enable(no_spills=True, strict=True)
+            kernel = compile_kernel(gpu, num_warps=8)
+            self.assertEqual((kernel.asm["ptx"], kernel.asm["cubin"]), (plain.asm["ptx"], plain.asm["cubin"]))
+        assert log is not None
+        self.assertEqual(log.read_text().count(".ptx"), 1)
+        self.assertEqual(decision(kernel).reason, "it has no spills")
+
+    def test_the_binary_that_the_hook_brings_is_what_triton_would_make_of_the_ptx(self) -> None:
+        enable(max_regs=CAP, strict=True)
+        kernel = compile_kernel()
+        backend = triton.compiler.make_backend(kernel.metadata.target)
+        self.assertEqual(kernel.asm["cubin"], backend.make_cubin(kernel.asm["ptx"], {}, kernel.metadata, 80))
+
+    def test_the_decision_has_the_figures_of_both_binaries_also_from_the_cache(self) -> None:
+        plain = spilling_kernel()
+        enable(verbose=True)
+        with contextlib.redirect_stderr(io.StringIO()) as printed:
+            first = spilling_kernel()
+        with mock.patch("regroom.triton._rewriter.run", side_effect=AssertionError("this should be a hit")):
+            found = decision(spilling_kernel())
+        self.assertEqual(found, decision(first))
+        self.assertEqual((found.name, found.rewritten), ("layer_norm_backward[BLOCK=16384, num_warps=16]", True))
+
+        untouched = decision(plain)
+        self.assertEqual((untouched.rewritten, untouched.reason), (False, "it was compiled without regroom"))
+        self.assertEqual((untouched.before, untouched.after), (found.before, found.before))
+        for figures, kernel in ((found.before, plain), (found.after, first)):
+            assert figures is not None
+            self.assertEqual((figures.registers, figures.stack_frame), (usage(kernel)["REG"], usage(kernel)["STACK"]))
+            self.assertEqual(figures.dynamic_shared, kernel.metadata.shared)
+        self.assertLess(usage(first)["STACK"], usage(plain)["STACK"])
+        self.assertRegex(found.reason, r"^its spills go from \d+ to \d+ bytes; chose `demote")
+
+        self.assertIn(f"] {found.name}: ", printed.getvalue())
+        self.assertRegex(printed.getvalue(), rf"\n\*  demote.* 0 \+ {first.metadata.shared} ")
+
+    def test_a_kernel_without_a_goal_or_with_one_out_of_reach_has_that_as_its_reason(self) -> None:
+        warnings.simplefilter("ignore", RegroomWarning)
+        enable(function="other")
+        self.assertEqual(decision(compile_kernel()).reason, "it has no goal")
+        enable(blocks_per_sm=99)
+        found = decision(compile_kernel())
+        self.assertIn("99 blocks per SM cannot be reached", found.reason)
+        self.assertEqual(
+            (found.rewritten, found.after and found.after.registers), (False, usage(compile_kernel())["REG"])
+        )
+        self.assertRaisesRegex(ArgumentError, "a launch returns one", decision, kernels.moments)
+
+    def test_candidates_are_measured_with_tritons_ptxas_and_flags(self) -> None:
+        log = self.log_runs_of_ptxas()
         enable(max_regs=CAP, strict=True)
         compile_kernel(enable_fp_fusion=False, ptx_options="--def-load-cache=cg")
         *measured, tritons = [line.split() for line in log.read_text().splitlines() if ".ptx" in line]
@@ -251,10 +279,12 @@ class HookTest(unittest.TestCase):
         arguments = ["-n", "moments", "-w", "4", "-s", "*fp32:16, *fp32:16, i32, 2048", "-g", "1,1,1"]
         command = [sys.executable, "-c", script, str(program), *arguments, "-o", str(self.folder / "out")]
         finished = subprocess.run(command, capture_output=True, text=True, check=False)
-        self.assertIn("RegroomError: above 48 KiB, the launcher of `triton.tools.compile`", finished.stderr)
+        self.assertIn("GoalError: above 48 KiB, the launcher of `triton.tools.compile`", finished.stderr)
 
     def test_a_goal_out_of_reach_is_a_warning_unless_strict(self) -> None:
         self.assert_fails_open("99 blocks per SM cannot be reached", blocks_per_sm=99)
+        enable(blocks_per_sm=99, strict=True)
+        self.assertRaises(GoalError, compile_kernel)
 
     def test_a_failure_is_a_warning_unless_strict(self) -> None:
         misspelt = self.settings("[[kernel]]\nmatch = '*'\nmax_reg = 64")
@@ -264,15 +294,15 @@ class HookTest(unittest.TestCase):
         plain = compile_kernel()
         enable(max_regs=CAP)
         with (
-            mock.patch("regroom._command.Command.rewrite", side_effect=OSError("no space")),
-            self.assertWarnsRegex(RegroomWarning, "no space; `moments` is left as it is"),
+            mock.patch("regroom.triton._rewriter.Rewriter.rewrite", side_effect=OSError("no space")),
+            self.assertWarnsRegex(RegroomWarning, r"no space; `moments\[BLOCK=2048, num_warps=4\]` is left"),
         ):
             self.assertEqual(compile_kernel().asm["cubin"], plain.asm["cubin"])
 
     def test_wrong_arguments_are_errors_at_once(self) -> None:
         self.assertRaisesRegex(ValueError, "only one", enable, max_regs=64, auto=True)
         self.assertRaisesRegex(ValueError, "above 0", enable, blocks_per_sm=0)
-        self.assertRaisesRegex(ValueError, "strategy", enable, strategy="fast")
+        self.assertRaisesRegex(ArgumentError, "strategy", enable, strategy="fast")
 
 
 if __name__ == "__main__":

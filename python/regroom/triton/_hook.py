@@ -5,6 +5,7 @@ done goes into the kernel's metadata, so Triton's cache keeps it with the kernel
 """
 
 import functools
+import inspect
 import traceback
 import warnings
 from collections.abc import Callable, Mapping
@@ -171,7 +172,7 @@ def fail_open(error: Exception, consequence: str, *, strict: bool) -> None:
 
 def _source_in_compilation() -> Any:
     """Returns what `triton.compile` is at work on. Triton does not pass that to the stages."""
-    for frame, _ in traceback.walk_stack(None):
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
         if frame.f_code.co_name == "compile" and frame.f_globals.get("__name__") == "triton.compiler.compiler":
             return frame.f_locals.get("src")
     return None

@@ -79,7 +79,7 @@ impl<'a> Demoter<'a> {
     ) -> Result<Self, Error> {
         let module = original.module;
         let request = &module.session().request;
-        let ptxas = request.options.find_ptxas()?;
+        let ptxas = module.session().find_ptxas()?;
         let cache = request.rewriting.cache.as_ref().zip(ptxas.as_ref());
         let cache = cache.and_then(|(cache, ptxas)| ptxas.part_of(cache, module.gpu()));
         let is_relocatable = ptxas.as_ref().is_some_and(Ptxas::allows_outside_calls);

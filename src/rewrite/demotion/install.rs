@@ -170,7 +170,7 @@ pub(in crate::rewrite) fn confirm_copies(
     if kernels.is_empty() {
         return Ok(());
     }
-    let Some(ptxas) = session.options().find_ptxas()? else { return Ok(()) };
+    let Some(ptxas) = session.find_ptxas()? else { return Ok(()) };
     let list = kernels.join(",");
     let cache = session.request.rewriting.cache.as_ref();
     let cache = cache.and_then(|cache| ptxas.part_of(cache, gpu)).map(|cache| cache.within(&["copies", assembly]));

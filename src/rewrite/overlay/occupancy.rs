@@ -30,7 +30,7 @@ pub(crate) fn add_occupancy(module: &PtxModule, overlays: &mut BTreeMap<String, 
         [(_, only)] => Some(only.name.as_str()),
         _ => None,
     };
-    let assembled = match module.session().options().find_ptxas()? {
+    let assembled = match module.session().find_ptxas()? {
         Some(ptxas) => Some(ptxas.assemble(&module.optimizable(), gpu, only)?),
         None => None,
     };
