@@ -93,6 +93,8 @@ def launch_options(
     """Returns the options that say which kernels are meant, and how they are assembled and launched."""
     if isinstance(ptxas_flags, str) or not all(isinstance(flag, str) for flag in ptxas_flags):
         raise ArgumentError(f"ptxas_flags must be a list of strings, not {ptxas_flags!r}")
+    if gpu is not None and not (isinstance(gpu, str) and gpu.startswith(("sm_", "gfx"))):
+        raise ArgumentError(f"gpu must be a name such as 'sm_80', not {gpu!r}")
     values = {
         "mcpu": gpu,
         "function": function,

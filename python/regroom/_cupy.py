@@ -9,18 +9,23 @@ import re
 from pathlib import Path
 from typing import Any
 
-from ._errors import ArgumentError, InputError
+from ._errors import ArgumentError, InputError, ToolError
 from ._subject import Subject
 
 _USE_THE_CACHE = "launch it once, and analyze CuPy's cache, which is ~/.cupy/kernel_cache"
 
 
 def subject_of(kernel: Any, folder: Path, gpu: str | None) -> Subject:
-    state = kernel.__getstate__()
-    function = state.get("name")
+    state = {
+        name: getattr(kernel, name, None) for name in ("code", "options", "backend", "file_path", "name_expressions")
+    }
+    # Only a RawKernel tells the rest, and only when it is pickled.
+    function = getattr(kernel, "name", None)
+    if function is not None:
+        state |= kernel.__getstate__()
     if state["file_path"] is not None:
         return Subject(str(Path(state["file_path"]).absolute()), function=function)
-    if state["backend"] != "nvrtc" or state["jitify"] or state["translate_cucomplex"]:
+    if state["backend"] != "nvrtc" or state.get("jitify") or state.get("translate_cucomplex"):
         raise ArgumentError(f"regroom cannot compile with nvcc, Jitify or cuComplex as CuPy does; {_USE_THE_CACHE}")
 
     stem = re.sub(r"\W.*", "", function or "", flags=re.ASCII | re.DOTALL)[:100] or "module"
@@ -45,8 +50,11 @@ def _compile(state: dict[str, Any], file: str, gpu: str) -> tuple[bytes, bytes]:
     nvrtc = importlib.import_module("cupy_backends.cuda.libs.nvrtc")
     options = core.assemble_cupy_compiler_options(tuple(state["options"]))
     # Since 14.3 the folders of the headers are added apart.
-    for step in ("add_runtime_include_dirs", "add_cupy_include_dirs"):
-        options = getattr(core, step, tuple)(options)
+    try:
+        for step in ("add_runtime_include_dirs", "add_cupy_include_dirs"):
+            options = getattr(core, step, tuple)(options)
+    except RuntimeError as error:
+        raise ToolError(f"CuPy cannot compile: {error}") from error
     options += ("-ftz=true", "--device-as-default-execution-space", f"-arch={gpu}", "-lineinfo")
 
     program = nvrtc.createProgram(state["code"], file, (), ())
@@ -54,7 +62,8 @@ def _compile(state: dict[str, Any], file: str, gpu: str) -> tuple[bytes, bytes]:
         for expression in state["name_expressions"] or ():
             nvrtc.addNameExpression(program, expression)
         nvrtc.compileProgram(program, options)
-        return nvrtc.getPTX(program), nvrtc.getCUBIN(program)
+        # CuPy takes the last byte of a cubin for the end of a string, and drops it.
+        return nvrtc.getPTX(program), nvrtc.getCUBIN(program) + b"\0"
     except nvrtc.NVRTCError as error:
         log = nvrtc.getProgramLog(program).replace(file, Path(file).name)
         raise InputError(f"NVRTC cannot compile the kernel: {log.strip() or error}") from None

@@ -74,7 +74,10 @@ impl Compile {
             table: self.rewrite.table.as_deref(),
         };
         let options = self.settings.options()?;
-        self.rewrite.check_strategy(&options)?;
+        // The Python package always names a strategy.
+        if !self.for_jit {
+            self.rewrite.check_strategy(&options)?;
+        }
 
         let input = read_input(&files, &options, &rewriting)?;
         if self.for_jit {

@@ -15,6 +15,9 @@ pub(crate) trait Builder {
     /// Builds each candidate under `limits`, and returns the builds in the same order. They may run in parallel.
     fn build(&mut self, batch: &[Candidate], limits: &Limits) -> Result<Vec<Build<Self::Output>>, Error>;
 
+    /// Returns whether a build that may never be needed is worth making, if it runs beside one that is needed.
+    fn builds_ahead(&self) -> bool;
+
     /// Returns the most units that the planner counts as live in the untouched kernel.
     fn peak(&self) -> Result<u32, Error>;
 

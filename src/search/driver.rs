@@ -375,13 +375,22 @@ impl<B: Builder> Search<'_, B> {
 
     /// Builds what the round proposes, a batch at a time.
     fn walk(&mut self, round: &Round<'_>, most: usize) -> Result<(), Error> {
+        // A step often needs only one build, and `--auto` has few to spare.
+        let size = if round.aim == Aim::Step { 1 } else { BATCH_SIZE };
+        let width = if self.builder.builds_ahead() { BATCH_SIZE } else { size };
+        // A build that was made ahead becomes a trial only in its turn, so it changes nothing but the time.
+        let mut ahead = Vec::new();
         loop {
-            let batch = self.next_batch(round, most);
+            let batch = self.next_batch(round, most, size);
             if batch.is_empty() {
                 return Ok(());
             }
-            let builds = self.builder.build(&batch, &round.limits)?;
-            for (candidate, build) in batch.into_iter().zip(builds) {
+            if !ahead.iter().map(|&(candidate, _)| candidate).eq(batch.iter().copied()) {
+                let wider = self.next_batch(round, most, width);
+                let builds = self.builder.build(&wider, &round.limits)?;
+                ahead = wider.into_iter().zip(builds).collect();
+            }
+            for (candidate, build) in ahead.drain(..batch.len()) {
                 let trial = Trial { candidate, cap: round.limits.registers, build };
                 log_trial(&trial, self.kernel, &round.limits);
                 self.trials.push(trial);
@@ -408,7 +417,7 @@ impl<B: Builder> Search<'_, B> {
     }
 
     /// Returns the most promising candidates that the round has not tried, as far as builds are left for them.
-    fn next_batch(&self, round: &Round<'_>, most: usize) -> Vec<Candidate> {
+    fn next_batch(&self, round: &Round<'_>, most: usize, size: usize) -> Vec<Candidate> {
         let of_round = self.trials.iter().filter(|trial| trial.cap == round.limits.registers);
         let tried: Vec<Candidate> = of_round.map(|trial| trial.candidate).collect();
         let proposals = match self.goal {
@@ -419,8 +428,6 @@ impl<B: Builder> Search<'_, B> {
             }
         };
 
-        // A step often needs only one build, and `--auto` has few to spare.
-        let size = if round.aim == Aim::Step { 1 } else { BATCH_SIZE };
         let mut spent = self.builds_spent_on(|candidate| round.includes(candidate));
         let mut batch = Vec::new();
         for candidate in proposals {

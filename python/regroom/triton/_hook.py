@@ -22,6 +22,8 @@ from ._rewriter import Build, Job, Rewriter
 #: The version of what the metadata has under the key `regroom`.
 NOTE_VERSION = 1
 _SHARED_WITHOUT_OPT_IN = 48 * 1024
+#: A constant may be any object, such as one of Gluon's layouts.
+_LONGEST_CONSTANT = 80
 
 _Stage = Callable[[Any, dict[str, Any]], Any]
 
@@ -148,7 +150,7 @@ def new_note(source: Any, variant: str | None) -> dict[str, Any]:
         for (index, *path), value in sorted(source.constants.items(), key=lambda constant: constant[0]):
             if index in parameters and parameters[index].is_constexpr and not path:
                 value = getattr(value, "value", value)
-                constants[parameters[index].name] = str(getattr(value, "__name__", value))
+                constants[parameters[index].name] = str(getattr(value, "__name__", value))[:_LONGEST_CONSTANT]
     return {"version": NOTE_VERSION, "constants": constants, "variant": variant, "reason": None, "decision": None}
 
 

@@ -530,6 +530,12 @@ impl Builder for KernelBuilder<'_> {
         Ok(builds)
     }
 
+    fn builds_ahead(&self) -> bool {
+        // A program waits for its JIT, whereas a build has other files to keep the processors busy.
+        let is_jit = self.context.original.module.session().request.rewriting.untouched.is_some();
+        is_jit && rayon::current_num_threads() > 1
+    }
+
     fn peak(&self) -> Result<u32, Error> {
         demote::planners_peak(&self.context.tree.code(&self.context.original.decoded))
     }

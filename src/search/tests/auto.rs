@@ -130,6 +130,19 @@ fn a_step_is_not_built_if_a_plan_for_it_leaves_many_values_without_room() {
 }
 
 #[test]
+fn building_ahead_takes_fewer_turns_and_changes_no_trial() {
+    let [(in_turn, turns), (ahead, fewer_turns)] = [false, true].map(|builds_ahead| {
+        let mut fake = Fake::new(kernel(), local(40)).with("demote to 74 + recompute", shared(8));
+        fake.builds_ahead = builds_ahead;
+        let conclusion = climb(&mut fake);
+        let trials: Vec<_> = conclusion.trials.iter().map(|trial| (trial.cap, trial.candidate)).collect();
+        ((trials, conclusion.winner), fake.batches.len())
+    });
+    assert_eq!(in_turn, ahead);
+    assert!(in_turn.1.is_some() && fewer_turns < turns);
+}
+
+#[test]
 fn steps_that_are_asked_for_are_taken_at_any_cost_if_there_are_so_many() {
     let search = |steps| Fake::new(kernel(), local(400)).search(Goal::Steps(steps), Strategy::Cap).unwrap();
     assert_eq!([1, 2, 5].map(|steps| cap_of(&search(steps))), [80, 64, 32]);

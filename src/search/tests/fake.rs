@@ -116,6 +116,7 @@ pub struct Fake {
     pub peak: u32,
     /// So many values find no room in any plan that is only looked at.
     pub overflow: usize,
+    pub builds_ahead: bool,
     /// The cost model, which by default rewards every added warp in full.
     pub cycles: fn(Conditions) -> f64,
     /// The names in each batch that the search asked for.
@@ -133,6 +134,7 @@ impl Fake {
             lowest_cap: 0,
             peak: 96,
             overflow: 0,
+            builds_ahead: false,
             cycles: |conditions| 1.0 / f64::from(conditions.warps),
             batches: Vec::new(),
             conditions: RefCell::default(),
@@ -208,6 +210,10 @@ impl Builder for Fake {
             builds.push(Build { summary, answer: self.answer(reply, limits), output: () });
         }
         Ok(builds)
+    }
+
+    fn builds_ahead(&self) -> bool {
+        self.builds_ahead
     }
 
     fn peak(&self) -> Result<u32, Error> {
