@@ -66,7 +66,7 @@ def analyze(
 
 def _subject_of(kernel: Any, folder: Path, gpu: str | None) -> Subject:
     if isinstance(kernel, str) and ("\n" in kernel or ".version " in kernel):
-        kernel = kernel.encode()
+        kernel = kernel.encode(errors="replace")
     if isinstance(kernel, (bytes, bytearray, memoryview)):
         contents = bytes(kernel)
         # NVRTC ends its PTX with a zero byte. Any other zero is a sign of a binary.
@@ -80,7 +80,9 @@ def _subject_of(kernel: Any, folder: Path, gpu: str | None) -> Subject:
 
     # Whoever holds one of these libraries' kernels has imported the library.
     triton, cupy = sys.modules.get("triton"), sys.modules.get("cupy")
-    if triton is not None and isinstance(kernel, (triton.compiler.CompiledKernel, triton.runtime.KernelInterface)):
+    if triton is not None and isinstance(
+        kernel, (triton.compiler.CompiledKernel, triton.FutureKernel, triton.runtime.KernelInterface)
+    ):
         from .triton._compiled import subject_of
 
         return subject_of(kernel, folder)

@@ -52,12 +52,18 @@ def build_digest() -> str:
 
 def find_settings(named: str | os.PathLike[str] | None) -> Path | None:
     """Looks for `regroom.toml` as the command does."""
+    if named is not None and not isinstance(named, (str, os.PathLike)):
+        raise ArgumentError(f"config must be a path or 'none', not {named!r}")
     name = os.fspath(named) if named is not None else os.environ.get("REGROOM_CONFIG")
     if name:
         return None if name == "none" else Path(name).absolute()
-    start = Path.cwd()
+    try:
+        start = Path.cwd()
+    except FileNotFoundError:
+        # The working folder has been removed, and its settings with it.
+        return None
     for folder in (start, *start.parents):
-        if (folder / "regroom.toml").is_file():
+        if os.path.isfile(folder / "regroom.toml"):
             return folder / "regroom.toml"
     return None
 
@@ -71,6 +77,13 @@ def count(name: str, value: object, least: int = 1) -> int:
     """Checks an argument that must be a whole number."""
     if type(value) is not int or value < least:
         raise ArgumentError(f"{name} must be a whole number{' above 0' if least else ''}, not {value!r}")
+    return value
+
+
+def text(name: str, value: object) -> str:
+    """Checks an argument that goes into the command line as it is."""
+    if not isinstance(value, str) or "\0" in value:
+        raise ArgumentError(f"{name} must be a string, not {value!r}")
     return value
 
 
@@ -91,16 +104,16 @@ def launch_options(
     gpu: str | None, function: str | None, block: Block | None, dynamic_shared: int | None, ptxas_flags: Sequence[str]
 ) -> list[str]:
     """Returns the options that say which kernels are meant, and how they are assembled and launched."""
-    if isinstance(ptxas_flags, str) or not all(isinstance(flag, str) for flag in ptxas_flags):
+    if not isinstance(ptxas_flags, (list, tuple)):
         raise ArgumentError(f"ptxas_flags must be a list of strings, not {ptxas_flags!r}")
     if gpu is not None and not (isinstance(gpu, str) and gpu.startswith(("sm_", "gfx"))):
         raise ArgumentError(f"gpu must be a name such as 'sm_80', not {gpu!r}")
     values = {
         "mcpu": gpu,
-        "function": function,
+        "function": None if function is None else text("function", function),
         "block": None if block is None else block_text("block", block),
         "dynamic-shared": None if dynamic_shared is None else count("dynamic_shared", dynamic_shared, least=0),
-        "ptxas-flags": shlex.join(ptxas_flags) or None,
+        "ptxas-flags": shlex.join(text("a flag", flag) for flag in ptxas_flags) or None,
     }
     return [f"--{name}={value}" for name, value in values.items() if value is not None]
 
@@ -131,12 +144,17 @@ def run(
     # The command looks for NVIDIA's tools among the packages on this path. The two switches are passed as options.
     packages = os.pathsep.join(os.path.abspath(entry) for entry in sys.path if isinstance(entry, str))
     environment = {**os.environ, "PYTHONPATH": packages, "REGROOM_STRICT": "0", "REGROOM_VERBOSE": "0"}
+    # A relative path means the same in `folder` as here. A program's name alone is looked for on PATH.
+    for variable in ("REGROOM_CACHE", "REGROOM_PTXAS", "REGROOM_NVDISASM"):
+        path = environment.get(variable, "")
+        if os.sep in path or (variable == "REGROOM_CACHE" and path not in ("", "none")):
+            environment[variable] = os.path.abspath(path)
     command = [str(find_executable()), *arguments]
     try:
         finished = subprocess.run(
             command, cwd=folder, env=environment, stdin=subprocess.DEVNULL, capture_output=True, check=False
         )
-    except OSError as error:
+    except (OSError, ValueError) as error:
         raise ToolError(f"cannot run the `regroom` command: {error}") from error
 
     log = os.fsdecode(finished.stderr).strip()

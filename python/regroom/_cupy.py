@@ -16,7 +16,7 @@ _USE_THE_CACHE = "launch it once, and analyze CuPy's cache, which is ~/.cupy/ker
 
 
 def subject_of(kernel: Any, folder: Path, gpu: str | None) -> Subject:
-    state = {
+    state: dict[str, Any] = {
         name: getattr(kernel, name, None) for name in ("code", "options", "backend", "file_path", "name_expressions")
     }
     # Only a RawKernel tells the rest, and only when it is pickled.
@@ -64,7 +64,7 @@ def _compile(state: dict[str, Any], file: str, gpu: str) -> tuple[bytes, bytes]:
         nvrtc.compileProgram(program, options)
         # CuPy takes the last byte of a cubin for the end of a string, and drops it.
         return nvrtc.getPTX(program), nvrtc.getCUBIN(program) + b"\0"
-    except nvrtc.NVRTCError as error:
+    except RuntimeError as error:
         log = nvrtc.getProgramLog(program).replace(file, Path(file).name)
         raise InputError(f"NVRTC cannot compile the kernel: {log.strip() or error}") from None
     finally:

@@ -11,7 +11,7 @@ from typing import Literal, get_args
 
 from ._command import Block, Strategy, block_text, find_settings, goal_options, launch_options, one_of, run
 from ._decision import Decision
-from ._errors import ArgumentError, RegroomWarning
+from ._errors import ArgumentError, InputError, RegroomWarning
 from ._typed import load
 
 
@@ -48,6 +48,10 @@ def optimize(
     """
     if not isinstance(ptx, (str, bytes)):
         raise ArgumentError(f"optimize takes PTX as str or bytes, not a {type(ptx).__name__}")
+    # NVRTC ends its PTX with a zero byte.
+    source = (ptx.encode(errors="replace") if isinstance(ptx, str) else ptx).rstrip(b"\0")
+    if b".version" not in source or b"\0" in source:
+        raise InputError("optimize takes PTX, which is text with a `.version` line, and this is something else")
     open_goals = [] if goal is None else [one_of("goal", goal, ("auto", "no-spills"))]
     goals = goal_options(open_goals, max_regs, blocks_per_sm)
     settings = find_settings(config)
@@ -61,12 +65,11 @@ def optimize(
 
     with tempfile.TemporaryDirectory(prefix="regroom-") as name:
         folder = Path(name)
-        # NVRTC ends its PTX with a zero byte.
-        (folder / "kernel.ptx").write_bytes((ptx.encode() if isinstance(ptx, str) else ptx).rstrip(b"\0"))
+        (folder / "kernel.ptx").write_bytes(source)
         log = run(
             ["compile", "kernel.ptx", "--output=out.ptx", "--table=table.json", "--for-jit", *options], folder=folder
         )
-        optimized = (folder / "out.ptx").read_text(encoding="utf-8")
+        optimized = (folder / "out.ptx").read_text(encoding="utf-8", errors="replace")
         table = json.loads((folder / "table.json").read_bytes())
 
     if log:

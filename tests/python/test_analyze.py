@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import inspect
+import os
 import subprocess
 import unittest
 import warnings
@@ -94,7 +95,10 @@ class AnalyzeTest(TritonTest):
     def test_optimize_removes_spills_and_says_so(self) -> None:
         ptx = ptx_with_held_values(60, ".maxnreg 48")
         before = nogpu.usage(self.assemble(ptx))
-        optimized = regroom.optimize(ptx.encode() + b"\0", goal="no-spills", block=128)
+        os.environ["REGROOM_CACHE"] = "decisions"
+        with contextlib.chdir(self.folder):
+            optimized = regroom.optimize(ptx.encode() + b"\0", goal="no-spills", block=128)
+        self.assertTrue((self.folder / "decisions").is_dir())
         after = nogpu.usage(self.assemble(optimized.ptx))
         self.assertEqual((before["STACK"] > 0, after["STACK"]), (True, 0))
 
@@ -107,13 +111,17 @@ class AnalyzeTest(TritonTest):
         ptx = ptx_with_held_values(4)
         optimized = regroom.optimize(ptx, goal="no-spills")
         self.assertEqual((optimized.ptx, optimized.decisions["held"].reason), (ptx, "it has no spills"))
+        self.assertEqual(regroom.optimize(ptx, config=self.settings("")), regroom.Optimized(ptx, {}))
 
     def test_each_kind_of_failure_has_its_own_exception(self) -> None:
         ptx = ptx_with_held_values(60)
         cases: list[tuple[type[Exception], str, Any, Any, dict[str, Any]]] = [
             (regroom.InputError, "give `block=`", regroom.optimize, ptx, {"max_regs": 32}),
             (regroom.GoalError, "cannot be reached", regroom.optimize, ptx, {"blocks_per_sm": 99, "block": 128}),
-            (regroom.InputError, "^kernel.ptx is empty", regroom.optimize, "", {}),
+            (regroom.InputError, "is something else", regroom.optimize, self.assemble(ptx), {}),
+            (regroom.ArgumentError, "config must be", regroom.optimize, ptx, {"config": 3}),
+            (regroom.ArgumentError, "function must be", regroom.analyze, ptx, {"function": "a\0"}),
+            (regroom.ArgumentError, "such as 'sm_80'", regroom.analyze, ptx, {"gpu": 80}),
             (regroom.ArgumentError, "only one goal", regroom.optimize, ptx, {"goal": "auto", "max_regs": 32}),
             (regroom.ArgumentError, "goal must be", regroom.optimize, ptx, {"goal": "fast"}),
             (regroom.ArgumentError, "as str or bytes", regroom.optimize, Path("k.ptx"), {}),

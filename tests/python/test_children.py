@@ -146,8 +146,9 @@ class ChildrenTest(unittest.TestCase):
         enable()
         self.assertEqual(self.output("print(state())", folder=elsewhere), [state()])
         self.settings(self.folder, 64)
-        enable(config="regroom.toml", function="it's, a *", slab="static")
-        self.assertEqual(self.output("print(state())", folder=elsewhere), [state()])
+        for pattern in ("it's, a *", "lr=1,bs=2"):
+            enable(config="regroom.toml", function=pattern, slab="static")
+            self.assertEqual(self.output("print(state())", folder=elsewhere), [state()])
         self.assertNotEqual(state(), self.plain)
         disable()
         self.assertEqual(self.output("print(state())"), [self.plain])

@@ -26,11 +26,14 @@ nogpu.use(90)
 half, single = nogpu.Tensor(tl.float16), nogpu.Tensor(tl.float32)
 """
 MARKUP = '# </script></iframe>"<b>bold</b>'
+HELPER = "@triton.jit\ndef product(a, b):\n    return a * b\n"
 KERNEL = inspect.getsource(kernels.layer_norm_backward.fn).replace("db += dy\n", f"db += dy  {MARKUP}\n")
+KERNEL = KERNEL.replace("= w * dy", "= product(w, dy)")
 ASK = """
 compiled = layer_norm_backward[(1,)](*[half] * 4, *[single] * 4, 4096, 16384, 32, BLOCK=16384, num_warps=16)
 regroom.analyze(compiled, trials=False)
 """
+TEMPORARY = r"ipykernel|/tmp/|\d{6}\.py|regroom-\w{8}"
 
 #: The frame is sandboxed, so it has to tell the notebook what it shows.
 PROBE = """<script>
@@ -69,13 +72,16 @@ class NotebookTest(TritonTest):
 
     def test_the_page_has_the_cells_source_and_no_temporary_path(self) -> None:
         # The second notebook gets its kernel from Triton's cache, which names a cell of the first.
-        self.last_output(SETUP, KERNEL, ASK)
-        output = self.last_output(SETUP, "pass", f"{KERNEL}\n# This is another cell now.", ASK)
+        of_code = "[str(regroom.analyze(compiled.asm[kind], trials=False)) for kind in ('ptx', 'cubin')]"
+        texts = self.last_output(SETUP, HELPER, KERNEL, ASK, of_code)["text/plain"]
+        self.assertIn("Cell In[2]:3", texts)
+        self.assertNotRegex(texts, TEMPORARY)
+        output = self.last_output(SETUP, f"{HELPER}\n# So is this.", f"{KERNEL}\n# This is another cell now.", ASK)
         self.assertEqual(len(list((self.folder / "cache").glob("*/*.cubin"))), 1)
 
         for view in (output["text/plain"], output["text/html"]):
             self.assertIn("Cell In[3]", view)
-            self.assertNotRegex(view, r"ipykernel|/tmp/|\d{6}\.py|regroom-\w{8}")
+            self.assertNotRegex(view, TEMPORARY)
         shown = self.shown_in_browser(output["text/html"])
         for part in ("layer_norm_backward[BLOCK=16384, num_warps=16]", "Cell In[3]:", "What would help", MARKUP):
             self.assertIn(part, shown["text"])

@@ -4,6 +4,7 @@
 """
 
 import contextlib
+import dataclasses
 import io
 import json
 import os
@@ -190,6 +191,31 @@ class HookTest(TritonTest):
         kernel = compile_kernel()
         backend = triton.compiler.make_backend(kernel.metadata.target)
         self.assertEqual(kernel.asm["cubin"], backend.make_cubin(kernel.asm["ptx"], {}, kernel.metadata, 80))
+
+    def test_another_hooks_options_for_ptxas_hold(self) -> None:
+        def unoptimized(backend: Any = None, stages: Any = None, options: Any = None, *_: Any) -> Any:
+            if backend is not None:
+                other = dataclasses.replace(options, ptx_options="-O0")
+                stages["cubin"] = lambda ptx, metadata: backend.make_cubin(ptx, metadata, other, 80)
+            return "", ""
+
+        knobs.runtime.add_stages_inspection_hook = unoptimized
+        plain = compile_kernel(num_warps=8)
+        enable(no_spills=True, strict=True)
+        self.assertEqual(compile_kernel(num_warps=8).asm["cubin"], plain.asm["cubin"])
+
+    def test_ptx_that_overrides_the_hooks_is_launched_with_its_own_size(self) -> None:
+        plain = compile_kernel()
+        enable(max_regs=CAP, strict=True)
+        rewritten = compile_kernel()
+        self.assertGreater(rewritten.metadata.shared, plain.metadata.shared)
+
+        enable(max_regs=CAP - 8, strict=True)
+        for name, original in (("plain", plain), ("rewritten", rewritten)):
+            (self.folder / f"{name}.ptx").write_text(original.asm["ptx"])
+            kernel = compile_kernel(ir_override=str(self.folder / f"{name}.ptx"))
+            self.assertEqual((usage(kernel), kernel.metadata.shared), (usage(original), original.metadata.shared))
+            self.assertIn("overridden", decision(kernel).reason)
 
     def test_the_decision_has_the_figures_of_both_binaries_also_from_the_cache(self) -> None:
         plain = spilling_kernel()

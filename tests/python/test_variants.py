@@ -100,16 +100,16 @@ class VariantsTest(TritonTest):
         self.assertTrue(decision(self.launch(self.tuner([variant]))).rewritten)
 
     def test_a_model_of_performance_prunes_configurations_and_not_variants(self) -> None:
-        seen: list[int] = []
+        seen: list[Any] = []
 
         def early(configs: list[Any], *_: Any, **__: Any) -> list[Any]:
-            seen.extend(config.kwargs["BLOCK"] for config in configs)
-            return configs
+            seen.extend(configs)
+            return [config(it.kwargs["BLOCK"]) for it in configs]
 
         pruning = {"early_config_prune": early, "perf_model": lambda BLOCK, **_: BLOCK, "top_k": 2}
         tuner = self.tuner(variants([config(512), config(128), config(256)]), prune_configs_by=pruning)
         self.launch(tuner)
-        self.assertEqual(seen, [512, 128, 256])
+        self.assertEqual(seen, [config(512), config(128), config(256)])
         self.assertEqual(self.timed, [self.untouched(128), self.untouched(256)])
         self.assertEqual(len(tuner.configs_timings), len(variants([config(), config()])))
 
@@ -120,6 +120,22 @@ class VariantsTest(TritonTest):
             tuner = self.tuner(variants([config(256, warps=8), hooked]))
             self.launch(tuner)
         self.assertEqual((tuner.best_config.num_warps, len(self.timed), set(shapes)), (4, 1, {128}))
+
+    def test_equal_builds_are_timed_once_where_triton_stores_no_ptx(self) -> None:
+        os.environ["TRITON_STORE_BINARY_ONLY"] = "1"
+        self.launch(self.tuner(variants([config(128)])))
+        self.assertEqual(self.timed, [self.untouched(128)])
+
+    def test_an_autotuner_further_in_times_real_launches(self) -> None:
+        inner = self.tuner([triton.Config({"BLOCK": block}, None, None, None) for block in (128, 256)])
+        outer = triton.autotune(variants([triton.Config({})]), key=["N"], do_bench=lambda call, **_: (call(), [1])[1])
+        self.launch(outer(inner))
+        self.assertEqual(self.timed, [self.untouched(128), self.untouched(256)])
+
+    def test_where_triton_cannot_tell_variants_apart_there_are_none(self) -> None:
+        for variable in ("TRITON_INTERPRET", "TRITON_KERNEL_DUMP", "TRITON_KERNEL_OVERRIDE"):
+            with mock.patch.dict(os.environ, {variable: "1"}):
+                self.assertEqual(variants([config()]), [config()])
 
     def test_another_makers_gpu_gets_the_configurations_as_they_were(self) -> None:
         configs = [config(128), config(256)]

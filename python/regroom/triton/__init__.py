@@ -9,11 +9,11 @@ from collections.abc import Iterable
 from typing import Literal, get_args
 
 try:
-    from triton import Config
+    from triton import Config, knobs
 except ImportError as error:
     raise ImportError("regroom.triton needs Triton 3.6 or later: pip install triton") from error
 
-from .._command import Strategy, find_settings, goal_options, is_set, one_of
+from .._command import Strategy, find_settings, goal_options, is_set, one_of, text
 from .._errors import ArgumentError, RegroomError
 from . import _autotuner, _children, _hook, _inductor, _variants
 from ._compiled import decision
@@ -53,13 +53,14 @@ def enable(
     if strict:
         options.append("strict")
     if function is not None:
-        options.append(f"function={function}")
+        options.append(f"function={text('function', function)}")
     if strategy is not None:
         options.append(f"strategy={one_of('strategy', strategy, get_args(Strategy))}")
 
+    settings_file = find_settings(config)
+
     disable()
     try:
-        settings_file = find_settings(config)
         if not goals and settings_file is None:
             goals = ["auto"]
         _inductor.switch(Rewriter(goals + options, settings_file, strict=strict, verbose=verbose))
@@ -100,6 +101,9 @@ def variants(configs: Iterable[Config]) -> list[Config]:
     for config in given:
         if not isinstance(config, Config):
             raise ArgumentError(f"variants takes a list of triton.Config, and this one has a {type(config).__name__}")
+    # The interpreter compiles nothing. And Triton dumps and overrides the stages of all variants under one name.
+    if knobs.runtime.interpret or knobs.compilation.dump_ir or knobs.compilation.override:
+        return given
 
     try:
         tags = [_variants.tag(name) for name in _variants.NAMES]

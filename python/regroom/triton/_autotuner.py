@@ -9,9 +9,9 @@ from collections.abc import Hashable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from triton import Config, knobs
+from triton import Config
 from triton.compiler import make_backend
-from triton.runtime import Autotuner, driver
+from triton.runtime import Autotuner, JITFunction, driver
 
 from . import _hook, _variants
 from ._rewriter import Job
@@ -37,17 +37,20 @@ def install() -> None:
             return prune(tuner, arguments)
         # The autotuner prunes before each round of timing.
         tuner._regroom_timings = {}
-        if knobs.runtime.interpret or driver.active.get_current_target().backend != "cuda":
-            tags = [None]
-        elif not tuner.early_config_prune and not tuner.perf_model:
+        is_nvidias = driver.active.get_current_target().backend == "cuda"
+        if is_nvidias and not tuner.early_config_prune and not tuner.perf_model:
             return prune(tuner, arguments)
 
-        # A model of performance cannot tell variants apart, so those of one configuration would fill its top places.
+        # The user's functions know only the user's configurations, whose variants would crowd each other out.
         plain = copy.copy(tuner)
-        plain.configs = list(dict.fromkeys(with_tag(it, tags[0]) if _variant_of(it) else it for it in tuner.configs))
+        plain.configs = list(dict.fromkeys(with_tag(it, None) if _variant_of(it) else it for it in tuner.configs))
+        without_variants = [config for config in tuner.configs if not _variant_of(config)]
         kept = []
         for config in prune(plain, arguments):
-            kept += [with_tag(config, tag) for tag in tags] if _variant_of(config) else [config]
+            if config in without_variants or config.ir_override or not is_nvidias:
+                kept.append(config)
+            else:
+                kept += [with_tag(config, tag) for tag in tags]
         return kept
 
     def bench_once(tuner: Any, *arguments: Any, config: Config, **named: Any) -> Any:
@@ -67,21 +70,34 @@ def _identify(tuner: Any, config: Config, arguments: tuple[Any, ...], named: dic
 
     It starts from the untouched build's PTX, so Triton compiles only those variants that are then timed.
     """
-    untouched = with_tag(config, _variants.tag(_variants.UNTOUCHED))
-    named = {**named, **untouched.all_kwargs()}
-    try:
+    # An autotuner further in would time the warm-up, which launches nothing, and would keep that result.
+    inner = tuner.fn
+    while not isinstance(inner, JITFunction):
+        if isinstance(inner, Autotuner) or not hasattr(inner, "fn"):
+            return None
+        inner = inner.fn
+
+    def compiled(variant: Config) -> Any:
+        all_named = {**named, **variant.all_kwargs()}
         # A configuration's hook may set the shapes of tensor descriptors, which the kernel is compiled for.
-        if config.pre_hook:
-            config.pre_hook({**tuner.nargs, **named})
-        kernel = tuner.fn.run(*arguments, **{**named, "warmup": True})
+        if variant.pre_hook:
+            variant.pre_hook({**tuner.nargs, **all_named})
+        return tuner.fn.run(*arguments, **{**all_named, "warmup": True})
+
+    untouched = with_tag(config, _variants.tag(_variants.UNTOUCHED))
+    try:
+        kernel = compiled(untouched)
     except Exception:  # noqa: BLE001 - the timing meets the same error, and the autotuner knows which to pass over.
         return untouched, None
 
     try:
-        figures = _figures_of_variants(kernel)
+        if "ptx" in kernel.asm:
+            return untouched, _figures_of_variants(kernel)[_variant_of(config)]
+        # Triton has been told to store only binaries.
+        kernel = compiled(config)
+        return untouched, kernel.asm["cubin"], kernel.metadata.shared
     except Exception:  # noqa: BLE001 - the variant is then compiled and timed, and the hook says what has gone wrong.
         return None
-    return untouched, figures[_variant_of(config)]
 
 
 @functools.lru_cache(maxsize=1)

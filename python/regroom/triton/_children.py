@@ -26,8 +26,14 @@ def to_words(arguments: Mapping[str, Any]) -> str:
     words = []
     for name, value in arguments.items():
         if value is not None:
-            words.append(f"{name}={int(bool(value)) if name in _SWITCHES else shlex.quote(str(value))}")
+            words.append(f"{name}={int(bool(value)) if name in _SWITCHES else _quoted(str(value))}")
     return ",".join(words)
+
+
+def _quoted(value: str) -> str:
+    # A shell needs no quotes around a comma, but here it ends a word.
+    quoted = shlex.quote(value)
+    return f"'{value}'" if quoted == value and "," in value else quoted
 
 
 def from_words(text: str) -> dict[str, Any]:

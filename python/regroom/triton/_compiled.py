@@ -1,15 +1,14 @@
 """Reading a kernel that Triton has compiled: its files for `regroom.analyze`, and what the hook has noted of it."""
 
 import json
-import linecache
-import os
 import re
-import sys
 from pathlib import Path
 from typing import Any
 
+from triton import FutureKernel
 from triton.compiler import CompiledKernel, make_backend
 
+from .. import _cells
 from .._analyze import analyze
 from .._decision import Decision, Figures
 from .._errors import ArgumentError, InputError
@@ -27,6 +26,7 @@ def decision(kernel: object) -> Decision:
 
     The answer is the same for a kernel that has come from Triton's cache.
     """
+    kernel = _compiled(kernel)
     metadata = _metadata_of(kernel)
     note = metadata["regroom"]
     name = _hook.label_of(metadata, note)
@@ -52,6 +52,7 @@ def decision(kernel: object) -> Decision:
 
 def subject_of(kernel: Any, folder: Path) -> Subject:
     """Writes the kernel's files as Triton's cache has them, which may have been cleared since."""
+    kernel = _compiled(kernel)
     metadata = _metadata_of(kernel)
     stem = kernel.name[:150]
     (folder / f"{stem}.json").write_text(json.dumps(metadata, default=vars), encoding="utf-8")
@@ -63,12 +64,20 @@ def subject_of(kernel: Any, folder: Path) -> Subject:
     return Subject(f"{stem}.cubin", folder, kernel.name, [f"--ptxas={ptxas}"], _write_cells(kernel, folder))
 
 
-def _metadata_of(kernel: Any) -> dict[str, Any]:
+def _compiled(kernel: Any) -> Any:
+    if isinstance(kernel, FutureKernel):
+        kernel = kernel.result()
+    if isinstance(kernel, list):
+        raise ArgumentError("give one kernel of this list; an autotuner's `warmup` returns one for each configuration")
     if not isinstance(kernel, CompiledKernel):
         raise ArgumentError(
             f"a {type(kernel).__name__} is no compiled kernel of Triton; a launch returns one, as in "
             "`compiled = kernel[grid](...)`, and so does `kernel.warmup(..., grid=grid)`"
         )
+    return kernel
+
+
+def _metadata_of(kernel: Any) -> dict[str, Any]:
     if kernel.metadata.target.backend != "cuda":
         raise InputError(f"`{kernel.name}` is compiled for {kernel.metadata.target.backend}, and not for an NVIDIA GPU")
     metadata: dict[str, Any] = kernel.metadata._asdict()
@@ -79,30 +88,16 @@ def _metadata_of(kernel: Any) -> dict[str, Any]:
 
 
 def _write_cells(kernel: Any, folder: Path) -> dict[str, str]:
-    """Writes the notebook's cells that the kernel comes from into `folder`, and returns what to call them.
+    """Writes the notebook's cells that the kernel comes from, and returns a name for the one that it was compiled from.
 
-    A cell is in no file, but Python knows it under a path that has the notebook's process and a hash of the cell in it.
+    A kernel from Triton's cache may name a cell of an earlier day, which had the same function at the same lines.
     """
-    cells = {os.path.basename(path): path for path in list(linecache.cache) if not os.path.exists(path)}
+    ptx = kernel.asm.get("ptx", "")
+    _cells.write_those_in(kernel.asm["cubin"], folder)
     function = getattr(getattr(kernel.src, "fn", None), "fn", None)
-    own_file = function.__code__.co_filename if function else None
-
-    names: dict[str, str] = {}
-    for number, path in re.findall(r'^\s*\.file\s+(\d+)\s+"(.*?)"', kernel.asm.get("ptx", ""), re.MULTILINE):
-        # A kernel from Triton's cache names the cell of an earlier day, which had the same function at the same lines.
-        known = own_file if number == "1" else cells.get(os.path.basename(path))
-        if os.path.exists(path) and _cell_name(known) is None or known is None:
-            continue
-        file = os.path.basename(path)
-        (folder / file).write_text("".join(linecache.getlines(known)), encoding="utf-8")
-        if name := _cell_name(known):
-            names |= {path: name, file: name}
-    return names
-
-
-def _cell_name(path: str | None) -> str | None:
-    """Returns what IPython's tracebacks call the cell at this path, such as `Cell In[3]`."""
-    ipython = sys.modules.get("IPython")
-    shell = ipython.get_ipython() if ipython else None
-    label = shell.compile.format_code_name(path) if shell else None
-    return " ".join(label) if label else None
+    own_file = re.search(r'^\s*\.file\s+1\s+"(.*?)"', ptx, re.MULTILINE)
+    name = _cells.name_of(function.__code__.co_filename) if function else None
+    if function is None or own_file is None or name is None:
+        return {}
+    _cells.write(function.__code__.co_filename, folder, known_as=own_file[1])
+    return {own_file[1]: name}

@@ -6,6 +6,7 @@ done goes into the kernel's metadata, so Triton's cache keeps it with the kernel
 
 import functools
 import inspect
+import re
 import traceback
 import warnings
 from collections.abc import Callable, Mapping
@@ -71,11 +72,12 @@ def install() -> None:
         raise ToolError("this Triton is too old; use 3.6 or later")
     add_stages, backend_hash, options_hash = CUDABackend.add_stages, CUDABackend.hash, CUDAOptions.hash
 
-    def add_own_stage(backend: Any, stages: dict[str, _Stage], options: Any, *others: Any, **named: Any) -> None:
+    def add_own_stages(backend: Any, stages: dict[str, _Stage], options: Any, *others: Any, **named: Any) -> None:
         add_stages(backend, stages, options, *others, **named)
         variant = _variants.name_in(options.ir_override)
         if "ptx" in stages and (variant or active):
-            stages["ptx"] = _PtxStage(stages["ptx"], backend, variant, _source_in_compilation())
+            own = _Stages(dict(stages), backend, options, variant)
+            stages["ptx"], stages["cubin"] = own.make_ptx, own.make_cubin
 
     # The back end's hash is in the keys of compiled kernels and of the autotuner's stored results.
     def joined_backend_hash(backend: Any) -> str:
@@ -91,22 +93,42 @@ def install() -> None:
         is_variant = _variants.name_in(options.ir_override) is not None
         return f"{options_hash(options)}{'-regroom' if is_variant else ''}"
 
-    CUDABackend.add_stages, CUDABackend.hash, CUDAOptions.hash = add_own_stage, joined_backend_hash, joined_options_hash
+    CUDABackend.add_stages, CUDABackend.hash, CUDAOptions.hash = (
+        add_own_stages,
+        joined_backend_hash,
+        joined_options_hash,
+    )
 
 
-class _PtxStage:
-    """Triton's stage that makes the PTX, and then regroom."""
+class _Stages:
+    """The last two stages of one compilation, with regroom between them."""
 
-    def __init__(self, make_ptx: _Stage, backend: Any, variant: str | None, source: Any) -> None:
-        self._make_ptx = make_ptx
+    def __init__(self, stages: dict[str, _Stage], backend: Any, options: Any, variant: str | None) -> None:
+        self._stages = stages
         self._backend = backend
+        self._options = options
         self._variant = variant
-        self._source = source
+        self._source = _source_in_compilation()
         self._rewriter = active if variant is None else _variants.rewriter(variant)
+        #: The PTX that this has handed on, and the dynamic shared bytes that Triton had asked for.
+        self._made: tuple[str, int] | None = None
 
-    def __call__(self, module: Any, metadata: dict[str, Any]) -> Any:
-        ptx = self._make_ptx(module, metadata)
-        note = metadata["regroom"] = new_note(self._source, self._variant)
+    def make_ptx(self, module: Any, metadata: dict[str, Any]) -> str:
+        ptx, own_shared = self._stages["ptx"](module, metadata), metadata["shared"]
+        metadata["regroom"] = new_note(self._source, self._variant)
+        self._made = self._rewritten(ptx, metadata), own_shared
+        return self._made[0]
+
+    def make_cubin(self, ptx: str, metadata: dict[str, Any]) -> Any:
+        # Triton lets a user put other PTX in place of a stage's. If that has a slab, it says what size it needs.
+        if self._made is not None and ptx != self._made[0]:
+            guard = re.search(r"%regroom_size, (\d+);", ptx)
+            metadata["shared"] = int(guard[1]) if guard else self._made[1]
+            metadata["regroom"].update(decision=None, reason="its PTX was overridden after regroom had seen it")
+        return self._stages["cubin"](ptx, metadata)
+
+    def _rewritten(self, ptx: str, metadata: dict[str, Any]) -> str:
+        note = metadata["regroom"]
         if self._rewriter is None:
             note["reason"] = "this is the untouched build, which the autotuner compares the others with"
             return ptx
@@ -133,9 +155,10 @@ class _PtxStage:
         """Saves Triton a run of ptxas that regroom has made already. Each compilation has a back end of its own."""
         make_cubin = self._backend.make_cubin
 
-        def reusing(ptx: str, *others: Any) -> Any:
-            # Triton lets a user put other PTX in place of a stage's.
-            return build.cubin if ptx == build.ptx else make_cubin(ptx, *others)
+        def reusing(*arguments: Any, **named: Any) -> Any:
+            # Another hook may have other PTX assembled, or give other options. The second argument is the metadata.
+            is_the_same = [*arguments[:1], *arguments[2:]] == [build.ptx, self._options, self._backend.target.arch]
+            return build.cubin if is_the_same and not named else make_cubin(*arguments, **named)
 
         if build.cubin is not None and not knobs.nvidia.dump_ptxas_log:
             self._backend.make_cubin = reusing
