@@ -33,7 +33,7 @@ ASK = """
 compiled = layer_norm_backward[(1,)](*[half] * 4, *[single] * 4, 4096, 16384, 32, BLOCK=16384, num_warps=16)
 regroom.analyze(compiled, trials=False)
 """
-TEMPORARY = r"ipykernel|/tmp/|\d{6}\.py|regroom-\w{8}"
+TEMPORARY = r"ipykernel|\d{6}\.py|regroom-\w{8}"
 
 #: The frame is sandboxed, so it has to tell the notebook what it shows.
 PROBE = """<script>
