@@ -224,7 +224,7 @@ impl PtxModule {
 
         for (kernel, &limits) in &table.limits {
             if let Some((index, info)) = self.module.function_named(kernel).zip(self.info.function(kernel)) {
-                tighten_bounds(&mut self.module.functions[index], info.bounds, limits);
+                set_bounds(&mut self.module.functions[index], info.bounds, limits);
             }
         }
     }
@@ -314,7 +314,7 @@ impl Module for PtxModule {
         let replaced = |index| variant.replaced.get(&index).map(|function| function.as_ptx());
         let mut kernel = replaced(variant.kernel).unwrap_or(&self.module.functions[variant.kernel]).clone();
         if let Some(info) = self.info.function(&kernel.name) {
-            tighten_bounds(&mut kernel, info.bounds, variant.limits);
+            set_bounds(&mut kernel, info.bounds, variant.limits);
         }
 
         let slab = &variant.table.arrays[variant.slab_array.0].declared;
@@ -419,8 +419,8 @@ fn check_can_grow(decoded: &Decoded, table: &SharedTable) -> Result<(), Error> {
     Ok(())
 }
 
-/// Writes into the kernel's header those of `limits` that are tighter than its own `bounds`.
-fn tighten_bounds(kernel: &mut Function, bounds: LaunchBounds, limits: KernelLimits) {
+/// Writes `limits` into the kernel's header. A bound on threads or registers is only ever made tighter.
+fn set_bounds(kernel: &mut Function, bounds: LaunchBounds, limits: KernelLimits) {
     if let Some(block) = limits.block
         && bounds.printed_block().is_none_or(|old| block.threads() < old.threads())
     {
@@ -430,6 +430,11 @@ fn tighten_bounds(kernel: &mut Function, bounds: LaunchBounds, limits: KernelLim
         && bounds.registers.is_none_or(|old| registers < old)
     {
         kernel.set_directive(".maxnreg", &registers.to_string());
+    }
+    if let Some(blocks) = limits.fewest_blocks {
+        // The second is the older name of the first.
+        let name = if kernel.directive(".maxnctapersm").is_some() { ".maxnctapersm" } else { ".minnctapersm" };
+        kernel.set_directive(name, &blocks.to_string());
     }
 }
 

@@ -62,6 +62,8 @@ impl Array {
 pub(crate) struct KernelLimits {
     pub block: Option<BlockSize>,
     pub registers: Option<u32>,
+    /// The blocks per SM that its bounds are to ask for, where their own count would hold it below its registers.
+    pub fewest_blocks: Option<u32>,
 }
 
 impl KernelLimits {

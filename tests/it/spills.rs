@@ -35,6 +35,28 @@ fn a_kernel_that_spills_under_its_bounds_loses_its_spills_and_no_block_needs_ptx
 }
 
 #[test]
+fn bounds_that_ask_for_more_blocks_than_fit_give_way_to_free_registers_needs_ptxas() {
+    let ir = cuda_to_ir("tests/cases/spills/room_to_spare.cu", "-O3");
+    let [ir, ptx] = by_both_roads(&ir);
+    let untouched = PtxasReport::of(&ptx, "spare");
+    assert!(untouched.figure("bytes spill") > 0);
+    for module in [&ir, &ptx] {
+        for built in [Built::new(module, "--no-spills"), Built::new(module, "--auto"), with_build(module, 80, "cap")] {
+            assert_eq!(built.fits("spare", 80).figure("bytes smem"), untouched.figure("bytes smem"));
+            assert!(
+                built.ptx.contains(".minnctapersm 3") && built.log.contains("now ask for 3 blocks"),
+                "{}",
+                built.log
+            );
+        }
+    }
+
+    // The same bounds hold where their blocks do fit, or where the usual block is another than theirs.
+    assert!(Built::new(&ptx.replace("[48128]", "[16384]"), "--no-spills").ptx.contains(".minnctapersm 5"));
+    assert!(Built::new(&ptx, "--no-spills --usual-block 128").ptx.contains(".minnctapersm 5"));
+}
+
+#[test]
 fn auto_adds_no_spills_and_explain_advises_only_steps_that_it_takes_needs_ptxas() {
     let ladder = run("nvcc", "-arch=sm_80 -ptx tests/cases/spills/ladder.cu -o /dev/stdout").ok();
     Built::new(&ladder, "--auto").fits("ladder", 72);

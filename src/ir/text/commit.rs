@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::limits::{AttributeGroups, tighter_bounds};
+use super::limits::{AttributeGroups, new_bounds};
 use super::lines::{
     after_first_symbol, first_symbol, is_definition, is_metadata, is_variable, lines_of_symbols, not_as_printed,
 };
@@ -51,7 +51,7 @@ pub(crate) fn commit(ir: &str, table: &SharedTable, module: &ModuleInfo) -> Resu
         let Some(&index) = line_of_symbol.get(name.as_str()) else {
             return Err(not_as_printed(name));
         };
-        let attributes = tighter_bounds(kernel, *limits)?;
+        let attributes = new_bounds(kernel, *limits)?;
         if !attributes.is_empty() {
             let group = groups.add_to_function(&mut lines[index], &attributes);
             lines.push(group);

@@ -16,8 +16,8 @@ static GROUP_REFERENCE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r#""[^"]*"
 static BEFORE_ATTRIBUTES: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"^( (local_)?unnamed_addr)?( addrspace\(\d+\))?").expect("valid pattern"));
 
-/// Returns the attributes for those limits that are tighter than the kernel's own bounds, each after a space.
-pub(super) fn tighter_bounds(kernel: &FunctionInfo, limits: KernelLimits) -> Result<String, Error> {
+/// Returns the attributes for those limits that change the kernel's own bounds, each after a space.
+pub(super) fn new_bounds(kernel: &FunctionInfo, limits: KernelLimits) -> Result<String, Error> {
     let bounds = kernel.bounds;
     let mut attributes = String::new();
 
@@ -39,6 +39,9 @@ pub(super) fn tighter_bounds(kernel: &FunctionInfo, limits: KernelLimits) -> Res
         && bounds.registers.is_none_or(|old| registers < old)
     {
         attributes += &format!(" \"nvvm.maxnreg\"=\"{registers}\"");
+    }
+    if let Some(blocks) = limits.fewest_blocks {
+        attributes += &format!(" \"nvvm.minctasm\"=\"{blocks}\"");
     }
     Ok(attributes)
 }

@@ -17,7 +17,7 @@ use crate::front::{CallTree, Decoded, Function, Module, SlabPlace, Variant};
 use crate::search::{
     Answer, Build, Builder, Candidate, Change, Conditions, Goal, KnownLaunch, Limits, MOST_BUILDS, Measurement,
 };
-use crate::shared::{Host, Layout, SharedId, SharedTable};
+use crate::shared::{Host, KernelLimits, Layout, SharedId, SharedTable};
 use crate::symbols::FunctionInfo;
 use crate::toolchain::{Assembled, Cache, Failure, Linkage, Measured, Pending, Ptxas, fingerprint, is_mishap};
 use crate::{Error, ptx};
@@ -57,12 +57,34 @@ pub(super) struct SelectedKernel {
 }
 
 impl SelectedKernel {
+    /// Sets the bounds that every build under `cap` has.
+    fn bound(&self, limits: &mut KernelLimits, cap: u32) {
+        limits.registers = Some(cap);
+        limits.fewest_blocks = self.fewer_blocks_for(cap);
+        if let Some(block) = self.info.block {
+            limits.limit_block(block);
+        }
+    }
+
+    /// Returns the count of blocks that lets ptxas use `cap` registers, if the kernel's own bounds ask for more blocks.
+    ///
+    /// The search gives a kernel more registers than it had only where something else keeps those blocks from fitting.
+    pub fn fewer_blocks_for(&self, cap: u32) -> Option<u32> {
+        // Such a cap says nothing of the larger blocks, which the bounds are about.
+        if self.launch.has_larger_blocks() {
+            return None;
+        }
+        let (asked, threads) = (self.info.bounds.fewest_blocks?, self.info.block?.threads());
+        let registers_for = |blocks| self.launch.sm.registers_for(threads, blocks);
+        if registers_for(asked)? >= cap {
+            return None;
+        }
+        (1..asked).rev().find(|&blocks| registers_for(blocks) >= Some(cap))
+    }
+
     /// Writes into `table` what a build assumes: its cap, its block and its slab.
     pub fn record(&self, table: &mut SharedTable, limits: &Limits, slab_bytes: u64) {
-        table.limit_registers(&self.info.name, limits.registers);
-        if let Some(block) = self.info.block {
-            table.limit_block(&self.info.name, block);
-        }
+        self.bound(table.limits.entry(self.info.name.clone()).or_default(), limits.registers);
         if limits.dynamic_slab(slab_bytes).is_some() {
             table.make_dynamic(self.slab);
         } else if let Some(host) = table.hosts.get(&self.info.name) {
@@ -384,10 +406,7 @@ impl<'a> KernelBuilder<'a> {
     ) -> Variant<'v> {
         let Context { kernel, tree, .. } = self.context;
         let mut variant = Variant { slab, ..self.untouched_variant(original) };
-        variant.limits.registers = Some(cap);
-        if let Some(block) = kernel.info.block {
-            variant.limits.limit_block(block);
-        }
+        kernel.bound(&mut variant.limits, cap);
         for (&member, function) in tree.members.iter().zip(rewritten) {
             if let Some(function) = function {
                 variant.replaced.insert(member, function);

@@ -268,6 +268,9 @@ impl<'a> Demoter<'a> {
         }
         let Decision { mut outcome, winner } = decision?;
         self.add_notes_on_build(&mut outcome);
+        if let Some(blocks) = winner.as_ref().and_then(|winner| selected.fewer_blocks_for(winner.limits.registers)) {
+            outcome.notes.push(format!("its bounds now ask for {blocks} blocks per SM, which are as many as fit"));
+        }
         Ok(Searched { tree, outcome, winner, warning })
     }
 
