@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from triton import FutureKernel
+import triton
 from triton.compiler import CompiledKernel, make_backend
 
 from .. import _cells
@@ -65,7 +65,7 @@ def subject_of(kernel: Any, folder: Path) -> Subject:
 
 
 def _compiled(kernel: Any) -> Any:
-    if isinstance(kernel, FutureKernel):
+    if isinstance(kernel, triton.FutureKernel):
         kernel = kernel.result()
     if isinstance(kernel, list):
         raise ArgumentError("give one kernel of this list; an autotuner's `warmup` returns one for each configuration")
