@@ -12,6 +12,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
+from _regroom_startup import OFF
+
 from ._errors import ArgumentError, GoalError, InputError, RegroomError, ToolError
 
 Block = int | Sequence[int]
@@ -70,7 +72,7 @@ def find_settings(named: str | os.PathLike[str] | None) -> Path | None:
 
 def is_set(variable: str) -> bool:
     """Reads a switch in the environment as the command does."""
-    return os.environ.get(variable, "").lower() not in ("", "0", "n", "no", "f", "false", "off")
+    return os.environ.get(variable, "").lower() not in OFF
 
 
 def count(name: str, value: object, least: int = 1) -> int:

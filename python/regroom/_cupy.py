@@ -62,8 +62,7 @@ def _compile(state: dict[str, Any], file: str, gpu: str) -> tuple[bytes, bytes]:
         for expression in state["name_expressions"] or ():
             nvrtc.addNameExpression(program, expression)
         nvrtc.compileProgram(program, options)
-        # CuPy takes the last byte of a cubin for the end of a string, and drops it.
-        return nvrtc.getPTX(program), nvrtc.getCUBIN(program) + b"\0"
+        return nvrtc.getPTX(program), nvrtc.getCUBIN(program)
     except RuntimeError as error:
         log = nvrtc.getProgramLog(program).replace(file, Path(file).name)
         raise InputError(f"NVRTC cannot compile the kernel: {log.strip() or error}") from None

@@ -199,7 +199,7 @@ impl<'a> Builder<'a> {
 
         let needs = Needs { claims: resources.claims(needs.claims), ..needs };
         let figures = Figures {
-            spill_bytes: Some(resources.spill_stores + resources.spill_loads),
+            spill_bytes: Some(resources.spill_bytes()),
             local_bytes: Some(resources.stack_frame),
             ..self.figures(resources.registers, resources.static_shared, needs)
         };

@@ -160,8 +160,7 @@ impl Session {
 
     /// The module's own GPU decides among the releases of ptxas, even if the user has named none.
     pub fn find_ptxas(&self) -> Result<Option<Ptxas>, Error> {
-        let options = self.options();
-        Ptxas::find(options.ptxas.as_deref(), &options.ptxas_flags, self.gpu(), options.timeout)
+        self.options().find_ptxas_for(self.gpu())
     }
 
     pub fn gpu(&self) -> Option<Gpu> {

@@ -231,10 +231,6 @@ impl FunctionFigures {
         self.kernel.as_ref()?.decision.as_deref()
     }
 
-    pub fn is_tritons(&self) -> bool {
-        self.kernel.as_ref().is_some_and(|kernel| kernel.triton.is_some())
-    }
-
     pub fn is_rewritten(&self) -> bool {
         self.decision().is_some_and(|decision| decision.status == Status::Rewritten)
     }
@@ -281,7 +277,7 @@ impl FunctionFigures {
         match self.physical {
             Physical::Shipped { shipped, .. } if !shipped.knows_spills => None,
             Physical::Allocated { allocation, .. } => Some(4 * allocation.vgpr_spills?),
-            _ => self.ptxas().map(|ptxas| ptxas.spill_stores + ptxas.spill_loads),
+            _ => self.ptxas().map(|ptxas| ptxas.spill_bytes()),
         }
     }
 

@@ -86,7 +86,7 @@ fn build(
     let (input, mut request) = source_of(first, request)?;
     // One kernel's refusal is no reason to give up on the others.
     request.rewriting.fail_open = true;
-    if first.is_tritons() {
+    if first.triton().is_some() {
         // The advice is for Triton's hook, so it is built as the hook would build it.
         let rewriting = &mut request.rewriting;
         (rewriting.launcher, rewriting.dynamic_slab, rewriting.is_in_build) = (Launcher::Triton, true, true);

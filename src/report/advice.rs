@@ -57,7 +57,7 @@ fn rewritten_advice(function: &FunctionFigures) -> Option<String> {
         return None;
     }
     let mut sentence = format!("It was {}.", decision_text(function));
-    if function.shipped().is_some() && function.virtual_figures.is_some() && !function.is_tritons() {
+    if function.shipped().is_some() && function.virtual_figures.is_some() && function.triton().is_none() {
         sentence += " Its virtual registers are those of the binary's PTX, which the drop-in leaves as it was.";
     }
     Some(sentence)

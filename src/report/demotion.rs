@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::figures::static_and_dynamic;
 use super::short_names::ShortNames;
 use super::text::{columns, or_dash};
 use crate::rewrite::{Figures, Outcome, SecondBody, Tried};
@@ -45,8 +46,7 @@ pub(super) fn remarks(outcome: &Outcome) -> Vec<String> {
 pub(super) fn reason_for_winner(outcome: &Outcome) -> String {
     let mut clauses = Vec::new();
     if let Some((before, after)) = outcome.untouched.as_ref().zip(outcome.final_figures()) {
-        let spills =
-            |figures: &Figures| figures.measured.resources.spill_stores + figures.measured.resources.spill_loads;
+        let spills = |figures: &Figures| figures.measured.resources.spill_bytes();
         if let Some((old, new)) = before.blocks.zip(after.blocks).filter(|(old, new)| old != new) {
             clauses.push(format!("its blocks per SM go from {old} to {new}"));
         }
@@ -93,10 +93,7 @@ pub(super) fn build_row(mark: &str, name: String, figures: &Figures, untouched: 
         name,
         resources.registers.to_string(),
         or_dash(figures.blocks),
-        match figures.dynamic_shared {
-            Some(dynamic @ 1..) => format!("{} + {dynamic}", resources.static_shared),
-            _ => resources.static_shared.to_string(),
-        },
+        static_and_dynamic(Some(resources.static_shared), figures.dynamic_shared),
         traffic.local.to_string(),
         traffic.shared.to_string(),
         traffic.other.to_string(),

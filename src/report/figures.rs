@@ -14,6 +14,14 @@ pub(super) fn kind(function: &FunctionFigures) -> &'static str {
     if function.is_kernel() { "kernel" } else { "device" }
 }
 
+/// Returns the bytes of shared memory as a table shows them, such as `0 + 4096`.
+pub(super) fn static_and_dynamic(fixed: Option<u64>, dynamic: Option<u32>) -> String {
+    match dynamic {
+        Some(dynamic @ 1..) => format!("{} + {dynamic}", or_dash(fixed)),
+        _ => or_dash(fixed),
+    }
+}
+
 /// Returns the function's name in a table, which says if regroom has rewritten it.
 pub(super) fn marked_name(function: &FunctionFigures, names: &ShortNames<'_>) -> String {
     names.labelled(function) + if function.is_rewritten() { " (rewritten)" } else { "" }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::figures::{caveats_text, marked_name, next_step_cell, stack_cell};
+use super::figures::{caveats_text, marked_name, next_step_cell, stack_cell, static_and_dynamic};
 use super::hot::percent;
 use super::short_names::ShortNames;
 use super::text::{columns, counted, or_dash, printable};
@@ -91,11 +91,8 @@ fn cells(function: &FunctionFigures, extras: Extras, has_time: bool, names: &Sho
 
 /// Returns the static bytes as the cubin counts them, and then any dynamic ones.
 fn shared_cell(function: &FunctionFigures) -> String {
-    let fixed = or_dash(function.ptxas().map(|ptxas| ptxas.static_shared).or(function.static_shared()));
-    match function.dynamic_shared() {
-        Some(dynamic) if dynamic > 0 => format!("{fixed} + {dynamic}"),
-        _ => fixed,
-    }
+    let fixed = function.ptxas().map(|ptxas| ptxas.static_shared).or(function.static_shared());
+    static_and_dynamic(fixed, function.dynamic_shared())
 }
 
 /// Paths are told apart by their ends.

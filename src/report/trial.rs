@@ -59,7 +59,7 @@ fn result_phrase(figures: &Figures) -> String {
 
 pub(super) fn spill_phrase(figures: &Figures) -> String {
     let resources = figures.measured.resources;
-    match resources.spill_stores + resources.spill_loads {
+    match resources.spill_bytes() {
         0 => "no spill".into(),
         bytes => format!("{bytes} bytes of spills"),
     }
@@ -82,7 +82,7 @@ pub(super) fn settings_entry(analyzed: &Analyzed, kernel: &FunctionFigures, tria
         return None;
     }
     let mut asked = trial.asked.clone();
-    if kernel.is_tritons() {
+    if kernel.triton().is_some() {
         // The hook knows each specialisation's launch.
         (asked.block, asked.dynamic_shared) = (None, None);
     } else if asked.usual_block.is_none() && !outcome.is_block_a_bound {

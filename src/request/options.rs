@@ -7,6 +7,7 @@ use super::budget::Budget;
 use super::input::Input;
 use super::settings::Settings;
 use crate::Error;
+use crate::target::nvptx::gpu::Gpu;
 use crate::target::{BlockSize, Processor};
 use crate::toolchain::{Nvdisasm, Ptxas};
 
@@ -75,7 +76,11 @@ impl Options {
     }
 
     pub fn find_ptxas(&self) -> Result<Option<Ptxas>, Error> {
-        let gpu = if let Some(Processor::Nvidia(gpu)) = self.gpu { Some(gpu) } else { None };
+        self.find_ptxas_for(if let Some(Processor::Nvidia(gpu)) = self.gpu { Some(gpu) } else { None })
+    }
+
+    /// Does the same where the input has named the GPU.
+    pub fn find_ptxas_for(&self, gpu: Option<Gpu>) -> Result<Option<Ptxas>, Error> {
         Ptxas::find(self.ptxas.as_deref(), &self.ptxas_flags, gpu, self.timeout)
     }
 

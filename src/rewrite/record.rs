@@ -243,7 +243,7 @@ fn usage(figures: Option<&Figures>) -> Usage {
     let resources = figures.map(|figures| figures.measured.resources);
     Usage {
         registers: resources.map(|resources| resources.registers),
-        spills: resources.map(|resources| resources.spill_stores + resources.spill_loads),
+        spills: resources.map(|resources| resources.spill_bytes()),
         static_shared: resources.map(|resources| resources.static_shared),
     }
 }

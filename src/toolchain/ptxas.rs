@@ -254,20 +254,20 @@ pub(super) fn usual_places() -> Vec<PathBuf> {
 /// A release of ptxas, such as `[13, 0, 88]`, and its program.
 type Installed = (Vec<u32>, PathBuf);
 
-/// Each Python environment's programs with their releases, the newest first. Asking them takes a while.
-static ENVIRONMENTS: LazyLock<Vec<Vec<Installed>>> = LazyLock::new(|| {
+/// The programs in Python's environments, the nearest environment first, and there the newest. Asking them takes a while.
+static IN_WHEELS: LazyLock<Vec<Installed>> = LazyLock::new(|| {
     let with_release = |path| {
         let ptxas = Ptxas { path, flags: Vec::new(), timeout: None };
         let release: Vec<u32> = ptxas.version().ok()?.split('.').map_while(|part| part.parse().ok()).collect();
         Some((release, ptxas.path))
     };
-    let mut environments = Vec::new();
+    let mut all = Vec::new();
     for programs in wheels::programs(&["ptxas", "ptxas-blackwell"]) {
         let mut found: Vec<_> = programs.into_iter().filter_map(with_release).collect();
         found.sort_by(|(one, _), (other, _)| other.cmp(one));
-        environments.push(found);
+        all.extend(found);
     }
-    environments
+    all
 });
 
 /// Returns Triton's own ptxas for a module that Triton has written, unless the user has named another.
@@ -283,14 +283,14 @@ pub(crate) fn tritons_ptxas(ptx_version: (u32, u32)) -> Option<PathBuf> {
         [major, minor, ..] if major >= 11 => Some((major - 4, minor)),
         _ => None,
     };
-    let mut tritons = ENVIRONMENTS.iter().flatten().filter(|(_, path)| Wheel::of(path) == Some(Wheel::Triton));
+    let mut tritons = IN_WHEELS.iter().filter(|(_, path)| Wheel::of(path) == Some(Wheel::Triton));
     tritons.find(|(release, _)| newest_ptx(release) == Some(ptx_version)).map(|(_, path)| path.clone())
 }
 
 /// Returns the newest ptxas of the nearest Python environment that has one, since an older one refuses newer PTX.
 fn in_wheels(allowed: &[Wheel], gpu: Option<Gpu>) -> Option<PathBuf> {
     let is_allowed = |path: &Path| Wheel::of(path).is_some_and(|wheel| allowed.contains(&wheel));
-    let programs = ENVIRONMENTS.iter().flatten().filter(|(_, path)| is_allowed(path));
+    let programs = IN_WHEELS.iter().filter(|(_, path)| is_allowed(path));
     // CUDA 13 has dropped the GPUs before sm_75.
     let is_dropped = |release: &[u32]| release >= &[13][..] && gpu.is_some_and(|gpu| gpu.capability() < 75);
     programs.min_by_key(|(release, _)| is_dropped(release)).map(|(_, path)| path.clone())

@@ -32,6 +32,11 @@ pub(crate) struct Resources {
 }
 
 impl Resources {
+    /// Returns the bytes that its spills store and load.
+    pub fn spill_bytes(&self) -> u32 {
+        self.spill_stores + self.spill_loads
+    }
+
     /// Corrects the claims that were read from the code. ptxas works out more barrier numbers than regroom does, and it
     /// reads `module asm` too.
     pub fn claims(&self, read: Claims) -> Claims {

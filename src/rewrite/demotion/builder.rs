@@ -9,16 +9,16 @@ use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::outcome::{Figures, Progress, PtxasAnswer};
+use super::selected::SelectedKernel;
 use super::trace;
 use crate::code::{Code, Language};
 use crate::demote::{self, Crossing, Demoted, Job, Moved, Policy, Profile, Summary};
 use crate::diagnostic::{Flag, Named};
 use crate::front::{CallTree, Decoded, Function, Module, SlabPlace, Variant};
 use crate::search::{
-    Answer, Build, Builder, Candidate, Change, Conditions, Goal, KnownLaunch, Limits, MOST_BUILDS, Measurement,
+    Answer, Build, Builder, Candidate, Change, Conditions, KnownLaunch, Limits, MOST_BUILDS, Measurement,
 };
-use crate::shared::{Host, KernelLimits, Layout, SharedId, SharedTable};
-use crate::symbols::FunctionInfo;
+use crate::shared::{Host, Layout, SharedTable};
 use crate::toolchain::{Assembled, Cache, Failure, Linkage, Measured, Pending, Ptxas, fingerprint, is_mishap};
 use crate::{Error, ptx};
 
@@ -44,57 +44,6 @@ pub(in crate::rewrite) struct Undemoted<'a> {
     pub module: &'a dyn Module,
     pub decoded: Arc<Decoded>,
     pub table: &'a SharedTable,
-}
-
-/// A kernel that the user selected for demotion.
-pub(super) struct SelectedKernel {
-    /// Its index in the module.
-    pub index: usize,
-    pub info: FunctionInfo,
-    pub goal: Goal,
-    pub launch: KnownLaunch,
-    pub slab: SharedId,
-}
-
-impl SelectedKernel {
-    /// Sets the bounds that every build under `cap` has.
-    fn bound(&self, limits: &mut KernelLimits, cap: u32) {
-        limits.registers = Some(cap);
-        limits.fewest_blocks = self.fewer_blocks_for(cap);
-        if let Some(block) = self.info.block {
-            limits.limit_block(block);
-        }
-    }
-
-    /// Returns the count of blocks that lets ptxas use `cap` registers, if the kernel's own bounds ask for more blocks.
-    ///
-    /// The search gives a kernel more registers than it had only where something else keeps those blocks from fitting.
-    pub fn fewer_blocks_for(&self, cap: u32) -> Option<u32> {
-        // Such a cap says nothing of the larger blocks, which the bounds are about.
-        if self.launch.has_larger_blocks() {
-            return None;
-        }
-        let (asked, threads) = (self.info.bounds.fewest_blocks?, self.info.block?.threads());
-        let registers_for = |blocks| self.launch.sm.registers_for(threads, blocks);
-        if registers_for(asked)? >= cap {
-            return None;
-        }
-        (1..asked).rev().find(|&blocks| registers_for(blocks) >= Some(cap))
-    }
-
-    /// Writes into `table` what a build assumes: its cap, its block and its slab.
-    pub fn record(&self, table: &mut SharedTable, limits: &Limits, slab_bytes: u64) {
-        self.bound(table.limits.entry(self.info.name.clone()).or_default(), limits.registers);
-        if limits.dynamic_slab(slab_bytes).is_some() {
-            table.make_dynamic(self.slab);
-        } else if let Some(host) = table.hosts.get(&self.info.name) {
-            if let Some(pool) = table.find(&host.pool).filter(|_| slab_bytes > host.bytes) {
-                table.resize(pool, host.bytes + host.growth(slab_bytes, limits.slab_granule));
-            }
-        } else {
-            table.resize(self.slab, slab_bytes);
-        }
-    }
 }
 
 /// A candidate that has passed the checker.
@@ -145,8 +94,6 @@ pub(super) struct KernelBuilder<'a> {
     pub launch: KnownLaunch,
     /// ptxas's figures for the untouched kernel, once it has been measured.
     pub untouched: Option<Figures>,
-    /// Those figures are from the caller's own run of ptxas, which does not show what was fused.
-    lacks_fusions: bool,
     /// The indices of the functions that may run beneath the kernel, and its own.
     pub reachable: BTreeSet<usize>,
     /// The part of the cache that is for this very kernel, once it has been measured.
@@ -167,7 +114,6 @@ impl<'a> KernelBuilder<'a> {
             context,
             launch,
             untouched: None,
-            lacks_fusions: false,
             reachable,
             cache: None,
             answers: Mutex::default(),
@@ -181,7 +127,7 @@ impl<'a> KernelBuilder<'a> {
 
     /// Measures the untouched kernel, if there is a ptxas. `cache` is the part that is for that ptxas.
     pub fn measure_untouched(&mut self, cache: Option<&Cache>) -> Result<Option<Measurement>, Error> {
-        let Context { original, ptxas, crossing, .. } = self.context;
+        let Context { original, ptxas, .. } = self.context;
         let Some(ptxas) = ptxas else { return Ok(None) };
         let assembly = original.module.cut(&self.untouched_variant(original))?;
         self.cache = cache.map(|cache| cache.within(&[&assembly, &self.circumstances()]));
@@ -190,7 +136,6 @@ impl<'a> KernelBuilder<'a> {
         let figures = if let Some(figures) = self.cache.as_ref().and_then(|cache| cache.load(UNTOUCHED_KEY)) {
             figures
         } else if let Some(assembled) = pending.and_then(Pending::wait) {
-            self.lacks_fusions = crossing != Crossing::Nothing;
             self.figures(original, ptxas, assembled, SlabPlace::Static(0))?
         } else {
             self.assemble_untouched(ptxas, &assembly)?
@@ -225,8 +170,10 @@ impl<'a> KernelBuilder<'a> {
 
     /// Returns the untouched kernel's figures with their fusions, if they still lack those. Only a build needs them.
     fn trace_untouched(&self) -> Result<Option<Figures>, Error> {
-        let Context { original, ptxas, .. } = self.context;
-        let Some(ptxas) = ptxas.filter(|_| self.lacks_fusions) else { return Ok(None) };
+        let Context { original, ptxas, crossing, .. } = self.context;
+        // The caller's own run of ptxas does not show what was fused.
+        let lacks_fusions = self.untouched.as_ref().is_some_and(|untouched| untouched.fusions.is_none());
+        let Some(ptxas) = ptxas.filter(|_| crossing != Crossing::Nothing && lacks_fusions) else { return Ok(None) };
         self.assemble_untouched(ptxas, &original.module.cut(&self.untouched_variant(original))?).map(Some)
     }
 
@@ -530,7 +477,7 @@ impl Builder for KernelBuilder<'_> {
             || self.trace_untouched(),
         );
         if let Some(figures) = traced? {
-            (self.untouched, self.lacks_fusions) = (Some(figures), false);
+            self.untouched = Some(figures);
         }
 
         let mut builds = Vec::new();

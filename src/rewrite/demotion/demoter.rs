@@ -5,10 +5,11 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use rayon::prelude::*;
 
-use super::builder::{Context, KernelBuilder, SelectedKernel, Undemoted};
+use super::builder::{Context, KernelBuilder, Undemoted};
 use super::decision::{self, Decision, Winner};
 use super::neighbours::Neighbours;
 use super::outcome::{Outcome, Progress, PtxasAnswer};
+use super::selected::SelectedKernel;
 use crate::Error;
 use crate::demote::Crossing;
 use crate::diagnostic::Named;

@@ -9,6 +9,7 @@ mod demoter;
 mod install;
 mod neighbours;
 mod outcome;
+mod selected;
 mod trace;
 
 pub(super) use builder::{PRAGMA_VERSION, Undemoted};
