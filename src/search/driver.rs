@@ -125,7 +125,7 @@ struct OccupancyStep {
 impl OccupancyStep {
     fn prediction(&self) -> String {
         let blocks = self.winner.limits.blocks.unwrap_or(0);
-        format!("the cost model predicts {:.3} times the speed at {blocks} blocks per SM", self.gain)
+        format!("the cost model predicts {} times the speed at {blocks} blocks per SM", gain::rounded(self.gain))
     }
 }
 
@@ -158,7 +158,8 @@ impl<B: Builder> Search<'_, B> {
             Goal::Auto if kernel.blocks_at(kernel.registers) == Some(0) => self.make_launchable(limits),
             Goal::Auto => match gain::low_ceiling(kernel, limits, self.builder)? {
                 Some(most) => Ok(Unmet(format!(
-                    "the cost model predicts at most {most:.3} times the speed from more blocks per SM, which does not pay"
+                    "the cost model predicts at most {} times the speed from more blocks per SM, which does not pay",
+                    gain::rounded(most)
                 ))),
                 None => self.choose_step(limits),
             },

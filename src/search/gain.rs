@@ -50,6 +50,15 @@ pub(super) fn low_ceiling(kernel: &Kernel<'_>, first: Limits, builder: &impl Bui
     Ok(Some(most).filter(|&most| most < WORTHWHILE_GAIN))
 }
 
+/// Writes a predicted speed as coarsely as the model knows it: in twentieths where that decides a step, or else in tenths.
+pub(super) fn rounded(speed: f64) -> String {
+    let twentieths = (speed * 20.0).round();
+    if twentieths == 19.0 || (twentieths == 21.0 && speed >= WORTHWHILE_GAIN) {
+        return format!("{:.2}", twentieths / 20.0);
+    }
+    format!("{:.1}", speed.max(0.1))
+}
+
 fn conditions(launch: &KnownLaunch, blocks: Option<u32>, static_shared: u64, executed: [Executed; 2]) -> Conditions {
     let blocks = blocks.unwrap_or(0);
     let shared_in_use = u64::from(blocks) * (static_shared + launch.dynamic_bytes());

@@ -20,7 +20,7 @@ fn it_climbs_while_registers_limit_the_blocks() {
     assert_eq!(conclusion.trials.len(), 5);
     assert_eq!(conclusion.winner, Some(4));
     assert_eq!(cap_of(&conclusion), 32);
-    assert_eq!(conclusion.notes, ["the cost model predicts 4.000 times the speed at 8 blocks per SM"]);
+    assert_eq!(conclusion.notes, ["the cost model predicts 4.0 times the speed at 8 blocks per SM"]);
 }
 
 #[test]
@@ -49,7 +49,7 @@ fn a_step_that_the_user_names_is_taken_with_the_objection_that_it_would_have() {
     assert_eq!(objection(Fake::new(kernel(), local(4))).unwrap(), "it adds local traffic");
     let mut slow = Fake::new(kernel(), FREE);
     slow.cycles = |conditions| conditions.warps.into();
-    assert!(objection(slow).unwrap().contains("0.667 times the speed"));
+    assert!(objection(slow).unwrap().contains("0.7 times the speed"));
 }
 
 #[test]
@@ -82,7 +82,7 @@ fn each_step_must_beat_the_one_before_by_three_per_cent() {
     assert_eq!(conclusion.trials.len(), 3);
     assert_eq!(conclusion.winner, Some(0));
     assert_eq!(cap_of(&conclusion), 80);
-    assert_eq!(conclusion.notes, ["the cost model predicts 1.031 times the speed at 3 blocks per SM"]);
+    assert_eq!(conclusion.notes, ["the cost model predicts 1.05 times the speed at 3 blocks per SM"]);
 }
 
 #[test]
@@ -100,7 +100,7 @@ fn a_first_step_that_does_not_pay_leaves_the_kernel_alone() {
     assert_eq!(conclusion.winner, None);
     assert_eq!(
         conclusion.notes,
-        ["the cost model predicts 1.000 times the speed at 3 blocks per SM, which does not pay"]
+        ["the cost model predicts 1.0 times the speed at 3 blocks per SM, which does not pay"]
     );
 }
 
@@ -110,7 +110,7 @@ fn nothing_is_built_where_no_step_would_pay_even_at_no_cost() {
     fake.cycles = |conditions| if conditions.warps == 40 { 1.0 / 1.02 } else { 1.0 };
     let conclusion = climb(&mut fake);
     assert!(conclusion.trials.is_empty());
-    assert!(conclusion.notes[0].starts_with("the cost model predicts at most 1.020 times the speed"));
+    assert!(conclusion.notes[0].starts_with("the cost model predicts at most 1.0 times the speed"));
 }
 
 #[test]
