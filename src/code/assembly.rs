@@ -72,9 +72,9 @@ impl Assembly<'_> {
         if self.text.contains(".global") {
             Work::Memory { words, loads }
         } else if self.text.contains(".shared") {
-            Work::Shared { words, loads }
+            Work::Shared { loads }
         } else {
-            Work::Arithmetic { slots: self.text.matches(';').count() as u32 }
+            Work::Arithmetic
         }
     }
 

@@ -154,18 +154,15 @@ pub(crate) struct Purity {
     pub needs_kernel: bool,
 }
 
-/// Roughly what an instruction costs to run. Its words are 32 bits wide.
-#[derive(Clone, Copy, Debug)]
+/// Whether an instruction computes, or which memory it accesses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Work {
-    /// A slow unit or a long expansion counts for several issue slots.
-    Arithmetic {
-        slots: u32,
-    },
+    /// Reading a parameter or a constant counts as this too.
+    Arithmetic,
     Shared {
-        words: u32,
         loads: bool,
     },
-    /// The access is to global, local or generic memory.
+    /// The access is to global, local or generic memory. Its words are 32 bits wide.
     Memory {
         words: u32,
         loads: bool,
@@ -207,7 +204,7 @@ impl Instr {
             guard: None,
             op: Op::Other,
             purity: Purity::default(),
-            work: Work::Arithmetic { slots: 1 },
+            work: Work::Arithmetic,
             roundings: Roundings::default(),
             index_role: IndexRole::Other,
             address_role: AddressRole::default(),

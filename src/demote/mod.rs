@@ -42,7 +42,7 @@ mod twins;
 mod uniform;
 
 pub(crate) use apply::{Demoted, demote};
-pub(crate) use cost::{Profile, WORTHWHILE_GAIN};
+pub(crate) use cost::{Addressing, WORTHWHILE_GAIN};
 pub(crate) use folding::{Crossing, folded_results};
 pub(crate) use job::{Job, Moved, PTXAS_OVERHEAD, Policy, Summary};
 pub(crate) use plan::{estimate_from_peak, estimate_registers, planners_peak, summary_of_plan};

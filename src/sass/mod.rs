@@ -2,6 +2,7 @@
 //!
 //! NVIDIA documents none of these formats. Tests hold each reader against cuobjdump, nvdisasm or ptxas.
 
+mod activity;
 mod attributes;
 mod container;
 mod cubin;
@@ -22,6 +23,7 @@ mod trips;
 mod word;
 mod work;
 
+pub(crate) use activity::Activity;
 pub(crate) use container::{Finder, MAGIC_LENGTH, is_container, is_jit_file, read_start};
 pub(crate) use cubin::{Cubin, Function, Spills, Stack};
 pub(crate) use disassembly::{Instruction, parse_listing};

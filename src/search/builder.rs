@@ -3,9 +3,9 @@
 use super::candidate::Candidate;
 use super::kernel::Measurement;
 use super::limits::Limits;
+use super::model::Conditions;
 use crate::Error;
 use crate::demote::Summary;
-use crate::sass::Executed;
 
 /// A builder makes and measures the candidates for one kernel.
 pub(crate) trait Builder {
@@ -47,17 +47,6 @@ pub(crate) enum Answer {
     Refused(String),
     /// There is no ptxas to ask.
     Unmeasured,
-}
-
-/// What the cost model needs to know of a build, and cannot read from its code.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Conditions {
-    /// The warps that are resident on an SM.
-    pub warps: u32,
-    /// How much of the SM's shared memory their blocks take, from 0 to 1.
-    pub shared_share: f64,
-    /// What its machine code executes, and what the untouched kernel's does.
-    pub executed: [Executed; 2],
 }
 
 /// A trial is a candidate that has been built.

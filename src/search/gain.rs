@@ -1,16 +1,17 @@
 //! Predicts how much faster a build runs than the untouched kernel.
 //!
-//! The cost model reads the code itself. This file tells it the rest: the occupancy, and what the machine code executes.
+//! A build may have more resident warps or fewer, and more spills or fewer. Each side is judged by its own machine code.
 
-use super::builder::{Builder, Conditions, Trial};
+use super::builder::{Builder, Trial};
 use super::goal::Goal;
-use super::kernel::Kernel;
+use super::kernel::{Kernel, Measurement};
 use super::launch::KnownLaunch;
 use super::limits::Limits;
+use super::model::Conditions;
 use crate::Error;
 use crate::demote::WORTHWHILE_GAIN;
-use crate::sass::Executed;
 use crate::target::nvptx::occupancy::WARP;
+use crate::target::nvptx::rates::Rates;
 
 /// Returns the trial's predicted speed, where the untouched kernel's is 1.
 pub(super) fn predict<B: Builder>(
@@ -24,11 +25,9 @@ pub(super) fn predict<B: Builder>(
     };
     let launch = &kernel.launch;
     let added = if launch.has_dynamic_slab { trial.slab_bytes() } else { 0 };
-    let before = conditions(launch, kernel.blocks_at(kernel.registers), kernel.static_shared, [untouched.executed; 2]);
-    let after = conditions(launch, limits.blocks, build.static_shared + added, [build.executed, untouched.executed]);
-
-    let cycles_after = builder.cycles_per_warp(after)?;
-    Ok(builder.cycles_per_warp(before)? / cycles_after)
+    let before = conditions(launch, kernel.blocks_at(kernel.registers), kernel.static_shared, untouched);
+    let after = conditions(launch, build.blocks.max(limits.blocks), build.static_shared + added, build);
+    Ok(builder.cycles_per_warp(before)? / builder.cycles_per_warp(after)?)
 }
 
 /// Returns the highest speed that the `first` step or any later one would give at no cost, if even that does not pay.
@@ -36,9 +35,8 @@ pub(super) fn predict<B: Builder>(
 /// A kernel that spills has no such ceiling, since a build may lose its spills too.
 pub(super) fn low_ceiling(kernel: &Kernel<'_>, first: Limits, builder: &impl Builder) -> Result<Option<f64>, Error> {
     let Some(untouched) = kernel.measured.as_ref().filter(|_| !kernel.spills()) else { return Ok(None) };
-    let cycles_at = |blocks| {
-        builder.cycles_per_warp(conditions(&kernel.launch, blocks, kernel.static_shared, [untouched.executed; 2]))
-    };
+    let cycles_at =
+        |blocks| builder.cycles_per_warp(conditions(&kernel.launch, blocks, kernel.static_shared, untouched));
     let before = cycles_at(kernel.blocks_at(kernel.registers))?;
 
     let mut most: f64 = 0.0;
@@ -59,12 +57,16 @@ pub(super) fn rounded(speed: f64) -> String {
     format!("{:.1}", speed.max(0.1))
 }
 
-fn conditions(launch: &KnownLaunch, blocks: Option<u32>, static_shared: u64, executed: [Executed; 2]) -> Conditions {
+fn conditions(launch: &KnownLaunch, blocks: Option<u32>, static_shared: u64, build: &Measurement) -> Conditions {
     let blocks = blocks.unwrap_or(0);
-    let shared_in_use = u64::from(blocks) * (static_shared + launch.dynamic_bytes());
+    let warps_per_block = launch.threads().div_ceil(WARP);
     Conditions {
-        warps: blocks * launch.threads().div_ceil(WARP),
-        shared_share: shared_in_use as f64 / launch.sm.shared_for(1) as f64,
-        executed,
+        rates: Rates::of(launch.gpu),
+        registers: build.registers,
+        warps: blocks * warps_per_block,
+        warps_per_block,
+        carve_out: launch.sm.carve_out(blocks, static_shared + launch.dynamic_bytes()),
+        activity: build.activity.clone(),
+        scale: build.executed.instructions / build.activity.nominal_instructions.max(1.0),
     }
 }

@@ -1,7 +1,7 @@
 //! Describes a kernel to the search, in plain values that name no tool and no instruction.
 
 use super::launch::KnownLaunch;
-use crate::sass::Executed;
+use crate::sass::{Activity, Executed};
 
 /// A kernel as it is before the search touches it. Its callees count as part of it.
 #[derive(Clone, Debug)]
@@ -56,6 +56,8 @@ pub(crate) struct Measurement {
     pub blocks: Option<u32>,
     /// What a thread executes for the work that it does in the untouched kernel.
     pub executed: Executed,
+    /// How a warp spends its time, for the cost model.
+    pub activity: Activity,
     /// The bytes of its local loads and stores, with each instruction counted once.
     pub local_traffic: u32,
     /// ptxas has fused other products than in the untouched kernel, or has unrolled a loop otherwise that one crosses.

@@ -23,6 +23,7 @@ mod goal;
 mod kernel;
 mod launch;
 mod limits;
+mod model;
 mod order;
 mod ranking;
 mod remarks;
@@ -30,11 +31,12 @@ mod shortfall;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use builder::{Answer, Build, Builder, Conditions, Trial};
+pub(crate) use builder::{Answer, Build, Builder, Trial};
 pub(crate) use candidate::{Candidate, Change};
 pub(crate) use driver::{Conclusion, MOST_BUILDS, run};
 pub(crate) use goal::{Goal, Strategy, TunedFor};
 pub(crate) use kernel::{HostRoom, Kernel, Measurement};
 pub(crate) use launch::{DynamicUse, KnownLaunch, Launcher};
 pub(crate) use limits::Limits;
+pub(crate) use model::Conditions;
 pub(crate) use ranking::cost;

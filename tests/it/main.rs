@@ -9,6 +9,7 @@ mod common;
 mod corpus;
 mod corpus_binaries;
 mod corpus_ptx;
+mod cost_model;
 mod decisions;
 mod demotion;
 mod driver;

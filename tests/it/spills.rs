@@ -59,7 +59,7 @@ fn bounds_that_ask_for_more_blocks_than_fit_give_way_to_free_registers_needs_ptx
 #[test]
 fn auto_adds_no_spills_and_explain_advises_only_steps_that_it_takes_needs_ptxas() {
     let ladder = run("nvcc", "-arch=sm_80 -ptx tests/cases/spills/ladder.cu -o /dev/stdout").ok();
-    Built::new(&ladder, "--auto").fits("ladder", 72);
+    Built::new(&ladder, "--auto").fits("ladder", 96);
     assert!(pipe(REGROOM, "analyze - --explain", &ladder).ok().contains("max_regs = 128"));
 
     let polynomial = read("examples/polynomial.ll");

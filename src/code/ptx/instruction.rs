@@ -8,7 +8,7 @@ use super::opcodes::{Family, Opcode, Results};
 use super::operands::{Form, Name, Operand, Operands};
 use super::purity::steady_register;
 use crate::code::address_role::AddressRole;
-use crate::code::instr::{Instr, Op, Parameter, Purity, Work};
+use crate::code::instr::{Instr, Op, Parameter, Purity};
 use crate::code::memory::Term;
 use crate::mir::VReg;
 use crate::ptx::SharedArray;
@@ -57,7 +57,6 @@ impl<'a> ParsedInstr<'_, 'a> {
                 instr.op = Op::Other;
             }
         }
-        instr.work = Work::Arithmetic { slots: if instr.purity.remat_cost == Some(0) { 0 } else { opcode.slots } };
 
         if let Some(operand) = opcode.barrier.and_then(|position| operands.list.get(position)) {
             instr.details_mut().barriers.push(self.term(operand));

@@ -34,8 +34,8 @@ fn add_access(source: &ParsedInstr<'_, '_>, instr: &mut Instr) {
     let loads = !instr.defs.is_empty();
     let words = (opcode.bytes.div_ceil(4) as u32).max(instr.defs.len() as u32);
     instr.work = match opcode.space {
-        Space::Constant => Work::Arithmetic { slots: 0 },
-        Space::Shared => Work::Shared { words, loads },
+        Space::Constant => Work::Arithmetic,
+        Space::Shared => Work::Shared { loads },
         _ => Work::Memory { words, loads },
     };
     if opcode.family != Family::LoadParameter {

@@ -105,8 +105,6 @@ pub(super) struct Opcode {
     pub sharing: Sharing,
     /// Whether it relies on an address being aligned to the size of the access.
     pub is_aligned_to_size: bool,
-    /// The issue slots that it takes, if it is arithmetic.
-    pub slots: u32,
     pub space: Space,
     /// The size of its type, times the length of its vector.
     pub bytes: u64,
@@ -158,7 +156,6 @@ impl Opcode {
                 relied_alignment: alignment.unwrap_or(1),
             },
             is_aligned_to_size: alignment.is_none(),
-            slots: slots(&parts),
             space: space(&parts),
             bytes: ptx::element_bytes(parts.iter().copied()),
             sizes: [0, 1, 2].map(|position| size_of_access(&text, position)),
@@ -256,11 +253,6 @@ fn index_role(parts: &[&str]) -> IndexRole {
         | ["mad", "wide", "s32" | "u32"] => IndexRole::Carries,
         _ => IndexRole::Other,
     }
-}
-
-fn slots(parts: &[&str]) -> u32 {
-    let slots = if matches!(parts[0], "div" | "rem" | "sqrt" | "rsqrt" | "rcp") { 8 } else { 1 };
-    if parts.iter().any(|part| part.ends_with("64")) { 2 * slots } else { slots }
 }
 
 fn space(parts: &[&str]) -> Space {

@@ -12,13 +12,15 @@ use super::outcome::{Figures, Progress, PtxasAnswer};
 use super::selected::SelectedKernel;
 use super::trace;
 use crate::code::{Code, Language};
-use crate::demote::{self, Crossing, Demoted, Job, Moved, Policy, Profile, Summary};
+use crate::demote::{self, Addressing, Crossing, Demoted, Job, Moved, Policy, Summary};
 use crate::diagnostic::{Flag, Named};
 use crate::front::{CallTree, Decoded, Function, Module, SlabPlace, Variant};
+use crate::sass::Activity;
 use crate::search::{
     Answer, Build, Builder, Candidate, Change, Conditions, KnownLaunch, Limits, MOST_BUILDS, Measurement,
 };
 use crate::shared::{Host, Layout, SharedTable};
+use crate::target::nvptx::rates::Rates;
 use crate::toolchain::{Assembled, Cache, Failure, Linkage, Measured, Pending, Ptxas, fingerprint, is_mishap};
 use crate::{Error, ptx};
 
@@ -430,7 +432,8 @@ impl<'a> KernelBuilder<'a> {
         let resources = measured.resources;
         let launch = KnownLaunch { claims: resources.claims(self.launch.claims), dynamic_shared, ..self.launch };
         let blocks = launch.blocks(resources.registers, resources.static_shared);
-        Ok(Figures { measured, dynamic_shared, blocks, is_debug: assembled.is_debug, fusions: None })
+        let activity = Box::new(Activity::of(&assembled.binary, &kernel.info.name, &Rates::of(launch.gpu)));
+        Ok(Figures { measured, activity, dynamic_shared, blocks, is_debug: assembled.is_debug, fusions: None })
     }
 
     /// Returns the part of ptxas's figures that the search judges by.
@@ -448,6 +451,7 @@ impl<'a> KernelBuilder<'a> {
             static_shared: resources.static_shared,
             blocks: figures.blocks,
             executed: work.executed(&self.untouched.as_ref().unwrap_or(figures).measured.work),
+            activity: Activity::clone(&figures.activity),
             may_round_otherwise: self.untouched.as_ref().is_some_and(|untouched| {
                 let unrolls_otherwise =
                     self.context.crossing == Crossing::Loop && !figures.measured.unrolls_as(&untouched.measured);
@@ -526,16 +530,6 @@ impl Builder for KernelBuilder<'_> {
     }
 
     fn cycles_per_warp(&self, conditions: Conditions) -> Result<f64, Error> {
-        let [build, untouched] = conditions.executed;
-        let share = |count: f64| count / untouched.instructions.max(1.0);
-        let far_bytes = build.spills + (build.other - untouched.other).max(0.0);
-        let shared_bytes = (build.shared - untouched.shared).max(0.0);
-        // The machine code tells better than the plan what a build adds.
-        let profile = Profile::of(&self.context.tree.code(&self.context.original.decoded))?.with_changes(
-            share(build.instructions) - 1.0,
-            share(shared_bytes / 4.0),
-            share(far_bytes / 4.0),
-        );
-        Ok(profile.cycles_per_warp(conditions.warps, conditions.shared_share))
+        Ok(conditions.cycles_per_warp(Addressing::of(&self.context.tree.code(&self.context.original.decoded))?))
     }
 }

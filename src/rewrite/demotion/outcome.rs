@@ -6,6 +6,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use crate::demote::{Moved, Summary};
+use crate::sass::Activity;
 use crate::search::{self, Candidate, Limits};
 use crate::toolchain::Measured;
 
@@ -13,9 +14,10 @@ use crate::toolchain::Measured;
 pub(crate) type Progress<'a> = &'a (dyn Fn(&str, usize, usize) + Sync);
 
 /// What ptxas made of one build.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Figures {
     pub measured: Measured,
+    pub activity: Box<Activity>,
     /// The bytes of dynamic shared memory that it is launched with, if those are known. They include a dynamic slab.
     pub dynamic_shared: Option<u32>,
     /// The blocks per SM, or `None` if the block size or the dynamic shared memory is not known.

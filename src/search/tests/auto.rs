@@ -1,7 +1,6 @@
 //! Pins how far `--auto` climbs, and what it tells the cost model.
 
 use super::fake::{FREE, Fake, Reply, WARNS, kernel, kernel_with, local, shared, spilling, winner_of};
-use crate::search::builder::Conditions;
 use crate::search::driver::Conclusion;
 use crate::search::goal::{Goal, Strategy};
 use crate::search::kernel::Kernel;
@@ -180,13 +179,12 @@ fn a_kernel_that_cannot_be_launched_gets_one_step_at_any_cost() {
 }
 
 #[test]
-fn the_cost_model_is_told_the_occupancy_and_what_is_executed() {
+fn the_cost_model_is_told_the_occupancy_and_what_shared_memory_takes_of_l1() {
     let mut fake = Fake::new(kernel(), Reply { shared: 8, static_shared: 1024, ..FREE });
     fake.search(Goal::Auto, Strategy::Pragma).unwrap();
-    let is_of_a_build = |conditions: &Conditions| conditions.executed[0] != conditions.executed[1];
-    let Conditions { warps, shared_share, executed } = fake.conditions.take().into_iter().find(is_of_a_build).unwrap();
-    assert_eq!((warps, shared_share), (24, 3.0 / 163.0));
-    assert_eq!(executed.map(|executed| executed.shared), [508.0, 500.0]);
+    let told: Vec<_> = fake.conditions.take().iter().map(|told| (told.registers, told.warps, told.carve_out)).collect();
+    // Two blocks reserve a KiB each, and the last build's eight blocks have another each.
+    assert!(told.contains(&(96, 16, 8192)) && told.contains(&(32, 64, 16384)), "{told:?}");
 }
 
 #[test]

@@ -4,14 +4,15 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 
 use crate::demote::Summary;
-use crate::sass::Executed;
-use crate::search::builder::{Answer, Build, Builder, Conditions};
+use crate::sass::{Activity, Executed};
+use crate::search::builder::{Answer, Build, Builder};
 use crate::search::candidate::Candidate;
 use crate::search::driver::{self, Conclusion};
 use crate::search::goal::{Goal, Strategy};
 use crate::search::kernel::{Kernel, Measurement};
 use crate::search::launch::{DynamicUse, KnownLaunch};
 use crate::search::limits::Limits;
+use crate::search::model::Conditions;
 use crate::{BlockSize, Error};
 
 /// The goal of most tests. It takes [`kernel`] from two blocks per SM to four.
@@ -34,6 +35,7 @@ pub fn kernel_with(registers: u32, threads: u32, static_shared: u64) -> Kernel<'
         static_shared,
         blocks: launch.blocks(registers, static_shared),
         executed: UNTOUCHED,
+        activity: Activity::default(),
         local_traffic: 0,
         may_round_otherwise: false,
         added_warning: None,
@@ -188,6 +190,7 @@ impl Fake {
                 shared: UNTOUCHED.shared + f64::from(reply.shared),
                 other: UNTOUCHED.other + f64::from(reply.other),
             },
+            activity: Activity::default(),
             local_traffic: 0,
             may_round_otherwise: false,
             added_warning: if reply.warns { Some("wgmma is serialised".into()) } else { None },
@@ -229,7 +232,7 @@ impl Builder for Fake {
     }
 
     fn cycles_per_warp(&self, conditions: Conditions) -> Result<f64, Error> {
-        self.conditions.borrow_mut().push(conditions);
+        self.conditions.borrow_mut().push(conditions.clone());
         Ok((self.cycles)(conditions))
     }
 }

@@ -4,6 +4,7 @@ mod auto;
 mod fake;
 mod goal;
 mod hosting;
+mod model;
 mod order;
 mod ranking;
 mod spills;

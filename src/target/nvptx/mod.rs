@@ -2,6 +2,7 @@
 
 pub(crate) mod gpu;
 pub(crate) mod occupancy;
+pub(crate) mod rates;
 #[cfg(test)]
 mod tests;
 

@@ -19,6 +19,8 @@ pub(crate) const REGISTER_STEP: u32 = 8;
 pub(crate) const MOST_REGISTERS: u32 = 255;
 /// ptxas raises a lower cap to this.
 pub(crate) const FEWEST_REGISTERS: u32 = 24;
+/// The KiB of shared memory that an SM can be set to have, as far as it has that much.
+const CARVE_OUTS: [u64; 9] = [0, 8, 16, 32, 64, 100, 132, 164, 196];
 /// The number of blocks that a resource allows if the kernel does not use it.
 const UNLIMITED: u32 = u32::MAX;
 
@@ -185,6 +187,13 @@ impl Multiprocessor {
             return None;
         }
         Some(registers.min(MOST_REGISTERS))
+    }
+
+    /// Returns the least that the driver can take out of L1 for `blocks` that each have `bytes` of shared memory.
+    pub fn carve_out(self, blocks: u32, bytes: u64) -> u64 {
+        let needed = u64::from(blocks) * (bytes + self.reserved).next_multiple_of(self.shared_step);
+        let mut sizes = CARVE_OUTS.iter().map(|kibibytes| kibibytes * 1024);
+        sizes.find(|&size| size >= needed).map_or(self.shared, |size| size.min(self.shared))
     }
 
     /// Returns the most shared memory per block, static plus dynamic, that leaves room for `blocks`.

@@ -10,6 +10,11 @@
                : ALL(d) : "l"(a), "l"(b))
 
 extern "C" __global__ void pipelined(float *p, unsigned long a, unsigned long b) {
+  // A chain of loads makes more blocks look worthwhile.
+  int at = threadIdx.x;
+#pragma unroll 1
+  for (int k = 0; k < 100; k++) at = ((int *)p)[at];
+  p += at;
   float d[32], e[32];
 #pragma unroll
   for (int k = 0; k < 32; k++) d[k] = p[threadIdx.x * 64 + k], e[k] = p[threadIdx.x * 64 + 32 + k];

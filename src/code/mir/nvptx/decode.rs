@@ -58,7 +58,7 @@ fn decode_opcode(source: &mir::Instr, function: &mir::Function, moves_matrices: 
 
     instr.op = ops::op(source, &inputs, function);
     instr.purity = purity::purity(source);
-    instr.work = work::work(source, address.as_ref(), instr.purity);
+    instr.work = work::work(source, address.as_ref());
     instr.roundings = rounding::roundings(source, instr.moves_bits());
     instr.index_role = ops::index_role(source);
     instr.address_role = ops::address_role(source, &instr.op, &inputs);

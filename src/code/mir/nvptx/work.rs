@@ -1,31 +1,17 @@
-//! Roughly what each opcode costs to run.
+//! Which memory each instruction accesses, and how much of it.
 
 use super::memory::Accessed;
-use crate::code::instr::{Purity, Work};
+use crate::code::instr::Work;
 use crate::mir;
 use crate::target::SHARED_ADDRESS_SPACE;
 
-pub(super) fn work(instr: &mir::Instr, accessed: Option<&Accessed>, purity: Purity) -> Work {
-    if let Some(accessed) = accessed {
-        return access(instr, accessed.bytes);
-    }
-    let opcode = instr.opcode();
-    let slots = if purity.remat_cost == Some(0) {
-        0
-    } else if ["DIV", "REM", "SQRT", "RCP"].iter().any(|slow| opcode.contains(slow)) {
-        8
-    } else {
-        1
-    };
-    Work::Arithmetic { slots: if opcode.contains("64") { 2 * slots } else { slots } }
-}
-
-fn access(instr: &mir::Instr, bytes: u64) -> Work {
+pub(super) fn work(instr: &mir::Instr, accessed: Option<&Accessed>) -> Work {
+    let Some(&Accessed { bytes, .. }) = accessed else { return Work::Arithmetic };
     let opcode = instr.opcode();
     let memory = instr.memory_operands();
     if memory.contains("addrspace 101") || memory.contains("addrspace 4") {
         // Parameters and constants become operands of the instructions that read them.
-        return Work::Arithmetic { slots: 0 };
+        return Work::Arithmetic;
     }
 
     let mut words = bytes.div_ceil(4) as u32;
@@ -39,5 +25,5 @@ fn access(instr: &mir::Instr, bytes: u64) -> Work {
     }
 
     let loads = instr.defs().next().is_some();
-    if is_shared { Work::Shared { words, loads } } else { Work::Memory { words, loads } }
+    if is_shared { Work::Shared { loads } } else { Work::Memory { words, loads } }
 }
