@@ -118,7 +118,7 @@ impl Demotion {
             after: after.map(ptxas),
             blocks_before: before.and_then(|figures| figures.blocks),
             blocks_after: after.and_then(|figures| figures.blocks),
-            slab_bytes: outcome.chosen().and_then(|chosen| chosen.summary).map_or(0, |summary| summary.slab_bytes),
+            slab_bytes: outcome.chosen().map_or(0, |chosen| chosen.slab_bytes),
             notes: outcome.notes.clone(),
         }
     }

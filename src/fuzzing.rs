@@ -105,6 +105,7 @@ pub fn ptx_input(text: &str) {
         }
         let functions = &functions[index..=index];
         let job = Job {
+            has_arrays: false,
             functions,
             spilled: &[],
             slab: "_slab",

@@ -21,6 +21,7 @@
 #![cfg_attr(not(feature = "llvm"), allow(dead_code))]
 
 pub mod analysis;
+mod arrays;
 #[doc(hidden)]
 pub mod cli;
 mod code;

@@ -146,9 +146,9 @@ pub(super) struct GoalFlags {
     /// Bring each kernel down far enough for this many blocks per SM
     #[arg(long, value_name = "N", group = "goal", value_parser = clap::value_parser!(u32).range(1..))]
     blocks_per_sm: Option<u32>,
-    /// Climb this many occupancy steps, whatever that costs; the variants for Triton's autotuner pass this
-    #[arg(long, value_name = "N", group = "goal", hide = true, value_parser = clap::value_parser!(u8).range(1..))]
-    steps: Option<u8>,
+    /// Climb this many occupancy steps, or with -1 or -2 descend, whatever that costs; the variants for Triton's autotuner pass this
+    #[arg(long, value_name = "N", group = "goal", hide = true)]
+    steps: Option<i8>,
     /// Take each next occupancy step where the cost model says that it pays
     #[arg(long, group = "goal")]
     auto: bool,
@@ -344,7 +344,7 @@ impl GoalFlags {
         } else if let Some(blocks) = self.blocks_per_sm {
             Some(Goal::BlocksPerSm(blocks))
         } else if let Some(steps) = self.steps {
-            Some(Goal::Steps(steps))
+            Some(if steps < 0 { Goal::StepsDown(steps.unsigned_abs()) } else { Goal::Steps(steps.unsigned_abs()) })
         } else if self.auto {
             Some(Goal::Auto)
         } else if self.no_spills {

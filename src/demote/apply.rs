@@ -49,6 +49,7 @@ pub(super) fn check<F: Language>(job: &Job<'_>, plan: &Plan, written: &[Option<F
     let slab = SlabBounds {
         name: job.slab,
         start: job.start.into(),
+        has_arrays: job.has_arrays,
         bytes: plan.summary.slab_bytes,
         threads: job.threads,
         one_dimensional: job.one_dimensional,

@@ -57,6 +57,8 @@ pub(crate) struct Job<'a> {
     pub slab: &'a str,
     /// The slab starts this far into that array. The bytes before it are the kernel's own.
     pub start: u32,
+    /// Whether those bytes hold the thread's arrays, so that the functions name that array already.
+    pub has_arrays: bool,
     /// The most threads in a block.
     pub threads: u32,
     /// Whether `%tid.x` alone tells the threads apart.

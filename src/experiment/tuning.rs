@@ -72,9 +72,11 @@ pub(super) fn check_launches(kernels: &[Checked<'_>], gpu: Gpu, settings: &Setti
 pub(super) fn build_best(builder: &Builder<'_>, sweep: &Sweep, untouched: &Code) -> Vec<Build> {
     // The cost model is what tuning replaces, so `auto` is no goal here.
     let mut sweep = Sweep { auto: false, ..sweep.clone() };
+    let mut further = Vec::new();
     if sweep.steps.is_empty() && sweep.max_regs.is_empty() && sweep.blocks_per_sm.is_empty() && !sweep.no_spills {
         sweep.no_spills = true;
         sweep.steps = (1..=USUAL_STEPS).filter_map(NonZeroU8::new).collect();
+        further = Goal::FOR_A_FRAME.to_vec();
     }
     // The simulator would not charge for ptxas's own spills.
     let strategy = if builder.is_simulated { Strategy::Demote } else { Strategy::Best };
@@ -91,6 +93,15 @@ pub(super) fn build_best(builder: &Builder<'_>, sweep: &Sweep, untouched: &Code)
             Err(reason) => builds.push(Build::without_code(Variant::Best, &named.name, reason)),
         }
     }
+    for goal in further.into_iter().filter(|_| untouched.figures.local_bytes > Some(0)) {
+        let Ok(compiled) = builder.compile_for(goal, strategy) else { continue };
+        for (cap, candidate) in outcome_of(&compiled).map(cheapest).unwrap_or_default() {
+            let name = Some((cap, candidate.to_string()));
+            if builds.iter().all(|build| build.exactly.as_ref().map(|own| (own.max_regs, own.build.clone())) != name) {
+                builds.push(build_exactly(builder, cap, candidate));
+            }
+        }
+    }
     builds
 }
 
@@ -103,7 +114,7 @@ fn cheapest(outcome: &Outcome) -> Vec<(u32, Candidate)> {
 /// Builds the candidate by the same goal that the settings will give, so that what is measured is what will ship.
 fn build_exactly(builder: &Builder<'_>, cap: u32, candidate: Candidate) -> Build {
     let variant = match candidate {
-        _ if candidate.plan().is_some() => Variant::Shared,
+        _ if candidate.plan().is_some() || !candidate.arrays().is_empty() => Variant::Shared,
         _ if candidate.has_pragma() => Variant::Pragma,
         _ => Variant::Cap,
     };

@@ -8,7 +8,7 @@ use super::builder::{Builder, Code, NotBuilt};
 use super::manifest::Sweep;
 use super::plan::{Exactly, Variant};
 use crate::ptx::Variable;
-use crate::rewrite::{Compiled, Outcome};
+use crate::rewrite::{Compiled, Outcome, Tried};
 use crate::search::{Candidate, Change, Goal, Strategy};
 use crate::toolchain::Ptxas;
 
@@ -176,6 +176,9 @@ fn variant_code(
     let cap = register_cap(compiled);
     let candidate = match variant {
         Variant::Untouched | Variant::Shared | Variant::Best | Variant::Own => return builder.measure(compiled, cap),
+        Variant::Local if outcome_of(compiled).and_then(Outcome::chosen).is_some_and(Tried::moves_arrays) => {
+            return Err(NotBuilt::Refused("its slab holds arrays that have just left local memory".into()));
+        }
         Variant::Local => return builder.with_local_slots(compiled, cap, untouched),
         Variant::Pragma if builder.ptxas.is_none() => return Err(NotBuilt::Refused("the pragma needs ptxas".into())),
         Variant::Pragma => Candidate::CAP.with(Change::Pragma),

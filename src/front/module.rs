@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::decoded::Decoded;
 use super::session::Session;
-use crate::code::{self, Code, Edits, Language};
+use crate::code::{self, Code, Edits, InstrId, Language};
 use crate::diagnostic::Diagnostic;
 use crate::mir::OperandKind;
 use crate::mir::quoting::spell;
@@ -34,6 +34,16 @@ pub(crate) trait Module: Sync {
     fn decode(&self) -> Result<Arc<Decoded>, Error>;
 
     fn function(&self, index: usize) -> Function;
+
+    /// Returns the function if the module is PTX.
+    fn ptx_function(&self, _index: usize) -> Option<&ptx::Function> {
+        None
+    }
+
+    /// Returns the file and the line that an instruction of such a function has come from.
+    fn source_line(&self, _index: usize, _at: InstrId) -> Option<(String, u64)> {
+        None
+    }
 
     /// Returns why the function cannot be rewritten safely, as a clause such as "it has an indirect branch".
     fn obstacle(&self, decoded: &Decoded, index: usize) -> Option<String>;
@@ -99,10 +109,12 @@ impl Function {
         }
     }
 
-    /// Returns the demoted kernel with a proved body for blocks of more than `threads`, and the bytes of that body's slots.
-    pub fn with_second_body(&self, threads: u32) -> Result<(Self, u32), Error> {
-        let Self::Ptx(kernel) = self else { return Err(Error::refused("only PTX can be given a second body")) };
-        let written = code::ptx::with_second_body(kernel, threads)?;
+    /// Returns the kernel with a proved copy of `model` for blocks of more than `threads`, and the bytes of that body's slots.
+    pub fn with_second_body(&self, model: &Self, threads: u32) -> Result<(Self, u32), Error> {
+        let (Self::Ptx(kernel), Self::Ptx(model)) = (self, model) else {
+            return Err(Error::refused("only PTX can be given a second body"));
+        };
+        let written = code::ptx::with_second_body(kernel, model, threads)?;
         Ok((Self::Ptx(written.kernel), written.slot_bytes))
     }
 
@@ -138,6 +150,12 @@ impl Function {
     pub(super) fn as_ptx(&self) -> &ptx::Function {
         let Self::Ptx(function) = self else { unreachable!("a module is given only its own functions") };
         function
+    }
+}
+
+impl From<ptx::Function> for Function {
+    fn from(function: ptx::Function) -> Self {
+        Self::Ptx(function)
     }
 }
 

@@ -149,3 +149,15 @@ impl Session {
 pub(crate) fn open_as_assembly(session: &Session) -> Result<Option<PtxModule>, Error> {
     if session.format == Format::Ptx { open_ptx(session).map(Some) } else { Ok(None) }
 }
+
+/// Returns what plain llc makes of a module of IR, if that has a stack frame or NVIDIA's pragma.
+pub(crate) fn preview(session: &Session) -> Result<Option<PtxModule>, Error> {
+    if session.format != Format::Ir {
+        return Ok(None);
+    }
+    check_llc(session, true)?;
+    let assembly = &session.straight_run()?.text;
+    let is_of_interest = assembly.contains(".local") || assembly.contains(ptx::SPILLING_PRAGMA);
+    // What cannot be read as PTX can still be rewritten as MIR.
+    Ok(is_of_interest.then(|| PtxModule::of_assembly(session, assembly.clone()).ok()).flatten())
+}

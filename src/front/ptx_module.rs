@@ -13,7 +13,7 @@ use super::module::{self, CalleeCopy, Module, SlabPlace, Variant, adopt};
 use super::session::Session;
 use crate::analysis::{CallGraph, Scanner};
 use crate::code::ptx::{Decoder, Remarks, spelling, with_homes};
-use crate::code::{Code, Edit, Edits, Extent, Language};
+use crate::code::{Code, Edit, Edits, Extent, InstrId, Language};
 use crate::diagnostic::Diagnostic;
 use crate::pass::{Context, MachinePass, SourceLine};
 use crate::ptx::Function;
@@ -35,6 +35,7 @@ pub(crate) struct PtxModule {
     kernels: Kernels,
     gpu: Gpu,
     decoded: OnceLock<Arc<Decoded>>,
+    files: OnceLock<FxHashMap<u64, String>>,
     debug: DebugMark,
     is_edited: bool,
     is_searched: bool,
@@ -81,8 +82,8 @@ impl PtxModule {
         } else {
             DebugMark::ForLines
         };
-        let decoded = OnceLock::new();
-        Ok(Self { session, module, info, kernels, gpu, decoded, debug, is_edited: false, is_searched: false })
+        let (decoded, files) = Default::default();
+        Ok(Self { session, module, info, kernels, gpu, decoded, files, debug, is_edited: false, is_searched: false })
     }
 
     /// Parses the `assembly` that the module of `session` has been printed as.
@@ -189,7 +190,16 @@ impl PtxModule {
         // The kernels keep their launches.
         info.functions.clone_from(&self.info.functions);
         let (session, kernels) = (self.session.clone(), self.kernels.clone());
-        Ok(Self { session, module, info, kernels, decoded: OnceLock::new(), is_edited: true, ..*self })
+        Ok(Self {
+            session,
+            module,
+            info,
+            kernels,
+            decoded: OnceLock::new(),
+            files: OnceLock::new(),
+            is_edited: true,
+            ..*self
+        })
     }
 
     fn mark_edited(&mut self) {
@@ -256,6 +266,15 @@ impl Module for PtxModule {
 
     fn function(&self, index: usize) -> module::Function {
         module::Function::Ptx(self.module.functions[index].clone())
+    }
+
+    fn ptx_function(&self, index: usize) -> Option<&Function> {
+        self.module.functions.get(index)
+    }
+
+    fn source_line(&self, index: usize, at: InstrId) -> Option<(String, u64)> {
+        let [file, line] = self.decode().ok()?.remarks()[index].line_of(at)?;
+        Some((self.files.get_or_init(|| self.source_files()).get(&file)?.clone(), line))
     }
 
     fn obstacle(&self, decoded: &Decoded, index: usize) -> Option<String> {

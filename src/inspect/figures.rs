@@ -42,6 +42,8 @@ pub(crate) struct VirtualFigures {
     pub highest: Pressure,
     pub depth: Depth,
     pub deepest_callee: Option<String>,
+    /// Whether it has a variable in local memory, or makes a call and so may have one beneath it.
+    pub may_have_arrays: bool,
     pub detail: Option<Detail>,
     pub passes: Option<Vec<AfterPass>>,
 }
@@ -83,6 +85,7 @@ pub(crate) struct KernelFigures {
     pub(super) model: Option<OccupancyModel>,
     pub heat: Option<Box<Heat>>,
     pub trial: Option<Trial>,
+    pub array_trial: Option<Box<ArrayTrial>>,
     pub triton: Option<Box<TritonSpecialization>>,
     /// It is `None` if the kernel has no goal today, and had none when it was built.
     pub decision: Option<Box<Decision>>,
@@ -221,6 +224,10 @@ impl FunctionFigures {
 
     pub fn trial(&self) -> Option<&Trial> {
         self.kernel.as_ref()?.trial.as_ref()
+    }
+
+    pub fn array_trial(&self) -> Option<&ArrayTrial> {
+        self.kernel.as_ref()?.array_trial.as_deref()
     }
 
     pub fn heat(&self) -> Option<&Heat> {
@@ -396,8 +403,38 @@ pub(crate) struct Trial {
     pub result: TrialResult,
 }
 
+/// What came of moving all the arrays of a kernel that can be moved.
+pub(crate) struct ArrayTrial {
+    pub outcome: Outcome,
+    /// `--auto` moves some of them too.
+    pub is_taken_by_auto: bool,
+}
+
 pub(crate) enum TrialResult {
-    Built(Box<Outcome>),
-    /// The reason why the goal cannot be met.
+    Searched(Box<Outcome>),
+    /// The reason why the goal cannot be pursued.
     Refused(String),
+}
+
+impl TrialResult {
+    pub fn outcome(&self) -> Option<&Outcome> {
+        if let Self::Searched(outcome) = self { Some(outcome) } else { None }
+    }
+
+    /// Returns the outcome if a build has won.
+    pub fn built(&self) -> Option<&Outcome> {
+        self.outcome().filter(|outcome| outcome.chosen().is_some())
+    }
+
+    /// Returns why no build has won, if none has.
+    pub fn refusal(&self) -> Option<String> {
+        match self {
+            Self::Searched(outcome) if outcome.chosen().is_some() => None,
+            Self::Searched(outcome) => {
+                let warnings = outcome.warnings.iter().map(|warning| format!("it {warning}"));
+                Some(outcome.notes.iter().cloned().chain(warnings).collect::<Vec<_>>().join("; "))
+            }
+            Self::Refused(reason) => Some(reason.clone()),
+        }
+    }
 }

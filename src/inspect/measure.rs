@@ -8,6 +8,7 @@ use super::figures::{FunctionFigures, KernelFigures, Physical, VirtualFigures};
 use crate::Error;
 use crate::analysis::{Analysis, CallGraph, CallSites, Counts, Depth, depths};
 use crate::code::Code;
+use crate::code::Op;
 use crate::diagnostic::Diagnostic;
 use crate::front::Reading;
 use crate::overlay::Walker;
@@ -71,6 +72,7 @@ fn own_figures(reading: &Reading<'_>, index: usize, analysis: &Analysis) -> Func
         highest: analysis.highest(),
         depth: Depth::default(),
         deepest_callee: None,
+        may_have_arrays: analysis.code.instrs().any(|instr| matches!(instr.op, Op::SetUpFrame | Op::Call { .. })),
         detail: None,
         passes: None,
     };

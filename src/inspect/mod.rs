@@ -20,8 +20,8 @@ mod wanted;
 
 pub(crate) use analyzed::{Analyzed, Coverage, Saving, Unmatched};
 pub(crate) use figures::{
-    AfterPass, Decision, Detail, FunctionFigures, Heat, MadeFrom, NextStep, Physical, Status, Trial, TrialResult,
-    VirtualFigures,
+    AfterPass, ArrayTrial, Decision, Detail, FunctionFigures, Heat, KernelFigures, MadeFrom, NextStep, Physical,
+    Status, Trial, TrialResult, VirtualFigures,
 };
 pub(crate) use labels::{add_labels, contrast};
 pub(crate) use machine_views::add_machine_views;

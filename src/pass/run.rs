@@ -131,6 +131,7 @@ impl Context<'_> {
 
         let has_dynamic = kernel.has_shared_parameter || self.table.dynamic_arrays().next().is_some();
         let job = Job {
+            has_arrays: false,
             functions: std::slice::from_ref(code),
             spilled: std::slice::from_ref(values),
             slab: self.table.name(array),
@@ -159,7 +160,15 @@ impl Context<'_> {
         let inserted = rewritten.instrs().filter(|instr| instr.is_inserted).flat_map(|instr| instr.names());
         let array = inserted.filter_map(|name| self.table.find(name)).find(|array| self.table.arrays[array.0].added);
 
-        let mut slab = SlabBounds { name: "", start: 0, bytes: 0, threads: 0, one_dimensional: false, window: None };
+        let mut slab = SlabBounds {
+            name: "",
+            start: 0,
+            bytes: 0,
+            has_arrays: false,
+            threads: 0,
+            one_dimensional: false,
+            window: None,
+        };
         if let Some((array, kernel)) = array.zip(kernel) {
             let limit = self.table.limits.get(&kernel.name).and_then(|limits| limits.block).or(kernel.bounds.block());
             let Some(block) = limit else {

@@ -1,11 +1,12 @@
 //! This stage builds what the advice would be, so that the advice can quote ptxas instead of a guess.
 
 use super::embedded::{by_source, source_of};
+use crate::arrays::Index;
 use crate::diagnostic::DiagnosticKind;
 use crate::front::{Intake, Purpose};
-use crate::inspect::{Analyzed, FunctionFigures, Prospect, Trial, TrialResult};
+use crate::inspect::{Analyzed, ArrayTrial, FunctionFigures, KernelFigures, Prospect, Trial, TrialResult};
 use crate::request::{KernelRequest, Kernels, Request};
-use crate::rewrite::{self, Asked, Compiled, Progress};
+use crate::rewrite::{self, Asked, Compiled, Figures, Outcome, Progress, Tried};
 use crate::search::{Goal, Launcher};
 use crate::toolchain::tritons_ptxas;
 use crate::{Error, ptx};
@@ -17,40 +18,103 @@ pub(super) fn add(analyzed: &mut Analyzed, chosen: &[usize], request: &Request, 
     if !request.options.find_ptxas().is_ok_and(|ptxas| ptxas.is_some()) {
         return;
     }
-    let is_worth_trying = |&index: &usize| goal_for(&analyzed.functions[index]).is_some();
-    let tried: Vec<usize> = chosen.iter().copied().filter(is_worth_trying).take(MOST_TRIALS).collect();
+    let mut trials = Trials { analyzed, request, progress };
+    for (index, trial) in trials.run(chosen, goal_for) {
+        trials.keep(index, |kernel| kernel.trial = Some(trial));
+    }
 
-    for group in by_source(analyzed, &tried) {
-        let request_for = |&index: &usize| {
-            let kernel = &analyzed.functions[index];
-            (kernel.name.clone(), request_for(kernel, request.kernel(&kernel.name, analyzed.processor_of(kernel))))
-        };
-        let kernels: Kernels = group.iter().map(request_for).collect();
-        let results = build(&analyzed.functions[group[0]], kernels.clone(), request, progress);
-        for &index in &group {
-            let function = &mut analyzed.functions[index];
-            let result = match &results {
-                Ok(compiled) => result_of(compiled, &function.name),
-                Err(error) => TrialResult::Refused(error.to_string()),
-            };
-            let tried = &kernels[&function.name];
-            if let Some(kernel) = &mut function.kernel
-                && let Some((goal, asked)) = tried.goal.zip(Asked::of(tried))
-            {
-                kernel.trial = Some(Trial { goal, asked, result });
-            }
+    // `--auto` adds to that advice only if it gives up blocks, or moves arrays.
+    for (index, trial) in trials.run(chosen, |kernel| still_spills(kernel).then_some(Goal::Auto)) {
+        if trial.result.built().is_some_and(Outcome::gives_up_blocks) {
+            trials.keep(index, |kernel| kernel.trial = Some(trial));
         }
     }
+    for (index, trial) in trials.run(chosen, |kernel| may_have_arrays(kernel).then_some(Goal::Arrays)) {
+        if let Some(outcome) = trial.result.outcome().cloned().filter(|outcome| !outcome.arrays.is_empty()) {
+            trials.keep(index, |kernel| {
+                kernel.array_trial = Some(Box::new(ArrayTrial { outcome, is_taken_by_auto: false }))
+            });
+        }
+    }
+    for (index, trial) in trials.run(chosen, |kernel| has_scattered_array(kernel).then_some(Goal::Auto)) {
+        if trial.result.built().and_then(Outcome::chosen).is_some_and(Tried::moves_arrays) {
+            trials.keep(index, |kernel| {
+                kernel.array_trial.iter_mut().for_each(|arrays| arrays.is_taken_by_auto = true);
+                kernel.trial = Some(trial);
+            });
+        }
+    }
+}
+
+struct Trials<'a> {
+    analyzed: &'a mut Analyzed,
+    request: &'a Request,
+    progress: Progress<'a>,
+}
+
+impl Trials<'_> {
+    /// Builds the first few of the `chosen` kernels that have a goal.
+    fn run(&self, chosen: &[usize], goal_for: impl Fn(&FunctionFigures) -> Option<Goal>) -> Vec<(usize, Trial)> {
+        let Self { analyzed, request, progress } = self;
+        let goal_of = |index: usize| goal_for(&analyzed.functions[index]);
+        let tried: Vec<usize> =
+            chosen.iter().copied().filter(|&index| goal_of(index).is_some()).take(MOST_TRIALS).collect();
+
+        let mut trials = Vec::new();
+        for group in by_source(analyzed, &tried) {
+            let request_for = |&index: &usize| {
+                let kernel = &analyzed.functions[index];
+                let asked = request.kernel(&kernel.name, analyzed.processor_of(kernel));
+                (kernel.name.clone(), request_for(kernel, goal_of(index), asked))
+            };
+            let kernels: Kernels = group.iter().map(request_for).collect();
+            let results = build(&analyzed.functions[group[0]], kernels.clone(), request, *progress);
+            for index in group {
+                let name = &analyzed.functions[index].name;
+                let result = match &results {
+                    Ok(compiled) => result_of(compiled, name),
+                    Err(error) => TrialResult::Refused(error.to_string()),
+                };
+                if let Some((goal, asked)) = kernels[name].goal.zip(Asked::of(&kernels[name])) {
+                    trials.push((index, Trial { goal, asked, result }));
+                }
+            }
+        }
+        trials
+    }
+
+    fn keep(&mut self, index: usize, change: impl FnOnce(&mut KernelFigures)) {
+        if let Some(kernel) = &mut self.analyzed.functions[index].kernel {
+            change(kernel);
+        }
+    }
+}
+
+/// The source is the kernel before it was rewritten, so a trial would say nothing of a kernel that has been.
+fn can_be_tried(kernel: &FunctionFigures) -> bool {
+    kernel.is_kernel() && kernel.source.is_some() && kernel.ptxas().is_some() && !kernel.is_rewritten()
+}
+
+fn still_spills(kernel: &FunctionFigures) -> bool {
+    let outcome = kernel.trial().filter(|trial| trial.goal == Goal::NoSpills).and_then(|trial| trial.result.outcome());
+    outcome.and_then(Outcome::final_figures).is_some_and(Figures::spills_heavily)
+}
+
+fn may_have_arrays(kernel: &FunctionFigures) -> bool {
+    let has_frame =
+        kernel.stack_bytes() > Some(0) && kernel.virtual_figures.as_ref().is_some_and(|own| own.may_have_arrays);
+    can_be_tried(kernel) && has_frame
+}
+
+fn has_scattered_array(kernel: &FunctionFigures) -> bool {
+    let mut arrays = kernel.array_trial().into_iter().flat_map(|trial| &trial.outcome.arrays);
+    arrays.any(|(array, reason)| reason.is_none() && array.index == Index::DiffersOften)
 }
 
 /// Returns the goal of losing its spills, or else of reaching its next step, if the kernel can be built again.
 fn goal_for(kernel: &FunctionFigures) -> Option<Goal> {
     // A slab beside dynamic shared memory of unknown size would make the figures of the trial a guess.
-    if kernel.source.is_none() || kernel.ptxas().is_none() || kernel.omits_dynamic_shared() {
-        return None;
-    }
-    // The source is the kernel before it was rewritten, so a trial would say nothing of the kernel as it is.
-    if kernel.is_rewritten() {
+    if !can_be_tried(kernel) || kernel.omits_dynamic_shared() {
         return None;
     }
     if kernel.prospect().is_some_and(|prospect| !matches!(prospect, Prospect::RemoveSpills | Prospect::StepUp(_))) {
@@ -63,8 +127,7 @@ fn goal_for(kernel: &FunctionFigures) -> Option<Goal> {
 }
 
 /// Returns what is tried on a kernel for which the user has `asked` so much.
-fn request_for(kernel: &FunctionFigures, asked: KernelRequest) -> KernelRequest {
-    let goal = goal_for(kernel);
+fn request_for(kernel: &FunctionFigures, goal: Option<Goal>, asked: KernelRequest) -> KernelRequest {
     if let Some(heat) = kernel.heat() {
         return KernelRequest { goal, ..heat.request.clone() };
     }
@@ -100,11 +163,7 @@ fn build(
 fn result_of(compiled: &Compiled, kernel: &str) -> TrialResult {
     let built = compiled.kernels.iter().find(|built| built.name == kernel);
     match built.and_then(|built| built.demotion.as_ref()) {
-        Some(outcome) if outcome.chosen().is_some() => TrialResult::Built(Box::new(outcome.clone())),
-        Some(outcome) => {
-            let warnings = outcome.warnings.iter().map(|warning| format!("it {warning}"));
-            TrialResult::Refused(outcome.notes.iter().cloned().chain(warnings).collect::<Vec<_>>().join("; "))
-        }
+        Some(outcome) => TrialResult::Searched(Box::new(outcome.clone())),
         None => {
             let mut left_alone = compiled.warnings.iter().filter(|warning| warning.kind == DiagnosticKind::LeftAlone);
             let warning = left_alone.find(|warning| warning.kernel.as_deref() == Some(kernel));

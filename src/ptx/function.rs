@@ -14,6 +14,13 @@ use super::shared_arrays::SharedArray;
 use super::token::{Span, Token, integer, tokens};
 use crate::Error;
 
+/// A kernel with this pragma lets ptxas spill to shared memory.
+pub(crate) const SPILLING_PRAGMA: &str = "enable_smem_spilling";
+
+pub(crate) fn is_spilling_pragma(statement: reader::Statement<'_>) -> bool {
+    statement.keyword() == ".pragma" && statement.content.text().contains(SPILLING_PRAGMA)
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Function {
     pub name: String,
@@ -147,6 +154,20 @@ impl Function {
         }
     }
 
+    /// Returns `stem`, made longer until nothing in the function has it as a part.
+    pub fn unused_name(&self, stem: &str) -> String {
+        let mut name = stem.to_owned();
+        while self.text.contains(&name) {
+            name.push('_');
+        }
+        name
+    }
+
+    /// Returns a rewritten function as one that the next rewrite can start from.
+    pub fn into_original(self) -> Self {
+        Self { additions: None, ..self }
+    }
+
     /// Makes `statement` the first of the body.
     pub fn prepend(&mut self, statement: &str) {
         self.replace(self.brace + 1..self.brace + 1, &format!("\n\t{statement}"));
@@ -206,7 +227,7 @@ impl Function {
     }
 
     /// Returns the function without the statements of its body that `is_unwanted` picks.
-    pub(super) fn without(&self, is_unwanted: impl Fn(reader::Statement<'_>) -> bool) -> Self {
+    pub fn without(&self, is_unwanted: impl Fn(reader::Statement<'_>) -> bool) -> Self {
         let body = self.body();
         let mut text = String::new();
         let mut copied = body.range().start;

@@ -85,7 +85,7 @@ pub(super) fn instructions_in(code: Span<'_>) -> impl Iterator<Item = Parts<'_>>
 }
 
 /// An owned instruction. It displays without its semicolon.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Instruction {
     /// The guard is `@%p1 ` or `@!%p1 `, with the space, or it is empty.
     pub guard: String,

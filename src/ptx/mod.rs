@@ -32,7 +32,7 @@ pub(crate) use compare::first_difference;
 pub(crate) use debug_sections::DebugRepair;
 pub(crate) use declaration::{declared_names, element_bytes, is_function_keyword, is_identifier, qualifiers};
 pub(crate) use edit_module::{Slice, array_declaration, dynamic_array_declaration};
-pub(crate) use function::{Additions, Function};
+pub(crate) use function::{Additions, Function, SPILLING_PRAGMA, is_spilling_pragma};
 pub(crate) use header::{
     is_debug_build, target, version, with_declarations, with_version_at_least, without_debug_target,
 };
@@ -41,13 +41,13 @@ pub(crate) use marks::{marked, marks};
 pub(crate) use module::{Module, check_declaration, starts_as_ptx};
 pub(crate) use module_assembly::ModuleAssembly;
 pub(crate) use outline::{
-    called_intrinsic, defined_functions, kernels, restore_image_parameters, results_on_lines, with_directive,
-    with_instruction, with_own_lines, with_word,
+    called_intrinsic, defined_functions, instructions_on_lines, kernels, restore_image_parameters, results_on_lines,
+    that_may_wait_for_grid, with_directive, with_instruction, with_own_lines, with_word,
 };
 pub(crate) use place::Fault;
 pub(crate) use program::Program;
 pub(crate) use reader::{Kind, Statement, statements};
-pub(crate) use shared_arrays::{SharedArray, declared_by, declared_shared_bytes, shared_arrays};
+pub(crate) use shared_arrays::{SharedArray, declared_by, declared_shared_bytes, local_variables, shared_arrays};
 pub(crate) use signature::Parameter;
 pub(crate) use source_lines::{Locs, Position, SourceNames};
 pub(crate) use token::{Span, Token, Tokens, integer, tokens};

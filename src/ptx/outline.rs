@@ -6,6 +6,7 @@ use std::collections::BTreeSet;
 use super::declaration::is_kernel_keyword;
 use super::instruction::instructions_in;
 use super::reader::{Function, Kind, functions, items};
+use super::token::Span;
 use super::token::Token;
 
 /// Returns the names of the kernels that the module defines or declares.
@@ -142,4 +143,44 @@ pub(crate) fn restore_image_parameters(ptx: &str, names: &BTreeSet<Cow<'_, str>>
         }
     }
     restored + &ptx[copied..]
+}
+
+/// Returns the instructions on these `lines`, each by its function and its position in that.
+pub(crate) fn instructions_on_lines<'a>(ptx: &'a str, lines: &BTreeSet<u32>) -> BTreeSet<(&'a str, usize)> {
+    let line_ends: Vec<usize> = memchr::memchr_iter(b'\n', ptx.as_bytes()).collect();
+    let mut found = BTreeSet::new();
+    for function in functions(ptx) {
+        for (position, instruction) in instructions_in(function.body).enumerate() {
+            if lines.contains(&(1 + line_ends.partition_point(|&end| end < instruction.opcode.range().start) as u32)) {
+                found.insert((function.name(), position));
+            }
+        }
+    }
+    found
+}
+
+/// Returns the functions in which a block may wait for another.
+///
+/// A cooperative launch hands its barrier over in `%envreg`. Any other wait has to watch global memory, by a load that is
+/// not kept in a cache, or by an atomic whose result it reads.
+pub(crate) fn that_may_wait_for_grid(ptx: &str) -> BTreeSet<&str> {
+    const WATCHING: [&str; 6] = ["volatile", "relaxed", "acquire", "mmio", "cv", "cg"];
+
+    let may_wait = |body: Span<'_>| {
+        let mut results = BTreeSet::new();
+        for instruction in instructions_in(body) {
+            let opcode = instruction.opcode.compact();
+            let has = |qualifier: &&str| opcode.split(['.', ':']).any(|part| part == *qualifier);
+            match instruction.mnemonic() {
+                _ if has(&"shared") || has(&"local") => {}
+                "ld" if WATCHING.iter().any(has) => return true,
+                "atom" => results.extend(instruction.operands.take(1).flat_map(Span::words)),
+                _ => {}
+            }
+        }
+        let mut inputs =
+            instructions_in(body).flat_map(|instruction| instruction.operands.skip(1)).flat_map(Span::words);
+        inputs.any(|word| word.starts_with("%envreg") || results.contains(word))
+    };
+    functions(ptx).filter(|function| may_wait(function.body)).map(|function| function.name()).collect()
 }

@@ -29,7 +29,16 @@ pub(crate) fn declared_shared_bytes(ptx: &str) -> u64 {
 
 /// Returns the shared arrays that one statement declares.
 pub(crate) fn declared_by(statement: Statement<'_>) -> Vec<SharedArray> {
-    if statement.kind != Kind::Declaration || !statement.content.text().contains(".shared") {
+    declared_in("shared", statement)
+}
+
+/// Returns the variables that one statement declares in local memory.
+pub(crate) fn local_variables(statement: Statement<'_>) -> Vec<SharedArray> {
+    declared_in("local", statement)
+}
+
+fn declared_in(space: &str, statement: Statement<'_>) -> Vec<SharedArray> {
+    if statement.kind != Kind::Declaration || !statement.content.text().contains(space) {
         return Vec::new();
     }
 
@@ -37,7 +46,7 @@ pub(crate) fn declared_by(statement: Statement<'_>) -> Vec<SharedArray> {
     let mut previous = "";
     for (index, &word) in words.iter().enumerate() {
         // In `.param .u64 .ptr .shared`, the word only says where an address points.
-        if has_qualifier(word, "shared") && previous != ".ptr" {
+        if has_qualifier(word, space) && previous != ".ptr" {
             let is_external = previous == ".extern" || has_qualifier(word, "extern");
             return read_variables(&words[index..], is_external);
         }

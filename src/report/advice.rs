@@ -1,5 +1,6 @@
 //! The sentences that say what would lower a function's peak or raise its occupancy.
 
+use super::arrays::array_advice;
 use super::decisions::decision_text;
 use super::figures::{limiter_unit, occupancy_unit};
 use super::hot::{launch_phrase, percent, plan};
@@ -22,6 +23,9 @@ pub(super) fn advice(analyzed: &Analyzed, function: &FunctionFigures) -> Vec<Str
     sentences.extend(profile_advice(analyzed, function));
     sentences.extend(rewritten_advice(function));
     sentences.extend(spill_advice(function));
+    if let Some(trial) = function.array_trial() {
+        sentences.extend(array_advice(&trial.outcome, trial.is_taken_by_auto));
+    }
     let can_use_more_blocks = function.has_blocks_to_spare() != Some(false);
     if can_use_more_blocks {
         sentences.extend(occupancy_advice(analyzed, function));

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::arrays::array_lines;
 use super::figures::static_and_dynamic;
 use super::short_names::ShortNames;
 use super::text::{columns, or_dash};
@@ -38,6 +39,7 @@ pub(super) fn remarks(outcome: &Outcome) -> Vec<String> {
         }
         None => details.push("left alone".into()),
     }
+    details.extend(array_lines(outcome));
     details.extend(outcome.notes.iter().cloned());
     details
 }
@@ -148,12 +150,13 @@ fn losers_warnings(outcome: &Outcome, untouched: &Figures) -> Vec<String> {
 fn describe_winner(winner: &Tried) -> Vec<String> {
     let candidate = winner.candidate;
     let Some(plan) = winner.summary else {
-        return vec![format!("chose `{candidate}`")];
+        let slab = (winner.slab_bytes > 0).then(|| format!(": a slab of {} bytes", winner.slab_bytes));
+        return vec![format!("chose `{candidate}`{}", slab.unwrap_or_default())];
     };
 
     let mut lines = vec![format!(
         "chose `{candidate}`: {} values in a slab of {} bytes, {} stores, {} loads, {} values recomputed",
-        plan.values, plan.slab_bytes, plan.stores, plan.loads, plan.recomputed
+        plan.values, winner.slab_bytes, plan.stores, plan.loads, plan.recomputed
     )];
     if plan.overflow > 0 {
         lines.push(format!("the slab is full; {} colder values are left for ptxas to spill", plan.overflow));
@@ -163,7 +166,10 @@ fn describe_winner(winner: &Tried) -> Vec<String> {
 
 /// Returns the words for the body that larger blocks run, which the other figures leave out.
 pub(super) fn second_body_phrase(second: SecondBody) -> String {
-    let mut phrase = format!("a second body, with its slots in {} bytes of stack", second.stack);
+    let mut phrase = match second.stack {
+        0 => "a second body, with its arrays in local memory".to_owned(),
+        bytes => format!("a second body, with its slots in {bytes} bytes of stack"),
+    };
     if let Some(spills @ 1..) = second.spills {
         phrase += &format!(" and {spills} bytes of spills");
     }

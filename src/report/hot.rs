@@ -6,7 +6,7 @@ use super::figures::{limiter_unit, occupancy_unit};
 use super::short_names::ShortNames;
 use super::text::{STRONG, counted, paint, printable, shortened};
 use super::trial::{entry_text, spill_phrase};
-use crate::inspect::{Analyzed, FunctionFigures, Heat, NextStep, Prospect, TrialResult, Unmatched};
+use crate::inspect::{Analyzed, FunctionFigures, Heat, NextStep, Prospect, Unmatched};
 use crate::request::KernelRequest;
 use crate::rewrite::{Asked, Figures};
 use crate::search::Goal;
@@ -224,13 +224,11 @@ fn promise_sentence(heat: &Heat) -> String {
 
 /// Returns the figures of the kernel's trial, or what speaks against it. It is `None` if nothing was tried.
 fn tried(kernel: &FunctionFigures) -> Option<Result<&Figures, String>> {
-    Some(match &kernel.trial()?.result {
-        TrialResult::Refused(reason) => Err(printable(reason.trim_end_matches('.'))),
-        TrialResult::Built(outcome) => match &outcome.objection {
-            Some(objection) => Err(printable(objection)),
-            None => Ok(outcome.final_figures()?),
-        },
-    })
+    let result = &kernel.trial()?.result;
+    match result.refusal().or_else(|| result.built()?.objection.clone()) {
+        Some(reason) => Some(Err(printable(reason.trim_end_matches('.')))),
+        None => result.built()?.final_figures().map(Ok),
+    }
 }
 
 fn without_spills(kernel: &FunctionFigures, spills: u32) -> Plan {

@@ -6,6 +6,7 @@
 mod advice;
 mod amd;
 mod analysis;
+mod arrays;
 mod by_pass;
 mod changes;
 mod check;

@@ -2,9 +2,9 @@
 
 use super::decisions::keys;
 use super::text::{counted, printable};
-use crate::inspect::{Analyzed, FunctionFigures, Trial, TrialResult};
+use crate::inspect::{Analyzed, FunctionFigures, Trial};
 use crate::rewrite::{Asked, Figures, Outcome, Tried};
-use crate::search::Goal;
+use crate::search::{Candidate, Goal};
 use crate::symbols::unique_name;
 use crate::target::BlockSize;
 
@@ -13,22 +13,27 @@ pub(super) fn trial_sentences(kernel: &FunctionFigures, trial: &Trial) -> Vec<St
         Goal::MaxRegisters(cap) => format!("a cap of {cap}"),
         Goal::BlocksPerSm(blocks) => format!("{blocks} blocks per SM"),
         Goal::Steps(steps) => counted(steps.into(), "occupancy step"),
+        Goal::StepsDown(_) => "fewer blocks per SM".to_owned(),
+        Goal::Arrays => "moving its arrays".to_owned(),
         Goal::Auto => "`--auto`".to_owned(),
         Goal::NoSpills => "`--no-spills`".to_owned(),
         Goal::Exactly { candidate, .. } => format!("`{candidate}`"),
     };
-    let outcome = match &trial.result {
-        TrialResult::Built(outcome) => outcome,
-        TrialResult::Refused(reason) => {
-            return vec![format!("Tried {wish}, in vain: {}.", printable(reason.trim_end_matches('.')))];
-        }
+    let Some(outcome) = trial.result.built() else {
+        let reason = trial.result.refusal().unwrap_or_default();
+        return vec![format!("Tried {wish}, in vain: {}.", printable(reason.trim_end_matches('.')))];
     };
     let Some((chosen, figures)) = outcome.chosen().and_then(|chosen| Some((chosen, chosen.figures()?))) else {
         return Vec::new();
     };
 
     let mut sentence = format!("Tried: {wish} gives {}{}.", result_phrase(figures), means_phrase(chosen, outcome));
-    let is_plain_cap = |tried: &&Tried| tried.candidate.plan().is_none() && !tried.candidate.has_pragma();
+    if let Some(before) = outcome.untouched.as_ref().filter(|_| outcome.gives_up_blocks()) {
+        let (registers, blocks) = (figures.measured.resources.registers, before.blocks.unwrap_or(0));
+        sentence += &format!(" It gives up some of its {blocks} blocks, and then has {registers} registers.");
+    }
+    let is_plain_cap =
+        |tried: &&Tried| tried.candidate == Candidate::CAP && (tried.is_eligible || trial.goal != Goal::Auto);
     if !is_plain_cap(&chosen)
         && let Some(plain) = outcome.tried.iter().find(is_plain_cap).and_then(Tried::figures)
     {
@@ -76,7 +81,7 @@ fn means_phrase(chosen: &Tried, outcome: &Outcome) -> String {
 
 /// Returns the entry for `regroom.toml`, if the trial was built and nothing speaks against it.
 pub(super) fn settings_entry(analyzed: &Analyzed, kernel: &FunctionFigures, trial: &Trial) -> Option<String> {
-    let TrialResult::Built(outcome) = &trial.result else { return None };
+    let outcome = trial.result.built()?;
     // A kernel of a profile gets its entry with the other hot kernels.
     if outcome.objection.is_some() || kernel.heat().is_some() {
         return None;

@@ -106,6 +106,11 @@ impl Draft {
     ) -> Result<Searches, Error> {
         self.module.start_search(&self.table);
         self.decode_before_editing()?;
+        let mended =
+            Demoter::new(self.original()?, &self.slabs, progress)?.without_refused_pragmas(&mut compiled.warnings)?;
+        for (kernel, function) in mended {
+            self.module.replace(kernel, function);
+        }
         let hosted = hosted.map(Self::original).transpose()?;
         Demoter::new(self.original()?, &self.slabs, progress)?.search(hosted.as_ref(), &mut compiled.warnings)
     }

@@ -103,8 +103,8 @@ impl Asked {
             Some(Goal::Exactly { cap, candidate, .. }) => {
                 (asked.max_regs, asked.build) = (Some(cap), Some(candidate.to_string()));
             }
-            // The settings have no key for this goal, and the change has its cap.
-            Some(Goal::Steps(_)) => {}
+            // The settings have no key for these goals, and the change has its cap and its build.
+            Some(Goal::Steps(_) | Goal::StepsDown(_) | Goal::Arrays) => {}
             None if request.overlay => {}
             None => return None,
         }

@@ -2,7 +2,7 @@
 
 use super::amdgpu;
 use super::compiled::{Compiled, CompiledKernel};
-use super::demotion::Progress;
+use super::demotion::{self, Progress};
 use super::draft::Draft;
 use super::overlayer::Overlayer;
 use crate::diagnostic::{Diagnostic, Named};
@@ -31,9 +31,7 @@ pub(crate) fn rewrite(intake: &Intake, passes: Passes<'_, '_>, progress: Progres
         compiled.object = Some(session.emit_ir()?);
     } else if session.target == Target::Amdgpu {
         amdgpu::compile(session, !passes.is_empty(), &mut compiled)?;
-    } else if request.has_overlays() || request.has_usual_blocks() || (request.has_goals() && !passes.is_empty()) {
-        // An overlay is safe only where no later step can move an access across a barrier. A second body is written in
-        // PTX. And ptxas must measure what passes have made. So all three go on from the assembly.
+    } else if needs_assembly(session, !passes.is_empty())? {
         let (assembly, earlier_arrays) = to_assembly(session, passes, &mut compiled)?;
         on_assembly(assembly, progress, &mut compiled)?;
         compiled.arrays.extend(earlier_arrays);
@@ -47,6 +45,21 @@ pub(crate) fn rewrite(intake: &Intake, passes: Passes<'_, '_>, progress: Progres
         compiled.warnings.push(Diagnostic::warning(DEBUG_BY_LINES));
     }
     Ok(compiled)
+}
+
+/// Returns whether the work has to go on from the module's assembly.
+///
+/// An overlay is safe only where no later step can move an access across a barrier. ptxas must measure what passes have
+/// made. And it is in PTX that a second body is written, that arrays move, and that a pragma is taken out.
+fn needs_assembly(session: &Session, has_passes: bool) -> Result<bool, Error> {
+    let request = &session.request;
+    if request.has_overlays() || request.has_usual_blocks() || (request.has_goals() && has_passes) {
+        return Ok(true);
+    }
+    if !request.has_goals() || request.rewriting.emit != Emit::Assembly {
+        return Ok(false);
+    }
+    front::preview(session)?.map_or(Ok(false), |module| demotion::needs_assembly(&module))
 }
 
 /// Rewrites the module as it is opened: as MIR between the stop and the resumption of llc, or as the PTX that was given.

@@ -31,6 +31,20 @@ pub(crate) fn spilled_lines(binary: &[u8]) -> Result<BTreeSet<u32>, Error> {
     Ok(lines)
 }
 
+/// Returns the lines of the accesses that are no spills and go to local memory, or may. `binary` needs `-lineinfo`.
+pub(crate) fn lines_that_may_access_frame(binary: &[u8]) -> Result<BTreeSet<u32>, Error> {
+    let table = LineTable::of_ptx(binary)?;
+    let mut lines = BTreeSet::new();
+    for function in &Cubin::read(binary)?.functions {
+        let words = function.words(binary);
+        let local = function.local_accesses.iter().filter(|access| !access.is_spill);
+        let generic = (0..words.len()).filter(|&index| encoding::traffic_of(words[index]).other > 0);
+        let indices = local.map(|access| access.offset as usize / word::BYTES).chain(generic);
+        lines.extend(indices.filter_map(|index| line_of(&table, function, index)));
+    }
+    Ok(lines)
+}
+
 fn line_of(table: &LineTable, function: &Function, index: usize) -> Option<u32> {
     Some(table.location(function.section, (index * word::BYTES) as u32)?.frames.first()?.line)
 }

@@ -5,6 +5,7 @@ use super::kernel::Measurement;
 use super::limits::Limits;
 use super::model::Conditions;
 use crate::Error;
+use crate::arrays::ArraySet;
 use crate::demote::Summary;
 
 /// A builder makes and measures the candidates for one kernel.
@@ -17,6 +18,15 @@ pub(crate) trait Builder {
 
     /// Returns whether a build that may never be needed is worth making, if it runs beside one that is needed.
     fn builds_ahead(&self) -> bool;
+
+    /// Returns the bytes of shared memory that these arrays would take.
+    fn array_bytes(&self, arrays: ArraySet) -> u64;
+
+    /// Returns the arrays that ptxas has not turned into registers.
+    fn kept_arrays(&self) -> Result<ArraySet, Error>;
+
+    /// Has the questions below be about the kernel in which these arrays have moved.
+    fn start_from(&mut self, arrays: ArraySet) -> Result<(), Error>;
 
     /// Returns the most units that the planner counts as live in the untouched kernel.
     fn peak(&self) -> Result<u32, Error>;

@@ -5,11 +5,14 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::arrays::ArraySet;
 use crate::demote::Policy;
 
 /// One thing that is done to a kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Change {
+    /// These arrays of each thread move to the start of the slab.
+    Arrays(ArraySet),
     /// The planner moves values to the slab, as this policy asks.
     Demote(Policy),
     /// NVIDIA's pragma lets ptxas spill to shared memory.
@@ -20,14 +23,15 @@ pub(crate) enum Change {
 
 impl Change {
     /// So many kinds of change there are.
-    const KINDS: usize = 3;
+    const KINDS: usize = 4;
 
     /// Returns its place in a candidate's list, which is the order in which changes are made and named.
     fn position(self) -> usize {
         match self {
-            Self::Demote(_) => 0,
-            Self::Pragma => 1,
-            Self::Host => 2,
+            Self::Arrays(_) => 0,
+            Self::Demote(_) => 1,
+            Self::Pragma => 2,
+            Self::Host => 3,
         }
     }
 }
@@ -56,6 +60,10 @@ impl Candidate {
         self
     }
 
+    pub(super) fn with_arrays(self, arrays: ArraySet) -> Self {
+        if arrays.is_empty() { self } else { self.with(Change::Arrays(arrays)) }
+    }
+
     pub(super) fn with_packs(self) -> Self {
         self.plan().map_or(self, |plan| self.with(Change::Demote(Policy { packs: true, ..plan })))
     }
@@ -67,6 +75,11 @@ impl Candidate {
     /// Returns what the planner is asked for. Without a plan, regroom moves no value itself.
     pub fn plan(self) -> Option<Policy> {
         self.changes().find_map(|change| if let Change::Demote(policy) = change { Some(policy) } else { None })
+    }
+
+    pub fn arrays(self) -> ArraySet {
+        let arrays = |change| if let Change::Arrays(arrays) = change { Some(arrays) } else { None };
+        self.changes().find_map(arrays).unwrap_or_default()
     }
 
     pub fn has_pragma(self) -> bool {
@@ -97,6 +110,7 @@ impl fmt::Display for Change {
                 }
                 Ok(())
             }
+            Self::Arrays(arrays) => write!(f, "move {arrays}"),
             Self::Pragma => f.write_str("pragma"),
             Self::Host => f.write_str("host"),
         }
@@ -119,8 +133,12 @@ impl FromStr for Candidate {
         const EXPECTED: &str =
             "expected a build as `compile` names it, such as \"cap\" or \"demote to 43 + recompute\"";
 
-        let mut parts = name.split('+').map(str::trim);
-        let mut candidate = match parts.next().unwrap_or_default() {
+        let mut parts = name.split('+').map(str::trim).peekable();
+        let mut arrays = ArraySet::NONE;
+        if let Some(moved) = parts.next_if(|part| part.starts_with("move ")) {
+            arrays = moved["move ".len()..].trim().parse().map_err(|()| EXPECTED)?;
+        }
+        let mut candidate = match parts.next().unwrap_or("cap") {
             "cap" => Self::CAP,
             "pragma" => Self::CAP.with(Change::Pragma),
             plan => {
@@ -139,6 +157,6 @@ impl FromStr for Candidate {
                 _ => return Err(EXPECTED),
             };
         }
-        Ok(candidate)
+        Ok(candidate.with_arrays(arrays))
     }
 }

@@ -13,7 +13,8 @@ use super::kernel::Kernel;
 use super::limits::Limits;
 use super::order::Round;
 use super::ranking::{Aim, Ranking, Score};
-use super::{gain, remarks, shortfall};
+use super::{arrays, descent, gain, remarks, shortfall};
+use crate::arrays::ArraySet;
 use crate::demote::{PTXAS_OVERHEAD, Policy, WORTHWHILE_GAIN};
 use crate::{Error, ErrorKind};
 
@@ -40,6 +41,8 @@ pub(crate) struct Conclusion<T> {
     pub notes: Vec<String>,
     /// What the user should hear even where notes are not shown. Each is the rest of a sentence about the kernel.
     pub warnings: Vec<String>,
+    /// Why each of the kernel's arrays stays, unless it moves.
+    pub array_reasons: Vec<Option<String>>,
     /// Why `--auto` would not take the winner, which reaches a higher step that the user has asked for.
     pub objection: Option<String>,
 }
@@ -55,24 +58,27 @@ pub(crate) fn run<B: Builder>(
 ) -> Result<Conclusion<B::Output>, Error> {
     let name = kernel.name;
     log::debug!("`{name}` has {} registers, and its goal is {goal:?}", kernel.registers);
+    let start = arrays::move_first(kernel, goal, strategy, builder).map_err(|error| error.about(name))?;
+    let (kernel, arrays) = start.moved.as_ref().map_or((kernel, ArraySet::NONE), |(moved, arrays)| (moved, *arrays));
+    let (trials, first_limits): (Vec<_>, Vec<_>) = start.trial.into_iter().unzip();
+    let with_arrays = first_limits.first().filter(|_| !arrays.is_empty()).map(|&limits| Winner { index: 0, limits });
+
     let decision = goal::decide(kernel, goal, strategy).map_err(|error| error.about(name))?;
-    let mut search = Search {
-        kernel,
-        goal,
-        strategy,
-        builder,
-        trials: Vec::new(),
-        notes: Vec::new(),
-        first_limits: None,
-        peak: None,
+    let mut search =
+        Search { kernel, goal, strategy, arrays, builder, trials, notes: Vec::new(), first_limits: None, peak: None };
+    let choice = match with_arrays {
+        // The second body has the untouched kernel's code, which a plan's cap would make spill.
+        Some(winner) if kernel.launch.has_larger_blocks() || goal == Goal::Arrays => Reached(winner),
+        Some(winner) => search.pursue_beyond(winner, decision)?,
+        None => search.pursue(decision)?,
     };
-    let choice = search.pursue(decision)?;
     let objection = match choice {
         Reached(winner) if goal != Goal::Auto => search.objection_to(winner)?,
         _ => None,
     };
 
-    let Search { trials, notes, first_limits, .. } = search;
+    let first_limits = search.first_limits.or(first_limits.first().copied());
+    let Search { trials, notes, .. } = search;
     let mut notes = if trials.is_empty() { notes } else { [remarks::on_rewriting(kernel, &trials), notes].concat() };
     let mut warnings = Vec::new();
     let (winner, limits) = match choice {
@@ -97,7 +103,7 @@ pub(crate) fn run<B: Builder>(
         limits.is_some_and(|limits| trial.cap == limits.registers && Score::of(trial, kernel, &limits).is_some())
     };
     let is_eligible = trials.iter().map(meets_limits).collect();
-    Ok(Conclusion { limits, trials, winner, is_eligible, notes, warnings, objection })
+    Ok(Conclusion { limits, trials, winner, is_eligible, notes, warnings, array_reasons: start.reasons, objection })
 }
 
 #[derive(Clone, Copy)]
@@ -134,6 +140,8 @@ struct Search<'a, B: Builder> {
     kernel: &'a Kernel<'a>,
     goal: Goal,
     strategy: Strategy,
+    /// The arrays that have moved in `kernel`.
+    arrays: ArraySet,
     builder: &'a mut B,
     /// The trials of all the rounds so far.
     trials: Vec<Trial<B::Output>>,
@@ -147,6 +155,13 @@ impl<B: Builder> Search<'_, B> {
     /// The choice is the reason for leaving the kernel alone only if that does not fail the goal.
     fn pursue(&mut self, decision: Decision) -> Result<Choice, Error> {
         let kernel = self.kernel;
+        if let Goal::StepsDown(steps) = self.goal {
+            return self.step_down(steps.into());
+        }
+        if let Some(step) = self.step_down_if_it_pays()? {
+            self.notes.push(format!("it spills heavily, so it gives up blocks: {}", step.prediction()));
+            return Ok(Reached(step.winner));
+        }
         let limits = match decision {
             Decision::LeaveAlone(reason) => return self.remove_spills(reason, MOST_BUILDS),
             Decision::Search { cap, strategy } => {
@@ -168,6 +183,67 @@ impl<B: Builder> Search<'_, B> {
                 Unmet(reason) => Err(Error::refused(reason).about(kernel.name)),
             },
         }
+    }
+
+    /// Pursues the goal for a kernel whose arrays have moved. That build wins unless a later one does.
+    fn pursue_beyond(&mut self, with_arrays: Winner, decision: Decision) -> Result<Choice, Error> {
+        Ok(match self.pursue(decision)? {
+            Unmet(reason) => {
+                self.notes.extend(self.kernel.spills().then_some(reason));
+                Reached(with_arrays)
+            }
+            reached => reached,
+        })
+    }
+
+    /// Returns the steps down that are worth a try, or why there are none.
+    fn steps_down(&mut self) -> Result<Result<Vec<Limits>, String>, Error> {
+        if let Some(reason) = descent::obstacle(self.kernel) {
+            return Ok(Err(reason));
+        }
+        let steps = descent::steps(self.kernel, self.goal, self.builder.peak()?);
+        Ok(if steps.is_empty() {
+            Err("its launches and its bounds allow it no more registers".into())
+        } else {
+            Ok(steps)
+        })
+    }
+
+    /// Takes the step down with this number, or else the last.
+    fn step_down(&mut self, number: usize) -> Result<Choice, Error> {
+        match self.steps_down()? {
+            Ok(steps) => self.round(steps[number.clamp(1, steps.len()) - 1], Aim::Cap, MOST_BUILDS),
+            Err(reason) => Ok(Unmet(reason)),
+        }
+    }
+
+    /// Under `--auto`, weighs the steps down against the same blocks with fewer spills.
+    fn step_down_if_it_pays(&mut self) -> Result<Option<OccupancyStep>, Error> {
+        let Some(steps) = (self.goal == Goal::Auto).then(|| self.steps_down()).transpose()?.and_then(Result::ok) else {
+            return Ok(None);
+        };
+        let mut to_beat = 1.0;
+        if let Reached(winner) = self.remove_spills(String::new(), MOST_BUILDS / 2)? {
+            if !self.trials[winner.index].measurement().is_some_and(|build| descent::spills_heavily(&build.executed)) {
+                return Ok(None);
+            }
+            to_beat = self.predict(winner)?.gain.max(1.0);
+        }
+
+        let mut taken = None;
+        for (position, &limits) in steps.iter().enumerate() {
+            // The last step needs a build for its cap alone.
+            let most = MOST_BUILDS - (steps.len() - 1 - position);
+            if let Reached(winner) = self.round(limits, Aim::Step, most)?
+                && self.trials[winner.index].measurement().is_some_and(|build| build.added_warning.is_none())
+                && let step = self.predict(winner)?
+                && step.gain >= WORTHWHILE_GAIN * to_beat
+            {
+                to_beat = step.gain;
+                taken = Some(step);
+            }
+        }
+        Ok(taken)
     }
 
     /// Removes the spills of a kernel that keeps its blocks for the reason `why`, with the search's first `most` builds.
@@ -258,7 +334,8 @@ impl<B: Builder> Search<'_, B> {
             log::debug!("the step to {} registers is not taken: {reason}", limits.registers);
             first_reason.get_or_insert(reason);
         }
-        Ok(taken.map_or_else(|| Unmet(first_reason.unwrap_or_default()), Reached))
+        Ok(taken
+            .map_or_else(|| Unmet(first_reason.unwrap_or_else(|| "no builds are left to try a step".into())), Reached))
     }
 
     fn predict(&self, winner: Winner) -> Result<OccupancyStep, Error> {
@@ -346,8 +423,15 @@ impl<B: Builder> Search<'_, B> {
     fn round(&mut self, limits: Limits, aim: Aim, most: usize) -> Result<Choice, Error> {
         self.first_limits.get_or_insert(limits);
         log::debug!("searching with the strategy {:?} under {limits:?}", self.strategy);
-        let round =
-            Round { kernel: self.kernel, aim, strategy: self.strategy, limits, peak: self.peak()?, hosts: false };
+        let round = Round {
+            kernel: self.kernel,
+            aim,
+            strategy: self.strategy,
+            limits,
+            peak: self.peak()?,
+            hosts: false,
+            arrays: self.arrays,
+        };
         self.walk(&round, most)?;
         if limits.allow_hosting() && self.is_short_of_room(&round) {
             self.walk(&Round { hosts: true, ..round }, most)?;

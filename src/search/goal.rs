@@ -16,6 +16,11 @@ pub(crate) enum Goal {
     BlocksPerSm(u32),
     /// The kernel climbs so many occupancy steps, whatever that costs. It is left alone if it has fewer to climb.
     Steps(u8),
+    /// A kernel that spills heavily gives up blocks, whatever that costs: at 1 until a slab can end its spills, and at 2
+    /// until its registers alone can.
+    StepsDown(u8),
+    /// The kernel's arrays move to shared memory as far as its launches allow, whatever that costs.
+    Arrays,
     /// The kernel takes one occupancy step after another, while the cost model says that each pays.
     Auto,
     /// The kernel keeps its blocks per SM, and spills as little as the idle shared memory allows.
@@ -26,6 +31,23 @@ pub(crate) enum Goal {
         candidate: Candidate,
         tuned_for: TunedFor,
     },
+}
+
+impl Goal {
+    /// Tuning also tries these on a kernel that has a stack frame. Where it has no arrays and few spills, they add nothing.
+    pub const FOR_A_FRAME: [Self; 4] = [Self::Auto, Self::Arrays, Self::StepsDown(1), Self::StepsDown(2)];
+
+    pub fn may_move_arrays(self) -> bool {
+        match self {
+            Self::Exactly { candidate, .. } => !candidate.arrays().is_empty(),
+            _ => matches!(self, Self::Auto | Self::NoSpills | Self::Arrays),
+        }
+    }
+
+    /// Returns whether the goal applies to this launch. A tuned build applies only to its own.
+    pub(super) fn is_for(self, launch: &KnownLaunch) -> bool {
+        !matches!(self, Self::Exactly { tuned_for, .. } if tuned_for.difference(launch).is_some())
+    }
 }
 
 /// The launch that a tuned build's entry names. The build says nothing about any other.
@@ -70,12 +92,17 @@ pub(super) enum Decision {
 /// The error says why that cannot be tried.
 pub(super) fn cap_for_spills(kernel: &Kernel<'_>, goal: Goal) -> Result<Option<u32>, Error> {
     // A tuned build or a step that does not apply gives no leave to try others.
-    if !kernel.spills() || matches!(goal, Goal::Exactly { .. } | Goal::Steps(_)) {
+    if !kernel.spills() || matches!(goal, Goal::Exactly { .. } | Goal::Steps(_) | Goal::StepsDown(_) | Goal::Arrays) {
         return Ok(None);
     }
     if let Some(reason) = obstacle(kernel) {
         return Err(Error::refused(reason));
     }
+    free_registers(kernel, goal).map(Some)
+}
+
+/// Returns the most registers that the kernel can have without losing a block.
+pub(super) fn free_registers(kernel: &Kernel<'_>, goal: Goal) -> Result<u32, Error> {
     let blocks = occupancy(kernel, kernel.registers)?.blocks;
     let Some(for_blocks) = kernel.launch.sm.registers_for(kernel.launch.threads(), blocks).filter(|_| blocks > 0)
     else {
@@ -83,10 +110,10 @@ pub(super) fn cap_for_spills(kernel: &Kernel<'_>, goal: Goal) -> Result<Option<u
     };
     let asked = if let Goal::MaxRegisters(cap) = goal { cap } else { MOST_REGISTERS };
     let cap = for_blocks.min(asked).min(kernel.register_bound.unwrap_or(MOST_REGISTERS));
-    Ok(Some(cap.max(kernel.registers)))
+    Ok(cap.max(kernel.registers))
 }
 
-fn obstacle(kernel: &Kernel<'_>) -> Option<String> {
+pub(super) fn obstacle(kernel: &Kernel<'_>) -> Option<String> {
     if kernel.uses_setmaxnreg {
         return Some(SETMAXNREG.to_owned());
     }
@@ -119,7 +146,8 @@ fn decide_at(kernel: &Kernel<'_>, registers: u32, goal: Goal, strategy: Strategy
         Goal::NoSpills if kernel.measured.is_none() => {
             return Err(Error::tool("only ptxas can tell whether it spills"));
         }
-        Goal::NoSpills => Decision::LeaveAlone("it keeps its blocks per SM".into()),
+        Goal::NoSpills | Goal::StepsDown(_) => Decision::LeaveAlone("it keeps its blocks per SM".into()),
+        Goal::Arrays => Decision::LeaveAlone("no array of it moves".into()),
         Goal::Exactly { cap, candidate, tuned_for } => match tuned_for.difference(&kernel.launch) {
             Some(difference) => Decision::LeaveAlone(format!("its build was tuned for {difference}")),
             None => for_one_build(kernel, cap.min(MOST_REGISTERS), candidate)?,
@@ -178,6 +206,7 @@ fn for_one_build(kernel: &Kernel<'_>, cap: u32, candidate: Candidate) -> Result<
     let strategy = match candidate.plan() {
         _ if candidate.has_pragma() => Strategy::Pragma,
         Some(_) => Strategy::Demote,
+        None if !candidate.arrays().is_empty() => Strategy::Demote,
         None => Strategy::Cap,
     };
     for_max_registers(kernel, u32::MAX, cap, strategy)

@@ -1,6 +1,7 @@
 //! Describes a kernel to the search, in plain values that name no tool and no instruction.
 
 use super::launch::KnownLaunch;
+use crate::arrays::Array;
 use crate::sass::{Activity, Executed};
 
 /// A kernel as it is before the search touches it. Its callees count as part of it.
@@ -22,6 +23,10 @@ pub(crate) struct Kernel<'a> {
     pub rounding_needs_ptxas: bool,
     /// It has this if its slab may lie in its own arrays.
     pub host: Option<HostRoom>,
+    /// Its arrays in local memory, if its goal may move any.
+    pub arrays: Vec<Array>,
+    /// Its blocks may wait for each other. It would then hang, or fail to launch, if fewer of them were resident.
+    pub may_wait_for_grid: bool,
     /// Why its code cannot be rewritten safely, if it cannot.
     pub obstacle: Option<String>,
     /// Notes on what holds back every rewrite, such as a recursive callee. They are reported only if something is built.
@@ -52,6 +57,8 @@ impl Kernel<'_> {
 pub(crate) struct Measurement {
     pub registers: u32,
     pub static_shared: u64,
+    /// The bytes of each thread's stack frame.
+    pub stack: u32,
     /// The blocks per SM, or `None` if the launch is not known.
     pub blocks: Option<u32>,
     /// What a thread executes for the work that it does in the untouched kernel.

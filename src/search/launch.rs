@@ -158,7 +158,7 @@ impl KnownLaunch {
         Some(self.sm.occupancy(Footprint { threads, registers, shared, claims: self.claims }))
     }
 
-    pub(super) fn uses_dynamic_shared(&self) -> bool {
+    pub fn uses_dynamic_shared(&self) -> bool {
         self.dynamic_use == DynamicUse::Own
     }
 

@@ -125,6 +125,13 @@ impl Limits {
     }
 }
 
+/// Returns whether the kernel's launches allow so many more `bytes` of static shared memory.
+pub(super) fn has_room(kernel: &Kernel<'_>, goal: Goal, bytes: u64) -> bool {
+    let static_shared = kernel.static_shared.next_multiple_of(SLAB_ALIGNMENT) + bytes;
+    static_shared <= kernel.launch.gpu.static_shared_limit()
+        && static_shared + kernel.launch.dynamic_bytes() <= allowance(kernel, goal).shared
+}
+
 fn allowance(kernel: &Kernel<'_>, goal: Goal) -> Allowance {
     let Kernel { launch, registers, static_shared, .. } = *kernel;
     let allowed = launch.allowance(registers, static_shared, matches!(goal, Goal::Auto | Goal::NoSpills));

@@ -5,9 +5,11 @@
 //!
 //! | File | Decides |
 //! |---|---|
+//! | [`arrays`] | Which of a thread's arrays move to shared memory, before anything else is tried |
 //! | [`goal`] | Which register cap a goal asks for, or why the kernel is left alone |
 //! | [`launch`] | What a build may use, so that it takes every launch that the original took |
 //! | [`limits`] | How many blocks that cap allows, and how much shared memory they leave for a slab |
+//! | [`descent`] | Which steps down in occupancy are tried for a kernel that spills heavily |
 //! | [`order`] | Which candidates to build next, and when to stop |
 //! | [`ranking`] | What each build costs, and which one wins |
 //! | [`shortfall`] | What the user is told when none wins |
@@ -15,8 +17,10 @@
 //! | [`gain`] | How much faster the cost model expects the winner to be |
 //! | [`driver`] | How many builds are spent, and whether `--auto` goes on to the next occupancy step |
 
+mod arrays;
 mod builder;
 mod candidate;
+mod descent;
 mod driver;
 mod gain;
 mod goal;
@@ -33,6 +37,7 @@ mod tests;
 
 pub(crate) use builder::{Answer, Build, Builder, Trial};
 pub(crate) use candidate::{Candidate, Change};
+pub(crate) use descent::spills_heavily;
 pub(crate) use driver::{Conclusion, MOST_BUILDS, run};
 pub(crate) use goal::{Goal, Strategy, TunedFor};
 pub(crate) use kernel::{HostRoom, Kernel, Measurement};

@@ -12,6 +12,7 @@ use super::goal::Strategy;
 use super::kernel::Kernel;
 use super::limits::Limits;
 use super::ranking::{Aim, Ranking, Score};
+use crate::arrays::ArraySet;
 use crate::demote::{PTXAS_OVERHEAD, Policy, WORTHWHILE_GAIN};
 
 /// The first plan keeps this many units fewer than the cap.
@@ -36,6 +37,8 @@ pub(super) struct Round<'a> {
     pub peak: u32,
     /// The plans keep their slab in the kernel's dead arrays.
     pub hosts: bool,
+    /// Every candidate moves these arrays.
+    pub arrays: ArraySet,
 }
 
 impl Round<'_> {
@@ -46,8 +49,10 @@ impl Round<'_> {
 
     /// Returns the candidates that are worth building, with the most promising first. Some may be in `tried` already.
     pub fn proposals(&self, tried: &[Candidate], ranking: &Ranking) -> Vec<Candidate> {
-        let place =
-            |candidate: Candidate| if self.includes(candidate) { candidate } else { candidate.with(Change::Host) };
+        let place = |candidate: Candidate| match self.includes(candidate) {
+            true => candidate.with_arrays(self.arrays),
+            false => candidate.with(Change::Host),
+        };
         let is_tried = |candidate| tried.contains(&place(candidate));
         self.wherever_the_slab_lies(is_tried, ranking).into_iter().map(place).collect()
     }

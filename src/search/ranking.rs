@@ -59,6 +59,11 @@ pub(crate) fn cost(build: &Executed, untouched: &Executed) -> f64 {
     slots(build) / slots(untouched).max(1.0)
 }
 
+/// Returns the part of a build's own cost that is due to its spills.
+pub(super) fn share_of_spills(executed: &Executed) -> f64 {
+    Score::new(executed, executed).of_spills
+}
+
 /// How a build compares with the untouched kernel.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Score {

@@ -209,6 +209,9 @@ impl Kernel<'_> {
         if untouched.spill_bytes() > Some(0) {
             goals.push(Goal::NoSpills);
         }
+        if untouched.stack_bytes() > Some(0) {
+            goals.extend(Goal::FOR_A_FRAME);
+        }
         let blocks_at = |registers: u32| residency.curve.get(registers as usize - 1);
         let caps = (FEWEST_REGISTERS..residency.registers).rev().filter(|&cap| blocks_at(cap) > blocks_at(cap + 1));
         goals.extend(caps.take(OCCUPANCY_STEPS).map(Goal::MaxRegisters));
@@ -218,16 +221,21 @@ impl Kernel<'_> {
         let strategy = if is_cap_alone { Strategy::Cap } else { Strategy::Best };
         let mut reason = format!("it has no spills, and its blocks per SM are limited by {}", residency.limiter);
         let mut ranked: Vec<(usize, Build, Figures)> = Vec::new();
-        for (place, goal) in goals.into_iter().enumerate() {
+        let mut place = 0;
+        for goal in goals {
             match self.search(goal, strategy) {
                 Ok(outcome) => {
                     let cap = outcome.limits.map_or(0, |limits| limits.registers);
                     for (rank, (candidate, figures)) in boldest_first(&outcome).into_iter().enumerate() {
                         ranked.push((place + rank, Build { cap, candidate }, figures.clone()));
                     }
-                    reason = outcome.notes.last().cloned().unwrap_or(reason);
+                    // Most kernels have no step down and no array, and then those goals say nothing.
+                    if !outcome.tried.is_empty() || !Goal::FOR_A_FRAME.contains(&goal) {
+                        place += 1;
+                        reason = outcome.notes.last().cloned().unwrap_or(reason);
+                    }
                 }
-                Err(error) => reason = error.reason,
+                Err(error) => (place, reason) = (place + 1, error.reason),
             }
         }
 

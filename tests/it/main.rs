@@ -2,6 +2,7 @@
 
 mod amdgpu;
 mod architecture;
+mod arrays;
 mod binaries;
 mod builds;
 mod check;

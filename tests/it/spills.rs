@@ -207,3 +207,38 @@ fn a_drop_in_refuses_a_slab_that_its_host_would_not_know_of() {
     }
     regroom("compile examples/saxpy.ll --slab dynamic -o -").fails(2, &["--slab needs a goal"]);
 }
+
+#[test]
+fn a_kernel_that_spills_heavily_gives_up_blocks_unless_they_wait_for_each_other_needs_ptxas() {
+    let crowded = |flags| Built::new(&cuda_to_ir("tests/cases/spills/crowded.cu", flags), "").ptx;
+    let blocks = |built: &Built| built.kernel("crowded")["demotion"]["chosen"]["ptxas"]["blocks_per_sm"].as_u64();
+    let ptx = crowded("-O3");
+    let built = Built::new(&ptx, "--auto");
+    built.fits("crowded", 255);
+    assert!(blocks(&built) < Some(8) && built.log.contains("gives up blocks"), "{}", built.log);
+    assert!(pipe(REGROOM, "analyze - --explain", &ptx).ok().contains("goal = \"auto\""));
+
+    for built in [Built::new(&ptx, "--no-spills"), Built::new(&crowded("-O3 -DWAITS"), "--auto")] {
+        assert!(
+            blocks(&built).is_none_or(|blocks| blocks == 8) && built.ptx.contains(".minnctapersm 8"),
+            "{}",
+            built.log
+        );
+    }
+}
+
+#[test]
+fn a_pragma_that_ptxas_refuses_is_replaced_needs_ptxas() {
+    let ptx =
+        run("nvcc", "-arch=sm_80 -lineinfo -ptx tests/cases/answers/pragma_beside_dynamic.cu -o /dev/stdout").ok();
+    for goal in ["--no-spills", "--max-regs 48"] {
+        let built = Built::new(&ptx, &format!("--dynamic-shared 1024 {goal}"));
+        built.fits("staged", 48);
+        assert_eq!(built.kernel("staged")["demotion"]["chosen"]["ptxas"]["blocks_per_sm"], 5);
+        assert!(
+            built.log.contains("has lost its pragma") && !built.ptx.contains("enable_smem_spilling"),
+            "{}",
+            built.log
+        );
+    }
+}

@@ -18,6 +18,7 @@ _OPTIONS = {
     "step 1 by a cap": ["steps=1", "strategy=cap"],
     "step 2": ["steps=2"],
     "step 3": ["steps=3"],
+    "step down": ["steps=-2"],
 }
 #: The simpler builds come first, since the first wins a tie.
 NAMES = [UNTOUCHED, *_OPTIONS]

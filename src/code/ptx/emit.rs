@@ -2,6 +2,7 @@
 
 use crate::code::edits::{Edits, Transfer, Width};
 use crate::code::function::Code;
+use crate::ptx::Function;
 use crate::target::RegClass;
 
 /// Makes the new instructions of one function, and names their registers.
@@ -16,9 +17,8 @@ pub(super) struct Emitter<'a> {
 }
 
 impl<'a> Emitter<'a> {
-    /// `text` is that of the function.
-    pub fn new(code: &'a Code, text: &str) -> Self {
-        Self { code, prefix: unused_prefix(text), words: 0, double_words: 0, columns: Default::default() }
+    pub fn new(code: &'a Code, function: &Function) -> Self {
+        Self { code, prefix: unused_prefix(function), words: 0, double_words: 0, columns: Default::default() }
     }
 
     /// Returns the declarations of the registers that a pass has `added`, and of those that have been used here.
@@ -131,12 +131,8 @@ impl<'a> Emitter<'a> {
     }
 }
 
-pub(super) fn unused_prefix(text: &str) -> String {
-    let mut prefix = String::from("%spill");
-    while text.contains(&prefix) {
-        prefix.push('_');
-    }
-    prefix
+pub(super) fn unused_prefix(function: &Function) -> String {
+    function.unused_name("%spill")
 }
 
 /// Returns the name of the register that a pass has added at this position.

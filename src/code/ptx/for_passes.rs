@@ -27,7 +27,7 @@ pub(crate) struct Registers<'a> {
 
 impl<'a> Registers<'a> {
     pub fn new(code: &'a Code, function: &ptx::Function) -> Self {
-        Self { code, prefix: unused_prefix(&function.text), added: Vec::new() }
+        Self { code, prefix: unused_prefix(function), added: Vec::new() }
     }
 
     pub fn class(&self, register: VReg) -> Result<RegClass, Error> {

@@ -27,7 +27,7 @@ impl Language for ptx::Function {
         for item in decoded.items.iter().filter(|item| item.kind == ItemKind::Hoisted) {
             writer.copy(item.range.clone());
         }
-        let mut emitter = Emitter::new(&decoded.code, &self.text);
+        let mut emitter = Emitter::new(&decoded.code, self);
         let mut prologue = emitter.prologue(edits);
         for (block, list) in edits.blocks.iter_enumerated() {
             writer.block(block, std::mem::take(&mut prologue), list, &mut emitter);

@@ -14,6 +14,8 @@ pub(crate) struct SlabBounds<'a> {
     /// The slab is the `bytes` from this offset of the array on.
     pub start: u64,
     pub bytes: u64,
+    /// Whether the bytes before the start hold the thread's arrays, whose accesses are proved to stay there.
+    pub has_arrays: bool,
     /// The most threads in a block.
     pub threads: u32,
     pub one_dimensional: bool,

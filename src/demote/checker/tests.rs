@@ -183,7 +183,8 @@ fn verdict(fault: PlantedFault, one_dimensional: bool) -> Result<(), Reason> {
     let start = if let PlantedFault::SlabStartsAt(start) = fault { start } else { 0 };
     let closed = Window(IndexVec::new());
     let window = matches!(fault, PlantedFault::ClosedWindow).then_some(&closed);
-    let slab = SlabBounds { name: "slab", start, bytes: 640 - start, threads: 32, one_dimensional, window };
+    let slab =
+        SlabBounds { name: "slab", start, bytes: 640 - start, has_arrays: false, threads: 32, one_dimensional, window };
     // No callee may use a slab that has a window, so only the kernel can show that the window itself counts.
     check(&functions[usize::from(window.is_some())..], &slab, true).map_err(|fault| fault.rejection.reason)
 }

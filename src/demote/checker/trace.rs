@@ -86,7 +86,7 @@ pub(super) fn build<'a>(
         if instr.is_phi() {
             return Err(Rejection::of(instr, Reason::Phi));
         }
-        if slab.window.is_none() && instr.names().any(|name| name == slab.name) {
+        if slab.window.is_none() && !slab.has_arrays && instr.names().any(|name| name == slab.name) {
             return Err(Rejection::of(instr, Reason::NamesSlab));
         }
     }

@@ -57,6 +57,7 @@ pub fn decode(function: &Function) -> Code {
 
 fn job(functions: &[Arc<Code>], rows: u64) -> Job<'_> {
     Job {
+        has_arrays: false,
         functions,
         spilled: &[],
         slab: "slab",

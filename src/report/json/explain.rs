@@ -2,23 +2,26 @@
 
 use serde::Serialize;
 
+use super::arrays::{LocalArrayJson, local_array};
 use super::document::LineJson;
 use super::figures::{ByClass, RegisterFilesJson, by_class, register_files};
 use super::machine::{MachineJson, machine};
 use crate::explain::{Held, InLoop, Listing};
-use crate::inspect::{AfterPass, Analyzed, Detail, FunctionFigures, Sources, Trial, TrialResult};
+use crate::inspect::{AfterPass, Analyzed, Detail, FunctionFigures, Sources, Trial};
 use crate::ir::Frame;
 use crate::report::advice::advice;
 use crate::report::by_pass::increases;
 use crate::report::trial::settings_entry;
 use crate::report::values::{bits, ir_name};
-use crate::rewrite::Figures;
+use crate::rewrite::{Figures, Outcome};
 
 #[derive(Serialize)]
 pub(super) struct ExplainedJson<'a> {
     explain: Option<ExplanationJson<'a>>,
     machine: Option<MachineJson<'a>>,
-    trial: Option<TrialJson<'a>>,
+    trial: Option<TrialJson>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    local_arrays: Vec<LocalArrayJson<'a>>,
     advice: Option<Vec<String>>,
 }
 
@@ -27,6 +30,7 @@ pub(super) fn explained<'a>(analyzed: &'a Analyzed, function: &'a FunctionFigure
     ExplainedJson {
         explain: function.detail().map(|detail| explanation(detail, sources)),
         machine: function.machine.as_ref().map(|view| machine(view, sources)),
+        local_arrays: function.array_trial().iter().flat_map(|trial| &trial.outcome.arrays).map(local_array).collect(),
         trial: function.trial().map(|tried| trial(analyzed, function, tried)),
         advice: (function.detail().is_some() || function.machine.is_some()).then(|| advice(analyzed, function)),
     }
@@ -157,9 +161,9 @@ pub(super) fn listed_steps(listing: &Listing) -> Vec<ListedStepJson<'_>> {
 }
 
 #[derive(Serialize)]
-struct TrialJson<'a> {
+struct TrialJson {
     settings: Option<String>,
-    refused: Option<&'a str>,
+    refused: Option<String>,
     result: Option<TrialResultJson>,
 }
 
@@ -173,11 +177,8 @@ struct TrialResultJson {
     blocks_per_sm: Option<u32>,
 }
 
-fn trial<'a>(analyzed: &Analyzed, kernel: &FunctionFigures, trial: &'a Trial) -> TrialJson<'a> {
-    let (refused, figures) = match &trial.result {
-        TrialResult::Refused(reason) => (Some(reason.as_str()), None),
-        TrialResult::Built(outcome) => (None, outcome.final_figures()),
-    };
+fn trial(analyzed: &Analyzed, kernel: &FunctionFigures, trial: &Trial) -> TrialJson {
+    let (refused, figures) = (trial.result.refusal(), trial.result.built().and_then(Outcome::final_figures));
     let result = figures.map(|Figures { measured, dynamic_shared, blocks, .. }| TrialResultJson {
         registers: measured.resources.registers,
         spill_stores: measured.resources.spill_stores,

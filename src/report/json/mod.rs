@@ -5,6 +5,7 @@
 //! folder fails when a key is only there or only here.
 
 mod analysis;
+mod arrays;
 mod check;
 mod document;
 mod explain;

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::analysis::{SavingJson, saving};
+use super::arrays::{LocalArrayJson, local_array};
 use super::document::{SCHEMA, pretty};
 use crate::front::Checked;
 use crate::pipeline::Compilation;
@@ -203,6 +204,8 @@ struct DemotionJson<'a> {
     estimated_registers: Option<u32>,
     tried: Vec<CandidateJson<'a>>,
     chosen: Option<CandidateJson<'a>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    local_arrays: Vec<LocalArrayJson<'a>>,
     notes: &'a [String],
 }
 
@@ -213,6 +216,7 @@ fn demotion(outcome: &Outcome) -> DemotionJson<'_> {
         estimated_registers: untouched.is_none().then_some(outcome.registers_before),
         tried: outcome.tried.iter().map(|tried| candidate(tried, untouched)).collect(),
         chosen: outcome.chosen().map(|tried| candidate(tried, untouched)),
+        local_arrays: outcome.arrays.iter().map(local_array).collect(),
         notes: &outcome.notes,
     }
 }
@@ -220,6 +224,8 @@ fn demotion(outcome: &Outcome) -> DemotionJson<'_> {
 #[derive(Serialize)]
 struct CandidateJson<'a> {
     plan: Option<PlanJson>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    moved_arrays: Vec<usize>,
     pragma: bool,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     hosted: bool,
@@ -258,6 +264,7 @@ fn candidate<'a>(tried: &'a Tried, untouched: Option<&Figures>) -> CandidateJson
             loads: summary.loads,
             left_to_ptxas: summary.overflow,
         }),
+        moved_arrays: tried.candidate.arrays().iter().map(|position| position + 1).collect(),
         pragma: tried.candidate.has_pragma(),
         hosted: tried.candidate.is_hosted(),
         second_body: tried.second_body(),

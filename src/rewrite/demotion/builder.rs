@@ -1,6 +1,6 @@
 //! Builds and measures the candidates for one kernel: it rewrites the code, has it made into PTX, and runs ptxas.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
@@ -8,27 +8,27 @@ use fixedbitset::FixedBitSet;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
+use super::arrays::{self, WithArrays};
 use super::outcome::{Figures, Progress, PtxasAnswer};
-use super::selected::SelectedKernel;
+use super::pragma::{PRAGMA, PRAGMA_VERSION};
+use super::selected::{SelectedKernel, Undemoted};
 use super::trace;
+use crate::arrays::{ArraySet, Arrays, Slab};
 use crate::code::{Code, Language};
 use crate::demote::{self, Addressing, Crossing, Demoted, Job, Moved, Policy, Summary};
 use crate::diagnostic::{Flag, Named};
-use crate::front::{CallTree, Decoded, Function, Module, SlabPlace, Variant};
+use crate::front::{CallTree, Decoded, Function, SlabPlace, Variant};
 use crate::sass::Activity;
 use crate::search::{
     Answer, Build, Builder, Candidate, Change, Conditions, KnownLaunch, Limits, MOST_BUILDS, Measurement,
 };
-use crate::shared::{Host, Layout, SharedTable};
+use crate::shared::{Host, Layout, slab_granule};
 use crate::target::nvptx::rates::Rates;
 use crate::toolchain::{Assembled, Cache, Failure, Linkage, Measured, Pending, Ptxas, fingerprint, is_mishap};
 use crate::{Error, ptx};
 
-/// This statement lets ptxas spill to shared memory.
-const PRAGMA: &str = ".pragma \"enable_smem_spilling\";";
-/// The first PTX version that knows the pragma.
-pub(in crate::rewrite) const PRAGMA_VERSION: (u32, u32) = (8, 7);
 const UNTOUCHED_KEY: &str = "untouched";
+const KEPT_ARRAYS_KEY: &str = "kept arrays";
 
 /// Returns the statement that traps unless the kernel was launched with exactly `bytes` of dynamic shared memory.
 ///
@@ -41,13 +41,6 @@ fn size_guard(bytes: u32) -> String {
     )
 }
 
-/// A module before any demotion, from which the variants of its kernels are cut.
-pub(in crate::rewrite) struct Undemoted<'a> {
-    pub module: &'a dyn Module,
-    pub decoded: Arc<Decoded>,
-    pub table: &'a SharedTable,
-}
-
 /// A candidate that has passed the checker.
 #[derive(Default)]
 pub(super) struct Written {
@@ -55,6 +48,7 @@ pub(super) struct Written {
     pub functions: Vec<Option<Function>>,
     pub summary: Option<Summary>,
     pub moved: Vec<Moved>,
+    /// The bytes of the whole slab, with the arrays in it.
     pub slab_bytes: u64,
     /// The same functions as they were planned, without a second body.
     planned: Vec<Option<Function>>,
@@ -69,6 +63,7 @@ pub(super) struct Rewrite {
     /// The new version of each member of the call tree, or `None` for one that is unchanged.
     pub functions: Vec<Option<Function>>,
     pub moved: Vec<Moved>,
+    pub slab_bytes: u64,
     /// The bytes of each thread's stack that the second body's slots take, if there is one.
     pub second_body: Option<u32>,
     /// ptxas's answer, or `None` if there is no ptxas.
@@ -84,6 +79,7 @@ pub(super) struct Context<'a> {
     pub hosted: Option<&'a Undemoted<'a>>,
     pub kernel: &'a SelectedKernel,
     pub tree: &'a CallTree,
+    pub arrays: &'a Arrays<'a>,
     pub ptxas: Option<&'a Ptxas>,
     pub progress: Progress<'a>,
     /// The most that any member of the call tree has.
@@ -96,6 +92,10 @@ pub(super) struct KernelBuilder<'a> {
     pub launch: KnownLaunch,
     /// ptxas's figures for the untouched kernel, once it has been measured.
     pub untouched: Option<Figures>,
+    /// Whether its blocks may wait for each other. That is only looked into if it has a stack frame.
+    pub may_wait_for_grid: bool,
+    /// The members of the call tree as the search now takes them to be.
+    start: WithArrays,
     /// The indices of the functions that may run beneath the kernel, and its own.
     pub reachable: BTreeSet<usize>,
     /// The part of the cache that is for this very kernel, once it has been measured.
@@ -112,8 +112,11 @@ pub(super) struct KernelBuilder<'a> {
 impl<'a> KernelBuilder<'a> {
     pub fn new(context: Context<'a>, launch: KnownLaunch) -> Self {
         let reachable = context.original.decoded.calls.reachable(context.kernel.index);
+        let start = WithArrays { code: context.tree.code(&context.original.decoded), ..WithArrays::default() };
         let builder = Self {
             context,
+            may_wait_for_grid: false,
+            start,
             launch,
             untouched: None,
             reachable,
@@ -131,7 +134,7 @@ impl<'a> KernelBuilder<'a> {
     pub fn measure_untouched(&mut self, cache: Option<&Cache>) -> Result<Option<Measurement>, Error> {
         let Context { original, ptxas, .. } = self.context;
         let Some(ptxas) = ptxas else { return Ok(None) };
-        let assembly = original.module.cut(&self.untouched_variant(original))?;
+        let assembly = original.module.cut(&original.untouched(self.context.kernel, &self.reachable))?;
         self.cache = cache.map(|cache| cache.within(&[&assembly, &self.circumstances()]));
 
         let pending = original.module.session().request.rewriting.untouched.as_ref();
@@ -140,18 +143,23 @@ impl<'a> KernelBuilder<'a> {
         } else if let Some(assembled) = pending.and_then(Pending::wait) {
             self.figures(original, ptxas, assembled, SlabPlace::Static(0))?
         } else {
-            self.assemble_untouched(ptxas, &assembly)?
+            self.assemble_untouched(ptxas, &assembly, self.is_traced(Candidate::CAP))?
         };
 
+        if figures.measured.resources.stack_frame > 0 {
+            let waiting = ptx::that_may_wait_for_grid(&assembly);
+            self.may_wait_for_grid =
+                self.reachable.iter().any(|&function| waiting.contains(original.decoded.name(function)));
+        }
         let measurement = self.measurement(&figures);
         self.launch.claims = figures.measured.resources.claims(self.launch.claims);
         self.untouched = Some(figures);
         Ok(Some(measurement))
     }
 
-    fn assemble_untouched(&self, ptxas: &Ptxas, assembly: &str) -> Result<Figures, Error> {
+    fn assemble_untouched(&self, ptxas: &Ptxas, assembly: &str, traced: bool) -> Result<Figures, Error> {
         let Context { original, kernel, .. } = self.context;
-        match self.assemble(original, ptxas, assembly, SlabPlace::Static(0), &[])? {
+        match self.assemble(original, ptxas, assembly, SlabPlace::Static(0), traced.then_some(&[]))? {
             PtxasAnswer::Figures(figures) => {
                 if let Some(cache) = &self.cache {
                     cache.store(UNTOUCHED_KEY, &figures);
@@ -171,12 +179,37 @@ impl<'a> KernelBuilder<'a> {
     }
 
     /// Returns the untouched kernel's figures with their fusions, if they still lack those. Only a build needs them.
-    fn trace_untouched(&self) -> Result<Option<Figures>, Error> {
-        let Context { original, ptxas, crossing, .. } = self.context;
+    fn trace_untouched(&self, batch: &[Candidate]) -> Result<Option<Figures>, Error> {
+        let Context { original, ptxas, .. } = self.context;
         // The caller's own run of ptxas does not show what was fused.
         let lacks_fusions = self.untouched.as_ref().is_some_and(|untouched| untouched.fusions.is_none());
-        let Some(ptxas) = ptxas.filter(|_| crossing != Crossing::Nothing && lacks_fusions) else { return Ok(None) };
-        self.assemble_untouched(ptxas, &original.module.cut(&self.untouched_variant(original))?).map(Some)
+        let is_needed = lacks_fusions && batch.iter().any(|&candidate| self.is_traced(candidate));
+        let Some(ptxas) = ptxas.filter(|_| is_needed) else { return Ok(None) };
+        self.assemble_untouched(
+            ptxas,
+            &original.module.cut(&original.untouched(self.context.kernel, &self.reachable))?,
+            true,
+        )
+        .map(Some)
+    }
+
+    /// Returns whether only the machine code shows that the candidate rounds as the untouched kernel does.
+    ///
+    /// ptxas may see a product through a store and a load in one address space, and not in another.
+    fn is_traced(&self, candidate: Candidate) -> bool {
+        self.context.crossing != Crossing::Nothing || !candidate.arrays().is_empty()
+    }
+
+    fn with_arrays(&self, original: &Undemoted<'_>, chosen: ArraySet) -> Result<WithArrays, Error> {
+        let Context { kernel, tree, arrays, .. } = self.context;
+        let slab = Slab {
+            name: original.table.name(kernel.slab),
+            bytes: self.array_bytes(chosen),
+            threads: self.launch.threads(),
+            one_dimensional: kernel.info.bounds.is_one_dimensional(),
+            keeps_variables: self.launch.has_larger_blocks(),
+        };
+        WithArrays::new(arrays, chosen, &slab, tree.code(&original.decoded))
     }
 
     /// Spells out all that the builds depend on, apart from the tools and the untouched kernel's PTX.
@@ -203,31 +236,40 @@ impl<'a> KernelBuilder<'a> {
 
     /// Plans, writes and checks a candidate, without asking ptxas.
     pub fn rewrite(&self, candidate: Candidate, limits: &Limits) -> Result<Written, Error> {
-        let Context { kernel, tree, ptxas, .. } = self.context;
+        let Context { kernel, ptxas, .. } = self.context;
         let original = self.original_for(candidate);
-        let mut written = Written { functions: vec![None; tree.members.len()], ..Written::default() };
+        let start = self.with_arrays(original, candidate.arrays())?;
+        let mut written = Written { functions: start.functions.clone(), slab_bytes: start.bytes, ..Written::default() };
         let mut statements = Vec::new();
         for change in candidate.changes() {
             match change {
                 Change::Demote(policy) => {
                     let budget = limits.slab_budget(candidate);
-                    let Demoted { functions, summary, moved } = self.demote(original, policy, limits, budget)?;
-                    written =
-                        Written { functions, summary: Some(summary), moved, slab_bytes: summary.slab_bytes, ..written };
+                    let Demoted { functions, summary, moved } =
+                        self.demote(original, &start, policy, limits, budget)?;
+                    for (function, planned) in written.functions.iter_mut().zip(functions) {
+                        *function = planned.or(function.take());
+                    }
+                    (written.summary, written.moved) = (Some(summary), moved);
+                    written.slab_bytes += summary.slab_bytes;
                     statements.extend(limits.dynamic_slab(summary.slab_bytes).map(|slab| size_guard(slab.end)));
                 }
                 Change::Pragma => statements.push(PRAGMA.to_owned()),
-                // The module that was chosen above has the pool.
-                Change::Host => {}
+                // The module that was chosen above has the pool, and the arrays have moved there too.
+                Change::Host | Change::Arrays(_) => {}
             }
         }
-        written.planned.clone_from(&written.functions);
+        // Once its arrays have moved, the code no longer shows which products pass through them.
+        if start.bytes == 0 {
+            written.planned.clone_from(&written.functions);
+        }
         if let Some(rewritten) = written.functions.last_mut() {
             if self.launch.has_larger_blocks()
                 && written.slab_bytes > 0
                 && let Some(demoted) = rewritten
             {
-                let (both, slot_bytes) = demoted.with_second_body(self.launch.threads())?;
+                let model = if start.bytes > 0 { &original.module.function(kernel.index) } else { &*demoted };
+                let (both, slot_bytes) = demoted.with_second_body(model, self.launch.threads())?;
                 (*demoted, written.second_body) = (both, Some(slot_bytes));
             }
             for statement in statements {
@@ -248,7 +290,7 @@ impl<'a> KernelBuilder<'a> {
     pub fn build_one(&self, candidate: Candidate, limits: &Limits) -> Result<(Option<Summary>, Rewrite), Error> {
         let Written { functions, summary, moved, slab_bytes, planned, second_body, assembly } =
             self.rewrite(candidate, limits)?;
-        let mut rewrite = Rewrite { functions, moved, second_body, measured: None, ptx: None };
+        let mut rewrite = Rewrite { functions, moved, slab_bytes, second_body, measured: None, ptx: None };
         if let Some((ptxas, assembly)) = self.context.ptxas.zip(assembly) {
             let ptx = fingerprint(&assembly);
             let known = self.answers().get(&ptx).cloned();
@@ -259,7 +301,8 @@ impl<'a> KernelBuilder<'a> {
                 }
                 None => {
                     let original = self.original_for(candidate);
-                    self.assemble(original, ptxas, &assembly, self.slab(original, limits, slab_bytes), &planned)?
+                    let traced = self.is_traced(candidate).then_some(&planned[..]);
+                    self.assemble(original, ptxas, &assembly, self.slab(original, limits, slab_bytes), traced)?
                 }
             };
             self.answers().insert(ptx.clone(), measured.clone());
@@ -287,34 +330,31 @@ impl<'a> KernelBuilder<'a> {
     fn demote(
         &self,
         original: &'a Undemoted<'a>,
+        start: &WithArrays,
         policy: Policy,
         limits: &Limits,
         budget_bytes: u64,
     ) -> Result<Demoted<Function>, Error> {
-        let tree = self.context.tree;
-        let functions = tree.code(&original.decoded);
-        let spilled = if policy.follows_trace { self.trace(original, limits.registers)? } else { Vec::new() };
-        let job = Job { spilled: &spilled, ..self.job(original, &functions, limits, budget_bytes) };
-        let members: Vec<Function> = tree.members.iter().map(|&member| original.module.function(member)).collect();
+        let spilled = if policy.follows_trace { self.trace(original, start, limits.registers)? } else { Vec::new() };
+        let job = Job { spilled: &spilled, ..self.job(original, start, limits, budget_bytes) };
+        let version = |(&member, moved): (&usize, &Option<Function>)| {
+            moved.clone().unwrap_or_else(|| original.module.function(member))
+        };
+        let members: Vec<Function> = self.context.tree.members.iter().zip(&start.functions).map(version).collect();
         demote::demote(&job, &Vec::from_iter(&members), policy)
     }
 
-    fn job<'j>(
-        &self,
-        original: &'a Undemoted<'a>,
-        functions: &'j [Arc<Code>],
-        limits: &Limits,
-        budget_bytes: u64,
-    ) -> Job<'j>
+    fn job<'j>(&self, original: &'a Undemoted<'a>, start: &'j WithArrays, limits: &Limits, budget_bytes: u64) -> Job<'j>
     where
         'a: 'j,
     {
         let kernel = self.context.kernel;
         let host = self.host(original);
         Job {
-            functions,
+            functions: &start.code,
             spilled: &[],
-            start: limits.dynamic_start.unwrap_or(0),
+            start: limits.dynamic_start.unwrap_or(start.bytes as u32),
+            has_arrays: start.bytes > 0,
             slab: host.map_or(original.table.name(kernel.slab), |host| &host.pool),
             window: host.map(|host| &host.window),
             threads: self.launch.threads(),
@@ -325,36 +365,25 @@ impl<'a> KernelBuilder<'a> {
     }
 
     /// Returns the registers of each member of the call tree that ptxas spills under `cap` alone.
-    fn trace(&self, original: &Undemoted<'_>, cap: u32) -> Result<Vec<FixedBitSet>, Error> {
-        let Context { tree, ptxas, .. } = self.context;
-        let Some(ptxas) = ptxas else { return Err(Error::tool("only ptxas can tell which values it spills")) };
-        let assembly = original.module.cut(&self.variant(original, &[], cap, SlabPlace::Static(0)))?;
-        trace::spilled_registers(ptxas, self.launch.gpu, &assembly, &tree.code(&original.decoded))
-    }
-
-    fn untouched_variant<'v>(&'v self, original: &Undemoted<'v>) -> Variant<'v> {
-        let (kernel, table) = (self.context.kernel, original.table);
-        Variant {
-            kernel: kernel.index,
-            reached: &self.reachable,
-            replaced: BTreeMap::new(),
-            table,
-            limits: table.limits.get(&kernel.info.name).copied().unwrap_or_default(),
-            slab_array: kernel.slab,
-            slab: SlabPlace::Static(0),
-        }
+    fn trace(&self, original: &Undemoted<'_>, start: &WithArrays, cap: u32) -> Result<Vec<FixedBitSet>, Error> {
+        let Some(ptxas) = self.context.ptxas else {
+            return Err(Error::tool("only ptxas can tell which values it spills"));
+        };
+        let assembly =
+            original.module.cut(&self.variant(original, &start.functions, cap, SlabPlace::Static(start.bytes)))?;
+        trace::spilled_registers(ptxas, self.launch.gpu, &assembly, &start.code)
     }
 
     /// Returns the kernel as it would be installed. `rewritten` has an entry for each member of the call tree.
     fn variant<'v>(
         &'v self,
-        original: &Undemoted<'v>,
+        original: &'v Undemoted<'v>,
         rewritten: &'v [Option<Function>],
         cap: u32,
         slab: SlabPlace,
     ) -> Variant<'v> {
         let Context { kernel, tree, .. } = self.context;
-        let mut variant = Variant { slab, ..self.untouched_variant(original) };
+        let mut variant = Variant { slab, ..original.untouched(self.context.kernel, &self.reachable) };
         kernel.bound(&mut variant.limits, cap);
         for (&member, function) in tree.members.iter().zip(rewritten) {
             if let Some(function) = function {
@@ -375,17 +404,17 @@ impl<'a> KernelBuilder<'a> {
         Ok(functions)
     }
 
-    /// Runs ptxas on the kernel, which has this `slab` and these `rewritten` functions in `assembly`.
+    /// Runs ptxas on the kernel, which has this `slab` in `assembly`. Given its `rewritten` functions, it finds their fusions.
     fn assemble(
         &self,
         original: &Undemoted<'_>,
         ptxas: &Ptxas,
         assembly: &str,
         slab: SlabPlace,
-        rewritten: &[Option<Function>],
+        rewritten: Option<&[Option<Function>]>,
     ) -> Result<PtxasAnswer, Error> {
-        let Context { kernel, crossing, .. } = self.context;
-        let traced = (crossing != Crossing::Nothing).then(|| (ptxas.with_line_table(), ptx::with_own_lines(assembly)));
+        let kernel = self.context.kernel;
+        let traced = rewritten.map(|_| (ptxas.with_line_table(), ptx::with_own_lines(assembly)));
         let (ptxas, assembly) = traced.as_ref().map_or((ptxas, assembly), |(ptxas, assembly)| (ptxas, assembly));
         let assembled = match ptxas.assemble(assembly, self.launch.gpu, Some(&kernel.info.name))? {
             Ok(assembled) => assembled,
@@ -400,7 +429,7 @@ impl<'a> KernelBuilder<'a> {
         };
 
         let mut figures = self.figures(original, ptxas, &assembled, slab)?;
-        if traced.is_some() {
+        if let Some(rewritten) = rewritten {
             let code = self.code_of(&original.decoded, rewritten)?;
             figures.fusions = Some(trace::fusions(&assembled.binary, assembly, &code)?);
         }
@@ -449,13 +478,14 @@ impl<'a> KernelBuilder<'a> {
         Measurement {
             registers: resources.registers,
             static_shared: resources.static_shared,
+            stack: resources.stack_frame,
             blocks: figures.blocks,
             executed: work.executed(&self.untouched.as_ref().unwrap_or(figures).measured.work),
             activity: Activity::clone(&figures.activity),
             may_round_otherwise: self.untouched.as_ref().is_some_and(|untouched| {
                 let unrolls_otherwise =
                     self.context.crossing == Crossing::Loop && !figures.measured.unrolls_as(&untouched.measured);
-                unrolls_otherwise || figures.fusions != untouched.fusions
+                unrolls_otherwise || (figures.fusions.is_some() && figures.fusions != untouched.fusions)
             }),
             local_traffic: figures.measured.traffic.local,
             added_warning: added_warnings.first().map(|&warning| warning.to_owned()),
@@ -478,7 +508,7 @@ impl Builder for KernelBuilder<'_> {
         // All results are gathered first, so that the error is the earliest candidate's whichever thread fails sooner.
         let (results, traced): (Vec<_>, _) = rayon::join(
             || batch.par_iter().map(|&candidate| self.build_one(candidate, limits)).collect(),
-            || self.trace_untouched(),
+            || self.trace_untouched(batch),
         );
         if let Some(figures) = traced? {
             self.untouched = Some(figures);
@@ -506,30 +536,53 @@ impl Builder for KernelBuilder<'_> {
         is_jit && rayon::current_num_threads() > 1
     }
 
+    fn array_bytes(&self, arrays: ArraySet) -> u64 {
+        let granule = slab_granule(self.launch.uses_dynamic_shared());
+        self.context.arrays.shared_bytes(arrays, self.launch.threads()).next_multiple_of(granule)
+    }
+
+    fn kept_arrays(&self) -> Result<ArraySet, Error> {
+        let Context { original, kernel, arrays, ptxas, .. } = self.context;
+        if let Some(kept) = self.cache.as_ref().and_then(|cache| cache.load(KEPT_ARRAYS_KEY)) {
+            return Ok(kept);
+        }
+        let Some(ptxas) = ptxas else { return Ok(ArraySet::NONE) };
+        let assembly = original.module.cut(&original.untouched(self.context.kernel, &self.reachable))?;
+        let kept = arrays::kept(arrays, ptxas, self.launch.gpu, &assembly, &kernel.info.name)?;
+        if let Some(cache) = &self.cache {
+            cache.store(KEPT_ARRAYS_KEY, &kept);
+        }
+        Ok(kept)
+    }
+
+    fn start_from(&mut self, arrays: ArraySet) -> Result<(), Error> {
+        self.start = self.with_arrays(self.context.original, arrays)?;
+        Ok(())
+    }
+
     fn peak(&self) -> Result<u32, Error> {
-        demote::planners_peak(&self.context.tree.code(&self.context.original.decoded))
+        demote::planners_peak(&self.start.code)
     }
 
     fn overflow(&self, candidate: Candidate, limits: &Limits) -> Result<usize, Error> {
         let Some(policy) = candidate.plan() else { return Ok(0) };
-        let original = self.context.original;
-        let functions = self.context.tree.code(&original.decoded);
-        let job = self.job(original, &functions, limits, limits.slab_budget(candidate));
+        let job = self.job(self.context.original, &self.start, limits, limits.slab_budget(candidate));
         Ok(demote::summary_of_plan(&job, policy)?.overflow)
     }
 
     fn accepts_cap(&self, registers: u32) -> bool {
         let Some(ptxas) = self.context.ptxas else { return false };
         let original = self.context.original;
-        let mut variant = self.untouched_variant(original);
+        let mut variant = original.untouched(self.context.kernel, &self.reachable);
         variant.limits.registers = Some(registers);
         let assembly = original.module.cut(&variant);
-        let answer = assembly.and_then(|assembly| self.assemble(original, ptxas, &assembly, SlabPlace::Static(0), &[]));
+        let answer =
+            assembly.and_then(|assembly| self.assemble(original, ptxas, &assembly, SlabPlace::Static(0), None));
         self.had_mishap.fetch_or(answer.is_err(), Ordering::Relaxed);
         matches!(answer, Ok(PtxasAnswer::Figures(_)))
     }
 
     fn cycles_per_warp(&self, conditions: Conditions) -> Result<f64, Error> {
-        Ok(conditions.cycles_per_warp(Addressing::of(&self.context.tree.code(&self.context.original.decoded))?))
+        Ok(conditions.cycles_per_warp(Addressing::of(&self.start.code)?))
     }
 }

@@ -102,11 +102,17 @@ fn split_conclusion(conclusion: Conclusion<Rewrite>, kernel: &Kernel<'_>, untouc
     let mut winner = None;
     let mut winners_moves = Vec::new();
     for (index, trial) in conclusion.trials.into_iter().enumerate() {
-        let slab_bytes = trial.slab_bytes();
         let Trial { candidate, build, .. } = trial;
-        let Rewrite { functions, moved, second_body, measured, ptx } = build.output;
+        let Rewrite { functions, moved, slab_bytes, second_body, measured, ptx } = build.output;
         let is_eligible = conclusion.is_eligible[index];
-        tried.push(Tried { candidate, summary: build.summary, second_bodys_slots: second_body, measured, is_eligible });
+        tried.push(Tried {
+            candidate,
+            summary: build.summary,
+            slab_bytes,
+            second_bodys_slots: second_body,
+            measured,
+            is_eligible,
+        });
         if conclusion.winner == Some(index)
             && let Some(limits) = conclusion.limits
         {
@@ -124,6 +130,7 @@ fn split_conclusion(conclusion: Conclusion<Rewrite>, kernel: &Kernel<'_>, untouc
         winner: conclusion.winner,
         notes: conclusion.notes,
         warnings: conclusion.warnings,
+        arrays: kernel.arrays.iter().cloned().zip(conclusion.array_reasons).collect(),
         objection: conclusion.objection,
         is_block_a_bound: kernel.launch.is_block_a_bound,
         usual_threads: kernel.launch.usual_block.map(|usual| usual.threads()),

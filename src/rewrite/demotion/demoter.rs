@@ -5,16 +5,18 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use rayon::prelude::*;
 
-use super::builder::{Context, KernelBuilder, Undemoted};
+use super::builder::{Context, KernelBuilder};
 use super::decision::{self, Decision, Winner};
 use super::neighbours::Neighbours;
 use super::outcome::{Outcome, Progress, PtxasAnswer};
-use super::selected::SelectedKernel;
+use super::selected::{SelectedKernel, Undemoted};
+use super::{arrays, pragma};
 use crate::Error;
+use crate::arrays::Arrays;
 use crate::demote::Crossing;
 use crate::diagnostic::Named;
-use crate::diagnostic::{DEBUG_BUILD, Diagnostic, Flag};
-use crate::front::{CallTree, SIZE_REGISTERS};
+use crate::diagnostic::{DEBUG_BUILD, Diagnostic, DiagnosticKind, Flag};
+use crate::front::{CallTree, Function, Module, SIZE_REGISTERS};
 use crate::request::Rewriting;
 use crate::search::{self, DynamicUse, Goal, HostRoom, KnownLaunch, Launcher, Strategy};
 use crate::shared::{Layout, SharedId};
@@ -122,6 +124,20 @@ impl<'a> Demoter<'a> {
         Ok(Searches(searches))
     }
 
+    /// Returns each kernel that has a goal, and that ptxas accepts only without its own pragma, as it then is.
+    pub fn without_refused_pragmas(&self, warnings: &mut Vec<Diagnostic>) -> Result<Vec<(usize, Function)>, Error> {
+        let mut mended = Vec::new();
+        let Some(ptxas) = &self.ptxas else { return Ok(mended) };
+        for kernel in self.selected_kernels(&mut Vec::new())? {
+            if let Some((function, reason)) = pragma::if_refused(&self.original, &kernel, ptxas)? {
+                let remark = format!("has lost its pragma `enable_smem_spilling`, which ptxas refuses: {reason}");
+                warnings.push(Diagnostic::new(DiagnosticKind::Remark, remark).about(&kernel.info.name));
+                mended.push((kernel.index, function));
+            }
+        }
+        Ok(mended)
+    }
+
     /// Builds the winners of `searches` again for this module, whose pools have other names and may be packed otherwise.
     pub fn carry_over(&self, Searches(searches): Searches, warnings: &mut Vec<Diagnostic>) -> Result<Searches, Error> {
         let mut carried = Vec::new();
@@ -178,6 +194,7 @@ impl<'a> Demoter<'a> {
         &'b self,
         kernel: &'b SelectedKernel,
         tree: &'b CallTree,
+        arrays: &'b Arrays<'b>,
         hosted: Option<&'b Undemoted<'b>>,
         launch: KnownLaunch,
     ) -> Result<KernelBuilder<'b>, Error> {
@@ -187,14 +204,15 @@ impl<'a> Demoter<'a> {
             crossing = crossing.max(Crossing::of(&original.decoded.functions[member])?);
         }
         let (ptxas, progress) = (self.ptxas.as_ref(), self.progress);
-        Ok(KernelBuilder::new(Context { original, hosted, kernel, tree, ptxas, progress, crossing }, launch))
+        Ok(KernelBuilder::new(Context { original, hosted, kernel, tree, arrays, ptxas, progress, crossing }, launch))
     }
 
     /// Measures the winner in this module, or else the untouched kernel. A winner must come out no worse than it was.
     fn build_again(&self, kernel: &SelectedKernel, searched: &mut Searched) -> Result<(), Error> {
         let Searched { tree, outcome, winner, .. } = searched;
         let layout = Layout::new(self.original.table, &self.original.decoded.calls, kernel.index);
-        let mut builder = self.builder(kernel, tree, None, self.room(kernel, &layout).launch)?;
+        let arrays = self.arrays_of(kernel, tree)?;
+        let mut builder = self.builder(kernel, tree, &arrays, None, self.room(kernel, &layout).launch)?;
         let Some((winner, chosen)) = winner.as_mut().zip(outcome.winner.map(|index| &mut outcome.tried[index])) else {
             builder.measure_untouched(self.cache.as_ref())?;
             outcome.untouched = builder.untouched;
@@ -228,7 +246,8 @@ impl<'a> Demoter<'a> {
         let layout = Layout::new(table, &decoded.calls, index);
         let Room { launch, against_static, against_dynamic } = self.room(selected, &layout);
 
-        let mut builder = self.builder(selected, &tree, hosted, launch)?;
+        let found = self.arrays_of(selected, &tree)?;
+        let mut builder = self.builder(selected, &tree, &found, hosted, launch)?;
         let measured = builder.measure_untouched(self.cache.as_ref())?;
         let (registers, static_shared) = match &measured {
             Some(measured) => (measured.registers, measured.static_shared),
@@ -239,6 +258,11 @@ impl<'a> Demoter<'a> {
             let with_pool = Layout::new(hosted.table, &hosted.decoded.calls, index).static_bytes;
             Some(HostRoom { bytes, static_shared: (static_shared + with_pool).saturating_sub(layout.static_bytes) })
         });
+
+        // Without a stack frame, ptxas has turned every array into registers.
+        let has_frame =
+            measured.as_ref().is_some_and(|measured| measured.stack > 0) || matches!(goal, Goal::Exactly { .. });
+        let arrays = if has_frame { arrays::described(&found, module, &tree) } else { Vec::new() };
 
         let caveats =
             tree.excluded.iter().map(|callee| format!("{} is left alone: {}", Named(&callee.name), callee.reason));
@@ -254,6 +278,8 @@ impl<'a> Demoter<'a> {
             uses_setmaxnreg: builder.reachable.iter().any(|&function| module.uses_setmaxnreg(decoded, function)),
             rounding_needs_ptxas: builder.crossing() != Crossing::Nothing,
             host,
+            arrays,
+            may_wait_for_grid: builder.may_wait_for_grid,
             obstacle: module.obstacle(decoded, index).or_else(|| self.obstacle_of_linking(&builder.reachable)),
             caveats: caveats.collect(),
         };
@@ -273,6 +299,13 @@ impl<'a> Demoter<'a> {
             outcome.notes.push(format!("its bounds now ask for {blocks} blocks per SM, which are as many as fit"));
         }
         Ok(Searched { tree, outcome, winner, warning })
+    }
+
+    fn arrays_of(&self, kernel: &SelectedKernel, tree: &CallTree) -> Result<Arrays<'_>, Error> {
+        match kernel.goal.may_move_arrays() {
+            true => arrays::of_tree(self.original.module, &self.original.decoded, tree),
+            false => Arrays::of(&[]),
+        }
     }
 
     /// Adds to the kernel's launch what its code and its neighbours show, and finds where a slab may not go.
@@ -360,6 +393,25 @@ impl<'a> Demoter<'a> {
         }
         outcome.notes.extend(notes);
     }
+}
+
+/// Returns whether a goal may move an array or take a pragma out, given what plain llc makes of the module.
+pub(in crate::rewrite) fn needs_assembly(module: &dyn Module) -> Result<bool, Error> {
+    let Ok(decoded) = module.decode() else { return Ok(false) };
+    for (index, kernel) in decoded.kernels(module.info()) {
+        let goal = module.kernels()[&kernel.name].goal.filter(|_| module.obstacle(&decoded, index).is_none());
+        if goal.is_some() && module.ptx_function(index).and_then(pragma::without_pragma).is_some() {
+            return Ok(true);
+        }
+        if !goal.is_some_and(Goal::may_move_arrays) {
+            continue;
+        }
+        let tree = CallTree::of(module.info(), &decoded, index, |callee| module.obstacle(&decoded, callee));
+        if !arrays::of_tree(module, &decoded, &tree)?.all.is_empty() {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 fn reads_any(original: &Undemoted<'_>, functions: &BTreeSet<usize>, registers: &[&str]) -> bool {

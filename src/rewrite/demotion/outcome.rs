@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use crate::arrays::Array;
 use crate::demote::{Moved, Summary};
 use crate::sass::Activity;
 use crate::search::{self, Candidate, Limits};
@@ -42,6 +43,10 @@ impl Figures {
         self.measured.resources.static_shared + u64::from(self.dynamic_shared.unwrap_or(0))
     }
 
+    pub fn spills_heavily(&self) -> bool {
+        search::spills_heavily(&self.measured.work.executed(&self.measured.work))
+    }
+
     /// Returns what the build executes, as a multiple of what the `untouched` kernel does.
     pub fn cost(&self, untouched: &Self) -> f64 {
         let reference = &untouched.measured.work;
@@ -72,6 +77,8 @@ pub(crate) struct Tried {
     pub candidate: Candidate,
     /// What the planner did, if the candidate has a plan.
     pub summary: Option<Summary>,
+    /// The bytes of the whole slab, with the arrays that have moved there.
+    pub slab_bytes: u64,
     /// The bytes of each thread's stack that the slots of its second body take, if it has one.
     pub(super) second_bodys_slots: Option<u32>,
     /// It is `None` if there is no ptxas.
@@ -86,6 +93,10 @@ impl Tried {
             Some(PtxasAnswer::Figures(figures)) => Some(figures),
             _ => None,
         }
+    }
+
+    pub fn moves_arrays(&self) -> bool {
+        !self.candidate.arrays().is_empty()
     }
 
     pub fn second_body(&self) -> Option<SecondBody> {
@@ -117,6 +128,8 @@ pub(crate) struct Outcome {
     pub notes: Vec<String>,
     /// What the user should hear even where notes are not shown. Each is the rest of a sentence about the kernel.
     pub warnings: Vec<String>,
+    /// The kernel's arrays in local memory, each with the reason why it stays there, unless it moves.
+    pub arrays: Vec<(Array, Option<String>)>,
     /// Why `--auto` would not take the winner, which reaches a higher step that the user has asked for.
     pub objection: Option<String>,
     /// Nobody has stated its block, which is only its own bound.
@@ -135,6 +148,11 @@ pub(crate) struct Outcome {
 impl Outcome {
     pub fn chosen(&self) -> Option<&Tried> {
         self.tried.get(self.winner?)
+    }
+
+    /// Returns whether the kernel that is emitted has fewer blocks per SM than the untouched one.
+    pub fn gives_up_blocks(&self) -> bool {
+        self.untouched.as_ref().zip(self.final_figures()).is_some_and(|(before, after)| after.blocks < before.blocks)
     }
 
     /// Returns the winner and then the other builds that could be emitted, the cheapest first. No two have the same code.

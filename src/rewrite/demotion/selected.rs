@@ -1,8 +1,34 @@
-//! A kernel that is to be demoted, and the bounds and sizes that a build gives it.
+//! A kernel that is to be demoted, the module that it is in, and the bounds and sizes that a build gives it.
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use crate::front::{Decoded, Module, SlabPlace, Variant};
 use crate::search::{Goal, KnownLaunch, Limits};
 use crate::shared::{KernelLimits, SharedId, SharedTable};
 use crate::symbols::FunctionInfo;
+
+/// A module before any demotion, from which the variants of its kernels are cut.
+pub(in crate::rewrite) struct Undemoted<'a> {
+    pub module: &'a dyn Module,
+    pub decoded: Arc<Decoded>,
+    pub table: &'a SharedTable,
+}
+
+impl Undemoted<'_> {
+    /// Returns the kernel as it is. `reached` has it and all that may run beneath it.
+    pub(super) fn untouched<'v>(&'v self, kernel: &SelectedKernel, reached: &'v BTreeSet<usize>) -> Variant<'v> {
+        Variant {
+            kernel: kernel.index,
+            reached,
+            replaced: BTreeMap::new(),
+            table: self.table,
+            limits: self.table.limits.get(&kernel.info.name).copied().unwrap_or_default(),
+            slab_array: kernel.slab,
+            slab: SlabPlace::Static(0),
+        }
+    }
+}
 
 /// A kernel that the user selected for demotion.
 pub(super) struct SelectedKernel {

@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 
+use crate::arrays::ArraySet;
 use crate::demote::Summary;
 use crate::sass::{Activity, Executed};
 use crate::search::builder::{Answer, Build, Builder};
@@ -33,6 +34,7 @@ pub fn kernel_with(registers: u32, threads: u32, static_shared: u64) -> Kernel<'
     let measured = Measurement {
         registers,
         static_shared,
+        stack: 0,
         blocks: launch.blocks(registers, static_shared),
         executed: UNTOUCHED,
         activity: Activity::default(),
@@ -51,6 +53,8 @@ pub fn kernel_with(registers: u32, threads: u32, static_shared: u64) -> Kernel<'
         uses_setmaxnreg: false,
         rounding_needs_ptxas: false,
         host: None,
+        arrays: Vec::new(),
+        may_wait_for_grid: false,
         obstacle: None,
         caveats: Vec::new(),
     }
@@ -182,6 +186,7 @@ impl Fake {
         Answer::Measured(Measurement {
             registers,
             static_shared,
+            stack: 0,
             blocks: self.kernel.launch.blocks(registers, static_shared),
             executed: Executed {
                 instructions: UNTOUCHED.instructions + f64::from(reply.instructions),
@@ -217,6 +222,18 @@ impl Builder for Fake {
 
     fn builds_ahead(&self) -> bool {
         self.builds_ahead
+    }
+
+    fn array_bytes(&self, arrays: ArraySet) -> u64 {
+        arrays.iter().map(|position| self.kernel.arrays[position].bytes * u64::from(self.kernel.launch.threads())).sum()
+    }
+
+    fn kept_arrays(&self) -> Result<ArraySet, Error> {
+        Ok((0..self.kernel.arrays.len()).fold(ArraySet::NONE, ArraySet::with))
+    }
+
+    fn start_from(&mut self, _: ArraySet) -> Result<(), Error> {
+        Ok(())
     }
 
     fn peak(&self) -> Result<u32, Error> {

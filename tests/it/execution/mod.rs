@@ -21,7 +21,7 @@ pub fn seeds(count: u64) -> Range<u64> {
 
 /// Runs a kernel that must not fail. `what` names it in the message.
 #[track_caller]
-fn execute(ptx: &str, launch: &Launch, what: &str) -> Outcome {
+pub fn execute(ptx: &str, launch: &Launch, what: &str) -> Outcome {
     match interpreter::run(ptx, launch) {
         Ok(outcome) => outcome,
         Err(error) => panic!("{what}: {error:#}\nthe kernel is in {}", keep(ptx, what)),
@@ -37,6 +37,6 @@ pub fn keep(ptx: &str, what: &str) -> String {
 }
 
 /// Returns how often the threads reloaded a demoted value. Where none did, a comparison says nothing about the slab.
-fn reloads(outcome: &Outcome) -> u64 {
+pub fn reloads(outcome: &Outcome) -> u64 {
     outcome.shared_loads.iter().filter(|(array, _)| array.contains("regroom")).map(|(_, loads)| loads).sum()
 }

@@ -14,7 +14,8 @@ const WINDOWS: [Space; 4] = [Space::Global, Space::Const, Space::Shared, Space::
 pub fn to_generic(space: Space, address: u64) -> u64 {
     // Parameters lie among the local variables.
     let window = WINDOWS.iter().position(|&window| window == space).unwrap_or(3);
-    address.wrapping_add((window as u64) << WINDOW_BITS)
+    // As on a GPU, a cast changes the low 32 bits too.
+    address.wrapping_add(((window as u64) << WINDOW_BITS) + ((window as u64) << 20))
 }
 
 pub fn from_generic(address: u64) -> Result<(Space, u64)> {

@@ -3,7 +3,7 @@
 //! That proof takes the block's size for one thing alone: that each thread owns its slots. So it is enough to show:
 //!
 //! 1. A block reaches the first body only if the slab has a column for each of its threads, and that body is unchanged.
-//! 2. The second body has the same statements. Its labels are its own, so no branch leads from one body to the other.
+//! 2. The second body has the statements of its model. Its labels are its own, so no branch leads from one body to the other.
 //! 3. Each row of the slab has become a slot of its own in an array of local memory, which nothing else can name.
 
 use std::collections::BTreeMap;
@@ -22,13 +22,20 @@ const BEFORE_SECOND: &str = "ret; ENTRY: { .local .align 16 .b8 SLOTS[BYTES]; .r
     mov.u64 FRAME, SLOTS; cvta.local.u64 FRAME, FRAME;";
 
 /// The error says what is wrong.
-pub(super) fn check(demoted: &Function, written: &Function, threads: u32) -> Result<(), String> {
+pub(super) fn check(first: &Function, demoted: &Function, written: &Function, threads: u32) -> Result<(), String> {
     if !written.is_well_formed() || written.header().text() != demoted.header().text() {
         return Err("it is not one function with the same header".into());
     }
+    let in_common = |function| {
+        let own = with_depths(function).filter(|&(statement, depth)| depth == 0 && is_for_whole_kernel(statement));
+        own.map(|(statement, _)| statement.content.text())
+    };
+    if !in_common(first).eq(in_common(demoted)) {
+        return Err("the two bodies do not have the same variables".into());
+    }
     let mut proof = Proof {
         rest: Vec::from_iter(ptx::statements(written.body())).into_iter(),
-        old_words: ptx::tokens(&demoted.text).map(|token| token.text).collect(),
+        old_words: ptx::tokens(&first.text).chain(ptx::tokens(&demoted.text)).map(|token| token.text).collect(),
         bound: FxHashMap::default(),
         labels: FxHashMap::default(),
         new_names: FxHashSet::default(),
@@ -39,7 +46,7 @@ pub(super) fn check(demoted: &Function, written: &Function, threads: u32) -> Res
     if ptx::integer(proof.bound["COLUMNS"]).is_none_or(|columns| columns > threads.into()) {
         return Err(format!("blocks of more than {threads} threads reach the slab"));
     }
-    for statement in ptx::statements(demoted.body()) {
+    for statement in ptx::statements(first.body()) {
         let found = proof.next()?;
         if found.kind != statement.kind || !found.content.words().eq(statement.content.words()) {
             return Err(differs(found));

@@ -23,10 +23,12 @@ use self::write::{TwoBodies, write};
 use crate::Error;
 use crate::ptx::Function;
 
-/// Adds a second body to a `demoted` kernel whose slab is for so many `threads`, and proves it.
-pub(crate) fn with_second_body(demoted: &Function, threads: u32) -> Result<TwoBodies, Error> {
-    let written = write(demoted, threads);
-    check::check(demoted, &written.kernel, threads).map_err(|fault| {
+/// Adds a copy of `model` as a second body to a kernel whose slab is for so many `threads`, and proves it.
+///
+/// The model of a demoted kernel is that kernel. The model of one whose arrays have moved is the untouched kernel.
+pub(crate) fn with_second_body(first: &Function, model: &Function, threads: u32) -> Result<TwoBodies, Error> {
+    let written = write(first, model, threads);
+    check::check(first, model, &written.kernel, threads).map_err(|fault| {
         Error::refused(format!(
             "a second body failed its check, so nothing was emitted; this is a bug in regroom: {fault}"
         ))

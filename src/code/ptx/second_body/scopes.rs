@@ -30,6 +30,5 @@ pub(super) fn space_of(statement: Statement<'_>) -> Option<&str> {
 
 /// Returns whether both bodies have this statement in common, if it stands outside all scopes.
 pub(super) fn is_for_whole_kernel(statement: Statement<'_>) -> bool {
-    let is_pragma = statement.keyword() == ".pragma" && statement.content.text().contains("enable_smem_spilling");
-    is_pragma || space_of(statement).is_some()
+    ptx::is_spilling_pragma(statement) || space_of(statement).is_some()
 }

@@ -23,7 +23,7 @@ fn demoted(text: &str) -> Function {
 
 #[test]
 fn the_second_body_has_slots_and_labels_of_its_own_and_the_same_variables() {
-    let written = with_second_body(&demoted(DEMOTED), 128).unwrap();
+    let written = with_second_body(&demoted(DEMOTED), &demoted(DEMOTED), 128).unwrap();
     let (_, second) = written.kernel.text.split_once("%second_frame, %second_frame;").unwrap();
     let expected = ".reg .b32 %r<4>; .reg .b64 %rd; .reg .pred %p; mov.u32 %r0, slab; \
         st.volatile.b32 [%second_frame+8], %r1; st.volatile.b64 [%second_frame+0], %rd; \
@@ -36,7 +36,7 @@ fn the_second_body_has_slots_and_labels_of_its_own_and_the_same_variables() {
 #[test]
 fn planted_faults_are_rejected() {
     let demoted = demoted(DEMOTED);
-    let right = write(&demoted, 128).kernel;
+    let right = write(&demoted, &demoted, 128).kernel;
     for (old, new, complaint) in [
         ("%second_threads, 128", "%second_threads, 129", "reach the slab"),
         ("%ntid.z", "%ntid.y", "%ntid.y"),
@@ -56,7 +56,7 @@ fn planted_faults_are_rejected() {
     ] {
         assert!(right.body().text().contains(old), "{old}");
         let wrong = right.with_body(&right.body().text().replace(old, new));
-        let fault = check::check(&demoted, &wrong, 128).expect_err(new);
+        let fault = check::check(&demoted, &demoted, &wrong, 128).expect_err(new);
         assert!(fault.contains(complaint), "{new}: {fault}");
     }
 }
@@ -67,7 +67,7 @@ fn a_variable_that_the_bodies_could_not_share_is_refused() {
     assert!(has_variable_in_scope(&in_scope) && !has_variable_in_scope(&demoted(DEMOTED)));
     let shadowing = demoted(&DEMOTED.replace("@%p", ".shared .b8 slab[4]; @%p"));
     for (kernel, complaint) in [(in_scope, "its own"), (shadowing, "before it is declared")] {
-        let fault = check::check(&kernel, &write(&kernel, 128).kernel, 128).unwrap_err();
+        let fault = check::check(&kernel, &kernel, &write(&kernel, &kernel, 128).kernel, 128).unwrap_err();
         assert!(fault.contains(complaint), "{fault}");
     }
 }

@@ -19,13 +19,12 @@ pub(crate) struct TwoBodies {
     pub slot_bytes: u32,
 }
 
-pub(super) fn write(demoted: &Function, threads: u32) -> TwoBodies {
-    let mut tag = String::from("second");
-    while demoted.text.contains(&tag) {
-        tag.push('_');
-    }
+pub(super) fn write(first: &Function, demoted: &Function, threads: u32) -> TwoBodies {
+    let tag = demoted.unused_name(&first.unused_name("second"));
     let accesses = slab_accesses(demoted);
     let (slots, slot_bytes) = lay_out(&accesses);
+    // No array can be empty, and ptxas drops one that is not accessed.
+    let declared = slot_bytes.max(1);
 
     let mut labels = FxHashMap::default();
     for (statement, depth) in with_depths(demoted) {
@@ -46,11 +45,11 @@ pub(super) fn write(demoted: &Function, threads: u32) -> TwoBodies {
          {}\
          \n\tret;\
          \n${tag}_body: // This body takes the blocks of more than {threads} threads.\
-         \n\t{{ .local .align 16 .b8 _{tag}_slots[{slot_bytes}]; .reg .b64 %{tag}_frame;\
+         \n\t{{ .local .align 16 .b8 _{tag}_slots[{declared}]; .reg .b64 %{tag}_frame;\
          \n\t{SECOND_BODY_MARK}\
          \n\tmov.u64 \t%{tag}_frame, _{tag}_slots;\
          \n\tcvta.local.u64 \t%{tag}_frame, %{tag}_frame;",
-        demoted.body().text()
+        first.body().text()
     );
     for (statement, depth) in with_depths(demoted) {
         let text = &demoted.text[statement.range()];
@@ -65,7 +64,7 @@ pub(super) fn write(demoted: &Function, threads: u32) -> TwoBodies {
     }
     body += "\n\t}\n";
 
-    let mut kernel = demoted.with_body(&body);
+    let mut kernel = first.with_body(&body);
     kernel.additions = None;
     TwoBodies { kernel, slot_bytes }
 }
