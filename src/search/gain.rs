@@ -5,7 +5,6 @@
 use super::builder::{Builder, Trial};
 use super::goal::Goal;
 use super::kernel::{Kernel, Measurement};
-use super::launch::KnownLaunch;
 use super::limits::Limits;
 use super::model::Conditions;
 use crate::Error;
@@ -25,8 +24,8 @@ pub(super) fn predict<B: Builder>(
     };
     let launch = &kernel.launch;
     let added = if launch.has_dynamic_slab { trial.slab_bytes() } else { 0 };
-    let before = conditions(launch, kernel.blocks_at(kernel.registers), kernel.static_shared, untouched);
-    let after = conditions(launch, build.blocks.max(limits.blocks), build.static_shared + added, build);
+    let before = conditions(kernel, kernel.blocks_at(kernel.registers), kernel.static_shared, untouched);
+    let after = conditions(kernel, build.blocks.max(limits.blocks), build.static_shared + added, build);
     Ok(builder.cycles_per_warp(before)? / builder.cycles_per_warp(after)?)
 }
 
@@ -35,8 +34,7 @@ pub(super) fn predict<B: Builder>(
 /// A kernel that spills has no such ceiling, since a build may lose its spills too.
 pub(super) fn low_ceiling(kernel: &Kernel<'_>, first: Limits, builder: &impl Builder) -> Result<Option<f64>, Error> {
     let Some(untouched) = kernel.measured.as_ref().filter(|_| !kernel.spills()) else { return Ok(None) };
-    let cycles_at =
-        |blocks| builder.cycles_per_warp(conditions(&kernel.launch, blocks, kernel.static_shared, untouched));
+    let cycles_at = |blocks| builder.cycles_per_warp(conditions(kernel, blocks, kernel.static_shared, untouched));
     let before = cycles_at(kernel.blocks_at(kernel.registers))?;
 
     let mut most: f64 = 0.0;
@@ -57,8 +55,8 @@ pub(super) fn rounded(speed: f64) -> String {
     format!("{:.1}", speed.max(0.1))
 }
 
-fn conditions(launch: &KnownLaunch, blocks: Option<u32>, static_shared: u64, build: &Measurement) -> Conditions {
-    let blocks = blocks.unwrap_or(0);
+fn conditions(kernel: &Kernel<'_>, blocks: Option<u32>, static_shared: u64, build: &Measurement) -> Conditions {
+    let (launch, blocks) = (&kernel.launch, blocks.unwrap_or(0));
     let warps_per_block = launch.threads().div_ceil(WARP);
     Conditions {
         rates: Rates::of(launch.gpu),
@@ -66,6 +64,7 @@ fn conditions(launch: &KnownLaunch, blocks: Option<u32>, static_shared: u64, bui
         warps: blocks * warps_per_block,
         warps_per_block,
         carve_out: launch.sm.carve_out(blocks, static_shared + launch.dynamic_bytes()),
+        adds_shared: static_shared > kernel.static_shared,
         activity: build.activity.clone(),
         scale: build.executed.instructions / build.activity.nominal_instructions.max(1.0),
     }

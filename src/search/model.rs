@@ -16,28 +16,30 @@ const SCHEDULERS: f64 = 4.0;
 const INTEGER_CYCLES: f64 = 0.5;
 const SPECIAL_CYCLES: f64 = 2.0;
 const SHARED_BYTES_PER_CYCLE: f64 = 128.0;
+
 /// How suddenly reloads start to miss as they outgrow a cache. Warps are out of step, so half miss when it is just full.
 const CLIFF: f64 = 4.0;
 /// The bounds blend as a norm of this order, since queues form before any is met.
 const SHARPNESS: f64 = 2.0;
-
-// The rest are fitted.
-/// The share of the cycles in which a scheduler or a unit that has work can issue it.
-const ISSUE_SHARE: f64 = 0.85;
-/// A warp stalls this much longer than ptxas has planned, for branches and for conflicts of register banks.
-const STALL_FACTOR: f64 = 1.0;
-/// A warp waits for global loads this share of the way from L1's latency to DRAM's.
+/// A warp's global loads may come from any level, so it waits this share of the way from L1's latency to DRAM's.
 const WAIT_SHARE: f64 = 0.5;
+
+// The rest are fitted to simulated speeds.
+
+/// The share of the cycles in which a scheduler or a unit that has work can issue it.
+const ISSUE_SHARE: f64 = 0.87;
 /// The share of the coalesced loads that miss in the largest L1.
-const MISS_SHARE: f64 = 0.5;
+const MISS_SHARE: f64 = 0.38;
 /// How much that share grows as shared memory and frames take all of L1.
-const CROWDING: f64 = 0.1;
+const CROWDING: f64 = 0.12;
 /// The bytes that a gather moves for a thread: from 4 if the addresses are adjacent, to a sector of 32 if not.
-const GATHER_BYTES: f64 = 12.0;
+const GATHER_BYTES: f64 = 18.0;
 /// The share of the gathers that hit in the largest L1. It shrinks with L1.
-const GATHER_HITS: f64 = 0.4;
+const GATHER_HITS: f64 = 0.74;
 /// At barriers, a warp waits for this share of the work of its block's other warps.
-const LOCKSTEP: f64 = 0.3;
+const LOCKSTEP: f64 = 0.29;
+/// A build that adds shared memory is this much slower than its counts say, since guessed trips can hide its accesses.
+const SLAB_COST: f64 = 0.03;
 
 /// The figures of one build that decide its speed.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -50,6 +52,8 @@ pub(crate) struct Conditions {
     pub warps_per_block: u32,
     /// The bytes of shared memory that come out of L1.
     pub carve_out: u64,
+    /// It has more shared memory than the untouched kernel.
+    pub adds_shared: bool,
     pub activity: Activity,
     /// The activity times this is the work that the untouched kernel does. Builds may unroll differently.
     pub scale: f64,
@@ -100,14 +104,14 @@ impl Conditions {
             lanes * (reloads.past_l2 + spilled * local_to_dram) / dram.bytes_per_cycle,
         ];
 
-        let mut alone = activity.cycles * STALL_FACTOR;
-        alone += activity.global_waits * global_wait + activity.local_waits * local_wait;
+        let mut alone = activity.cycles + activity.global_waits * global_wait + activity.local_waits * local_wait;
         if activity.barriers > 0.0 {
             alone += LOCKSTEP * (f64::from(self.warps_per_block) - 1.0) * busy.into_iter().fold(0.0, f64::max);
         }
 
         let bounds = busy.into_iter().chain([alone / f64::from(self.warps)]);
-        let cycles = self.scale * bounds.map(|bound| bound.powf(SHARPNESS)).sum::<f64>().powf(1.0 / SHARPNESS);
+        let scale = if self.adds_shared { self.scale * (1.0 + SLAB_COST) } else { self.scale };
+        let cycles = scale * bounds.map(|bound| bound.powf(SHARPNESS)).sum::<f64>().powf(1.0 / SHARPNESS);
         log::debug!("{}", serde_json::to_string(&Logged { conditions: self, addressing, cycles }).unwrap_or_default());
         cycles
     }

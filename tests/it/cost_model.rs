@@ -12,7 +12,11 @@ static UNITS: LazyLock<String> =
 
 /// Returns the model's log for a kernel under a cap that makes it spill.
 fn log_of(kernel: &str) -> String {
-    let arguments = format!("compile - -o - --function {kernel} --block 128 --max-regs 32 --strategy cap");
+    log_with(kernel, "--max-regs 32 --strategy cap")
+}
+
+fn log_with(kernel: &str, goal: &str) -> String {
+    let arguments = format!("compile - -o - --function {kernel} --block 128 {goal}");
     let mut command = command(REGROOM, &arguments);
     command.env("REGROOM_LOG", "regroom::search::model=debug").env("REGROOM_CACHE", "none");
     finish(&mut command, UNITS.as_bytes()).stderr
@@ -55,7 +59,8 @@ fn a_warp_waits_for_each_load_of_a_chain_and_once_for_a_batch_needs_ptxas() {
 
 #[test]
 fn the_fitting_script_has_the_formula_that_regroom_has_needs_ptxas() {
-    let log = log_of("mixed") + &log_of("chase");
+    let log = log_of("mixed") + &log_of("chase") + &log_with("mixed", "--max-regs 40 --strategy demote");
+    assert!(log.contains("\"adds_shared\":true"), "{log}");
     pipe("python3", "tools/bench/fit_model.py check", &log).ok();
     let other = log.replace("\"warps_per_block\":4", "\"warps_per_block\":8");
     pipe("python3", "tools/bench/fit_model.py check", &other).fails(1, &["but regroom gave"]);

@@ -18,9 +18,10 @@ import re
 import statistics
 import subprocess
 import sys
-import tomllib
 from pathlib import Path
 from typing import Any
+
+import tomllib
 
 ROOT = Path(__file__).resolve().parents[2]
 FITTED_HALF = {
@@ -44,15 +45,17 @@ Constants = dict[str, float]
 # Each constant that is fitted has the value that reasoning gives, the factor by which that may be off, and its limit.
 PRIORS = {
     "ISSUE_SHARE": (0.85, 1.2, 1.0),
-    "STALL_FACTOR": (1.0, 1.3, math.inf),
-    "WAIT_SHARE": (0.5, 1.6, math.inf),
     "MISS_SHARE": (0.5, 1.6, 1.0),
     "GATHER_BYTES": (12.0, 1.5, 32.0),
     "GATHER_HITS": (0.4, 1.6, 1.0),
     "CROWDING": (0.1, 2.0, math.inf),
-    "SIMULATOR_WAIT": (60.0, 2.0, math.inf),
+    "SLAB_COST": (0.02, 2.0, math.inf),
     "LOCKSTEP": (0.3, 1.6, 1.0),
+    # The simulator runs PTX in its written order, and so waits for each load that ptxas would issue in a batch. These
+    # cycles take that up during a fit, so that it does not bend the other constants. regroom has no such term.
+    "SIMULATOR_WAIT": (60.0, 2.0, math.inf),
 }
+# A prediction is usually off by this share.
 USUAL_ERROR = 0.04
 
 
@@ -101,19 +104,21 @@ def cycles_per_warp(entry: Json, constants: Constants) -> float:
     cached = loaded + activity["stored_bytes"] + reloaded + spilled
     bounds = [
         units,
-        WARP * ((activity["shared_bytes"] + copied) / constants["SHARED_BYTES_PER_CYCLE"] + cached / l1["bytes_per_cycle"]),
+        WARP
+        * ((activity["shared_bytes"] + copied) / constants["SHARED_BYTES_PER_CYCLE"] + cached / l1["bytes_per_cycle"]),
         WARP * max(missed + copied + past_l1, activity["stored_bytes"] + spilled) / l2["bytes_per_cycle"],
         WARP * (past_l2 + spilled * local_dram) / dram["bytes_per_cycle"],
     ]
 
-    alone = activity["cycles"] * constants["STALL_FACTOR"]
+    alone = activity["cycles"]
     alone += activity["global_waits"] * global_wait + activity["local_waits"] * local_wait
     alone += activity["global_loads"] * (1 - addressing["uniform"]) * constants.get("SIMULATOR_WAIT", 0)
     if activity["barriers"] > 0:
         alone += constants["LOCKSTEP"] * (conditions["warps_per_block"] - 1) * max(bounds)
     bounds.append(alone / conditions["warps"])
     sharpness = constants["SHARPNESS"]
-    return float(conditions["scale"] * sum(bound**sharpness for bound in bounds) ** (1 / sharpness))
+    scale = conditions["scale"] * (1 + constants["SLAB_COST"] * conditions["adds_shared"])
+    return float(scale * sum(bound**sharpness for bound in bounds) ** (1 / sharpness))
 
 
 def todays_constants() -> Constants:
@@ -133,7 +138,9 @@ def check(entries: list[Json]) -> None:
     for entry in entries:
         cycles = cycles_per_warp(entry, constants)
         if not math.isclose(cycles, entry["cycles"], rel_tol=1e-9):
-            sys.exit(f"this script gives {cycles} cycles, but regroom gave {entry['cycles']}; measure again, or mend it")
+            sys.exit(
+                f"this script gives {cycles} cycles, but regroom gave {entry['cycles']}; measure again, or mend it"
+            )
 
 
 def inline_toml(value: object, folder: Path) -> str:
@@ -193,7 +200,9 @@ def error(sample: Json, constants: Constants) -> float:
 def loss(samples: list[Json], constants: Constants) -> float:
     """Returns how unlikely the constants are. Errors have long tails, so that one odd kernel does not decide."""
     misfit = sum(2 * math.log1p((error(sample, constants) / USUAL_ERROR) ** 2 / 3) for sample in samples)
-    return misfit + sum(math.log(constants[name] / start, spread) ** 2 / 2 for name, (start, spread, _) in PRIORS.items())
+    return misfit + sum(
+        math.log(constants[name] / start, spread) ** 2 / 2 for name, (start, spread, _) in PRIORS.items()
+    )
 
 
 def best_constants(samples: list[Json]) -> Constants:
@@ -221,8 +230,9 @@ def fit(arguments: argparse.Namespace) -> None:
 
     if all(sample["kernel"] in FITTED_HALF for sample in samples):
         best = best_constants(samples)
+        del best["SIMULATOR_WAIT"]
         print(f"It is {statistics.median(abs(error(sample, best)) for sample in samples):.1%} with:")
-        for name in PRIORS:
+        for name in filter(best.__contains__, PRIORS):
             print(f"const {name}: f64 = {float(f'{best[name]:.2g}')};")
 
 

@@ -19,7 +19,16 @@ fn spilling(frame: u32) -> Activity {
 
 fn on(gpu: &str, warps: u32, activity: Activity) -> Conditions {
     let rates = Rates::of(gpu.parse().unwrap());
-    Conditions { rates, registers: 0, warps, warps_per_block: 4, carve_out: 0, activity, scale: 1.0 }
+    Conditions {
+        rates,
+        registers: 0,
+        warps,
+        warps_per_block: 4,
+        carve_out: 0,
+        adds_shared: false,
+        activity,
+        scale: 1.0,
+    }
 }
 
 fn speed(before: &Conditions, after: &Conditions) -> f64 {
