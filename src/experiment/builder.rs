@@ -23,6 +23,8 @@ pub(super) struct Code {
     pub needs: Needs,
     /// The warnings of ptxas, and a remark if this is a debug build.
     pub notes: Vec<String>,
+    /// The name and the bytes of a slab that `ptx` has in shared memory, and that the simulator is to get in local memory.
+    pub local_slab: Option<(String, u64)>,
 }
 
 /// What a build takes of an SM, beside its registers and its static shared memory.
@@ -127,22 +129,21 @@ impl<'a> Builder<'a> {
             return Ok(shared);
         };
 
-        let mut program = Program::parse(&demoted.text);
         let threads = self.launch.block.threads();
-        program.move_slab_to_local(&slab.declared.name, slab.bytes(), threads, !self.is_simulated);
-        let ptx = program.to_string();
         let static_shared = untouched.figures.static_shared;
         let registers = shared.figures.registers;
         let slots = slab.bytes().div_ceil(threads.into()) as u32;
 
-        // The simulator runs the slots as written, so it gets the registers that the same plan needed with shared ones.
+        // The simulator runs the slots as written, so it gets the registers and the spills of the plan with shared ones.
         if self.is_simulated {
             let local_bytes = Some(shared.figures.local_bytes.unwrap_or(0) + slots);
             let figures = self.figures(registers, static_shared, shared.needs);
             let figures = Figures { spill_bytes: shared.figures.spill_bytes, local_bytes, ..figures };
-            return Ok(Code { ptx, cubin: None, figures, ..shared });
+            return Ok(Code { figures, local_slab: Some((slab.declared.name.clone(), slab.bytes())), ..shared });
         }
-        let mut code = self.measure_ptx(ptx, registers, static_shared, shared.needs)?;
+        let mut program = Program::parse(&demoted.text);
+        program.move_slab_to_local(&slab.declared.name, slab.bytes(), threads, true);
+        let mut code = self.measure_ptx(program.to_string(), registers, static_shared, shared.needs)?;
         code.figures.local_bytes.get_or_insert(slots);
         Ok(code)
     }
@@ -160,7 +161,6 @@ impl<'a> Builder<'a> {
             table: true,
             launcher: self.launcher,
             dynamic_slab: self.dynamic_slab,
-            is_simulated: self.is_simulated,
             ..Rewriting::default()
         };
         pipeline::compile_to_measure(self.input, &self.options, &rewriting)
@@ -175,7 +175,7 @@ impl<'a> Builder<'a> {
     fn measure_ptx(&self, ptx: String, registers: u32, static_shared: u64, needs: Needs) -> Result<Code, NotBuilt> {
         let Some(ptxas) = self.ptxas else {
             let figures = self.figures(registers, static_shared, needs);
-            return Ok(Code { ptx, cubin: None, figures, needs, notes: Vec::new() });
+            return Ok(Code { ptx, cubin: None, figures, needs, notes: Vec::new(), local_slab: None });
         };
         let assembled = ptxas
             .assemble(&ptx, self.gpu, Some(self.entry))?
@@ -203,7 +203,7 @@ impl<'a> Builder<'a> {
             local_bytes: Some(resources.stack_frame),
             ..self.figures(resources.registers, resources.static_shared, needs)
         };
-        Ok(Code { ptx, cubin: Some(assembled.binary), figures, needs, notes })
+        Ok(Code { ptx, cubin: Some(assembled.binary), figures, needs, notes, local_slab: None })
     }
 
     fn figures(&self, registers: u32, static_shared: u64, needs: Needs) -> Figures {

@@ -15,6 +15,9 @@ use super::plan::{OutputBuffer, Plan, Run, RunnerKind, Variant};
 use super::results::{Results, Row, Status, means};
 use super::{job, job_folder};
 
+/// A simulated time counts only if at most this share of the spills' traffic has no sure place in the PTX.
+const MOST_UNSURE_SPILLS: f64 = 0.05;
+
 /// Returns the results of the experiment in the folder `out`, as far as its jobs have run.
 pub(crate) fn collect(out: &Path) -> Result<Results> {
     let plan = Plan::read(out)?;
@@ -153,8 +156,8 @@ impl Collector<'_> {
         }
         let has_simulated_time = self.runner == RunnerKind::GpgpuSim && row.time().is_some();
         let is_other_code = row.run.job != reference.run.job;
-        if has_simulated_time && is_other_code && (spills(&row.run) || spills(&reference.run)) {
-            let note = "ptxas spills here or in the untouched kernel, and the simulator does not run those spills";
+        if has_simulated_time && is_other_code && (misses_spills(&row.run) || misses_spills(&reference.run)) {
+            let note = "ptxas spills here or in the untouched kernel, and the simulator may not run all those spills";
             return Ok(Some(Objection::new(Status::Unfair, note)));
         }
         Ok(None)
@@ -250,7 +253,9 @@ fn digest<'a>(row: &'a Row, output: &OutputBuffer) -> Option<&'a str> {
     Some(&row.outputs.get(&output.index)?.sha256)
 }
 
-fn spills(run: &Run) -> bool {
-    let spill_bytes = run.figures.and_then(|figures| figures.spill_bytes);
-    spill_bytes.is_some_and(|bytes| bytes > 0)
+fn misses_spills(run: &Run) -> bool {
+    match run.unsure_spills {
+        Some(share) => share > MOST_UNSURE_SPILLS,
+        None => run.figures.and_then(|figures| figures.spill_bytes).is_some_and(|bytes| bytes > 0),
+    }
 }

@@ -11,9 +11,11 @@ use super::job_folder::Files;
 use super::launches::{self, LaunchConfig};
 use super::manifest::{Manifest, Simulator, Timed};
 use super::plan::L2;
+use super::spills::Placement;
 use crate::Error;
 use crate::ptx::{self, Program, Variable};
 use crate::request::{Input, Options};
+use crate::sass::Cubin;
 use crate::target::nvptx::occupancy::REGISTER_STEP;
 
 /// A build with all that its launches need.
@@ -56,16 +58,40 @@ impl Launchable<'_> {
         Ok(Some(assembled.map_err(|failure| NotBuilt::Refused(failure.to_string()))?.binary))
     }
 
+    /// Finds places in the PTX for the spills of the kernels that are timed. Without ptxas there are none.
+    pub fn place_spills(&self) -> Result<Placement, NotBuilt> {
+        let Some(ptxas) = self.builder.ptxas else { return Ok(Placement::default()) };
+        let mut kernels = vec![self.binding.call.entry.as_str()];
+        if self.checked.kernel.timed == Timed::All {
+            kernels.extend(self.binding.entries().into_iter().filter(|&entry| entry != self.binding.call.entry));
+        }
+        // The build's own binary can spare ptxas another run.
+        if let ([_], Some(cubin)) = (&kernels[..], &self.code.cubin)
+            && !Cubin::read(cubin)?.has_any_spill()
+        {
+            return Ok(Placement::default());
+        }
+        let text = ptx::with_own_lines(&self.code.ptx);
+        let assembled = ptxas.with_line_table().assemble(&text, self.manifest.gpu, Some(&kernels.join(",")))?;
+        let binary = assembled.map_err(|failure| NotBuilt::Refused(failure.to_string()))?.binary;
+        Ok(Placement::new(&text, &binary, &kernels)?)
+    }
+
     /// A refusal says why the simulator cannot run the code.
-    pub fn for_simulator(&self, simulator: &Simulator) -> Result<Files, NotBuilt> {
+    pub fn for_simulator(&self, simulator: &Simulator, spills: &Placement) -> Result<Files, NotBuilt> {
         let functional = simulator.functional;
         let Footprint { registers, shared_bytes } = footprint(self.code);
         let mut job = self.job(Runner::GpgpuSim { functional, registers, shared_bytes })?;
 
         let kernels: Vec<(&str, u32)> = job.sequence().map(|launch| (&*launch.kernel, launch.dynamic_shared)).collect();
         let launches = ptx::simulator::Launches { kernels: &kernels, functional };
-        let adapted = ptx::simulator::adapt(Program::parse(&self.code.ptx), launches)
-            .map_err(|refusal| NotBuilt::Refused(refusal.to_string()))?;
+        let mut program = Program::parse(&self.code.ptx);
+        program.add_spills(&spills.accesses);
+        if let Some((slab, bytes)) = &self.code.local_slab {
+            program.move_slab_to_local(slab, *bytes, self.builder.launch.block.threads(), false);
+        }
+        let adapted =
+            ptx::simulator::adapt(program, launches).map_err(|refusal| NotBuilt::Refused(refusal.to_string()))?;
 
         let input = Input::from_bytes(self.builder.input.name(), self.code.ptx.as_bytes());
         let options = Options { llc_flags: Vec::new(), ..self.builder.options.clone() };

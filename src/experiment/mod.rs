@@ -24,6 +24,7 @@ mod prepare;
 mod results;
 mod simulator_config;
 mod source;
+mod spills;
 mod tuning;
 mod variants;
 

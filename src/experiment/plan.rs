@@ -133,6 +133,9 @@ pub(crate) struct Run {
     /// Only a run that is timed has this, and none of the first release.
     #[serde(default)]
     pub l2: Option<L2>,
+    /// The share of ptxas's spills that may run too often or too seldom in the simulator. A job without it runs none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) unsure_spills: Option<f64>,
     /// The reason why equal outputs would prove nothing.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) doubt: Option<String>,

@@ -17,6 +17,7 @@ use super::job_folder::{self, Files};
 use super::launches::LaunchConfig;
 use super::manifest::{Kernel, Manifest, Simulator, SlabKind};
 use super::plan::{L2, OutputBuffer, Plan, Run, RunnerKind, Variant};
+use super::spills::Placement;
 use super::variants::{self, Build};
 use super::{own_variants, simulator_config, tuning};
 use crate::request::Options;
@@ -258,7 +259,7 @@ impl<'a> Preparer<'a> {
         }
         let is_candidate = self.purpose == Purpose::Tuning && build.variant != Variant::Untouched;
         let files = match &config.simulator {
-            Some(simulator) => launchable.for_simulator(simulator),
+            Some(simulator) => simulator_files(&launchable, simulator, &mut run),
             None => launchable.for_gpu(is_candidate.then_some(untouched)),
         };
         let files = match files {
@@ -325,6 +326,17 @@ fn run_without_job(kernel: &Kernel, launch: LaunchConfig, config: &RunnerConfig,
         Ok(code) => Run { figures: Some(code.figures), ..run },
         Err(reason) => refused(run, reason),
     }
+}
+
+/// Returns the files of a simulated job, and notes in its `run` how well they stand for ptxas's spills.
+fn simulator_files(launchable: &Launchable<'_>, simulator: &Simulator, run: &mut Run) -> Result<Files, NotBuilt> {
+    if simulator.functional {
+        return launchable.for_simulator(simulator, &Placement::default());
+    }
+    let spills = launchable.place_spills()?;
+    run.notes.extend(spills.note());
+    run.unsure_spills = Some(spills.unsure_share());
+    launchable.for_simulator(simulator, &spills)
 }
 
 fn refused(run: Run, reason: &NotBuilt) -> Run {

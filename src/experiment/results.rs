@@ -22,7 +22,7 @@ pub(crate) enum Status {
     Refused,
     /// A compiler, ptxas or the user's command failed on the variant.
     BuildFailed,
-    /// The outputs are right, but the simulator would not charge for ptxas's spills, or the machines differ.
+    /// The outputs are right, but the simulator may not run all of ptxas's spills, or the machines differ.
     Unfair,
     NotRun,
     /// The untouched kernel has no outputs to compare with, or a tolerance needs files that are not here.

@@ -1,15 +1,16 @@
 //! This module builds what a sweep asks for: each of regroom's variants at each goal.
 //!
-//! At each goal the kernel is demoted once. Every variant but `best` takes its register cap from that demotion, so that
-//! under `auto` too the variants differ only in how they meet the cap.
+//! At each goal the kernel is demoted once. Where the goal names no register cap, `cap` and `pragma` take theirs from that
+//! demotion, so that under `auto` too the variants differ only in how they meet the cap.
 
 use super::binding::Binding;
 use super::builder::{Builder, Code, NotBuilt};
 use super::manifest::Sweep;
-use super::plan::{Exactly, Variant};
-use crate::ptx::Variable;
-use crate::rewrite::{Compiled, Outcome, Tried};
+use super::plan::{Exactly, Figures, Variant};
+use crate::ptx::{self, Variable};
+use crate::rewrite::{Compiled, Outcome, PRAGMA, PRAGMA_VERSION, Tried};
 use crate::search::{Candidate, Change, Goal, Strategy};
+use crate::target::nvptx::occupancy::{MOST_REGISTERS, REGISTER_STEP};
 use crate::toolchain::Ptxas;
 
 /// One variant at one goal.
@@ -53,10 +54,16 @@ pub(super) struct NamedGoal {
 /// Builds each variant at each goal.
 pub(super) fn build_sweep(builder: &Builder<'_>, sweep: &Sweep, untouched: &Code) -> Vec<Build> {
     let mut builds = Vec::new();
-    let variants = variants(sweep, builder.is_simulated);
+    let variants = variants(sweep, builder);
     for goal in goals(builder, sweep, untouched) {
         let mut demoted = None;
         for &variant in &variants {
+            if let (Variant::Cap | Variant::Pragma, Some(cap)) = (variant, stated_cap(&goal, untouched)) {
+                let code = nvidias_code(builder, variant, cap);
+                let notes = code.as_ref().map(|code| code.notes.clone()).unwrap_or_default();
+                builds.push(Build::new(variant, &goal.name, code, notes));
+                continue;
+            }
             let compiled = if variant == Variant::Best {
                 &compile(builder, &goal, Strategy::Best)
             } else {
@@ -70,6 +77,16 @@ pub(super) fn build_sweep(builder: &Builder<'_>, sweep: &Sweep, untouched: &Code
         }
     }
     builds
+}
+
+/// Returns the cap of a goal that has one whatever regroom makes of it. Under `no spills` that is the kernel's own.
+fn stated_cap(goal: &NamedGoal, untouched: &Code) -> Option<u32> {
+    let Figures { registers, spill_bytes, .. } = untouched.figures;
+    match goal.goal? {
+        Goal::MaxRegisters(cap) if cap < registers && spill_bytes.is_some() => Some(cap),
+        Goal::NoSpills if spill_bytes > Some(0) => Some(registers.next_multiple_of(REGISTER_STEP).min(MOST_REGISTERS)),
+        _ => None,
+    }
 }
 
 /// Returns each goal's name, with the register cap that its variants get, or `None` if the kernel is left alone.
@@ -92,14 +109,14 @@ pub(super) fn caps(
 }
 
 /// Returns the variants to build at each goal.
-fn variants(sweep: &Sweep, is_simulated: bool) -> Vec<Variant> {
+fn variants(sweep: &Sweep, builder: &Builder<'_>) -> Vec<Variant> {
     let mut variants = Variant::ALL.to_vec();
     variants.retain(|&variant| variant != Variant::Untouched);
     if let Some(listed) = &sweep.variants {
         variants.retain(|variant| listed.contains(variant));
     }
-    // The simulator runs PTX, where ptxas's own spills do not exist, so a cap or the pragma would be a free win.
-    if is_simulated {
+    // Only ptxas can tell the simulator what a cap spills, so without it a cap would be a free win.
+    if builder.is_simulated && builder.ptxas.is_none() {
         variants.retain(|variant| matches!(variant, Variant::Shared | Variant::Local));
     }
     variants
@@ -174,19 +191,40 @@ fn variant_code(
     untouched: &Code,
 ) -> Result<Code, NotBuilt> {
     let cap = register_cap(compiled);
-    let candidate = match variant {
-        Variant::Untouched | Variant::Shared | Variant::Best | Variant::Own => return builder.measure(compiled, cap),
+    match variant {
+        Variant::Untouched | Variant::Shared | Variant::Best | Variant::Own => builder.measure(compiled, cap),
         Variant::Local if outcome_of(compiled).and_then(Outcome::chosen).is_some_and(Tried::moves_arrays) => {
-            return Err(NotBuilt::Refused("its slab holds arrays that have just left local memory".into()));
+            Err(NotBuilt::Refused("its slab holds arrays that have just left local memory".into()))
         }
-        Variant::Local => return builder.with_local_slots(compiled, cap, untouched),
-        Variant::Pragma if builder.ptxas.is_none() => return Err(NotBuilt::Refused("the pragma needs ptxas".into())),
-        Variant::Pragma => Candidate::CAP.with(Change::Pragma),
-        Variant::Cap => Candidate::CAP,
+        Variant::Local => builder.with_local_slots(compiled, cap, untouched),
+        Variant::Cap | Variant::Pragma => nvidias_code(builder, variant, cap),
+    }
+}
+
+/// Builds the variant `cap` or `pragma`.
+fn nvidias_code(builder: &Builder<'_>, variant: Variant, cap: u32) -> Result<Code, NotBuilt> {
+    let compile = |candidate| {
+        builder.compile_for(Goal::Exactly { cap, candidate, tuned_for: Default::default() }, Strategy::Best)
     };
-    let capped =
-        builder.compile_for(Goal::Exactly { cap, candidate, tuned_for: Default::default() }, Strategy::Best)?;
-    builder.measure(&capped, cap)
+    let compiled = match variant {
+        Variant::Pragma if builder.ptxas.is_none() => return Err(NotBuilt::Refused("the pragma needs ptxas".into())),
+        Variant::Pragma => match compile(Candidate::CAP.with(Change::Pragma)) {
+            // The search refuses a build whose shared spills cost blocks, but NVIDIA's users would get that build.
+            Err(NotBuilt::Refused(_)) => with_pragma(compile(Candidate::CAP)?, builder.entry)?,
+            other => other?,
+        },
+        _ => compile(Candidate::CAP)?,
+    };
+    builder.measure(&compiled, cap)
+}
+
+fn with_pragma(mut compiled: Compiled, kernel: &str) -> Result<Compiled, NotBuilt> {
+    let mut module = ptx::Module::parse(kernel, compiled.text.as_bytes())?;
+    if let Some(index) = module.function_named(kernel) {
+        module.functions[index].prepend(PRAGMA);
+    }
+    compiled.text = ptx::with_version_at_least(&module.to_string(), PRAGMA_VERSION);
+    Ok(compiled)
 }
 
 pub(super) fn outcome_of(compiled: &Compiled) -> Option<&Outcome> {

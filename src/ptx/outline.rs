@@ -1,10 +1,10 @@
 //! Queries and edits that concern a module's functions. They read a body only where they must.
 
 use std::borrow::Cow;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::declaration::is_kernel_keyword;
-use super::instruction::instructions_in;
+use super::instruction::{Parts, instructions_in};
 use super::reader::{Function, Kind, functions, items};
 use super::token::Span;
 use super::token::Token;
@@ -105,6 +105,13 @@ pub(crate) fn results_on_lines<'a>(ptx: &'a str, lines: &BTreeSet<u32>) -> Vec<W
         }
     }
     results
+}
+
+/// Returns the line of each instruction, counted from 1, by the name of its function.
+pub(crate) fn instruction_lines(ptx: &str) -> BTreeMap<&str, Vec<u32>> {
+    let line_ends: Vec<usize> = memchr::memchr_iter(b'\n', ptx.as_bytes()).collect();
+    let line = |parts: Parts<'_>| 1 + line_ends.partition_point(|&end| end < parts.opcode.range().start) as u32;
+    functions(ptx).map(|function| (function.name(), instructions_in(function.body).map(line).collect())).collect()
 }
 
 /// Returns `ptx` with a line for each instruction, so that a line table tells them all apart.

@@ -70,7 +70,7 @@ fn method(runner: RunnerKind) -> &'static str {
         RunnerKind::Static => "Static figures only: no kernel was run.",
         RunnerKind::GpgpuSim => {
             "Simulated in GPGPU-Sim, which runs PTX. It is told each build's register count, and the local variant gets \
-             the shared one's. A build in which ptxas spills has no speed-up, since those spills would cost nothing."
+             the shared one's. ptxas's own spills are added to the PTX, at the places that its line table gives."
         }
         RunnerKind::Cuda => {
             "Timed on a GPU with events: the median of the launches after the warm-up, ± half the interquartile range."

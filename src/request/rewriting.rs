@@ -21,8 +21,6 @@ pub(crate) struct Rewriting {
     pub is_in_build: bool,
     /// Each slab goes behind its kernel's dynamic shared memory, and the host gives the kernel that much more.
     pub dynamic_slab: bool,
-    /// The code is for a simulator that runs PTX, where a build that spills could not be judged.
-    pub is_simulated: bool,
     /// Every selected kernel gets its shared arrays overlaid, and not only those that the settings name.
     pub overlay: bool,
     /// Each kernel's decision is looked up here first, and is kept here for the next build.

@@ -10,7 +10,7 @@ mod record;
 mod stages;
 
 pub(crate) use compiled::Compiled;
-pub(crate) use demotion::{Figures, Outcome, Progress, SecondBody, Tried};
+pub(crate) use demotion::{Figures, Outcome, PRAGMA, PRAGMA_VERSION, Progress, SecondBody, Tried};
 pub(crate) use overlay::{OverlaidArray, Overlay, add_occupancy, overlay};
 pub(crate) use record::{Asked, Change, KernelRecord, OpenGoal, Record, Usage};
 pub(crate) use stages::rewrite;

@@ -56,6 +56,8 @@ pub(crate) struct Function {
     pub traffic: Traffic,
     /// The two figures above leave it out.
     pub second_body: Option<SecondBody>,
+    /// The indices of the instructions that ptxas marks as spills, in either body and in either kind of memory.
+    marked_spills: Vec<usize>,
     /// These are indices into the cubin's functions.
     callees: Vec<usize>,
     /// It calls a function that is in another object.
@@ -119,6 +121,20 @@ impl Function {
     /// Returns its instructions. `cubin` is the file that it was read from, for sm_70 or later.
     pub(super) fn words(&self, cubin: &[u8]) -> Vec<Word> {
         Word::all(self.code(cubin))
+    }
+
+    /// Returns the indices of its spills and its callees' saves, with those that the pragma has put in shared memory.
+    pub(super) fn all_spills(&self) -> BTreeSet<usize> {
+        let mut spills = BTreeSet::from_iter(self.marked_spills.iter().copied());
+        for access in &self.local_accesses {
+            let index = access.offset as usize / word::BYTES;
+            if access.is_spill {
+                spills.insert(index);
+            } else {
+                spills.remove(&index);
+            }
+        }
+        spills
     }
 
     pub(super) fn code<'a>(&self, cubin: &'a [u8]) -> &'a [u8] {
@@ -186,6 +202,11 @@ impl Cubin {
             }
         }
         Some(spills)
+    }
+
+    /// Tells whether any function spills, to local memory or under the pragma to shared memory.
+    pub fn has_any_spill(&self) -> bool {
+        self.functions.iter().any(|function| !function.all_spills().is_empty())
     }
 
     pub fn knows_spills(&self, function: &Function) -> bool {
@@ -350,9 +371,11 @@ impl Function {
         const SPILL_OR_REFILL: u32 = 1;
 
         for &[kind, offset] in annotations.as_chunks().0 {
-            if kind == SPILL_OR_REFILL
-                && let Ok(index) = self.local_accesses.binary_search_by_key(&offset, |access| access.offset)
-            {
+            if kind != SPILL_OR_REFILL {
+                continue;
+            }
+            self.marked_spills.push(offset as usize / word::BYTES);
+            if let Ok(index) = self.local_accesses.binary_search_by_key(&offset, |access| access.offset) {
                 self.local_accesses[index].is_spill = true;
             }
         }

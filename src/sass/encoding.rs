@@ -58,8 +58,8 @@ const STORE_GENERIC: u32 = 0x185;
 const STORE_GLOBAL: u32 = 0x186;
 const LOAD_LOCAL: u32 = 0x183;
 pub(super) const LOAD_SHARED: u32 = 0x184;
-const STORE_LOCAL: u32 = 0x187;
-const STORE_SHARED: u32 = 0x188;
+pub(super) const STORE_LOCAL: u32 = 0x187;
+pub(super) const STORE_SHARED: u32 = 0x188;
 
 /// Returns the accesses to local memory in order, none of them yet marked as a spill, and the traffic of all spaces.
 pub(super) fn accesses(code: &[u8], architecture: u32) -> (Vec<LocalAccess>, Traffic) {

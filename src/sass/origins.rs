@@ -45,7 +45,7 @@ pub(crate) fn lines_that_may_access_frame(binary: &[u8]) -> Result<BTreeSet<u32>
     Ok(lines)
 }
 
-fn line_of(table: &LineTable, function: &Function, index: usize) -> Option<u32> {
+pub(super) fn line_of(table: &LineTable, function: &Function, index: usize) -> Option<u32> {
     Some(table.location(function.section, (index * word::BYTES) as u32)?.frames.first()?.line)
 }
 
@@ -53,7 +53,7 @@ fn last_writer(words: &[Word], register: u32) -> Option<usize> {
     (words.len().saturating_sub(LONGEST_SEARCH)..words.len()).rev().find(|&index| writes(words[index], register))
 }
 
-fn writes(word: Word, register: u32) -> bool {
+pub(super) fn writes(word: Word, register: u32) -> bool {
     let Some((first, false)) = word.result() else { return false };
     let loaded = encoding::traffic_of(word);
     let loaded_registers = (loaded.local + loaded.shared + loaded.other) / 4;

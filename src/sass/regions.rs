@@ -6,7 +6,7 @@ use index_vec::IndexVec;
 
 use super::trips::Counted;
 use super::word::{self, Word};
-use crate::analysis::Loops;
+use crate::analysis::{Equivalence, Loops};
 use crate::code::{BlockId, Cfg};
 
 /// A counter is looked for among this many instructions before its loop.
@@ -32,11 +32,7 @@ impl Regions {
     /// A callee counts as part of the deepest loop that calls it. `subroutines` are in order.
     pub fn new(code: &[Word], subroutines: &[Subroutine], architecture: u32) -> Self {
         let mut regions = Self { all: vec![(0, Some(1))], of_instruction: vec![0; code.len()] };
-        let mut starts = vec![0];
-        starts.extend(subroutines.iter().map(|subroutine| subroutine.start));
-        starts.push(code.len());
-
-        for range in starts.windows(2).map(|pair| pair[0]..pair[1]).filter(|range| !range.is_empty()) {
+        for range in functions(code, subroutines) {
             let mut outer = 0;
             if subroutines.iter().any(|subroutine| subroutine.start == range.start && !subroutine.is_internal) {
                 let calls_it = |&index: &usize| {
@@ -68,6 +64,43 @@ impl Regions {
             }
         }
     }
+}
+
+/// Returns the range of the kernel's own code, and that of each of its `subroutines`.
+fn functions(code: &[Word], subroutines: &[Subroutine]) -> Vec<Range<usize>> {
+    let mut starts = vec![0];
+    starts.extend(subroutines.iter().map(|subroutine| subroutine.start));
+    starts.push(code.len());
+    starts.windows(2).map(|pair| pair[0]..pair[1]).filter(|range| !range.is_empty()).collect()
+}
+
+/// Where an instruction lies in the control flow. A block is named by the index of its first instruction.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Position {
+    pub block: usize,
+    /// The first of the blocks that always run as often as this one.
+    pub class: usize,
+    /// The nearest block of the same loop that every path to the class passes.
+    pub above: Option<usize>,
+}
+
+/// Returns the position of each instruction.
+pub(super) fn positions(code: &[Word], subroutines: &[Subroutine], architecture: u32) -> Vec<Position> {
+    let mut positions = vec![Position::default(); code.len()];
+    for range in functions(code, subroutines) {
+        let FunctionGraph { blocks, cfg, .. } = FunctionGraph::new(code, range, architecture);
+        let Ok(loops) = Loops::of_graph(&cfg) else { continue };
+        let may_stop = |block: BlockId| matches!(code[blocks[block].end - 1].opcode(), word::EXIT | word::RET);
+        let equivalence = Equivalence::new(&cfg, &loops, may_stop);
+        let header = |block: BlockId| loops.around(block).map(|around| around.blocks[0]);
+        for (block, range) in blocks.iter_enumerated() {
+            let class = equivalence.class_of[block];
+            let above = equivalence.above(class).find(|&other| header(other) == header(block));
+            let above = above.map(|other| blocks[other].start);
+            positions[range.clone()].fill(Position { block: range.start, class: blocks[class].start, above });
+        }
+    }
+    positions
 }
 
 /// Returns, in order, the blocks of the function in `range` that run only with or after an instruction that `is_gate`.

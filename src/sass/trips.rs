@@ -9,7 +9,7 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 
 use super::encoding::{self, LOAD_GENERIC, LOAD_SHARED, WIDTH_SHIFT};
-use super::word::{self, Condition, Form, TRUE, UNIFORM, Word};
+use super::word::{self, Condition, Form, RZ, TRUE, UNIFORM, Word};
 
 /// A loop that runs longer counts as running this often.
 const MOST_TRIPS: u32 = 1024;
@@ -39,8 +39,7 @@ const COMBINED_PREDICATE: u32 = 87;
 /// The value of [`COMBINING_OPERATION`] for `.AND`.
 const AND: u32 = 0;
 
-// The registers that read as zero. From sm_100 on, `URZ` has the number of `RZ`.
-const RZ: u32 = 255;
+// The other registers that read as zero. From sm_100 on, `URZ` has the number of `RZ`.
 const URZ: u32 = 63;
 const SRZ: u32 = 255;
 

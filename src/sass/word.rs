@@ -13,6 +13,8 @@ pub(super) const ISETP: u32 = 0x00c;
 pub(super) const IADD3: u32 = 0x010;
 pub(super) const LEA: u32 = 0x011;
 pub(super) const LOP3: u32 = 0x012;
+pub(super) const PRMT: u32 = 0x016;
+pub(super) const SHF: u32 = 0x019;
 pub(super) const PLOP3: u32 = 0x01c;
 pub(super) const FMUL: u32 = 0x020;
 pub(super) const FFMA: u32 = 0x023;
@@ -42,6 +44,8 @@ pub(super) const LDCU: u32 = 0x1ac;
 /// `IMAD.WIDE` and the arithmetic of doubles write two registers.
 pub(super) const WRITE_TWO: [u32; 4] = [IMAD_WIDE, DMUL, DADD, DFMA];
 
+/// The register that reads as zero.
+pub(super) const RZ: u32 = 255;
 /// `PT`, the predicate that always holds.
 pub(super) const TRUE: u32 = 7;
 

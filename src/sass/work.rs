@@ -17,12 +17,12 @@ const SAME_WORK: f64 = 1.15;
 const HIGHEST_FREQUENCY: f64 = 1e12;
 
 /// Floating-point and matrix arithmetic, barriers, shuffles, and accesses to global memory.
-const PAYLOAD: [u32; 22] = [
+pub(super) const PAYLOAD: [u32; 22] = [
     0x020, 0x021, 0x023, 0x026, 0x028, 0x029, 0x02b, 0x030, 0x032, 0x037, 0x03c, 0x03f, 0x108, 0x11d, 0x180, 0x181,
     0x185, 0x186, 0x189, 0x18e, 0x1a8, 0x1ae,
 ];
 /// `LOP3`, `PRMT` and `SHF` are the payload of a hash, but elsewhere they make addresses, which ptxas may repeat.
-const LOGIC: [u32; 3] = [0x012, 0x016, 0x019];
+const LOGIC: [u32; 3] = [word::LOP3, word::PRMT, word::SHF];
 
 /// A kernel's instructions by loop. The first region is the code outside all loops.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -60,6 +60,7 @@ mod simulator;
 mod slurm;
 mod specialize;
 mod spills;
+mod spills_in_simulator;
 mod triton_caches;
 mod tune;
 mod tune_program;

@@ -233,7 +233,7 @@ fn a_program_of_three_kernels_with_constants_matches_the_host_in_every_variant()
     let (run, runs) = experiment(&scratch, &(program() + &mine), "");
     assert_all_ran(run, &runs);
     assert!(
-        runs.len() == 4 && runs[1]["static_shared"].as_u64() > Some(0) && runs[2]["local_bytes"].as_u64() > Some(0)
+        runs.len() == 7 && runs[1]["static_shared"].as_u64() > Some(0) && runs[2]["local_bytes"].as_u64() > Some(0)
     );
     for run in &runs {
         assert!(job_file(&scratch, run, "1.out").into_iter().eq(out.iter().flat_map(|value| value.to_le_bytes())));

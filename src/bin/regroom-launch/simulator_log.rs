@@ -23,6 +23,8 @@ enum Accumulation {
     Count,
     /// It counts the events since the first launch.
     RunningTotal,
+    /// The same, but it is not printed while it is 0.
+    RunningTotalOnceSeen,
     /// It is an average over the launch's cycles.
     Rate,
     /// It describes a kernel, and is printed only where the kernel changes.
@@ -30,7 +32,7 @@ enum Accumulation {
 }
 
 const CYCLES: &str = "gpu_sim_cycle";
-const FIGURES: [Statistic; 9] = [
+const FIGURES: [Statistic; 11] = [
     Statistic { label: CYCLES, metric: "cycles", kind: Accumulation::Count },
     Statistic { label: "gpu_sim_insn", metric: "instructions", kind: Accumulation::Count },
     Statistic { label: "gpu_ipc", metric: "ipc", kind: Accumulation::Rate },
@@ -43,6 +45,16 @@ const FIGURES: [Statistic; 9] = [
         label: "gpgpu_stall_shd_mem[s_mem][bk_conf]",
         metric: "bank_conflict_stalls",
         kind: Accumulation::RunningTotal,
+    },
+    Statistic {
+        label: "Total_core_cache_stats_breakdown[LOCAL_ACC_R][TOTAL_ACCESS]",
+        metric: "local_reads",
+        kind: Accumulation::RunningTotalOnceSeen,
+    },
+    Statistic {
+        label: "Total_core_cache_stats_breakdown[LOCAL_ACC_W][TOTAL_ACCESS]",
+        metric: "local_writes",
+        kind: Accumulation::RunningTotalOnceSeen,
     },
 ];
 
@@ -96,6 +108,9 @@ impl Statistic {
 
         let share_of = |place: usize| match self.kind {
             Accumulation::RunningTotal if place > 0 => Some(value(place)? - value(place - 1)?),
+            Accumulation::RunningTotalOnceSeen => {
+                Some(value(place).unwrap_or(0.0) - place.checked_sub(1).and_then(value).unwrap_or(0.0))
+            }
             Accumulation::Rate => Some(value(place)? * (cycles(place)? / all_cycles)),
             _ => value(place),
         };

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::spills::WAITS_FOR;
 use crate::ptx::instruction::Instruction;
 use crate::ptx::program::{Statement, Words};
 
@@ -30,6 +31,8 @@ pub(super) struct BodyWriter {
     /// The targets of each `.branchtargets`, by its label.
     jump_tables: BTreeMap<String, Vec<String>>,
     carry: Option<String>,
+    /// The registers that the next instruction is to wait for.
+    awaited: Vec<String>,
 }
 
 impl BodyWriter {
@@ -38,11 +41,15 @@ impl BodyWriter {
         self.body.push(statement);
     }
 
-    /// Notes what a declaration says, and adds it unless it is a pragma or a jump table.
+    /// Notes what a declaration says, and adds it unless it is a pragma, a wait or a jump table.
     pub fn declare(&mut self, declaration: Words) {
         let words: Vec<&str> = declaration.iter().collect();
         match &words[..] {
             [".pragma", ..] => return,
+            [WAITS_FOR, registers @ ..] => {
+                self.awaited.extend(registers.iter().map(|&register| register.to_owned()));
+                return;
+            }
             [".branchtargets", list @ ..] => {
                 if let Some(Statement::Label(table)) = self.body.pop() {
                     let targets = list.iter().filter(|&&word| word != ",").map(|&target| target.to_owned());
@@ -121,7 +128,30 @@ impl BodyWriter {
     }
 
     fn push(&mut self, guard: String, opcode: &str, operands: &[&str]) {
-        self.body.push(Statement::Instruction(Instruction { guard, ..Instruction::unguarded(opcode, operands) }));
+        let mut instruction = Instruction { guard, ..Instruction::unguarded(opcode, operands) };
+        self.add_waits(&mut instruction);
+        self.body.push(Statement::Instruction(instruction));
+    }
+
+    /// Makes `instruction` wait for the registers in `awaited`, at no other cost where that can be done.
+    ///
+    /// The simulator's scoreboard goes by all the operands that an instruction has, and its arithmetic only by those that
+    /// it expects. So the registers become one more operand. A few instructions count theirs, and a sum waits for those.
+    fn add_waits(&mut self, instruction: &mut Instruction) {
+        const COUNT_THEIR_OPERANDS: [&str; 5] = ["bar", "barrier", "call", "set", "setp"];
+
+        let awaited = std::mem::take(&mut self.awaited);
+        let mnemonic = instruction.opcode.split('.').next().unwrap_or_default();
+        let takes_more = instruction.operands.len() > 1 && !COUNT_THEIR_OPERANDS.contains(&mnemonic);
+        for (index, registers) in awaited.chunks(4).enumerate() {
+            // A vector has at least two lanes, and the scoreboard has room for 24 inputs.
+            let lanes = if let [alone] = registers { format!("{alone}, {alone}") } else { registers.join(", ") };
+            if takes_more && index < 4 {
+                instruction.operands.push(format!("{{{lanes}}}"));
+            } else {
+                self.compute("b32", "add.u32", &["0", "0", &format!("{{{lanes}}}")]);
+            }
+        }
     }
 
     /// Returns the body, with the declarations of its temporaries in front.

@@ -12,7 +12,9 @@ mod names;
 mod refusals;
 mod scopes;
 mod shuffles;
+mod spills;
 mod workarounds;
 
 pub(crate) use adapt::{Launches, adapt};
 pub(crate) use names::symbol;
+pub(crate) use spills::{Access, AccessKind};

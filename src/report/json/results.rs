@@ -82,6 +82,8 @@ struct RunRecord<'a> {
     l2: Option<&'static str>,
     untouched_us: Option<Metric>,
     noise: Option<Metric>,
+    local_reads: Option<Metric>,
+    local_writes: Option<Metric>,
 }
 
 /// A whole number is written without a fraction.
@@ -134,5 +136,7 @@ fn record<'a>(row: &'a Row, escape: fn(Cow<'a, str>) -> Cow<'a, str>) -> RunReco
         l2: run.l2.map(|state| state.name()),
         untouched_us: metric("untouched_us"),
         noise: metric("noise"),
+        local_reads: metric("local_reads"),
+        local_writes: metric("local_writes"),
     }
 }

@@ -468,13 +468,10 @@ impl<'a> KernelBuilder<'a> {
     /// Returns the part of ptxas's figures that the search judges by.
     fn measurement(&self, figures: &Figures) -> Measurement {
         let Measured { resources, work, .. } = &figures.measured;
-        let mut added_warnings = match &self.untouched {
+        let added_warnings = match &self.untouched {
             Some(untouched) => figures.measured.added_warnings(&untouched.measured),
             None => Vec::new(),
         };
-        if self.context.original.module.session().request.rewriting.is_simulated && resources.spill_stores > 0 {
-            added_warnings.push("ptxas spills, and the simulator would not run that");
-        }
         Measurement {
             registers: resources.registers,
             static_shared: resources.static_shared,

@@ -17,5 +17,5 @@ mod trace;
 pub(super) use demoter::{Demoter, Searches, needs_assembly};
 pub(super) use install::{Outcomes, confirm_copies, install};
 pub(crate) use outcome::{Figures, Outcome, Progress, SecondBody, Tried};
-pub(super) use pragma::PRAGMA_VERSION;
+pub(crate) use pragma::{PRAGMA, PRAGMA_VERSION};
 pub(super) use selected::Undemoted;

@@ -7,9 +7,9 @@ use crate::front::{Function, Variant};
 use crate::toolchain::{Failure, Ptxas, is_mishap};
 use crate::{Error, ptx};
 
-pub(super) const PRAGMA: &str = ".pragma \"enable_smem_spilling\";";
+pub(crate) const PRAGMA: &str = ".pragma \"enable_smem_spilling\";";
 /// The first PTX version that knows the pragma.
-pub(in crate::rewrite) const PRAGMA_VERSION: (u32, u32) = (8, 7);
+pub(crate) const PRAGMA_VERSION: (u32, u32) = (8, 7);
 
 /// Returns the kernel without its own pragma, if it has that.
 pub(super) fn without_pragma(kernel: &ptx::Function) -> Option<ptx::Function> {

@@ -57,7 +57,8 @@ def build(kernel: Kernel, sm: int | None) -> None:
         for index, (name, kind) in enumerate(signature.items())
         if kind.startswith("*") or (kind == "i32" and ("stride" in name or name == "n_cols"))
     }
-    source = triton.compiler.ASTSource(function, signature, kernel.constants, aligned)
+    constants = {name: value for name, value in kernel.constants.items() if name in signature}
+    source = triton.compiler.ASTSource(function, signature, constants, aligned)
     target = triton.backends.compiler.GPUTarget("cuda", sm or 80, 32)
     compiled = triton.compile(source, target=target, options={"num_warps": kernel.warps})
     if sm:
@@ -68,6 +69,10 @@ def build(kernel: Kernel, sm: int | None) -> None:
 
 
 # fmt: off
+WIDE_NORM = {"BLOCK_SIZE": 16384, "X_dtype": triton.language.float32, "casting_mode": 0,
+             "elementwise_affine": True, "COMPUTE_DW": True, "COMPUTE_DB": True, "has_dS_out": True, "has_shift": True,
+             "rows_per_modulation": 1}
+WIDE_GATE: dict[str, object] = {"BLOCK_SIZE": 32768, "n_cols": 32768}
 KERNELS = [
     Kernel("layernorm_bwd", "layer_norm", "_layer_norm_backward_kernel", 8,
            {"rows_per_program": 32, "BLOCK_SIZE": 4096, "COMPUTE_DW": True, "COMPUTE_DB": True}),
@@ -83,6 +88,18 @@ KERNELS = [
            {"K": 4096, "BLOCK_SIZE_M": 128, "BLOCK_SIZE_N": 64, "BLOCK_SIZE_K": 32, "GROUP_SIZE_M": 8, "stride_ak": 1,
             "stride_bn": 1, "stride_cn": 1},
            {"a_ptr": "*i8", "b_ptr": "*u8", "c_ptr": "*i32"}),
+    # These spill with the warps that Liger gives their widths.
+    Kernel("wide_layernorm_bwd", "layer_norm", "_layer_norm_backward_kernel", 16, WIDE_NORM | {"rows_per_program": 4}),
+    Kernel("wide_rmsnorm_bwd", "rms_norm", "_rms_norm_backward_kernel", 16, WIDE_NORM, {"offset": "fp32"}),
+    Kernel("wide_add_rmsnorm_bwd", "fused_add_rms_norm", "_fused_add_rms_norm_backward_kernel", 16,
+           WIDE_NORM | {"rows_per_program": 4}, {"offset": "fp32"}),
+    Kernel("wide_modulated_fwd", "modulated_rms_norm", "_modulated_rms_norm_forward_kernel", 16, WIDE_NORM,
+           {"eps": "fp32", "offset": "fp32"}),
+    Kernel("wide_modulated_bwd", "modulated_rms_norm", "_modulated_rms_norm_backward_kernel", 16,
+           WIDE_NORM | {"offset": 0.0}),
+    Kernel("wide_geglu_bwd", "geglu", "_geglu_tanh_backward_kernel", 32, WIDE_GATE,
+           {"dc": "*fp32", "a": "*fp32", "b": "*fp32"}),
+    Kernel("wide_swiglu_bwd", "swiglu", "_swiglu_backward_kernel", 32, WIDE_GATE, {"gate_multiplier": "fp32"}),
 ]
 # fmt: on
 
