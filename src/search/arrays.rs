@@ -16,6 +16,8 @@ use crate::demote::{PTXAS_OVERHEAD, WORTHWHILE_GAIN};
 const MOST_LOSS: f64 = 0.25;
 /// Arrays that are expected to gain less than this leave the shared memory to the occupancy steps.
 const CLEAR_GAIN: f64 = 0.1;
+/// Only arrays whose accesses seem to cost more than all the rest may take blocks, or a busier array's cache.
+const DOMINANT_GAIN: f64 = 1.0;
 
 /// What has come of the arrays.
 pub(super) struct Start<'a, T> {
@@ -126,6 +128,7 @@ fn choose(
         Strategy::Cap | Strategy::Pragma => Some("this strategy moves no array".into()),
     };
     for (array, reason) in kernel.arrays.iter().zip(&mut *reasons) {
+        log::debug!("the kernel has {array:?}");
         let against_goal = match goal {
             Goal::Auto => against_auto(array),
             Goal::NoSpills if array.gain < -MOST_LOSS => Some("moving it would add too many instructions"),
@@ -159,12 +162,12 @@ fn choose(
         }
     }
 
-    // Shared memory comes out of L1, so an array that gains nothing must not take that from a busier one.
+    // Shared memory comes out of L1, so an array must not take that from a busier one.
     let staying = kept.iter().filter(|&position| !chosen.contains(position));
     let busiest = staying.map(|position| kernel.arrays[position].accesses).fold(0.0, f64::max);
-    for position in chosen.iter().filter(|_| goal == Goal::NoSpills) {
+    for position in chosen.iter().filter(|_| goal != Goal::Arrays) {
         let array = &kernel.arrays[position];
-        if gain(array) == 0.0 && array.accesses < busiest {
+        if gain(array) < DOMINANT_GAIN && array.accesses < busiest {
             reasons[position] = Some("a busier array stays in local memory, and needs the cache".into());
         }
     }
@@ -192,7 +195,7 @@ fn against_room(kernel: &Kernel<'_>, goal: Goal, bytes: u64, gain: f64) -> Optio
     let may_lose_blocks = match goal {
         _ if kernel.may_wait_for_grid => false,
         // The kernel is taken to slow down in step with its warps, which is the worst that can happen.
-        Goal::Auto => (1.0 + gain) * f64::from(after) >= WORTHWHILE_GAIN * f64::from(before),
+        Goal::Auto => gain >= DOMINANT_GAIN && (1.0 + gain) * f64::from(after) >= WORTHWHILE_GAIN * f64::from(before),
         _ => goal == Goal::Arrays,
     };
     let cost = if after == 0 || kernel.static_shared + bytes > kernel.launch.gpu.static_shared_limit() {
