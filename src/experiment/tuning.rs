@@ -78,13 +78,11 @@ pub(super) fn build_best(builder: &Builder<'_>, sweep: &Sweep, untouched: &Code)
         sweep.steps = (1..=USUAL_STEPS).filter_map(NonZeroU8::new).collect();
         further = Goal::FOR_A_FRAME.to_vec();
     }
-    // The simulator would not charge for ptxas's own spills.
-    let strategy = if builder.is_simulated { Strategy::Demote } else { Strategy::Best };
 
     let mut builds = Vec::new();
     for named in goals(builder, &sweep, untouched) {
         let Some(goal) = named.goal else { continue };
-        match builder.compile_for(goal, strategy) {
+        match builder.compile_for(goal, Strategy::Best) {
             Ok(compiled) => {
                 for (cap, candidate) in outcome_of(&compiled).map(cheapest).unwrap_or_default() {
                     builds.push(build_exactly(builder, cap, candidate));
@@ -94,7 +92,7 @@ pub(super) fn build_best(builder: &Builder<'_>, sweep: &Sweep, untouched: &Code)
         }
     }
     for goal in further.into_iter().filter(|_| untouched.figures.local_bytes > Some(0)) {
-        let Ok(compiled) = builder.compile_for(goal, strategy) else { continue };
+        let Ok(compiled) = builder.compile_for(goal, Strategy::Best) else { continue };
         for (cap, candidate) in outcome_of(&compiled).map(cheapest).unwrap_or_default() {
             let name = Some((cap, candidate.to_string()));
             if builds.iter().all(|build| build.exactly.as_ref().map(|own| (own.max_regs, own.build.clone())) != name) {

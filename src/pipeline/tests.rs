@@ -67,7 +67,7 @@ fn a_decision_is_reused_until_something_that_it_depends_on_changes_needs_ptxas()
     let mut project = Project::new("");
     let changes: [fn(&mut Project); 7] = [
         |_| {},
-        |project| project.request.goal = Some(Goal::Auto),
+        |project| project.request.goal = Some(Goal::MaxRegisters(56)),
         |project| project.request.strategy = Strategy::Cap,
         |project| project.options.block = BlockSize::new(64, 1, 1).ok(),
         |project| project.options.dynamic_shared = Some(512),

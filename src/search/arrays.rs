@@ -16,8 +16,8 @@ use crate::demote::{PTXAS_OVERHEAD, WORTHWHILE_GAIN};
 const MOST_LOSS: f64 = 0.25;
 /// Arrays that are expected to gain less than this leave the shared memory to the occupancy steps.
 const CLEAR_GAIN: f64 = 0.1;
-/// Only arrays whose accesses seem to cost more than all the rest may take blocks, or a busier array's cache.
-const DOMINANT_GAIN: f64 = 1.0;
+/// Only arrays whose accesses seem to cost twice as much as all the rest may take blocks, or a busy array's cache.
+const DOMINANT_GAIN: f64 = 2.0;
 
 /// What has come of the arrays.
 pub(super) struct Start<'a, T> {
@@ -56,7 +56,8 @@ pub(super) fn move_first<'a, B: Builder>(
                 measured: Some(build.clone()),
                 ..planned
             });
-            start.trial = Some((trial, limits));
+            // No later round may pick a build that has been turned down, so it counts as made under no cap.
+            start.trial = Some((Trial { cap: if moved.is_ok() { trial.cap } else { 0 }, ..trial }, limits));
         }
         match moved {
             Ok(moved) => {
@@ -162,13 +163,13 @@ fn choose(
         }
     }
 
-    // Shared memory comes out of L1, so an array must not take that from a busier one.
+    // Shared memory comes out of L1, so an array must not take that from one that is half as busy or more.
     let staying = kept.iter().filter(|&position| !chosen.contains(position));
     let busiest = staying.map(|position| kernel.arrays[position].accesses).fold(0.0, f64::max);
     for position in chosen.iter().filter(|_| goal != Goal::Arrays) {
         let array = &kernel.arrays[position];
-        if gain(array) < DOMINANT_GAIN && array.accesses < busiest {
-            reasons[position] = Some("a busier array stays in local memory, and needs the cache".into());
+        if gain(array) < DOMINANT_GAIN && array.accesses <= 2.0 * busiest {
+            reasons[position] = Some("another busy array stays in local memory, and needs the cache".into());
         }
     }
     Ok(chosen.iter().filter(|&position| reasons[position].is_none()).fold(ArraySet::NONE, ArraySet::with))

@@ -12,6 +12,7 @@
 //! | [`descent`] | Which steps down in occupancy are tried for a kernel that spills heavily |
 //! | [`order`] | Which candidates to build next, and when to stop |
 //! | [`ranking`] | What each build costs, and which one wins |
+//! | [`rounds`] | How the candidates for one cap are built, a batch at a time |
 //! | [`shortfall`] | What the user is told when none wins |
 //! | [`remarks`] | What the user is told about the result |
 //! | [`gain`] | How much faster the cost model expects the winner to be |
@@ -31,6 +32,7 @@ mod model;
 mod order;
 mod ranking;
 mod remarks;
+mod rounds;
 mod shortfall;
 #[cfg(test)]
 mod tests;

@@ -169,15 +169,15 @@ impl Ranking {
         self.0.iter().find(|entry| is_plain(entry.candidate)).copied()
     }
 
-    /// Returns the best entry that spills less than the untouched kernel, at a cost that `aim` allows.
-    pub fn better_than_untouched(&self, kernel: &Kernel<'_>, aim: Aim) -> Option<Entry> {
-        let before = &kernel.measured.as_ref()?.executed;
+    /// Returns the entries that spill less than the untouched kernel, at a cost that `aim` allows.
+    pub fn better_than_untouched(&self, kernel: &Kernel<'_>, aim: Aim) -> Vec<Entry> {
+        let Some(before) = kernel.measured.as_ref().map(|measured| &measured.executed) else { return Vec::new() };
         let untouched = Score::new(before, before);
         let is_better = |Entry { score, .. }: &&Entry| {
             let is_worth_it =
                 score.rank(aim) < untouched.rank(aim) && (aim == Aim::NoSpills || score.cost <= SAME_COST);
             !score.adds_warning && !score.is_barred && score.spills < untouched.spills && is_worth_it
         };
-        self.0.iter().find(is_better).copied()
+        self.0.iter().filter(is_better).copied().collect()
     }
 }

@@ -45,7 +45,7 @@ fn an_array_takes_no_cache_from_a_busier_one_and_no_room_from_a_step() {
     let stack =
         Array { obstacle: Some("its address is compared".into()), ..array(256, Index::DiffersOften, 99.0, 0.0) };
     let found = fates(with_arrays(vec![stack, array(16, Index::DiffersOften, 10.0, 0.2)]), Goal::NoSpills);
-    assert!(found[1].starts_with("a busier array stays"), "{found:?}");
+    assert!(found[1].starts_with("another busy array stays"), "{found:?}");
 
     let crowded =
         |gain| Kernel { arrays: vec![array(160, Index::DiffersOften, 10.0, gain)], ..kernel_with(72, 128, 0) };
