@@ -170,3 +170,13 @@ fn the_same_reloads_are_faster_if_nothing_waits_for_them() {
     let cycles = read_json(job + "/result.json")["metrics"]["cycles"].as_f64().unwrap();
     assert!(cycles < cap["cycles"].as_f64().unwrap(), "{cycles} {cap}");
 }
+
+#[test]
+#[ignore = "needs GPGPUSIM_ROOT"]
+fn a_guarded_access_to_local_memory_runs_only_where_its_guard_holds() {
+    let guarded = "setp.ne.u32 %more, %left, 3; @!%more st.local.f32 [own], %c2; @%more ld.local.f32 %c3, [own+4];";
+    let ptx = kernel(".local .align 4 .b8 own[8];", &format!("{NO_UNROLL}{guarded}"));
+    let [untouched, ..] = experiment(&Scratch::new(), &ptx, "run", "SM86_RTX3070");
+    let sectors = THREADS * 4 / 32;
+    assert!(untouched["local_writes"] == sectors && untouched["local_reads"] == (TRIPS - 1) * sectors, "{untouched}");
+}

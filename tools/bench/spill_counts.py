@@ -250,11 +250,11 @@ def in_simulator(folder: Path) -> dict[str, float]:
     job, lines = json.loads((folder / "job.json").read_bytes()), (folder / "kernel.ptx").read_text().splitlines()
     moved: Counter[str] = Counter()
     for row in (folder / "gpgpu_inst_stats.txt").read_text().splitlines()[1:]:
-        _, number, _, threads, _, _, _, shared_warps, _, local_warps, *_ = row.split()
+        _, number, _, threads, _, _, _, shared_warps, *_ = row.split()
         line = lines[int(number) - 1]
         if access := re.search(r"(local|shared)\.b(\d+) .*__regroom_(shared_)?spills", line):
             # The count of threads includes those whose guard is false.
-            count = 32 * (int(shared_warps) + int(local_warps)) if "@" in line else int(threads)
+            count = 32 * int(shared_warps) if "@" in line else int(threads)
             moved[access[1]] += count * int(access[2]) // 8
     return {space: moved[space] / prod(job["block"] + job["grid"]) for space in ("local", "shared")}
 

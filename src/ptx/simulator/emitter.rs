@@ -128,6 +128,19 @@ impl BodyWriter {
     }
 
     fn push(&mut self, guard: String, opcode: &str, operands: &[&str]) {
+        // The simulator aborts on an access to local memory whose guard is false for the warp's first thread.
+        if let Some(predicate) = guard.strip_prefix('@')
+            && (opcode.starts_with("ld.") || opcode.starts_with("st."))
+            && opcode.contains(".local")
+        {
+            let label = format!("$sim_after_{}", self.body.len());
+            let opposite = predicate.strip_prefix('!').map_or(format!("@!{predicate}"), |plain| format!("@{plain}"));
+            let branch = Instruction { guard: opposite, ..Instruction::unguarded("bra", &[&label]) };
+            self.body.push(Statement::Instruction(branch));
+            self.push(String::new(), opcode, operands);
+            self.body.push(Statement::Label(label));
+            return;
+        }
         let mut instruction = Instruction { guard, ..Instruction::unguarded(opcode, operands) };
         self.add_waits(&mut instruction);
         self.body.push(Statement::Instruction(instruction));
