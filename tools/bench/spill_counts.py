@@ -18,13 +18,14 @@ import sys
 import tempfile
 from collections import Counter
 from dataclasses import dataclass
-from math import prod
+from math import gcd, prod
 from pathlib import Path
 from typing import Any
 
 MASK = 0xFFFFFFFF
 # From sm_70 to sm_89, the arguments start here in the first bank of constants.
 ARGUMENTS = 0x160
+SOME_ADDRESS = 0x100000
 SAMPLES = 8
 LINE = re.compile(r"^(\S+):$|/\*[0-9a-f]{4,}\*/\s+(?:@(!?\w+) )?\s*([\w.]+)(.*);", re.MULTILINE)
 COMPARISONS = {"LT": (-1,), "LE": (-1, 0), "EQ": (0,), "NE": (-1, 1), "GE": (0, 1), "GT": (1,)}
@@ -88,7 +89,9 @@ class Thread:
 
     def forget(self, instruction: Instruction) -> None:
         first, *rest = instruction.operands
-        is_double = instruction.name in ("DADD", "DMUL", "DFMA", "CS2R") or {"64", "WIDE", "F64"} & {*instruction.modifiers}
+        is_double = instruction.name in ("DADD", "DMUL", "DFMA", "CS2R") or {"64", "WIDE", "F64"} & {
+            *instruction.modifiers
+        }
         names = [first] + [operand for operand in rest[:2] if re.fullmatch(r"U?P\d", operand)]
         if register := re.fullmatch(r"(U?R)(\d+)", first):
             words = 4 if "128" in instruction.modifiers else 2 if is_double else 1
@@ -216,17 +219,17 @@ def following(operand: str) -> str:
     return re.sub(r"\d+", lambda number: str(int(number[0]) + 1), operand)
 
 
-def constants(job: Json, cubin: Path) -> dict[str, int]:
-    """Returns the launch and the arguments. A pointer is unknown unless it is null."""
-    known = {f"c[0x0][{4 * place:#x}]": size for place, size in enumerate(job["block"] + job["grid"])}
-    info = subprocess.run(["cuobjdump", "-elf", cubin], capture_output=True, text=True, check=True).stdout
-    for number, offset in re.findall(r"Ordinal : (\w+)\s+Offset\s+: (\w+)", info):
-        argument = job["arguments"][int(number, 0)]
-        for start in range(0, len(argument["bytes"]), 4):
-            word = int.from_bytes(argument["bytes"][start : start + 4], "little")
-            is_pointer = any(place == start for place, _ in argument["pointers"])
-            known[f"c[0x0][{ARGUMENTS + int(offset, 0) + start:#x}]"] = 0x100000 if is_pointer else word
-    return known
+def constants(job: Json) -> dict[str, int]:
+    """Returns the launch and the arguments. An argument is taken to be aligned as far as its size allows, up to 8."""
+    bank = bytearray(ARGUMENTS)
+    bank[:24] = b"".join(size.to_bytes(4, "little") for size in job["block"] + job["grid"])
+    for argument in job["arguments"]:
+        bank += bytes(-len(bank) % gcd(len(argument["bytes"]), 8))
+        start = len(bank)
+        bank += bytes(argument["bytes"])
+        for offset, _ in argument["pointers"]:
+            bank[start + offset : start + offset + 8] = SOME_ADDRESS.to_bytes(8, "little")
+    return {f"c[0x0][{at:#x}]": int.from_bytes(bank[at : at + 4], "little") for at in range(0, len(bank), 4)}
 
 
 def in_machine_code(folder: Path) -> dict[str, float]:
@@ -234,7 +237,7 @@ def in_machine_code(folder: Path) -> dict[str, float]:
     code, labels = parse(subprocess.run(["nvdisasm", "-c", cubin], capture_output=True, text=True, check=True).stdout)
     if not any(instruction.is_spill for instruction in code):
         return {"local": 0, "shared": 0}
-    launch = constants(job, cubin)
+    launch = constants(job)
     moved: Counter[str] = Counter()
     for sample in range(SAMPLES):
         known = dict(launch)
@@ -274,7 +277,16 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         binaries = arguments.binaries or Path(scratch)
         if not arguments.binaries:
-            command = [arguments.regroom, "experiment", "prepare", arguments.manifest, "--runner", "cuda", "--out", scratch]
+            command = [
+                arguments.regroom,
+                "experiment",
+                "prepare",
+                arguments.manifest,
+                "--runner",
+                "cuda",
+                "--out",
+                scratch,
+            ]
             subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
         on_gpu = {key(run): run["job"] for run in json.loads((binaries / "plan.json").read_bytes())["runs"]}
         for run in json.loads((arguments.out / "results.json").read_bytes())["runs"]:
@@ -296,7 +308,9 @@ def main() -> int:
     if not errors:
         return 1
     print(f"{len(errors)} builds spill and can be followed, and {left_out} more depend on their data.")
-    print(f"{errors.count(0)} are exact. The mean error is {statistics.mean(errors):.1%}, and the worst {max(errors):.1%}.")
+    print(
+        f"{errors.count(0)} are exact. The mean error is {statistics.mean(errors):.1%}, and the worst {max(errors):.1%}."
+    )
     return 0
 
 
