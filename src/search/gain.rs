@@ -65,7 +65,7 @@ fn conditions(kernel: &Kernel<'_>, blocks: Option<u32>, static_shared: u64, buil
         warps_per_block,
         carve_out: launch.sm.carve_out(blocks, static_shared + launch.dynamic_bytes()),
         adds_shared: static_shared > kernel.static_shared,
-        activity: build.activity.clone(),
+        activity: *build.activity.clone(),
         scale: build.executed.instructions / build.activity.nominal_instructions.max(1.0),
     }
 }

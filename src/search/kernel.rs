@@ -64,7 +64,7 @@ pub(crate) struct Measurement {
     /// What a thread executes for the work that it does in the untouched kernel.
     pub executed: Executed,
     /// How a warp spends its time, for the cost model.
-    pub activity: Activity,
+    pub activity: Box<Activity>,
     /// The bytes of its local loads and stores, with each instruction counted once.
     pub local_traffic: u32,
     /// ptxas has fused other products than in the untouched kernel, or has unrolled a loop otherwise that one crosses.

@@ -478,7 +478,7 @@ impl<'a> KernelBuilder<'a> {
             stack: resources.stack_frame,
             blocks: figures.blocks,
             executed: work.executed(&self.untouched.as_ref().unwrap_or(figures).measured.work),
-            activity: Activity::clone(&figures.activity),
+            activity: figures.activity.clone(),
             may_round_otherwise: self.untouched.as_ref().is_some_and(|untouched| {
                 let unrolls_otherwise =
                     self.context.crossing == Crossing::Loop && !figures.measured.unrolls_as(&untouched.measured);

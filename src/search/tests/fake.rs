@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use crate::arrays::ArraySet;
 use crate::demote::Summary;
-use crate::sass::{Activity, Executed};
+use crate::sass::Executed;
 use crate::search::builder::{Answer, Build, Builder};
 use crate::search::candidate::Candidate;
 use crate::search::driver::{self, Conclusion};
@@ -37,7 +37,7 @@ pub fn kernel_with(registers: u32, threads: u32, static_shared: u64) -> Kernel<'
         stack: 0,
         blocks: launch.blocks(registers, static_shared),
         executed: UNTOUCHED,
-        activity: Activity::default(),
+        activity: Box::default(),
         local_traffic: 0,
         may_round_otherwise: false,
         added_warning: None,
@@ -195,7 +195,7 @@ impl Fake {
                 shared: UNTOUCHED.shared + f64::from(reply.shared),
                 other: UNTOUCHED.other + f64::from(reply.other),
             },
-            activity: Activity::default(),
+            activity: Box::default(),
             local_traffic: 0,
             may_round_otherwise: false,
             added_warning: if reply.warns { Some("wgmma is serialised".into()) } else { None },
