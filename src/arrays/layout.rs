@@ -80,8 +80,9 @@ impl Layout {
             self.homes[object] = Some(Home { region: self.regions.len(), shift: start - own.range.start });
             end = start + own.range.end - own.range.start;
         }
-        let spare = (end as u64).next_multiple_of(widest);
-        let end = if sites.clone().all(|site| site.is_in_range) { spare } else { spare + widest };
+        let bounded = sites.filter(|site| !site.is_in_range).map(|site| arrays.access(site).bytes.max(width)).max();
+        let spare = (end as u64).next_multiple_of(bounded.unwrap_or(width));
+        let end = spare + bounded.unwrap_or(0);
         self.regions.push(Region { start: self.bytes, width, spare, end });
         self.bytes += end * self.columns;
     }

@@ -75,6 +75,7 @@ fn means_phrase(chosen: &Tried, outcome: &Outcome) -> String {
     match shared(chosen.figures()).saturating_sub(shared(outcome.untouched.as_ref())) {
         0 if chosen.candidate.plan().is_some() => ", by reordering and recomputing values".into(),
         0 => String::new(),
+        bytes if chosen.moves_arrays() => format!(", by keeping arrays in {bytes} bytes of shared memory"),
         bytes => format!(", by keeping values in {bytes} bytes of shared memory"),
     }
 }

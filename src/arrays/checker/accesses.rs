@@ -232,10 +232,11 @@ impl Walk<'_> {
         is_in_range: bool,
     ) -> Option<bool> {
         let (width, columns, spare) = (region.width as i64, self.claim.columns as i64, region.spare as i64);
-        let keeps_alignment = |object: &Moved| object.home.shift % bytes as i64 == 0 && spare % bytes as i64 == 0;
+        let keeps_alignment = |object: &Moved| object.home.shift % bytes as i64 == 0;
         let mut own =
             self.claim.objects.iter().filter(|object| self.claim.regions[object.home.region].start == region.start);
-        if (!is_in_range && region.spare + bytes > region.end) || !own.all(keeps_alignment) {
+        let has_spare_rows = region.spare.is_multiple_of(bytes) && region.spare + bytes <= region.end;
+        if !(is_in_range || has_spare_rows) || !own.all(keeps_alignment) {
             return Some(false);
         }
 

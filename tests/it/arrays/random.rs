@@ -40,8 +40,8 @@ fn random_kernels_keep_their_output_needs_ptxas() {
         let ptx = ptx_of(seed);
         let listed = Built::new(&ptx, "--no-spills --block 20,2");
         let arrays = listed.kernel("k")["demotion"]["local_arrays"].as_array().cloned().unwrap_or_default();
-        let can_move =
-            |reason: &str| reason.contains("would take") || reason.contains("ptxas") || reason.contains("build");
+        // Any other reason is the goal's own, and a named build overrides it.
+        let can_move = |reason: &str| !["address", "pointer", "plain loads"].iter().any(|word| reason.contains(word));
         let is_movable = |&number: &usize| arrays[number - 1]["stays_because"].as_str().is_none_or(can_move);
         let all: Vec<usize> = (1..=arrays.len()).filter(is_movable).collect();
         (found, moved) = (found + arrays.len(), moved + all.len());
