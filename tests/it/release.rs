@@ -8,7 +8,7 @@ use crate::common::*;
 #[test]
 fn the_docs_show_real_output_needs_clang() {
     let scratch = Scratch::new();
-    for folder in ["examples", "tests"] {
+    for folder in ["examples", "tests", "tools"] {
         std::os::unix::fs::symlink(std::path::absolute(folder).unwrap(), scratch.path(folder)).unwrap();
     }
 
