@@ -60,9 +60,7 @@ impl<'a> Arrays<'a> {
     pub fn moved(&self, chosen: ArraySet, slab: &Slab<'_>) -> Result<Vec<Option<Function>>, Error> {
         let (functions, claim) = write::write(self, &layout::Layout::new(self, chosen, slab.threads), slab);
         checker::check(&self.members(), &functions, &claim, slab).map_err(|fault| {
-            Error::refused(format!(
-                "moving an array failed its check, so nothing was emitted; this is a bug in regroom: {fault}"
-            ))
+            Error::refused(format!("the move failed its check, which is a bug in regroom: {fault}"))
         })?;
         Ok(functions.into_iter().map(|function| function.map(Function::into_original)).collect())
     }

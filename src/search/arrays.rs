@@ -8,9 +8,9 @@ use super::goal::{self, Goal, Strategy};
 use super::kernel::{Kernel, Measurement};
 use super::limits::{self, Limits};
 use super::ranking::Score;
-use crate::Error;
 use crate::arrays::{Array, ArraySet, Index};
 use crate::demote::{PTXAS_OVERHEAD, WORTHWHILE_GAIN};
+use crate::{Error, ErrorKind};
 
 /// A user who asks for no local memory pays at most this share of the kernel's instructions to be rid of an array.
 const MOST_LOSS: f64 = 0.25;
@@ -41,39 +41,56 @@ pub(super) fn move_first<'a, B: Builder>(
         Goal::Auto | Goal::NoSpills | Goal::Arrays => choose(kernel, goal, strategy, builder, &mut start.reasons)?,
         _ => ArraySet::NONE,
     };
-    let mut why_not = "its build does not move it".to_owned();
     if !chosen.is_empty() {
         let planned = with_more_shared(kernel, builder.array_bytes(chosen));
-        let mut moved = Ok(planned.clone());
-        if !matches!(goal, Goal::Exactly { .. }) {
-            let limits = Limits::new(&planned, goal, goal::free_registers(&planned, goal)?);
-            let candidate = Candidate::CAP.with(Change::Arrays(chosen));
-            let build = builder.build(&[candidate], &limits)?.swap_remove(0);
-            let trial = Trial { candidate, cap: limits.registers, build };
-            moved = judge(&trial, kernel, &limits).map(|build| Kernel {
-                registers: build.registers,
-                static_shared: build.static_shared,
-                measured: Some(build.clone()),
-                ..planned
-            });
-            // No later round may pick a build that has been turned down, so it counts as made under no cap.
-            start.trial = Some((Trial { cap: if moved.is_ok() { trial.cap } else { 0 }, ..trial }, limits));
-        }
+        let moved = match goal {
+            // A tuned build has been measured, and its one round builds it.
+            Goal::Exactly { .. } => Ok(planned),
+            _ => start.try_out(kernel, planned, chosen, goal, builder)?,
+        };
         match moved {
             Ok(moved) => {
                 builder.start_from(chosen)?;
                 start.moved = Some((moved, chosen));
             }
-            Err(reason) => why_not = reason.to_owned(),
+            Err(reason) => chosen.iter().for_each(|position| start.reasons[position] = Some(reason.clone())),
         }
     }
-    for (position, reason) in start.reasons.iter_mut().enumerate() {
-        if start.moved.is_none() || !chosen.contains(position) {
-            let own = if chosen.contains(position) { &why_not } else { "its build does not move it" };
-            reason.get_or_insert_with(|| own.to_owned());
-        }
+    for (_, reason) in start.reasons.iter_mut().enumerate().filter(|&(position, _)| !chosen.contains(position)) {
+        reason.get_or_insert_with(|| "its build does not move it".into());
     }
     Ok(start)
+}
+
+impl<'a, T> Start<'a, T> {
+    /// Builds the `planned` kernel. Returns it with ptxas's figures, or else why the `chosen` arrays had better stay.
+    fn try_out(
+        &mut self,
+        untouched: &Kernel<'a>,
+        planned: Kernel<'a>,
+        chosen: ArraySet,
+        goal: Goal,
+        builder: &mut impl Builder<Output = T>,
+    ) -> Result<Result<Kernel<'a>, String>, Error> {
+        let limits = Limits::new(&planned, goal, goal::free_registers(&planned, goal)?);
+        let candidate = Candidate::CAP.with(Change::Arrays(chosen));
+        let build = match builder.build(&[candidate], &limits) {
+            Ok(mut builds) => builds.swap_remove(0),
+            // A move that cannot be proved is no reason to give up the rest of the goal.
+            Err(error) if error.kind() == ErrorKind::Refused => return Ok(Err(error.reason)),
+            Err(error) => return Err(error),
+        };
+        let trial = Trial { candidate, cap: limits.registers, build };
+        let moved = judge(&trial, untouched, &limits).map_err(String::from).map(|build| Kernel {
+            registers: build.registers,
+            static_shared: build.static_shared,
+            measured: Some(build.clone()),
+            ..planned
+        });
+        // No later round may pick a build that has been turned down, so that counts as made under no cap.
+        self.trial = Some((Trial { cap: if moved.is_ok() { trial.cap } else { 0 }, ..trial }, limits));
+        Ok(moved)
+    }
 }
 
 /// Returns why no array of the kernel can move, if none can.

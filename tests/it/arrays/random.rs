@@ -39,6 +39,7 @@ fn random_kernels_keep_their_output_needs_ptxas() {
     for seed in seeds(8) {
         let ptx = ptx_of(seed);
         let listed = Built::new(&ptx, "--no-spills --block 20,2");
+        assert!(!listed.log.contains("bug in regroom"), "seed {seed}: {}", listed.log);
         let arrays = listed.kernel("k")["demotion"]["local_arrays"].as_array().cloned().unwrap_or_default();
         // Any other reason is the goal's own, and a named build overrides it.
         let can_move = |reason: &str| !["address", "pointer", "plain loads"].iter().any(|word| reason.contains(word));
