@@ -40,6 +40,11 @@ impl<'a> Arrays<'a> {
     pub fn of(members: &[Member<'a>]) -> Result<Self, Error> {
         let mut arrays = Self::find(members);
         indices::add_to(&mut arrays)?;
+        let seldom_used: Vec<_> =
+            obstacles::slow_paths(&arrays).filter_map(|object| arrays.objects[object].array).collect();
+        for position in seldom_used {
+            arrays.all[position].accesses = 0.0;
+        }
         let instructions: f64 = arrays.frames.iter().flat_map(|frame| &frame.lines).map(|line| line.frequency).sum();
         for position in 0..arrays.all.len() {
             if arrays.all[position].obstacle.is_none() {

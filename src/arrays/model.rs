@@ -27,7 +27,7 @@ pub(crate) struct Array {
     /// The bytes that it takes for each thread.
     pub bytes: u64,
     pub index: Index,
-    /// How often a thread accesses it, if each loop makes eight trips.
+    /// How often a thread accesses it, if each loop makes eight trips and no slow path runs.
     pub accesses: f64,
     /// Roughly what moving it saves, less the instructions that this adds, as a share of all instructions.
     pub gain: f64,

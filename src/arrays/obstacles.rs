@@ -124,7 +124,7 @@ impl Arrays<'_> {
 }
 
 /// Returns the objects that are filled from the table of 2/π.
-fn slow_paths(arrays: &Arrays<'_>) -> impl Iterator<Item = usize> {
+pub(super) fn slow_paths(arrays: &Arrays<'_>) -> impl Iterator<Item = usize> {
     let mut blocks = FxHashSet::default();
     for (member, frame) in arrays.frames.iter().enumerate() {
         // The loop's pointer is set before the loop, so one pass in the order of the flow finds it.

@@ -24,7 +24,7 @@ fn fates(kernel: Kernel<'static>, goal: Goal) -> Vec<String> {
 
 #[test]
 fn the_array_that_gains_most_gets_the_room_first() {
-    let kernel = with_arrays(vec![array(64, Index::Alike, 10.0, 0.0), array(64, Index::DiffersOften, 10.0, 0.5)]);
+    let kernel = with_arrays(vec![array(64, Index::Alike, 10.0, 0.0), array(64, Index::DiffersOften, 80.0, 0.5)]);
     let found = fates(kernel.clone(), Goal::NoSpills);
     assert!(found[0].ends_with("leave 9 of 16 blocks per SM") && found[1] == "moves", "{found:?}");
     assert_eq!(fates(kernel, Goal::Arrays), ["moves", "moves"]);

@@ -122,3 +122,16 @@ fn explain_names_the_array_its_index_and_what_moving_it_does_needs_ptxas() {
     let column = advice("column");
     assert!(column.contains("same index") && column.contains("from 16 to 6") && !column.contains("goal ="), "{column}");
 }
+
+#[test]
+fn the_slow_path_of_a_sine_neither_moves_nor_holds_another_array_back_needs_ptxas() {
+    let scratch = Scratch::new();
+    let source = "extern \"C\" __global__ void k(const int *in, double *out) {
+        double a[4];
+        for (int k = 0; k < 4; k++) a[k] = out[k];
+        out[threadIdx.x] = sin(a[in[threadIdx.x] & 3]);
+    }";
+    let ptx = run("nvcc", &format!("-arch=sm_80 -ptx {} -o /dev/stdout", scratch.write("k.cu", source))).ok();
+    let log = Built::new(&ptx, "--no-spills --block 128").log;
+    assert!(log.contains("chose `move array 1`") && log.contains("slow path of a sine"), "{log}");
+}
