@@ -227,6 +227,17 @@ class Trial:
 
 
 @dataclass(frozen=True)
+class LocalArray:
+    """An array that each thread keeps in local memory. `stays_because` is `None` if it can move to shared memory."""
+
+    function: str
+    offset: int
+    bytes: int
+    index: str
+    stays_because: str | None
+
+
+@dataclass(frozen=True)
 class SharedArray(Line):
     name: str
     bytes: int
@@ -257,6 +268,7 @@ class Function:
     explain: Explanation | None
     machine: Machine | None
     trial: Trial | None
+    local_arrays: list[LocalArray]
     advice: list[str]
 
     @property
