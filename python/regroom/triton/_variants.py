@@ -14,11 +14,11 @@ UNTOUCHED = "untouched"
 _OPTIONS = {
     "auto": ["auto"],
     "no-spills": ["no-spills"],
+    "step down": ["steps=-2"],
     "step 1": ["steps=1"],
     "step 1 by a cap": ["steps=1", "strategy=cap"],
     "step 2": ["steps=2"],
     "step 3": ["steps=3"],
-    "step down": ["steps=-2"],
 }
 #: The simpler builds come first, since the first wins a tie.
 NAMES = [UNTOUCHED, *_OPTIONS]
