@@ -70,7 +70,7 @@ pub(super) fn check_launches(kernels: &[Checked<'_>], gpu: Gpu, settings: &Setti
 }
 
 pub(super) fn build_best(builder: &Builder<'_>, sweep: &Sweep, untouched: &Code) -> Vec<Build> {
-    // The cost model is what tuning replaces, so `auto` is no goal here.
+    // The cost model is what tuning replaces, so the sweep's `auto` is no goal here.
     let mut sweep = Sweep { auto: false, ..sweep.clone() };
     let mut further = Vec::new();
     if sweep.steps.is_empty() && sweep.max_regs.is_empty() && sweep.blocks_per_sm.is_empty() && !sweep.no_spills {

@@ -41,7 +41,7 @@ pub(crate) use marks::{marked, marks};
 pub(crate) use module::{Module, check_declaration, starts_as_ptx};
 pub(crate) use module_assembly::ModuleAssembly;
 pub(crate) use outline::{
-    called_intrinsic, defined_functions, instruction_lines, instructions_on_lines, kernels, restore_image_parameters,
+    WATCHING, called_intrinsic, defined_functions, instruction_lines, kernels, restore_image_parameters,
     results_on_lines, that_may_wait_for_grid, with_directive, with_instruction, with_own_lines, with_word,
 };
 pub(crate) use place::Fault;

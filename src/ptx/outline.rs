@@ -6,8 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::declaration::is_kernel_keyword;
 use super::instruction::{Parts, instructions_in};
 use super::reader::{Function, Kind, functions, items};
-use super::token::Span;
-use super::token::Token;
+use super::token::{Span, Token};
 
 /// Returns the names of the kernels that the module defines or declares.
 pub(crate) fn kernels(ptx: &str) -> Vec<&str> {
@@ -152,27 +151,14 @@ pub(crate) fn restore_image_parameters(ptx: &str, names: &BTreeSet<Cow<'_, str>>
     restored + &ptx[copied..]
 }
 
-/// Returns the instructions on these `lines`, each by its function and its position in that.
-pub(crate) fn instructions_on_lines<'a>(ptx: &'a str, lines: &BTreeSet<u32>) -> BTreeSet<(&'a str, usize)> {
-    let line_ends: Vec<usize> = memchr::memchr_iter(b'\n', ptx.as_bytes()).collect();
-    let mut found = BTreeSet::new();
-    for function in functions(ptx) {
-        for (position, instruction) in instructions_in(function.body).enumerate() {
-            if lines.contains(&(1 + line_ends.partition_point(|&end| end < instruction.opcode.range().start) as u32)) {
-                found.insert((function.name(), position));
-            }
-        }
-    }
-    found
-}
+/// A load with one of these may be watching for another thread's store. Old code does that with `cv` and `cg`.
+pub(crate) const WATCHING: &[&str] = &["volatile", "relaxed", "acquire", "mmio", "cv", "cg"];
 
 /// Returns the functions in which a block may wait for another.
 ///
 /// A cooperative launch hands its barrier over in `%envreg`. Any other wait has to watch global memory, by a load that is
 /// not kept in a cache, or by an atomic whose result it reads.
 pub(crate) fn that_may_wait_for_grid(ptx: &str) -> BTreeSet<&str> {
-    const WATCHING: [&str; 6] = ["volatile", "relaxed", "acquire", "mmio", "cv", "cg"];
-
     let may_wait = |body: Span<'_>| {
         let mut results = BTreeSet::new();
         for instruction in instructions_in(body) {

@@ -3,6 +3,7 @@
 //! Whatever is not listed here is taken to differ between threads.
 
 use crate::code::sharing::Sameness;
+use crate::ptx::WATCHING;
 
 /// These depend on their operands alone. `addc` and its like also read the carry flag, so they are not among them.
 #[rustfmt::skip]
@@ -21,9 +22,6 @@ pub(super) const REGISTERS_OF_THE_BLOCK: &[&str] = &[
     "%ntid", "%ctaid", "%nctaid", "%gridid", "%clusterid", "%nclusterid", "%cluster_ctaid", "%cluster_nctaid",
     "%cluster_ctarank", "%cluster_nctarank", "%is_explicit_cluster", "%dynamic_smem_size",
 ];
-
-/// A load with one of these may be watching for another thread's store. Old code does that with `cv` and `cg`.
-const WATCHING: &[&str] = &["volatile", "relaxed", "acquire", "mmio", "cv", "cg"];
 
 /// Through these a thread may learn that another has got to some point.
 #[rustfmt::skip]

@@ -39,8 +39,9 @@ pub(super) fn kept(
     let assembled =
         assembled.map_err(|reason| Error::tool(format!("ptxas fails when it is asked for lines: {reason}")))?;
     let lines = sass::lines_that_may_access_frame(&assembled.binary).map_err(|_| ptxas.unreadable())?;
-    let instructions = ptx::instructions_on_lines(&assembly, &lines);
-    Ok(arrays.accessed_at(|function, position| instructions.contains(&(function, position))))
+    let by_function = ptx::instruction_lines(&assembly);
+    let line_of = |function: &str, position: usize| by_function.get(function)?.get(position);
+    Ok(arrays.accessed_at(|function, position| line_of(function, position).is_some_and(|line| lines.contains(line))))
 }
 
 /// The members of a call tree, with some of their arrays at the start of the slab.
