@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use super::own_line::own_frame;
 use crate::Error;
 use crate::ir::{Frame, Location};
-use crate::sass::{Flow, Function, Instruction, LineTable, LocalAccess, Spills};
+use crate::sass::{Flow, Function, Instruction, LineTable, LocalAccess, LoopNest, Spills};
 
 /// What one function's machine code shows. Each list has the worst first.
 #[derive(Default)]
@@ -20,8 +20,10 @@ pub(crate) struct MachineView {
     pub spills: Vec<SpillSite>,
     /// These accesses to local memory are no spills, or are not marked as such by an old ptxas.
     pub other_local: Vec<SpillSite>,
-    /// This takes nvdisasm, as do the sites' loops and values.
+    /// This takes nvdisasm, as do the sites' values.
     pub registers: Option<Registers>,
+    /// Only the spills were wanted, so nvdisasm was not asked.
+    pub is_brief: bool,
 }
 
 /// The accesses to local memory that one source line makes in one loop.
@@ -99,7 +101,20 @@ impl MachineView {
             spills: sites(true),
             other_local: sites(false),
             registers: tracer.as_ref().map(Disassembled::registers),
+            is_brief: false,
         })
+    }
+
+    /// Returns the view of a function that is not disassembled. Its sites have the loops that the encoding tells.
+    pub fn of_encoding(function: &Function, lines: &LineTable, nest: Option<&LoopNest>) -> Self {
+        let site = |&access: &LocalAccess| {
+            let (loop_depth, loop_start) = nest.and_then(|nest| nest.around(access.offset)).unzip();
+            SpillSite { loop_depth, loop_start: loop_start.flatten(), ..site_of(function, lines, None, access) }
+        };
+        let accesses = || function.local_accesses.iter();
+        let sites = |is_spill| group_sites(accesses().filter(|access| access.is_spill == is_spill).map(site).collect());
+        let entry = lines.location(function.section, 0).cloned();
+        Self { entry, spills: sites(true), other_local: sites(false), ..Self::default() }
     }
 
     /// A kernel's spills include those of its callees.

@@ -13,7 +13,7 @@ use crate::diagnostic::Diagnostic;
 use crate::explain::MachineView;
 use crate::request::Options;
 use crate::rewrite::Progress;
-use crate::sass::{self, Cubin, Function, Image, Instruction, LineTable};
+use crate::sass::{self, Cubin, Function, Image, LineTable};
 use crate::toolchain::Nvdisasm;
 
 /// Starting nvdisasm costs about as much as disassembling this many bytes of code, so no run gets fewer.
@@ -21,7 +21,7 @@ const SMALLEST_BATCH: usize = 64 << 10;
 /// Each core gets about this many runs of nvdisasm for a large cubin, which evens out the load and moves the bar.
 const BATCHES_PER_CORE: usize = 3;
 
-/// `options` says where nvdisasm is. Without them it is not run, and the views have only the spills by line.
+/// `options` says where nvdisasm is. Without them it is not run, and the views have only the places of the spills.
 pub(crate) fn add_machine_views(
     analyzed: &mut Analyzed,
     chosen: &[usize],
@@ -63,7 +63,7 @@ pub(crate) fn add_machine_views(
             for (index, view) in batch.views {
                 let function = &mut analyzed.functions[index];
                 analyzed.sources.add(view.frames().into_iter(), function.module.folder.as_deref());
-                function.machine = Some(view);
+                function.machine = Some(MachineView { is_brief: options.is_none(), ..view });
             }
         }
     }
@@ -112,16 +112,21 @@ fn explain_cubin(
             Some(Err(error)) => (FxHashMap::default(), Some(error.to_string())),
             None => (FxHashMap::default(), None),
         };
-        let views =
-            jobs.iter().map(|job| Ok((job.index, view_of(job, &lines, &code)?))).collect::<Result<_, Error>>()?;
+        let of_part = |part: &Function| match code.get(&part.name) {
+            Some(code) => MachineView::new(part, &lines, Some(code)),
+            None => {
+                let nest = if part.local_accesses.is_empty() { None } else { cubin.loop_nest(part, &bytes) };
+                Ok(MachineView::of_encoding(part, &lines, nest.as_ref()))
+            }
+        };
+        let views = jobs.iter().map(|job| Ok((job.index, view_of(job, of_part)?))).collect::<Result<_, Error>>()?;
         advance(jobs.len());
         Ok(Batch { views, failure })
     };
     batches(jobs).into_par_iter().with_max_len(1).map(explain).collect()
 }
 
-fn view_of(job: &Job<'_>, lines: &LineTable, code: &FxHashMap<String, Vec<Instruction>>) -> Result<MachineView, Error> {
-    let of_part = |part: &Function| MachineView::new(part, lines, code.get(&part.name).map(Vec::as_slice));
+fn view_of(job: &Job<'_>, of_part: impl Fn(&Function) -> Result<MachineView, Error>) -> Result<MachineView, Error> {
     let mut view = of_part(job.parts[0])?;
     for callee in &job.parts[1..] {
         view.add_callee(&callee.name, of_part(callee)?);

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::attributes::{self, Attribute};
 use super::encoding::{self, LocalAccess, Traffic};
 use super::header::Header;
-use super::regions::Subroutine;
+use super::regions::{LoopNest, Subroutine};
 use super::word::Word;
 use super::{damaged, word};
 use crate::Error;
@@ -202,6 +202,12 @@ impl Cubin {
             }
         }
         Some(spills)
+    }
+
+    /// Returns the loops of one of its functions. `bytes` is its file. Code from before sm_70 is not decoded.
+    pub fn loop_nest(&self, function: &Function, bytes: &[u8]) -> Option<LoopNest> {
+        let architecture = self.header.architecture;
+        (architecture >= 70).then(|| LoopNest::new(&function.words(bytes), &function.subroutines, architecture))?
     }
 
     /// Tells whether any function spills, to local memory or under the pragma to shared memory.

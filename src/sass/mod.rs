@@ -33,6 +33,7 @@ pub(crate) use flow::Flow;
 pub(crate) use image::{Image, ImageKind, read_each};
 pub(crate) use lines::LineTable;
 pub(crate) use origins::{Arithmetic, arithmetic_by_line, lines_that_may_access_frame, spilled_lines};
+pub(crate) use regions::LoopNest;
 pub(crate) use steps::{Role, Spill, Step, steps};
 pub(crate) use traces::{code_digest, variables_named};
 pub(crate) use work::{Body, Executed, Work};

@@ -74,6 +74,29 @@ fn functions(code: &[Word], subroutines: &[Subroutine]) -> Vec<Range<usize>> {
     starts.windows(2).map(|pair| pair[0]..pair[1]).filter(|range| !range.is_empty()).collect()
 }
 
+/// The loops around each instruction as the encoding tells them, for code that is not disassembled.
+pub(crate) struct LoopNest(Vec<(u32, Option<u32>)>);
+
+impl LoopNest {
+    pub(super) fn new(code: &[Word], subroutines: &[Subroutine], architecture: u32) -> Option<Self> {
+        let mut nest = vec![(0, None); code.len()];
+        for range in functions(code, subroutines) {
+            let FunctionGraph { blocks, cfg, .. } = FunctionGraph::new(code, range, architecture);
+            let loops = Loops::of_graph(&cfg).ok()?;
+            for (block, range) in blocks.iter_enumerated() {
+                let start = loops.around(block).map(|around| (blocks[around.blocks[0]].start * word::BYTES) as u32);
+                nest[range.clone()].fill((loops.depth(block), start));
+            }
+        }
+        Some(Self(nest))
+    }
+
+    /// Returns the depth of the instruction at `offset`, and the offset at which its innermost loop starts.
+    pub fn around(&self, offset: u32) -> Option<(u32, Option<u32>)> {
+        self.0.get(offset as usize / word::BYTES).copied()
+    }
+}
+
 /// Where an instruction lies in the control flow. A block is named by the index of its first instruction.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Position {

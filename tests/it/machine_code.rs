@@ -49,6 +49,22 @@ fn a_reload_has_its_line_its_loop_depth_and_the_line_of_its_value_needs_ptxas() 
 }
 
 #[test]
+fn the_loops_of_spills_are_the_same_without_nvdisasm_needs_ptxas() {
+    let scratch = Scratch::new();
+    let file = build(&scratch, "k.fatbin", "-fatbin -gencode arch=compute_80,code=[sm_80,sm_120]");
+    let sites = |command: &mut std::process::Command| {
+        let report = finish(command, b"").json();
+        let sites = array(&report["functions"]).iter().flat_map(|function| array(&function["machine"]["spills"]));
+        let keys = ["loop_depth", "loop", "store_bytes", "load_bytes"];
+        sites.map(|site| keys.map(|key| site[key].as_u64())).collect::<Vec<_>>()
+    };
+    let analyze = || command(REGROOM, &format!("analyze {file} --function spilling --explain --format json"));
+    let expected = sites(&mut analyze());
+    assert!(expected.iter().any(|site| site[0] == Some(2) && site[1].is_some()), "{expected:?}");
+    assert_eq!(sites(analyze().env("REGROOM_NVDISASM", "none")), expected);
+}
+
+#[test]
 fn what_is_missing_is_named_needs_ptxas() {
     let scratch = Scratch::new();
     let with_lines = build(&scratch, "lines.cubin", "-cubin -lineinfo -arch=sm_80");
