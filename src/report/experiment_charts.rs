@@ -2,13 +2,14 @@
 //!
 //! Each plot has its own key and the titles of its axes, and needs no style sheet, so it can go into a paper as it is.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use maud::{Markup, html};
 
 use super::experiment::time_unit;
 use super::text::printable;
-use crate::experiment::{Results, Row, Run, Status, Variant};
+use crate::experiment::{Results, Row, Run, RunnerKind, Status, Variant};
 
 pub(crate) struct Plot {
     /// Where it is written, under the experiment's folder.
@@ -74,9 +75,10 @@ pub(super) fn is_timed(results: &Results) -> bool {
 
 /// The runs of one kernel with one block and one config.
 pub(super) struct RunGroup<'a> {
-    title: String,
+    pub title: String,
+    is_static: bool,
     /// The untouched kernel's run, and then those that are compared with it.
-    rows: &'a [Row],
+    pub rows: &'a [Row],
 }
 
 impl<'a> RunGroup<'a> {
@@ -84,8 +86,23 @@ impl<'a> RunGroup<'a> {
         &self.rows[0].run
     }
 
+    /// Returns the run to mark: the fastest, or under the static runner the one with the best figures.
+    pub fn best(&self) -> Option<&'a Row> {
+        if !self.is_static {
+            return self.fastest();
+        }
+        let merit = |row: &Row| {
+            let figures = row.run.figures.filter(|_| row.status == Status::Ok)?;
+            // Of runs that are otherwise alike, no change is the best, and then the one that regroom would ship.
+            let preference = [Variant::Untouched, Variant::Best].map(|variant| row.run.variant == variant);
+            let local = figures.local_bytes.or(figures.spill_bytes);
+            Some((figures.warps_per_sm, Reverse(local), preference, Reverse(figures.static_shared)))
+        };
+        self.rows.iter().filter(|row| merit(row).is_some()).min_by_key(|row| Reverse(merit(row)))
+    }
+
     /// Returns the first run with the highest speed-up, which is the untouched kernel if nothing beats it.
-    pub fn fastest(&self) -> Option<&'a Row> {
+    fn fastest(&self) -> Option<&'a Row> {
         let timed = self.rows.iter().filter(|row| row.speedup.is_some());
         timed.reduce(|best, row| if row.speedup > best.speedup { row } else { best })
     }
@@ -106,7 +123,7 @@ pub(super) fn run_groups(results: &Results) -> Vec<RunGroup<'_>> {
         if of_kernel().any(|other| other.config != run.config) {
             title += &format!(", {}", run.config);
         }
-        groups.push(RunGroup { title: printable(&title), rows });
+        groups.push(RunGroup { title: printable(&title), is_static: results.runner == RunnerKind::Static, rows });
     }
     groups
 }
@@ -124,7 +141,7 @@ fn resident_warps(row: &Row) -> Option<f64> {
     Some(blocks * f64::from(warps_per_block))
 }
 
-fn label_of(run: &Run) -> String {
+pub(super) fn label_of(run: &Run) -> String {
     let separator = if run.goal.is_empty() { "" } else { ", " };
     printable(&format!("{}{separator}{}", run.goal, run.variant_name()))
 }
@@ -208,9 +225,11 @@ impl<'a> Painter<'a> {
             false => Some(resident_warps(row)? / resident_warps(&group.rows[0])?),
         };
         let all_rows = || groups.iter().flat_map(|group| group.rows.iter().map(move |row| (group, row)));
-        let left = width_of(all_rows().map(|(_, row)| label_of(&row.run))) + 16.0;
+        // The title is centred on the axis, and wider than it.
+        let left = width_of(all_rows().map(|(_, row)| label_of(&row.run))).max(40.0) + 16.0;
         // The axis goes beyond 1, so that the line there is never at its end.
-        let axis = Axis::up_to(all_rows().filter_map(|(group, row)| ratio_of(group, row)).fold(1.2, f64::max), 300.0);
+        let axis =
+            Axis::up_to(all_rows().filter_map(|(group, row)| ratio_of(group, row)).fold(1.2, f64::max), PLOT_WIDTH);
         let one = left + axis.place(1.0);
 
         let mut y = 0.0;
@@ -223,7 +242,7 @@ impl<'a> Painter<'a> {
             for row in group.rows.iter().filter(|row| row.run.variant != Variant::Untouched || row.status != Status::Ok)
             {
                 let ratio = ratio_of(group, row);
-                let star = if group.fastest().is_some_and(|fastest| std::ptr::eq(fastest, row)) { " *" } else { "" };
+                let star = if group.best().is_some_and(|best| std::ptr::eq(best, row)) { " *" } else { "" };
                 parts.push(html! {
                     text x=(left - 6.0) y=(y + 11.0) text-anchor="end" { (label_of(&row.run)) }
                     @if let Some(ratio) = ratio {
@@ -243,7 +262,7 @@ impl<'a> Painter<'a> {
         let title = if is_timed {
             "Speed-up over the untouched kernel (* fastest)"
         } else {
-            "Resident warps over the untouched kernel's"
+            "Resident warps over the untouched kernel's (* best)"
         };
         let contents = html! {
             @for part in &parts { (part) }

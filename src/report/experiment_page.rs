@@ -3,14 +3,17 @@
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::experiment::{Table, means_table, runs_table};
-use super::experiment_charts::{Painter, Plot, Plots, first_of_each_variant, is_timed, run_groups};
+use super::experiment_charts::{Painter, Plot, Plots, RunGroup, first_of_each_variant, is_timed, label_of, run_groups};
+use super::text::counted;
 use crate::experiment::{Results, Row, RunnerKind, Variant};
 
 const STYLE: &str = include_str!("experiment_page.css");
 
 pub(crate) fn results_page(results: &Results) -> String {
     let plots = Plots::of(results);
-    let fastest: Vec<&Row> = run_groups(results).iter().filter_map(|group| group.fastest()).collect();
+    let groups = run_groups(results);
+    let best: Vec<&Row> = groups.iter().filter_map(RunGroup::best).collect();
+    let mark = if results.runner == RunnerKind::Static { "★ best figures" } else { "★ fastest" };
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -27,11 +30,12 @@ pub(crate) fn results_page(results: &Results) -> String {
                     @if let Some(states) = results.settings.get("L2") { " L2 at the first launch: " (states) "." }
                 }
                 (failures(results))
+                (winners(results.runner, &groups))
                 (glossary(results))
 
                 @if !results.means.is_empty() {
                     h2 { "Geometric means" }
-                    (table(&means_table(results), &[], &[]))
+                    (table(&means_table(results), &[], &[], mark))
                 }
 
                 @if is_timed(results) {
@@ -49,14 +53,10 @@ pub(crate) fn results_page(results: &Results) -> String {
                 }
 
                 h2 { "Runs" }
-                (table(&runs_table(results), &results.rows, &fastest))
+                (table(&runs_table(results), &results.rows, &best, mark))
 
                 h2 { "Versions and settings" }
-                table {
-                    @for (key, value) in &results.settings {
-                        tr { th.word { (key) } td.notes { (value) } }
-                    }
-                }
+                dl.settings { @for (key, value) in &results.settings { dt { (key) } dd { (sentence(value)) } } }
                 details { summary { "The manifest" } pre { (results.manifest) } }
             }
         }
@@ -82,7 +82,55 @@ fn failures(results: &Results) -> Markup {
     let count = results.rows.iter().filter(|row| row.is_failure()).count();
     html! {
         @if count > 0 {
-            p.failed #failures { (count) " of " (results.rows.len()) " runs failed. The table of runs says why." }
+            p.failed #failures { (count) " of " (counted(results.rows.len() as u32, "run")) " failed. The table of runs says why." }
+        }
+    }
+}
+
+/// Names the best run of each kernel, with what it gains.
+fn winners(runner: RunnerKind, groups: &[RunGroup<'_>]) -> Markup {
+    let winners: Vec<_> = groups.iter().filter_map(|group| Some((group, group.best()?))).collect();
+    html! {
+        @if !winners.is_empty() {
+            @if runner == RunnerKind::Static {
+                h2 { "Best figures" }
+                p { "These have the most resident warps, and then the least local memory. Only a run can tell which is fastest." }
+            } @else {
+                h2 { "Fastest" }
+            }
+            ul #best {
+                @for (group, best) in winners {
+                    li { (group.title) ": " b { (label_of(&best.run)) } (gain(best, &group.rows[0])) }
+                }
+            }
+        }
+    }
+}
+
+fn gain(best: &Row, untouched: &Row) -> String {
+    if best.run.variant == Variant::Untouched {
+        return ", which no variant beats".to_owned();
+    }
+    if let Some(speedup) = best.speedup {
+        return format!(", at {speedup:.3} times the untouched kernel's speed");
+    }
+    let Some((new, old)) = best.run.figures.zip(untouched.run.figures) else { return String::new() };
+    let mut changes = Vec::new();
+    if new.warps_per_sm != old.warps_per_sm {
+        changes.push(format!("{} per SM instead of {}", counted(new.warps_per_sm, "warp"), old.warps_per_sm));
+    }
+    if let Some((new, old)) = new.local_bytes.zip(old.local_bytes).filter(|(new, old)| new != old) {
+        changes.push(format!("{} of local memory instead of {old}", counted(new, "byte")));
+    }
+    if changes.is_empty() { String::new() } else { format!(", with {}", changes.join(" and ")) }
+}
+
+/// Notes set what a user would type between backticks.
+fn sentence(text: &str) -> Markup {
+    let parts: Vec<&str> = text.split('`').collect();
+    html! {
+        @for (index, part) in parts.iter().enumerate() {
+            @if index % 2 == 0 { (part) } @else if index + 1 < parts.len() { code { (part) } } @else { "`" (part) }
         }
     }
 }
@@ -121,11 +169,11 @@ fn figure(plot: &Plot) -> Markup {
 }
 
 /// Lays out a table. If its rows are runs, `runs` has them: each then gets its notes, and stands out if it failed or is
-/// among the `fastest`.
-fn table(table: &Table, runs: &[Row], fastest: &[&Row]) -> Markup {
+/// among the `best`. A cell has its title too, which it shows in a narrow window.
+fn table(table: &Table, runs: &[Row], best: &[&Row], mark: &str) -> Markup {
     html! {
-        div.wide { table {
-            tr {
+        table {
+            tr.titles {
                 @for (column, title) in table.header.iter().enumerate() {
                     th.word[column < table.word_columns] { (title) }
                 }
@@ -135,16 +183,16 @@ fn table(table: &Table, runs: &[Row], fastest: &[&Row]) -> Markup {
             }
             @for (index, cells) in table.rows.iter().enumerate() {
                 @let row = runs.get(index);
-                @let is_fastest = row.is_some_and(|row| fastest.iter().any(|&other| std::ptr::eq(other, row)));
-                tr.failed[row.is_some_and(Row::is_failure)].fastest[is_fastest] {
-                    @for (column, cell) in cells.iter().enumerate() {
-                        td.word[column < table.word_columns] { (cell) }
+                @let is_best = row.is_some_and(|row| best.iter().any(|&other| std::ptr::eq(other, row)));
+                tr.failed[row.is_some_and(Row::is_failure)].best[is_best] {
+                    @for (column, (title, cell)) in table.header.iter().zip(cells).enumerate() {
+                        td.word[column < table.word_columns] data-title=(title) { (cell) }
                     }
                     @if let Some(row) = row {
-                        td.notes { @if is_fastest { "★ fastest " } (row.run.notes.join("; ")) }
+                        td.notes { @if is_best { (mark) " " } (sentence(&row.run.notes.join("; "))) }
                     }
                 }
             }
-        } }
+        }
     }
 }
