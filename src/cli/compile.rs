@@ -33,7 +33,7 @@ enum Format {
     /// What was done, on standard error
     #[default]
     Text,
-    /// Also a page with what was done, and the code before and after, on standard output
+    /// Also a page with what was done, and the code before and after
     Html,
 }
 
@@ -41,9 +41,9 @@ enum Format {
 pub(super) struct Compile {
     /// PTX, LLVM IR as text or bitcode, or MIR; `-` is standard input
     input: PathBuf,
-    /// Where to write; `-` is standard output
-    #[arg(short, long, value_name = "OUT")]
-    output: PathBuf,
+    /// Where to write; `-` is standard output. With `--format html`, a name that ends in `.html` gets the page alone
+    #[arg(short, long, value_name = "OUT", required_unless_present = "format", required_if_eq("format", "text"))]
+    output: Option<PathBuf>,
     /// What to write
     #[arg(long, value_enum, default_value_t)]
     emit: Emit,
@@ -67,10 +67,12 @@ impl Compile {
             Emit::Ir => request::Emit::Ir,
         };
         let rewriting = Rewriting { emit, compare: self.format == Format::Html, ..self.rewrite.rewriting() };
+        let (output, page) = self.destinations();
         let files = Files {
             input: &self.input,
             also_read: self.settings.files().collect(),
-            output: &self.output,
+            output,
+            page,
             table: self.rewrite.table.as_deref(),
         };
         let options = self.settings.options()?;
@@ -79,16 +81,31 @@ impl Compile {
             self.rewrite.check_strategy(&options)?;
         }
 
-        let input = read_input(&files, &options, &rewriting)?;
+        let input = read_input(&files, &options)?;
         if self.for_jit {
             return compile_for_jit(&input, &files, &options, rewriting);
         }
         let compiled = compile(&input, &files, &options, &rewriting)?;
+        if let (None, Some(page)) = (output, self.output.as_deref()) {
+            terminal::diagnose(Diagnostic::note(format!("{} has the page, and no code was written", page.display())));
+        }
         // IR is written before any kernel is looked at.
         if emit != request::Emit::Ir {
             warn_of_unused_entries(&options, input.name(), compiled.kernels.iter().map(|kernel| kernel.name.as_str()));
         }
         Ok(ExitCode::SUCCESS)
+    }
+
+    /// Returns where the code goes, and where the page does.
+    fn destinations(&self) -> (Option<&Path>, Option<&Path>) {
+        let is_page = |path: &Path| {
+            path.extension().is_some_and(|end| ["html", "htm"].iter().any(|known| end.eq_ignore_ascii_case(known)))
+        };
+        match (self.format, self.output.as_deref()) {
+            (Format::Text, code) => (code, None),
+            (Format::Html, Some(page)) if is_page(page) => (None, Some(page)),
+            (Format::Html, code) => (code, Some(Path::new("-"))),
+        }
     }
 }
 
@@ -97,20 +114,14 @@ pub(super) struct Files<'a> {
     pub input: &'a Path,
     /// The libraries, the host module and the response files.
     pub also_read: Vec<&'a Path>,
-    pub output: &'a Path,
+    pub output: Option<&'a Path>,
+    pub page: Option<&'a Path>,
     pub table: Option<&'a Path>,
 }
 
 /// Reads the input, once it is clear that no output would be written over a file that is read.
-pub(super) fn read_input(files: &Files<'_>, options: &Options, rewriting: &Rewriting) -> Result<Input> {
-    let mut destinations = vec![files.output];
-    if let Some(table) = files.table {
-        destinations.push(table);
-    }
-    if rewriting.compare {
-        // The page goes to standard output.
-        destinations.push(Path::new("-"));
-    }
+pub(super) fn read_input(files: &Files<'_>, options: &Options) -> Result<Input> {
+    let destinations: Vec<&Path> = [files.output, files.table, files.page].into_iter().flatten().collect();
     let behind_options = output::files_behind(options);
     let also_read = files.also_read.iter().copied().chain(behind_options.iter().map(PathBuf::as_path));
     output::check_distinct(files.input, also_read, &destinations)?;
@@ -164,7 +175,7 @@ pub(super) fn print_outcomes(prefix: &str, compiled: &Compiled, names: &report::
 fn write_outputs(files: &Files<'_>, compilation: &Compilation) -> Result<()> {
     let Compilation { compiled, comparison, .. } = compilation;
     let code = compiled.object.as_deref().unwrap_or(compiled.text.as_bytes());
-    let mut outputs = vec![(files.output, code)];
+    let mut outputs = Vec::from_iter(files.output.map(|path| (path, code)));
 
     let table;
     if let Some(path) = files.table {
@@ -173,12 +184,12 @@ fn write_outputs(files: &Files<'_>, compilation: &Compilation) -> Result<()> {
     }
 
     let page;
-    if let Some(builds) = comparison {
+    if let Some((builds, path)) = comparison.as_ref().zip(files.page) {
+        page = report::compile_page(compilation, builds);
+        outputs.push((path, page.as_bytes()));
         let destinations: Vec<&Path> = outputs.iter().map(|&(path, _)| path).collect();
         output::check_sources(&builds.old.sources, &destinations)?;
         output::check_sources(&builds.new.sources, &destinations)?;
-        page = report::compile_page(compilation, builds);
-        outputs.push((Path::new("-"), page.as_bytes()));
     }
 
     output::write_all(&outputs)

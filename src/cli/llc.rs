@@ -73,10 +73,11 @@ pub(super) fn run(arguments: &[OsString]) -> Result<ExitCode> {
     let files = Files {
         input: &invocation.input,
         also_read: own.intake.files().chain(expanded.files.iter().map(PathBuf::as_path)).collect(),
-        output: &invocation.output,
+        output: Some(&invocation.output),
+        page: None,
         table: own.rewrite.table.as_deref(),
     };
-    let input = match read_input(&files, &options, &rewriting) {
+    let input = match read_input(&files, &options) {
         Err(_) if flags_ask_nothing && files.input.is_file() => return become_llc(None),
         input => input?,
     };

@@ -40,6 +40,8 @@ pub(crate) struct Analyzed {
     pub coverage: Option<Coverage>,
     /// The binaries among the inputs have PTX for these GPUs.
     pub ptx_targets: Vec<Gpu>,
+    /// The inputs that have machine code, each with the GPUs that it has PTX for and none of that code runs on.
+    pub ptx_only: Vec<(String, Vec<Gpu>)>,
     /// It is `None` unless a folder is among the inputs.
     pub passed_over: Option<PassedOver>,
     pub sources: Sources,
@@ -64,6 +66,7 @@ impl Analyzed {
             unselected: BTreeSet::new(),
             coverage: None,
             ptx_targets: Vec::new(),
+            ptx_only: Vec::new(),
             passed_over: None,
             sources: Sources::default(),
             savings: Vec::new(),
@@ -100,6 +103,7 @@ impl Analyzed {
         self.functions.extend(other.functions);
         self.unselected.extend(other.unselected);
         self.ptx_targets.extend(other.ptx_targets);
+        self.ptx_only.extend(other.ptx_only);
         if let Some(more) = other.passed_over {
             self.passed_over.get_or_insert_default().add(more);
         }

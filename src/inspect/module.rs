@@ -90,6 +90,7 @@ fn start(reading: &Reading<'_>, wanted: Wanted) -> Result<(Vec<usize>, Analyzed)
         unselected: reading.kernels().keys().filter(|kernel| !session.request.selects(kernel)).cloned().collect(),
         coverage: None,
         ptx_targets: Vec::new(),
+        ptx_only: Vec::new(),
         passed_over: None,
         sources: Sources::default(),
         savings: Vec::new(),

@@ -67,6 +67,10 @@ pub(crate) fn binaries<'a>(input: &'a Binaries, request: &Request, wanted: Wante
     let mut analyzed = Analyzed::of_machine_code(name, listed.functions);
     analyzed.unselected = listed.unselected.into_iter().collect();
     analyzed.is_selection = options.function.is_some();
+    let ptx_only = gpus_with_ptx_alone(files, &listed.gpus);
+    if !ptx_only.is_empty() && options.gpu.is_none() {
+        analyzed.ptx_only.push((name.clone(), ptx_only));
+    }
     let mut warn = |message| analyzed.warnings.push(Diagnostic::warning(message).at(name));
     if let count @ 1.. = listed.conflicts {
         warn(format!("the bounds of {count} kernels forbid the block that was given; they keep their own"));
@@ -78,6 +82,18 @@ pub(crate) fn binaries<'a>(input: &'a Binaries, request: &Request, wanted: Wante
         warn(format!("{} modules have PTX alone, and are not listed", only_ptx.len()));
     }
     Ok(Shipment { machine_code: Some(analyzed), ptx })
+}
+
+/// Returns the GPUs that the fat binaries have PTX for, and that run no code that is built for one of `built_for`.
+fn gpus_with_ptx_alone(files: &[BinaryFile], built_for: &BTreeSet<String>) -> Vec<Gpu> {
+    let built_for: Vec<Gpu> = built_for.iter().filter_map(|gpu| gpu.parse().ok()).collect();
+    let images = files.iter().flat_map(|file| &file.images);
+    let ptx = images.filter(|image| image.kind == ImageKind::Ptx && !image.is_cached_ptx());
+    let mut gpus: Vec<Gpu> = ptx.filter_map(|image| image.gpu.as_ref()?.parse().ok()).collect();
+    gpus.sort_by_key(|gpu| gpu.capability());
+    gpus.dedup_by_key(|gpu| gpu.capability());
+    gpus.retain(|gpu| !built_for.iter().any(|&built| gpu.runs(built)));
+    gpus
 }
 
 /// Returns, of each fat binary that has no cubin for the GPU, the newest PTX that the GPU can run.

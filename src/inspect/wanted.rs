@@ -19,6 +19,8 @@ pub(crate) struct Wanted {
     pub trials: bool,
     /// Every function gets the lines of its spills, which takes no nvdisasm.
     pub spill_lines: bool,
+    /// Every function that spills gets them, and no other.
+    pub spill_sites: bool,
     pub by_pass: bool,
     /// The drop-in's cache is asked why a kernel of a binary was left alone.
     pub kept_decisions: bool,

@@ -67,6 +67,11 @@ pub(crate) fn survey(
         let all: Vec<usize> = (0..analyzed.functions.len()).collect();
         inspect::add_machine_views(&mut analyzed, &all, None, progress)?;
     }
+    if wanted.spill_sites {
+        let spills = |&index: &usize| analyzed.functions[index].spill_bytes() > Some(0);
+        let spilling: Vec<usize> = (0..analyzed.functions.len()).filter(spills).collect();
+        inspect::add_machine_views(&mut analyzed, &spilling, None, progress)?;
+    }
     Ok(analyzed)
 }
 

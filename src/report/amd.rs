@@ -13,13 +13,12 @@ pub(super) const HEADER: [&str; 12] = [
     "scratch", "waves/SIMD",
 ];
 
-/// Returns the function's name, and then a cell for each column of [`HEADER`].
-pub(super) fn cells(function: &FunctionFigures, names: &ShortNames<'_>) -> Vec<String> {
+/// Returns a cell for each column of [`HEADER`].
+pub(super) fn cells(function: &FunctionFigures) -> Vec<String> {
     let allocation = function.allocation().unwrap_or_default();
     let waves = function.residency().map(|residency| residency.resident).or(allocation.occupancy);
     let live = |class| or_dash(function.virtual_figures.as_ref().map(|own| own.highest.count(class)));
     vec![
-        names.get(&function.name),
         kind(function).into(),
         live(RegClass::Vgpr),
         live(RegClass::Agpr),
@@ -46,7 +45,8 @@ pub(super) fn table(analyzed: &Analyzed, shown: &[&FunctionFigures], names: &Sho
 
     let mut rows = Vec::new();
     for function in shown {
-        let mut row = cells(function, names);
+        let mut row = vec![names.get(&function.name)];
+        row.extend(cells(function));
         row.push(or_dash(function.residency().map(|residency| residency.limiter)));
         row.push(next_step_cell(function));
         rows.push(row);

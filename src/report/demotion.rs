@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::arrays::array_lines;
 use super::figures::static_and_dynamic;
 use super::short_names::ShortNames;
-use super::text::{columns, or_dash};
+use super::text::{columns, counted, or_dash};
 use crate::rewrite::{Figures, Outcome, SecondBody, Tried};
 use crate::toolchain::{Measured, performance_code};
 
@@ -70,7 +70,7 @@ pub(super) fn headline(outcome: &Outcome) -> String {
     if let Some(limits) = outcome.limits {
         line += &format!(", aiming at {}", limits.registers);
         if let Some(blocks) = limits.blocks {
-            line += &format!(" for {blocks} blocks per SM");
+            line += &format!(" for {} per SM", counted(blocks, "block"));
         }
     }
     line
@@ -155,11 +155,16 @@ fn describe_winner(winner: &Tried) -> Vec<String> {
     };
 
     let mut lines = vec![format!(
-        "chose `{candidate}`: {} values in a slab of {} bytes, {} stores, {} loads, {} values recomputed",
-        plan.values, winner.slab_bytes, plan.stores, plan.loads, plan.recomputed
+        "chose `{candidate}`: {} in a slab of {} bytes, {}, {}, {} recomputed",
+        counted(plan.values as u32, "value"),
+        winner.slab_bytes,
+        counted(plan.stores as u32, "store"),
+        counted(plan.loads as u32, "load"),
+        counted(plan.recomputed as u32, "value"),
     )];
     if plan.overflow > 0 {
-        lines.push(format!("the slab is full; {} colder values are left for ptxas to spill", plan.overflow));
+        let colder = counted(plan.overflow as u32, "colder value");
+        lines.push(format!("the slab is full, which leaves {colder} for ptxas to spill"));
     }
     lines
 }

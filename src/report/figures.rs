@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::short_names::ShortNames;
-use super::text::or_dash;
+use super::text::{or_dash, printable};
 use crate::front::PassedOver;
 use crate::inspect::{Analyzed, FunctionFigures, VirtualFigures};
 use crate::target::Target;
@@ -108,6 +108,15 @@ pub(super) fn caveats(analyzed: &Analyzed) -> Vec<String> {
         );
     }
     lines.extend(caveats_of_binaries(analyzed));
+    for (input, gpus) in &analyzed.ptx_only {
+        let gpus: Vec<String> = gpus.iter().map(Gpu::to_string).collect();
+        lines.push(format!(
+            "{} has only PTX for {}, which the driver assembles for any GPU from there on that has no machine code. It \
+             is not listed: give --mcpu to assemble it.",
+            printable(input),
+            gpus.join(", ")
+        ));
+    }
     if kernels.iter().any(|kernel| has_dynamic_stack(kernel)) {
         lines.push(
             "Scratch marked + is a dynamic stack: recursion, unknown callees or variable arrays need more.".into(),

@@ -69,16 +69,12 @@ pub(super) fn kernel_table(
 fn cells(function: &FunctionFigures, extras: Extras, has_time: bool, names: &ShortNames<'_>) -> Vec<String> {
     let estimate = function.estimated_registers().map(|estimate| format!("~{estimate}"));
     let registers = function.physical_registers().map(|registers| registers.to_string()).or(estimate);
-    let spills = match function.spill_bytes() {
-        None if function.shipped().is_some() => "?".to_owned(),
-        bytes => or_dash(bytes),
-    };
     let residency = function.residency();
 
     let mut cells = vec![marked_name(function, names)];
     cells.extend(extras.input.then(|| ending(function.origin())));
     cells.extend(has_time.then(|| or_dash(function.heat().map(|heat| percent(heat.share)))));
-    cells.extend([or_dash(registers), spills, stack_cell(function)]);
+    cells.extend([or_dash(registers), spills_cell(function), stack_cell(function)]);
     cells.extend(extras.shared.then(|| shared_cell(function)));
     cells.extend([
         or_dash(function.block().map(|block| block.threads())),
@@ -89,8 +85,15 @@ fn cells(function: &FunctionFigures, extras: Extras, has_time: bool, names: &Sho
     cells
 }
 
+pub(super) fn spills_cell(function: &FunctionFigures) -> String {
+    match function.spill_bytes() {
+        None if function.shipped().is_some() => "?".to_owned(),
+        bytes => or_dash(bytes),
+    }
+}
+
 /// Returns the static bytes as the cubin counts them, and then any dynamic ones.
-fn shared_cell(function: &FunctionFigures) -> String {
+pub(super) fn shared_cell(function: &FunctionFigures) -> String {
     let fixed = function.ptxas().map(|ptxas| ptxas.static_shared).or(function.static_shared());
     static_and_dynamic(fixed, function.dynamic_shared())
 }

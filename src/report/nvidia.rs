@@ -2,44 +2,51 @@
 //!
 //! There are two tables, so that PTX's virtual registers are never taken for the physical ones that ptxas allocates.
 
-use super::figures::{caveats_text, depth_cell, kind, marked_name, stack_cell};
-use super::kernel_table::{Extras, kernel_table};
+use super::figures::{caveats_text, depth_cell, kind, stack_cell};
+use super::kernel_table::{Extras, kernel_table, shared_cell, spills_cell};
 use super::short_names::ShortNames;
 use super::text::{columns, or_dash};
 use crate::inspect::{Analyzed, FunctionFigures, VirtualFigures};
 use crate::target::RegClass;
 
 /// The columns of the page's one table, after that of the names.
-pub(super) const PAGE_HEADER: [&str; 9] = [
+pub(super) const PAGE_HEADER: [&str; 11] = [
     "kind",
-    "virtual registers",
-    "peak",
-    "with callees",
-    "shared bytes",
     "physical registers",
     "spill bytes",
     "stack bytes",
+    "shared bytes",
+    "threads",
     "blocks per SM",
+    "limited by",
+    "virtual registers",
+    "peak",
+    "with callees",
 ];
+/// So many of those columns, at the end, need the function's PTX.
+pub(super) const VIRTUAL_COLUMNS: usize = 3;
 
-/// Returns the function's name, and then a cell for each column of [`PAGE_HEADER`].
-pub(super) fn page_cells(function: &FunctionFigures, names: &ShortNames<'_>) -> Vec<String> {
+/// Returns a cell for each column of [`PAGE_HEADER`].
+pub(super) fn page_cells(function: &FunctionFigures) -> Vec<String> {
     let estimate_mark = if function.estimated_registers().is_some() { "~" } else { "" };
     let marked = |figure: u32| format!("{estimate_mark}{figure}");
     let own = function.virtual_figures.as_deref();
     let registers = function.physical_registers().or(function.estimated_registers());
-    let blocks = function.residency().map(|residency| residency.resident);
+    let residency = function.residency();
+    // Machine code does not show whether it uses dynamic shared memory, and the caveats say so.
+    let unknown_part = if function.omits_dynamic_shared() && own.is_some() { " + ?" } else { "" };
     vec![
-        marked_name(function, names),
         kind(function).into(),
+        or_dash(registers.map(marked)),
+        spills_cell(function),
+        stack_cell(function),
+        shared_cell(function) + unknown_part,
+        or_dash(function.block().map(|block| block.threads())),
+        or_dash(residency.map(|residency| marked(residency.resident))),
+        or_dash(residency.map(|residency| residency.limiter)),
         or_dash(own.map(|own| own.counts.emitted.values().sum::<u32>())),
         or_dash(own.map(|own| own.peak.units())),
         or_dash(own.map(depth_cell)),
-        or_dash(function.static_shared()),
-        or_dash(registers.map(marked)),
-        or_dash(function.spill_bytes()),
-        stack_cell(function),
-        or_dash(blocks.map(marked)),
     ]
 }
 

@@ -165,20 +165,30 @@ fn the_page_the_table_and_the_text_agree_needs_ptxas() {
         assert_eq!(kernel["static_shared"], chosen["static_shared"]);
         assert_eq!(kernel["static_shared"] == 0, strategy == "cap");
 
-        // The page holds the data of two builds: before and after.
-        let data = between(&run.stdout, "type=\"application/json\">", "</script>");
-        let after = &serde_json::from_str::<Value>(data).unwrap()[1];
-        let on_page = ["physical registers", "blocks per SM", "shared bytes"].map(|title| page_cell(after, title));
-        assert_eq!(on_page, in_text, "{strategy}");
-        let drawn = array(&after["functions"][0]["shared"]["arrays"]).iter().map(|array| array[2].as_u64().unwrap());
+        let on_page = figures_on_page(&run.stdout);
+        assert_eq!(
+            ["physical registers", "blocks per SM", "shared bytes"].map(|key| &on_page[key]),
+            in_text,
+            "{strategy}"
+        );
+        let drawn = array(&on_page["arrays"]).iter().map(|array| array[2].as_u64().unwrap());
         assert_eq!(kernel["static_shared"], drawn.sum::<u64>());
     }
 }
 
-/// Returns the first function's cell under `title`, from the page's data for one build.
-fn page_cell<'a>(build: &'a Value, title: &str) -> &'a str {
-    let column = array(&build["header"]).iter().position(|found| found == title).unwrap();
-    build["functions"][0]["cells"][column + 1].as_str().unwrap()
+/// Returns the first function's cells by their titles, and its shared arrays, from the build after in the page's data.
+fn figures_on_page(page: &str) -> Value {
+    let embedded = |id: &str| {
+        let json = between(page, &format!("id=\"{id}\" type=\"application/json\">"), "</script>");
+        serde_json::from_str::<Value>(json).unwrap()
+    };
+    let (pool, builds) = (embedded("pool"), embedded("data"));
+    let part = |position: usize| &pool[builds[1]["functions"][0][position].as_u64().unwrap() as usize];
+    let mut figures = serde_json::json!({ "arrays": part(7)["arrays"] });
+    for (title, cell) in array(&builds[1]["header"]).iter().zip(array(part(3))) {
+        figures[title.as_str().unwrap()] = cell.clone();
+    }
+    figures
 }
 
 #[test]

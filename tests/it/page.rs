@@ -3,12 +3,14 @@
 use serde_json::{Value, json};
 
 use crate::common::*;
-use crate::experiment::MockExperiment;
+use crate::experiment::{MockExperiment, NO_FAULT};
 use crate::explain::{HELD, LINES};
 use crate::machine_oracles::{build, line_marked};
 use crate::profiled::{launch, trace};
 
 const NAMESAKES: &str = "tests/cases/explain/namesakes.cu";
+const LIFETIMES: &str = "tests/cases/overlay/lifetimes.cu";
+const WINDOW_HEIGHT: u32 = 800;
 
 /// These functions do what a user does, and read what a user sees. A side is the last one unless it is named.
 const USER: &str = r##"
@@ -33,6 +35,28 @@ const press = (selector, key) => {
   one(selector).focus();
   return !document.activeElement.dispatchEvent(new KeyboardEvent("keydown", { key, bubbles: true, cancelable: true }));
 };
+const enter = (selector, value) => {
+  one(selector).value = value;
+  for (const type of ["input", "change"]) one(selector).dispatchEvent(new Event(type));
+};
+const column = (title) => texts(`#functions [data-title="${title}"]`);
+const bottomOf = (selector) => one(selector).getBoundingClientRect().bottom + scrollY;
+// Returns the texts that run out of the window, or out of a box that hides them. Only lines of code may be that long.
+const cutOff = () => {
+  const found = [], walker = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT), range = new Range();
+  while (walker.nextNode()) {
+    const parent = walker.currentNode.parentElement;
+    if (!parent.checkVisibility() || parent.closest(".code, .source, .lifetimes")) continue;
+    range.selectNode(walker.currentNode);
+    const { left, right } = range.getBoundingClientRect();
+    let limit = document.documentElement.clientWidth;
+    for (let box = parent; box; box = box.parentElement) {
+      if (getComputedStyle(box).overflowX !== "visible") limit = Math.min(limit, box.getBoundingClientRect().right);
+    }
+    if (left < 0 || right > limit + 1) found.push(walker.currentNode.data);
+  }
+  return found;
+};
 "##;
 
 /// This script goes before the page's own, and collects their errors.
@@ -49,42 +73,67 @@ pub fn visit(page: &str) -> Value {
 }
 
 fn play(page: &str, script: &str) -> Value {
-    play_at(page, 1400, "", script)
+    play_at(page, "", script)
 }
 
-/// Opens the page in a window of that width, with `fragment` after its address, and returns what `script` returns.
+/// Opens the page with `fragment` after its address.
+fn play_at(page: &str, fragment: &str, script: &str) -> Value {
+    let [result] = play_in(page, [1400], fragment, script);
+    result
+}
+
+/// Opens the page as on a phone and as on a desktop. No text may be cut off once the script has run.
+fn play_narrow_and_wide(page: &str, script: &str) -> [Value; 2] {
+    let script = format!("return {{ ...(() => {{ {script} }})(), cutOff: cutOff() }};");
+    let results = play_in(page, [400, 1400], "", &script);
+    for result in &results {
+        assert_eq!(result["cutOff"], json!([]), "at {} pixels", result["width"]);
+    }
+    results
+}
+
+/// Opens the page at each width, and returns what `script` returns there.
 ///
 /// The page must raise no error, and must not turn text into markup.
-fn play_at(page: &str, width: u32, fragment: &str, script: &str) -> Value {
+fn play_in<const N: usize>(page: &str, widths: [u32; N], fragment: &str, script: &str) -> [Value; N] {
     let user = format!(
         r#"<script>{{ {USER}
         let result;
         try {{ result = (() => {{ {script} }})(); }} catch (error) {{ errors.push(error.stack); }}
         const foreign = all("img, .source b b, .quote b").length;
-        document.title = encodeURIComponent(JSON.stringify({{ ...result, errors, foreign }}));
+        window.played = {{ ...result, errors, foreign, width: innerWidth }};
         }}</script>"#
     );
-    let dom = final_dom(&(page.replacen("<style>", &format!("{LISTENER}<style>"), 1) + &user), width, fragment);
-    let title = between(&dom, "<title>", "</title>");
-    let Ok(result) = serde_json::from_slice::<Value>(&percent_decoded(title)) else {
-        panic!("the page did not run: {title}");
-    };
-    assert_eq!(result["errors"], json!([]));
-    assert_eq!(result["foreign"], 0);
-    result
+    let dom = final_dom(&(page.replacen("<style>", &format!("{LISTENER}<style>"), 1) + &user), &widths, fragment);
+    let results: Vec<Value> = serde_json::from_slice(&percent_decoded(between(&dom, "<title>", "</title>"))).unwrap();
+    for (result, width) in results.iter().zip(widths) {
+        assert_eq!(result["errors"], json!([]), "{result}");
+        assert_eq!([&result["foreign"], &result["width"]], [0, width]);
+    }
+    results.try_into().unwrap()
 }
 
-/// Returns the document after Chromium has run its scripts.
-fn final_dom(page: &str, width: u32, fragment: &str) -> String {
+/// Returns a document that has the page in a frame of each width, after Chromium has run its scripts.
+///
+/// Chromium has no window under 500 pixels, and takes longer to start than to load a page.
+fn final_dom(page: &str, widths: &[u32], fragment: &str) -> String {
     let scratch = Scratch::new();
-    let path = scratch.write("page.html", page);
+    scratch.write("page.html", page);
+    let mut frames = "<script>onload = () => (document.title = encodeURIComponent(JSON.stringify(\
+        Array.from(frames, (frame) => frame.played))));</script>"
+        .to_owned();
+    for width in widths {
+        frames += &format!("<iframe src='page.html{fragment}' width={width} height={WINDOW_HEIGHT}></iframe>");
+    }
+    let path = scratch.write("frames.html", frames);
+
     let quiet = "--disable-gpu --disable-quic --no-first-run --disable-background-networking \
         --disable-component-update --disable-sync";
     // Chromium does not start as root with its sandbox.
     let sandbox = if run("id", "-u").ok().trim() == "0" { "--no-sandbox" } else { "" };
-    let flags =
-        format!("--headless {quiet} {sandbox} --user-data-dir={} --window-size={width},1400", scratch.path("profile"));
-    run("chromium", &format!("{flags} --dump-dom file://{path}{fragment}")).ok()
+    let profile = scratch.path("profile");
+    let flags = format!("--headless {quiet} {sandbox} --user-data-dir={profile} --allow-file-access-from-files");
+    run("chromium", &format!("{flags} --window-size=1900,1000 --dump-dom file://{path}")).ok()
 }
 
 /// Undoes JavaScript's `encodeURIComponent`.
@@ -144,14 +193,11 @@ fn namesakes_differ_in_text_and_on_a_narrow_page_needs_chromium() {
         return {
             names: cells.map((cell) => cell.textContent).sort(), heading: text("#name"), full: text("#signature"),
             narrowest: Math.min(...cells.map((cell) => cell.clientWidth)),
-            overflow: document.documentElement.scrollWidth > innerWidth,
             array: text(".shared td:first-child"), advice: text("#advice"), command: text("#advice code"),
         };"##;
-    let page = analysis_page(NAMESAKES);
-    for width in [1024, 600] {
-        let result = play_at(&page, width, "", script);
+    for result in play_narrow_and_wide(&analysis_page(NAMESAKES), script) {
         assert_eq!(result["names"], json!(names));
-        assert!(result["narrowest"].as_u64().unwrap() > 200 && result["overflow"] == false, "{result}");
+        assert!(result["narrowest"].as_u64().unwrap() > 200, "{result}");
         assert_eq!([at(&result, "/heading"), at(&result, "/array")], [names[0], "tile"]);
         assert!(at(&result, "/full").contains("(float const volatile*, float*, int)"), "{result}");
         assert!(at(&result, "/command").starts_with("compile --max-regs") && !at(&result, "/advice").contains('`'));
@@ -162,7 +208,7 @@ fn namesakes_differ_in_text_and_on_a_narrow_page_needs_chromium() {
 fn the_list_sorts_and_a_reload_keeps_the_kernel_needs_chromium() {
     let state = r##"const state = () => ({ name: text("#name"), order: texts("#functions td:first-child") });"##;
     let script = r##"const peak = all("#functions th button").find((button) => button.textContent === "peak");
-        const peaks = () => texts("#functions td:nth-child(4)").map(Number);
+        const peaks = () => column("peak").map(Number);
         peak.click();
         const down = peaks();
         peak.click();
@@ -174,7 +220,7 @@ fn the_list_sorts_and_a_reload_keeps_the_kernel_needs_chromium() {
     assert!(peaks("up").is_sorted_by(|a, b| a < b) && peaks("down").is_sorted_by(|a, b| a > b), "{result}");
     assert_eq!(at(&result, "/state/name"), "sweep<…float, 8…>");
 
-    let reload = |address| play_at(&page, 1400, address, &format!("{state} return {{ state: state() }};"));
+    let reload = |address| play_at(&page, address, &format!("{state} return {{ state: state() }};"));
     assert_eq!(reload(at(&result, "/address"))["state"], result["state"]);
     assert_eq!(at(&reload("#function=gone%&ascending=nothing"), "/state/name"), "sweep<…float, 40…>");
 }
@@ -223,7 +269,7 @@ fn arrays_that_share_bytes_are_drawn_side_by_side_needs_chromium() {
             names: texts(".lifetimes div"), caption: text(".shared figcaption"),
             inTurn: boxes.slice(1).map((box, i) => box.top === boxes[i].top && box.left >= boxes[i].right - 1 && box.height > 100),
         };"##;
-    let ir = cuda_to_ir("tests/cases/overlay/lifetimes.cu", "-O2");
+    let ir = cuda_to_ir(LIFETIMES, "-O2");
     for command in ["analyze", "compile --overlay -o /dev/null"] {
         let result = play(&pipe(REGROOM, &format!("{command} - --function in_turn_1 --format html"), &ir).ok(), script);
         assert_eq!(result["names"], serde_json::json!(["a", "b", "c"]));
@@ -249,7 +295,7 @@ fn compile_says_what_was_done_and_shows_both_builds_needs_chromium() {
         press("#moved .scroll", "ArrowDown");
         return {
             loaded, chosen: both(), beside: left.top === right.top && left.right <= right.left,
-            candidates: all("#candidates tr").length - 1, winner: texts(".winner td"), row: text("#functions tbody tr"),
+            candidates: all("#candidates tr").length - 1, winner: texts(".winner td"), row: text("#figures"),
             moved: texts("#moved .group"), marked: texts(".side:last-child .code .marked").join(),
         };"##;
     let ir = cuda_to_ir("examples/polynomial.cu", LINES);
@@ -282,7 +328,76 @@ fn compile_says_what_was_done_and_shows_both_builds_needs_chromium() {
         }
         assert!(at(&result, "/marked").contains("st.volatile.shared"), "{result}");
     }
-    regroom("compile examples/saxpy.ll -o - --format html").fails(2, &["two outputs"]);
+}
+
+#[test]
+fn compile_writes_its_page_where_the_manual_says() {
+    let scratch = Scratch::new();
+    let compile = |flags: &str| regroom(&format!("compile examples/saxpy.ll --ptxas none {flags}"));
+    let page = compile("--format html").ok();
+    assert!(page.starts_with("<!DOCTYPE"));
+
+    let [code, named] = ["k.ptx", "page.html"].map(|name| scratch.path(name));
+    assert_eq!(compile(&format!("--format html -o {code}")).ok(), page);
+    assert_eq!(read(&code), compile("-o -").ok());
+    let alone = compile(&format!("--format html -o {named}"));
+    assert!(alone.stderr.contains("no code was written"), "{}", alone.stderr);
+    assert_eq!([alone.ok(), read(named)], [String::new(), page]);
+
+    compile("--format html -o -").fails(2, &["two outputs"]);
+    for flags in ["", "--format text"] {
+        compile(flags).fails(2, &["--output"]);
+    }
+}
+
+#[test]
+fn the_cost_of_each_candidate_is_in_sight_and_one_is_no_plural_needs_chromium() {
+    let run = compile_page(&read("examples/polynomial.ll"), "--max-regs 48");
+    let script = r##"return { costs: texts('#candidates [data-title="cost"]'), all: document.body.innerText };"##;
+    for result in play_narrow_and_wide(&run.stdout, script) {
+        assert!(at(&result, "/costs/0") == "1.000" && array(&result["costs"]).len() > 3, "{result}");
+        assert!(at(&result, "/all").contains(" 1 value recomputed") && !at(&result, "/all").contains(" 1 values"));
+    }
+}
+
+#[test]
+fn both_pages_say_what_overlay_gains_and_where_a_barrier_would_help_needs_chromium() {
+    // With arrays of 16 KiB, shared memory is what limits the blocks.
+    let ir = cuda_to_ir(LIFETIMES, LINES).replace("[256 x i32]", "[4096 x i32]");
+    let script = r##"const of = (name) => (enter("#search", name), one("#function").innerText);
+        return { summary: text("#summary"), apart: of("without_barrier"), overlaid: of("in_turn"), chosen: column("chosen") };"##;
+    let flags = "- --mcpu sm_80 --block 256 --format html";
+    let barrier = "A barrier of the whole block before the first write to late at ";
+
+    for result in play_narrow_and_wide(&pipe(REGROOM, &format!("analyze {flags}"), &ir).ok(), script) {
+        let gain = "--overlay would save 32768 of 49152 bytes, for 8 blocks per SM instead of 3.";
+        assert!(at(&result, "/overlaid").contains(gain) && at(&result, "/apart").contains(barrier), "{result}");
+    }
+    for result in play_narrow_and_wide(&pipe(REGROOM, &format!("compile --overlay {flags}"), &ir).ok(), script) {
+        let gain = "overlaid 3 shared arrays, from 49152 to 16384 bytes, for 8 blocks per SM instead of 3";
+        assert!(at(&result, "/overlaid").contains(gain) && at(&result, "/apart").contains(barrier), "{result}");
+        assert!(at(&result, "/summary").starts_with("Overlaid the shared arrays of "), "{result}");
+        assert_eq!(result["chosen"], json!(["overlay"]));
+    }
+}
+
+#[test]
+fn dynamic_shared_memory_is_never_called_none_needs_chromium() {
+    let ir = r#"target triple = "nvptx64-nvidia-cuda"
+        @tile = external addrspace(3) global [0 x i32]
+        define ptx_kernel void @dynamic(i32 %x) {
+          store volatile i32 %x, ptr addrspace(3) @tile
+          ret void
+        }"#;
+    let script = r##"return { shared: one(".shared").innerText, figures: text("#figures") };"##;
+    for (flags, said, figure) in [("", "uses dynamic shared", "0 + ?"), ("--dynamic-shared 512", "dynamic", "0 + 512")]
+    {
+        let page = pipe(REGROOM, &format!("analyze - --block 128 --ptxas none --format html {flags}"), ir).ok();
+        for result in play_narrow_and_wide(&page, script) {
+            assert!(at(&result, "/shared").contains(said) && !at(&result, "/shared").contains("None"), "{result}");
+            assert!(at(&result, "/figures").contains(&format!("shared bytes{figure}")), "{result}");
+        }
+    }
 }
 
 fn leading_number(text: &str) -> u32 {
@@ -295,7 +410,7 @@ fn values_that_moved_in_a_callee_are_shown_there_needs_chromium() {
     let run = compile_page(&ir, "--dynamic-shared 0 --max-regs 32 --strategy demote --ptxas none");
     let script = r##"press("#moved .scroll", "ArrowDown");
         return { name: text("#name"), titles: texts(".side-title"), captions: texts(".caption") };"##;
-    let result = play_at(&run.stdout, 1400, "#function=also_calls", script);
+    let result = play_at(&run.stdout, "#function=also_calls", script);
     assert_eq!(result["name"], "also_calls");
     for side in 0..2 {
         assert!(at(&result, &format!("/titles/{side}")).contains("shared_callee"), "{result}");
@@ -332,9 +447,74 @@ fn the_machine_code_leads_with_its_curve_and_its_spills_needs_chromium() {
         if kind == "-c" {
             assert!(at(&result, "/after/source").ends_with("// READS"), "{result}");
         } else {
-            assert!(at(&result, "/absent").contains("no PTX"), "{result}");
+            assert!(at(&result, "/absent").contains("lacks the PTX"), "{result}");
         }
     }
+}
+
+#[test]
+fn the_answer_comes_first_and_the_top_chart_follows_the_selection_needs_chromium() {
+    let scratch = Scratch::new();
+    let file = build(&scratch, "k.ptx", "-ptx -lineinfo -arch=sm_80");
+    let script = r##"const answer = bottomOf("#advice li");
+        const after = (mark) => {
+            all(".source .has-code").find((row) => row.textContent.endsWith(mark)).click();
+            return { note: text(".note"), drawn: one(".physical").toDataURL() };
+        };
+        const [loads, reads] = [after("// LOADS"), after("// READS")];
+        return { answer, loads: loads.note, reads: reads.note, moved: loads.drawn !== reads.drawn };"##;
+    let page = regroom(&format!("analyze {file} --block 128 --format html")).ok();
+    for result in play_narrow_and_wide(&page, script) {
+        assert!(result["answer"].as_f64().unwrap() < f64::from(WINDOW_HEIGHT), "{result}");
+        assert!(at(&result, "/loads").ends_with("// LOADS") && at(&result, "/reads").ends_with("// READS"), "{result}");
+        assert_eq!(result["moved"], true);
+    }
+}
+
+#[test]
+fn a_librarys_worst_kernel_for_a_gpu_or_a_name_is_found_at_once_needs_chromium() {
+    const COPIES: usize = 130;
+    let scratch = Scratch::new();
+    let gpus = "-gencode arch=compute_80,code=sm_80 -gencode arch=compute_90,code=[sm_90]";
+    let file = build(&scratch, "k.fatbin", &format!("-fatbin {gpus} -gencode arch=compute_120,code=compute_120"));
+    let library = scratch.write("library.fatbin", std::fs::read(file).unwrap().repeat(COPIES));
+    let mut analyze = command(REGROOM, &format!("analyze {library} --block 128 --format html"));
+    let page = finish(analyze.env("REGROOM_NVDISASM", "none"), b"").ok();
+
+    let script = r##"const state = () => ({ name: text("#name"), count: text("#count"), gpus: [...new Set(column("GPU"))] });
+        const loaded = state();
+        press("#functions", "End");
+        const last = state();
+        enter("#gpu", "sm_90");
+        const ofGpu = state();
+        enter("#search", "TIL*d");
+        const ofName = state(), address = location.hash;
+        enter("#search", "spilling");
+        press("#functions", "End");
+        const mildest = { sites: texts(".spills .group"), absent: text(".absent") };
+        enter("#gpu", "sm_120");
+        const ptxOnly = text("#no-match");
+        enter("#gpu", "");
+        return { loaded, last, ofGpu, ofName, address, mildest, ptxOnly, subtitle: text("#subtitle") };"##;
+    let results = play_narrow_and_wide(&page, script);
+    for result in &results {
+        assert_eq!(at(result, "/loaded/count"), "1 to 100 of 1040 functions");
+        assert_eq!(at(result, "/last/count"), "1001 to 1040 of 1040 functions");
+        assert!(at(result, "/ofGpu/name").starts_with("spilling on sm_90"), "{result}");
+        assert!(at(result, "/ofName/name").starts_with("tiled on sm_90"), "{result}");
+        assert_eq!(result["ofName"]["gpus"], json!(["sm_90"]));
+        assert_eq!(at(result, "/ofName/count"), "1 to 100 of 130 functions");
+
+        // The kernel is far from the worst 20, and has its spills all the same.
+        assert!(at(result, "/mildest/sites/0").contains("loop depth 2"), "{result}");
+        assert!(at(result, "/mildest/absent").contains("built without -lineinfo"), "{result}");
+        assert!(at(result, "/mildest/absent").contains("--mcpu sm_90 --function spilling"), "{result}");
+        assert!(at(result, "/subtitle").contains("only PTX for sm_120"), "{result}");
+        assert!(at(result, "/ptxOnly").contains("--mcpu sm_120"), "{result}");
+    }
+    let reloaded =
+        play_at(&page, at(&results[1], "/address"), r##"return { name: text("#name"), count: text("#count") };"##);
+    assert_eq!([&reloaded["name"], &reloaded["count"]], ["name", "count"].map(|key| &results[1]["ofName"][key]));
 }
 
 #[test]
@@ -351,23 +531,16 @@ fn a_timed_experiment_marks_its_fastest_and_its_failed_runs_in_a_narrow_window_n
     let mock = MockExperiment::new();
     mock.append("[[variant]]\nname = '<img src=x>'\ncommand = ['false']\n");
     assert_eq!(mock.run("--runner cuda", ("MOCK_SLOW", "enable_smem_spilling")).code, Some(1));
-    let script = r##"
-        const leaves = (svg) => [...svg.querySelectorAll("text")].filter((text) => {
-            const [inner, outer] = [text.getBoundingClientRect(), svg.getBoundingClientRect()];
-            return inner.left < outer.left - 1 || inner.right > outer.right + 1 || inner.bottom > outer.bottom + 1;
-        }).map((text) => text.textContent);
-        document.body.style.width = "320px";
-        return {
-            fastest: texts("tr.fastest td:nth-child(3)"), failed: texts("tr.failed td:nth-child(3)"), summary: text("#failures"),
-            explained: texts("dt").length, overflow: document.body.scrollWidth - document.body.clientWidth,
-            clipped: all("svg").flatMap(leaves), bars: all("svg")[0].querySelectorAll("rect").length, files: texts("figcaption"),
-        };"##;
-    let result = play_at(&read(format!("{}/report.html", mock.out)), 500, "", script);
+    let script = r##"return {
+        fastest: texts("tr.best td:nth-child(3)"), failed: texts("tr.failed td:nth-child(3)"), summary: text("#failures"),
+        explained: texts("dl:not(.settings) dt").length, bars: all("svg")[0].querySelectorAll("rect").length,
+        files: texts("figcaption"),
+    };"##;
+    let [result, _] = play_narrow_and_wide(&read(format!("{}/report.html", mock.out)), script);
     assert_eq!(result["fastest"], json!(["pragma"]));
     assert_eq!(result["failed"], json!(["<img src=x>"]));
     assert!(at(&result, "/summary").starts_with("1 of 7 runs failed"));
-    assert_eq!([&result["explained"], &result["overflow"], &result["bars"]], [7, 0, 5]);
-    assert_eq!(result["clipped"], json!([]));
+    assert_eq!([&result["explained"], &result["bars"]], [7, 5]);
 
     // Each plot is a well-formed document too.
     assert_eq!(result["files"], json!(["plots/speed-up.svg", "plots/occupancy-1-scale.svg"]));
@@ -375,6 +548,21 @@ fn a_timed_experiment_marks_its_fastest_and_its_failed_runs_in_a_narrow_window_n
         let parse = "import sys, xml.etree.ElementTree as tree; print(tree.parse(sys.stdin).getroot().tag)";
         let svg = read(format!("{}/{}", mock.out, file.as_str().unwrap()));
         assert_eq!(pipe("python3", &format!("-c '{parse}'"), &svg).ok(), "{http://www.w3.org/2000/svg}svg\n");
+    }
+}
+
+#[test]
+fn a_static_experiment_marks_its_best_variant_and_shows_no_backticks_needs_chromium() {
+    let mock = MockExperiment::new();
+    mock.append("[[variant]]\nname = 'broken'\ncommand = ['false']\n");
+    assert_eq!(mock.run("--runner static", NO_FAULT).code, Some(1));
+    let script = r##"return {
+        marked: texts('tr.best [data-title="variant"]'), best: text("#best"), all: document.body.innerText, code: texts("td code"),
+    };"##;
+    for result in play_narrow_and_wide(&read(format!("{}/report.html", mock.out)), script) {
+        assert_eq!(result["marked"], json!(["best"]));
+        assert!(at(&result, "/best").contains("40 warps per SM instead of 36"), "{result}");
+        assert!(!at(&result, "/all").contains('`') && !array(&result["code"]).is_empty(), "{result}");
     }
 }
 

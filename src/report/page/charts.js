@@ -13,9 +13,10 @@ function surface(canvas) {
     pen.fillStyle = pen.strokeStyle = style.getPropertyValue("--" + name);
     pen.globalAlpha = alpha;
   };
+  // A label is moved as far as it must be to stay on the chart.
   const label = (text, x, y, align) => {
-    pen.textAlign = align;
-    pen.fillText(text, x, y);
+    const length = pen.measureText(text).width, start = x - length * { left: 0, center: 0.5, right: 1 }[align];
+    pen.fillText(text, Math.max(0, Math.min(start, width - length)), y);
   };
   return { pen, ink, label, width, height, span: width - LEFT - RIGHT };
 }
@@ -55,6 +56,7 @@ function columns(steps, span, read) {
 }
 
 // Draws the virtual code or the machine code. Only the steps of the latter have `stores` and `loads`.
+// Nothing may be `picked`.
 function drawPressure(canvas, detail, picked, most, unit) {
   const chart = surface(canvas), { pen, ink, label, span, width } = chart, top = 16, bottom = chart.height - 18;
   const steps = detail.steps, x = (index) => LEFT + ((index + 0.5) / steps.length) * span;
@@ -87,10 +89,12 @@ function drawPressure(canvas, detail, picked, most, unit) {
   ink("faint");
   label("instruction 1", LEFT, chart.height - 3, "left");
   label(steps.length, width - RIGHT, chart.height - 3, "right");
+  if (picked === undefined) return;
   ink("orange");
   pen.fillRect(x(picked) - 1, 0, 2, bottom);
-  const side = x(picked) > width - 120 ? -1 : 1;
-  label(counted(steps[picked].units, unit) + (picked === detail.peak ? ": the peak" : ""), x(picked) + 6 * side, 11, side < 0 ? "right" : "left");
+  const text = counted(steps[picked].units, unit) + (picked === detail.peak ? ": the peak" : "");
+  const side = x(picked) > width / 2 ? -1 : 1;
+  label(text, x(picked) + 6 * side, 11, side < 0 ? "right" : "left");
 }
 
 const rangeHeight = (canvas, detail) => Math.min(8, canvas.clientHeight / Math.max(1, detail.rows));

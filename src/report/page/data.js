@@ -1,19 +1,33 @@
 // The page's data, and the questions that are asked of it. A detail is one function's code in one build.
 
+// The values that the rest names by their number.
+const pool = JSON.parse(byId("pool").textContent);
 const builds = JSON.parse(byId("data").textContent);
 // What `compile` did. The page of an analysis has null.
 const done = JSON.parse(byId("done-data").textContent);
 const outcomes = new Map(Object.entries(done?.kernels ?? {}));
+const overlays = new Map(Object.entries(done?.overlays ?? {}));
 
 const originalsOfCopies = new Map();
 for (const outcome of outcomes.values()) {
   for (const [original, copy] of Object.entries(outcome.copies)) originalsOfCopies.set(copy, original);
 }
-for (const build of builds) build.bySymbol = new Map(build.functions.map((found) => [found.symbol, found]));
+for (const build of builds) {
+  build.functions = build.functions.map(unpackFunction);
+  build.byKey = new Map(build.functions.map((found) => [found.key, found]));
+  build.gpus = [...new Set(build.functions.map((found) => found.gpu))].filter(Boolean).sort(naturally);
+}
+
+// A function's key is its symbol, with whatever tells it from other functions that have the symbol.
+function unpackFunction(numbers) {
+  const [names, distinction, gpu, cells, advice, entry, occupancy, shared, sites, gaps, registers, detail] = numbers.map((number) => pool[number]);
+  const key = names.symbol + names.label + distinction;
+  return { key, names, distinction, gpu, cells, advice, entry, occupancy, shared, sites, gaps, registers, detail };
+}
 
 // Returns the function in each build, or undefined where it is missing. A kernel's copy of a callee was that callee.
-function versionsOf(symbol) {
-  return builds.map((build) => build.bySymbol.get(symbol) ?? build.bySymbol.get(originalsOfCopies.get(symbol)));
+function versionsOf(key) {
+  return builds.map((build) => build.byKey.get(key) ?? build.byKey.get(originalsOfCopies.get(key)));
 }
 
 function detailOf(found) {
@@ -108,5 +122,5 @@ function describeValue(detail, value, index) {
   const definition = definitionOf(detail, value, index);
   const born = definition === undefined ? "live on entry" : `written at ${at(definition)}`;
   const reads = value.uses.length ? `read ${counted(value.uses.length, "time")}, last at ${at(value.uses.at(-1))}` : "never read";
-  return `${valueName(value)}: ${value.bits} bits, ${born}, ${reads}`;
+  return `${valueName(value)}: ${counted(value.bits, "bit")}, ${born}, ${reads}`;
 }

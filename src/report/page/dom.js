@@ -3,7 +3,9 @@
 
 const byId = (id) => document.getElementById(id);
 const clamp = (value, least, most) => Math.max(least, Math.min(most, value));
-const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
+const naturally = new Intl.Collator("en", { numeric: true }).compare;
+const grouped = (count) => (count < 10000 ? String(count) : count.toLocaleString("en"));
+const counted = (count, noun) => `${grouped(count)} ${noun}${count === 1 ? "" : "s"}`;
 
 function element(tag, className, ...children) {
   const node = document.createElement(tag);
@@ -19,6 +21,22 @@ function clickable(node, action) {
 
 function tableRow(tag, cells) {
   return element("tr", "", ...cells.map((cell) => element(tag, "", cell)));
+}
+
+// Returns a row whose cells know their titles, which they show once the table is stacked.
+function labelledRow(titles, cells) {
+  const row = tableRow("td", cells);
+  for (const [index, cell] of [...row.children].entries()) {
+    if (index > 0) cell.dataset.title = titles[index];
+    if (cells[index] === "-") cell.className = "unknown";
+  }
+  return row;
+}
+
+// Stacks the table in `box` if a column would be out of sight: each row's cells then wrap, beneath its first.
+function fitTable(box) {
+  box.classList.remove("stacked");
+  box.classList.toggle("stacked", box.scrollWidth > box.clientWidth);
 }
 
 // The reports set what a user would type between backticks.

@@ -1,24 +1,40 @@
-// What `compile` did to a kernel: the candidates, the winner, and the values that it moved.
+// What `compile` did to a kernel: its overlay, the candidates, the winner, and the values that it moved.
 
 function doneSummary() {
-  if (outcomes.size === 0) return "No kernel had a goal, so no value moved. `--max-regs` or `--no-spills` sets one.";
-  const changed = [...outcomes.values()].filter((outcome) => outcome.winner > 0).length;
-  return `Changed ${changed} of ${counted(outcomes.size, "kernel")} with a goal.`;
+  const sentences = [];
+  if (overlays.size > 0) {
+    const overlaid = [...overlays.values()].filter((overlay) => overlay.saved > 0).length;
+    sentences.push(overlaid > 0 ? `Overlaid the shared arrays of ${counted(overlaid, "kernel")}.` : "Overlay saved no bytes.");
+  }
+  if (outcomes.size > 0) {
+    const changed = [...outcomes.values()].filter((outcome) => outcome.winner > 0).length;
+    sentences.push(`Changed ${changed} of ${counted(outcomes.size, "kernel")} with a goal.`);
+  }
+  return sentences.join(" ") || "No kernel had a goal, so no value moved. `--max-regs` or `--no-spills` sets one.";
+}
+
+function chosenBuild({ key }) {
+  const outcome = outcomes.get(key);
+  const [overlay, candidate] = [overlays.get(key)?.saved > 0 && "overlay", outcome?.candidates[outcome.winner]?.[0]];
+  return [overlay, (!overlay || outcome?.winner > 0) && candidate].filter(Boolean).join(", ") || "-";
 }
 
 // `choose` is called with a function's symbol and, for each build, the names of the values to show in it.
 function showDone(symbol, choose) {
   const outcome = outcomes.get(symbol);
+  const remarks = [...(overlays.get(symbol)?.remarks ?? []), ...(outcome ? [outcome.headline, ...outcome.remarks] : [])];
+  byId("remarks").replaceChildren(...remarks.map((line) => sentence("li", line)));
   byId("done").hidden = !outcome;
   if (!outcome) return;
-  byId("remarks").replaceChildren(...[outcome.headline, ...outcome.remarks].map((line) => sentence("li", line)));
 
-  const rows = outcome.candidates.map((cells) => tableRow("td", cells));
+  const rows = outcome.candidates.map((cells) => labelledRow(done.header, cells));
   const winner = rows[outcome.winner];
   winner?.classList.add("winner");
   winner?.firstChild.append(element("small", "", outcome.winner > 0 ? "chosen" : "kept"));
-  byId("candidates").hidden = rows.length === 0;
-  byId("candidates").querySelector("table").replaceChildren(tableRow("th", done.header), ...rows);
+  const candidates = byId("candidates");
+  candidates.hidden = rows.length === 0;
+  candidates.querySelector("thead").replaceChildren(tableRow("th", done.header));
+  candidates.querySelector("tbody").replaceChildren(...rows);
 
   const list = byId("moved").querySelector(".scroll");
   byId("moved").hidden = outcome.moved.length === 0;
@@ -32,6 +48,7 @@ function showDone(symbol, choose) {
   }));
   list.scrollTop = 0;
   markPicked(list, undefined);
+  fitTable(candidates.querySelector(".scroll"));
 }
 
 // Returns the values that have their function, their line and their fate in common, the largest group first.
@@ -54,7 +71,7 @@ function describeMoved(group, kernel) {
 
   let origin = first.line ?? `${first.operation ?? "an instruction"} (no source line)`;
   if (first.line && first.hoisted) origin = `${first.operation ?? "values"}, first read at ${first.line}`;
-  if (first.function !== kernel) origin += ` in ${versionsOf(first.function).at(-1)?.cells[0] ?? first.function}`;
+  if (first.function !== kernel) origin += ` in ${versionsOf(first.function).at(-1)?.names.short ?? first.function}`;
 
   const name = (moved) => valueName({ name: moved.names[0] ?? moved.names[1] ?? moved.register, alias: moved.variable });
   const names = group.slice(0, MOST_NAMES).map(name).join(" ") + (group.length > MOST_NAMES ? " …" : "");

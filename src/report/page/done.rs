@@ -1,4 +1,4 @@
-//! The JSON of what `compile` did: the candidates of each kernel, the winner, and the values that it moved.
+//! The JSON of what `compile` did: the candidates of each kernel, the winner, the values that it moved, and overlay.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,6 +14,7 @@ use crate::report::analysis::saving_text;
 use crate::report::demotion::{build_row, headline, remarks};
 use crate::report::json::InOrder;
 use crate::report::names::line_of;
+use crate::report::overlay::{gain, overlay_remarks, overlay_summary};
 use crate::report::short_names::ShortNames;
 use crate::report::text::shortened;
 use crate::report::values::first_read;
@@ -27,6 +28,7 @@ const WIDEST_QUOTE: usize = 200;
 pub(super) struct DoneData<'a> {
     header: &'static [&'static str],
     kernels: InOrder<'a, OutcomeData<'a>>,
+    overlays: InOrder<'a, OverlaidData>,
     notes: Vec<String>,
 }
 
@@ -38,6 +40,12 @@ struct OutcomeData<'a> {
     remarks: Vec<String>,
     moved: Vec<MovedData<'a>>,
     copies: &'a BTreeMap<String, String>,
+}
+
+#[derive(Serialize)]
+struct OverlaidData {
+    saved: u64,
+    remarks: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -67,12 +75,41 @@ pub(super) fn done_data<'a>(compilation: &'a Compilation, builds: &'a Builds, na
     let kernels = outcomes(compiled).map(|outcome| (outcome.kernel.as_str(), outcome_data(outcome, &listings)));
     let savings = savings.iter().map(|saving| saving_text(saving, names));
     let notes: Vec<String> = savings.chain(compiled.warnings.iter().map(ToString::to_string)).collect();
-    DoneData { header: &CANDIDATES_HEADER, kernels: InOrder(kernels.collect()), notes }
+    DoneData {
+        header: &CANDIDATES_HEADER,
+        kernels: InOrder(kernels.collect()),
+        overlays: overlays(compiled, builds),
+        notes,
+    }
 }
 
-/// Returns the kernels that have a winner, and the functions in which it moved values, with their copies.
+fn overlays<'a>(compiled: &'a Compiled, builds: &Builds) -> InOrder<'a, OverlaidData> {
+    let blocks = [&builds.old, &builds.new].map(|build| {
+        let known = build.functions.iter().filter_map(|kernel| Some((&kernel.name, kernel.residency()?.resident)));
+        known.collect::<FxHashMap<_, _>>()
+    });
+    let mut overlays = Vec::new();
+    for kernel in &compiled.kernels {
+        let Some(overlay) = &kernel.overlay else { continue };
+        let mut summary = overlay_summary(overlay);
+        // If a goal has changed the kernel too, the blocks are not the overlay's alone.
+        if overlay.saved_bytes() > 0 && kernel.demotion.as_ref().is_none_or(|outcome| outcome.winner.is_none()) {
+            summary += &gain(blocks[0].get(&kernel.name).copied(), blocks[1].get(&kernel.name).copied());
+        }
+        let remarks = [summary].into_iter().chain(overlay_remarks(overlay)).collect();
+        overlays.push((kernel.name.as_str(), OverlaidData { saved: overlay.saved_bytes(), remarks }));
+    }
+    InOrder(overlays)
+}
+
+/// Returns the kernels that were overlaid or have a winner, and the functions in which values moved, with their copies.
 pub(super) fn changed_functions(compiled: &Compiled) -> BTreeSet<&str> {
     let mut changed = BTreeSet::new();
+    for kernel in &compiled.kernels {
+        if kernel.overlay.as_ref().is_some_and(|overlay| overlay.saved_bytes() > 0) {
+            changed.insert(kernel.name.as_str());
+        }
+    }
     for outcome in outcomes(compiled).filter(|outcome| outcome.winner.is_some()) {
         changed.insert(outcome.kernel.as_str());
         changed.extend(outcome.moved.iter().map(|moved| moved.function.as_str()));

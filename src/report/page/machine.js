@@ -1,29 +1,30 @@
 // What ptxas made of one function: the live physical registers along its machine code, and its spills.
 
+const ownPlace = (packed) => packed && { name: packed[0], path: packed[1], line: packed[2], quote: packed[3] };
+
 function machineOf(found) {
-  if (!found?.machine) return undefined;
-  found.unpackedMachine ??= unpackMachine(found.machine);
+  if (!found?.registers) return undefined;
+  found.unpackedMachine ??= unpackMachine(found.registers);
   return found.unpackedMachine;
 }
 
 function unpackMachine({ peak, ...packed }) {
-  const places = packed.places.map(([name, path, line, quote]) => ({ name, path, line, quote }));
+  const places = packed.places.map(ownPlace);
   const steps = packed.steps.map(([offset, units, depth, stores, loads, place]) =>
     ({ offset, units, depth, stores, loads, place: places[place] }));
-  const sites = packed.sites.map(([name, stores, loads, values, offset, place]) =>
-    ({ name, stores, loads, values, offset, place: places[place] }));
-  return { peak, steps, sites };
+  return { peak, steps, hasLines: places.length > 0 };
 }
+
+const isOnLine = (step, { path, line }) => step.place?.line === line && step.place.path === path;
 
 class MachinePane {
   // `onLine` is told of the source line of what the user picks, so that the virtual view can follow.
-  constructor(box, onLine) {
-    Object.assign(this, { box, onLine });
-    this.canvas = box.querySelector(".physical");
-    this.sites = box.querySelector(".spills");
+  constructor(side, onLine) {
+    [this.box, this.canvas, this.sites] = [".machine-box", ".physical", ".spills"].map((part) => side.querySelector(part));
+    this.onLine = onLine;
     clickable(this.canvas, (event) => this.choose(stepAt(this.canvas, event.offsetX, this.machine.steps.length)));
     onKey(this.canvas, (event) => {
-      const index = stepAfter(event, this.picked);
+      const index = stepAfter(event, this.picked ?? this.machine.peak);
       if (index !== undefined) this.choose(index);
       return index !== undefined;
     });
@@ -31,29 +32,27 @@ class MachinePane {
   }
 
   // The chart goes up to `most` registers.
-  show(machine, most) {
-    Object.assign(this, { machine, most });
-    this.box.hidden = !machine;
-    if (!machine) return;
-
-    this.canvas.hidden = machine.steps.length === 0;
-    this.sites.hidden = machine.sites.length === 0;
-    this.sites.replaceChildren(...machine.sites.map((site) => this.siteRow(site)));
-    if (machine.steps.length > 0) this.pick(machine.peak);
-    else this.say("The live registers need nvdisasm.");
+  show(found, most) {
+    Object.assign(this, { machine: machineOf(found), most });
+    const sites = found?.sites ?? [];
+    this.sites.parentNode.hidden = sites.length === 0;
+    this.sites.replaceChildren(...sites.map((site) => this.siteRow(site)));
+    this.sites.scrollTop = 0;
+    this.box.hidden = !this.machine;
+    if (this.machine) this.pick(this.machine.peak);
   }
 
-  siteRow(site) {
-    const heading = [element("b", "", `${site.stores} bytes stored, ${site.loads} loaded`), site.name];
-    const lines = [site.place?.quote, ...site.values].filter(Boolean).map((line) => element("div", "names", line));
-    const chooseSite = () => {
-      const index = this.machine.steps.findIndex((step) => step.offset === site.offset);
+  siteRow([name, stores, loads, values, offset, placeNumber]) {
+    const place = ownPlace(pool[placeNumber]);
+    const heading = [element("b", "", `${counted(stores, "byte")} stored, ${grouped(loads)} loaded`), pool[name]];
+    const lines = [place?.quote, ...values].filter(Boolean).map((line) => element("div", "names", line));
+    const row = option("group", () => {
+      const index = this.machine?.steps.findIndex((step) => step.offset === offset);
       if (index >= 0) this.pick(index);
+      if (place) this.onLine(place.path, place.line);
       markPicked(this.sites, row);
       reveal(this.sites, row);
-      if (site.place) this.onLine(site.place.path, site.place.line);
-    };
-    const row = option("group", chooseSite, ...heading, ...lines);
+    }, ...heading, ...lines);
     return row;
   }
 
@@ -63,14 +62,30 @@ class MachinePane {
     if (place) this.onLine(place.path, place.line);
   }
 
+  // Goes to the highest instruction of the first of these source lines that has any, unless it is on that line already.
+  follow(lines) {
+    if (!this.machine) return;
+    const { steps, hasLines } = this.machine;
+    const line = lines.find((line) => steps.some((step) => isOnLine(step, line)));
+    if (!line) {
+      this.picked = undefined;
+      const lack = lines.length > 0 ? "No machine instruction has the chosen line." : "The chosen instruction has no source line to follow.";
+      this.say(hasLines ? lack : "Without source lines, this chart cannot follow the code below.");
+      this.draw();
+    } else if (this.picked === undefined || !isOnLine(steps[this.picked], line)) {
+      const heights = steps.map((step) => (isOnLine(step, line) ? step.units : -1));
+      this.pick(heights.indexOf(heights.reduce((a, b) => Math.max(a, b))));
+    }
+  }
+
   pick(index) {
     const { steps } = this.machine;
     this.picked = clamp(index, 0, steps.length - 1);
     const { offset, units, stores, loads, place } = steps[this.picked];
     const facts = [
       `${counted(units, "register")} live at 0x${offset.toString(16)}`,
-      stores > 0 && `which spills ${stores} bytes`,
-      loads > 0 && `which reloads ${loads} bytes`,
+      stores > 0 && `which spills ${counted(stores, "byte")}`,
+      loads > 0 && `which reloads ${counted(loads, "byte")}`,
       place?.name,
     ];
     const caption = facts.filter(Boolean).join(", ");
@@ -85,6 +100,6 @@ class MachinePane {
   }
 
   draw() {
-    if (this.machine?.steps.length > 0) drawPressure(this.canvas, this.machine, this.picked, this.most, "register");
+    if (this.machine) drawPressure(this.canvas, this.machine, this.picked, this.most, "register");
   }
 }

@@ -5,12 +5,15 @@
 mod data;
 mod detail;
 mod done;
+mod gaps;
 mod machine;
+mod pool;
 mod shared;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
-use serde::Serialize;
 
+use self::data::Listing;
+use self::pool::Pool;
 use super::json::compact;
 use super::short_names::ShortNames;
 use crate::inspect::Analyzed;
@@ -21,7 +24,7 @@ use crate::pipeline::Compilation;
 const POLICY: &str = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data:";
 
 /// These make one script. Each uses only those above it, and the last starts the page.
-const SCRIPTS: [&str; 11] = [
+const SCRIPTS: [&str; 12] = [
     include_str!("dom.js"),
     include_str!("data.js"),
     include_str!("charts.js"),
@@ -30,24 +33,25 @@ const SCRIPTS: [&str; 11] = [
     include_str!("shared.js"),
     include_str!("machine.js"),
     include_str!("side.js"),
-    include_str!("functions.js"),
     include_str!("done.js"),
+    include_str!("functions.js"),
+    include_str!("answer.js"),
     include_str!("page.js"),
 ];
 
 /// With `decisions`, each kernel says what regroom did to it. Otherwise only those that were rewritten do.
 pub(crate) fn analysis_page(analyzed: &Analyzed, decisions: bool) -> String {
     let builds = [("", analyzed)];
-    page(&analyzed.input, &data::builds_data(&builds, &short_names(&builds), &|_| false, decisions), None)
+    page(&builds, &Listing { names: &short_names(&builds), is_first: &|_| false, decisions }, None)
 }
 
 /// Returns the page that says what was done to each kernel, and shows it before and after.
 pub(crate) fn compile_page(compilation: &Compilation, builds: &Builds) -> String {
     let changed = done::changed_functions(&compilation.compiled);
     let sides = [("before", &builds.old), ("after", &builds.new)];
-    let names = short_names(&sides);
-    let data = data::builds_data(&sides, &names, &|name| changed.contains(name), false);
-    page(&builds.old.input, &data, Some(done::done_data(compilation, builds, &names)))
+    let names = &short_names(&sides);
+    let listing = Listing { names, is_first: &|name| changed.contains(name), decisions: false };
+    page(&sides, &listing, Some(done::done_data(compilation, builds, names)))
 }
 
 /// A function has the same name in every build.
@@ -56,7 +60,10 @@ fn short_names<'a>(builds: &[(&str, &'a Analyzed)]) -> ShortNames<'a> {
     ShortNames::of(functions.map(|function| function.name.as_str()))
 }
 
-fn page(title: &str, builds: &[data::BuildData<'_>], done: Option<done::DoneData<'_>>) -> String {
+fn page(builds: &[(&str, &Analyzed)], listing: &Listing<'_>, done: Option<done::DoneData<'_>>) -> String {
+    let title = &builds[0].1.input;
+    let mut pool = Pool::default();
+    let builds = data::builds_data(builds, listing, &mut pool);
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -77,20 +84,26 @@ fn page(title: &str, builds: &[data::BuildData<'_>], done: Option<done::DoneData
                     "This page draws with JavaScript. " code { "regroom analyze --explain" } " prints the same as text."
                 }
                 div #summary {}
-                div #functions .scroll tabindex="0" role="grid" aria-label="Functions" { table { thead {} tbody {} } }
-                div #caveats .faint {}
+                (list_section())
                 main #function {
-                    h2 #name {}
-                    details #signature { summary { "Full name" } div.names {} }
+                    div.heading {
+                        h2 #name {}
+                        details #signature { summary { "Full name" } div.names {} }
+                    }
+                    div #verdict {}
+                    ul #remarks {}
+                    dl #figures {}
                     @if done.is_none() { (advice_section("What would help")) }
                     section #entry hidden { h3 { "Entry for regroom.toml" } pre {} }
+                    div #caveats .faint {}
                     (done_section())
                     div #sides {}
                     @if done.is_some() { (advice_section("What would help further")) }
                 }
                 template #side { (side()) }
-                script #data type="application/json" { (embedded(&builds)) }
-                script #done-data type="application/json" { (embedded(&done)) }
+                script #pool type="application/json" { (embedded(&pool.into_json())) }
+                script #data type="application/json" { (embedded(&compact(&builds))) }
+                script #done-data type="application/json" { (embedded(&compact(&done))) }
                 script { @for script in SCRIPTS { (PreEscaped(script)) } }
             }
         }
@@ -99,8 +112,28 @@ fn page(title: &str, builds: &[data::BuildData<'_>], done: Option<done::DoneData
 }
 
 /// Inside a script element, `</script` and `<!--` would be markup even within a string.
-fn embedded(data: &impl Serialize) -> Markup {
-    PreEscaped(compact(data).replace('<', "\\u003c"))
+fn embedded(json: &str) -> Markup {
+    PreEscaped(json.replace('<', "\\u003c"))
+}
+
+/// Returns the empty table of functions, with its filters and the buttons that turn its pages.
+fn list_section() -> Markup {
+    html! {
+        nav #list aria-label="Functions" {
+            div #filters {
+                input #search type="search" aria-label="Search by name" placeholder="Search by name" spellcheck="false";
+                select #gpu aria-label="GPU" {}
+                span #count .faint role="status" {}
+                span #pager {
+                    @for (name, sign) in [("First", "«"), ("Previous", "‹"), ("Next", "›"), ("Last", "»")] {
+                        button aria-label={ (name) " page" } title={ (name) " page" } { (sign) }
+                    }
+                }
+            }
+            div #functions .scroll tabindex="0" role="grid" aria-label="Functions" { table { thead {} tbody {} } }
+            p #no-match hidden {}
+        }
+    }
 }
 
 fn advice_section(title: &str) -> Markup {
@@ -110,17 +143,14 @@ fn advice_section(title: &str) -> Markup {
 /// Returns the empty tables that the script fills with what was done to the picked function.
 fn done_section() -> Markup {
     html! {
-        div #done hidden {
-            ul #remarks {}
-            div.beside {
-                section #candidates {
-                    h3 { "Candidates" small { "traffic is in bytes, with each instruction counted once" } }
-                    div.scroll { table {} }
-                }
-                section #moved {
-                    h3 { "Values that moved" small { "choose a line to see them in the code" } }
-                    div.scroll role="listbox" aria-label="Values that moved" tabindex="0" {}
-                }
+        div #done .beside hidden {
+            section #candidates {
+                h3 { "Candidates" small { "traffic is in bytes, with each instruction counted once" } }
+                div.scroll { table { thead {} tbody {} } }
+            }
+            section #moved {
+                h3 { "Values that moved" small { "choose a line to see them in the code" } }
+                div.scroll role="listbox" aria-label="Values that moved" tabindex="0" {}
             }
         }
     }
@@ -135,9 +165,12 @@ fn side() -> Markup {
                 h3 { "Live registers in the machine code" small { "ticks mark spills above and reloads below" } }
                 canvas.physical tabindex="0" role="slider" aria-label="Machine instruction" aria-valuemin="1" {}
                 div.note.names role="status" {}
+            }
+            section.spills-box {
+                h3 { "Spills" small { "the deepest in loops first" } }
                 div.spills.scroll role="listbox" aria-label="Spills" tabindex="0" {}
             }
-            div.absent.faint {}
+            div.absent {}
             div.detail {
                 section {
                     h3 { "Virtual registers along the program" small { "click, then ← →; shading marks loops" } }

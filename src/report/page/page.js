@@ -1,39 +1,33 @@
-// Puts the parts together. The address holds the chosen function and the order, so that a reload or a link keeps them.
+// Puts the parts together. The address holds the chosen function, the filters and the order, so that a link keeps them.
 
-let chosen, symbolInSides;
-const table = new FunctionTable(byId("functions"), choose, saveAddress);
+const mainBuild = builds.at(-1);
+let keyInSides;
+const table = new FunctionTable(mainBuild, choose, saveAddress);
 const sides = builds.map((build) => new Side(build, pickLine));
 
 function pickLine(path, line) {
   for (const side of sides) side.pickLine(path, line);
 }
 
-function choose(symbol) {
-  showFunction(symbol);
+function choose(found) {
+  showFunction(found);
   saveAddress();
 }
 
-function showFunction(symbol) {
-  chosen = symbol;
-  const found = versionsOf(symbol).at(-1);
-  table.mark(symbol);
-  byId("name").textContent = found.cells[0];
-  byId("signature").hidden = found.signature === found.cells[0];
-  const spellings = new Set([found.signature, found.symbol]);
-  byId("signature").lastChild.replaceChildren(...[...spellings].map((name) => element("p", "", name)));
-  byId("advice").lastChild.replaceChildren(...(found.advice ?? []).map((line) => sentence("li", line)));
-  byId("advice").hidden = !found.advice;
-  byId("entry").lastChild.textContent = found.entry ?? "";
-  byId("entry").hidden = !found.entry;
-  showDone(symbol, showMoved);
-  showSides(symbol);
+function showFunction(found) {
+  table.mark(found);
+  byId("function").hidden = !found;
+  if (!found) return;
+  showAnswer(mainBuild, found);
+  showDone(found.key, showMoved);
+  showSides(found.key);
 }
 
-function showSides(symbol) {
-  symbolInSides = symbol;
-  const versions = versionsOf(symbol);
+function showSides(key) {
+  keyInSides = key;
+  const versions = versionsOf(key);
   const details = versions.map(detailOf).filter(Boolean);
-  const machines = versions.map(machineOf).filter((machine) => machine?.steps.length > 0);
+  const machines = versions.map(machineOf).filter(Boolean);
   const scale = {
     registers: Math.max(1, ...machines.map((machine) => machine.steps[machine.peak].units)),
     units: Math.max(1, ...details.map((detail) => detail.steps[detail.peak].units)),
@@ -44,34 +38,34 @@ function showSides(symbol) {
 
 // A kernel's values may have moved in one of its callees, and then that is the code to show.
 function showMoved(symbol, namesBySide) {
-  if (symbol !== symbolInSides) showSides(symbol);
+  if (symbol !== keyInSides) showSides(symbol);
   for (const [index, side] of sides.entries()) side.selectNamed(namesBySide[index]);
 }
 
 function saveAddress() {
-  const state = new URLSearchParams({ function: chosen });
-  if (table.order) state.set(table.order.descending ? "descending" : "ascending", table.order.title);
-  history.replaceState(null, "", `#${state}`);
+  const state = new URLSearchParams(table.state());
+  if (table.chosen) state.set("function", table.chosen.key);
+  // In a notebook's frame, a bare fragment would be taken to belong to the notebook's address.
+  history.replaceState(null, "", `${location.href.split("#")[0]}#${state}`);
 }
 
 function loadAddress() {
   const state = new URLSearchParams(location.hash.slice(1));
-  table.sort({ title: state.get("descending") ?? state.get("ascending"), descending: state.has("descending") });
-  const build = builds.at(-1);
-  const found = build.bySymbol.get(state.get("function")) ?? build.functions[0];
-  if (found) showFunction(found.symbol);
-  byId("function").hidden = !found;
+  table.restore(state);
+  showFunction(mainBuild.byKey.get(state.get("function")) ?? table.matches[0]);
 }
 
-function showHeader(build) {
-  const shown = build.functions.length < build.all ? `the ${build.functions.length} worst of ` : "";
-  const facts = [build.gpu, shown + counted(build.all, "function"), build.stop && `after ${build.stop}`];
+function showHeader({ gpus, ptx_only, functions, stop, caveats }) {
+  const ptxOnly = ptx_only.length > 0 && `only PTX for ${[...new Set(ptx_only)].join(", ")}`;
+  const facts = [gpus.join(", "), ptxOnly, counted(functions.length, "function"), stop && `after ${stop}`];
   byId("subtitle").textContent = facts.filter(Boolean).join(" · ");
   byId("summary").replaceChildren(...(done ? [doneSummary(), ...done.notes] : []).map((line) => sentence("div", line)));
-  byId("caveats").replaceChildren(...build.caveats.map((caveat) => sentence("div", caveat)));
+  byId("caveats").replaceChildren(...caveats.map((caveat) => sentence("div", caveat)));
 }
 
 function redraw() {
+  fitTable(byId("functions"));
+  fitTable(byId("candidates").querySelector(".scroll"));
   for (const side of sides) {
     side.machine.draw();
     side.drawCode();
@@ -81,7 +75,7 @@ function redraw() {
 
 byId("sides").append(...sides.map((side) => side.node));
 walkable(byId("moved").querySelector(".scroll"), ".group");
-showHeader(builds.at(-1));
+showHeader(mainBuild);
 loadAddress();
 window.addEventListener("hashchange", loadAddress);
 window.addEventListener("resize", redraw);

@@ -14,8 +14,9 @@ function sharedParts({ bytes, dynamic, arrays }) {
 
 function showShared(box, shared) {
   const parts = sharedParts(shared);
+  const remarks = shared.remarks.map((remark) => sentence("div", remark));
   if (parts.length === 0) {
-    box.replaceChildren(element("span", "faint", "None."));
+    box.replaceChildren(element("div", "faint", remarks.length > 0 ? "It has no static arrays." : "None."), ...remarks);
     return;
   }
 
@@ -31,8 +32,7 @@ function showShared(box, shared) {
     row.title = fullName ?? name;
     table.append(row);
   }
-  box.replaceChildren(bar, table);
-  if (shared.lifetimes) box.append(lifetimesFigure(shared.lifetimes));
+  box.replaceChildren(bar, table, ...(shared.lifetimes ? [lifetimesFigure(shared.lifetimes)] : []), ...remarks);
 }
 
 // Time runs to the right, a phase at a time, and addresses run down. Boxes on one level share their bytes.
@@ -48,7 +48,7 @@ function lifetimesFigure({ phases, before, after, arrays }) {
     box.style.width = percent(last - first + 1, phases);
     box.style.top = percent(offset, end);
     box.style.height = percent(size, end);
-    const lifetime = stays ? `keeps its own bytes: ${stays}` : `live in phases ${first} to ${last}`;
+    const lifetime = stays ? `keeps its own bytes: ${stays}` : first < last ? `live in phases ${first} to ${last}` : `live in phase ${first}`;
     box.title = `${name}: bytes ${offset} to ${offset + size - 1}, ${lifetime}`;
     box.setAttribute("role", "listitem");
     box.setAttribute("aria-label", box.title);
@@ -56,7 +56,8 @@ function lifetimesFigure({ phases, before, after, arrays }) {
   }
 
   const saving = after < before ? `Overlaid, the arrays take ${after} bytes instead of ${before}.` : "No two arrays can share bytes.";
-  const caption = element("figcaption", "faint", `${saving} Addresses run down, and the ${phases} phases between barriers to the right.`);
+  const axes = phases > 1 ? `Addresses run down, and the ${phases} phases between barriers to the right.` : "Addresses run down.";
+  const caption = element("figcaption", "faint", `${saving} ${axes}`);
   const figure = element("figure", "", plot);
   figure.append(caption);
   return figure;

@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use crate::inspect::FunctionFigures;
 use crate::report::names::full_name;
+use crate::report::overlay::overlay_remarks;
 use crate::report::text::printable;
 use crate::rewrite::Overlay;
 use crate::symbols::bare_name;
@@ -12,6 +13,8 @@ use crate::symbols::bare_name;
 pub(super) struct SharedData {
     bytes: u64,
     dynamic: Option<u32>,
+    /// What the layout leaves out.
+    remarks: Vec<String>,
     arrays: Vec<ArrayRow>,
     lifetimes: Option<LifetimesData>,
 }
@@ -50,7 +53,27 @@ pub(super) fn shared_data(function: &FunctionFigures) -> Option<SharedData> {
 
     let overlay = function.overlay().filter(|overlay| overlay.arrays.len() > 1);
     let lifetimes = overlay.map(|overlay| lifetimes_data(overlay, &function.name));
-    Some(SharedData { bytes, dynamic: function.dynamic_shared(), arrays: arrays.collect(), lifetimes })
+    let (dynamic, remarks) = (function.dynamic_shared(), remarks(function));
+    Some(SharedData { bytes, dynamic, remarks, arrays: arrays.collect(), lifetimes })
+}
+
+fn remarks(kernel: &FunctionFigures) -> Vec<String> {
+    let mut remarks = Vec::new();
+    if kernel.omits_dynamic_shared() {
+        let fact = match kernel.virtual_figures {
+            Some(_) => "It uses dynamic shared memory, whose size only the launch tells",
+            None => "It may use dynamic shared memory, which a cubin does not record",
+        };
+        remarks.push(format!("{fact}: give `--dynamic-shared`."));
+    }
+    if let Some(reserved @ 1..) = kernel.shipped().map(|shipped| shipped.reserved_shared) {
+        remarks.push(format!("Its figure includes {reserved} bytes that the driver keeps."));
+    }
+    // An overlay that gains something is among the advice.
+    if let Some(overlay) = kernel.overlay().filter(|overlay| overlay.arrays.len() > 1 && !overlay.may_gain()) {
+        remarks.extend(overlay_remarks(overlay));
+    }
+    remarks
 }
 
 fn lifetimes_data(overlay: &Overlay, kernel: &str) -> LifetimesData {

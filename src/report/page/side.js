@@ -6,9 +6,13 @@
 const MOST_NAMES = 64;
 
 function whyAbsent(found) {
-  if (!found) return "It is not on this page for this build.";
-  if (found.lacks_ptx) return "The binary has no PTX for it, so there are no virtual registers to show.";
-  return "This page has no room for its code; `--function` makes one that does.";
+  if (!found) return ["This build does not have the function."];
+  const { reasons, is_partial } = found.gaps;
+  if (!is_partial) return reasons;
+  const { symbol } = found.names;
+  const word = /^[\w.]+$/.test(symbol) ? symbol : `'${symbol.replaceAll("'", "'\\''")}'`;
+  const gpu = builds[0].gpus.length > 1 && found.gpu ? `--mcpu ${found.gpu} ` : "";
+  return [...reasons, `For the rest, make the page again with \`${gpu}--function ${word}\`.`];
 }
 
 class Side {
@@ -22,7 +26,7 @@ class Side {
       (file, line) => onLine(file.path, line),
       (frame) => this.showInstruction(this.shown, frame),
     );
-    this.machine = new MachinePane(this.part("machine-box"), onLine);
+    this.machine = new MachinePane(this.node, onLine);
     walkable(this.part("live"), ".group");
     this.listenToPressure(this.part("pressure"));
     this.listenToRanges(this.part("ranges"));
@@ -67,11 +71,9 @@ class Side {
     Object.assign(this, { found, scale, detail: detailOf(found) });
     const title = this.part("side-title");
     title.hidden = builds.length === 1;
-    title.replaceChildren(this.build.name, element("small", "", found?.cells[0] ?? ""));
+    title.replaceChildren(this.build.name, element("small", "", found?.names.short ?? ""));
 
-    this.machine.show(machineOf(found), scale.registers);
-    this.part("absent").replaceChildren(sentence("span", whyAbsent(found)));
-    this.part("absent").hidden = Boolean(this.detail);
+    this.part("absent").replaceChildren(...whyAbsent(found).map((reason) => sentence("div", reason)));
     this.part("detail").hidden = !this.detail;
     this.part("occupancy-box").hidden = !found?.occupancy;
     this.part("shared-box").hidden = !found?.shared;
@@ -82,6 +84,8 @@ class Side {
       this.part("ranges").style.height = `${clamp(3 * scale.rows, 48, 240)}px`;
       this.pick(this.detail.peak);
     }
+    // This comes last, so that the machine code starts at its own peak and does not follow the virtual one.
+    this.machine.show(found, scale.registers);
     this.drawOccupancy();
   }
 
@@ -97,6 +101,7 @@ class Side {
     const file = this.detail?.files.find((file) => file.path === path);
     const index = file ? highestOnLine(this.detail, file, line) : -1;
     if (index >= 0) this.pick(index, frameOnLine(this.detail.steps[index], file, line));
+    else this.machine.follow([{ path, line }]);
   }
 
   // Makes values stand out, and goes to an instruction, which is the first one's definition unless it is given.
@@ -122,6 +127,8 @@ class Side {
     this.shown = index;
     this.code.show(this.detail, index, this.selected);
     this.source.show(this.detail, place, frame ?? ownFrame(place));
+    const frames = [frame, ...(place?.frames ?? [])].filter(Boolean);
+    this.machine.follow(frames.map(({ file, line }) => ({ path: file.path, line })));
   }
 
   showCaption(pointedAt) {
@@ -175,6 +182,6 @@ class Side {
     const occupancy = this.found?.occupancy;
     if (!occupancy) return;
     this.part("occupancy-title").textContent = `Occupancy: ${occupancy.unit} against physical registers`;
-    drawOccupancy(this.part("occupancy"), occupancy);
+    drawOccupancy(this.part("occupancy"), { ...occupancy, curve: pool[occupancy.curve] });
   }
 }
