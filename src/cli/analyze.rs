@@ -149,6 +149,7 @@ impl Analyze {
             machine_code: is_explained || (self.annotate && has_binaries),
             trials: (self.explain || profile.is_some()) && !self.no_trials && self.format != AnalysisFormat::Sarif,
             spill_lines: self.format == AnalysisFormat::Sarif,
+            is_overview: self.format == AnalysisFormat::Html && !self.explain,
             spill_sites: self.format == AnalysisFormat::Html,
             by_pass: self.by_pass,
             kept_decisions: self.decisions || self.require_applied,

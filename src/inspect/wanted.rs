@@ -1,11 +1,16 @@
 //! This file says how far an analysis goes, and for which functions.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::analyzed::Analyzed;
 
 /// Unless `--function` chooses, this many of the worst functions are looked at in detail.
 const MOST_DETAILED: usize = 20;
+/// Binaries with more functions are a library. Its worst lie in as many cubins, each of which takes a run of nvdisasm.
+const LARGEST_PROGRAM: usize = 1000;
+/// A survey of a library looks at the worst function of each GPU in detail, and at no fewer than this many.
+const FEWEST_OF_LIBRARY: usize = 4;
 
 /// What to find out beyond each function's figures.
 #[derive(Clone, Copy, Debug, Default)]
@@ -13,6 +18,8 @@ pub(crate) struct Wanted {
     pub detail: bool,
     /// Every function gets its detail, however many there are.
     pub all_detail: bool,
+    /// The report is for finding a function, so few of a library's get their detail.
+    pub is_overview: bool,
     /// The functions that get detail also get their machine code explained.
     pub machine_code: bool,
     /// What the advice would be is built.
@@ -43,9 +50,23 @@ impl Wanted {
             let is_bare = function.shipped().is_some() && function.source.is_none();
             is_bare && Arc::ptr_eq(&function.module, &analyzed.functions[0].module)
         });
-        if !analyzed.is_selection && !self.all_detail && !is_one_cubin {
-            chosen.truncate(MOST_DETAILED);
+        if analyzed.is_selection || self.all_detail || is_one_cubin {
+            return chosen;
         }
+        let shipped = analyzed.functions.iter().filter(|function| function.shipped().is_some()).count();
+        if self.is_overview && analyzed.coverage.is_none() && shipped > LARGEST_PROGRAM {
+            chosen = worst_of_each_gpu(analyzed, &chosen);
+        }
+        chosen.truncate(MOST_DETAILED);
         chosen
     }
+}
+
+fn worst_of_each_gpu(analyzed: &Analyzed, ranking: &[usize]) -> Vec<usize> {
+    let mut gpus = BTreeSet::new();
+    let (mut worst, others): (Vec<usize>, Vec<usize>) =
+        ranking.iter().partition(|&&index| gpus.insert(&analyzed.functions[index].module.gpu));
+    let missing = FEWEST_OF_LIBRARY.saturating_sub(worst.len());
+    worst.extend(others.into_iter().take(missing));
+    worst
 }

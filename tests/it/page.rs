@@ -482,11 +482,11 @@ fn a_librarys_worst_kernel_for_a_gpu_or_a_name_is_found_at_once_needs_chromium()
     let page = finish(analyze.env("REGROOM_NVDISASM", "none"), b"").ok();
 
     let script = r##"const state = () => ({ name: text("#name"), count: text("#count"), gpus: [...new Set(column("GPU"))] });
+        const isExplained = (gpu) => (enter("#gpu", gpu), !text(".absent").includes("Only the worst"));
         const loaded = state();
         press("#functions", "End");
         const last = state();
-        enter("#gpu", "sm_90");
-        const ofGpu = state();
+        const explained = ["sm_80", "sm_90"].map(isExplained), ofGpu = state();
         enter("#search", "TIL*d");
         const ofName = state(), address = location.hash;
         enter("#search", "spilling");
@@ -495,17 +495,18 @@ fn a_librarys_worst_kernel_for_a_gpu_or_a_name_is_found_at_once_needs_chromium()
         enter("#gpu", "sm_120");
         const ptxOnly = text("#no-match");
         enter("#gpu", "");
-        return { loaded, last, ofGpu, ofName, address, mildest, ptxOnly, subtitle: text("#subtitle") };"##;
+        return { loaded, last, explained, ofGpu, ofName, address, mildest, ptxOnly, subtitle: text("#subtitle") };"##;
     let results = play_narrow_and_wide(&page, script);
     for result in &results {
         assert_eq!(at(result, "/loaded/count"), "1 to 100 of 1040 functions");
         assert_eq!(at(result, "/last/count"), "1001 to 1040 of 1040 functions");
+        assert_eq!(result["explained"], json!([true, true]));
         assert!(at(result, "/ofGpu/name").starts_with("spilling on sm_90"), "{result}");
         assert!(at(result, "/ofName/name").starts_with("tiled on sm_90"), "{result}");
         assert_eq!(result["ofName"]["gpus"], json!(["sm_90"]));
         assert_eq!(at(result, "/ofName/count"), "1 to 100 of 130 functions");
 
-        // The kernel is far from the worst 20, and has its spills all the same.
+        // The kernel is far from the worst, and has its spills all the same.
         assert!(at(result, "/mildest/sites/0").contains("loop depth 2"), "{result}");
         assert!(at(result, "/mildest/absent").contains("built without -lineinfo"), "{result}");
         assert!(at(result, "/mildest/absent").contains("--mcpu sm_90 --function spilling"), "{result}");

@@ -181,9 +181,13 @@ class Benchmarks:
     def binaries(self) -> None:
         for library in LIBRARIES:
             path = self.corpus / library
-            commands: list[Command] = [[self.regroom, "analyze", path], ["cuobjdump", "-res-usage", path]]
-            ours, theirs = median_walls(commands, 5)
+            analyze: Command = [self.regroom, "analyze", path]
+            commands: list[Command] = [analyze, [*analyze, "--format", "html"], ["cuobjdump", "-res-usage", path]]
+            ours, page, theirs = median_walls(commands, 5)
             self.judge(f"{path.name}: {ours:.2f} s, {ours / theirs:.2f} times cuobjdump's", ours <= 2 * theirs)
+            # cuobjdump reads the other libraries in about the time that nvdisasm takes to start.
+            is_met = page <= 5 * theirs or not library.startswith("llama")
+            self.judge(f"  its page: {page:.2f} s, {page / theirs:.2f} times cuobjdump's", is_met)
 
     def explain(self) -> None:
         """Needs cuxray and NVIDIA's tools on the path."""

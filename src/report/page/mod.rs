@@ -95,7 +95,7 @@ fn page(builds: &[(&str, &Analyzed)], listing: &Listing<'_>, done: Option<done::
                     dl #figures {}
                     @if done.is_none() { (advice_section("What would help")) }
                     section #entry hidden { h3 { "Entry for regroom.toml" } pre {} }
-                    div #caveats .faint {}
+                    details #caveats .faint { summary {} ul {} }
                     (done_section())
                     div #sides {}
                     @if done.is_some() { (advice_section("What would help further")) }

@@ -60,7 +60,11 @@ function showHeader({ gpus, ptx_only, functions, stop, caveats }) {
   const facts = [gpus.join(", "), ptxOnly, counted(functions.length, "function"), stop && `after ${stop}`];
   byId("subtitle").textContent = facts.filter(Boolean).join(" · ");
   byId("summary").replaceChildren(...(done ? [doneSummary(), ...done.notes] : []).map((line) => sentence("div", line)));
-  byId("caveats").replaceChildren(...caveats.map((caveat) => sentence("div", caveat)));
+  // These may concern other functions than the chosen one, so a long list starts folded.
+  const notes = byId("caveats");
+  Object.assign(notes, { hidden: caveats.length === 0, open: caveats.length <= 2 || functions.length === 1 });
+  notes.firstChild.textContent = `${counted(caveats.length, "note")} on the whole page`;
+  notes.lastChild.replaceChildren(...caveats.map((caveat) => sentence("li", caveat)));
 }
 
 function redraw() {
