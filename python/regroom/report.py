@@ -238,6 +238,49 @@ class LocalArray:
 
 
 @dataclass(frozen=True)
+class Recount:
+    old: int
+    new: int
+
+
+@dataclass(frozen=True)
+class TriedCure:
+    registers: int
+    spill_stores: int
+    spill_loads: int
+    stack_frame: int
+
+
+@dataclass(frozen=True)
+class Cure:
+    """One thing to change. `tried` has what ptxas made of it."""
+
+    kind: str
+    message: str
+    threads: int | None
+    min_blocks: int | None
+    max_registers: int | None
+    bytes: int | None
+    callee: str | None
+    counts: list[Recount]
+    blocks_per_sm: int | None
+    tried: TriedCure | None
+
+
+@dataclass(frozen=True)
+class Finding(Line):
+    """One point of a verdict: what is wrong, where, and what to change."""
+
+    kind: str
+    cause: str | None
+    severity: str
+    message: str
+    found: int | None
+    limit: int | None
+    cures: list[Cure]
+
+
+@dataclass(frozen=True)
 class SharedArray(Line):
     name: str
     bytes: int
@@ -269,6 +312,7 @@ class Function:
     machine: Machine | None
     trial: Trial | None
     local_arrays: list[LocalArray]
+    verdict: list[Finding]
     advice: list[str]
 
     @property

@@ -1,4 +1,4 @@
-//! Finds the barriers and the tensor memory that a function's instructions use.
+//! Finds what a function's instructions ask of an SM: barriers, tensor memory, and a least number of registers.
 
 use std::cell::LazyCell;
 
@@ -12,7 +12,7 @@ pub(super) fn claims(code: &Code) -> Claims {
     let definitions = LazyCell::new(|| code.sole_definitions());
     let mut claims = Claims::default();
     for instr in code.instrs() {
-        claims.tensor_memory |= instr.details().uses_tensor_memory;
+        claims = claims.and(instr.details().claims);
         for barrier in &instr.details().barriers {
             let number = match *barrier {
                 Term::Number(number) => Some(number.unsigned_abs()),

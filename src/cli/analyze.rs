@@ -143,11 +143,18 @@ impl Analyze {
     fn survey(&self, subjects: &[Subject], options: &Options, profile: Option<&Profile>) -> Result<Analyzed> {
         let is_explained = self.explain || self.format == AnalysisFormat::Html;
         let has_binaries = subjects.iter().any(|subject| matches!(subject, Subject::Binaries(_)));
+        let has_verdicts = is_explained || self.format == AnalysisFormat::Sarif;
+        // A library's kernels take long to build again, so that is done only when it is asked for.
+        let may_try = !self.no_trials && (self.explain || !has_binaries);
         let wanted = Wanted {
-            detail: is_explained || self.annotate,
+            // A kernel that cannot be built has its lines only in the detail.
+            detail: is_explained || self.annotate || (has_verdicts && !has_binaries),
             // A binary's PTX is looked at along with its machine code.
             machine_code: is_explained || (self.annotate && has_binaries),
-            trials: (self.explain || profile.is_some()) && !self.no_trials && self.format != AnalysisFormat::Sarif,
+            trials: (is_explained && may_try)
+                || (profile.is_some() && !self.no_trials && self.format != AnalysisFormat::Sarif),
+            verdicts: has_verdicts,
+            cure_trials: has_verdicts && may_try,
             spill_lines: self.format == AnalysisFormat::Sarif,
             is_overview: self.format == AnalysisFormat::Html && !self.explain,
             spill_sites: self.format == AnalysisFormat::Html,
@@ -176,7 +183,7 @@ impl Analyze {
             }
             AnalysisFormat::Json => report::analysis_json(analyzed, sections, violations),
             AnalysisFormat::Sarif => {
-                report::analysis_sarif(analyzed, violations, &std::env::current_dir().unwrap_or_default())
+                report::analysis_sarif(analyzed, self.explain, violations, &std::env::current_dir().unwrap_or_default())
             }
             AnalysisFormat::Html => report::analysis_page(analyzed, self.decisions),
         }
@@ -204,5 +211,5 @@ pub(super) fn report_violations(analyzed: &Analyzed, violations: &Violations) ->
     for line in violations.lines(analyzed) {
         terminal::diagnose(&line);
     }
-    if violations.fails() { ExitCode::from(exit::FINDING) } else { ExitCode::SUCCESS }
+    if violations.fails(analyzed) { ExitCode::from(exit::FINDING) } else { ExitCode::SUCCESS }
 }

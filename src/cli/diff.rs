@@ -77,6 +77,7 @@ impl Diff {
             DiffFormat::Markdown => report::diff_markdown(&builds),
         };
         terminal::print(text)?;
-        Ok(report_violations(&builds.new, &report::Violations { breaches, ..Default::default() }))
+        let comparison = Some(judge::Comparison { known_faults: builds.known_faults(), ..Default::default() });
+        Ok(report_violations(&builds.new, &report::Violations { breaches, comparison, ..Default::default() }))
     }
 }

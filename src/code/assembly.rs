@@ -8,6 +8,7 @@ use super::memory::{Address, Extent, Term};
 use super::rounding::Roundings;
 use crate::mir::VReg;
 use crate::ptx;
+use crate::target::nvptx::occupancy::Claims;
 
 /// These PTX instructions go on using their registers until a later wait.
 pub(super) const ASYNCHRONOUS: [&str; 3] = ["wgmma.mma_async", "tcgen05.ld", "tcgen05.st"];
@@ -38,8 +39,10 @@ impl Assembly<'_> {
             if let Some(barrier) = self.barrier(instruction) {
                 instr.details_mut().barriers.push(barrier);
             }
-            if instruction.opcode.starts_with("tcgen05.") && needs_tensor_memory(&instruction.opcode) {
-                instr.details_mut().uses_tensor_memory = true;
+            let has_vector_input = instruction.operands.get(1).is_some_and(|operand| operand.starts_with('{'));
+            let claims = claims_of(&instruction.opcode, has_vector_input);
+            if claims != Claims::NONE {
+                instr.details_mut().claims = instr.details().claims.and(claims);
             }
         }
     }
@@ -142,9 +145,34 @@ impl Assembly<'_> {
     }
 }
 
-/// Tells the `tcgen05` operations that take tensor memory from those that only order or release it.
-pub(super) fn needs_tensor_memory(operation: &str) -> bool {
-    !operation.contains("fence") && !operation.contains("relinq")
+/// Returns the claims of an opcode of PTX, but for its barrier. `has_vector_input` is about the second operand.
+pub(super) fn claims_of(opcode: &str, has_vector_input: bool) -> Claims {
+    if !["wgmma.", "tcgen05.", "setmaxnreg"].iter().any(|start| opcode.starts_with(start)) {
+        return Claims::NONE;
+    }
+    let parts: Vec<&str> = opcode.split(['.', ':']).collect();
+    let has = |part: &str| parts.contains(&part);
+    match parts[..] {
+        ["setmaxnreg", ..] => Claims { sets_registers: true, ..Claims::NONE },
+        ["wgmma", "mma_async", ..] => {
+            let columns = |part: &&str| part.strip_prefix("m64n")?.split_once('k')?.0.parse::<u16>().ok();
+            let columns = u32::from(parts.iter().find_map(columns).unwrap_or(0));
+            // The 64 rows are spread over 128 threads. The first type is that of the sums, and halves go in pairs.
+            let has_half_sums = parts.iter().find(|part| matches!(**part, "f16" | "f32" | "s32")) == Some(&"f16");
+            Claims::of_wgmma(columns / if has_half_sums { 4 } else { 2 }, has_vector_input, has("sp"))
+        }
+        ["tcgen05", "ld" | "st", ..] => {
+            let repeats = parts.iter().find_map(|part| part.strip_prefix('x')?.parse::<u16>().ok()).unwrap_or(1);
+            let shapes = [("16x128b", 2), ("16x256b", 4)];
+            let width = shapes.into_iter().find(|(shape, _)| has(shape)).map_or(1, |(_, width)| width);
+            Claims::of_tensor_access(width * u32::from(repeats))
+        }
+        // The others of these only order tensor memory, or release it.
+        ["tcgen05", ..] => {
+            Claims { tensor_memory: !opcode.contains("fence") && !opcode.contains("relinq"), ..Claims::NONE }
+        }
+        _ => Claims::NONE,
+    }
 }
 
 /// What gives the size of an access.

@@ -12,6 +12,7 @@ use super::rounding::Roundings;
 use super::sharing::Sharing;
 use crate::mir::{BlockId, InstrId, VReg};
 use crate::ptx::SharedArray;
+use crate::target::nvptx::occupancy::Claims;
 
 /// An instruction, with all that analyses and planners may ask about it.
 ///
@@ -60,7 +61,8 @@ pub(crate) struct Details {
     pub shared_arrays: Vec<SharedArray>,
     /// The numbers of the block's barriers that it uses.
     pub barriers: Vec<Term>,
-    pub uses_tensor_memory: bool,
+    /// These leave out the barriers, whose numbers may be in registers.
+    pub claims: Claims,
     /// The results that it writes before it has read all its inputs, where that binds the register allocator.
     pub early_clobbers: Vec<VReg>,
 }
@@ -72,7 +74,7 @@ impl Details {
         assembly_words: None,
         shared_arrays: Vec::new(),
         barriers: Vec::new(),
-        uses_tensor_memory: false,
+        claims: Claims::NONE,
         early_clobbers: Vec::new(),
     };
 }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use super::causes::Causes;
 use super::own_line::own_frame;
 use crate::Error;
 use crate::ir::{Frame, Location};
@@ -24,6 +25,7 @@ pub(crate) struct MachineView {
     pub registers: Option<Registers>,
     /// Only the spills were wanted, so nvdisasm was not asked.
     pub is_brief: bool,
+    pub causes: Causes,
 }
 
 /// The accesses to local memory that one source line makes in one loop.
@@ -102,6 +104,7 @@ impl MachineView {
             other_local: sites(false),
             registers: tracer.as_ref().map(Disassembled::registers),
             is_brief: false,
+            causes: Causes::default(),
         })
     }
 
@@ -133,6 +136,7 @@ impl MachineView {
     /// Returns each frame that a report may quote.
     pub fn frames(&self) -> Vec<&Frame> {
         let mut locations = vec![&self.entry];
+        locations.extend(self.causes.locations());
         for site in self.spills.iter().chain(&self.other_local) {
             locations.push(&site.location);
             locations.extend(site.values.iter().map(|value| &value.location));

@@ -1,6 +1,7 @@
 //! Why a function needs its registers: which values are live where, and which source lines they come from.
 
 mod advice;
+mod causes;
 mod compare;
 mod explanation;
 mod listing;
@@ -8,6 +9,7 @@ mod machine;
 mod own_line;
 mod peak;
 
+pub(crate) use causes::{Causes, Role};
 pub(crate) use compare::{LineChange, line_changes};
 pub(crate) use explanation::Explanation;
 pub(crate) use listing::{Labels, ListedInstr, Listing, Origin, Value};

@@ -43,7 +43,6 @@ pub(super) struct MirModule {
     is_edited: bool,
     /// Untouched kernels are measured in that assembly, instead of each in a slice.
     measures_whole: bool,
-    with_setmaxnreg: BTreeSet<String>,
     /// The functions that read each of [`SIZE_REGISTERS`].
     size_readers: BTreeMap<&'static str, BTreeSet<String>>,
     slices: OnceLock<Result<Slices, Error>>,
@@ -107,7 +106,6 @@ impl MirModule {
             untouched,
             is_edited: false,
             measures_whole: false,
-            with_setmaxnreg: BTreeSet::new(),
             size_readers: BTreeMap::new(),
             slices: OnceLock::new(),
         })
@@ -169,10 +167,6 @@ impl Module for MirModule {
         None
     }
 
-    fn uses_setmaxnreg(&self, _decoded: &Decoded, index: usize) -> bool {
-        self.with_setmaxnreg.contains(self.name(index))
-    }
-
     fn reads_size(&self, index: usize, register: &str) -> bool {
         self.size_readers.get(register).is_some_and(|readers| readers.contains(self.name(index)))
     }
@@ -208,7 +202,6 @@ impl Module for MirModule {
         self.decoded.take();
 
         let assembly = &self.untouched;
-        self.with_setmaxnreg = ptx::with_instruction(assembly, "setmaxnreg").into_iter().map(String::from).collect();
         let readers_of = |register| ptx::with_word(assembly, &[register]).into_iter().map(String::from).collect();
         self.size_readers = SIZE_REGISTERS.map(|register| (register, readers_of(register))).into();
 

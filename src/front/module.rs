@@ -48,8 +48,6 @@ pub(crate) trait Module: Sync {
     /// Returns why the function cannot be rewritten safely, as a clause such as "it has an indirect branch".
     fn obstacle(&self, decoded: &Decoded, index: usize) -> Option<String>;
 
-    fn uses_setmaxnreg(&self, decoded: &Decoded, index: usize) -> bool;
-
     /// Returns whether the function reads this one of [`SIZE_REGISTERS`].
     fn reads_size(&self, index: usize, register: &str) -> bool;
 

@@ -289,10 +289,6 @@ impl Module for PtxModule {
         Some(reason.to_owned())
     }
 
-    fn uses_setmaxnreg(&self, decoded: &Decoded, index: usize) -> bool {
-        decoded.remarks()[index].uses_setmaxnreg
-    }
-
     fn reads_size(&self, index: usize, register: &str) -> bool {
         !ptx::with_word(&self.module.functions[index].text, &[register]).is_empty()
     }

@@ -52,22 +52,21 @@ impl<'a> Reading<'a> {
         session: &'a Session,
         assemble: impl FnOnce(AssemblyOnDemand<'_>) -> T + Send,
     ) -> Result<(Self, T), Error> {
-        let of_straight_run = || Ok(Some(session.optimizable(session.straight_run()?.text.clone()).into()));
         let (machine, assembled) = match session.format {
             Format::Ptx => {
                 let body = Body::Ptx(Box::new(PtxModule::parse(session.clone())?), OnceLock::new());
-                let assembled = assemble(&|| Ok(Some(session.input.text().into())));
+                let assembled = assemble(&|| session.assembly());
                 return Ok((Self { session, llvm: nvptx::BUILDER_LLVM, body }, assembled));
             }
             Format::Ir => {
-                let (assembled, machine) = side_by_side(|| assemble(&of_straight_run), || session.machine());
+                let (assembled, machine) = side_by_side(|| assemble(&|| session.assembly()), || session.machine());
                 (machine?, assembled)
             }
             Format::Mir => {
                 let machine = session.machine()?;
                 let assembled = assemble(&|| {
-                    if session.straight.get().is_some() {
-                        return of_straight_run();
+                    if let Some(assembly) = session.assembly()? {
+                        return Ok(Some(assembly));
                     }
                     // llc cannot be resumed safely on AMDGPU, and without a kernel ptxas has nothing to say.
                     if session.target == Target::Amdgpu || machine.info.kernels().next().is_none() {
@@ -235,6 +234,15 @@ impl Session {
             return Ok(None);
         }
         PtxModule::of_assembly(self, self.optimizable(self.straight_run()?.text.clone())).map(Some)
+    }
+
+    /// Returns the module's PTX as ptxas would get it. MIR has none, unless regroom has made it.
+    pub fn assembly(&self) -> Result<Option<Cow<'_, str>>, Error> {
+        Ok(match self.format {
+            Format::Ptx => Some(self.input.text().into()),
+            Format::Mir if self.straight.get().is_none() => None,
+            Format::Ir | Format::Mir => Some(self.optimizable(self.straight_run()?.text.clone()).into()),
+        })
     }
 
     /// Returns how a module for AMDGPU uses its arrays, unless it is too late to look at those.

@@ -44,6 +44,8 @@ pub(crate) struct Analyzed {
     pub ptx_only: Vec<(String, Vec<Gpu>)>,
     /// It is `None` unless a folder is among the inputs.
     pub passed_over: Option<PassedOver>,
+    /// The device functions of the objects that are yet to be linked, whether or not they are selected.
+    pub(super) unlinked: Vec<Unlinked>,
     pub sources: Sources,
     pub savings: Vec<Saving>,
     pub warnings: Vec<Diagnostic>,
@@ -68,6 +70,7 @@ impl Analyzed {
             ptx_targets: Vec::new(),
             ptx_only: Vec::new(),
             passed_over: None,
+            unlinked: Vec::new(),
             sources: Sources::default(),
             savings: Vec::new(),
             warnings: Vec::new(),
@@ -107,6 +110,7 @@ impl Analyzed {
         if let Some(more) = other.passed_over {
             self.passed_over.get_or_insert_default().add(more);
         }
+        self.unlinked.extend(other.unlinked);
         self.sources.extend(other.sources);
         self.savings.extend(other.savings);
         self.warnings.extend(other.warnings);
@@ -137,7 +141,8 @@ impl Analyzed {
         self.functions.windows(2).any(|pair| pair[0].module.input != pair[1].module.input)
     }
 
-    /// Returns indices into `functions`. The kernels come first, and among them the hottest, and then the worst.
+    /// Returns indices into `functions`. The kernels come first, and among them those that cannot run, then the
+    /// hottest, and then the worst.
     pub fn ranking(&self) -> Vec<usize> {
         let mut order: Vec<usize> = (0..self.functions.len()).collect();
         let badness = |function: &FunctionFigures| {
@@ -145,7 +150,8 @@ impl Analyzed {
             let peak = if function.shipped().is_some() { None } else { function.depth_units() };
             // The bits of floats that are not negative are in the order of their values.
             let time = function.heat().map(|heat| heat.share.to_bits());
-            (function.is_kernel(), time, function.spill_bytes().unwrap_or(0), function.physical_registers(), peak)
+            let urgency = (function.is_kernel(), !function.faults().is_empty(), time);
+            (urgency, function.spill_bytes().unwrap_or(0), function.physical_registers(), peak)
         };
         order.sort_by_cached_key(|&index| Reverse(badness(&self.functions[index])));
         order
@@ -157,8 +163,8 @@ impl Analyzed {
             return Vec::new();
         }
         let mut hot = Vec::new();
-        for index in self.ranking().into_iter().take(MOST_HOT) {
-            let Some(heat) = self.functions[index].heat() else { break };
+        let ran = self.ranking().into_iter().filter_map(|index| Some((index, self.functions[index].heat()?)));
+        for (index, heat) in ran.take(MOST_HOT) {
             if heat.share >= LEAST_HOT_SHARE || hot.is_empty() || self.is_selection {
                 hot.push(index);
             }
@@ -175,6 +181,15 @@ impl Analyzed {
     pub fn ranked(&self) -> impl Iterator<Item = &FunctionFigures> {
         self.ranking().into_iter().map(|index| &self.functions[index])
     }
+}
+
+/// A device function that the linker may add to a kernel of another object.
+pub(super) struct Unlinked {
+    pub gpu: Option<String>,
+    pub name: String,
+    /// Of itself and its callees in its own object, the one with the most registers, and those registers.
+    pub hungriest: (String, u32),
+    pub outside_callees: Vec<String>,
 }
 
 /// What a profile says of the run as a whole, and the time that no analysed kernel accounts for.

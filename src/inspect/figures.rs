@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use super::point::{Fault, Point};
 use crate::analysis::{Counts, Depth, Pressure};
 use crate::explain::{Explanation, Listing, MachineView};
 use crate::front::TritonSpecialization;
+use crate::ir::Location;
 use crate::profile::ProfiledKernel;
 use crate::request::{Input, KernelRequest};
 use crate::rewrite::{Asked, KernelRecord, Outcome, Overlay};
@@ -76,6 +78,16 @@ pub(crate) enum Physical {
 pub(crate) struct KernelFigures {
     pub bounds: LaunchBounds,
     pub block: Option<BlockSize>,
+    /// The largest block that it is known to be launched with. A bound on its threads tells none.
+    pub largest_launch: Option<BlockSize>,
+    /// The most registers that its bounds or ptxas's flags allow it.
+    pub register_cap: Option<u32>,
+    /// Why it cannot be built, linked or launched.
+    pub faults: Vec<Fault>,
+    /// What is wrong with it, the worst first. Without a fault, it has one only if that was wanted.
+    pub verdict: Vec<Point>,
+    /// The functions of other objects that it is yet to be linked with.
+    pub(super) outside_callees: Vec<String>,
     /// Its callees' is included. On AMDGPU only llc can tell it.
     pub static_shared: Option<u64>,
     pub arrays: Vec<Placed>,
@@ -89,6 +101,22 @@ pub(crate) struct KernelFigures {
     pub triton: Option<Box<TritonSpecialization>>,
     /// It is `None` if the kernel has no goal today, and had none when it was built.
     pub decision: Option<Box<Decision>>,
+}
+
+impl KernelFigures {
+    /// Returns the figures that follow from a kernel's `bounds` and from what the user has said of its launches.
+    pub(super) fn launched(bounds: LaunchBounds, request: &KernelRequest) -> Self {
+        let stated = request.stated_block();
+        let reconciled = bounds.reconcile(stated);
+        let usual = request.usual_block_within(bounds);
+        Self {
+            bounds,
+            block: usual.or(reconciled.unwrap_or(stated)),
+            largest_launch: stated.or(usual).or(bounds.required),
+            faults: Vec::from_iter(reconciled.err().map(Fault::ForbiddenBlock)),
+            ..Self::default()
+        }
+    }
 }
 
 /// What it takes to work a kernel's occupancy out again, for another launch.
@@ -197,6 +225,10 @@ impl FunctionFigures {
         self.kernel.as_ref()?.block
     }
 
+    pub fn bounds(&self) -> LaunchBounds {
+        self.kernel.as_ref().map(|kernel| kernel.bounds).unwrap_or_default()
+    }
+
     pub fn static_shared(&self) -> Option<u64> {
         self.kernel.as_ref()?.static_shared
     }
@@ -218,8 +250,30 @@ impl FunctionFigures {
         self.kernel.as_ref()?.overlay.as_deref()
     }
 
+    /// A kernel that cannot run has none.
     pub fn residency(&self) -> Option<&Residency> {
-        self.kernel.as_ref()?.residency.as_ref()
+        self.kernel.as_ref().filter(|kernel| kernel.faults.is_empty())?.residency.as_ref()
+    }
+
+    pub fn faults(&self) -> &[Fault] {
+        self.kernel.as_ref().map_or(&[], |kernel| &kernel.faults)
+    }
+
+    pub fn verdict(&self) -> &[Point] {
+        self.kernel.as_ref().map_or(&[], |kernel| &kernel.verdict)
+    }
+
+    pub fn claims(&self) -> Claims {
+        match self.kernel.as_ref().and_then(|kernel| kernel.model) {
+            Some(OccupancyModel::Nvidia(claims)) => claims,
+            _ => Claims::NONE,
+        }
+    }
+
+    /// Returns the line at which the function starts.
+    pub fn entry(&self) -> Option<&Arc<Location>> {
+        let first_listed = || self.detail()?.listing.steps.iter().find_map(|step| step.origin.location.as_ref());
+        self.machine.as_ref().and_then(|view| view.entry.as_ref()).or_else(first_listed)
     }
 
     pub fn trial(&self) -> Option<&Trial> {
@@ -313,6 +367,9 @@ impl FunctionFigures {
         self.virtual_figures = of_ptx.virtual_figures.take();
         if let Some((kernel, of_ptx)) = self.kernel.as_mut().zip(of_ptx.kernel.take()) {
             kernel.arrays = of_ptx.arrays;
+            // A cubin records the cap that follows from these two, and not which of them the source has.
+            (kernel.bounds.registers, kernel.bounds.fewest_blocks) =
+                (of_ptx.bounds.registers, of_ptx.bounds.fewest_blocks);
             if kernel.dynamic_shared == DynamicShared::Omitted {
                 kernel.dynamic_shared = of_ptx.dynamic_shared;
             }

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use super::analyzed::Analyzed;
 use crate::Error;
 use crate::diagnostic::Diagnostic;
-use crate::explain::MachineView;
+use crate::explain::{Causes, MachineView};
 use crate::request::Options;
 use crate::rewrite::Progress;
 use crate::sass::{self, Cubin, Function, Image, LineTable};
@@ -119,7 +119,13 @@ fn explain_cubin(
                 Ok(MachineView::of_encoding(part, &lines, nest.as_ref()))
             }
         };
-        let views = jobs.iter().map(|job| Ok((job.index, view_of(job, of_part)?))).collect::<Result<_, Error>>()?;
+        let mut views = Vec::new();
+        for job in &jobs {
+            let mut view = view_of(job, of_part)?;
+            let live = view.registers.iter().flat_map(|found| &found.steps).map(|step| (step.offset, step.live));
+            view.causes = Causes::new(&cubin, &bytes, job.parts[0], &lines, &Vec::from_iter(live));
+            views.push((job.index, view));
+        }
         advance(jobs.len());
         Ok(Batch { views, failure })
     };

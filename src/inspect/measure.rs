@@ -65,7 +65,7 @@ fn with_callees(
 /// Returns the figures that do not depend on any other function.
 fn own_figures(reading: &Reading<'_>, index: usize, analysis: &Analysis) -> FunctionFigures {
     let name = &analysis.code.name;
-    let kernel = reading.info().function(name).filter(|info| info.kernel);
+    let kernel = reading.info().function(name).zip(reading.kernels().get(name));
     let virtual_figures = VirtualFigures {
         counts: Counts::new(&analysis.code, reading.session.target, reading.llvm),
         peak: analysis.peak().map(|at| analysis.pressure(at)).unwrap_or_default(),
@@ -83,11 +83,7 @@ fn own_figures(reading: &Reading<'_>, index: usize, analysis: &Analysis) -> Func
         source: None,
         virtual_figures: Some(Box::new(virtual_figures)),
         physical: Physical::Unknown,
-        kernel: kernel.map(|kernel| KernelFigures {
-            bounds: kernel.bounds,
-            block: kernel.usual_block.or(kernel.block),
-            ..KernelFigures::default()
-        }),
+        kernel: kernel.map(|(kernel, request)| KernelFigures::launched(kernel.bounds, request)),
         machine: None,
     }
 }

@@ -4,6 +4,7 @@ mod amd;
 mod analyzed;
 mod by_pass;
 mod decision;
+mod faults;
 mod figures;
 mod labels;
 mod lifetimes;
@@ -11,14 +12,19 @@ mod machine_views;
 mod measure;
 mod module;
 mod nvidia;
+mod point;
 mod profiled;
 mod prospect;
+mod ptxas_run;
+mod room;
 mod savings;
 mod shipped;
 mod sources;
+mod verdict;
 mod wanted;
 
 pub(crate) use analyzed::{Analyzed, Coverage, Saving, Unmatched};
+pub(crate) use faults::add_faults;
 pub(crate) use figures::{
     AfterPass, ArrayTrial, Decision, Detail, FunctionFigures, Heat, KernelFigures, MadeFrom, NextStep, Physical,
     Status, Trial, TrialResult, VirtualFigures,
@@ -26,9 +32,12 @@ pub(crate) use figures::{
 pub(crate) use labels::{add_labels, contrast};
 pub(crate) use machine_views::add_machine_views;
 pub(crate) use module::module;
+pub(crate) use point::{Action, Cure, Fault, Point, Problem, Recount, Restraint, Severity, Stage};
 pub(crate) use profiled::add_profile;
 pub(crate) use prospect::Prospect;
+pub(crate) use room::Room;
 pub(crate) use savings::savings;
 pub(crate) use shipped::{Shipment, binaries};
 pub(crate) use sources::Sources;
+pub(crate) use verdict::add_verdicts;
 pub(crate) use wanted::Wanted;

@@ -3,6 +3,7 @@
 use super::analyzed::Analyzed;
 use super::figures::Detail;
 use super::measure::measure;
+use super::ptxas_run::PtxasRun;
 use super::sources::Sources;
 use super::wanted::Wanted;
 use super::{amd, by_pass, decision, lifetimes, nvidia};
@@ -20,7 +21,7 @@ pub(crate) fn module(session: &Session, wanted: Wanted) -> Result<Analyzed, Erro
     match session.target {
         Target::Nvptx => {
             let ptxas = if wanted.skips_ptxas { None } else { session.find_ptxas()? };
-            let (reading, run) = Reading::new(session, |assembly| nvidia::assemble(session, ptxas, assembly))?;
+            let (reading, run) = Reading::new(session, |assembly| PtxasRun::new(session, ptxas, assembly))?;
             analyze(reading, wanted, |reading, selection, walker, analyzed| {
                 let (estimates, measured) = rayon::join(
                     || nvidia::estimates(reading, selection, &run),
@@ -92,6 +93,7 @@ fn start(reading: &Reading<'_>, wanted: Wanted) -> Result<(Vec<usize>, Analyzed)
         ptx_targets: Vec::new(),
         ptx_only: Vec::new(),
         passed_over: None,
+        unlinked: Vec::new(),
         sources: Sources::default(),
         savings: Vec::new(),
         warnings: Vec::new(),

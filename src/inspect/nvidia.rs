@@ -7,72 +7,17 @@ use rayon::prelude::*;
 
 use super::analyzed::Analyzed;
 use super::figures::{Container, DynamicShared, FunctionFigures, NextStep, OccupancyModel, Physical, Residency};
+use super::ptxas_run::PtxasRun;
+use crate::Error;
 use crate::analysis::CallGraph;
 use crate::demote::estimate_from_peak;
 use crate::diagnostic::{DEBUG_BUILD, Diagnostic};
-use crate::front::{AssemblyOnDemand, Reading, Session};
+use crate::front::{Reading, Session};
 use crate::sass::Image;
 use crate::shared::{Layout, Placed, SharedTable};
 use crate::symbols::FunctionInfo;
-use crate::target::nvptx::gpu::Gpu;
 use crate::target::nvptx::occupancy::{Claims, Footprint, MOST_REGISTERS, Multiprocessor};
-use crate::toolchain::{Assembled, Linkage, Measured, Ptxas};
-use crate::{Error, ir, ptx};
-
-/// What ptxas said of the module. The counts stand without it, so its failure is no error.
-pub(super) enum PtxasRun {
-    NotAsked,
-    Assembled {
-        assembled: Assembled,
-        /// The module needs this function of another, so ptxas was given `-c` without the user's asking.
-        outside: Option<String>,
-    },
-    Failed(String),
-}
-
-impl PtxasRun {
-    fn has_kernel(&self, name: &str) -> bool {
-        matches!(self, Self::Assembled { assembled, .. } if assembled.has_kernel(name))
-    }
-}
-
-pub(super) fn assemble(session: &Session, ptxas: Option<Ptxas>, assembly: AssemblyOnDemand<'_>) -> PtxasRun {
-    let Some((ptxas, gpu)) = ptxas.zip(session.gpu()) else { return PtxasRun::NotAsked };
-    let run = match assembly() {
-        Ok(Some(assembly)) => run_ptxas(session, &ptxas, gpu, &assembly),
-        Ok(None) => Ok(PtxasRun::NotAsked),
-        Err(error) => Err(error),
-    };
-    run.unwrap_or_else(|error| PtxasRun::Failed(error.to_string()))
-}
-
-fn run_ptxas(session: &Session, ptxas: &Ptxas, gpu: Gpu, assembly: &str) -> Result<PtxasRun, Error> {
-    let kernels: Vec<&str> =
-        ptx::kernels(assembly).into_iter().filter(|kernel| session.request.selects(kernel)).collect();
-    let only = match kernels[..] {
-        [] => return Ok(PtxasRun::NotAsked),
-        [only] => Some(only),
-        _ => None,
-    };
-    let reason = match ptxas.assemble(assembly, gpu, only)? {
-        Ok(assembled) => return Ok(PtxasRun::Assembled { assembled, outside: None }),
-        Err(reason) => reason,
-    };
-    // libdevice is linked as IR and then inlined, so figures with calls to it are those of no build.
-    let can_be_linked = |name: &&str| ir::unlinked_library([*name].into_iter()).is_none();
-    let Some(outside) = reason.outside_function().filter(can_be_linked).filter(|_| !ptxas.allows_outside_calls())
-    else {
-        return Ok(PtxasRun::Failed(reason.to_string()));
-    };
-
-    // No build can assemble such a module without `-c`, so the user's has it too.
-    let mut relocating = ptxas.clone();
-    relocating.flags.push("-c".into());
-    Ok(match relocating.assemble(assembly, gpu, only)? {
-        Ok(assembled) => PtxasRun::Assembled { assembled, outside: Some(outside.to_owned()) },
-        Err(reason) => PtxasRun::Failed(reason.to_string()),
-    })
-}
+use crate::toolchain::{Linkage, Measured};
 
 /// Estimates the registers of the selected kernels that ptxas gave no figures for, by their index in the module.
 ///
@@ -103,24 +48,22 @@ pub(super) fn add_figures(
     analyzed: &mut Analyzed,
 ) {
     let (session, info) = (reading.session, reading.info());
-    match &run {
-        PtxasRun::Failed(reason) if analyzed.functions.iter().any(FunctionFigures::is_kernel) => {
-            analyzed.warnings.push(Diagnostic::warning(format!("no figures from ptxas: {reason}")));
+    if analyzed.functions.iter().any(FunctionFigures::is_kernel) {
+        let warning = |reason| Diagnostic::warning(format!("no figures from ptxas: {reason}"));
+        analyzed.warnings.extend(run.failures.iter().map(warning));
+    }
+    if let Some(assembled) = &run.assembled {
+        if assembled.is_debug {
+            analyzed.is_debug_build = true;
+            analyzed.warnings.push(Diagnostic::warning(DEBUG_BUILD));
         }
-        PtxasRun::Assembled { assembled, outside } => {
-            if assembled.is_debug {
-                analyzed.is_debug_build = true;
-                analyzed.warnings.push(Diagnostic::warning(DEBUG_BUILD));
-            }
-            if let Some(function) = outside {
-                analyzed.warnings.push(Diagnostic::note(format!(
-                    "{} does not define `{function}`, so ptxas was given -c; linking can add registers, stack and \
-                     shared memory to these figures",
-                    analyzed.input
-                )));
-            }
+        if let Some(function) = &run.outside {
+            analyzed.warnings.push(Diagnostic::note(format!(
+                "{} does not define `{function}`, so ptxas was given -c; linking can add registers, stack and \
+                 shared memory to these figures",
+                analyzed.input
+            )));
         }
-        _ => {}
     }
 
     let table = SharedTable::new(&[], info);
@@ -129,7 +72,8 @@ pub(super) fn add_figures(
         let Some(info) = info.function(&function.name) else { continue };
         let layout = Layout::new(&table, calls, function.index);
         let linkage = Linkage { callees: calls.reachable_names(function.index), static_shared: layout.static_bytes };
-        if let PtxasRun::Assembled { assembled, .. } = &run
+        let mut cap = [info.bounds.registers, cap_from_bounds(session, info)].into_iter().flatten().min();
+        if let Some(assembled) = &run.assembled
             && let Some(Measured { resources, warnings, .. }) = assembled.kernel(&function.name, &linkage)
         {
             for warning in warnings.iter().map(|warning| Diagnostic::warning(format!("ptxas: {warning}"))) {
@@ -138,20 +82,21 @@ pub(super) fn add_figures(
                 }
             }
             function.physical = Physical::Assembled { resources, warnings };
+            cap = assembled.register_cap(&function.name);
         } else if let Some(&estimate) = estimates.get(&function.index) {
             let estimate = estimate.unwrap_or(estimate_from_peak(function.depth_units().unwrap_or(0)));
-            let caps = [info.bounds.registers, cap_from_bounds(session, info)].into_iter().flatten();
-            function.physical = Physical::Estimated(caps.fold(estimate, u32::min));
+            function.physical = Physical::Estimated(cap.map_or(estimate, |cap| cap.min(estimate)));
+        }
+        if let Some(kernel) = &mut function.kernel {
+            kernel.register_cap = cap;
+            kernel.faults.extend(run.faults.get(&function.name).cloned());
         }
         add_shared_memory(function, layout, info.dynamic_shared);
         add_residency(function, sm, calls.claims(function.index), true);
     }
 
     let input = &session.input;
-    let cubin = match run {
-        PtxasRun::Assembled { assembled, .. } => Some(Image::of_assembled(&input.name, assembled.binary)),
-        PtxasRun::NotAsked | PtxasRun::Failed(_) => None,
-    };
+    let cubin = run.assembled.map(|assembled| Image::of_assembled(&input.name, assembled.binary));
     let module = Arc::new(Container {
         input: input.name.clone(),
         gpu: analyzed.gpu.clone(),

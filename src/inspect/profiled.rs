@@ -243,6 +243,8 @@ fn add_heat(
     }));
 
     kernel.block = block.or(kernel.block);
+    let launched = profiled.shapes.iter().filter_map(|shape| shape.block);
+    kernel.largest_launch = launched.chain(kernel.largest_launch).max_by_key(|block| block.threads());
     if let Some(bytes) = dynamic_shared {
         kernel.dynamic_shared = DynamicShared::Bytes(bytes);
     }

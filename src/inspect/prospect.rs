@@ -17,6 +17,8 @@ pub(crate) enum Prospect {
     PtxAlone,
     /// Its entry rules out a launch of the profile.
     Forbidden,
+    /// This build of it cannot run.
+    Faulty,
     /// Its block, its GPU or its spills are not known.
     Unknown,
 }
@@ -29,6 +31,9 @@ impl FunctionFigures {
             || heat.dynamic_shared_over(heat.request.dynamic_shared).is_some()
         {
             return Some(Prospect::Forbidden);
+        }
+        if !self.faults().is_empty() {
+            return Some(Prospect::Faulty);
         }
         if self.shipped().is_some() && !heat.is_for_profiled_gpu {
             return Some(Prospect::PtxAlone);

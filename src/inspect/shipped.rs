@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use super::analyzed::Analyzed;
+use super::analyzed::{Analyzed, Unlinked};
 use super::decision::{Records, UNREADABLE_RECORD};
 use super::figures::{Container, DynamicShared, FunctionFigures, KernelFigures, MadeFrom, Physical, Shipped};
 use super::nvidia::add_residency;
@@ -17,7 +17,7 @@ use crate::request::{KernelRequest, Launches, Options, Request};
 use crate::rewrite::{KernelRecord, Record};
 use crate::sass::{self, Cubin, Function, Image, ImageKind, Stack};
 use crate::target::nvptx::gpu::Gpu;
-use crate::target::nvptx::occupancy::{Claims, Multiprocessor};
+use crate::target::nvptx::occupancy::Multiprocessor;
 use crate::target::{BlockSize, LaunchBounds, Processor};
 use crate::toolchain::{Cache, Resources};
 
@@ -35,8 +35,7 @@ struct Listed {
     gpus: BTreeSet<String>,
     /// There are functions for the GPU that is asked for, whether or not `--function` selects them.
     has_functions: bool,
-    /// So many kernels have bounds that forbid the block which the user gave.
-    conflicts: usize,
+    unlinked: Vec<Unlinked>,
     has_unreadable_record: bool,
     unselected: Vec<String>,
 }
@@ -66,15 +65,13 @@ pub(crate) fn binaries<'a>(input: &'a Binaries, request: &Request, wanted: Wante
 
     let mut analyzed = Analyzed::of_machine_code(name, listed.functions);
     analyzed.unselected = listed.unselected.into_iter().collect();
+    analyzed.unlinked = listed.unlinked;
     analyzed.is_selection = options.function.is_some();
     let ptx_only = gpus_with_ptx_alone(files, &listed.gpus);
     if !ptx_only.is_empty() && options.gpu.is_none() {
         analyzed.ptx_only.push((name.clone(), ptx_only));
     }
     let mut warn = |message| analyzed.warnings.push(Diagnostic::warning(message).at(name));
-    if let count @ 1.. = listed.conflicts {
-        warn(format!("the bounds of {count} kernels forbid the block that was given; they keep their own"));
-    }
     if listed.has_unreadable_record {
         warn(UNREADABLE_RECORD.to_owned());
     }
@@ -180,7 +177,7 @@ fn list(files: &[BinaryFile], request: &Request, wanted: Wanted) -> Result<Liste
         all.unselected.extend(listed.unselected);
         all.gpus.extend(listed.gpus);
         all.has_functions |= listed.has_functions;
-        all.conflicts += listed.conflicts;
+        all.unlinked.extend(listed.unlinked);
         all.has_unreadable_record |= listed.has_unreadable_record;
     }
     Ok(all)
@@ -245,13 +242,14 @@ fn list_cubin(
     listed.has_unreadable_record = records.has_unreadable;
     listed.has_functions = !cubin.functions.is_empty();
     for (index, function) in cubin.functions.iter().enumerate() {
+        if cubin.is_relocatable && !function.is_kernel {
+            listed.unlinked.push(lister.unlinked(index));
+        }
         if request.selects(&function.name) {
             let mut figures = lister.figures(index);
             if function.is_kernel {
                 let request = lister.request_for(function);
-                if !lister.add_launch(function, &request, &mut figures) {
-                    listed.conflicts += 1;
-                }
+                lister.add_launch(index, &request, &mut figures);
                 let kept = |asked: &_| KernelRecord::kept(cache?, &bytes, &cubin, function, asked);
                 records.decide(&mut figures, &request, kept);
             }
@@ -318,7 +316,7 @@ impl Lister<'_> {
         let resources = Resources {
             registers: function.registers,
             static_shared: shared,
-            barriers: function.barriers,
+            barriers: function.claims.barriers,
             stack_frame: match function.stack {
                 Stack::Bytes(bytes) => bytes,
                 Stack::NotGiven | Stack::Unbounded => function.frame,
@@ -357,20 +355,37 @@ impl Lister<'_> {
         self.request.launched_kernel(&function.name, gpu, launched.as_ref())
     }
 
-    /// Adds the block, the dynamic shared memory and the occupancy. Returns whether the bounds allow the block given.
-    fn add_launch(&self, function: &Function, request: &KernelRequest, figures: &mut FunctionFigures) -> bool {
-        let Some(kernel) = &mut figures.kernel else { return true };
-        let bounds = bounds_of(function);
-        let reconciled = bounds.reconcile(request.stated_block());
+    /// Adds the block, the dynamic shared memory and the occupancy of the kernel at `index`.
+    fn add_launch(&self, index: usize, request: &KernelRequest, figures: &mut FunctionFigures) {
+        let function = &self.cubin.functions[index];
+        figures.kernel = Some(KernelFigures {
+            static_shared: figures.static_shared(),
+            // A cubin does not record whether a kernel uses dynamic shared memory. One that does has a section for it.
+            dynamic_shared: DynamicShared::new(request.dynamic_shared, function.shared.is_some()),
+            register_cap: function.register_cap,
+            outside_callees: self.outside_callees(index),
+            ..KernelFigures::launched(bounds_of(function), request)
+        });
+        add_residency(figures, self.sm, function.claims, self.wanted.detail);
+    }
 
-        kernel.bounds = bounds;
-        kernel.block = request.usual_block_within(bounds).or(reconciled.unwrap_or(bounds.block()));
-        // A cubin does not record whether a kernel uses dynamic shared memory. One that does has a section for it.
-        kernel.dynamic_shared = DynamicShared::new(request.dynamic_shared, function.shared.is_some());
+    fn outside_callees(&self, index: usize) -> Vec<String> {
+        if !self.cubin.is_relocatable {
+            return Vec::new();
+        }
+        self.cubin.with_callees(index).iter().flat_map(|function| function.outside_callees.clone()).collect()
+    }
 
-        let claims = Claims { barriers: function.barriers, tensor_memory: function.uses_tensor_memory };
-        add_residency(figures, self.sm, claims, self.wanted.detail);
-        reconciled.is_ok()
+    fn unlinked(&self, index: usize) -> Unlinked {
+        let own = &self.cubin.functions[index];
+        let hungriest = self.cubin.with_callees(index).into_iter().max_by_key(|function| function.registers);
+        let hungriest = hungriest.filter(|callee| callee.registers > own.registers).unwrap_or(own);
+        Unlinked {
+            gpu: self.module.gpu.clone(),
+            name: own.name.clone(),
+            hungriest: (hungriest.name.clone(), hungriest.registers),
+            outside_callees: self.outside_callees(index),
+        }
     }
 }
 

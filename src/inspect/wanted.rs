@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::analyzed::Analyzed;
+use super::figures::FunctionFigures;
 
 /// Unless `--function` chooses, this many of the worst functions are looked at in detail.
 const MOST_DETAILED: usize = 20;
@@ -24,6 +25,10 @@ pub(crate) struct Wanted {
     pub machine_code: bool,
     /// What the advice would be is built.
     pub trials: bool,
+    /// Every kernel gets a verdict, and not only those that cannot run.
+    pub verdicts: bool,
+    /// The changes to the source that a verdict names are built.
+    pub cure_trials: bool,
     /// Every function gets the lines of its spills, which takes no nvdisasm.
     pub spill_lines: bool,
     /// Every function that spills gets them, and no other.
@@ -43,7 +48,8 @@ impl Wanted {
     pub(crate) fn chosen(self, analyzed: &Analyzed) -> Vec<usize> {
         let mut chosen = analyzed.ranking();
         if analyzed.coverage.is_some() && !analyzed.is_selection {
-            chosen.retain(|&index| analyzed.functions[index].heat().is_some());
+            let matters = |kernel: &FunctionFigures| kernel.heat().is_some() || !kernel.faults().is_empty();
+            chosen.retain(|&index| matters(&analyzed.functions[index]));
         }
         // A cubin alone has no virtual view, so each of its functions takes few lines, and all of them are explained.
         let is_one_cubin = analyzed.functions.iter().all(|function| {

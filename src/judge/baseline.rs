@@ -1,5 +1,6 @@
 //! A baseline is a saved JSON report. This file finds the figures that have got worse since it was saved.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use serde::Deserialize;
@@ -24,10 +25,13 @@ pub(crate) struct Regression {
     pub found: u64,
 }
 
+#[derive(Default)]
 pub(crate) struct Comparison {
     pub regressions: Vec<Regression>,
     /// So many functions are not in the baseline, and only budgets can judge them.
     pub new_functions: usize,
+    /// The kernels at these indices had their faults in the baseline already.
+    pub known_faults: BTreeSet<usize>,
 }
 
 pub(crate) struct Baseline {
@@ -58,6 +62,13 @@ struct Saved {
     ptxas: Option<SavedPtxas>,
     resources: Option<SavedAllocation>,
     occupancy: Option<SavedOccupancy>,
+    #[serde(default)]
+    verdict: Vec<SavedPoint>,
+}
+
+#[derive(Deserialize)]
+struct SavedPoint {
+    cause: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -146,15 +157,22 @@ impl Baseline {
             )));
         }
 
-        let mut regressions = Vec::new();
+        let (mut regressions, mut known_faults) = (Vec::new(), BTreeSet::new());
         for index in analyzed.ranking() {
-            self.compare_function(index, &analyzed.functions[index], &partners[index], &mut regressions)?;
+            let (function, saved) = (&analyzed.functions[index], &partners[index]);
+            self.compare_function(index, function, saved, &mut regressions)?;
+            let causes = || saved.iter().flat_map(|saved| &saved.verdict).filter_map(|point| point.cause.as_deref());
+            if function.faults().iter().all(|fault| causes().any(|cause| cause == fault.kind())) {
+                known_faults.extend(function.faults().first().map(|_| index));
+            }
         }
         for breach in breaches {
-            let before = worst(&partners[breach.index], breach.budget.figure);
+            let had_no_blocks = breach.budget.figure == Figure::Blocks && known_faults.contains(&breach.index);
+            let before = worst(&partners[breach.index], breach.budget.figure).or(had_no_blocks.then_some(0));
             breach.is_in_baseline = before.is_some_and(|before| !breach.budget.figure.is_worse(breach.found, before));
         }
-        Ok(Comparison { regressions, new_functions: partners.iter().filter(|saved| saved.is_empty()).count() })
+        let new_functions = partners.iter().filter(|saved| saved.is_empty()).count();
+        Ok(Comparison { regressions, new_functions, known_faults })
     }
 
     fn compare_function(
@@ -172,6 +190,9 @@ impl Baseline {
             }
             let Some(before) = worst(saved, figure) else { continue };
             let Some(found) = current(function, figure) else {
+                if !function.faults().is_empty() {
+                    continue;
+                }
                 return Err(Error::input(format!(
                     "{} has `{}` for {}, and this run does not; give it the same tools and options",
                     self.name,

@@ -55,6 +55,7 @@ impl Check<'_> {
                 Ok(bytes)
             }
             Figure::Shared => function.shared_bytes().ok_or_else(|| Error::input(self.needs("IR"))),
+            Figure::Blocks if !function.faults().is_empty() => Ok(0),
             Figure::Blocks => {
                 if function.omits_dynamic_shared() && function.shipped().is_some() {
                     return Err(Error::input(
@@ -122,7 +123,11 @@ pub(crate) fn breaches(analyzed: &Analyzed, request: &Request) -> Result<Option<
     let mut breaches = Vec::new();
     for check in checks {
         let Check { budget, index, function, .. } = check;
-        let found = check.figure()?;
+        let found = match check.figure() {
+            // The fault says more than the lack of a figure would.
+            Err(_) if !function.faults().is_empty() => continue,
+            found => found?,
+        };
         if !budget.is_kept_by(found) {
             let has_callees = budget.figure == Figure::Peak
                 && function.virtual_figures.as_ref().is_some_and(|own| own.deepest_callee.is_some());

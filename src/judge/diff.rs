@@ -26,6 +26,13 @@ pub(crate) struct Pair<'a> {
 }
 
 impl Builds {
+    /// Returns the indices of the later build's kernels that cannot run, and could not in the earlier one either.
+    pub fn known_faults(&self) -> std::collections::BTreeSet<usize> {
+        let is_faulty = |function: Option<&FunctionFigures>| function.is_some_and(|kernel| !kernel.faults().is_empty());
+        let known = self.pairs().into_iter().filter(|pair| is_faulty(pair.old) && is_faulty(pair.new));
+        known.filter_map(|pair| self.new.functions.element_offset(pair.new?)).collect()
+    }
+
     /// Refuses two builds that cannot be compared. `function` is the name that the user has asked for.
     pub fn new(old: Analyzed, new: Analyzed, function: Option<&str>) -> Result<Self, Error> {
         if old.target != new.target {

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::Error;
 use crate::diagnostic::Diagnostic;
 use crate::front::{Intake, Purpose};
 use crate::inspect::{self, Analyzed, FunctionFigures, MadeFrom, Wanted};
 use crate::request::{Input, KernelRequest, Options, Request};
 use crate::target::Processor;
+use crate::toolchain::tritons_ptxas;
+use crate::{Error, ptx};
 
 /// The PTX explains and the machine code decides, so a failure here only warns.
 pub(super) fn add_virtual_figures(analyzed: &mut Analyzed, chosen: &[usize], request: &Request) {
@@ -70,6 +71,10 @@ pub(super) fn source_of(function: &FunctionFigures, request: &Request) -> Result
     };
     // The binary has settled which functions are meant, and their GPU.
     let gpu = function.module.gpu.as_deref().and_then(|gpu| gpu.parse().ok()).map(Processor::Nvidia);
-    let options = Options { gpu, function: None, llc_flags: Vec::new(), ..request.options.after_recorded_flags(flags) };
+    let mut options =
+        Options { gpu, function: None, llc_flags: Vec::new(), ..request.options.after_recorded_flags(flags) };
+    if function.triton().is_some() && options.ptxas.is_none() {
+        options.ptxas = ptx::version(input.text()).and_then(tritons_ptxas);
+    }
     Ok((input, Request::of(&options)))
 }

@@ -6,6 +6,7 @@
 //! ```
 
 mod compile;
+mod cures;
 mod embedded;
 mod survey;
 #[cfg(test)]

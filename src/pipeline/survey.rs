@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use super::{embedded, trials};
+use super::{cures, embedded, trials};
 use crate::Error;
 use crate::diagnostic::Diagnostic;
 use crate::front::{self, Binaries, BinaryFile, Intake, Purpose, Subject};
@@ -22,7 +22,8 @@ pub(crate) fn survey(
     wanted: Wanted,
     progress: Progress<'_>,
 ) -> Result<Analyzed, Error> {
-    let request = Request::new(options, &Rewriting::default(), &front::host_launches(options)?);
+    let mut request = Request::new(options, &Rewriting::default(), &front::host_launches(options)?);
+    request.reports_conflicts = true;
     // Which kernels are the hottest is known only once all inputs have been read, and by then a module is closed.
     let any_wanted = Wanted { all_detail: wanted.all_detail || profile.is_some(), ..wanted };
     let each_wanted = Wanted { may_select_none: wanted.may_select_none || subjects.len() > 1, ..any_wanted };
@@ -46,6 +47,9 @@ pub(crate) fn survey(
     inspect::add_labels(&mut analyzed);
     if let Some((name, profile)) = profile {
         inspect::add_profile(&mut analyzed, name, profile, &request)?;
+    }
+    inspect::add_faults(&mut analyzed);
+    if profile.is_some() {
         let chosen = wanted.chosen(&analyzed);
         for (index, function) in analyzed.functions.iter_mut().enumerate() {
             if !chosen.contains(&index) {
@@ -71,6 +75,11 @@ pub(crate) fn survey(
         let spills = |&index: &usize| analyzed.functions[index].spill_bytes() > Some(0);
         let spilling: Vec<usize> = (0..analyzed.functions.len()).filter(spills).collect();
         inspect::add_machine_views(&mut analyzed, &spilling, None, progress)?;
+    }
+    inspect::add_verdicts(&mut analyzed, wanted.verdicts);
+    if wanted.cure_trials {
+        let chosen = wanted.chosen(&analyzed);
+        cures::try_all(&mut analyzed, &chosen, &request);
     }
     Ok(analyzed)
 }
@@ -166,7 +175,9 @@ fn of_ptx_images(
     let analyze = |&(file, ptx): &(&BinaryFile, &Image)| {
         let mut input = Input::from_bytes(ptx.place(), ptx.text().map_err(|error| error.within(ptx.place()))?);
         input.folder = file.path.as_deref().and_then(Path::parent).map(Path::to_owned);
-        let request = Request::of(&options.after_recorded_flags(&ptx.ptxas_flags)).with_launches(file.launches.clone());
+        let mut request = Request::of(&options.after_recorded_flags(&ptx.ptxas_flags));
+        request.reports_conflicts = true;
+        let request = request.with_launches(file.launches.clone());
         let mut part = of_module(&input, request, Wanted { may_select_none: true, ..wanted })?;
         // The text is unpacked again if it is needed, so that it does not stay in memory.
         part.set_source(MadeFrom::Embedded { ptx: ptx.clone(), flags: ptx.ptxas_flags.clone() });

@@ -1,18 +1,17 @@
 //! This stage builds what the advice would be, so that the advice can quote ptxas instead of a guess.
 
 use super::embedded::{by_source, source_of};
+use crate::Error;
 use crate::arrays::Index;
 use crate::diagnostic::DiagnosticKind;
 use crate::front::{Intake, Purpose};
-use crate::inspect::{Analyzed, ArrayTrial, FunctionFigures, KernelFigures, Prospect, Trial, TrialResult};
+use crate::inspect::{Analyzed, ArrayTrial, Fault, FunctionFigures, KernelFigures, Prospect, Trial, TrialResult};
 use crate::request::{KernelRequest, Kernels, Request};
 use crate::rewrite::{self, Asked, Compiled, Figures, Outcome, Progress, Tried};
 use crate::search::{Goal, Launcher};
-use crate::toolchain::tritons_ptxas;
-use crate::{Error, ptx};
 
 /// Each trial runs ptxas several times, so only this many of the worst kernels get one.
-const MOST_TRIALS: usize = 4;
+pub(super) const MOST_TRIALS: usize = 4;
 
 pub(super) fn add(analyzed: &mut Analyzed, chosen: &[usize], request: &Request, progress: Progress<'_>) {
     if !request.options.find_ptxas().is_ok_and(|ptxas| ptxas.is_some()) {
@@ -92,7 +91,8 @@ impl Trials<'_> {
 
 /// The source is the kernel before it was rewritten, so a trial would say nothing of a kernel that has been.
 fn can_be_tried(kernel: &FunctionFigures) -> bool {
-    kernel.is_kernel() && kernel.source.is_some() && kernel.ptxas().is_some() && !kernel.is_rewritten()
+    let is_sound = kernel.is_kernel() && kernel.ptxas().is_some() && kernel.faults().is_empty();
+    is_sound && kernel.source.is_some() && !kernel.is_rewritten()
 }
 
 fn still_spills(kernel: &FunctionFigures) -> bool {
@@ -114,7 +114,13 @@ fn has_scattered_array(kernel: &FunctionFigures) -> bool {
 /// Returns the goal of losing its spills, or else of reaching its next step, if the kernel can be built again.
 fn goal_for(kernel: &FunctionFigures) -> Option<Goal> {
     // A slab beside dynamic shared memory of unknown size would make the figures of the trial a guess.
-    if !can_be_tried(kernel) || kernel.omits_dynamic_shared() {
+    if kernel.omits_dynamic_shared() {
+        return None;
+    }
+    if matches!(kernel.faults(), [Fault::RefusedPragma(_)]) && kernel.source.is_some() {
+        return Some(Goal::NoSpills);
+    }
+    if !can_be_tried(kernel) {
         return None;
     }
     if kernel.prospect().is_some_and(|prospect| !matches!(prospect, Prospect::RemoveSpills | Prospect::StepUp(_))) {
@@ -153,9 +159,6 @@ fn build(
         // The advice is for Triton's hook, so it is built as the hook would build it.
         let rewriting = &mut request.rewriting;
         (rewriting.launcher, rewriting.dynamic_slab, rewriting.is_in_build) = (Launcher::Triton, true, true);
-        if request.options.ptxas.is_none() {
-            request.options.ptxas = ptx::version(input.text()).and_then(tritons_ptxas);
-        }
     }
     rewrite::rewrite(&Intake::new(&input, request.only(kernels), Purpose::Compile)?, &mut [], progress)
 }

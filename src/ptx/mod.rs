@@ -42,7 +42,8 @@ pub(crate) use module::{Module, check_declaration, starts_as_ptx};
 pub(crate) use module_assembly::ModuleAssembly;
 pub(crate) use outline::{
     WATCHING, called_intrinsic, defined_functions, instruction_lines, kernels, restore_image_parameters,
-    results_on_lines, that_may_wait_for_grid, with_directive, with_instruction, with_own_lines, with_word,
+    results_on_lines, that_may_wait_for_grid, with_directive, with_instruction, with_own_lines, with_spilling_pragma,
+    with_word,
 };
 pub(crate) use place::Fault;
 pub(crate) use program::Program;

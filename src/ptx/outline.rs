@@ -4,8 +4,9 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::declaration::is_kernel_keyword;
+use super::function::is_spilling_pragma;
 use super::instruction::{Parts, instructions_in};
-use super::reader::{Function, Kind, functions, items};
+use super::reader::{Function, Kind, functions, items, statements};
 use super::token::{Span, Token};
 
 /// Returns the names of the kernels that the module defines or declares.
@@ -65,6 +66,10 @@ pub(crate) fn with_instruction<'a>(ptx: &'a str, mnemonic: &str) -> BTreeSet<&'a
         .filter(|function| instructions_in(function.body).any(|instruction| instruction.mnemonic() == mnemonic))
         .map(Function::name)
         .collect()
+}
+
+pub(crate) fn with_spilling_pragma(ptx: &str) -> BTreeSet<&str> {
+    functions(ptx).filter(|function| statements(function.body).any(is_spilling_pragma)).map(Function::name).collect()
 }
 
 /// Returns the functions whose bodies have one of `words`, such as the name of a special register.

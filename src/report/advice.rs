@@ -9,16 +9,21 @@ use super::names::{full_name, line_of};
 use super::text::counted;
 use super::trial::trial_sentences;
 use super::values::{MOST_NAMES, defining_line, first_use, value_names};
+use super::verdict;
 use crate::diagnostic::Flag;
 use crate::explain::{Held, Listing};
 use crate::inspect::{Analyzed, Detail, FunctionFigures};
 use crate::target::Target;
+use crate::target::nvptx::occupancy::Limiter;
 
 /// A sentence names at most this many source lines.
 const MOST_LINES: usize = 3;
 
 /// Returns at least one sentence of advice.
 pub(super) fn advice(analyzed: &Analyzed, function: &FunctionFigures) -> Vec<String> {
+    if !function.faults().is_empty() {
+        return verdict::of(analyzed, function).into_iter().flat_map(|point| point.cures).collect();
+    }
     let mut sentences = Vec::new();
     sentences.extend(profile_advice(analyzed, function));
     sentences.extend(rewritten_advice(function));
@@ -36,7 +41,10 @@ pub(super) fn advice(analyzed: &Analyzed, function: &FunctionFigures) -> Vec<Str
     sentences.extend(callee_advice(function));
     if let Some(detail) = function.detail() {
         sentences.extend(index_advice(detail));
-        if !function.is_rewritten() && (can_use_more_blocks || function.spill_bytes() > Some(0)) {
+        let claims = function.claims();
+        let is_at_floor = claims.floor > 0 && function.residency().is_some_and(|now| now.next_step.is_none());
+        let may_gain = (can_use_more_blocks && !is_at_floor) || function.spill_bytes() > Some(0);
+        if may_gain && !function.is_rewritten() && !claims.sets_registers {
             sentences.extend(demotion_advice(function, detail));
         }
     }
@@ -86,7 +94,16 @@ fn occupancy_advice(analyzed: &Analyzed, function: &FunctionFigures) -> Option<S
     let resident = residency.resident;
     let unit = occupancy_unit(analyzed.target);
     let Some(step) = residency.next_step else {
-        let limiter = residency.limiter;
+        let (limiter, claims) = (residency.limiter, function.claims());
+        if limiter == Limiter::Registers.name() && claims.sets_registers {
+            return Some(format!(
+                "Its `setmaxnreg` counts on the registers that it has, so its {unit} stay at {resident}."
+            ));
+        }
+        if limiter == Limiter::Registers.name() && claims.floor > 0 {
+            let (instruction, floor) = (claims.floor_instruction(), claims.floor);
+            return Some(format!("Only a narrower `{instruction}` would lower its floor of {floor} registers."));
+        }
         return Some(format!("Fewer registers would not raise the {resident} {unit}; the limit is {limiter}."));
     };
 

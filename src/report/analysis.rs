@@ -7,12 +7,15 @@ use super::hot::hot_text;
 use super::kernel_table::kernel_tables;
 use super::overlay::lifetimes_text;
 use super::short_names::ShortNames;
+use super::verdict::verdict_text;
 use super::{amd, nvidia};
 use crate::inspect::{Analyzed, FunctionFigures, Saving};
 use crate::target::Target;
 
 /// The table stops after this many device functions, since a library has thousands.
 const MOST_DEVICE_FUNCTIONS: usize = 30;
+/// `--explain` opens with so many verdicts. Each later one comes before its explanation.
+const MOST_OPENING_VERDICTS: usize = 5;
 /// So many kernels get the lifetimes of their shared arrays, unless `--function` picks them.
 const MOST_LIFETIMES: usize = 20;
 
@@ -27,7 +30,13 @@ pub(crate) struct Sections {
 
 pub(crate) fn analysis_text(analyzed: &Analyzed, sections: Sections) -> String {
     let names = &ShortNames::of(analyzed.functions.iter().map(|function| function.name.as_str()));
-    let mut text = tables_text(analyzed, names);
+    let mut text = String::new();
+    let has_verdict = |function: &&FunctionFigures| sections.explain && function.is_kernel() && is_explained(function);
+    let opening: Vec<&FunctionFigures> = analyzed.ranked().filter(has_verdict).take(MOST_OPENING_VERDICTS).collect();
+    for kernel in &opening {
+        text += &(verdict_text(analyzed, kernel, names) + "\n");
+    }
+    text += &tables_text(analyzed, names);
     for saving in &analyzed.savings {
         text += &saving_text(saving, names);
         text.push('\n');
@@ -43,6 +52,9 @@ pub(crate) fn analysis_text(analyzed: &Analyzed, sections: Sections) -> String {
 
     let mut detailed = 0;
     for function in analyzed.ranked() {
+        if has_verdict(&function) && !opening.iter().any(|&kernel| std::ptr::eq(kernel, function)) {
+            text += &format!("\n{}", verdict_text(analyzed, function, names));
+        }
         let details = sections_text(analyzed, function, sections, names);
         if !details.is_empty() {
             text += &details;
@@ -59,6 +71,10 @@ pub(crate) fn analysis_text(analyzed: &Analyzed, sections: Sections) -> String {
         text += &format!("\nThese are the {detailed} {first} of {total} functions; --function picks others.\n");
     }
     text
+}
+
+fn is_explained(function: &FunctionFigures) -> bool {
+    function.detail().is_some() || function.machine.is_some()
 }
 
 fn tables_text(analyzed: &Analyzed, names: &ShortNames<'_>) -> String {
@@ -88,7 +104,7 @@ fn sections_text(
     names: &ShortNames<'_>,
 ) -> String {
     let mut text = String::new();
-    if sections.explain && (function.detail().is_some() || function.machine.is_some()) {
+    if sections.explain && is_explained(function) {
         text += &format!("\n{}", explanation_text(analyzed, function, names));
     }
     if let Some(passes) = function.virtual_figures.as_ref().and_then(|own| own.passes.as_ref()) {

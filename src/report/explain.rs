@@ -34,6 +34,10 @@ pub(super) fn explanation_text(analyzed: &Analyzed, function: &FunctionFigures, 
         text += &peak_place_text(detail, &analyzed.sources);
     }
 
+    // The verdict has said all that matters of a kernel that cannot run.
+    if !function.faults().is_empty() {
+        return text;
+    }
     text += &format!("  {}\n", paint(STRONG, "What would help:"));
     for sentence in advice(analyzed, function) {
         text += &format!("    - {sentence}\n");

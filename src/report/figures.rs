@@ -55,9 +55,11 @@ pub(super) fn limiter_unit(limiter: &str) -> &'static str {
     }
 }
 
-/// Returns the next step of occupancy and what it takes, such as `3 at 80 registers (-4)`.
+/// Returns the next step of occupancy and what it takes, such as `3 at 80 registers (-4)`, or what a fault prevents.
 pub(super) fn next_step_cell(function: &FunctionFigures) -> String {
-    if let Some(residency) = function.residency()
+    if let Some(fault) = function.faults().first() {
+        fault.stage().kind().replace('-', " ")
+    } else if let Some(residency) = function.residency()
         && let Some(step) = residency.next_step
     {
         format!("{} at {} {} (-{})", step.resident, step.most, limiter_unit(residency.limiter), step.used - step.most)

@@ -6,6 +6,7 @@ use super::figures::{limiter_unit, occupancy_unit};
 use super::short_names::ShortNames;
 use super::text::{STRONG, counted, paint, printable, shortened};
 use super::trial::{entry_text, spill_phrase};
+use super::verdict;
 use crate::inspect::{Analyzed, FunctionFigures, Heat, NextStep, Prospect, Unmatched};
 use crate::request::KernelRequest;
 use crate::rewrite::{Asked, Figures};
@@ -171,6 +172,7 @@ pub(super) fn plan(analyzed: &Analyzed, kernel: &FunctionFigures) -> Option<Plan
         Prospect::Forbidden => {
             Plan::new("fix-launch", "Correct its stated launch, which rules out one that the program makes.".into())
         }
+        Prospect::Faulty => Plan::new("fix-kernel", verdict::of(analyzed, kernel).first()?.line("It")),
         Prospect::Rewritten => Plan::measure("regroom has rewritten it"),
         Prospect::PtxAlone => Plan::new(
             "build-machine-code",

@@ -10,6 +10,7 @@ mod arrays;
 mod by_pass;
 mod changes;
 mod check;
+mod cure;
 mod decisions;
 mod demotion;
 mod diff;
@@ -33,6 +34,7 @@ mod text;
 mod trial;
 mod tuning;
 mod values;
+mod verdict;
 mod violations;
 
 pub(crate) use analysis::{Sections, analysis_text, saving_text};

@@ -1,9 +1,10 @@
-//! What fails a run: broken budgets, figures that are worse than the baseline's, and entries that do not hold.
+//! What fails a run: kernels that cannot run, broken budgets, figures that are worse than the baseline's, and entries that do not hold.
 
 use super::decisions::{decision_text, gpus_phrase};
 use super::names::full_name;
 use super::text::printable;
-use crate::inspect::Analyzed;
+use super::verdict;
+use crate::inspect::{Analyzed, Fault, Severity};
 use crate::judge::{Breach, Cause, Comparison, ForbiddenLaunch, Promise, Regression, Unapplied};
 
 /// Each part is `None` if it was not asked for.
@@ -32,8 +33,44 @@ impl Violations {
         self.forbidden.as_deref().unwrap_or_default()
     }
 
-    pub fn fails(&self) -> bool {
-        !self.regressions().is_empty()
+    pub(super) fn is_known_fault(&self, index: usize) -> bool {
+        self.comparison.as_ref().is_some_and(|comparison| comparison.known_faults.contains(&index))
+    }
+
+    fn is_new_fault(&self, analyzed: &Analyzed, index: usize) -> bool {
+        !analyzed.functions[index].faults().is_empty() && !self.is_known_fault(index)
+    }
+
+    /// Returns a line for each fault of the first few kernels that cannot run.
+    fn fault_lines(&self, analyzed: &Analyzed) -> Vec<String> {
+        const MOST_KERNELS: usize = 10;
+
+        let kernels: Vec<usize> =
+            (0..analyzed.functions.len()).filter(|&index| self.is_new_fault(analyzed, index)).collect();
+        let mut lines = Vec::new();
+        for &index in kernels.iter().take(MOST_KERNELS) {
+            let points = verdict::of(analyzed, &analyzed.functions[index]);
+            let faults = points.iter().filter(|point| point.severity == Severity::Fault);
+            lines.extend(faults.map(|fault| fault.line(&subject(analyzed, index))));
+        }
+        if kernels.len() > MOST_KERNELS {
+            lines
+                .push(format!("… and {} more kernels cannot run; the report marks them", kernels.len() - MOST_KERNELS));
+        }
+        let forbids_block = |fault: &Fault| matches!(fault, Fault::ForbiddenBlock(_));
+        if analyzed.kernel_symbols().count() > 1
+            && kernels.iter().any(|&index| analyzed.functions[index].faults().iter().any(forbids_block))
+        {
+            lines.push(
+                "note: --function picks the kernels that --block is for, and --usual-block rules out none".into(),
+            );
+        }
+        lines
+    }
+
+    pub fn fails(&self, analyzed: &Analyzed) -> bool {
+        (0..analyzed.functions.len()).any(|index| self.is_new_fault(analyzed, index))
+            || !self.regressions().is_empty()
             || !self.forbidden().is_empty()
             || !self.unapplied().is_empty()
             || self.breaches().iter().any(|breach| !breach.is_in_baseline)
@@ -42,12 +79,16 @@ impl Violations {
     /// Returns a line for each reason to fail, and then what did not count.
     pub fn lines(&self, analyzed: &Analyzed) -> Vec<String> {
         let (old, new): (Vec<&Breach>, _) = self.breaches().iter().partition(|breach| breach.is_in_baseline);
-        let mut lines: Vec<String> = new.into_iter().map(|breach| breach_text(analyzed, breach)).collect();
+        let mut lines = self.fault_lines(analyzed);
+        lines.extend(new.into_iter().map(|breach| breach_text(analyzed, breach)));
         lines.extend(self.regressions().iter().map(|regression| regression_text(analyzed, regression)));
         lines.extend(self.unapplied().iter().map(|unapplied| unapplied_text(analyzed, unapplied)));
         lines.extend(self.forbidden().iter().map(|launch| forbidden_text(analyzed, launch)));
         if !old.is_empty() {
             lines.push(format!("note: budgets that are broken, but no more than in the baseline: {}", old.len()));
+        }
+        if let Some(count @ 1..) = self.comparison.as_ref().map(|comparison| comparison.known_faults.len()) {
+            lines.push(format!("note: kernels that cannot run, and could not before: {count}"));
         }
         if let Some(Comparison { new_functions: count @ 1.., .. }) = self.comparison {
             lines.push(format!("note: functions that are not in the baseline, and that only budgets judge: {count}"));

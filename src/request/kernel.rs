@@ -28,6 +28,8 @@ pub(crate) struct Request {
     settled: Kernels,
     /// No other function than those is selected.
     is_only_settled: bool,
+    /// A block that a kernel's bounds forbid is a finding about that kernel, and no error.
+    pub reports_conflicts: bool,
 }
 
 /// The request for each kernel of a module, by the kernel's symbol.
@@ -101,6 +103,7 @@ impl Request {
             launched: launched::by_kernel(sites),
             settled: Kernels::new(),
             is_only_settled: false,
+            reports_conflicts: false,
         }
     }
 
@@ -249,7 +252,7 @@ impl Request {
                 Ok(block) => kernel.block = block,
                 Err(why) => {
                     let conflict = self.block_conflict(&kernel.name, &request, why);
-                    if !self.rewriting.fail_open {
+                    if !self.rewriting.fail_open && !self.reports_conflicts {
                         return Err(conflict);
                     }
                     request.conflict = Some(conflict);
@@ -257,7 +260,7 @@ impl Request {
             }
             kernel.usual_block = request.usual_block_within(kernel.bounds);
             kernel.dynamic_shared = request.dynamic_shared;
-            if request.is_selected {
+            if request.is_selected && request.conflict.is_none() {
                 self.check_launch_is_known(kernel)?;
             }
             kernels.insert(kernel.name.clone(), request);

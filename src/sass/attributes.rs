@@ -1,11 +1,15 @@
 //! This file reads the attributes in a cubin's `.nv.info` sections. The constants are named as nvdisasm names them.
 
 pub(super) const MAX_THREADS: u8 = 0x05;
+pub(super) const PARAM_CBANK: u8 = 0x0a;
 pub(super) const REQNTID: u8 = 0x10;
 pub(super) const FRAME_SIZE: u8 = 0x11;
 pub(super) const MIN_STACK_SIZE: u8 = 0x12;
+pub(super) const KPARAM_INFO: u8 = 0x17;
+pub(super) const MAXREG_COUNT: u8 = 0x1b;
 pub(super) const REGCOUNT: u8 = 0x2f;
 pub(super) const CUDA_API_VERSION: u8 = 0x37;
+pub(super) const KPARAM_INFO_V2: u8 = 0x45;
 pub(super) const NUM_BARRIERS: u8 = 0x4c;
 pub(super) const TCGEN05_1CTA_USED: u8 = 0x51;
 pub(super) const TCGEN05_2CTA_USED: u8 = 0x52;

@@ -14,8 +14,9 @@ use super::encoding::{self, LocalAccess, Traffic};
 use super::header::Header;
 use super::regions::{LoopNest, Subroutine};
 use super::word::Word;
-use super::{damaged, word};
+use super::{claims, damaged, word};
 use crate::Error;
+use crate::target::nvptx::occupancy::Claims;
 
 type Elf = FileHeader64<LittleEndian>;
 
@@ -48,8 +49,11 @@ pub(crate) struct Function {
     pub stack: Stack,
     /// A kernel has no section for shared memory if nothing in its module is shared.
     pub shared: Option<u64>,
-    pub barriers: u32,
-    pub uses_tensor_memory: bool,
+    pub claims: Claims,
+    /// The most registers that its bounds or ptxas's flags allowed it.
+    pub register_cap: Option<u32>,
+    /// Where its attributes lie in the file.
+    attributes: Range<usize>,
     pub largest_block: Option<[u32; 3]>,
     pub required_block: Option<[u32; 3]>,
     pub local_accesses: Vec<LocalAccess>,
@@ -60,8 +64,8 @@ pub(crate) struct Function {
     marked_spills: Vec<usize>,
     /// These are indices into the cubin's functions.
     callees: Vec<usize>,
-    /// It calls a function that is in another object.
-    calls_outside: bool,
+    /// The functions that it calls in other objects, or in the driver.
+    pub outside_callees: Vec<String>,
 }
 
 /// The code that only the blocks with more threads than the usual one run.
@@ -137,6 +141,10 @@ impl Function {
         spills
     }
 
+    pub(super) fn attributes<'a>(&self, cubin: &'a [u8]) -> Vec<Attribute<'a>> {
+        attributes::read(cubin.get(self.attributes.clone()).unwrap_or_default())
+    }
+
     pub(super) fn code<'a>(&self, cubin: &'a [u8]) -> &'a [u8] {
         cubin.get(self.code_start..).and_then(|rest| rest.get(..self.code_bytes)).unwrap_or_default()
     }
@@ -184,7 +192,7 @@ impl Cubin {
 
     /// Returns whether the linker will add to the figures of the function at `index`.
     pub fn awaits_callees(&self, index: usize) -> bool {
-        let calls = |function: &&Function| function.calls_outside || !function.callees.is_empty();
+        let calls = |function: &&Function| !function.outside_callees.is_empty() || !function.callees.is_empty();
         self.is_relocatable && self.with_callees(index).iter().any(calls)
     }
 
@@ -239,11 +247,13 @@ impl Cubin {
             if name == ".nv.info" {
                 self.read_totals(section.data(LittleEndian, bytes)?, &by_symbol);
             } else if name == ".nv.callgraph" {
-                self.read_calls(section.data(LittleEndian, bytes)?, &by_symbol);
+                self.read_calls(section.data(LittleEndian, bytes)?, &symbols, &by_symbol);
             } else if let Some(&index) = name.strip_prefix(".nv.shared.").and_then(|name| self.by_name.get(name)) {
                 self.functions[index].shared = Some(section.sh_size(LittleEndian));
             } else if let Some(&index) = name.strip_prefix(".nv.info.").and_then(|name| self.by_name.get(name)) {
-                for attribute in attributes::read(section.data(LittleEndian, bytes)?) {
+                let (start, entries) = (section.sh_offset(LittleEndian) as usize, section.data(LittleEndian, bytes)?);
+                self.functions[index].attributes = start..start.saturating_add(entries.len());
+                for attribute in attributes::read(entries) {
                     if attribute.name == attributes::CUDA_API_VERSION {
                         self.header.release = self.header.release.or(attribute.words().first().copied());
                     }
@@ -269,7 +279,10 @@ impl Cubin {
             code_start: section.sh_offset(LittleEndian) as usize,
             symbol: (section.sh_info(LittleEndian) & 0xff_ffff) as usize,
             registers: section.sh_info(LittleEndian) >> 24,
-            barriers: (section.sh_flags(LittleEndian).0 >> 20 & 0x1f) as u32,
+            claims: Claims {
+                barriers: (section.sh_flags(LittleEndian).0 >> 20 & 0x1f) as u32,
+                ..claims::of_code(code, self.header.architecture)
+            },
             local_accesses,
             traffic,
             ..Function::default()
@@ -301,13 +314,14 @@ impl Cubin {
             {
                 let start = symbol.st_value(LittleEndian);
                 let end = start.saturating_add(symbol.st_size(LittleEndian));
-                let is_internal =
-                    symbols.symbol_name(LittleEndian, symbol).is_ok_and(|name| name.starts_with(b"$__internal_"));
+                let name = symbols.symbol_name(LittleEndian, symbol).unwrap_or_default();
+                let is_internal = name.starts_with(b"$__internal_");
+                let reduces_angles = name.ends_with(b"trig_reduction_slowpathd");
                 let Function { local_accesses: accesses, subroutines, code_bytes, .. } = &mut self.functions[function];
                 if (1..*code_bytes as u64).contains(&start) {
                     let start = start as usize / word::BYTES;
                     let position = subroutines.partition_point(|other| other.start < start);
-                    subroutines.insert(position, Subroutine { start, is_internal });
+                    subroutines.insert(position, Subroutine { start, is_internal, reduces_angles });
                 }
 
                 let position = |offset: u64| accesses.partition_point(|access| u64::from(access.offset) < offset);
@@ -340,7 +354,7 @@ impl Cubin {
     }
 
     /// The section has pairs of symbols. A pair with a negative number starts a list, and the first lists the calls.
-    fn read_calls(&mut self, section: &[u8], by_symbol: &BySymbol) {
+    fn read_calls(&mut self, section: &[u8], symbols: &SymbolTable<'_, Elf>, by_symbol: &BySymbol) {
         const LIST_OF_CALLS: i32 = -1;
 
         let (words, _) = section.as_chunks();
@@ -352,7 +366,11 @@ impl Cubin {
             let Some(&caller) = by_symbol.get(&caller) else { continue };
             match by_symbol.get(&callee.cast_unsigned()) {
                 Some(&callee) => self.functions[caller].callees.push(callee),
-                None => self.functions[caller].calls_outside = true,
+                None => {
+                    let symbol = symbols.symbol(SymbolIndex(callee as usize));
+                    let name = symbol.and_then(|symbol| symbols.symbol_name(LittleEndian, symbol)).unwrap_or_default();
+                    self.functions[caller].outside_callees.push(String::from_utf8_lossy(name).into_owned());
+                }
             }
         }
     }
@@ -365,8 +383,9 @@ impl Function {
         match attribute.name {
             attributes::MAX_THREADS => self.largest_block = attribute.words().try_into().ok(),
             attributes::REQNTID => self.required_block = attribute.words().try_into().ok(),
-            attributes::NUM_BARRIERS => self.barriers = attribute.value.into(),
-            attributes::TCGEN05_1CTA_USED | attributes::TCGEN05_2CTA_USED => self.uses_tensor_memory = true,
+            attributes::NUM_BARRIERS => self.claims.barriers = attribute.value.into(),
+            attributes::TCGEN05_1CTA_USED | attributes::TCGEN05_2CTA_USED => self.claims.tensor_memory = true,
+            attributes::MAXREG_COUNT => self.register_cap = Some(attribute.value.into()),
             attributes::ANNOTATIONS => self.mark_spills(&attribute.words()),
             _ => {}
         }

@@ -4,12 +4,14 @@
 
 mod activity;
 mod attributes;
+mod claims;
 mod container;
 mod cubin;
 mod disassembly;
 mod encoding;
 mod fatbin;
 mod flow;
+mod frames;
 mod header;
 mod image;
 mod jit_files;
@@ -25,11 +27,13 @@ mod word;
 mod work;
 
 pub(crate) use activity::Activity;
+pub(crate) use claims::{Allotment, allotments, floor_offset};
 pub(crate) use container::{Finder, MAGIC_LENGTH, is_container, is_jit_file, read_start};
 pub(crate) use cubin::{Cubin, Function, Spills, Stack};
 pub(crate) use disassembly::{Instruction, parse_listing};
 pub(crate) use encoding::{LocalAccess, Traffic};
 pub(crate) use flow::Flow;
+pub(crate) use frames::{FrameCause, frame_uses};
 pub(crate) use image::{Image, ImageKind, read_each};
 pub(crate) use lines::LineTable;
 pub(crate) use origins::{Arithmetic, arithmetic_by_line, lines_that_may_access_frame, spilled_lines};

@@ -19,6 +19,8 @@ pub(super) struct Subroutine {
     pub start: usize,
     /// ptxas's own subroutines are mostly slow paths that seldom run.
     pub is_internal: bool,
+    /// It is the slow path of the trigonometric functions of doubles.
+    pub reduces_angles: bool,
 }
 
 /// A region is a loop without its inner loops. The first is the code outside all loops.
@@ -131,13 +133,13 @@ pub(super) fn reached_only_through(
     code: &[Word],
     range: Range<usize>,
     architecture: u32,
-    is_gate: impl Fn(Word) -> bool,
+    is_gate: impl Fn(usize) -> bool,
 ) -> Vec<Range<usize>> {
     let FunctionGraph { blocks, cfg, .. } = FunctionGraph::new(code, range, architecture);
     let mut is_open = index_vec::index_vec![false; blocks.len()];
     let mut pending = Vec::from_iter(cfg.order.first().copied());
     while let Some(block) = pending.pop() {
-        if !is_open[block] && !code[blocks[block].clone()].iter().any(|&word| is_gate(word)) {
+        if !is_open[block] && !blocks[block].clone().any(&is_gate) {
             is_open[block] = true;
             pending.extend(&cfg.successors[block]);
         }
@@ -146,6 +148,39 @@ pub(super) fn reached_only_through(
         cfg.order.iter().filter(|&&block| !is_open[block]).map(|&block| blocks[block].clone()).collect();
     behind.sort_by_key(|block| block.start);
     behind
+}
+
+/// Returns, for each of the `marks` in the function in `range`, what may run from that mark on and up to the next one.
+///
+/// The `marks` are indices of instructions, in order.
+pub(super) fn reached_from(
+    code: &[Word],
+    range: Range<usize>,
+    architecture: u32,
+    marks: &[usize],
+) -> Vec<Vec<Range<usize>>> {
+    let FunctionGraph { blocks, cfg, .. } = FunctionGraph::new(code, range, architecture);
+    let mut stretches = Vec::new();
+    for &mark in marks {
+        let mut reached = Vec::new();
+        let mut is_entered = index_vec::index_vec![false; blocks.len()];
+        let mut pending = vec![(BlockId::new(blocks.raw.partition_point(|block| block.end <= mark)), mark + 1)];
+        while let Some((block, start)) = pending.pop() {
+            let next = marks[marks.partition_point(|&other| other < start)..].first();
+            if let Some(&next) = next.filter(|&&next| next < blocks[block].end) {
+                reached.push(start..next + 1);
+                continue;
+            }
+            reached.push(start..blocks[block].end);
+            for &successor in &cfg.successors[block] {
+                if !std::mem::replace(&mut is_entered[successor], true) {
+                    pending.push((successor, blocks[successor].start));
+                }
+            }
+        }
+        stretches.push(reached);
+    }
+    stretches
 }
 
 struct FunctionGraph<'a> {

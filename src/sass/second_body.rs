@@ -18,7 +18,7 @@ impl Function {
         }
         let words = self.words(cubin);
         let end = self.subroutines.first().map_or(words.len(), |callee| callee.start);
-        let ranges = regions::reached_only_through(&words, 0..end, architecture, is_mark);
+        let ranges = regions::reached_only_through(&words, 0..end, architecture, |index| is_mark(words[index]));
         if ranges.first().is_none_or(|first| first.start == 0) {
             return;
         }

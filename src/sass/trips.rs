@@ -196,7 +196,7 @@ fn is_copy_of_uniform_predicate(word: Word) -> bool {
     word.bits(THIRD_INPUT, 27) & !PREDICATES == COPY
 }
 
-fn may_write_predicate(word: Word) -> bool {
+pub(super) fn may_write_predicate(word: Word) -> bool {
     use word::{DSETP, FSETP, HSETP2, IADD3, IMAD_WIDE, ISETP, LEA, LOP3, PLOP3, VOTE};
     [VOTE, FSETP, ISETP, IADD3, LEA, LOP3, PLOP3, IMAD_WIDE, DSETP, HSETP2].contains(&(word.opcode() & !UNIFORM))
 }

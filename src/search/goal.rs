@@ -5,7 +5,7 @@ use super::kernel::Kernel;
 use super::launch::{DynamicUse, KnownLaunch};
 use crate::Error;
 use crate::diagnostic::Flag;
-use crate::target::nvptx::occupancy::{FEWEST_REGISTERS, MOST_REGISTERS, Occupancy};
+use crate::target::nvptx::occupancy::{FEWEST_REGISTERS, Limiter, MOST_REGISTERS, Occupancy};
 
 const SETMAXNREG: &str =
     "it uses `setmaxnreg`, whose counts assume the registers that it is launched with; a lower cap could hang it";
@@ -114,7 +114,7 @@ pub(super) fn free_registers(kernel: &Kernel<'_>, goal: Goal) -> Result<u32, Err
 }
 
 pub(super) fn obstacle(kernel: &Kernel<'_>) -> Option<String> {
-    if kernel.uses_setmaxnreg {
+    if kernel.launch.claims.sets_registers {
         return Some(SETMAXNREG.to_owned());
     }
     kernel.obstacle.as_ref().map(|obstacle| format!("it cannot be rewritten safely: {obstacle}"))
@@ -153,8 +153,9 @@ fn decide_at(kernel: &Kernel<'_>, registers: u32, goal: Goal, strategy: Strategy
             None => for_one_build(kernel, cap.min(MOST_REGISTERS), candidate)?,
         },
     };
-    if matches!(decision, Decision::LeaveAlone(_)) {
-        return Ok(decision);
+    let Decision::Search { cap, .. } = decision else { return Ok(decision) };
+    if cap < kernel.launch.claims.floor {
+        return Err(Error::refused(format!("{cap} registers cannot be reached: {}", floor_reason(kernel))));
     }
 
     if let Some(reason) = kernel.against_static
@@ -234,6 +235,10 @@ fn for_steps(kernel: &Kernel<'_>, registers: u32, steps: u8, strategy: Strategy)
     for _ in 0..steps {
         let now = occupancy(kernel, cap)?;
         let Some((_, next)) = now.next_step else {
+            let claims = kernel.launch.claims;
+            if now.limiter == Limiter::Registers && !claims.allows_cap(FEWEST_REGISTERS) {
+                return Ok(Decision::LeaveAlone(obstacle(kernel).unwrap_or_else(|| floor_reason(kernel))));
+            }
             let (blocks, limiter) = (now.blocks, now.limiter.name());
             let which =
                 if cap == registers { format!("its {blocks}") } else { format!("at {cap} registers, its {blocks}") };
@@ -252,6 +257,11 @@ fn occupancy(kernel: &Kernel<'_>, registers: u32) -> Result<Occupancy, Error> {
         return Err(unknown_dynamic_size(kernel));
     }
     kernel.launch.occupancy(registers, kernel.static_shared).ok_or_else(unknown_block)
+}
+
+fn floor_reason(kernel: &Kernel<'_>) -> String {
+    let claims = kernel.launch.claims;
+    format!("one of its `{}` instructions alone needs {} registers", claims.floor_instruction(), claims.floor)
 }
 
 fn unknown_dynamic_size(kernel: &Kernel<'_>) -> Error {

@@ -18,7 +18,6 @@ pub(crate) struct Kernel<'a> {
     pub register_bound: Option<u32>,
     /// Why neither a slab nor the pragma may add static shared memory, whatever the launch allows.
     pub against_static: Option<&'static str>,
-    pub uses_setmaxnreg: bool,
     /// A product crosses a branch on its way to a sum, so only the machine code shows whether a plan changes the rounding.
     pub rounding_needs_ptxas: bool,
     /// It has this if its slab may lie in its own arrays.

@@ -110,10 +110,16 @@ impl Assembled {
         self.log.functions.contains_key(name)
     }
 
+    pub fn register_cap(&self, kernel: &str) -> Option<u32> {
+        self.cubin.function(kernel)?.register_cap
+    }
+
     /// Returns the figures that the kernel has once it is linked with its callees.
     pub fn kernel(&self, name: &str, linkage: &Linkage<'_>) -> Option<Measured> {
         let mut resources = *self.log.functions.get(name)?;
         let own = self.cubin.function(name)?;
+        // The log has no count for a device function.
+        resources.registers = resources.registers.max(own.registers);
         let mut traffic = own.traffic;
         let mut parts = vec![own];
 

@@ -25,5 +25,5 @@ pub(crate) use llc::{Llc, LlcInput, Output, SELECTION_PASS, Screened};
 pub(crate) use nvdisasm::Nvdisasm;
 pub(crate) use process::{cannot_run, run, run_logged};
 pub(crate) use ptxas::{Failure, Ptxas, temporary_folder, toolkit_program, tritons_ptxas};
-pub(crate) use ptxas_log::{Resources, is_mishap, performance_code};
+pub(crate) use ptxas_log::{Objection, Resources, is_mishap, performance_code};
 pub(crate) use wheels::{INSTALL_TOOLS, Wheel};

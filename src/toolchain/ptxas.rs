@@ -14,6 +14,7 @@ use super::assembled::Assembled;
 use super::cache::{self, Cache};
 use super::interrupt::{Leftover, Tracked, track};
 use super::process::{self, Finished};
+use super::ptxas_log::Objection;
 use super::watch::Watch;
 use super::wheels::{self, INSTALL_TOOLS, Wheel};
 use super::{find, ptxas_log};
@@ -59,6 +60,11 @@ impl Failure {
             Some(reason) if !is_signal => Some(Self::Rejected(reason)),
             _ => Some(Self::Crashed(format!("ptxas ended with {status}"))),
         }
+    }
+
+    /// Returns the cause of a rejection that lies with one kernel.
+    pub fn objection(&self) -> Option<Objection> {
+        if let Self::Rejected(reason) = self { ptxas_log::objection(reason) } else { None }
     }
 
     /// Returns the function of another module for want of which ptxas has rejected this one.

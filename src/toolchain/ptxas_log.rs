@@ -134,6 +134,54 @@ pub(super) fn rejection(log: &str) -> Option<String> {
     Some(reason)
 }
 
+/// What ptxas has against one kernel of a module.
+pub(crate) enum Objection {
+    StaticShared {
+        kernel: String,
+        bytes: u64,
+        most: u64,
+    },
+    /// It does not say which kernel has the pragma for spilling to shared memory.
+    Pragma,
+    /// One instruction of `function` needs more registers than the cap.
+    BelowFloor {
+        function: String,
+        cap: u32,
+        floor: u32,
+    },
+    Callee {
+        kernel: String,
+        cap: u32,
+        callee: String,
+        registers: u32,
+    },
+}
+
+pub(super) fn objection(complaint: &str) -> Option<Objection> {
+    let fields = |pattern: &str| {
+        let found = Regex::new(pattern).expect("valid pattern").captures(complaint)?;
+        Some(found.iter().skip(1).flatten().map(|field| field.as_str()).collect::<Vec<_>>())
+    };
+    let hexadecimal = |digits| u64::from_str_radix(digits, 16).ok();
+
+    let shared = r"function '(.+)' uses too much shared data \(0x(\w+) bytes, 0x(\w+) max";
+    if let Some([kernel, bytes, most]) = fields(shared).as_deref() {
+        let kernel = (*kernel).to_owned();
+        return Some(Objection::StaticShared { kernel, bytes: hexadecimal(bytes)?, most: hexadecimal(most)? });
+    }
+    let floor = r"Insufficient registers \((\d+)\) .* in function (\S+)\. .* target of (\d+)";
+    if let Some([cap, function, floor]) = fields(floor).as_deref() {
+        let function = (*function).to_owned();
+        return Some(Objection::BelowFloor { function, cap: cap.parse().ok()?, floor: floor.parse().ok()? });
+    }
+    let callee = r"function '(.+)' with max regcount of (\d+) calls function '(.+)' with regcount of (\d+)";
+    if let Some([kernel, cap, callee, registers]) = fields(callee).as_deref() {
+        let (kernel, callee) = ((*kernel).to_owned(), (*callee).to_owned());
+        return Some(Objection::Callee { kernel, cap: cap.parse().ok()?, callee, registers: registers.parse().ok()? });
+    }
+    complaint.contains(crate::ptx::SPILLING_PRAGMA).then_some(Objection::Pragma)
+}
+
 /// Returns whether a complaint is about ptxas itself, as `(C7907) Internal compiler error` is.
 pub(super) fn is_crash(complaint: &str) -> bool {
     let complaint = complaint.to_ascii_lowercase();

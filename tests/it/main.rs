@@ -64,5 +64,6 @@ mod spills_in_simulator;
 mod triton_caches;
 mod tune;
 mod tune_program;
+mod verdicts;
 mod wheels;
 mod wrapper;

@@ -87,7 +87,6 @@ pub(super) struct Body<'a> {
     pub unknown_opcodes: Vec<String>,
     /// The names of special registers that the function reads.
     pub special_registers: Vec<&'a str>,
-    pub uses_setmaxnreg: bool,
     /// Why the function must not be rewritten.
     pub obstacle: Option<String>,
 }
@@ -305,7 +304,6 @@ impl<'a> Reader<'a> {
         self.outer_names.extend(self.operands.names.iter().filter(|name| name.symbol.is_none()).map(Name::stem));
 
         let opcode = &*opcodes.get(parts.opcode);
-        body.uses_setmaxnreg |= opcode.family == Family::SetMaxRegisters;
         let source = ParsedInstr {
             opcode,
             operands: &self.operands,

@@ -25,7 +25,6 @@ pub(crate) struct Remarks {
     pub obstacle: Option<String>,
     /// Whether it asks how much shared memory its block has, which a slab would change.
     pub reads_shared_size: bool,
-    pub uses_setmaxnreg: bool,
     /// Each instruction at which the source line changes, with the number of the file and the line. Inlined code has the
     /// line of its outermost call.
     pub lines: Vec<(InstrId, [u64; 2])>,
@@ -119,8 +118,7 @@ impl<'a> Decoded<'a> {
         let Body { sites, items, locs, register_parameters, unknown_opcodes, obstacle, special_registers, .. } = body;
         let reads_shared_size =
             special_registers.iter().any(|name| matches!(*name, "%total_smem_size" | "%aggr_smem_size"));
-        let uses_setmaxnreg = body.uses_setmaxnreg;
-        let remarks = Remarks { unknown_opcodes, obstacle, reads_shared_size, uses_setmaxnreg, lines: Vec::new() };
+        let remarks = Remarks { unknown_opcodes, obstacle, reads_shared_size, lines: Vec::new() };
         Ok(Self { code, remarks, extents, sites, items, locs, register_parameters })
     }
 

@@ -13,6 +13,7 @@ use crate::code::memory::Term;
 use crate::mir::VReg;
 use crate::ptx::SharedArray;
 use crate::target::RegClass;
+use crate::target::nvptx::occupancy::Claims;
 
 /// One instruction as it was read.
 pub(super) struct ParsedInstr<'s, 'a> {
@@ -61,8 +62,9 @@ impl<'a> ParsedInstr<'_, 'a> {
         if let Some(operand) = opcode.barrier.and_then(|position| operands.list.get(position)) {
             instr.details_mut().barriers.push(self.term(operand));
         }
-        if opcode.uses_tensor_memory {
-            instr.details_mut().uses_tensor_memory = true;
+        if opcode.claims[0] != Claims::NONE {
+            let has_vector_input = operands.list.get(1).is_some_and(|operand| operand.form == Form::Vector);
+            instr.details_mut().claims = opcode.claims[usize::from(has_vector_input)];
         }
     }
 

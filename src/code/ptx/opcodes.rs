@@ -7,12 +7,13 @@ use rustc_hash::FxHashMap;
 use super::purity::purity;
 use super::sameness::{may_synchronise, sameness};
 use crate::code::address_role::AddressRole;
-use crate::code::assembly::{ASYNCHRONOUS, Size, barrier_operand, needs_tensor_memory, size_of_access};
+use crate::code::assembly::{ASYNCHRONOUS, Size, barrier_operand, claims_of, size_of_access};
 use crate::code::instr::{IndexRole, Purity};
 use crate::code::rounding::Roundings;
 use crate::code::sharing::{Effect, Hiding, Sharing};
 use crate::ptx::{self, Span};
 use crate::target::nvptx::gpu::MOST_ALIGNMENT;
+use crate::target::nvptx::occupancy::Claims;
 
 /// These write the operands that come before their first address, or their first operand if they have no address.
 #[rustfmt::skip]
@@ -74,7 +75,6 @@ pub(super) enum Family {
     IndexedBranch,
     /// It is `ret` or `exit`.
     Stop,
-    SetMaxRegisters,
     Other,
 }
 
@@ -113,7 +113,8 @@ pub(super) struct Opcode {
     /// Whether it may put a register's value into memory.
     pub stores: bool,
     pub is_asynchronous: bool,
-    pub uses_tensor_memory: bool,
+    /// The second is for an instruction whose second operand is a vector.
+    pub claims: [Claims; 2],
     /// The position of the operand that has the number of a barrier.
     pub barrier: Option<usize>,
 }
@@ -161,7 +162,7 @@ impl Opcode {
             sizes: [0, 1, 2].map(|position| size_of_access(&text, position)),
             stores: is_unknown || matches!(parts[0], "st" | "atom" | "red" | "stmatrix" | "multimem" | "sust"),
             is_asynchronous,
-            uses_tensor_memory: parts[0] == "tcgen05" && needs_tensor_memory(&text),
+            claims: [false, true].map(|has_vector_input| claims_of(&text, has_vector_input)),
             barrier: barrier_operand(&text),
             text,
         }
@@ -207,7 +208,6 @@ fn family(parts: &[&str]) -> Family {
         ["bra", ..] => Family::Branch,
         ["brx", ..] => Family::IndexedBranch,
         ["ret" | "exit", ..] => Family::Stop,
-        ["setmaxnreg", ..] => Family::SetMaxRegisters,
         _ => Family::Other,
     }
 }

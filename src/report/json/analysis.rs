@@ -7,6 +7,7 @@ use super::document::{SCHEMA, pretty};
 use super::explain::{ExplainedJson, ListedStepJson, PassJson, PlaceJson, explained, listed_steps, passes, place};
 use super::figures::{ArraysJson, FiguresJson, arrays, figures};
 use super::profiled::{CoverageJson, HeatJson, coverage, heat};
+use super::verdict::{VerdictJson, point};
 use crate::front::PassedOver;
 use crate::inspect::{Analyzed, FunctionFigures, Saving};
 use crate::judge::{Builds, Cause, Pair, Unapplied};
@@ -101,6 +102,8 @@ struct FunctionJson<'a> {
     decision: Option<DecisionJson<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     profile: Option<HeatJson>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    verdict: Vec<VerdictJson<'a>>,
 }
 
 fn function<'a>(
@@ -119,6 +122,7 @@ fn function<'a>(
         input: (has_several_inputs || function.shipped().is_some()).then_some(&function.module.input),
         decision: (function.is_rewritten() || (sections.decisions && function.is_kernel())).then(|| decision(function)),
         profile: heat(analyzed, function, is_hot),
+        verdict: function.verdict().iter().map(|one| point(analyzed, function, one)).collect(),
     }
 }
 

@@ -18,6 +18,7 @@ mod sarif;
 mod table;
 #[cfg(test)]
 mod tests;
+mod verdict;
 
 pub(crate) use analysis::{analysis_json, diff_json};
 pub(crate) use check::check_json;

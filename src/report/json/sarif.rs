@@ -1,27 +1,42 @@
 //! The findings of `regroom analyze` as SARIF 2.1.0, which code-scanning services show beside the source.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
 
 use super::document::pretty;
+use super::verdict::{self, VerdictJson};
 use crate::explain::{SpillSite, own_frame};
-use crate::inspect::{Analyzed, FunctionFigures};
+use crate::inspect::{Analyzed, FunctionFigures, Point, Problem};
 use crate::ir::Location;
 use crate::judge::Cause;
+use crate::report::verdict::worded;
 use crate::report::violations::{Violations, breach_text, forbidden_text, regression_text, subject, unapplied_text};
 
 const SCHEMA: &str = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json";
 const ESCAPED_IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_').remove(b'~');
 const MOST_RELATED_LINES: usize = 20;
 
-const RULES: [(&str, &str); 5] = [
+/// GitHub rejects a run with more results.
+const MOST_RESULTS: usize = 25_000;
+
+const RULES: [(&str, &str); 14] = [
     ("over-budget", "A function breaks one of its budgets."),
     ("worse-than-baseline", "A figure of a function is worse than in the baseline."),
     ("spills", "A kernel spills registers to local memory."),
     ("not-applied", "An entry of the settings was not applied to the build, or matches no kernel."),
     ("forbidden-launch", "The profile has a launch that an entry of the settings rules out."),
+    ("cannot-build", "ptxas rejects a kernel."),
+    ("cannot-link", "A kernel calls a function that has more registers than it may have itself."),
+    ("cannot-launch", "A kernel cannot be launched as it is meant to be."),
+    ("stack-frame", "A kernel keeps something other than spills in local memory."),
+    ("loose-bounds", "A kernel's launch bounds are far above its launch, and keep registers from it."),
+    ("floor", "One instruction keeps a kernel from its next step of occupancy."),
+    ("step", "Fewer registers would raise a kernel's occupancy."),
+    ("unknown-block", "A kernel has no launch bounds, and no block was given."),
+    ("left-out", "There are more results than a run may have."),
 ];
 
 // These types follow the objects of the SARIF standard, which says what their keys mean.
@@ -74,6 +89,9 @@ struct SarifResult<'a> {
     related_locations: Vec<RelatedLocation>,
     #[serde(skip_serializing_if = "Option::is_none")]
     partial_fingerprints: Option<Fingerprints>,
+    /// A point of a verdict has the keys that it has in JSON.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    properties: Option<VerdictJson<'a>>,
 }
 
 #[derive(Serialize)]
@@ -125,7 +143,9 @@ struct SarifRegion {
 }
 
 /// Paths within `root` are given relative to it, as a repository's are expected to be.
-pub(crate) fn analysis_sarif(analyzed: &Analyzed, violations: &Violations, root: &Path) -> String {
+///
+/// Advice on kernels that do no harm is included only `with_advice`.
+pub(crate) fn analysis_sarif(analyzed: &Analyzed, with_advice: bool, violations: &Violations, root: &Path) -> String {
     let writer = Writer { analyzed, root };
     let mut results = Vec::new();
     for breach in violations.breaches() {
@@ -155,13 +175,26 @@ pub(crate) fn analysis_sarif(analyzed: &Analyzed, violations: &Violations, root:
         results.push(result);
     }
     for index in analyzed.ranking() {
-        let function = &analyzed.functions[index];
-        if function.is_kernel()
-            && let Some(bytes @ 1..) = function.spill_bytes()
-        {
-            let message = format!("{} has {bytes} bytes of spills", subject(analyzed, index));
-            results.push(writer.result("spills", "warning", index, "spills", &message));
+        for point in analyzed.functions[index].verdict() {
+            let is_wanted = match point.problem {
+                Problem::Fault(_) | Problem::Spills { .. } | Problem::Frame { .. } => true,
+                Problem::Nothing => false,
+                _ => with_advice,
+            };
+            if is_wanted {
+                results.push(writer.of_point(index, point, violations.is_known_fault(index)));
+            }
         }
+    }
+
+    results.sort_by_key(|result| {
+        let level = ["error", "warning", "note"].iter().position(|&level| level == result.level);
+        (level, !result.rule_id.starts_with("cannot-"))
+    });
+    if results.len() > MOST_RESULTS {
+        let left_out = results.drain(MOST_RESULTS - 1..).count();
+        let message = format!("{left_out} lesser results are left out; --function or --mcpu picks fewer kernels");
+        results.push(SarifResult { level: "note", ..writer.without_function("left-out", &message) });
     }
 
     let rules =
@@ -176,6 +209,21 @@ struct Writer<'a> {
 }
 
 impl<'a> Writer<'a> {
+    fn of_point(&self, index: usize, point: &'a Point, is_in_baseline: bool) -> SarifResult<'a> {
+        let kernel = &self.analyzed.functions[index];
+        let typed = verdict::point(self.analyzed, kernel, point);
+        let level = if is_in_baseline && typed.severity == "error" { "note" } else { typed.severity };
+        // A kernel can have several points of one kind, and only their causes tell those apart.
+        let key = typed.cause.filter(|_| typed.kind != "spills").unwrap_or(typed.kind);
+        let message = worded(self.analyzed, kernel, point).line(&subject(self.analyzed, index));
+
+        let mut result = self.result(typed.kind, level, index, key, &message);
+        if point.place.is_some() {
+            result.locations[0].physical_location = self.location(kernel, point.place.as_deref());
+        }
+        SarifResult { properties: Some(typed), ..result }
+    }
+
     /// A finding about spills stands at the line that spills most, and any other at the function's start.
     fn result(
         &self,
@@ -192,7 +240,7 @@ impl<'a> Writer<'a> {
         {
             sites.extend(view.spills.iter().filter(|site| site.location.is_some()));
         }
-        let place = sites.first().and_then(|site| site.location.as_deref()).or_else(|| entry_of(function));
+        let place = sites.first().and_then(|site| site.location.as_deref()).or(function.entry().map(Arc::as_ref));
 
         let related = sites.iter().take(MOST_RELATED_LINES).enumerate().map(|(id, site)| RelatedLocation {
             physical_location: self.location(function, site.location.as_deref()),
@@ -210,6 +258,7 @@ impl<'a> Writer<'a> {
             }],
             related_locations: related.collect(),
             partial_fingerprints: Some(Fingerprints { function: format!("{key} {gpu} {}", function.name) }),
+            properties: None,
         }
     }
 
@@ -223,6 +272,7 @@ impl<'a> Writer<'a> {
             locations: [MainLocation { physical_location, logical_locations: Vec::new() }],
             related_locations: Vec::new(),
             partial_fingerprints: None,
+            properties: None,
         }
     }
 
@@ -254,10 +304,6 @@ impl<'a> Writer<'a> {
         let scheme = if path.is_absolute() { "file://" } else { "" };
         ArtifactLocation { uri: format!("{scheme}{}", utf8_percent_encode(&path.to_string_lossy(), ESCAPED_IN_PATH)) }
     }
-}
-
-fn entry_of(function: &FunctionFigures) -> Option<&Location> {
-    function.machine.as_ref()?.entry.as_deref()
 }
 
 /// In a message, brackets would make a link and braces a placeholder.

@@ -275,7 +275,6 @@ impl<'a> Demoter<'a> {
             static_shared,
             register_bound: info.bounds.registers,
             against_static,
-            uses_setmaxnreg: builder.reachable.iter().any(|&function| module.uses_setmaxnreg(decoded, function)),
             rounding_needs_ptxas: builder.crossing() != Crossing::Nothing,
             host,
             arrays,

@@ -50,7 +50,6 @@ pub fn kernel_with(registers: u32, threads: u32, static_shared: u64) -> Kernel<'
         static_shared,
         register_bound: None,
         against_static: None,
-        uses_setmaxnreg: false,
         rounding_needs_ptxas: false,
         host: None,
         arrays: Vec::new(),

@@ -84,7 +84,8 @@ fn only_the_cap_does_without_a_known_launch() {
 
 #[test]
 fn setmaxnreg_is_never_capped() {
-    let kernel = Kernel { uses_setmaxnreg: true, ..kernel() };
+    let mut kernel = kernel();
+    kernel.launch.claims.sets_registers = true;
     assert_fails(kernel.clone(), TO_64, Strategy::Cap, ErrorKind::Refused, "setmaxnreg");
     assert!(why_left_alone(kernel.clone(), Goal::Auto)[0].contains("setmaxnreg"));
     assert_eq!(why_left_alone(kernel, Goal::MaxRegisters(96)), ["it is already within 96 registers"]);

@@ -35,7 +35,8 @@ fn a_clear_gain_is_polished_only_for_a_user_who_asks_for_no_spills() {
 #[test]
 fn spills_that_cannot_be_removed_are_no_error() {
     let no_block = Kernel { launch: KnownLaunch { block: None, ..spilling().launch }, ..spilling() };
-    let with_setmaxnreg = Kernel { uses_setmaxnreg: true, ..spilling() };
+    let mut with_setmaxnreg = spilling();
+    with_setmaxnreg.launch.claims.sets_registers = true;
     for (kernel, reply) in [(spilling(), REFUSED), (spilling(), local(100)), (no_block, FREE), (with_setmaxnreg, FREE)]
     {
         let conclusion = Fake::new(kernel, reply).search(TO_64, Strategy::Best).unwrap();

@@ -13,6 +13,8 @@ pub(crate) const WARP: u32 = 32;
 /// Each of an SM's schedulers has a register file of its own, and a warp lives in one.
 const SCHEDULERS: u32 = 4;
 const REGISTERS_PER_SCHEDULER: u32 = 16384;
+/// The registers of a whole SM.
+pub(crate) const REGISTER_FILE: u32 = SCHEDULERS * REGISTERS_PER_SCHEDULER;
 /// A thread's registers are allocated in steps of this.
 pub(crate) const REGISTER_STEP: u32 = 8;
 /// The most registers that a thread can have.
@@ -38,19 +40,51 @@ pub(crate) struct Multiprocessor {
     barriers: Option<u32>,
 }
 
-/// What a block takes of an SM besides threads, registers and shared memory.
+/// What a kernel's instructions ask of an SM, whatever its launch and its register count.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Claims {
     /// A block holds every barrier up to the highest that it names.
     pub barriers: u32,
     /// ptxas gives a block that uses tensor memory all of what NVIDIA's calculator calls virtual resources.
     pub tensor_memory: bool,
+    /// ptxas refuses a lower cap, since one `wgmma` or `tcgen05` instruction needs all its operands in registers.
+    pub floor: u32,
+    /// It has `setmaxnreg`, whose counts assume the registers that the kernel is launched with.
+    pub sets_registers: bool,
 }
 
 impl Claims {
+    pub const NONE: Self = Self { barriers: 0, tensor_memory: false, floor: 0, sets_registers: false };
+
+    /// Returns the claims of a `wgmma` that keeps its sums in so many registers. The margins are those of ptxas 13.
+    pub fn of_wgmma(sums: u32, has_first_matrix_in_registers: bool, is_sparse: bool) -> Self {
+        let inputs = if has_first_matrix_in_registers { 4 } else { 0 } + u32::from(is_sparse);
+        Self { floor: sums + inputs + 26, ..Self::NONE }
+    }
+
+    /// Returns the claims of an instruction that moves so many registers from tensor memory, or to it.
+    pub fn of_tensor_access(registers: u32) -> Self {
+        Self { tensor_memory: true, floor: registers + 18, ..Self::NONE }
+    }
+
+    /// Returns the kind of instruction that sets the floor. No GPU has both.
+    pub fn floor_instruction(self) -> &'static str {
+        if self.tensor_memory { "tcgen05" } else { "wgmma" }
+    }
+
+    /// Returns whether the kernel can be held to so few registers.
+    pub fn allows_cap(self, registers: u32) -> bool {
+        !self.sets_registers && registers >= self.floor
+    }
+
     /// Returns the claims of a block that runs both pieces of code.
     pub fn and(self, other: Self) -> Self {
-        Self { barriers: self.barriers.max(other.barriers), tensor_memory: self.tensor_memory || other.tensor_memory }
+        Self {
+            barriers: self.barriers.max(other.barriers),
+            tensor_memory: self.tensor_memory || other.tensor_memory,
+            floor: self.floor.max(other.floor),
+            sets_registers: self.sets_registers || other.sets_registers,
+        }
     }
 }
 
@@ -96,7 +130,7 @@ pub(crate) struct Occupancy {
     pub warps: u32,
     /// Registers are named only if nothing else stops at the same number.
     pub limiter: Limiter,
-    /// The blocks and the most registers of the next step, if registers alone stand in its way.
+    /// The blocks and the most registers of the next step, if registers alone stand in its way and can give way.
     pub next_step: Option<(u32, u32)>,
 }
 
@@ -131,6 +165,7 @@ impl Multiprocessor {
         let mut next_step = None;
         if limiter == Limiter::Registers
             && let Some(registers) = self.registers_for(block.threads, blocks + 1)
+            && block.claims.allows_cap(registers)
         {
             let (next, _) = self.resident_blocks(Footprint { registers, ..block });
             next_step = Some((next, registers));
@@ -202,6 +237,11 @@ impl Multiprocessor {
         let allocated = share - share % self.shared_step;
         allocated.saturating_sub(self.reserved)
     }
+}
+
+/// Returns the most threads that a block can have at so many registers each.
+pub(crate) fn threads_for(registers: u32) -> u32 {
+    blocks_by_registers(registers, 1) * WARP
 }
 
 /// Returns how many blocks of `warps` warps the register files hold. They are the same size on every known GPU.

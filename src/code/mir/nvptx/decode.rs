@@ -76,8 +76,8 @@ fn decode_opcode(source: &mir::Instr, function: &mir::Function, moves_matrices: 
     if let Some(barrier) = ops::barrier(source, &inputs) {
         instr.details_mut().barriers.push(barrier);
     }
-    if ops::uses_tensor_memory(source) {
-        instr.details_mut().uses_tensor_memory = true;
+    if let Some(claims) = ops::claims(source) {
+        instr.details_mut().claims = claims;
     }
 }
 

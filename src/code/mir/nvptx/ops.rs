@@ -1,13 +1,14 @@
 //! Which kind of operation each opcode is.
 
 use crate::code::address_role::AddressRole;
-use crate::code::assembly::needs_tensor_memory;
+use crate::code::assembly::claims_of;
 use crate::code::instr::{IndexRole, Op, Special};
 use crate::code::memory::Term::{self, Number, Register};
 use crate::code::mir::generic::{self, is_one_of};
 use crate::mir::{self, Operand, OperandKind, VReg};
 
 use super::operands::has_physical_register;
+use crate::target::nvptx::occupancy::Claims;
 
 /// The mode operand of `SETP` that means `ne`.
 pub(in crate::code::mir) const COMPARE_NOT_EQUAL: i64 = 1;
@@ -154,8 +155,13 @@ pub(super) fn is_asynchronous(instr: &mir::Instr) -> bool {
     is_one_of(instr, &["TCGEN05_LD", "TCGEN05_ST"])
 }
 
-pub(super) fn uses_tensor_memory(instr: &mir::Instr) -> bool {
-    is_one_of(instr, &["TCGEN05_", "tcgen05_"]) && needs_tensor_memory(&instr.opcode().to_ascii_lowercase())
+pub(super) fn claims(instr: &mir::Instr) -> Option<Claims> {
+    if is_one_of(instr, &["INT_SET_MAXNREG"]) {
+        return Some(claims_of("setmaxnreg", false));
+    }
+    // These opcodes have the words of PTX's.
+    let as_ptx = || instr.opcode().to_ascii_lowercase().replace('_', ".");
+    is_one_of(instr, &["TCGEN05_", "tcgen05_"]).then(|| claims_of(&as_ptx(), false))
 }
 
 /// Returns the number of the block's barrier that the instruction uses.

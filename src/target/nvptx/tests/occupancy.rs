@@ -79,7 +79,7 @@ fn random_block(rng: &mut fastrand::Rng, capability: u32, sm: Multiprocessor, re
 
     let barriers = if rng.bool() { rng.u32(..=1) } else { rng.u32(..=16) };
     let tensor_memory = capability >= 100 && rng.u8(..10) == 0;
-    Footprint { threads, registers, shared, claims: Claims { barriers, tensor_memory } }
+    Footprint { threads, registers, shared, claims: Claims { barriers, tensor_memory, ..Claims::NONE } }
 }
 
 /// Returns a line of the oracle's input.
