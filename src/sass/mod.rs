@@ -6,6 +6,7 @@ mod activity;
 mod attributes;
 mod claims;
 mod container;
+mod counts;
 mod cubin;
 mod disassembly;
 mod encoding;
@@ -27,8 +28,8 @@ mod word;
 mod work;
 
 pub(crate) use activity::Activity;
-pub(crate) use claims::{Allotment, allotments, floor_offset};
 pub(crate) use container::{Finder, MAGIC_LENGTH, is_container, is_jit_file, read_start};
+pub(crate) use counts::{Allotment, allotments, floor_offset};
 pub(crate) use cubin::{Cubin, Function, Spills, Stack};
 pub(crate) use disassembly::{Instruction, parse_listing};
 pub(crate) use encoding::{LocalAccess, Traffic};

@@ -129,7 +129,9 @@ fn no_damaged_byte_makes_it_panic_needs_ptxas() {
             bytes[random.usize(16..whole.len())] = random.choice([0, 1, 0x7f, 0x80, 0xff]).unwrap();
         }
         let run = regroom(&format!("analyze {} --format sarif", scratch.write("damaged", bytes)));
-        assert!(matches!(run.code, Some(0 | 2)) && !run.stderr.contains("panicked"), "{}", run.stderr);
+        // A damaged size can read as a kernel that cannot be launched.
+        let is_answer = matches!(run.code, Some(0 | 2)) || run.stderr.contains("cannot be ");
+        assert!(is_answer && !run.stderr.contains("panicked"), "{}", run.stderr);
     }
 }
 
