@@ -35,9 +35,9 @@ impl Causes {
         let architecture = cubin.header.architecture;
         let location = |offset| lines.location(kernel.section, offset).cloned();
         let mut causes = Self::default();
-        // An older ptxas does not tell spills from the other accesses.
-        if cubin.knows_spills(kernel) {
-            for (cause, offsets) in sass::frame_uses(kernel, bytes, architecture) {
+        for (cause, offsets) in sass::frame_uses(kernel, bytes, architecture) {
+            // These two are only what is left when nothing else fits, and an older ptxas leaves its spills unmarked.
+            if cubin.knows_spills(kernel) || !matches!(cause, FrameCause::Call | FrameCause::AddressTaken) {
                 causes.of_frame.push((cause, commonest(offsets.into_iter().filter_map(location).collect())));
             }
         }

@@ -63,7 +63,7 @@ pub(crate) struct Function {
     /// The indices of the instructions that ptxas marks as spills, in either body and in either kind of memory.
     marked_spills: Vec<usize>,
     /// These are indices into the cubin's functions.
-    callees: Vec<usize>,
+    pub(super) callees: Vec<usize>,
     /// The functions that it calls in other objects, or in the driver.
     pub outside_callees: Vec<String>,
 }

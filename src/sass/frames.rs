@@ -76,7 +76,9 @@ pub(crate) fn frame_uses(kernel: &Function, cubin: &[u8], architecture: u32) -> 
     // Arrays and copies have plain accesses too, such as those that fill them.
     let explains_plain_accesses = uses.keys().any(|cause| *cause < FrameCause::Call);
     if !unexplained.is_empty() && !explains_plain_accesses {
-        if let Some(call) = (0..code.own_end()).find(|&index| code.calls_users_function(index)) {
+        let first = unexplained[0] as usize / word::BYTES;
+        let mut from_there = (first..code.own_end()).chain(0..code.own_end());
+        if let Some(call) = from_there.find(|&index| code.calls_users_function(index)) {
             uses.insert(FrameCause::Call, vec![(call * word::BYTES) as u32]);
         } else if uses.is_empty() {
             uses.insert(FrameCause::AddressTaken, unexplained);
@@ -144,7 +146,9 @@ impl Code<'_> {
 
     fn calls_users_function(&self, index: usize) -> bool {
         let mut callees = self.kernel.subroutines.iter().filter(|callee| !callee.is_internal);
-        (self.words[index].opcode() == CALL_ABS && !self.calls_printf())
+        let is_drivers = |name: &String| name.starts_with("__") || ["vprintf", "malloc", "free"].contains(&&**name);
+        let has_callees_apart = !self.kernel.callees.is_empty() || !self.kernel.outside_callees.iter().all(is_drivers);
+        (self.words[index].opcode() == CALL_ABS && has_callees_apart)
             || callees.any(|callee| self.callee_of(index) == Some(callee.start))
     }
 
