@@ -56,8 +56,10 @@ fn before_and_after(intake: &Intake, after: &Session) -> Result<Builds, Error> {
     let mut old = inspect::module(before, wanted)?;
     let mut new = inspect::module(after, Wanted { skips_lifetimes: true, ..wanted })?;
     for side in [&mut old, &mut new] {
+        inspect::add_faults(side);
         let chosen = wanted.chosen(side);
         inspect::add_machine_views(side, &chosen, Some(after.options()), &|_, _, _| {})?;
+        inspect::add_verdicts(side, false);
     }
     Builds::new(old, new, None)
 }

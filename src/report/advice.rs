@@ -12,7 +12,7 @@ use super::values::{MOST_NAMES, defining_line, first_use, value_names};
 use super::verdict;
 use crate::diagnostic::Flag;
 use crate::explain::{Held, Listing};
-use crate::inspect::{Analyzed, Detail, FunctionFigures};
+use crate::inspect::{Analyzed, Detail, FunctionFigures, Point, Problem};
 use crate::target::Target;
 use crate::target::nvptx::occupancy::Limiter;
 
@@ -24,15 +24,29 @@ pub(super) fn advice(analyzed: &Analyzed, function: &FunctionFigures) -> Vec<Str
     if !function.faults().is_empty() {
         return verdict::of(analyzed, function).into_iter().flat_map(|point| point.cures).collect();
     }
+    let sentences = advice_beyond(analyzed, function, &[]);
+    if sentences.is_empty() { vec!["Nothing stands out.".into()] } else { sentences }
+}
+
+/// Returns the advice on a function that can run, without what the `told` points of its verdict say already.
+pub(super) fn advice_beyond(analyzed: &Analyzed, function: &FunctionFigures, told: &[Point]) -> Vec<String> {
+    let problems = || told.iter().map(|point| &point.problem);
+    let tells_spills = problems().any(|problem| matches!(problem, Problem::Spills { .. }));
+    let tells_occupancy = problems().any(|problem| {
+        matches!(problem, Problem::Step { .. } | Problem::Floor(_) | Problem::UnknownBlock | Problem::Nothing)
+    });
+
     let mut sentences = Vec::new();
     sentences.extend(profile_advice(analyzed, function));
     sentences.extend(rewritten_advice(function));
-    sentences.extend(spill_advice(function));
+    if !tells_spills {
+        sentences.extend(spill_advice(function));
+    }
     if let Some(trial) = function.array_trial() {
         sentences.extend(array_advice(&trial.outcome, trial.is_taken_by_auto));
     }
     let can_use_more_blocks = function.has_blocks_to_spare() != Some(false);
-    if can_use_more_blocks {
+    if can_use_more_blocks && !tells_occupancy {
         sentences.extend(occupancy_advice(analyzed, function));
     }
     if let Some(trial) = function.trial() {
@@ -47,9 +61,6 @@ pub(super) fn advice(analyzed: &Analyzed, function: &FunctionFigures) -> Vec<Str
         if may_gain && !function.is_rewritten() && !claims.sets_registers {
             sentences.extend(demotion_advice(function, detail));
         }
-    }
-    if sentences.is_empty() {
-        sentences.push("Nothing stands out.".into());
     }
     sentences
 }

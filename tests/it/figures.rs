@@ -184,7 +184,7 @@ fn figures_on_page(page: &str) -> Value {
     };
     let (pool, builds) = (embedded("pool"), embedded("data"));
     let part = |position: usize| &pool[builds[1]["functions"][0][position].as_u64().unwrap() as usize];
-    let mut figures = serde_json::json!({ "arrays": part(7)["arrays"] });
+    let mut figures = serde_json::json!({ "arrays": part(8)["arrays"] });
     for (title, cell) in array(&builds[1]["header"]).iter().zip(array(part(3))) {
         figures[title.as_str().unwrap()] = cell.clone();
     }

@@ -7,6 +7,7 @@ use crate::experiment::{MockExperiment, NO_FAULT};
 use crate::explain::{HELD, LINES};
 use crate::machine_oracles::{build, line_marked};
 use crate::profiled::{launch, trace};
+use crate::verdicts::nvcc;
 
 const NAMESAKES: &str = "tests/cases/explain/namesakes.cu";
 const LIFETIMES: &str = "tests/cases/overlay/lifetimes.cu";
@@ -193,14 +194,14 @@ fn namesakes_differ_in_text_and_on_a_narrow_page_needs_chromium() {
         return {
             names: cells.map((cell) => cell.textContent).sort(), heading: text("#name"), full: text("#signature"),
             narrowest: Math.min(...cells.map((cell) => cell.clientWidth)),
-            array: text(".shared td:first-child"), advice: text("#advice"), command: text("#advice code"),
+            array: text(".shared td:first-child"), advice: text("#verdict"), command: text("#verdict code"),
         };"##;
     for result in play_narrow_and_wide(&analysis_page(NAMESAKES), script) {
         assert_eq!(result["names"], json!(names));
         assert!(result["narrowest"].as_u64().unwrap() > 200, "{result}");
         assert_eq!([at(&result, "/heading"), at(&result, "/array")], [names[0], "tile"]);
         assert!(at(&result, "/full").contains("(float const volatile*, float*, int)"), "{result}");
-        assert!(at(&result, "/command").starts_with("compile --max-regs") && !at(&result, "/advice").contains('`'));
+        assert!(at(&result, "/command") == "--auto" && !at(&result, "/advice").contains('`'));
     }
 }
 
@@ -456,7 +457,7 @@ fn the_machine_code_leads_with_its_curve_and_its_spills_needs_chromium() {
 fn the_answer_comes_first_and_the_top_chart_follows_the_selection_needs_chromium() {
     let scratch = Scratch::new();
     let file = build(&scratch, "k.ptx", "-ptx -lineinfo -arch=sm_80");
-    let script = r##"const answer = bottomOf("#advice li");
+    let script = r##"const answer = bottomOf("#verdict");
         const after = (mark) => {
             all(".source .has-code").find((row) => row.textContent.endsWith(mark)).click();
             return { note: text(".note"), drawn: one(".physical").toDataURL() };
@@ -468,6 +469,44 @@ fn the_answer_comes_first_and_the_top_chart_follows_the_selection_needs_chromium
         assert!(result["answer"].as_f64().unwrap() < f64::from(WINDOW_HEIGHT), "{result}");
         assert!(at(&result, "/loads").ends_with("// LOADS") && at(&result, "/reads").ends_with("// READS"), "{result}");
         assert_eq!(result["moved"], true);
+    }
+}
+
+#[test]
+fn a_verdict_leads_to_its_line_and_is_not_said_twice_needs_chromium() {
+    let scratch = Scratch::new();
+    let ptx = nvcc(&scratch, "tight_bounds", "k.ptx", "-arch=sm_80");
+    let script = r##"const [answer, quote] = [bottomOf("#verdict"), text("#verdict .names span")];
+        press(".pressure", "Home");
+        one("#verdict button").click();
+        const { top, bottom } = one(".source").getBoundingClientRect();
+        return {
+            answer, quote, line: seen().source, inSight: top >= 0 && bottom <= innerHeight + 1,
+            said: text("#verdict p"), cures: texts("#verdict li"), advice: text("#advice"),
+        };"##;
+    for result in play_narrow_and_wide(&regroom(&format!("analyze {ptx} --format html")).ok(), script) {
+        assert!(result["answer"].as_f64().unwrap() < 400.0, "{result}");
+        assert!(at(&result, "/said").contains("which its launch bounds of (256, 4) force"), "{result}");
+        assert!(at(&result, "/cures/0").starts_with("Write __launch_bounds__(256, 3)"), "{result}");
+        assert!(at(&result, "/line").ends_with(at(&result, "/quote")) && result["inSight"] == true, "{result}");
+        assert!(result["cures"].to_string().contains("hold fewer") && !at(&result, "/advice").contains("Hold fewer"));
+    }
+}
+
+#[test]
+fn a_kernel_that_cannot_run_comes_first_with_a_mark_and_no_occupancy_needs_chromium() {
+    let scratch = Scratch::new();
+    let ptx = nvcc(&scratch, "several_faults", "k.ptx", "-arch=sm_86");
+    let run = regroom(&format!("analyze {ptx} --block 416 --no-trials --format html"));
+    assert_eq!(run.code, Some(1), "{}", run.stderr);
+    let script = r##"const rows = all("#functions tbody tr").map((row) => (row.click(), {
+            mark: row.querySelector(".badge")?.textContent ?? "", faults: all(".point.fault").length,
+            hasOccupancy: [!one(".occupancy-box").hidden, text("#figures").includes("blocks per SM")],
+        }));
+        return { rows };"##;
+    let row = |mark: &str| json!({ "mark": mark, "faults": usize::from(!mark.is_empty()), "hasOccupancy": [mark.is_empty(), mark.is_empty()] });
+    for result in play_narrow_and_wide(&run.stdout, script) {
+        assert_eq!(result["rows"], json!(["cannot launch", "cannot build", "cannot build", ""].map(row)));
     }
 }
 

@@ -9,7 +9,7 @@ fn case(name: &str) -> String {
 }
 
 /// Builds a case with nvcc into a file whose ending says what it is, and returns the file's path.
-fn nvcc(scratch: &Scratch, name: &str, file: &str, flags: &str) -> String {
+pub fn nvcc(scratch: &Scratch, name: &str, file: &str, flags: &str) -> String {
     let kind = file.rsplit('.').next().unwrap().replace("ptx", "-ptx").replace("cubin", "-cubin");
     let kind = if kind == "o" { "-c" } else { &kind };
     run("nvcc", &format!("{kind} -lineinfo {flags} {} -o {}", case(name), scratch.path(file))).ok();

@@ -83,7 +83,7 @@ class NotebookTest(TritonTest):
             self.assertIn("Cell In[3]", view)
             self.assertNotRegex(view, TEMPORARY)
         shown = self.shown_in_browser(output["text/html"])
-        for part in ("layer_norm_backward[BLOCK=16384, num_warps=16]", "Cell In[3]:", "What would help", MARKUP):
+        for part in ("layer_norm_backward[BLOCK=16384, num_warps=16]", "Cell In[3]:", "bytes of spills", MARKUP):
             self.assertIn(part, shown["text"])
         self.assertEqual(shown["bold"], 0)
 

@@ -20,9 +20,9 @@ for (const build of builds) {
 
 // A function's key is its symbol, with whatever tells it from other functions that have the symbol.
 function unpackFunction(numbers) {
-  const [names, distinction, gpu, cells, advice, entry, occupancy, shared, sites, gaps, registers, detail] = numbers.map((number) => pool[number]);
+  const [names, distinction, gpu, cells, verdict, advice, entry, occupancy, shared, sites, gaps, registers, detail] = numbers.map((number) => pool[number]);
   const key = names.symbol + names.label + distinction;
-  return { key, names, distinction, gpu, cells, advice, entry, occupancy, shared, sites, gaps, registers, detail };
+  return { key, names, distinction, gpu, cells, verdict, advice, entry, occupancy, shared, sites, gaps, registers, detail };
 }
 
 // Returns the function in each build, or undefined where it is missing. A kernel's copy of a callee was that callee.

@@ -8,9 +8,10 @@ use super::gaps::Gaps;
 use super::machine::{registers_data, sites_data};
 use super::pool::{Pool, Pooled};
 use super::shared::shared_data;
+use super::verdict::verdict_data;
 use crate::diagnostic::DEBUG_BUILD;
 use crate::inspect::{Analyzed, FunctionFigures};
-use crate::report::advice::{advice, profile_advice};
+use crate::report::advice::{advice, advice_beyond, profile_advice};
 use crate::report::decisions::decision_text;
 use crate::report::figures::{caveats, marked_name, occupancy_unit};
 use crate::report::hot::{percent, plan, rest};
@@ -19,6 +20,7 @@ use crate::report::names::full_name;
 use crate::report::overlay::overlay_findings;
 use crate::report::short_names::ShortNames;
 use crate::report::text::{counted, or_dash, printable};
+use crate::report::trial::settings_entry;
 use crate::report::{amd, nvidia};
 use crate::target::Target;
 
@@ -48,6 +50,7 @@ struct FunctionRow(
     /* what tells it from its namesakes */ Pooled,
     /* GPU */ Pooled,
     /* cells */ Pooled,
+    /* verdict */ Pooled,
     /* advice */ Pooled,
     /* entry for the settings */ Pooled,
     /* occupancy */ Pooled,
@@ -170,6 +173,7 @@ impl<'a> Writer<'a, '_> {
         for (rank, (&function, distinction)) in ranked.iter().zip(distinctions(&ranked)).enumerate() {
             let plan = if hot.contains(&ranking[rank]) { plan(analyzed, function) } else { None };
             let entry = plan.and_then(|plan| plan.entry(analyzed, function));
+            let entry = entry.or_else(|| settings_entry(analyzed, function, function.trial()?));
             functions.push(self.row(function, rank, &distinction, entry));
         }
 
@@ -206,11 +210,13 @@ impl<'a> Writer<'a, '_> {
         let sentences = self.advice(function);
         let pool = &mut *self.pool;
         let sites = sites_data(function.machine.as_ref().map_or(&[], |view| &view.spills), sources, pool);
+        let verdict = verdict_data(analyzed, function, pool);
         FunctionRow(
             names,
             pool.add(&distinction),
             pool.add(&analyzed.gpu_of(function)),
             pool.add(&self.columns.cells(analyzed, function)),
+            pool.add(&verdict),
             pool.add_each(sentences),
             pool.add(&entry),
             pool.add(&occupancy),
@@ -254,10 +260,12 @@ impl<'a> Writer<'a, '_> {
         if let Some(overlay) = function.overlay().filter(|overlay| overlay.may_gain()) {
             sentences.extend(overlay_findings(function, overlay));
         }
-        if is_explained {
+        if !is_explained || !function.faults().is_empty() {
+            sentences.extend(profile_advice(self.analyzed, function));
+        } else if function.verdict().is_empty() {
             sentences.extend(advice(self.analyzed, function));
         } else {
-            sentences.extend(profile_advice(self.analyzed, function));
+            sentences.extend(advice_beyond(self.analyzed, function, function.verdict()));
         }
         sentences
     }

@@ -27,8 +27,8 @@ function columnsOf(build) {
   return columns;
 }
 
-function nameCell(found) {
-  return found.names.short;
+function nameCell({ names, verdict }) {
+  return verdict.mark ? element("span", "", names.short, " ", element("span", "badge", verdict.mark)) : names.short;
 }
 
 // Returns the test of a function's names. Every word must occur in one of them, and `*` stands for anything.

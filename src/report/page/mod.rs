@@ -9,6 +9,7 @@ mod gaps;
 mod machine;
 mod pool;
 mod shared;
+mod verdict;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 

@@ -9,6 +9,13 @@ function pickLine(path, line) {
   for (const side of sides) side.pickLine(path, line);
 }
 
+// The verdict lies far above the code.
+function goToLine(path, line) {
+  pickLine(path, line);
+  const side = sides.at(-1);
+  side.part(side.detail ? "source-box" : "machine-box").scrollIntoView({ block: "nearest" });
+}
+
 function choose(found) {
   showFunction(found);
   saveAddress();
@@ -18,7 +25,7 @@ function showFunction(found) {
   table.mark(found);
   byId("function").hidden = !found;
   if (!found) return;
-  showAnswer(mainBuild, found);
+  showAnswer(mainBuild, found, goToLine);
   showDone(found.key, showMoved);
   showSides(found.key);
 }
