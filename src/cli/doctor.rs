@@ -59,7 +59,7 @@ fn describe_ptxas(tools: &ToolFlags) -> Result<String, Error> {
     Ok(format!("{} {}", ptxas.version()?, place(&ptxas.path)))
 }
 
-/// Describes the nvdisasm that would be used. Only `--explain` misses it.
+/// Describes the nvdisasm that would be used. Only `--explain` and `diff` miss it.
 fn describe_nvdisasm(tools: &ToolFlags) -> Result<String, Error> {
     let Some(nvdisasm) = tools.options().find_nvdisasm()? else {
         return Ok(format!("not found; --explain will lack live physical registers ({INSTALL_TOOLS} has it)"));

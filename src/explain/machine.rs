@@ -9,9 +9,8 @@ use rustc_hash::FxHashMap;
 
 use super::causes::Causes;
 use super::own_line::own_frame;
-use crate::Error;
 use crate::ir::{Frame, Location};
-use crate::sass::{Flow, Function, Instruction, LineTable, LocalAccess, LoopNest, Spills};
+use crate::sass::{Flow, Function, LineTable, LocalAccess, LoopNest, Spills};
 
 /// What one function's machine code shows. Each list has the worst first.
 #[derive(Default)]
@@ -59,6 +58,8 @@ pub(crate) struct Registers {
     pub peak_instruction: String,
     /// The amounts are registers.
     pub held_at_peak: Vec<Made>,
+    /// The same values, with an entry for each register.
+    pub(super) each_at_peak: Vec<Made>,
     /// Each source line is represented by the index of its step with the most live registers.
     pub lines: Vec<usize>,
     pub loops: Vec<MachineLoop>,
@@ -66,6 +67,7 @@ pub(crate) struct Registers {
 
 pub(crate) struct MachineStep {
     pub offset: u32,
+    pub(super) opcode: Box<str>,
     pub live: u32,
     pub loop_depth: u32,
     pub location: Option<Arc<Location>>,
@@ -86,34 +88,26 @@ pub(crate) struct MachineLoop {
 }
 
 impl MachineView {
-    pub fn new(function: &Function, lines: &LineTable, code: Option<&[Instruction]>) -> Result<Self, Error> {
-        let tracer = match code {
-            Some(code) if !code.is_empty() => {
-                let flow = Flow::new(code, &function.local_accesses).map_err(|error| error.within(&function.name))?;
-                Some(Disassembled { function, lines, code, flow })
-            }
-            _ => None,
-        };
-        let sites = |is_spill| {
-            let accesses = function.local_accesses.iter().filter(|access| access.is_spill == is_spill);
-            group_sites(accesses.map(|&access| site_of(function, lines, tracer.as_ref(), access)).collect())
-        };
-        Ok(Self {
-            entry: lines.location(function.section, 0).cloned(),
-            spills: sites(true),
-            other_local: sites(false),
-            registers: tracer.as_ref().map(Disassembled::registers),
-            is_brief: false,
-            causes: Causes::default(),
-        })
+    pub fn new(function: &Function, lines: &LineTable, flow: Flow<'_>) -> Self {
+        let tracer = Disassembled { function, lines, flow };
+        let registers = Some(tracer.registers());
+        Self { registers, ..Self::of_sites(function, lines, |access, site| tracer.traced(access, site)) }
     }
 
     /// Returns the view of a function that is not disassembled. Its sites have the loops that the encoding tells.
     pub fn of_encoding(function: &Function, lines: &LineTable, nest: Option<&LoopNest>) -> Self {
-        let site = |&access: &LocalAccess| {
+        Self::of_sites(function, lines, |access, site| {
             let (loop_depth, loop_start) = nest.and_then(|nest| nest.around(access.offset)).unzip();
-            SpillSite { loop_depth, loop_start: loop_start.flatten(), ..site_of(function, lines, None, access) }
-        };
+            SpillSite { loop_depth, loop_start: loop_start.flatten(), ..site }
+        })
+    }
+
+    fn of_sites(
+        function: &Function,
+        lines: &LineTable,
+        complete: impl Fn(LocalAccess, SpillSite) -> SpillSite,
+    ) -> Self {
+        let site = |&access: &LocalAccess| complete(access, site_of(function, lines, access));
         let accesses = || function.local_accesses.iter();
         let sites = |is_spill| group_sites(accesses().filter(|access| access.is_spill == is_spill).map(site).collect());
         let entry = lines.location(function.section, 0).cloned();
@@ -148,12 +142,7 @@ impl MachineView {
     }
 }
 
-fn site_of(
-    function: &Function,
-    lines: &LineTable,
-    tracer: Option<&Disassembled<'_>>,
-    access: LocalAccess,
-) -> SpillSite {
+fn site_of(function: &Function, lines: &LineTable, access: LocalAccess) -> SpillSite {
     let mut site = SpillSite {
         location: lines.location(function.section, access.offset).cloned(),
         callee: None,
@@ -164,17 +153,6 @@ fn site_of(
         values: Vec::new(),
     };
     site.bytes.add(access.is_store, access.bytes);
-
-    if let Some(tracer) = tracer
-        && let Ok(index) = tracer.code.binary_search_by_key(&access.offset, |instruction| instruction.offset)
-    {
-        site.loop_depth = Some(tracer.flow.loop_depth(index));
-        site.loop_start = tracer.loop_start(index);
-        if access.is_spill {
-            let makers = tracer.flow.makers_of_spilled(index, access);
-            site.values = makers.into_iter().map(|maker| tracer.made(maker, access.bytes.min(4))).collect();
-        }
-    }
     site
 }
 
@@ -210,7 +188,7 @@ fn sort_sites(sites: &mut [SpillSite]) {
 }
 
 /// A line's group has the opcode that makes most of it.
-fn group_values(values: Vec<Made>) -> Vec<Made> {
+pub(super) fn group_values(values: Vec<Made>) -> Vec<Made> {
     let mut groups: BTreeMap<_, (Made, BTreeMap<&str, u32>)> = BTreeMap::new();
     for value in &values {
         let line = line_key(value.location.as_deref());
@@ -234,33 +212,51 @@ fn group_values(values: Vec<Made>) -> Vec<Made> {
 struct Disassembled<'a> {
     function: &'a Function,
     lines: &'a LineTable,
-    code: &'a [Instruction],
     flow: Flow<'a>,
 }
 
 impl Disassembled<'_> {
     fn location(&self, index: usize) -> Option<Arc<Location>> {
-        self.lines.location(self.function.section, self.code[index].offset).cloned()
+        self.lines.location(self.function.section, self.flow.code[self.flow.in_source(index)].offset).cloned()
     }
 
     fn loop_start(&self, index: usize) -> Option<u32> {
-        Some(self.code[self.flow.loop_header(index)?].offset)
+        Some(self.flow.code[self.flow.loop_header(index)?].offset)
+    }
+
+    /// Gives the `site` of one access its loop and its values.
+    fn traced(&self, access: LocalAccess, mut site: SpillSite) -> SpillSite {
+        if let Ok(index) = self.flow.code.binary_search_by_key(&access.offset, |instruction| instruction.offset) {
+            site.location = self.location(index);
+            site.loop_depth = Some(self.flow.loop_depth(index));
+            site.loop_start = self.loop_start(index);
+            if access.is_spill {
+                let makers = self.flow.makers_of_spilled(index, access);
+                site.values = makers.into_iter().map(|maker| self.made(maker, access.bytes.min(4))).collect();
+            }
+        }
+        site
     }
 
     fn made(&self, maker: Option<usize>, amount: u32) -> Made {
         let Some(maker) = maker else {
             return Made { location: None, opcode: String::new(), loop_start: None, amount };
         };
-        let opcode = self.code[maker].opcode().to_owned();
-        Made { location: self.location(maker), opcode, loop_start: self.loop_start(maker), amount }
+        let opcode = self.flow.code[maker].opcode().to_owned();
+        Made { location: self.location(maker), opcode, loop_start: self.loop_start(self.flow.in_source(maker)), amount }
     }
 
     fn registers(&self) -> Registers {
-        let mut steps = Vec::with_capacity(self.code.len());
-        for (index, instruction) in self.code.iter().enumerate() {
-            let Instruction { offset, live, .. } = *instruction;
-            let (loop_depth, location) = (self.flow.loop_depth(index), self.location(index));
-            steps.push(MachineStep { offset, live, loop_depth, location, spills: Spills::default() });
+        let mut steps = Vec::with_capacity(self.flow.code.len());
+        for (index, instruction) in self.flow.code.iter().enumerate() {
+            steps.push(MachineStep {
+                offset: instruction.offset,
+                opcode: instruction.opcode().into(),
+                live: self.flow.in_use(index).count_ones() as u32,
+                loop_depth: self.flow.loop_depth(self.flow.in_source(index)),
+                location: self.location(index),
+                spills: Spills::default(),
+            });
         }
         for access in self.function.local_accesses.iter().filter(|access| access.is_spill) {
             if let Ok(index) = steps.binary_search_by_key(&access.offset, |step| step.offset) {
@@ -269,29 +265,27 @@ impl Disassembled<'_> {
         }
 
         let peak = (0..steps.len()).min_by_key(|&index| Reverse(steps[index].live)).unwrap_or(0);
+        let each_at_peak = self.held_at(peak);
         Registers {
             peak,
-            peak_instruction: self.code[peak].text.clone(),
-            held_at_peak: self.held_at(peak),
+            peak_instruction: self.flow.code[peak].text.clone(),
+            held_at_peak: group_values(each_at_peak.clone()),
+            each_at_peak,
             lines: highest_of_each_line(&steps),
             loops: self.loops(&steps),
             steps,
         }
     }
 
-    /// nvdisasm counts what an instruction writes together with what is live before it.
     fn held_at(&self, index: usize) -> Vec<Made> {
-        let Instruction { held, written, .. } = self.code[index];
-        let mut values = Vec::new();
-        for register in held.iter_ones() {
-            values.push(self.made(self.flow.maker_of_register(index, register as u8), 1));
-        }
-        for register in written.iter_ones() {
-            if !held[register] {
-                values.push(self.made(Some(index), 1));
+        let maker = |register: usize| {
+            if self.flow.held(index)[register] {
+                self.flow.maker_of_register(index, register as u8)
+            } else {
+                Some(index)
             }
-        }
-        group_values(values)
+        };
+        self.flow.in_use(index).iter_ones().map(|register| self.made(maker(register), 1)).collect()
     }
 
     fn loops(&self, steps: &[MachineStep]) -> Vec<MachineLoop> {
@@ -305,18 +299,14 @@ impl Disassembled<'_> {
             found.spills.loads += step.spills.loads;
             // A loop ends with the branch that its `for` or `while` makes.
             found.location.clone_from(&step.location);
-            *opcodes.entry(self.code[index].opcode()).or_default() += 1;
+            *opcodes.entry(self.flow.code[index].opcode()).or_default() += 1;
         }
 
         let mut loops = Vec::new();
         for (header, (mut found, opcodes)) in by_header {
-            // Every function ends with a branch to itself, which never runs.
-            if found.instructions == 1 && found.most_live == 0 {
-                continue;
-            }
             found.opcodes = opcodes.into_iter().map(|(opcode, count)| (opcode.to_owned(), count)).collect();
             found.opcodes.sort_by_key(|&(_, count)| Reverse(count));
-            loops.push(MachineLoop { start: steps[header].offset, depth: steps[header].loop_depth, ..found });
+            loops.push(MachineLoop { start: steps[header].offset, depth: self.flow.loop_depth(header), ..found });
         }
         loops.sort_by_key(|found| {
             Reverse((found.spills.total() > 0, found.depth, found.spills.total(), found.most_live))

@@ -6,6 +6,7 @@ mod compare;
 mod explanation;
 mod listing;
 mod machine;
+mod machine_changes;
 mod own_line;
 mod peak;
 
@@ -14,5 +15,6 @@ pub(crate) use compare::{LineChange, line_changes};
 pub(crate) use explanation::Explanation;
 pub(crate) use listing::{Labels, ListedInstr, Listing, Origin, Value};
 pub(crate) use machine::{MachineLoop, MachineStep, MachineView, Made, Registers, SpillSite};
+pub(crate) use machine_changes::{PeakChange, ValueChange};
 pub(crate) use own_line::{own_frame, own_index};
 pub(crate) use peak::{Group, Held, InLoop};

@@ -46,6 +46,7 @@ pub(crate) use host::{host_launches, launches};
 pub(crate) use intake::{Intake, Purpose};
 pub(crate) use module::{CalleeCopy, Function, Module, SIZE_REGISTERS, SlabPlace, Variant};
 pub(crate) use open::{Intent, Opened, open, open_as_assembly, preview};
+pub(crate) use ptx_listing::ptx_lines;
 pub(crate) use ptx_module::{Moves, PtxModule};
 pub(crate) use reading::{AssemblyOnDemand, Reading};
 pub(crate) use session::Session;

@@ -9,6 +9,7 @@ use crate::analysis::{Analysis, assembly_names};
 use crate::explain::{Labels, Listing, Origin};
 use crate::ir::{Frame, Location};
 use crate::ptx::{Locs, SourceNames};
+use crate::sass::PtxLines;
 use crate::symbols::terse_name;
 use crate::target::Target;
 use crate::target::nvptx::BUILDER_LLVM;
@@ -46,6 +47,26 @@ fn listing(function: &ptx::Function, names: &SourceNames<'_>) -> Result<(Analysi
     Ok((analysis, listing))
 }
 
+/// Returns the source line of each instruction, without decoding the function.
+pub(crate) fn ptx_lines(function: &ptx::Function, names: &SourceNames<'_>) -> PtxLines {
+    let mut locs = Locs::default();
+    let mut statements = Vec::new();
+    for statement in ptx::statements(function.body()) {
+        if statement.keyword() == ".loc" {
+            locs.add(statement.content);
+        }
+        statements.push((statement, locs.all.len().checked_sub(1)));
+    }
+
+    let mut locator = Locator { function, locs: &locs, names, function_names: FxHashMap::default() };
+    let locations: Vec<_> = (0..locs.all.len()).map(|index| locator.location(index).map(Arc::new)).collect();
+    let mut lines = PtxLines::default();
+    for (statement, index) in statements {
+        lines.add(statement, index.and_then(|index| locations[index].as_ref()));
+    }
+    lines
+}
+
 struct Locator<'a> {
     function: &'a ptx::Function,
     locs: &'a Locs<'a>,
@@ -60,6 +81,7 @@ impl Locator<'_> {
         /// Real chains of inlined calls are a few dozen long.
         const MOST_FRAMES: usize = 256;
 
+        let index = self.locs.all[index].stands_for;
         let [_, line, column] = self.locs.all[index].position;
         if line == 0 {
             return None;

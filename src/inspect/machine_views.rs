@@ -8,12 +8,14 @@ use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::analyzed::Analyzed;
+use super::figures::FunctionFigures;
+use super::ptx_lines::mend_lines;
 use crate::Error;
 use crate::diagnostic::Diagnostic;
 use crate::explain::{Causes, MachineView};
 use crate::request::Options;
 use crate::rewrite::Progress;
-use crate::sass::{self, Cubin, Function, Image, LineTable};
+use crate::sass::{self, Cubin, Flow, Function, Image, Instruction, LineTable};
 use crate::toolchain::Nvdisasm;
 
 /// Starting nvdisasm costs about as much as disassembling this many bytes of code, so no run gets fewer.
@@ -34,7 +36,7 @@ pub(crate) fn add_machine_views(
         let function = &functions[index];
         if let Some(image) = &function.module.cubin
             && function.ptxas().is_some()
-            && function.machine.is_none()
+            && function.machine.as_ref().is_none_or(|view| view.is_brief && options.is_some())
         {
             by_module.entry(Arc::as_ptr(&function.module) as usize).or_insert((image, Vec::new())).1.push(index);
         }
@@ -51,7 +53,7 @@ pub(crate) fn add_machine_views(
     let done = AtomicUsize::new(0);
     let advance = |more: usize| progress("machine code", done.fetch_add(more, Ordering::Relaxed) + more, total);
     let explain = |(image, indices): &(&Image, Vec<usize>)| {
-        let named: Vec<(usize, &str)> = indices.iter().map(|&index| (index, &*functions[index].name)).collect();
+        let named: Vec<(usize, &FunctionFigures)> = indices.iter().map(|&index| (index, &functions[index])).collect();
         explain_cubin(image, &named, nvdisasm.as_ref(), &advance).map_err(|error| error.within(image.place()))
     };
     let results = sass::read_each(&Vec::from_iter(by_module.into_values()), |(image, _)| image, explain)?;
@@ -59,7 +61,7 @@ pub(crate) fn add_machine_views(
     let mut failures = BTreeSet::new();
     for batches in results {
         for batch in batches {
-            failures.extend(batch.failure);
+            failures.extend(batch.failures);
             for (index, view) in batch.views {
                 let function = &mut analyzed.functions[index];
                 analyzed.sources.add(view.frames().into_iter(), function.module.folder.as_deref());
@@ -77,7 +79,7 @@ pub(crate) fn add_machine_views(
 struct Batch {
     /// Each view has the index of its function among the analysed ones.
     views: Vec<(usize, MachineView)>,
-    failure: Option<String>,
+    failures: Vec<String>,
 }
 
 /// A function to explain, followed by those of its callees that have code of their own and spill.
@@ -88,56 +90,87 @@ struct Job<'a> {
 
 fn explain_cubin(
     image: &Image,
-    named: &[(usize, &str)],
+    named: &[(usize, &FunctionFigures)],
     nvdisasm: Option<&Nvdisasm>,
     advance: &(dyn Fn(usize) + Sync),
 ) -> Result<Vec<Batch>, Error> {
     let bytes = image.bytes()?;
     let cubin = Cubin::read(&bytes)?;
     let mut jobs = Vec::new();
-    for &(index, name) in named {
+    for &(index, FunctionFigures { name, .. }) in named {
         let Some(position) = cubin.position(name) else { continue };
         let mut parts = cubin.with_callees(position);
-        parts.retain(|part| part.name == name || part.local_accesses.iter().any(|access| access.is_spill));
+        parts.retain(|part| part.name == *name || part.local_accesses.iter().any(|access| access.is_spill));
         jobs.push(Job { index, parts });
     }
     let sections: BTreeSet<usize> = jobs.iter().flat_map(|job| &job.parts).map(|part| part.section).collect();
-    let lines = LineTable::read(&bytes, &|section| sections.contains(&section))?;
+    let mut lines = LineTable::read(&bytes, &|section| sections.contains(&section))?;
+    mend_lines(&mut lines, &bytes, &Vec::from_iter(named.iter().map(|&(_, function)| function)))?;
 
     advance(0);
+    let architecture = cubin.header.architecture;
     let explain = |jobs: Vec<Job<'_>>| {
-        let symbols: BTreeSet<usize> = jobs.iter().flat_map(|job| &job.parts).map(|part| part.symbol).collect();
-        let (code, failure) = match nvdisasm.map(|tool| tool.disassemble(&bytes, &Vec::from_iter(symbols))) {
-            Some(Ok(code)) => (code, None),
-            Some(Err(error)) => (FxHashMap::default(), Some(error.to_string())),
-            None => (FxHashMap::default(), None),
-        };
-        let of_part = |part: &Function| match code.get(&part.name) {
-            Some(code) => MachineView::new(part, &lines, Some(code)),
-            None => {
-                let nest = if part.local_accesses.is_empty() { None } else { cubin.loop_nest(part, &bytes) };
-                Ok(MachineView::of_encoding(part, &lines, nest.as_ref()))
+        let mut failures = Vec::new();
+        let mut code = FxHashMap::default();
+        let mut reason = String::new();
+        if let Some(nvdisasm) = nvdisasm {
+            let parts: Vec<&Function> = jobs.iter().flat_map(|job| job.parts.iter().copied()).collect();
+            match disassemble(nvdisasm, &bytes, &parts, architecture, &mut code) {
+                Ok(()) => {}
+                Err(error) if code.is_empty() => failures.push(error.to_string()),
+                Err(error) => reason = format!(", and {error}"),
             }
+        }
+        let mut of_part = |part: &Function| {
+            if let Some(code) = code.get(&part.name).filter(|code| !code.is_empty()) {
+                match Flow::new(code, part, architecture) {
+                    Ok(flow) => return MachineView::new(part, &lines, flow),
+                    Err(error) => failures.push(format!("{error}{reason}")),
+                }
+            }
+            let nest = if part.local_accesses.is_empty() { None } else { cubin.loop_nest(part, &bytes) };
+            MachineView::of_encoding(part, &lines, nest.as_ref())
         };
         let mut views = Vec::new();
         for job in &jobs {
-            let mut view = view_of(job, of_part)?;
+            let mut view = view_of(job, &mut of_part);
             let live = view.registers.iter().flat_map(|found| &found.steps).map(|step| (step.offset, step.live));
             view.causes = Causes::new(&cubin, &bytes, job.parts[0], &lines, &Vec::from_iter(live));
             views.push((job.index, view));
         }
         advance(jobs.len());
-        Ok(Batch { views, failure })
+        Batch { views, failures }
     };
-    batches(jobs).into_par_iter().with_max_len(1).map(explain).collect()
+    Ok(batches(jobs).into_par_iter().with_max_len(1).map(explain).collect())
 }
 
-fn view_of(job: &Job<'_>, of_part: impl Fn(&Function) -> Result<MachineView, Error>) -> Result<MachineView, Error> {
-    let mut view = of_part(job.parts[0])?;
-    for callee in &job.parts[1..] {
-        view.add_callee(&callee.name, of_part(callee)?);
+/// Adds the functions' instructions to `code`. nvdisasm is asked again for the registers that regroom cannot tell.
+fn disassemble(
+    nvdisasm: &Nvdisasm,
+    cubin: &[u8],
+    functions: &[&Function],
+    architecture: u32,
+    code: &mut FxHashMap<String, Vec<Instruction>>,
+) -> Result<(), Error> {
+    let symbols = |is_wanted: &dyn Fn(&Function) -> bool| {
+        let wanted = functions.iter().filter(|function| is_wanted(function));
+        Vec::from_iter(BTreeSet::from_iter(wanted.map(|function| function.symbol)))
+    };
+    *code = nvdisasm.disassemble(cubin, &symbols(&|_| true), false)?;
+    let unclear =
+        symbols(&|function| code.get(&function.name).is_some_and(|code| sass::needs_marks(code, architecture)));
+    if !unclear.is_empty() {
+        code.extend(nvdisasm.disassemble(cubin, &unclear, true)?);
     }
-    Ok(view)
+    Ok(())
+}
+
+fn view_of(job: &Job<'_>, mut of_part: impl FnMut(&Function) -> MachineView) -> MachineView {
+    let mut view = of_part(job.parts[0]);
+    for callee in &job.parts[1..] {
+        view.add_callee(&callee.name, of_part(callee));
+    }
+    view
 }
 
 /// Deals the jobs out, the largest first, each to the batch that has the least code so far.

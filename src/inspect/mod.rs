@@ -15,6 +15,7 @@ mod nvidia;
 mod point;
 mod profiled;
 mod prospect;
+mod ptx_lines;
 mod ptxas_run;
 mod room;
 mod savings;

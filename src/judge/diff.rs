@@ -6,9 +6,13 @@ use std::collections::BTreeSet;
 use super::pairing::{Alike, Evidence, Identity, groups};
 use crate::Error;
 use crate::diagnostic::{Diagnostic, Named};
-use crate::explain::{LineChange, line_changes};
+use crate::explain::{LineChange, PeakChange, line_changes};
 use crate::front::warp_name;
-use crate::inspect::{Analyzed, FunctionFigures};
+use crate::inspect::{self, Analyzed, FunctionFigures};
+use crate::request::Options;
+
+/// Unless `--function` chooses, the machine code of this many pairs is disassembled.
+const MOST_EXPLAINED: usize = 20;
 
 pub(crate) struct Builds {
     pub old: Analyzed,
@@ -23,6 +27,8 @@ pub(crate) struct Pair<'a> {
     pub old: Option<&'a FunctionFigures>,
     pub new: Option<&'a FunctionFigures>,
     pub lines: Vec<LineChange>,
+    /// This is there if the physical registers differ, and both builds have been disassembled.
+    pub peak: Option<PeakChange<'a>>,
 }
 
 impl Builds {
@@ -81,29 +87,57 @@ impl Builds {
         groups(&old, &new)
     }
 
-    /// Matches the functions of the two builds. Kernels come first, and among them the one that grew most.
-    pub fn pairs(&self) -> Vec<Pair<'_>> {
-        let mut pairs: Vec<Pair<'_>> = Vec::new();
-        for new in &self.new.functions {
-            pairs.push(Pair { name: &new.name, old: None, new: Some(new), lines: Vec::new() });
-        }
-        let mut unmatched: Vec<Option<&FunctionFigures>> = self.old.functions.iter().map(Some).collect();
+    /// Returns the index of each new function's partner among the old ones.
+    fn partners(&self) -> Vec<Option<usize>> {
+        let mut partners = vec![None; self.new.functions.len()];
+        let mut is_matched = vec![false; self.old.functions.len()];
         for (evidence, Alike { mut old, mut new }) in self.groups() {
-            old.retain(|&index| unmatched[index].is_some());
-            new.retain(|&index| pairs[index].old.is_none());
+            old.retain(|&index| !is_matched[index]);
+            new.retain(|&index| partners[index].is_none());
             // Copies of one symbol are matched in their order. Anything else is matched only where it is clear.
             if matches!(evidence, Evidence::Place | Evidence::Symbol) || (old.len() == 1 && new.len() == 1) {
                 for (old, new) in old.into_iter().zip(new) {
-                    pairs[new].old = unmatched[old].take();
+                    partners[new] = Some(old);
+                    is_matched[old] = true;
                 }
             }
         }
+        partners
+    }
+
+    /// Disassembles the pairs whose physical registers differ most.
+    pub fn add_machine_views(&mut self, options: &Options) -> Result<(), Error> {
+        let mut changed = Vec::new();
+        for (new, old) in self.partners().into_iter().enumerate() {
+            let Some(old) = old else { continue };
+            let pair = Pair::new(Some(&self.old.functions[old]), &self.new.functions[new]);
+            if let Some(growth) = pair.growth(FunctionFigures::physical_registers).filter(|&growth| growth != 0) {
+                changed.push((Reverse((pair.is_kernel(), growth > 0, growth.abs())), old, new));
+            }
+        }
+        changed.sort_unstable();
+        if options.function.is_none() {
+            changed.truncate(MOST_EXPLAINED);
+        }
+        let (old, new): (Vec<usize>, Vec<usize>) = changed.into_iter().map(|(_, old, new)| (old, new)).unzip();
+        inspect::add_machine_views(&mut self.old, &old, Some(options), &|_, _, _| {})?;
+        inspect::add_machine_views(&mut self.new, &new, Some(options), &|_, _, _| {})
+    }
+
+    /// Matches the functions of the two builds. Kernels come first, and among them the one that grew most.
+    pub fn pairs(&self) -> Vec<Pair<'_>> {
+        let mut pairs = Vec::new();
+        let mut unmatched: Vec<Option<&FunctionFigures>> = self.old.functions.iter().map(Some).collect();
+        for (new, old) in self.new.functions.iter().zip(self.partners()) {
+            pairs.push(Pair::new(old.and_then(|old| unmatched[old].take()), new));
+        }
         for old in unmatched.into_iter().flatten() {
-            pairs.push(Pair { name: &old.name, old: Some(old), new: None, lines: Vec::new() });
+            pairs.push(Pair { name: &old.name, old: Some(old), new: None, lines: Vec::new(), peak: None });
         }
 
         for pair in &mut pairs {
             pair.lines = pair.changed_lines().unwrap_or_default();
+            pair.peak = pair.changed_peak();
         }
         pairs.sort_by_key(|pair| {
             let registers = pair.growth(FunctionFigures::physical_registers).unwrap_or(0);
@@ -115,7 +149,11 @@ impl Builds {
     }
 }
 
-impl Pair<'_> {
+impl<'a> Pair<'a> {
+    fn new(old: Option<&'a FunctionFigures>, new: &'a FunctionFigures) -> Self {
+        Self { name: &new.name, old, new: Some(new), lines: Vec::new(), peak: None }
+    }
+
     fn is_kernel(&self) -> bool {
         self.new.or(self.old).is_some_and(|function| function.is_kernel())
     }
@@ -123,6 +161,10 @@ impl Pair<'_> {
     /// Returns by how much a figure has grown, if both sides have it.
     fn growth(&self, figure: fn(&FunctionFigures) -> Option<u32>) -> Option<i64> {
         Some(i64::from(figure(self.new?)?) - i64::from(figure(self.old?)?))
+    }
+
+    fn changed_peak(&self) -> Option<PeakChange<'a>> {
+        PeakChange::new(self.old?.machine.as_ref()?, self.new?.machine.as_ref()?)
     }
 
     fn changed_lines(&self) -> Option<Vec<LineChange>> {

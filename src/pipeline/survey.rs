@@ -94,7 +94,9 @@ pub(crate) fn diff(old: &[Subject], new: &[Subject], options: &Options) -> Resul
         Wanted { detail: true, all_detail: true, spill_lines: true, may_select_none: true, ..Wanted::default() };
     let old = survey(old, options, None, wanted, &|_, _, _| {})?;
     let new = survey(new, options, None, wanted, &|_, _, _| {})?;
-    Builds::new(old, new, options.function.as_deref())
+    let mut builds = Builds::new(old, new, options.function.as_deref())?;
+    builds.add_machine_views(options)?;
+    Ok(builds)
 }
 
 fn of_module(input: &Input, request: Request, wanted: Wanted) -> Result<Analyzed, Error> {

@@ -47,7 +47,7 @@ pub(crate) use outline::{
 };
 pub(crate) use place::Fault;
 pub(crate) use program::Program;
-pub(crate) use reader::{Kind, Statement, statements};
+pub(crate) use reader::{Kind, Statement, functions, statements};
 pub(crate) use shared_arrays::{SharedArray, declared_by, declared_shared_bytes, local_variables, shared_arrays};
 pub(crate) use signature::Parameter;
 pub(crate) use source_lines::{Locs, Position, SourceNames};

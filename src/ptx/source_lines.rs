@@ -21,6 +21,10 @@ pub(crate) struct Loc<'a> {
     pub caller: Option<usize>,
     /// The position of the outermost such call, or else its own.
     pub outermost: Position,
+    /// The index of the directive that has the true line, which is mostly its own.
+    ///
+    /// LLVM can count the line up for each line of a block of inline assembly, as if the source spelled the block out.
+    pub stands_for: usize,
 }
 
 /// The `.loc` directives of one function, in order.
@@ -29,6 +33,10 @@ pub(crate) struct Locs<'a> {
     pub all: Vec<Loc<'a>>,
     /// `inlined_at` means the latest directive with that position.
     latest: FxHashMap<Position, usize>,
+    /// Where the last directive ends.
+    end: usize,
+    /// The first directive in the block of inline assembly that the last one is in.
+    first_in_assembly: Option<usize>,
 }
 
 impl<'a> Locs<'a> {
@@ -36,7 +44,8 @@ impl<'a> Locs<'a> {
     pub fn add(&mut self, directive: Span<'a>) -> Option<usize> {
         let mut words = directive.words().skip(1);
         let own = position(&mut words)?;
-        let mut loc = Loc { text: directive.text(), position: own, function: None, caller: None, outermost: own };
+        let (text, stands_for) = (directive.text(), self.with_true_line(directive, own));
+        let mut loc = Loc { text, position: own, function: None, caller: None, outermost: own, stands_for };
         while let Some(word) = words.next() {
             match (word, &mut loc.function) {
                 ("function_name", function) => *function = Some((words.next()?, 0)),
@@ -49,6 +58,22 @@ impl<'a> Locs<'a> {
         self.latest.insert(loc.position, self.all.len());
         self.all.push(loc);
         Some(self.all.len() - 1)
+    }
+
+    /// Returns the index of the directive whose line holds for the next one.
+    fn with_true_line(&mut self, directive: Span<'a>, [file, line, column]: Position) -> usize {
+        let own = self.all.len();
+        let before = directive.since(std::mem::replace(&mut self.end, directive.range().end));
+        let (begin, end) = (before.rfind("// begin inline asm"), before.rfind("// end inline asm"));
+        if begin.is_some() || end.is_some() {
+            self.first_in_assembly = (begin > end).then_some(own);
+        }
+        let is_counted_from = |&first: &usize| {
+            self.all
+                .get(first)
+                .is_some_and(|Loc { position, .. }| [position[0], position[2]] == [file, column] && position[1] < line)
+        };
+        self.first_in_assembly.filter(is_counted_from).unwrap_or(own)
     }
 
     /// Returns the directive at `index`, and then those of the calls that it was inlined at.

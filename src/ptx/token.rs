@@ -40,6 +40,11 @@ impl<'a> Span<'a> {
         &self.source[self.start..]
     }
 
+    /// Returns the source from `offset` up to where the span starts.
+    pub fn since(self, offset: usize) -> &'a str {
+        self.source.get(offset..self.start).unwrap_or_default()
+    }
+
     pub fn tokens(self) -> Tokens<'a> {
         Tokens { source: self.source, at: self.start }
     }

@@ -47,6 +47,10 @@ pub(super) fn changes(pair: &Pair<'_>) -> Vec<FigureChange> {
         cost(pair, "scratch bytes", |side| side.allocation()?.scratch),
         occupancy(pair, "waves per SIMD", Counted::Waves),
         cost(pair, "physical registers", |side| Some(side.ptxas()?.registers)),
+        cost(pair, "live physical registers", |side| {
+            let registers = pair.peak.as_ref().and(side.machine.as_ref())?.registers.as_ref()?;
+            Some(registers.steps[registers.peak].live)
+        }),
         cost(pair, "spill bytes", |side| side.spill_bytes().filter(|_| knows_spills && side.ptxas().is_some())),
         cost(pair, "stack bytes", |side| Some(side.ptxas()?.stack_frame)),
         occupancy(pair, "blocks per SM", Counted::Blocks),

@@ -4,12 +4,14 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::changes::{Status, changes};
-use super::names::{line_of, place};
+use super::machine::values_kind;
+use super::names::{line_of, own_place, place};
 use super::short_names::ShortNames;
 use super::text::{BETTER, FAINT, STRONG, WORSE, counted, or_dash, paint, printable, shortened};
-use crate::explain::{LineChange, own_frame};
+use crate::explain::{LineChange, PeakChange, Registers, ValueChange, own_frame};
 use crate::inspect::contrast;
 use crate::judge::{Builds, Pair};
+use crate::toolchain::INSTALL_TOOLS;
 
 /// Text and Markdown name at most this many source lines for a function.
 const MOST_LINES: usize = 6;
@@ -26,7 +28,11 @@ pub(crate) fn diff_text(builds: &Builds) -> String {
         text += &function_text(builds, pair, &pairs, &names);
         text.push('\n');
     }
-    text + &summary(&pairs) + "\n"
+    text += &(summary(&pairs) + "\n");
+    if builds.new.lacks_nvdisasm {
+        text += &format!("To tell why the physical registers differ takes nvdisasm: {INSTALL_TOOLS}.\n");
+    }
+    text
 }
 
 fn function_text(builds: &Builds, pair: &Pair<'_>, all: &[Pair<'_>], names: &ShortNames<'_>) -> String {
@@ -47,15 +53,89 @@ fn function_text(builds: &Builds, pair: &Pair<'_>, all: &[Pair<'_>], names: &Sho
         text += &format!("  {:26}{old:>7} → {new:>7}  {line}\n", "spill bytes at");
     }
 
-    if !pair.lines.is_empty() {
-        text += "  units at the peak, by the line that defines them:\n";
+    if let Some(peak) = &pair.peak {
+        text += &format!("  {}\n", peak_sentence(peak));
+        text += &shares_text("live physical registers, by what they hold:", &value_shares(builds, peak));
     }
-    for line in pair.lines.iter().take(MOST_LINES) {
-        let growth = line_growth(line);
-        let style = if growth > 0 { WORSE } else { BETTER };
-        let growth = paint(style, format!("{growth:+6}"));
-        text += &format!("  {growth}  {}: {} → {}\n", line_name(line), line.old_units, line.new_units);
-        if let Some(quote) = quote(builds, line) {
+    text + &shares_text("units at the peak, by the line that defines them:", &line_shares(builds, pair))
+}
+
+/// A line, or a kind of values, that takes more or less of a peak.
+struct Share<'a> {
+    name: String,
+    old: u32,
+    new: u32,
+    quote: Option<&'a str>,
+}
+
+impl Share<'_> {
+    fn growth(&self) -> i64 {
+        i64::from(self.new) - i64::from(self.old)
+    }
+}
+
+fn line_shares<'a>(builds: &'a Builds, pair: &Pair<'_>) -> Vec<Share<'a>> {
+    let share = |line: &LineChange| Share {
+        name: line_name(line),
+        old: line.old_units,
+        new: line.new_units,
+        quote: quote(builds, line),
+    };
+    pair.lines.iter().take(MOST_LINES).map(share).collect()
+}
+
+/// The shares add up to the change of the peak, so the last may stand for several.
+fn value_shares<'a>(builds: &'a Builds, peak: &PeakChange<'_>) -> Vec<Share<'a>> {
+    let mut shares = Vec::new();
+    for ValueChange { made, old_registers, new_registers } in peak.values.iter().take(MOST_LINES) {
+        let mut share = Share { name: values_kind(made), old: *old_registers, new: *new_registers, quote: None };
+        if let Some(location) = &made.location {
+            share.name += &format!(" at {}", own_place(&location.frames));
+            if share.new == 0 {
+                share.name += " (old)";
+            } else {
+                share.quote = own_frame(&location.frames).and_then(|frame| builds.new.sources.quote(frame));
+            }
+        }
+        shares.push(share);
+    }
+    if let Some(hidden) = peak.values.get(MOST_LINES..).filter(|hidden| !hidden.is_empty()) {
+        shares.push(Share {
+            name: format!("from {}", counted(hidden.len() as u32, "more place")),
+            old: hidden.iter().map(|value| value.old_registers).sum(),
+            new: hidden.iter().map(|value| value.new_registers).sum(),
+            quote: None,
+        });
+    }
+    shares
+}
+
+/// Says where the machine code has its peaks, and whether those explain nothing.
+fn peak_sentence(peak: &PeakChange<'_>) -> String {
+    let [old, new] = [peak.old, peak.new].map(|registers: &Registers| &registers.steps[registers.peak]);
+    let [before, now] = [old, new].map(|step| match &step.location {
+        Some(location) => own_place(&location.frames),
+        None => format!("{:#x}", step.offset),
+    });
+    let mut text = format!("the machine code has its peak at {now}");
+    if !peak.is_on_same_line {
+        text += &format!(", and had it at {before}");
+    }
+    if old.live == new.live {
+        text += &format!(
+            "; {} registers are live there in both builds, and ptxas has only placed them otherwise",
+            new.live
+        );
+    }
+    text
+}
+
+fn shares_text(heading: &str, shares: &[Share<'_>]) -> String {
+    let mut text = if shares.is_empty() { String::new() } else { format!("  {heading}\n") };
+    for share in shares {
+        let growth = paint(if share.growth() > 0 { WORSE } else { BETTER }, format!("{:+6}", share.growth()));
+        text += &format!("  {growth}  {}: {} → {}\n", share.name, share.old, share.new);
+        if let Some(quote) = share.quote {
             text += &format!("          {}\n", paint(FAINT, shortened(quote, WIDEST_QUOTE)));
         }
     }
@@ -144,15 +224,18 @@ fn function_markdown(builds: &Builds, pair: &Pair<'_>, all: &[Pair<'_>], names: 
         text += &format!("| {} | {} | {} | {growth} |\n", change.figure, or_dash(change.old), or_dash(change.new));
     }
 
-    if !pair.lines.is_empty() {
-        text += "\n| units at the peak | defined at | source |\n|--:|---|---|\n";
+    if let Some(peak) = &pair.peak {
+        text += &shares_markdown("live physical registers | what they hold", &value_shares(builds, peak));
     }
-    for line in pair.lines.iter().take(MOST_LINES) {
-        let source = match quote(builds, line) {
-            None | Some("") => String::new(),
-            Some(quote) => code_span(quote),
-        };
-        text += &format!("| {:+} | {} | {source} |\n", line_growth(line), code_span(&line_name(line)));
+    text + &shares_markdown("units at the peak | defined at", &line_shares(builds, pair))
+}
+
+fn shares_markdown(headings: &str, shares: &[Share<'_>]) -> String {
+    let mut text =
+        if shares.is_empty() { String::new() } else { format!("\n| {headings} | source |\n|--:|---|---|\n") };
+    for share in shares {
+        let source = share.quote.filter(|quote| !quote.is_empty()).map(code_span).unwrap_or_default();
+        text += &format!("| {:+} | {} | {source} |\n", share.growth(), code_span(&share.name));
     }
     text
 }
@@ -202,8 +285,4 @@ fn line_name(line: &LineChange) -> String {
         frames if is_only_in_old_build(line) => format!("{} (old)", place(frames)),
         frames => place(frames),
     }
-}
-
-fn line_growth(line: &LineChange) -> i64 {
-    i64::from(line.new_units) - i64::from(line.old_units)
 }

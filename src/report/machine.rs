@@ -61,7 +61,8 @@ fn spills_text(view: &MachineView, sources: &Sources) -> String {
     }
     if let Some(hidden) = view.spills.get(MOST_SITES..).filter(|hidden| !hidden.is_empty()) {
         let Spills { stores, loads } = total(hidden);
-        text += &format!("  {stores:6} {loads:6}  in {} more places; --format json lists them all\n", hidden.len());
+        let places = counted(hidden.len() as u32, "more place");
+        text += &format!("  {stores:6} {loads:6}  in {places}; --format json lists them all\n");
     }
 
     let values = view.spilled_values();
@@ -104,16 +105,26 @@ fn values_text(values: &[Made], sources: &Sources) -> String {
     }
     if let Some(hidden) = values.get(MOST_VALUES..).filter(|hidden| !hidden.is_empty()) {
         let amount: u32 = hidden.iter().map(|value| value.amount).sum();
-        text += &format!("  {amount:6}  from {} more places\n", hidden.len());
+        text += &format!("  {amount:6}  from {}\n", counted(hidden.len() as u32, "more place"));
     }
     text
 }
 
 /// Says what kind of values these are, and where they are made.
 pub(super) fn values_phrase(values: &Made) -> String {
+    let kind = values_kind(values);
+    match (&values.location, values.loop_start) {
+        _ if values.opcode.is_empty() => kind,
+        (Some(location), _) => format!("{kind} at {}", own_place(&location.frames)),
+        (None, Some(start)) => format!("{kind} in the loop at {start:#x}"),
+        (None, None) => format!("{kind} outside loops"),
+    }
+}
+
+pub(super) fn values_kind(values: &Made) -> String {
     let opcode = printable(&values.opcode);
-    let kind = match opcode.as_str() {
-        "" => return "constants, or values that the function is entered with".into(),
+    match opcode.as_str() {
+        "" => "constants, or values that the function is entered with".into(),
         "LDG" | "LD" | "TEX" | "TLD" => "values loaded from global memory".into(),
         "LDS" | "LDSM" => "values loaded from shared memory".into(),
         "LDL" => "values loaded from a local array".into(),
@@ -123,11 +134,6 @@ pub(super) fn values_phrase(values: &Made) -> String {
         _ if opcode.ends_with("MMA") => "tensor-core sums".into(),
         _ if values.location.is_some() => "values computed".into(),
         _ => format!("results of {opcode}"),
-    };
-    match (&values.location, values.loop_start) {
-        (Some(location), _) => format!("{kind} at {}", own_place(&location.frames)),
-        (None, Some(start)) => format!("{kind} in the loop at {start:#x}"),
-        (None, None) => format!("{kind} outside loops"),
     }
 }
 
@@ -162,11 +168,12 @@ fn loops_text(loops: &[MachineLoop]) -> String {
 
 fn live_text(registers: &Registers, sources: &Sources) -> String {
     let mut text = String::new();
-    if registers.lines.is_empty() {
-        let peak = &registers.steps[registers.peak];
+    let peak = &registers.steps[registers.peak];
+    if peak.location.is_none() {
         let instruction = shortened(&registers.peak_instruction, WIDEST_QUOTE);
         text += &format!("  The peak is at {:#x}, {}: {instruction}\n", peak.offset, depth_phrase(peak.loop_depth));
-    } else {
+    }
+    if !registers.lines.is_empty() {
         text += "  Live registers by line:\n";
     }
     for step in registers.lines.iter().take(MOST_LINES).map(|&index| &registers.steps[index]) {

@@ -1,29 +1,31 @@
-//! This file parses the listing of `nvdisasm -c -plr -lrm narrow`, which shows the life of each register.
+//! This file parses the listing of `nvdisasm -c`.
 //!
-//! Beside each instruction stands a table with a count and one column for each register: `^` where it is written, `v`
-//! where it is read, `x` for both, and `:` where it is merely live.
+//! Under `-plr -lrm narrow` a table stands beside each instruction, with a count and one column for each register: `^`
+//! where it is written, `v` where it is read, `x` for both, and `:` where it is merely live.
 
-use bitvec::array::BitArray;
 use rustc_hash::FxHashMap;
+
+use crate::analysis::RegisterSet;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Instruction {
     pub offset: u32,
     /// The labels that stand just before it.
     pub labels: Vec<String>,
-    /// It has a predicate, so it may do nothing.
-    pub is_guarded: bool,
+    /// The predicate without which it does nothing, as in `!P0`.
+    pub guard: Option<String>,
     /// The text starts with the opcode.
     pub text: String,
-    /// This is nvdisasm's count of the registers in use.
-    pub live: u32,
-    pub written: RegisterSet,
-    /// These registers hold a value before the instruction.
-    pub held: RegisterSet,
+    /// This is there if the listing has the table.
+    pub marked: Option<Access>,
 }
 
-/// A set of general-purpose registers, of which there are 256.
-pub(crate) type RegisterSet = BitArray<[u64; 4]>;
+/// The registers that one instruction reads and writes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Access {
+    pub read: RegisterSet,
+    pub written: RegisterSet,
+}
 
 impl Instruction {
     /// Returns the opcode with its modifiers, as in `LDG.E.64`.
@@ -36,10 +38,15 @@ impl Instruction {
         self.mnemonic().split('.').next().unwrap_or_default()
     }
 
+    /// Returns what follows the opcode, as `E` and `64` do in `LDG.E.64`.
+    pub fn modifiers(&self) -> impl Iterator<Item = &str> {
+        self.mnemonic().split('.').skip(1)
+    }
+
     pub fn operands(&self) -> Vec<&str> {
         let operands = &self.text[self.mnemonic().len()..];
         let without_remark = operands.split("(*").next().unwrap_or_default();
-        without_remark.split(',').map(str::trim).collect()
+        without_remark.split(',').map(str::trim).filter(|operand| !operand.is_empty()).collect()
     }
 
     /// Returns the labels and the functions that it names.
@@ -75,7 +82,7 @@ pub(crate) fn parse_listing(listing: &str) -> FxHashMap<String, Vec<Instruction>
             && let Some((_, instructions)) = functions.last_mut()
         {
             instruction.labels = std::mem::take(&mut labels);
-            columns.read_marks(cell, &mut instruction);
+            instruction.marked = columns.read_marks(cell);
             instructions.push(instruction);
             continue;
         }
@@ -89,12 +96,12 @@ fn parse_instruction(code: &str) -> Option<Instruction> {
     let (offset, text) = code.strip_prefix("/*")?.split_once("*/")?;
     // Before sm_70, braces hold two instructions that are issued together.
     let text = text.trim_matches([' ', '\t', ';', '{', '}']);
-    let (is_guarded, text) = match text.strip_prefix('@') {
-        Some(guarded) => (true, guarded.split_once(' ')?.1.trim_start()),
-        None => (false, text),
+    let (guard, text) = match text.strip_prefix('@') {
+        Some(guarded) => guarded.split_once(' ').map(|(guard, text)| (Some(guard.to_owned()), text.trim_start()))?,
+        None => (None, text),
     };
     let offset = u32::from_str_radix(offset, 16).ok()?;
-    Some(Instruction { offset, is_guarded, text: text.to_owned(), ..Instruction::default() })
+    Some(Instruction { offset, guard, text: text.to_owned(), ..Instruction::default() })
 }
 
 /// The register that each column of the table stands for. The heading has its digits from top to bottom.
@@ -119,17 +126,14 @@ impl Columns {
         self.first = cell.find('#').map(|count| count + 1);
     }
 
-    fn read_marks(&self, cell: &str, instruction: &mut Instruction) {
-        let Some((count, marks)) = self.first.and_then(|first| cell.split_at_checked(first)) else { return };
-        instruction.live = count.trim().parse().unwrap_or(0);
+    fn read_marks(&self, cell: &str) -> Option<Access> {
+        let (count, marks) = cell.split_at_checked(self.first?)?;
+        let mut access = Access::default();
         for (mark, register) in marks.bytes().zip(self.registers.iter().skip(count.len())) {
             let Some(register) = register.and_then(|register| u8::try_from(register).ok()) else { continue };
-            if matches!(mark, b'^' | b'x') {
-                instruction.written.set(register.into(), true);
-            }
-            if matches!(mark, b'v' | b'x' | b':') {
-                instruction.held.set(register.into(), true);
-            }
+            access.written.set(register.into(), matches!(mark, b'^' | b'x'));
+            access.read.set(register.into(), matches!(mark, b'v' | b'x'));
         }
+        Some(access)
     }
 }

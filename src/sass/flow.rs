@@ -1,14 +1,15 @@
 //! This file follows control and data through one function's machine code: its loops, and where each value was made.
 
-use std::ops::Range;
-
 use index_vec::IndexVec;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::control::Control;
+use super::cubin::Function;
 use super::disassembly::Instruction;
 use super::encoding::LocalAccess;
+use super::live::{self, Live};
 use crate::Error;
-use crate::analysis::Loops;
+use crate::analysis::{Loops, RegisterSet};
 use crate::code::{BlockId, Cfg};
 
 /// A value is followed through at most this many copies, spills and reloads.
@@ -16,9 +17,10 @@ const MOST_COPIES: usize = 256;
 
 /// Instructions are named by their index.
 pub(crate) struct Flow<'a> {
-    code: &'a [Instruction],
-    blocks: IndexVec<BlockId, Range<usize>>,
-    block_of: Vec<BlockId>,
+    pub code: &'a [Instruction],
+    control: Control,
+    live: Live,
+    /// A call leads both into a callee that shares the section and to the next instruction. A return leads nowhere.
     cfg: Cfg,
     loops: Loops,
     /// The instructions that write each place, in order.
@@ -36,30 +38,27 @@ enum Storage {
 }
 
 impl<'a> Flow<'a> {
-    /// `code` must not be empty.
-    pub fn new(code: &'a [Instruction], accesses: &[LocalAccess]) -> Result<Self, Error> {
-        let mut blocks: IndexVec<BlockId, Range<usize>> = IndexVec::new();
-        let mut block_of = Vec::with_capacity(code.len());
-        for (index, instruction) in code.iter().enumerate() {
-            if index == 0 || !instruction.labels.is_empty() || is_transfer(&code[index - 1]) {
-                blocks.push(index..index);
-            }
-            let block = blocks.last_idx();
-            blocks[block].end += 1;
-            block_of.push(block);
-        }
-
-        let cfg = control_flow(code, &blocks);
-        let loops = Loops::of_graph(&cfg)?;
-        let mut flow = Self {
-            code,
-            blocks,
-            block_of,
-            cfg,
-            loops,
-            writers: FxHashMap::default(),
-            copied_from: FxHashMap::default(),
+    /// `code` must not be empty. The error says which instruction is not understood.
+    pub fn new(code: &'a [Instruction], function: &Function, architecture: u32) -> Result<Self, Error> {
+        let unknown = |what: &str, instruction: &Instruction| {
+            Error::input(format!("regroom does not know {what} `{}` on sm_{architecture}", instruction.mnemonic()))
         };
+        let control = Control::new(code).map_err(|jump| unknown("the targets of", jump))?;
+        let accesses = live::accesses(code, architecture).map_err(|found| unknown("the registers of", found))?;
+        let live = Live::new(code, &accesses, &control, function.is_kernel);
+
+        let mut successors: IndexVec<BlockId, Vec<BlockId>> =
+            control.blocks.iter().map(|block| block.successors.iter().map(|&(next, _)| next).collect()).collect();
+        for (procedure, call) in control.procedures.iter().zip(&live.callers) {
+            if let &Some(call) = call {
+                successors[control.block_of[call]].push(control.block_of[procedure.start]);
+            }
+        }
+        let cfg = Cfg::new(successors);
+        let loops = Loops::of_graph(&cfg)?;
+        let mut flow =
+            Self { code, control, live, cfg, loops, writers: FxHashMap::default(), copied_from: FxHashMap::default() };
+        let accesses = &function.local_accesses;
         for (index, instruction) in code.iter().enumerate() {
             let access = accesses.binary_search_by_key(&instruction.offset, |access| access.offset);
             flow.record(index, access.ok().map(|found| accesses[found]).filter(|access| access.is_spill));
@@ -67,13 +66,38 @@ impl<'a> Flow<'a> {
         Ok(flow)
     }
 
+    /// Returns the registers that hold a value before the instruction at `index`.
+    pub fn held(&self, index: usize) -> RegisterSet {
+        self.live.held[index]
+    }
+
+    /// Returns those together with the registers that it writes, which is how nvdisasm counts too.
+    pub fn in_use(&self, index: usize) -> RegisterSet {
+        self.live.held[index] | self.live.written[index]
+    }
+
+    /// Returns `index`, or else the call that it runs for, if it is in one of ptxas's own subroutines.
+    ///
+    /// Those have no source, and the line table gives them whichever line came last.
+    pub fn in_source(&self, mut index: usize) -> usize {
+        loop {
+            let procedure = self.control.procedure_of(index);
+            let labels = &self.code[self.control.procedures[procedure].start].labels;
+            match self.live.callers[procedure] {
+                Some(call) if labels.iter().any(|label| label.starts_with("$__internal_")) => index = call,
+                _ => return index,
+            }
+        }
+    }
+
     pub fn loop_depth(&self, index: usize) -> u32 {
-        self.loops.depth(self.block_of[index])
+        self.loops.depth(self.control.block_of[index])
     }
 
     /// Returns the first instruction of the innermost loop around the one at `index`.
     pub fn loop_header(&self, index: usize) -> Option<usize> {
-        Some(self.blocks[self.loops.around(self.block_of[index])?.blocks[0]].start)
+        let header = self.loops.around(self.control.block_of[index])?.blocks[0];
+        Some(self.control.blocks[header].instructions.start)
     }
 
     /// Returns the instruction that made the value which `register` holds before the one at `index`.
@@ -89,7 +113,7 @@ impl<'a> Flow<'a> {
 
     fn record(&mut self, index: usize, spill: Option<LocalAccess>) {
         let instruction = &self.code[index];
-        for register in instruction.written.iter_ones() {
+        for register in self.live.written[index].iter_ones() {
             self.writers.entry(Storage::Register(register as u8)).or_default().push(index);
         }
         let moves = match spill {
@@ -120,7 +144,7 @@ impl<'a> Flow<'a> {
                 }
             }
         }
-        makers.into_iter().max_by_key(|&maker| (self.loop_depth(maker), maker))
+        makers.into_iter().max_by_key(|&maker| (self.loop_depth(self.in_source(maker)), maker))
     }
 
     /// Returns the instructions whose write to `place` may be the last before the one at `reader`.
@@ -128,74 +152,29 @@ impl<'a> Flow<'a> {
         let Some(writers) = self.writers.get(&place) else { return Vec::new() };
         let mut reaching = Vec::new();
         let mut seen = FxHashSet::default();
-        let mut pending = vec![(self.block_of[reader], reader)];
+        let mut pending = vec![(self.control.block_of[reader], reader)];
         'blocks: while let Some((block, end)) = pending.pop() {
+            let start = self.control.blocks[block].instructions.start;
             let earlier = &writers[..writers.partition_point(|&writer| writer < end)];
-            for &writer in earlier.iter().rev().take_while(|&&writer| writer >= self.blocks[block].start) {
+            for &writer in earlier.iter().rev().take_while(|&&writer| writer >= start) {
                 reaching.push(writer);
-                // A guarded write ends the search too if nvdisasm saw that no older value lives through it.
-                let instruction = &self.code[writer];
-                let is_first = matches!(place, Storage::Register(register) if !instruction.held[usize::from(register)]);
-                if !instruction.is_guarded || is_first {
+                // A guarded write ends the search too if no older value lives through it.
+                let is_first =
+                    matches!(place, Storage::Register(register) if !self.held(writer)[usize::from(register)]);
+                if self.code[writer].guard.is_none() || is_first {
                     continue 'blocks;
                 }
             }
             for &predecessor in &self.cfg.predecessors[block] {
-                if seen.insert(predecessor) {
-                    pending.push((predecessor, self.blocks[predecessor].end));
+                // A callee starts before its call has written the results. It has a frame of its own, too.
+                let end = self.control.blocks[predecessor].instructions.end;
+                let is_call = self.control.procedure_of(end - 1) != self.control.procedure_of(start);
+                if !(is_call && matches!(place, Storage::Slot(_))) && seen.insert(predecessor) {
+                    pending.push((predecessor, end - usize::from(is_call)));
                 }
             }
         }
         reaching
-    }
-}
-
-fn is_transfer(instruction: &Instruction) -> bool {
-    matches!(instruction.opcode(), "BRA" | "BRX" | "BRXU" | "JMP" | "JMX" | "JMXU" | "CALL" | "RET" | "EXIT" | "KILL")
-}
-
-/// A call leads both into a callee that shares the section and to the next instruction. A return leads nowhere.
-fn control_flow(code: &[Instruction], blocks: &IndexVec<BlockId, Range<usize>>) -> Cfg {
-    let mut labelled = FxHashMap::default();
-    for (block, range) in blocks.iter_enumerated() {
-        for label in &code[range.start].labels {
-            labelled.insert(label.as_str(), block);
-        }
-    }
-
-    let mut successors = IndexVec::new();
-    for (block, range) in blocks.iter_enumerated() {
-        let last = &code[range.end - 1];
-        let mut targets: Vec<BlockId> = Vec::new();
-        if is_transfer(last) && last.opcode() != "RET" {
-            targets.extend(last.targets().into_iter().filter_map(|target| labelled.get(target)));
-        }
-        // A function that calls itself is no loop.
-        if last.opcode() == "CALL" && !is_jump_spelled_as_call(last) {
-            targets.retain(|&callee| callee > block);
-        }
-        if falls_through(last) && block < blocks.last_idx() {
-            targets.push(BlockId::new(block.index() + 1));
-        }
-        successors.push(targets);
-    }
-    Cfg::new(successors)
-}
-
-fn is_jump_spelled_as_call(call: &Instruction) -> bool {
-    call.targets().first().is_some_and(|target| target.starts_with(".L"))
-}
-
-fn falls_through(instruction: &Instruction) -> bool {
-    if instruction.is_guarded || !is_transfer(instruction) {
-        return true;
-    }
-    match instruction.opcode() {
-        "CALL" => !is_jump_spelled_as_call(instruction),
-        // A branch may have its condition as an operand, or be taken only where the warp diverges.
-        "BRA" => instruction.operands().len() > 1 || instruction.mnemonic().contains(".DIV"),
-        "EXIT" => !instruction.operands()[0].is_empty(),
-        _ => false,
     }
 }
 

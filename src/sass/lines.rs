@@ -3,7 +3,8 @@
 //! The table is DWARF's, with one opcode of NVIDIA's own for inlining. Reading it here saves a second run of nvdisasm,
 //! and gives spills their lines where there is no nvdisasm at all.
 
-use std::path::PathBuf;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use gimli::{DebugLine, DebugLineOffset, EndianSlice, LineInstruction, LineProgramHeader, LineRow, LittleEndian};
@@ -32,17 +33,19 @@ struct Row {
 }
 
 impl LineTable {
+    /// The section of the second table that `-lineinfo` adds, whose lines are those of the PTX.
+    pub(super) const OF_PTX: &str = ".nv_debug_line_sass";
+
     /// Reads the rows of the sections that are `wanted`. The table is empty if the cubin was built without lines.
     pub fn read(cubin: &[u8], wanted: &dyn Fn(usize) -> bool) -> Result<Self, Error> {
         Self::from_section(cubin, ".debug_line", wanted)
     }
 
-    /// Reads the second table that `-lineinfo` adds, whose lines are those of the PTX.
     pub(super) fn of_ptx(cubin: &[u8]) -> Result<Self, Error> {
-        Self::from_section(cubin, ".nv_debug_line_sass", &|_| true)
+        Self::from_section(cubin, Self::OF_PTX, &|_| true)
     }
 
-    fn from_section(cubin: &[u8], name: &str, wanted: &dyn Fn(usize) -> bool) -> Result<Self, Error> {
+    pub(super) fn from_section(cubin: &[u8], name: &str, wanted: &dyn Fn(usize) -> bool) -> Result<Self, Error> {
         let file = object::File::parse(cubin).map_err(damaged)?;
         let Some(section) = file.section_by_name(name) else { return Ok(Self::default()) };
         let programs = relocated(&file, &section).map_err(damaged)?;
@@ -67,6 +70,48 @@ impl LineTable {
         let rows = self.0.get(&section)?;
         let after = rows.partition_point(|row| row.offset <= offset);
         rows[..after].last()?.location.as_ref()
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(super) fn has(&self, section: usize) -> bool {
+        self.0.contains_key(&section)
+    }
+
+    fn frames(&self) -> impl Iterator<Item = &Frame> {
+        self.0.values().flatten().flat_map(|row| &row.location).flat_map(|location| &location.frames)
+    }
+
+    pub(super) fn line_numbers(&self) -> BTreeSet<u32> {
+        self.frames().map(|frame| frame.line).collect()
+    }
+
+    /// Gives each instruction the location that is `told` for its line in the table `of_ptx`, if that is another line.
+    pub(super) fn replace(&mut self, of_ptx: &Self, told: &FxHashMap<u32, Option<Arc<Location>>>) {
+        let files: BTreeMap<&Path, &Frame> = self.frames().map(|frame| (frame.path.as_path(), frame)).collect();
+        let line = |location: Option<&Arc<Location>>| Some(location?.frames.first()?.line);
+        let mut mended = FxHashMap::default();
+        for (&section, rows) in &self.0 {
+            let more = of_ptx.0.get(&section).into_iter().flatten();
+            let offsets: BTreeSet<u32> = rows.iter().chain(more).map(|row| row.offset).collect();
+            let mut new_rows: Vec<Row> = Vec::new();
+            for offset in offsets {
+                let own = self.location(section, offset);
+                let location = match line(of_ptx.location(section, offset)).and_then(|number| told.get(&number)) {
+                    Some(other) if line(other.as_ref()) != line(own) => {
+                        other.as_ref().map(|other| Arc::new(with_files_of(other, &files)))
+                    }
+                    // Code that ptxas has added goes on with the line before it, as mended.
+                    None if rows.binary_search_by_key(&offset, |row| row.offset).is_err() => continue,
+                    _ => own.cloned(),
+                };
+                new_rows.push(Row { offset, location });
+            }
+            mended.insert(section, new_rows);
+        }
+        self.0 = mended;
     }
 
     fn run(
@@ -106,6 +151,19 @@ impl LineTable {
         }
         Ok(())
     }
+}
+
+/// Spells the paths of `location` as the table does, so that one line does not count as two.
+fn with_files_of(location: &Location, files: &BTreeMap<&Path, &Frame>) -> Location {
+    let mut location = location.clone();
+    for frame in &mut location.frames {
+        let path = frame.path.strip_prefix(".").unwrap_or(&frame.path);
+        let alike = || files.values().find(|known| known.path.ends_with(path) || path.ends_with(&known.path));
+        if let Some(known) = files.get(path).or_else(alike) {
+            *frame = Frame { file: known.file.clone(), path: known.path.clone(), ..frame.clone() };
+        }
+    }
+    location
 }
 
 fn location_of(

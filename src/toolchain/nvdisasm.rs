@@ -16,7 +16,7 @@ const VARIABLE: &str = "REGROOM_NVDISASM";
 
 pub(crate) struct Nvdisasm {
     pub path: PathBuf,
-    /// These are asked when that one refuses a cubin, as it does those of another major version of CUDA.
+    /// These are asked when that one refuses a cubin, as it does those for a GPU that it does not know.
     pub others: Vec<PathBuf>,
     timeout: Option<Duration>,
 }
@@ -47,7 +47,14 @@ impl Nvdisasm {
     }
 
     /// Returns the instructions of the functions with these `symbols`, by the functions' names.
-    pub fn disassemble(&self, cubin: &[u8], symbols: &[usize]) -> Result<FxHashMap<String, Vec<Instruction>>, Error> {
+    ///
+    /// `with_marks` asks for the registers of each instruction too, which is slower and fails on some cubins.
+    pub fn disassemble(
+        &self,
+        cubin: &[u8],
+        symbols: &[usize],
+        with_marks: bool,
+    ) -> Result<FxHashMap<String, Vec<Instruction>>, Error> {
         let folder = temporary_folder()?;
         let file = folder.inner.path().join("module.cubin");
         std::fs::write(&file, cubin).map_err(|error| Error::tool(format!("cannot write a temporary file: {error}")))?;
@@ -55,7 +62,10 @@ impl Nvdisasm {
         let symbols: Vec<String> = symbols.iter().map(usize::to_string).collect();
         let run = |program: &Path| {
             let mut command = find::guarded_command(program);
-            command.args(["-c", "-plr", "-lrm", "narrow", "-fun", &symbols.join(",")]).arg(&file);
+            if with_marks {
+                command.args(["-plr", "-lrm", "narrow"]);
+            }
+            command.args(["-c", "-fun", &symbols.join(",")]).arg(&file);
             let finished = process::run(&mut command, b"", self.timeout)?;
             match finished.status {
                 None => Err(Error::tool("nvdisasm ran out of time")),

@@ -34,6 +34,7 @@ mod jit_caches;
 mod launchable;
 mod launches;
 mod machine_code;
+mod machine_lines;
 mod machine_oracles;
 mod misbehaving_ptxas;
 mod older_llc;

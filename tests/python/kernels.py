@@ -71,3 +71,11 @@ def matmul(A, B, C, M, N, K, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexp
         a += BK
         b += BK * N
     tl.store(C + m[:, None] * N + n[None, :], total.to(tl.float16), mask=(m[:, None] < M) & (n[None, :] < N))
+
+
+@triton.jit
+def centre(X, Y, N, BLOCK: tl.constexpr):
+    """Holds a whole row from one masked load while it sums the row."""
+    columns = tl.arange(0, BLOCK)
+    x = tl.load(X + columns, mask=columns < N, other=0.0)
+    tl.store(Y + columns, x - tl.sum(x), mask=columns < N)

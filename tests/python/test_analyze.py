@@ -6,14 +6,13 @@ import inspect
 import os
 import subprocess
 import unittest
-import warnings
 from pathlib import Path
 from typing import Any
 
 import kernels
 import nogpu
 import regroom
-from common import TritonTest, spilling_kernel
+from common import FLOAT, TritonTest, spilling_kernel
 from regroom.triton import decision, enable
 from triton import knobs
 
@@ -45,10 +44,20 @@ class AnalyzeTest(TritonTest):
         subprocess.run([knobs.nvidia.ptxas.path, "-arch=sm_80", source, "-o", cubin], check=True)
         return cubin.read_bytes()
 
+    def test_masked_loads_are_live_on_their_own_line(self) -> None:
+        source, first = inspect.getsourcelines(kernels.centre.fn)
+        # Triton 3.9's `nvdisasm -plr` refuses both cubins, and that of 3.6 fails on the 255 registers of the second.
+        for block in (16384, 32768):
+            kernel = kernels.centre[(1,)](FLOAT, FLOAT, block, BLOCK=block)
+            machine = regroom.analyze(kernel).json["functions"][0]["machine"]
+            if block == 16384:
+                self.assertIn("tl.load", machine["peak"]["values"][0]["source"])
+            places = [*machine["lines"], *machine["spills"], *machine["peak"]["values"]]
+            lines = {place["line"] for place in places if place["file"] == kernels.__file__}
+            self.assertTrue(lines and lines <= set(range(first, first + len(source))), lines)
+
     def test_tritons_kernel_has_its_spills_by_line_and_advice_that_the_hook_builds(self) -> None:
         kernel = spilling_kernel()
-        # Triton 3.9's own nvdisasm cannot follow the registers of its cubins for this GPU.
-        warnings.filterwarnings("ignore", ".*no live registers")
         report = regroom.analyze(kernel)
         (of_cache,) = regroom.analyze(self.folder / "cache").functions
         (function,) = report.functions

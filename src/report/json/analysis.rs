@@ -6,6 +6,7 @@ use serde::Serialize;
 use super::document::{SCHEMA, pretty};
 use super::explain::{ExplainedJson, ListedStepJson, PassJson, PlaceJson, explained, listed_steps, passes, place};
 use super::figures::{ArraysJson, FiguresJson, arrays, figures};
+use super::machine::{PeakChangeJson, peak_change};
 use super::profiled::{CoverageJson, HeatJson, coverage, heat};
 use super::verdict::{VerdictJson, point};
 use crate::front::PassedOver;
@@ -270,6 +271,7 @@ struct PairJson<'a> {
     old: Option<FiguresJson<'a>>,
     new: Option<FiguresJson<'a>>,
     lines: Vec<LineChangeJson<'a>>,
+    machine_peak: Option<PeakChangeJson<'a>>,
 }
 
 #[derive(Serialize)]
@@ -300,5 +302,6 @@ fn pair<'a>(builds: &'a Builds, pair: &'a Pair<'_>) -> PairJson<'a> {
         old: pair.old.map(|function| figures(function, builds.new.target)),
         new: pair.new.map(|function| figures(function, builds.new.target)),
         lines: lines.collect(),
+        machine_peak: pair.peak.as_ref().map(|change| peak_change(change, builds)),
     }
 }

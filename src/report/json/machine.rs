@@ -3,9 +3,10 @@
 use serde::Serialize;
 
 use super::document::LineJson;
-use crate::explain::{MachineLoop, MachineStep, MachineView, Made, Registers, SpillSite, own_index};
+use crate::explain::{MachineLoop, MachineStep, MachineView, Made, PeakChange, Registers, SpillSite, own_index};
 use crate::inspect::Sources;
 use crate::ir::Location;
+use crate::judge::Builds;
 
 /// The last three keys take nvdisasm, and are `null` without it.
 #[derive(Serialize)]
@@ -115,6 +116,37 @@ fn peak<'a>(live: &'a Registers, sources: &'a Sources) -> MachinePeakJson<'a> {
         instruction: &live.peak_instruction,
         values: live.held_at_peak.iter().map(held).collect(),
     }
+}
+
+#[derive(Serialize)]
+pub(super) struct PeakChangeJson<'a> {
+    old: PointJson<'a>,
+    new: PointJson<'a>,
+    values: Vec<ValueChangeJson<'a>>,
+}
+
+#[derive(Serialize)]
+struct ValueChangeJson<'a> {
+    #[serde(flatten)]
+    line: OwnLineJson<'a>,
+    opcode: Option<&'a str>,
+    old_registers: u32,
+    new_registers: u32,
+}
+
+pub(super) fn peak_change<'a>(change: &'a PeakChange<'_>, builds: &'a Builds) -> PeakChangeJson<'a> {
+    // The old build's lines are not quoted: the file at hand is most likely the new one.
+    let unquoted = |line: OwnLineJson<'a>| OwnLineJson { source: None, ..line };
+    let at_peak = |live: &'a Registers| point(&live.steps[live.peak], &builds.new.sources);
+    let mut values = Vec::new();
+    for value in &change.values {
+        let MadeJson { line, opcode, .. } = made(&value.made, &builds.new.sources);
+        let (old_registers, new_registers) = (value.old_registers, value.new_registers);
+        let line = if new_registers == 0 { unquoted(line) } else { line };
+        values.push(ValueChangeJson { line, opcode, old_registers, new_registers });
+    }
+    let old = at_peak(change.old);
+    PeakChangeJson { old: PointJson { line: unquoted(old.line), ..old }, new: at_peak(change.new), values }
 }
 
 #[derive(Serialize)]

@@ -4,7 +4,7 @@ pub(crate) mod gpu;
 pub(crate) mod occupancy;
 pub(crate) mod rates;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 
 use super::class::RegClass;
 

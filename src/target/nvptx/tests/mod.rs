@@ -2,4 +2,4 @@
 
 mod occupancy;
 mod rounding;
-mod tools;
+pub mod tools;
