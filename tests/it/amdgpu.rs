@@ -251,13 +251,46 @@ fn our_occupancy_is_llcs_and_the_next_step_is_tight_is_slow() {
     }
 }
 
+/// Returns the bytes in which a GPU allocates LDS, from the ISA manuals of CDNA and RDNA.
+fn lds_granule(gpu: &str) -> u32 {
+    match gpu {
+        "gfx950" => 1280,
+        "gfx1030" | "gfx1100" | "gfx1102" => 1024,
+        _ => 512,
+    }
+}
+
+/// Returns llc's occupancy for each demand. llc does not round LDS up to the granule, so it is given whole granules.
+fn llcs_occupancy(demands: &[Demand], gpu: &str, features: &str) -> Vec<Value> {
+    let round = |demand: &Demand| Demand { lds: demand.lds.next_multiple_of(lds_granule(gpu)), ..*demand };
+    let reports = analyse_demands(&Vec::from_iter(demands.iter().map(round)), gpu, features);
+    reports.iter().map(|function| function["resources"]["occupancy"].clone()).collect()
+}
+
+#[test]
+fn lds_is_rounded_up_to_the_granule() {
+    // One more group would fit by the bytes, as llc counts, and does not by the granules.
+    for (gpu, lds, threads, waves, most) in [
+        ("gfx90a", 13000, 256, 4, 12800),
+        ("gfx950", 32768, 256, 4, 32000),
+        ("gfx1010", 26200, 128, 4, 26112),
+        ("gfx1100", 26000, 128, 4, 25600),
+    ] {
+        let ours = analyse_demands(&[Demand { vgprs: 8, sgprs: 20, lds, threads }], gpu, "").remove(0);
+        assert_eq!(ours["resources"]["occupancy"], waves + 1, "{gpu}");
+        assert_eq!(ours["occupancy"]["waves_per_simd"], waves, "{gpu}");
+        assert_eq!(ours["occupancy"]["next_step"]["most"], most, "{gpu}");
+    }
+}
+
 fn check_occupancy(rng: &mut fastrand::Rng, gpu: &str, features: &str) {
     let demands: Vec<Demand> = (0..100).map(|_| Demand::random(rng)).collect();
     let mut at_the_step = Vec::new();
     let mut expected = Vec::new();
-    for (&demand, ours) in demands.iter().zip(analyse_demands(&demands, gpu, features)) {
+    let llcs = llcs_occupancy(&demands, gpu, features);
+    for ((&demand, ours), llcs) in demands.iter().zip(analyse_demands(&demands, gpu, features)).zip(llcs) {
         let occupancy = &ours["occupancy"];
-        assert_eq!(occupancy["waves_per_simd"], ours["resources"]["occupancy"], "{gpu} {features} {demand:?}");
+        assert_eq!(occupancy["waves_per_simd"], llcs, "{gpu} {features} {demand:?}");
 
         let Some(most) = occupancy["next_step"]["most"].as_u64() else { continue };
         if most == 0 || occupancy["limiter"] == "sgprs" {
@@ -277,8 +310,7 @@ fn check_occupancy(rng: &mut fastrand::Rng, gpu: &str, features: &str) {
         }
     }
 
-    let reports = analyse_demands(&at_the_step, gpu, features);
-    let found: Vec<Value> = reports.iter().map(|function| function["resources"]["occupancy"].clone()).collect();
+    let found = llcs_occupancy(&at_the_step, gpu, features);
     assert!(found.len() > 20);
     assert_eq!(found, expected, "{gpu} {features}");
 }

@@ -43,6 +43,19 @@ impl AmdGpu {
         }
     }
 
+    /// Returns the bytes in which the hardware hands LDS to a work-group, as AMD's ISA manuals give them.
+    ///
+    /// From gfx1030 on, that is twice the unit in which a kernel's descriptor encodes the size.
+    pub fn lds_granule(self) -> u32 {
+        match self.0 {
+            ..0x700 => 256,
+            0x950 => 1280,
+            0x1250.. => 2 * KIB,
+            0x1030.. => KIB,
+            _ => 512,
+        }
+    }
+
     /// Whether VGPRs and AGPRs are allocated from one file.
     fn has_unified_file(self) -> bool {
         matches!(self.0, 0x90a | 0x940..=0x950)
@@ -96,8 +109,10 @@ pub(crate) struct ComputeUnit {
     vector_step: u32,
     /// The number of barriers. Each group of several waves takes one.
     barriers: u32,
-    /// The bytes of LDS. As in LLVM 22, a group's share is not rounded up to the granule in which it is allocated.
+    /// The bytes of LDS.
     lds: u32,
+    /// A group gets its LDS in steps of this. LLVM 22 leaves that out of its occupancy.
+    lds_granule: u32,
     /// Whether SGPRs can run out. On RDNA every wave has a full set.
     counts_sgprs: bool,
     /// The most vector registers that one wave can have.
@@ -176,6 +191,7 @@ impl ComputeUnit {
             vector_step: step * 64 / wave_size,
             barriers: 16 * compute_units,
             lds: gpu.lds_limit() * compute_units,
+            lds_granule: gpu.lds_granule(),
             counts_sgprs: !is_rdna,
             addressable: if gpu.has_unified_file() { 512 } else { 256 },
         })
@@ -196,7 +212,7 @@ impl ComputeUnit {
             Limiter::Vgprs => self.next_step(usage, |usage| &mut usage.vector_registers, register_counts),
             Limiter::Sgprs => self.next_step(usage, |usage| &mut usage.sgprs, register_counts),
             Limiter::Lds => {
-                let shares = (1..=self.wave_slots()).map(|groups| self.lds / groups);
+                let shares = (1..=self.wave_slots()).map(|groups| self.lds_granules() / groups * self.lds_granule);
                 self.next_step(usage, |usage| &mut usage.lds, shares)
             }
             Limiter::WaveSlots | Limiter::GroupSize | Limiter::WavesPerEu => None,
@@ -250,7 +266,7 @@ impl ComputeUnit {
 
     /// Returns the waves per SIMD that whole groups with `lds` bytes each give, at the best of their possible sizes.
     fn waves_by_groups(self, (fewest_threads, most_threads): (u32, u32), lds: u32) -> u32 {
-        let groups_by_lds = self.lds.checked_div(lds).unwrap_or(UNLIMITED);
+        let groups_by_lds = self.lds_granules().checked_div(lds.div_ceil(self.lds_granule)).unwrap_or(UNLIMITED);
         let smallest_group = fewest_threads.max(1).div_ceil(self.wave_size);
         let largest_group = most_threads.div_ceil(self.wave_size);
 
@@ -275,6 +291,10 @@ impl ComputeUnit {
             89..=100 => 8,
             _ => 7,
         }
+    }
+
+    fn lds_granules(self) -> u32 {
+        self.lds / self.lds_granule
     }
 
     /// Returns how many waves all the SIMDs hold together.
