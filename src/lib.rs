@@ -39,9 +39,11 @@ mod front;
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]
 pub mod fuzzing;
+mod gcn;
 mod inspect;
 mod ir;
 mod judge;
+mod lds;
 pub mod mir;
 mod overlay;
 pub mod pass;

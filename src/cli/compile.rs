@@ -166,6 +166,9 @@ pub(super) fn print_outcomes(prefix: &str, compiled: &Compiled, names: &report::
         if let Some(overlay) = &kernel.overlay {
             print(report::overlay_text(&kernel.name, overlay, names));
         }
+        if let Some(outcome) = &kernel.spills_in_lds {
+            print(report::spills_in_lds_text(&kernel.name, outcome, names));
+        }
         if let Some(outcome) = &kernel.demotion {
             print(report::demotion_text(outcome, names));
         }

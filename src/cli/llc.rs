@@ -85,7 +85,7 @@ pub(super) fn run(arguments: &[OsString]) -> Result<ExitCode> {
     // Standard input can be handed to llc as a copy. Any other pipe has been emptied for good.
     let is_stdin = files.input == "-";
     let fails_open = flags_ask_nothing && (is_stdin || files.input.is_file());
-    if !fails_open || pipeline::is_for_nvidia(&input, &options) {
+    if !fails_open || pipeline::settings_may_rewrite(&input, &options) {
         match compile(&input, &files, &options, &rewriting) {
             Ok(_) => return Ok(ExitCode::SUCCESS),
             Err(error) if !fails_open => return Err(error),

@@ -1,14 +1,16 @@
-//! Compiles for AMDGPU, where llc cannot be resumed safely. The side table goes into the IR, and llc runs once.
+//! Compiles for AMDGPU, where llc cannot be resumed safely. The side table goes into the IR, and llc runs from the start.
+
+use std::collections::BTreeMap;
 
 use super::format::{self, Format};
 use super::session::Session;
 use crate::Error;
 use crate::diagnostic::Diagnostic;
-use crate::ir::Users;
+use crate::ir::{LdsSlab, Users};
 use crate::request::Emit;
 use crate::shared::SharedTable;
 use crate::symbols::ModuleInfo;
-use crate::toolchain::LlcInput;
+use crate::toolchain::{LlcInput, Output, Rejection};
 
 /// A module for AMDGPU, compiled in one run.
 pub(crate) struct AmdgpuCode {
@@ -57,6 +59,37 @@ impl Session {
             object: if rewriting.emit == Emit::Object { Some(self.llc()?.object(source)?) } else { None },
             as_input: if rewriting.compare { Some(self.rewritten_as(source.bytes.to_vec())?) } else { None },
         })
+    }
+
+    /// Returns whether the module has `llvm.amdgcn.groupstaticsize`. Bitcode spells the names of its symbols out too.
+    pub fn asks_for_static_lds(&self) -> bool {
+        memchr::memmem::find(&self.input.bytes, b"llvm.amdgcn.groupstaticsize").is_some()
+    }
+
+    /// Adds the `slabs` to the IR that the sizes have been `committed` to. Returns that, and the address of each slab.
+    pub fn declare_lds_slabs(
+        &self,
+        committed: &[u8],
+        table: &SharedTable,
+        slabs: &[LdsSlab],
+    ) -> Result<(Vec<u8>, BTreeMap<String, u32>), Error> {
+        self.llvm().declare_lds_slabs(committed, table, slabs)
+    }
+
+    /// Returns the assembly of IR that regroom has made of the input, and llc's remarks on each function's frame.
+    pub fn compile_with_frames(&self, ir: &[u8]) -> Result<(String, String), Error> {
+        self.llc()?.assembly_and_frames(LlcInput::own_ir(ir))
+    }
+
+    pub fn assemble(&self, assembly: &str, is_wave32: bool) -> Result<Result<Vec<u8>, Rejection>, Error> {
+        self.llc()?.assemble(assembly, is_wave32)
+    }
+
+    /// Returns the session of `ir`, whose figures are to be read from `assembly` and not from what llc makes of it.
+    pub fn compiled_as(&self, ir: Vec<u8>, assembly: &str) -> Result<Self, Error> {
+        let session = self.rewritten_as(ir)?;
+        session.straight.get_or_init(|| Ok(Output { text: assembly.to_owned(), warnings: String::new() }));
+        Ok(session)
     }
 }
 

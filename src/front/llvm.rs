@@ -4,11 +4,13 @@
 //! user's bytes only once llc has read them in another process. An input that llc has just compiled has passed that
 //! test already. Any other is screened here, by a run of llc that only reads it.
 
+use std::collections::BTreeMap;
+
 use super::format;
 use crate::Error;
 use crate::ir::{
-    self, Accesses, Additions, Extracted, Hints, Inspected, LaunchSite, Lowered, Mended, Mends, Prepared, Sketch,
-    Unread, Users,
+    self, Accesses, Additions, Extracted, Hints, Inspected, LaunchSite, LdsSlab, Lowered, Mended, Mends, Prepared,
+    Sketch, Unread, Users,
 };
 use crate::request::{Input, Options};
 use crate::shared::SharedTable;
@@ -109,6 +111,17 @@ impl<'a> IrModule<'a> {
         decide: impl FnOnce(&mut ModuleInfo, &Users) -> Result<SharedTable, Error>,
     ) -> Result<(Vec<u8>, SharedTable, ModuleInfo), Error> {
         ir::commit_before_codegen(self.unread()?, decide)
+    }
+
+    /// `committed` is this module's IR as `commit_before_codegen` has returned it.
+    pub fn declare_lds_slabs(
+        self,
+        committed: &[u8],
+        table: &SharedTable,
+        slabs: &[LdsSlab],
+    ) -> Result<(Vec<u8>, BTreeMap<String, u32>), Error> {
+        let cpu = self.processor.map(|processor| processor.to_string()).unwrap_or_default();
+        ir::declare_lds_slabs(Unread { bytes: committed, ..self.unread()? }, &cpu, table, slabs)
     }
 
     pub fn extract_functions(self, is_needed: &dyn Fn(&str) -> bool, number_lines: bool) -> Result<Extracted, Error> {

@@ -6,9 +6,8 @@ use super::analyzed::Analyzed;
 use super::figures::{DynamicShared, NextStep, OccupancyModel, Physical, Residency};
 use crate::Error;
 use crate::front::{AssemblyOnDemand, Reading};
-use crate::symbols::FunctionInfo;
-use crate::target::amdgpu::{self, Allocation, AmdGpu, ComputeUnit, Usage};
-use crate::target::{BlockSize, MOST_THREADS};
+use crate::target::BlockSize;
+use crate::target::amdgpu::{self, Allocation, ComputeUnit, Usage};
 
 /// Returns what llc allocates to each function.
 pub(super) fn allocate(assembly: AssemblyOnDemand<'_>) -> Result<BTreeMap<String, Allocation>, Error> {
@@ -28,7 +27,7 @@ pub(super) fn add_figures(reading: &Reading<'_>, allocations: &BTreeMap<String, 
             kernel.static_shared = allocation.lds.map(u64::from);
             kernel.dynamic_shared = DynamicShared::new(info.dynamic_shared, allocation.uses_dynamic_lds);
             if let Some((unit, usage)) =
-                ComputeUnit::of(gpu, features.iter().copied()).zip(usage(gpu, info, allocation))
+                ComputeUnit::of(gpu, features.iter().copied()).zip(Usage::of(gpu, info.bounds, allocation))
             {
                 allocation.occupancy.get_or_insert(unit.count(usage));
                 let is_block_fixed = reading.kernels()[&info.name].block.is_some() || info.bounds.required.is_some();
@@ -43,18 +42,6 @@ pub(super) fn add_figures(reading: &Reading<'_>, allocations: &BTreeMap<String, 
             wave_size: gpu.map(|gpu| gpu.wave_size(features.iter().copied())),
         };
     }
-}
-
-/// Returns what the kernel uses as llc sees it, which knows only its bounds.
-fn usage(gpu: AmdGpu, kernel: &FunctionInfo, allocation: Allocation) -> Option<Usage> {
-    let bounds = kernel.bounds;
-    Some(Usage {
-        vector_registers: gpu.vector_registers(allocation.vgprs?, allocation.agprs?),
-        sgprs: allocation.sgprs?,
-        lds: allocation.lds?,
-        threads: (bounds.fewest_threads.unwrap_or(1), bounds.maximum.map_or(MOST_THREADS, |block| block.threads())),
-        most_waves: bounds.most_waves,
-    })
 }
 
 /// The launch may fix the `block`, and add `dynamic` bytes of LDS.

@@ -15,12 +15,12 @@ mod text;
 mod unread;
 
 pub(crate) use llvm::{
-    accesses, commit_before_codegen, embedded_symbols, extract_functions, inspect, launch_sites, library_version,
-    lowered, mend, prepare, shared_bytes_by_kernel, sketch,
+    accesses, commit_before_codegen, declare_lds_slabs, embedded_symbols, extract_functions, inspect, launch_sites,
+    library_version, lowered, mend, prepare, shared_bytes_by_kernel, sketch,
 };
 pub(crate) use plain::{
-    Accesses, Additions, Choice, Described, Extracted, Hints, Inspected, LaunchSite, Lowered, Mended, Mends, Prepared,
-    Renamed, Renaming, Sketch, Specialized, Users,
+    Accesses, Additions, Choice, Described, Extracted, Hints, Inspected, LaunchSite, LdsSlab, Lowered, Mended, Mends,
+    Prepared, Renamed, Renaming, Sketch, Specialized, Users,
 };
 pub(crate) use text::{
     Cloner, DebugInfo, Frame, Location, Slicer, commit, is_suspect, locate, unlinked_library, with_sizes,

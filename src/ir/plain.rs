@@ -10,7 +10,7 @@ use crate::Error;
 use crate::code::Code;
 use crate::code::ptx::Remarks;
 use crate::finding::Finding;
-use crate::shared::Access;
+use crate::shared::{Access, SharedId};
 use crate::symbols::{ModuleInfo, SharedVariable};
 use crate::target::{BlockSize, LaunchBounds};
 
@@ -188,4 +188,14 @@ pub(crate) struct Sketch {
     pub files: FxHashMap<u64, String>,
     /// Where llc puts each array, by the kernel and the array. One that a callee uses goes by no kernel.
     pub offsets: BTreeMap<(Option<String>, String), u64>,
+}
+
+/// What llc must know of an AMDGPU kernel whose spills go to a slab.
+pub(crate) struct LdsSlab {
+    pub kernel: String,
+    pub array: SharedId,
+    /// The waves per SIMD that llc must keep to, if the kernel's own attributes no longer make it.
+    pub fewest_waves: Option<u32>,
+    /// The kernel must be given all three numbers of a thread, and the packet with the size of its group.
+    pub needs_shape_of_group: bool,
 }

@@ -2,8 +2,11 @@
 //!
 //! Each function has the signature of its namesake there, and fails with an error that names the feature.
 
+use std::collections::BTreeMap;
+
 use super::plain::{
-    Accesses, Additions, Extracted, Hints, Inspected, LaunchSite, Lowered, Mended, Mends, Prepared, Sketch, Users,
+    Accesses, Additions, Extracted, Hints, Inspected, LaunchSite, LdsSlab, Lowered, Mended, Mends, Prepared, Sketch,
+    Users,
 };
 use super::unread::Unread;
 use crate::Error;
@@ -26,6 +29,15 @@ pub(crate) fn commit_before_codegen(
     _: Unread<'_>,
     _: impl FnOnce(&mut ModuleInfo, &Users) -> Result<SharedTable, Error>,
 ) -> Result<(Vec<u8>, SharedTable, ModuleInfo), Error> {
+    unavailable()
+}
+
+pub(crate) fn declare_lds_slabs(
+    _: Unread<'_>,
+    _: &str,
+    _: &SharedTable,
+    _: &[LdsSlab],
+) -> Result<(Vec<u8>, BTreeMap<String, u32>), Error> {
     unavailable()
 }
 

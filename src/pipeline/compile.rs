@@ -4,8 +4,9 @@ use crate::front::{self, Checked, Intake, Purpose, Session};
 use crate::inspect::{self, Saving, Wanted};
 use crate::judge::Builds;
 use crate::pass::MachinePass;
-use crate::request::{Emit, Input, Options, Request, Rewriting};
+use crate::request::{Emit, Input, Options, Request, Rewriting, Settings};
 use crate::rewrite::{self, Compiled, Progress, Record};
+use crate::search::Goal;
 use crate::target::Target;
 use crate::{Error, mir};
 
@@ -32,7 +33,7 @@ pub(crate) fn compile(
     front::explaining(&intake, || {
         let mut compiled = rewrite::rewrite(&intake, passes, progress)?;
         let record = Record::of(&compiled, &intake.session.request, intake.session.processor);
-        if rewriting.emit == Emit::Assembly {
+        if rewriting.emit == Emit::Assembly && intake.session.target == Target::Nvptx {
             record.append_to(&mut compiled.text);
         }
         let savings = inspect::savings(&intake, None)?;
@@ -74,7 +75,10 @@ pub(crate) fn machine_ir(input: &Input, options: &Options) -> Result<mir::Module
     front::explaining(&intake, || intake.machine_ir())
 }
 
-/// Returns whether llc would compile the module for NVPTX, with flags that regroom can work under.
-pub(crate) fn is_for_nvidia(input: &Input, options: &Options) -> bool {
-    Session::new(input, Request::of(options)).is_ok_and(|session| session.target == Target::Nvptx)
+/// Returns whether the settings could rewrite the module for the target that llc would take, under llc's flags.
+pub(crate) fn settings_may_rewrite(input: &Input, options: &Options) -> bool {
+    let Settings { goal, entries, .. } = &options.settings;
+    let wants_no_spills =
+        entries.iter().map(|entry| &entry.goal).chain([goal]).any(|&goal| goal == Some(Goal::NoSpills));
+    Session::new(input, Request::of(options)).is_ok_and(|session| session.target == Target::Nvptx || wants_no_spills)
 }

@@ -14,5 +14,5 @@ mod survey;
 mod tests;
 mod trials;
 
-pub(crate) use compile::{Compilation, check, compile, compile_to_measure, is_for_nvidia, machine_ir};
+pub(crate) use compile::{Compilation, check, compile, compile_to_measure, machine_ir, settings_may_rewrite};
 pub(crate) use survey::{analyze, diff, survey};

@@ -2,6 +2,7 @@
 
 use super::demotion::{Outcome, Outcomes};
 use super::overlay::Overlay;
+use super::spills_to_lds::SpillsInLds;
 use crate::diagnostic::Diagnostic;
 use crate::front::{Decoded, Session};
 use crate::ir::Renamed;
@@ -53,6 +54,7 @@ pub(crate) struct CompiledKernel {
     pub claims: Claims,
     pub demotion: Option<Outcome>,
     pub overlay: Option<Overlay>,
+    pub spills_in_lds: Option<SpillsInLds>,
 }
 
 impl CompiledKernel {
@@ -96,6 +98,7 @@ impl CompiledKernel {
             claims: Claims::default(),
             demotion: None,
             overlay: None,
+            spills_in_lds: None,
         }
     }
 }

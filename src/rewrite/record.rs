@@ -133,6 +133,10 @@ impl Record {
                     (Some(outcome.notes.join("; ")), asked.build.is_some() || is_blind)
                 }
                 (None, _) if change.is_some() => (None, false),
+                (None, _) if matches!(gpu, Some(Processor::Amd(_))) => match asked.goal {
+                    Some(OpenGoal::NoSpills) => (Some("it spills nothing to scratch".to_owned()), false),
+                    _ => (Some("`no-spills` is the one goal on AMDGPU".to_owned()), true),
+                },
                 (None, _) => (Some("an overlay would save it no shared memory".to_owned()), false),
             };
             record.0.insert(kernel.name.clone(), KernelRecord { asked, change, reason, has_failed });
@@ -217,6 +221,11 @@ fn cache_key(cubin: &Cubin, kernel: &Function, digest: &str, asked: &Asked) -> S
 }
 
 fn change_of(kernel: &CompiledKernel) -> Option<Change> {
+    if let Some(moved) = &kernel.spills_in_lds {
+        let [before, after] = moved.spilled_words.map(|words| Usage { spills: Some(4 * words), ..usage(None) });
+        let build = Some("spills to LDS".to_owned());
+        return Some(Change { build, cap: None, overlaid: false, before, after, second_body: None });
+    }
     let outcome = kernel.demotion.as_ref();
     let chosen = outcome.and_then(Outcome::chosen);
     let overlay = kernel.overlay.as_ref().filter(|overlay| overlay.arrays.iter().any(|array| array.pool.is_some()));

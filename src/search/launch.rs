@@ -7,10 +7,8 @@ use crate::Error;
 use crate::diagnostic::Flag;
 use crate::target::nvptx::gpu::{Gpu, SHARED_WITHOUT_OPT_IN};
 use crate::target::nvptx::occupancy::{Claims, Footprint, MOST_REGISTERS, Multiprocessor, Occupancy, WARP};
-use crate::target::{BlockSize, MOST_THREADS};
+use crate::target::{BlockSize, MOST_THREADS, SMALLEST_KEPT_BLOCK};
 
-/// Under a bound on threads alone, a kernel keeps its resident warps at every block from this size up.
-const SMALLEST_KEPT_BLOCK: u32 = 128;
 /// Triton's kernels stay this many bytes below the GPU's limit for a block, as a margin for their launchers.
 const TRITONS_MARGIN: u64 = 128;
 

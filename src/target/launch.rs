@@ -7,6 +7,8 @@ use crate::Error;
 
 /// The most threads that a block can have, on both targets.
 pub(crate) const MOST_THREADS: u32 = 1024;
+/// Under a bound on threads alone, a kernel keeps its resident warps at every block from this size up.
+pub(crate) const SMALLEST_KEPT_BLOCK: u32 = 128;
 /// The largest size of a block in z.
 const MAX_DEPTH: u32 = 64;
 

@@ -21,7 +21,7 @@ pub(crate) use cache::{Cache, fingerprint, this_build};
 pub(crate) use cuda::{cuda_to_ir, cuda_to_ptx};
 pub(crate) use exporter::Exporter;
 pub(crate) use find::{companion_program, is_run_as_tool};
-pub(crate) use llc::{Llc, LlcInput, Output, SELECTION_PASS, Screened};
+pub(crate) use llc::{Llc, LlcInput, Output, Rejection, SELECTION_PASS, Screened};
 pub(crate) use nvdisasm::Nvdisasm;
 pub(crate) use process::{cannot_run, run, run_logged};
 pub(crate) use ptxas::{Failure, Ptxas, temporary_folder, toolkit_program, tritons_ptxas};

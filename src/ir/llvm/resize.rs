@@ -57,7 +57,7 @@ fn write_sizes(module: &Module<'_>, table: &SharedTable) -> Result<(), Error> {
 }
 
 /// Bounds the block of each kernel for which the table allows fewer threads than the kernel itself does.
-fn write_limits(module: &Module<'_>, table: &SharedTable) {
+pub(super) fn write_limits(module: &Module<'_>, table: &SharedTable) {
     for (name, limits) in &table.limits {
         let Some(kernel) = module.get_function(name) else { continue };
         let Some(block) = limits.block else { continue };

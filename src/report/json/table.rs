@@ -10,7 +10,7 @@ use super::document::{SCHEMA, pretty};
 use crate::front::Checked;
 use crate::pipeline::Compilation;
 use crate::report::demotion::reason_for_winner;
-use crate::rewrite::{Figures, KernelRecord, Outcome, Overlay, SecondBody, Tried};
+use crate::rewrite::{Figures, KernelRecord, Outcome, Overlay, SecondBody, SpillsInLds, Tried};
 use crate::shared::{Array, State};
 use crate::target::nvptx::gpu::needs_opt_in;
 
@@ -40,6 +40,34 @@ struct KernelJson<'a> {
     needs_opt_in: Option<bool>,
     demotion: Option<DemotionJson<'a>>,
     overlay: Option<LayoutJson<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    spills_in_lds: Option<SpillsInLdsJson>,
+}
+
+#[derive(Serialize)]
+struct SpillsInLdsJson {
+    slab_bytes: u32,
+    moved_words: u32,
+    before: ScratchJson,
+    after: ScratchJson,
+}
+
+#[derive(Serialize)]
+struct ScratchJson {
+    scratch: u32,
+    spilled_words: u32,
+    traffic: u64,
+    waves: u32,
+}
+
+fn spills_in_lds(outcome: &SpillsInLds) -> SpillsInLdsJson {
+    let [before, after] = [0, 1].map(|side| ScratchJson {
+        scratch: outcome.scratch[side],
+        spilled_words: outcome.spilled_words[side],
+        traffic: outcome.traffic[side],
+        waves: outcome.waves[side],
+    });
+    SpillsInLdsJson { slab_bytes: outcome.slab_bytes, moved_words: outcome.rows, before, after }
 }
 
 #[derive(Serialize)]
@@ -76,6 +104,7 @@ fn table(Compilation { compiled, savings, record, .. }: &Compilation) -> TableJs
             needs_opt_in: kernel.dynamic_shared.map(|dynamic| needs_opt_in(kernel.static_shared, dynamic)),
             demotion: kernel.demotion.as_ref().map(demotion),
             overlay: kernel.overlay.as_ref().map(layout),
+            spills_in_lds: kernel.spills_in_lds.as_ref().map(spills_in_lds),
         }
     });
     let outcomes: BTreeMap<&str, &Outcome> =
@@ -135,11 +164,13 @@ fn decision<'a>(name: &'a str, record: &'a KernelRecord, outcome: Option<&Outcom
         before.blocks_per_sm = None;
     }
     let reason = record.reason.clone().or_else(|| outcome.map(reason_for_winner));
+    let is_overlaid = record.change.as_ref().is_some_and(|change| change.overlaid);
+    let other_change = if is_overlaid { "its shared arrays are overlaid" } else { "it has less traffic to scratch" };
     KernelDecisionJson {
         name,
         rewritten: record.change.is_some(),
         build: record.change.as_ref().and_then(|change| change.build.as_deref()),
-        reason: reason.unwrap_or_else(|| "its shared arrays are overlaid".to_owned()),
+        reason: reason.unwrap_or_else(|| other_change.to_owned()),
         before,
         after: outcome.and_then(Outcome::final_figures).map(figures),
     }

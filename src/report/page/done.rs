@@ -16,6 +16,7 @@ use crate::report::json::InOrder;
 use crate::report::names::line_of;
 use crate::report::overlay::{gain, overlay_remarks, overlay_summary};
 use crate::report::short_names::ShortNames;
+use crate::report::spills_in_lds;
 use crate::report::text::shortened;
 use crate::report::values::first_read;
 use crate::rewrite::{Compiled, Figures, Outcome};
@@ -23,6 +24,7 @@ use crate::rewrite::{Compiled, Figures, Outcome};
 const CANDIDATES_HEADER: [&str; 8] =
     ["build", "registers", "blocks per SM", "shared bytes", "local traffic", "shared traffic", "other traffic", "cost"];
 const WIDEST_QUOTE: usize = 200;
+static NO_COPIES: BTreeMap<String, String> = BTreeMap::new();
 
 #[derive(Serialize)]
 pub(super) struct DoneData<'a> {
@@ -73,11 +75,18 @@ pub(super) fn done_data<'a>(compilation: &'a Compilation, builds: &'a Builds, na
         builds,
     };
     let kernels = outcomes(compiled).map(|outcome| (outcome.kernel.as_str(), outcome_data(outcome, &listings)));
+    let on_amdgpu = compiled.kernels.iter().filter_map(|kernel| {
+        let mut remarks = spills_in_lds::sentences(kernel.spills_in_lds.as_ref()?);
+        let headline = remarks.remove(0);
+        let data =
+            OutcomeData { headline, remarks, candidates: Vec::new(), winner: 0, moved: Vec::new(), copies: &NO_COPIES };
+        Some((kernel.name.as_str(), data))
+    });
     let savings = savings.iter().map(|saving| saving_text(saving, names));
     let notes: Vec<String> = savings.chain(compiled.warnings.iter().map(ToString::to_string)).collect();
     DoneData {
         header: &CANDIDATES_HEADER,
-        kernels: InOrder(kernels.collect()),
+        kernels: InOrder(kernels.chain(on_amdgpu).collect()),
         overlays: overlays(compiled, builds),
         notes,
     }
@@ -106,7 +115,7 @@ fn overlays<'a>(compiled: &'a Compiled, builds: &Builds) -> InOrder<'a, Overlaid
 pub(super) fn changed_functions(compiled: &Compiled) -> BTreeSet<&str> {
     let mut changed = BTreeSet::new();
     for kernel in &compiled.kernels {
-        if kernel.overlay.as_ref().is_some_and(|overlay| overlay.saved_bytes() > 0) {
+        if kernel.spills_in_lds.is_some() || kernel.overlay.as_ref().is_some_and(|overlay| overlay.saved_bytes() > 0) {
             changed.insert(kernel.name.as_str());
         }
     }

@@ -7,7 +7,9 @@
 use std::fmt;
 use std::str::FromStr;
 
+use super::allocation::Allocation;
 use crate::Error;
+use crate::target::launch::{LaunchBounds, MOST_THREADS};
 
 const KIB: u32 = 1024;
 /// The number that a resource allows if it never runs out.
@@ -131,6 +133,19 @@ pub(crate) struct Usage {
     pub most_waves: Option<u32>,
 }
 
+impl Usage {
+    /// Returns what a kernel uses as llc sees it, which knows only its bounds.
+    pub fn of(gpu: AmdGpu, bounds: LaunchBounds, allocation: Allocation) -> Option<Self> {
+        Some(Self {
+            vector_registers: gpu.vector_registers(allocation.vgprs?, allocation.agprs?),
+            sgprs: allocation.sgprs?,
+            lds: allocation.lds?,
+            threads: (bounds.fewest_threads.unwrap_or(1), bounds.maximum.map_or(MOST_THREADS, |block| block.threads())),
+            most_waves: bounds.most_waves,
+        })
+    }
+}
+
 /// How many waves of a kernel a SIMD holds, and what keeps it from holding more.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Waves {
@@ -218,6 +233,14 @@ impl ComputeUnit {
             Limiter::WaveSlots | Limiter::GroupSize | Limiter::WavesPerEu => None,
         };
         Waves { count, limiter: limiter.name(), next_step }
+    }
+
+    /// Returns how many whole groups of the largest size are resident.
+    pub fn groups(self, usage: Usage) -> u32 {
+        let (waves, waves_per_group) =
+            (self.count(usage) * self.simds, usage.threads.1.div_ceil(self.wave_size).max(1));
+        let by_lds = self.lds_granules().checked_div(usage.lds.div_ceil(self.lds_granule)).unwrap_or(UNLIMITED);
+        by_lds.min(waves / waves_per_group).min(if waves_per_group > 1 { self.barriers } else { UNLIMITED })
     }
 
     /// Tries falling `amounts` of the resource that `field` picks, until one gives more waves than `usage` has.

@@ -106,6 +106,13 @@ impl Llc {
         Ok(Output { text, warnings: finished.stderr })
     }
 
+    /// Compiles `source` to assembly with all of llc's comments. Also returns its remarks on each function's frame.
+    pub fn assembly_and_frames(&self, source: LlcInput<'_>) -> Result<(String, String), Error> {
+        let flags = ["-asm-verbose", "-pass-remarks-analysis=stack-frame-layout"].map(str::to_owned);
+        let finished = self.run_with(source, &flags)?;
+        Ok((String::from_utf8_lossy(&finished.stdout).into_owned(), finished.stderr))
+    }
+
     /// Compiles `source` to an object file.
     pub fn object(&self, source: LlcInput<'_>) -> Result<Vec<u8>, Error> {
         Ok(self.run_with(source, &["-filetype=obj".into()])?.stdout)
