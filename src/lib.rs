@@ -22,6 +22,7 @@
 
 pub mod analysis;
 mod arrays;
+mod binary;
 #[doc(hidden)]
 pub mod cli;
 mod code;
@@ -40,6 +41,7 @@ mod front;
 #[doc(hidden)]
 pub mod fuzzing;
 mod gcn;
+mod hsaco;
 mod inspect;
 mod ir;
 mod judge;

@@ -10,6 +10,7 @@ use crate::diagnostic::Flag;
 use crate::request::{self, Budget, Options, Rewriting};
 use crate::search::{Goal, Strategy};
 use crate::shared::SizeRequest;
+use crate::target::amdgpu::TargetId;
 use crate::target::{BlockSize, Processor};
 use crate::{Error, Input};
 
@@ -55,8 +56,8 @@ pub(super) struct CommonFlags {
 #[derive(Args)]
 pub(super) struct MachineFlags {
     /// The GPU, such as sm_80 or gfx90a [default: the one that the IR names]
-    #[arg(long, value_name = "GPU")]
-    mcpu: Option<Processor>,
+    #[arg(long, value_name = "GPU", value_parser = parse_gpu)]
+    mcpu: Option<(Processor, Option<TargetId>)>,
     /// llc's optimisation level [default: 2]
     #[arg(short = 'O', value_name = "LEVEL", value_parser = clap::value_parser!(u8).range(..=3))]
     level: Option<u8>,
@@ -240,9 +241,20 @@ impl ConfigFlag {
     }
 }
 
+/// Reads `--mcpu`. The target ID is there only if it says more than the GPU does.
+fn parse_gpu(text: &str) -> Result<(Processor, Option<TargetId>), Error> {
+    if let Ok(id) = text.parse::<TargetId>()
+        && let Some(gpu) = id.gpu()
+        && !id.is_plain()
+    {
+        return Ok((Processor::Amd(gpu), Some(id)));
+    }
+    Ok((text.parse()?, None))
+}
+
 impl MachineFlags {
     pub fn apply(&self, options: &mut Options) {
-        options.gpu = self.mcpu;
+        (options.gpu, options.target_id) = self.mcpu.clone().map_or((None, None), |(gpu, id)| (Some(gpu), id));
         if let Some(level) = self.level {
             options.llc_flags.push(format!("-O{level}"));
         }

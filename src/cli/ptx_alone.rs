@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use super::compiler_steps::Steps;
 use super::drop_in::Task;
+use crate::binary::{Finder, ImageKind};
 use crate::diagnostic::Named;
 use crate::request::Request;
-use crate::sass::{Finder, ImageKind};
 use crate::target::Processor;
 use crate::target::nvptx::gpu::Gpu;
 use crate::{Error, ptx};

@@ -106,6 +106,15 @@ fn starts_as_ir(bytes: &[u8]) -> bool {
     is_bitcode(bytes) || IR_START.is_match(bytes)
 }
 
+/// Returns whether the input is assembly for an AMD GPU. IR and MIR can quote such assembly, and stay what they are.
+pub(super) fn is_amd_assembly(input: &Input) -> bool {
+    static DIRECTIVE: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?m-u)^[ \t]*\.(amdgcn_target|amdhsa_kernel|amdgpu_metadata|hsa_code_object_version)\b")
+            .expect("valid pattern")
+    });
+    Format::of(input) == Format::Ir && !starts_as_ir(&input.bytes) && DIRECTIVE.is_match(&input.bytes)
+}
+
 /// Returns whether a file with this start is for LLVM's reader, which will say where it is damaged if it is.
 pub(crate) fn may_be_ir(start: &Input) -> bool {
     let has_function = memmem::find(&start.bytes, b"\ndefine ").is_some();
@@ -185,7 +194,10 @@ fn by_contents(bytes: &[u8], emit: &str) -> Option<OtherKind> {
     } else if has(".version") && has(".target") && !is_binary {
         OtherKind::new("PTX with other text before its `.version`", "`cuobjdump -xptx all` writes each module alone")
     } else if has_any(&[".amdgcn_target", "s_endpgm"]) {
-        OtherKind::new("AMDGPU assembly", format!("regroom starts one step earlier: make IR with {emit}"))
+        OtherKind::new(
+            "AMDGPU assembly",
+            format!("`analyze` and `diff` read that; make IR from its source with {emit}"),
+        )
     } else if has_any(&["tt.func", "llvm.func"]) {
         OtherKind::new("MLIR", "give the LLVM IR that is made from it, which is Triton's `.llir`")
     } else if has_any(&["@triton.jit", "cuda.jit"]) {

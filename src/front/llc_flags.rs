@@ -47,6 +47,12 @@ impl LlcFlags {
 
     /// Returns the GPU that the user has named, to regroom or to llc.
     pub fn asked_processor(&self, options: &Options) -> Result<Option<Processor>, Error> {
+        if let Some(id) = &options.target_id {
+            return Err(Error::input(format!(
+                "`{id}` can pick only machine code; for IR, name one GPU like gfx90a, and give features such as xnack \
+                 to llc with -mattr"
+            )));
+        }
         let Some(name) = self.value("mcpu") else {
             return Ok(options.gpu);
         };

@@ -7,13 +7,13 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use super::format::is_pickle;
+use super::format::{is_amd_assembly, is_pickle};
 use super::triton;
 use super::warp::WarpFile;
 use crate::Error;
+use crate::binary::{self, Finder, Image, ImageKind};
 use crate::diagnostic::Diagnostic;
 use crate::request::{Input, Launches};
-use crate::sass::{self, Finder, Image, ImageKind};
 
 /// One thing to analyse.
 pub(crate) enum Subject {
@@ -93,23 +93,33 @@ impl Subject {
         let (start, size) = start_of(path)?;
         let warp = WarpFile::at(path);
         let launches = warp.as_ref().map(WarpFile::launches).transpose()?.unwrap_or_default();
-        if sass::is_container(&start) {
+        if binary::is_container(&start) {
             let images = Finder::default().in_file(path, size)?;
             let file = BinaryFile { path: Some(path.to_owned()), images, launches };
             return Ok(Self::Binaries(Binaries { name, files: vec![file], ..Binaries::default() }));
         }
-        if is_stub_of_cubin(path, &start) {
+        if is_stub(path, &start) {
             return Err(cut_short(path, size));
         }
         let files_beside = warp.iter().flat_map(WarpFile::files_beside).collect();
-        Ok(Self::Module { input: Input::read(path)?, launches, files_beside })
+        Ok(Self::of_text(Input::read(path)?, launches, files_beside))
+    }
+
+    /// AMD's assembly has its registers allocated, so it counts as machine code.
+    fn of_text(input: Input, launches: Launches, files_beside: Vec<PathBuf>) -> Self {
+        if !is_amd_assembly(&input) {
+            return Self::Module { input, launches, files_beside };
+        }
+        let images = vec![Image::of_amd_assembly(&input.name, input.bytes)];
+        let file = BinaryFile { path: input.path, images, launches };
+        Self::Binaries(Binaries { name: input.name, files: vec![file], ..Binaries::default() })
     }
 
     pub fn from_reader(name: &str, mut reader: impl Read) -> Result<Self, Error> {
-        let start = sass::read_start(&mut reader).map_err(|error| unreadable(name, error))?;
-        if !sass::is_container(&start) {
+        let start = binary::read_start(&mut reader).map_err(|error| unreadable(name, error))?;
+        if !binary::is_container(&start) {
             let input = Input::from_reader(name, start.chain(reader))?;
-            return Ok(Self::Module { input, launches: Launches::new(), files_beside: Vec::new() });
+            return Ok(Self::of_text(input, Launches::new(), Vec::new()));
         }
         let file = BinaryFile { images: Finder::default().in_pipe(name, start.chain(reader))?, ..Default::default() };
         Ok(Self::Binaries(Binaries { name: name.to_owned(), files: vec![file], ..Binaries::default() }))
@@ -181,13 +191,13 @@ impl Binaries {
         }
 
         let (start, size) = start_of(path)?;
-        let images = if sass::is_container(&start) {
+        let images = if binary::is_container(&start) {
             match finder.in_file(path, size) {
                 // The JIT would build such a file again, so it is no part of any program.
-                Err(error) if sass::is_jit_file(&start) => return damaged(error.to_string()),
+                Err(error) if binary::is_jit_file(&start) => return damaged(error.to_string()),
                 images => images?,
             }
-        } else if is_stub_of_cubin(path, &start) {
+        } else if is_stub(path, &start) {
             return damaged(cut_short(path, size).to_string());
         } else if warp.is_some() {
             vec![Image::of_ptx_file(path, size)?]
@@ -217,13 +227,15 @@ fn companions(path: &Path) -> Vec<PathBuf> {
 
 /// Returns the bytes that tell what a file is, and its size.
 fn start_of(path: &Path) -> Result<(Vec<u8>, u64), Error> {
-    let read = |mut file: File| Ok((sass::read_start(&mut file)?, file.metadata()?.len()));
+    let read = |mut file: File| Ok((binary::read_start(&mut file)?, file.metadata()?.len()));
     File::open(path).and_then(read).map_err(|error| unreadable(&path.display().to_string(), error))
 }
 
-/// Returns whether a file is named as a cubin, and ends before its content can tell what it is.
-fn is_stub_of_cubin(path: &Path, start: &[u8]) -> bool {
-    path.extension().is_some_and(|extension| extension == "cubin") && (start.len() as u64) < sass::MAGIC_LENGTH
+/// Returns whether a file is named as machine code, and ends before its content can tell what it is.
+fn is_stub(path: &Path, start: &[u8]) -> bool {
+    let is_named =
+        path.extension().is_some_and(|extension| ["cubin", "hsaco", "hipfb"].iter().any(|&kind| extension == kind));
+    is_named && (start.len() as u64) < binary::MAGIC_LENGTH
 }
 
 fn cut_short(path: &Path, size: u64) -> Error {

@@ -1,4 +1,4 @@
-//! This file reads how Triton has specialised a kernel and how it launches it, from the files beside the cubin.
+//! This file reads how Triton has specialised a kernel and how it launches it, from the files beside its machine code.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -16,6 +16,8 @@ use crate::{Error, text};
 
 /// The extensions of Triton's first IR. Older releases keep it only as it is after their first passes.
 const IR_FILES: [&str; 2] = ["source", "ttir"];
+/// The extensions of the files that have a kernel's allocated registers.
+const CODE_FILES: [&str; 3] = ["cubin", "hsaco", "amdgcn"];
 
 /// What tells one of Triton's builds of a kernel from the others. Reports save it, and baselines read it back.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -33,6 +35,13 @@ pub(crate) struct TritonSpecialization {
     pub num_stages: Option<u32>,
     pub num_ctas: Option<u32>,
     pub maxnreg: Option<u32>,
+    /// These three are options for AMD's GPUs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub waves_per_eu: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub matrix_instr_nonkdim: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kpack: Option<u32>,
     /// A digest of Triton's first IR, without its source locations. The fields below come from that IR too.
     pub code: Option<String>,
     /// The type of each argument, with what is known of its divisibility.
@@ -44,8 +53,9 @@ pub(crate) struct TritonSpecialization {
 }
 
 impl TritonSpecialization {
-    pub fn options(&self) -> [Option<u32>; 4] {
-        [Some(self.num_warps), self.num_stages, self.num_ctas, self.maxnreg]
+    pub fn options(&self) -> [Option<u32>; 7] {
+        let Self { num_warps, num_stages, num_ctas, maxnreg, waves_per_eu, matrix_instr_nonkdim, kpack, .. } = *self;
+        [Some(num_warps), num_stages, num_ctas, maxnreg, waves_per_eu, matrix_instr_nonkdim, kpack]
     }
 }
 
@@ -57,6 +67,10 @@ pub(crate) struct Metadata {
     num_stages: Option<u32>,
     num_ctas: Option<u32>,
     maxnreg: Option<u32>,
+    waves_per_eu: Option<u32>,
+    matrix_instr_nonkdim: Option<u32>,
+    kpack: Option<u32>,
+    warp_size: Option<u32>,
     /// The bytes of dynamic shared memory.
     shared: u32,
     enable_fp_fusion: Option<bool>,
@@ -76,10 +90,11 @@ struct HookRecord {
 }
 
 impl Metadata {
-    /// Returns `None` if there is no file beside `cubin`, or if the one there is not Triton's.
-    pub fn beside(cubin: &Path) -> Result<Option<Self>, Error> {
-        let path = cubin.with_extension("json");
-        if cubin.extension().is_none_or(|extension| extension != "cubin") || !path.is_file() {
+    /// Returns `None` if there is no file beside `binary`, or if the one there is not Triton's.
+    pub fn beside(binary: &Path) -> Result<Option<Self>, Error> {
+        let path = binary.with_extension("json");
+        let is_code = binary.extension().is_some_and(|extension| CODE_FILES.iter().any(|&kind| extension == kind));
+        if !is_code || !path.is_file() {
             return Ok(None);
         }
         let unreadable =
@@ -108,14 +123,16 @@ impl Metadata {
     }
 
     pub fn launch(&self) -> Option<Launched> {
-        let block = BlockSize::new(self.num_warps.checked_mul(32)?, 1, 1).ok()?;
+        let block = BlockSize::new(self.num_warps.checked_mul(self.warp_size.unwrap_or(32))?, 1, 1).ok()?;
         Some(Launched::exactly(block, self.shared))
     }
 
-    pub fn specialization(&self, cubin: &Path) -> TritonSpecialization {
+    pub fn specialization(&self, binary: &Path) -> TritonSpecialization {
         let Self { num_warps, num_stages, num_ctas, maxnreg, .. } = *self;
         let hash = self.hash.clone();
         let mut found = TritonSpecialization { hash, num_warps, num_stages, num_ctas, maxnreg, ..Default::default() };
+        (found.waves_per_eu, found.matrix_instr_nonkdim, found.kpack) =
+            (self.waves_per_eu, self.matrix_instr_nonkdim, self.kpack);
         let record = HookRecord::deserialize(&self.regroom).ok();
         let record = record.filter(|record| record.version == 1 && record.constants.values().all(Value::is_string));
 
@@ -123,7 +140,7 @@ impl Metadata {
             (found.constants, found.variant) = (constants, variant);
         }
 
-        for file in IR_FILES.map(|kind| cubin.with_extension(kind)) {
+        for file in IR_FILES.map(|kind| binary.with_extension(kind)) {
             let Some(ir) = text::read_beside(&file) else { continue };
             describe(&ir, &mut found);
             if found.constants.is_empty() {
@@ -138,23 +155,23 @@ impl Metadata {
 }
 
 /// Metadata that cannot be read counts too, and is complained of when it is needed.
-pub(super) fn is_tritons(cubin: &Path) -> bool {
-    !matches!(Metadata::beside(cubin), Ok(None))
+pub(super) fn is_tritons(binary: &Path) -> bool {
+    !matches!(Metadata::beside(binary), Ok(None))
 }
 
-/// Returns the files that Triton may have written along with a `cubin`.
-pub(super) fn files_of_entry(cubin: &Path) -> Vec<PathBuf> {
-    let kinds = ["json", "source", "ttir", "ttgir", "glir", "llir", "ptx", "sass"];
-    let mut files = kinds.map(|kind| cubin.with_extension(kind)).to_vec();
-    files.push(cubin.with_file_name(format!("__grp__{}.json", cubin.file_stem().unwrap_or_default().display())));
+/// Returns the files that Triton may have written along with a `binary`.
+pub(super) fn files_of_entry(binary: &Path) -> Vec<PathBuf> {
+    let kinds = ["json", "source", "ttir", "ttgir", "glir", "llir", "ptx", "sass", "amdgcn"];
+    let mut files = kinds.map(|kind| binary.with_extension(kind)).to_vec();
+    files.push(binary.with_file_name(format!("__grp__{}.json", binary.file_stem().unwrap_or_default().display())));
     files
 }
 
-/// Returns the files that may be read for a `cubin` of Triton's.
-pub(super) fn files_beside(cubin: &Path) -> Vec<PathBuf> {
-    let mut files = IR_FILES.map(|kind| cubin.with_extension(kind)).to_vec();
+/// Returns the files that may be read for a `binary` of Triton's.
+pub(super) fn files_beside(binary: &Path) -> Vec<PathBuf> {
+    let mut files = IR_FILES.map(|kind| binary.with_extension(kind)).to_vec();
     files.extend(files.iter().find_map(|ir| triton_constants::source_file(ir)));
-    files.extend(["json", "ptx"].map(|kind| cubin.with_extension(kind)));
+    files.extend(["json", "ptx", "amdgcn"].map(|kind| binary.with_extension(kind)));
     files
 }
 

@@ -45,12 +45,28 @@ pub(super) fn add_figures(reading: &Reading<'_>, allocations: &BTreeMap<String, 
 }
 
 /// The launch may fix the `block`, and add `dynamic` bytes of LDS.
-pub(super) fn residency(unit: ComputeUnit, mut usage: Usage, block: Option<BlockSize>, dynamic: u32) -> Residency {
+pub(super) fn residency(unit: ComputeUnit, usage: Usage, block: Option<BlockSize>, dynamic: u32) -> Residency {
+    let launched = as_launched(usage, block, dynamic);
+    let curve = (1..=unit.addressable).map(|vector_registers| unit.count(Usage { vector_registers, ..launched }));
+    Residency { curve: curve.collect(), ..residency_without_curve(unit, usage, block, dynamic) }
+}
+
+fn as_launched(mut usage: Usage, block: Option<BlockSize>, dynamic: u32) -> Usage {
     usage.lds = usage.lds.saturating_add(dynamic);
     if let Some(block) = block {
         usage.threads = (block.threads(), block.threads());
     }
+    usage
+}
 
+/// Only a page draws the curve, and for a large library it takes longer than all the rest.
+pub(super) fn residency_without_curve(
+    unit: ComputeUnit,
+    usage: Usage,
+    block: Option<BlockSize>,
+    dynamic: u32,
+) -> Residency {
+    let usage = as_launched(usage, block, dynamic);
     let waves = unit.waves(usage);
     Residency {
         registers: usage.vector_registers,
@@ -59,6 +75,6 @@ pub(super) fn residency(unit: ComputeUnit, mut usage: Usage, block: Option<Block
         warps: waves.count,
         limiter: waves.limiter,
         next_step: waves.next_step.map(|(resident, used, most)| NextStep { resident, used, most }),
-        curve: (1..=unit.addressable).map(|vector_registers| unit.count(Usage { vector_registers, ..usage })).collect(),
+        curve: Vec::new(),
     }
 }

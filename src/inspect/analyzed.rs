@@ -79,11 +79,17 @@ impl Analyzed {
 
     /// Makes one result of those for several inputs.
     pub fn merged(parts: Vec<Self>) -> Result<Self, Error> {
+        if let Some([one, other]) = parts.array_windows().find(|[one, other]| one.target != other.target) {
+            return Err(Error::input(format!(
+                "{} and {} are for the GPUs of different makers, which are analysed apart",
+                one.input, other.input
+            )));
+        }
         if parts.len() > 1
-            && let Some(part) = parts.iter().find(|part| part.target == Target::Amdgpu)
+            && let Some(part) = parts.iter().find(|part| part.target == Target::Amdgpu && part.stop.is_some())
         {
             return Err(Error::input(format!(
-                "{} is for AMDGPU, whose modules are analysed one at a time",
+                "{} is for AMDGPU, whose modules of IR are analysed one at a time",
                 part.input
             )));
         }
@@ -129,7 +135,7 @@ impl Analyzed {
     }
 
     pub fn processor_of(&self, function: &FunctionFigures) -> Option<Processor> {
-        self.gpu_of(function)?.parse().ok()
+        Processor::of_code(self.gpu_of(function)?)
     }
 
     pub fn has_several_gpus(&self) -> bool {
@@ -147,7 +153,7 @@ impl Analyzed {
         let mut order: Vec<usize> = (0..self.functions.len()).collect();
         let badness = |function: &FunctionFigures| {
             // Only the worst of a binary get their virtual figures, which must not then change who the worst are.
-            let peak = if function.shipped().is_some() { None } else { function.depth_units() };
+            let peak = if function.is_from_binary() { None } else { function.depth_units() };
             // The bits of floats that are not negative are in the order of their values.
             let time = function.heat().map(|heat| heat.share.to_bits());
             let urgency = (function.is_kernel(), !function.faults().is_empty(), time);

@@ -22,7 +22,7 @@ pub(crate) fn add_faults(analyzed: &mut Analyzed) {
     }
 
     for function in &mut analyzed.functions {
-        let gpu = function.module.gpu.as_deref().or(analyzed.gpu.as_deref()).and_then(|gpu| gpu.parse().ok());
+        let gpu = function.module.gpu.as_deref().or(analyzed.gpu.as_deref()).and_then(Processor::of_code);
         let mut faults = function.faults().to_vec();
         if let Some(Processor::Nvidia(gpu)) = gpu
             && !faults.iter().any(|fault| fault.stage() == Stage::Build)

@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use super::point::{Fault, Point};
 use crate::analysis::{Counts, Depth, Pressure};
+use crate::binary::Image;
 use crate::explain::{Explanation, Listing, MachineView};
 use crate::front::TritonSpecialization;
 use crate::ir::Location;
 use crate::profile::ProfiledKernel;
 use crate::request::{Input, KernelRequest};
 use crate::rewrite::{Asked, KernelRecord, Outcome, Overlay};
-use crate::sass::Image;
 use crate::search::Goal;
 use crate::shared::Placed;
 use crate::target::amdgpu::{Allocation, ComputeUnit, Usage};
@@ -65,7 +65,7 @@ pub(crate) enum Physical {
         resources: Resources,
         shipped: Shipped,
     },
-    /// llc has allocated it for AMDGPU. The other two need to know the GPU.
+    /// llc has allocated it for AMDGPU, now or when the binary was built. The other two need to know the GPU.
     Allocated {
         allocation: Allocation,
         vector_registers: Option<u32>,
@@ -313,6 +313,11 @@ impl FunctionFigures {
         }
     }
 
+    /// Returns whether the input was its machine code, be that NVIDIA's or AMD's.
+    pub fn is_from_binary(&self) -> bool {
+        self.shipped().is_some() || (self.module.amd_code.is_some() && self.virtual_figures.is_none())
+    }
+
     pub fn shipped(&self) -> Option<Shipped> {
         if let Physical::Shipped { shipped, .. } = self.physical { Some(shipped) } else { None }
     }
@@ -377,7 +382,7 @@ impl FunctionFigures {
     }
 }
 
-/// The module that an NVPTX function is in. A binary has one for each of its cubins.
+/// The module that a function is in. A binary has one for each of its cubins and code objects.
 #[derive(Default)]
 pub(crate) struct Container {
     /// The file, with the member if it is an archive.
@@ -386,6 +391,8 @@ pub(crate) struct Container {
     /// Its source files may be here.
     pub(crate) folder: Option<PathBuf>,
     pub(crate) cubin: Option<Image>,
+    /// This is a code object, or assembly.
+    pub(crate) amd_code: Option<Image>,
 }
 
 /// The code that a function's machine code was made from. `flags` are those that ptxas was given.

@@ -175,6 +175,9 @@ fn traits(build: &TritonSpecialization, arguments: &BTreeSet<&String>) -> Vec<Op
         option("num_stages", build.num_stages),
         option("num_ctas", build.num_ctas),
         option("maxnreg", build.maxnreg),
+        option("waves_per_eu", build.waves_per_eu),
+        option("matrix_instr_nonkdim", build.matrix_instr_nonkdim),
+        option("kpack", build.kpack),
         ranges(build),
     ];
 

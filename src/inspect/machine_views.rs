@@ -11,11 +11,12 @@ use super::analyzed::Analyzed;
 use super::figures::FunctionFigures;
 use super::ptx_lines::mend_lines;
 use crate::Error;
+use crate::binary::{self, Image};
 use crate::diagnostic::Diagnostic;
 use crate::explain::{Causes, MachineView};
 use crate::request::Options;
 use crate::rewrite::Progress;
-use crate::sass::{self, Cubin, Flow, Function, Image, Instruction, LineTable};
+use crate::sass::{self, Cubin, Flow, Function, Instruction, LineTable};
 use crate::toolchain::Nvdisasm;
 
 /// Starting nvdisasm costs about as much as disassembling this many bytes of code, so no run gets fewer.
@@ -56,7 +57,7 @@ pub(crate) fn add_machine_views(
         let named: Vec<(usize, &FunctionFigures)> = indices.iter().map(|&index| (index, &functions[index])).collect();
         explain_cubin(image, &named, nvdisasm.as_ref(), &advance).map_err(|error| error.within(image.place()))
     };
-    let results = sass::read_each(&Vec::from_iter(by_module.into_values()), |(image, _)| image, explain)?;
+    let results = binary::read_each(&Vec::from_iter(by_module.into_values()), |(image, _)| image, explain)?;
 
     let mut failures = BTreeSet::new();
     for batches in results {

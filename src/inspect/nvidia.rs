@@ -10,10 +10,10 @@ use super::figures::{Container, DynamicShared, FunctionFigures, NextStep, Occupa
 use super::ptxas_run::PtxasRun;
 use crate::Error;
 use crate::analysis::CallGraph;
+use crate::binary::Image;
 use crate::demote::estimate_from_peak;
 use crate::diagnostic::{DEBUG_BUILD, Diagnostic};
 use crate::front::{Reading, Session};
-use crate::sass::Image;
 use crate::shared::{Layout, Placed, SharedTable};
 use crate::symbols::FunctionInfo;
 use crate::target::nvptx::occupancy::{Claims, Footprint, MOST_REGISTERS, Multiprocessor};
@@ -102,6 +102,7 @@ pub(super) fn add_figures(
         gpu: analyzed.gpu.clone(),
         folder: input.folder.clone(),
         cubin,
+        amd_code: None,
     });
     for function in &mut analyzed.functions {
         function.module = Arc::clone(&module);

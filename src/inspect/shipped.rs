@@ -1,21 +1,25 @@
 //! This stage lists the functions of the cubins in a binary, with the figures that the cubins themselves record.
+//!
+//! One report is for one maker's GPUs, and AMD's code goes on to `shipped_amd.rs`.
 
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::analyzed::{Analyzed, Unlinked};
 use super::decision::{Records, UNREADABLE_RECORD};
 use super::figures::{Container, DynamicShared, FunctionFigures, KernelFigures, MadeFrom, Physical, Shipped};
+use super::listed::{Listed, list_each, nothing_to_list};
 use super::nvidia::add_residency;
+use super::shipped_amd;
 use super::wanted::Wanted;
 use crate::Error;
+use crate::binary::{Image, ImageKind};
 use crate::diagnostic::Diagnostic;
-use crate::front::{Binaries, BinaryFile, Metadata, PassedOver};
+use crate::front::{Binaries, BinaryFile, Metadata};
 use crate::request::{KernelRequest, Launches, Options, Request};
 use crate::rewrite::{KernelRecord, Record};
-use crate::sass::{self, Cubin, Function, Image, ImageKind, Stack};
+use crate::sass::{Cubin, Function, Stack};
 use crate::target::nvptx::gpu::Gpu;
 use crate::target::nvptx::occupancy::Multiprocessor;
 use crate::target::{BlockSize, LaunchBounds, Processor};
@@ -24,32 +28,33 @@ use crate::toolchain::{Cache, Resources};
 /// From sm_90 on, a linked kernel's shared memory starts with this much that belongs to the driver.
 const RESERVED_SHARED: u64 = 1024;
 
-/// Each function takes a few kilobytes until it is reported. This is twenty times what cuBLASLt has.
-const MOST_FUNCTIONS: usize = 1_000_000;
-
-/// What the cubins of some files hold.
-#[derive(Default)]
-struct Listed {
-    functions: Vec<FunctionFigures>,
-    /// These are the GPUs of all cubins, and not only of those that `--mcpu` asks for.
-    gpus: BTreeSet<String>,
-    /// There are functions for the GPU that is asked for, whether or not `--function` selects them.
-    has_functions: bool,
-    unlinked: Vec<Unlinked>,
-    has_unreadable_record: bool,
-    unselected: Vec<String>,
-}
-
 /// What the files of one input have for the GPU that is asked for.
+#[derive(Default)]
 pub(crate) struct Shipment<'a> {
     pub machine_code: Option<Analyzed>,
     /// The driver would assemble these modules of PTX when the program starts.
     pub ptx: Vec<(&'a BinaryFile, &'a Image)>,
+    pub warnings: Vec<Diagnostic>,
 }
 
 /// Lists the functions of the machine code, and finds the PTX that stands in for machine code.
 pub(crate) fn binaries<'a>(input: &'a Binaries, request: &Request, wanted: Wanted) -> Result<Shipment<'a>, Error> {
     let (Binaries { name, files, .. }, options) = (input, &request.options);
+    let images = || files.iter().flat_map(|file| &file.images);
+    let for_amd: Vec<&Image> = images().filter(|image| image.kind.is_for_amd()).collect();
+    let has_nvidias = images().any(|image| matches!(image.kind, ImageKind::Cubin | ImageKind::Ptx));
+    if !for_amd.is_empty() && (!has_nvidias || matches!(options.gpu, Some(Processor::Amd(_)))) {
+        return Ok(Shipment { machine_code: Some(shipped_amd::list(input, request, wanted)?), ..Shipment::default() });
+    }
+    let mut warnings = Vec::new();
+    if !for_amd.is_empty() && options.gpu.is_none() {
+        let gpu = for_amd.iter().find_map(|image| image.gpu.as_deref()).unwrap_or("gfx942");
+        warnings.push(Diagnostic::warning(format!(
+            "{name} has code for both NVIDIA's and AMD's GPUs, and only NVIDIA's is listed; name one of AMD's for the \
+             rest, as in `--mcpu {gpu}`"
+        )));
+    }
+
     let mut listed = list(files, request, wanted)?;
     let (mut ptx, only_ptx): (Vec<_>, Vec<_>) =
         modules_without_cubin(files, options).into_iter().partition(|(_, image)| image.is_cached_ptx());
@@ -60,25 +65,23 @@ pub(crate) fn binaries<'a>(input: &'a Binaries, request: &Request, wanted: Wante
             listed.gpus.extend(cached.filter_map(|image| image.gpu.clone()));
             return Err(no_machine_code(input, &listed.gpus, options));
         }
-        return Ok(Shipment { machine_code: None, ptx });
+        return Ok(Shipment { machine_code: None, ptx, warnings });
     }
 
-    let mut analyzed = Analyzed::of_machine_code(name, listed.functions);
-    analyzed.unselected = listed.unselected.into_iter().collect();
-    analyzed.unlinked = listed.unlinked;
-    analyzed.is_selection = options.function.is_some();
     let ptx_only = gpus_with_ptx_alone(files, &listed.gpus);
+    let has_unreadable_record = listed.has_unreadable_record;
+    let mut analyzed = listed.into_analyzed(name, options);
     if !ptx_only.is_empty() && options.gpu.is_none() {
         analyzed.ptx_only.push((name.clone(), ptx_only));
     }
     let mut warn = |message| analyzed.warnings.push(Diagnostic::warning(message).at(name));
-    if listed.has_unreadable_record {
+    if has_unreadable_record {
         warn(UNREADABLE_RECORD.to_owned());
     }
     if !only_ptx.is_empty() && options.gpu.is_none() {
         warn(format!("{} modules have PTX alone, and are not listed", only_ptx.len()));
     }
-    Ok(Shipment { machine_code: Some(analyzed), ptx })
+    Ok(Shipment { machine_code: Some(analyzed), ptx, warnings })
 }
 
 /// Returns the GPUs that the fat binaries have PTX for, and that run no code that is built for one of `built_for`.
@@ -123,7 +126,7 @@ fn modules_without_cubin<'a>(files: &'a [BinaryFile], options: &Options) -> Vec<
 fn no_machine_code(input: &Binaries, gpus: &BTreeSet<String>, options: &Options) -> Error {
     let Binaries { name, files, .. } = input;
     let gpus: Vec<&str> = gpus.iter().map(String::as_str).collect();
-    let mut message = match options.gpu {
+    let message = match options.asked_gpu() {
         Some(asked) if !gpus.is_empty() => {
             format!("{name} has no kernel for {asked}; it has code for {}", gpus.join(", "))
         }
@@ -134,15 +137,9 @@ fn no_machine_code(input: &Binaries, gpus: &BTreeSet<String>, options: &Options)
             format!("{name} has only IR for link-time optimisation; give the linked program")
         }
         _ if !gpus.is_empty() => format!("{name} has cubins, but no function in them"),
-        _ => format!("{name} has no code for an NVIDIA GPU: no cubin, and no fat binary with one"),
+        _ => format!("{name} has no code for a GPU: no cubin, no code object, and no fat binary with either"),
     };
-    if let Some(phrase) = input.passed_over.and_then(PassedOver::phrase) {
-        message += &format!("; {phrase}");
-    }
-    for warning in &input.warnings {
-        message += &format!("\n{warning}");
-    }
-    Error::input(message)
+    nothing_to_list(input, message)
 }
 
 fn list(files: &[BinaryFile], request: &Request, wanted: Wanted) -> Result<Listed, Error> {
@@ -152,35 +149,13 @@ fn list(files: &[BinaryFile], request: &Request, wanted: Wanted) -> Result<Liste
     }
     // Nothing is written, so the size of the cache does not matter here.
     let cache = if wanted.kept_decisions { Cache::from_environment(|_| {}) } else { None };
-    let count = AtomicUsize::new(0);
-    let read = |&(file, image): &(&BinaryFile, &Image)| {
-        if count.load(Ordering::Relaxed) > MOST_FUNCTIONS {
-            return Ok(Listed::default());
-        }
-        let listed =
-            list_cubin(file, image, request, wanted, cache.as_ref()).map_err(|error| error.within(image.place()))?;
-        count.fetch_add(listed.functions.len(), Ordering::Relaxed);
-        Ok(listed)
-    };
-    let results = sass::read_each(&jobs, |(_, image)| image, read)?;
-    let count = count.into_inner();
-    if count > MOST_FUNCTIONS {
-        return Err(Error::input(format!(
-            "one input may have {MOST_FUNCTIONS} functions, and this is beyond that limit; choose some with --mcpu or \
-             --function, or give fewer files at a time"
-        )));
-    }
-
-    let mut all = Listed { functions: Vec::with_capacity(count), ..Listed::default() };
-    for listed in results {
-        all.functions.extend(listed.functions);
-        all.unselected.extend(listed.unselected);
-        all.gpus.extend(listed.gpus);
-        all.has_functions |= listed.has_functions;
-        all.unlinked.extend(listed.unlinked);
-        all.has_unreadable_record |= listed.has_unreadable_record;
-    }
-    Ok(all)
+    list_each(
+        &jobs,
+        |(_, image)| image,
+        |&(file, image)| {
+            list_cubin(file, image, request, wanted, cache.as_ref()).map_err(|error| error.within(image.place()))
+        },
+    )
 }
 
 /// `--mcpu sm_90` asks for `sm_90a` too.
@@ -231,6 +206,7 @@ fn list_cubin(
             gpu: Some(gpu),
             folder: path.and_then(Path::parent).map(Path::to_owned),
             cubin: Some(image.clone()),
+            amd_code: None,
         }),
         cubin: &cubin,
         triton,

@@ -53,13 +53,13 @@ impl Wanted {
         }
         // A cubin alone has no virtual view, so each of its functions takes few lines, and all of them are explained.
         let is_one_cubin = analyzed.functions.iter().all(|function| {
-            let is_bare = function.shipped().is_some() && function.source.is_none();
+            let is_bare = function.is_from_binary() && function.source.is_none();
             is_bare && Arc::ptr_eq(&function.module, &analyzed.functions[0].module)
         });
         if analyzed.is_selection || self.all_detail || is_one_cubin {
             return chosen;
         }
-        let shipped = analyzed.functions.iter().filter(|function| function.shipped().is_some()).count();
+        let shipped = analyzed.functions.iter().filter(|function| function.is_from_binary()).count();
         if self.is_overview && analyzed.coverage.is_none() && shipped > LARGEST_PROGRAM {
             chosen = worst_of_each_gpu(analyzed, &chosen);
         }

@@ -34,7 +34,7 @@ impl Check<'_> {
         let function = self.function;
         match self.budget.figure {
             Figure::Peak => match function.depth_units() {
-                Some(units) if function.shipped().is_none() => Ok(units.into()),
+                Some(units) if !function.is_from_binary() => Ok(units.into()),
                 _ => Err(Error::input(self.needs("PTX or IR") + "; budget the registers")),
             },
             Figure::Registers => Ok(self.physical_registers()?.into()),
@@ -57,9 +57,9 @@ impl Check<'_> {
             Figure::Shared => function.shared_bytes().ok_or_else(|| Error::input(self.needs("IR"))),
             Figure::Blocks if !function.faults().is_empty() => Ok(0),
             Figure::Blocks => {
-                if function.omits_dynamic_shared() && function.shipped().is_some() {
+                if function.omits_dynamic_shared() && function.is_from_binary() {
                     return Err(Error::input(
-                        self.needs("--dynamic-shared") + ", if only 0: a cubin does not record it",
+                        self.needs("--dynamic-shared") + ", if only 0: a binary does not record it",
                     ));
                 }
                 if function.omits_dynamic_shared() {

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::{cures, embedded, trials};
 use crate::Error;
+use crate::binary::{self, Image, ImageKind};
 use crate::diagnostic::Diagnostic;
 use crate::front::{self, Binaries, BinaryFile, Intake, Purpose, Subject};
 use crate::inspect::{self, Analyzed, MadeFrom, Shipment, Wanted};
@@ -12,7 +13,6 @@ use crate::judge::Builds;
 use crate::profile::Profile;
 use crate::request::{Input, Launches, Options, Request, Rewriting};
 use crate::rewrite::Progress;
-use crate::sass::{self, Image, ImageKind};
 
 /// `subjects` must not be empty. A `profile` comes with the name of its file.
 pub(crate) fn survey(
@@ -142,8 +142,8 @@ fn of_binaries(input: &Binaries, request: &Request, wanted: Wanted, progress: Pr
             "{name} is machine code, and --by-pass, --stop-after, --specialize, --link, --fix and --host need IR"
         )));
     }
-    let Shipment { machine_code, ptx } = inspect::binaries(input, request, wanted)?;
-    let mut warnings = input.warnings.clone();
+    let Shipment { machine_code, ptx, mut warnings } = inspect::binaries(input, request, wanted)?;
+    warnings.extend(input.warnings.clone());
     if machine_code.is_none() && !ptx.iter().all(|(_, image)| image.is_cached_ptx()) {
         warnings
             .push(Diagnostic::warning(format!("{name} has PTX and no machine code; the driver's figures may differ")));
@@ -186,5 +186,5 @@ fn of_ptx_images(
         progress("modules of PTX", done.fetch_add(1, Ordering::Relaxed) + 1, modules.len());
         Ok(part)
     };
-    sass::read_each(modules, |(_, ptx)| ptx, analyze)
+    binary::read_each(modules, |(_, ptx)| ptx, analyze)
 }

@@ -1,6 +1,6 @@
 //! The figures of an AMDGPU function, as a table.
 
-use super::figures::{caveats_text, kind, next_step_cell, stack_cell};
+use super::figures::{caveats_text, kind, next_step_cell, stack_cell, static_and_dynamic};
 use super::short_names::ShortNames;
 use super::text::{columns, or_dash};
 use crate::inspect::{Analyzed, FunctionFigures};
@@ -32,6 +32,32 @@ pub(super) fn cells(function: &FunctionFigures) -> Vec<String> {
         stack_cell(function),
         or_dash(waves),
     ]
+}
+
+/// The same for a binary, which has only kernels, and no live registers.
+#[rustfmt::skip]
+pub(super) const SHIPPED_HEADER: [&str; 10] = [
+    "VGPRs", "AGPRs", "SGPRs", "VGPR spills", "SGPR spills", "LDS", "scratch", "threads", "waves/SIMD", "limited by",
+];
+
+pub(super) const SHIPPED_LEGEND: &str =
+    "Registers and scratch include the callees'. Spills are the kernel's own, in registers; LDS and scratch in bytes.";
+
+/// Returns a cell for each column of [`SHIPPED_HEADER`].
+pub(super) fn shipped_cells(kernel: &FunctionFigures) -> Vec<String> {
+    let allocation = kernel.allocation().unwrap_or_default();
+    let is_bound = kernel.kernel.as_ref().is_some_and(|kernel| kernel.largest_launch.is_none());
+    let threads = kernel.block().map(|block| format!("{}{}", if is_bound { "≤" } else { "" }, block.threads()));
+    let counts = [allocation.vgprs, allocation.agprs, allocation.sgprs, allocation.vgpr_spills, allocation.sgpr_spills];
+    let mut cells = counts.map(or_dash).to_vec();
+    cells.extend([
+        static_and_dynamic(kernel.static_shared(), kernel.dynamic_shared()),
+        stack_cell(kernel),
+        or_dash(threads),
+        or_dash(kernel.residency().map(|residency| residency.resident)),
+        or_dash(kernel.residency().map(|residency| residency.limiter)),
+    ]);
+    cells
 }
 
 pub(super) fn table(analyzed: &Analyzed, shown: &[&FunctionFigures], names: &ShortNames<'_>) -> String {

@@ -78,7 +78,7 @@ fn is_explained(function: &FunctionFigures) -> bool {
 }
 
 fn tables_text(analyzed: &Analyzed, names: &ShortNames<'_>) -> String {
-    if analyzed.functions.iter().any(|function| function.shipped().is_some()) || analyzed.has_several_inputs() {
+    if analyzed.functions.iter().any(|function| function.is_from_binary()) || analyzed.has_several_inputs() {
         return kernel_tables(analyzed, names);
     }
     let kernels = analyzed.functions.iter().filter(|function| function.is_kernel()).count();

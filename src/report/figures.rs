@@ -7,6 +7,7 @@ use super::text::{or_dash, printable};
 use crate::front::PassedOver;
 use crate::inspect::{Analyzed, FunctionFigures, VirtualFigures};
 use crate::target::Target;
+use crate::target::amdgpu::TargetId;
 use crate::target::nvptx::gpu::Gpu;
 use crate::target::nvptx::occupancy::Multiprocessor;
 
@@ -105,10 +106,13 @@ pub(super) fn caveats(analyzed: &Analyzed) -> Vec<String> {
     if kernels.iter().any(|kernel| omits_dynamic(kernel) && kernel.virtual_figures.is_some()) {
         lines.push("Dynamic shared memory is used but counted as 0 bytes: give --dynamic-shared.".into());
     } else if kernels.iter().any(|kernel| omits_dynamic(kernel)) {
-        lines.push(
-            "A cubin does not record dynamic shared memory, so it is counted as 0 bytes: give --dynamic-shared.".into(),
-        );
+        let fact = match analyzed.target {
+            Target::Nvptx => "A cubin does not record dynamic shared memory",
+            Target::Amdgpu => "A code object does not record dynamic LDS",
+        };
+        lines.push(format!("{fact}, so it is counted as 0 bytes: give --dynamic-shared."));
     }
+    lines.extend(caveats_of_amd_targets(&kernels));
     lines.extend(caveats_of_binaries(analyzed));
     for (input, gpus) in &analyzed.ptx_only {
         let gpus: Vec<String> = gpus.iter().map(Gpu::to_string).collect();
@@ -125,6 +129,28 @@ pub(super) fn caveats(analyzed: &Analyzed) -> Vec<String> {
         );
     }
     lines.extend(analyzed.passed_over.and_then(PassedOver::phrase).map(|phrase| phrase + "."));
+    lines
+}
+
+fn caveats_of_amd_targets(kernels: &[&FunctionFigures]) -> Vec<String> {
+    let (mut targets, mut unknown) = (BTreeSet::new(), BTreeSet::new());
+    for kernel in kernels.iter().filter(|kernel| kernel.allocation().is_some() && kernel.is_from_binary()) {
+        targets.extend(kernel.module.gpu.as_deref());
+        if kernel.residency().is_none() && kernel.faults().is_empty() {
+            unknown.extend(kernel.module.gpu.as_deref());
+        }
+    }
+
+    let mut lines = Vec::new();
+    for target in targets.into_iter().filter_map(|target| target.parse::<TargetId>().ok()) {
+        if let Some(gpu) = target.gpu().filter(|_| target.is_generic()) {
+            lines.push(format!("Code for {target} has the occupancy of {gpu}. No GPU of that family has less room."));
+        }
+    }
+    if !unknown.is_empty() {
+        let unknown = Vec::from_iter(unknown).join(", ");
+        lines.push(format!("Occupancy is known for the GPUs from gfx900 to gfx1201, and not for {unknown}."));
+    }
     lines
 }
 

@@ -102,7 +102,7 @@ pub(super) fn subject(analyzed: &Analyzed, index: usize) -> String {
     let function = &analyzed.functions[index];
     let mut text = full_name(&function.name) + &printable(function.label_suffix());
     if let Some(gpu) = &function.module.gpu
-        && (function.shipped().is_some() || analyzed.gpu.is_none())
+        && (function.is_from_binary() || analyzed.gpu.is_none())
     {
         text += &format!(" on {gpu}");
     }

@@ -7,6 +7,7 @@ use super::budget::Budget;
 use super::input::Input;
 use super::settings::Settings;
 use crate::Error;
+use crate::target::amdgpu::TargetId;
 use crate::target::nvptx::gpu::Gpu;
 use crate::target::{BlockSize, Processor};
 use crate::toolchain::{Nvdisasm, Ptxas};
@@ -39,6 +40,8 @@ pub(crate) struct Options {
     pub ptxas: Option<PathBuf>,
     pub ptxas_flags: Vec<String>,
     pub gpu: Option<Processor>,
+    /// `--mcpu` has named modes or a generic target, by which only machine code can be picked.
+    pub target_id: Option<TargetId>,
     pub llc_flags: Vec<String>,
     /// llc gets `llc_flags` and nothing else, as it must when regroom stands in for it.
     pub exact_flags: bool,
@@ -68,6 +71,11 @@ impl Options {
     /// Returns whether the module itself is to be changed before llc gets it.
     pub fn mends(&self) -> bool {
         self.fix || self.specialize || !self.libraries.is_empty()
+    }
+
+    /// Returns what `--mcpu` says.
+    pub fn asked_gpu(&self) -> Option<String> {
+        self.target_id.as_ref().map(TargetId::to_string).or(self.gpu.map(|gpu| gpu.to_string()))
     }
 
     /// Returns the options for PTX from a binary, which has `recorded` the flags that ptxas was given.

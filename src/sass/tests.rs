@@ -13,8 +13,9 @@ use regex::Regex;
 use super::control::{Control, Transfer};
 use super::live::{self, Live};
 use super::operands::access_of;
-use super::{Cubin, Finder, Flow, Function, ImageKind, Instruction, parse_listing};
+use super::{Cubin, Flow, Function, Instruction, parse_listing};
 use crate::analysis::{Condition, Effect, RegisterSet, guarded_liveness};
+use crate::binary::{Finder, ImageKind};
 use crate::code::BlockId;
 use crate::target::nvptx::tests::tools::nvidia;
 

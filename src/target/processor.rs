@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use super::Target;
-use super::amdgpu::AmdGpu;
+use super::amdgpu::{AmdGpu, TargetId};
 use super::nvptx::gpu::Gpu;
 use super::nvptx::occupancy::Multiprocessor;
 use crate::Error;
@@ -16,6 +16,11 @@ pub(crate) enum Processor {
 }
 
 impl Processor {
+    /// Returns the GPU whose limits hold for code that is built for `name`, which may be one of AMD's target IDs.
+    pub fn of_code(name: &str) -> Option<Self> {
+        name.parse().ok().or_else(|| name.parse::<TargetId>().ok()?.gpu().map(Self::Amd))
+    }
+
     pub fn target(self) -> Target {
         match self {
             Self::Nvidia(_) => Target::Nvptx,

@@ -113,8 +113,8 @@ fn a_truncated_or_foreign_file_gets_a_clear_error_needs_ptxas() {
             regroom(&format!("analyze {cut}")).fails(2, &[&cut, "cut short or damaged"]);
         }
     }
-    regroom("analyze /bin/sh").fails(2, &["/bin/sh has no code for an NVIDIA GPU"]);
-    regroom("analyze docs").fails(2, &["docs has no code for an NVIDIA GPU"]);
+    regroom("analyze /bin/sh").fails(2, &["/bin/sh has no code for a GPU"]);
+    regroom("analyze docs").fails(2, &["docs has no code for a GPU"]);
 }
 
 #[test]

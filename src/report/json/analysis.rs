@@ -120,7 +120,7 @@ fn function<'a>(
         explained: sections.explain.then(|| explained(analyzed, function)),
         listing: sections.annotate.then(|| function.detail().map(|detail| listed_steps(&detail.listing))),
         by_pass: sections.by_pass.then(|| function.virtual_figures.as_ref()?.passes.as_deref().map(passes)),
-        input: (has_several_inputs || function.shipped().is_some()).then_some(&function.module.input),
+        input: (has_several_inputs || function.is_from_binary()).then_some(&function.module.input),
         decision: (function.is_rewritten() || (sections.decisions && function.is_kernel())).then(|| decision(function)),
         profile: heat(analyzed, function, is_hot),
         verdict: function.verdict().iter().map(|one| point(analyzed, function, one)).collect(),

@@ -31,7 +31,7 @@ pub(super) struct FiguresJson<'a> {
 #[serde(untagged)]
 enum TargetJson<'a> {
     Nvptx(NvptxJson<'a>),
-    Amdgpu(AmdgpuJson),
+    Amdgpu(AmdgpuJson<'a>),
 }
 
 #[derive(Serialize)]
@@ -206,7 +206,9 @@ fn nvptx(function: &FunctionFigures) -> NvptxJson<'_> {
 }
 
 #[derive(Serialize)]
-struct AmdgpuJson {
+struct AmdgpuJson<'a> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    gpu: Option<&'a str>,
     wave_size: Option<u32>,
     resources: Option<AllocationJson>,
     occupancy: Option<WavesJson>,
@@ -240,8 +242,9 @@ struct MoreWavesJson {
     most: u32,
 }
 
-fn amdgpu(function: &FunctionFigures) -> AmdgpuJson {
+fn amdgpu(function: &FunctionFigures) -> AmdgpuJson<'_> {
     AmdgpuJson {
+        gpu: function.module.gpu.as_deref(),
         wave_size: if let Physical::Allocated { wave_size, .. } = function.physical { wave_size } else { None },
         resources: function.allocation().map(|allocation| AllocationJson {
             vgprs: allocation.vgprs,

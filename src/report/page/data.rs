@@ -125,12 +125,15 @@ impl Columns {
         }
     }
 
-    fn header(self, target: Target) -> Vec<&'static str> {
+    fn header(self, analyzed: &Analyzed) -> Vec<&'static str> {
         let mut header = Vec::from_iter(self.gpu.then_some("GPU"));
         header.extend(self.origin.then_some("in"));
         header.extend(self.time.then_some("time"));
-        match target {
+        match analyzed.target {
             Target::Nvptx => header.extend(nvidia::PAGE_HEADER),
+            Target::Amdgpu if analyzed.functions.iter().any(FunctionFigures::is_from_binary) => {
+                header.extend(amd::SHIPPED_HEADER)
+            }
             Target::Amdgpu => header.extend(amd::HEADER),
         }
         header
@@ -142,6 +145,7 @@ impl Columns {
         cells.extend(self.time.then(|| or_dash(function.heat().map(|heat| percent(heat.share)))));
         cells.extend(match analyzed.target {
             Target::Nvptx => nvidia::page_cells(function),
+            Target::Amdgpu if function.is_from_binary() => amd::shipped_cells(function),
             Target::Amdgpu => amd::cells(function),
         });
         cells
@@ -177,7 +181,7 @@ impl<'a> Writer<'a, '_> {
             functions.push(self.row(function, rank, &distinction, entry));
         }
 
-        let header = self.columns.header(analyzed.target);
+        let header = self.columns.header(analyzed);
         let has_all_virtual = analyzed.functions.iter().all(|function| function.virtual_figures.is_some());
         let unlisted = if has_all_virtual || analyzed.target == Target::Amdgpu { 0 } else { nvidia::VIRTUAL_COLUMNS };
         BuildData {

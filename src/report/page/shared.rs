@@ -62,7 +62,7 @@ fn remarks(kernel: &FunctionFigures) -> Vec<String> {
     if kernel.omits_dynamic_shared() {
         let fact = match kernel.virtual_figures {
             Some(_) => "It uses dynamic shared memory, whose size only the launch tells",
-            None => "It may use dynamic shared memory, which a cubin does not record",
+            None => "It may use dynamic shared memory, which its binary does not record",
         };
         remarks.push(format!("{fact}: give `--dynamic-shared`."));
     }

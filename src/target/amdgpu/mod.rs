@@ -3,10 +3,12 @@
 mod allocation;
 mod gpu;
 mod registers;
+mod target_id;
 
 pub(crate) use allocation::{Allocation, allocations};
 pub(crate) use gpu::{AmdGpu, ComputeUnit, Usage};
 pub(crate) use registers::{Lanes, class_named, lanes, physical_lanes, register_name};
+pub(crate) use target_id::TargetId;
 
 /// Before this pass come the IR passes that a lowered module has already been through.
 pub(crate) const SELECTOR: &str = "amdgpu-isel";

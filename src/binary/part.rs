@@ -1,7 +1,7 @@
 //! This file defines a named range of a file's bytes, which stay on the disk until they are read.
 
 use std::fs::File;
-use std::io::{self, BufReader, Read, Seek, SeekFrom};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
@@ -47,6 +47,15 @@ impl Part {
         (end <= self.range.end).then(|| Self { range: start..end, ..self.clone() })
     }
 
+    /// Returns up to `most` bytes from `offset`.
+    pub fn peek(&self, offset: u64, most: u64) -> Result<Vec<u8>, Error> {
+        let mut reader = self.open()?.into_inner();
+        reader.position = offset;
+        let mut bytes = Vec::new();
+        reader.take(most).read_to_end(&mut bytes).map_err(unreadable)?;
+        Ok(bytes)
+    }
+
     pub fn open(&self) -> Result<BufReader<Reader>, Error> {
         let file = match &self.file {
             Store::Named(path) => Arc::new(File::open(path).map_err(unreadable)?),
@@ -58,6 +67,29 @@ impl Part {
 
 pub(super) fn unreadable(error: io::Error) -> Error {
     Error::input(format!("cannot read it: {error}"))
+}
+
+/// Skips the zeros that a linker puts between the pieces of a section, and returns whether anything follows them.
+pub(super) fn skip_zeros(reader: &mut BufReader<Reader>) -> io::Result<bool> {
+    loop {
+        let bytes = reader.fill_buf()?;
+        let (zeros, all) = (bytes.iter().take_while(|&&byte| byte == 0).count(), bytes.len());
+        reader.consume(zeros);
+        if zeros < all || all == 0 {
+            return Ok(all > 0);
+        }
+    }
+}
+
+/// Calls `read` on each piece of a section. It is given all that is left, and returns the size of its piece.
+pub(super) fn for_each_piece(section: &Part, mut read: impl FnMut(&Part) -> Result<u64, Error>) -> Result<(), Error> {
+    let mut reader = section.open()?;
+    while skip_zeros(&mut reader).map_err(unreadable)? {
+        let start = reader.stream_position().map_err(unreadable)?;
+        let size = read(&Part { range: section.range.start + start..section.range.end, ..section.clone() })?;
+        reader.seek(SeekFrom::Start(start + size)).map_err(unreadable)?;
+    }
+    Ok(())
 }
 
 /// Reads a part as if it were a file of its own. Any number of these can share one open file.

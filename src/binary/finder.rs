@@ -10,7 +10,7 @@ use object::{Object, ObjectSection, ReadCache};
 
 use super::image::Image;
 use super::part::{Part, Spool, unreadable};
-use super::{damaged, fatbin, jit_files, number};
+use super::{bundle, damaged, fatbin, jit_files, number, offload};
 use crate::Error;
 
 /// A wheel may hold an archive of objects, and nothing goes deeper than that.
@@ -25,8 +25,11 @@ pub(crate) const MAGIC_LENGTH: u64 = 48;
 #[derive(Clone, Copy)]
 enum FileFormat {
     Cubin,
+    CodeObject,
     HostElf,
     Fatbin,
+    Bundle,
+    Offload,
     Archive,
     Zip,
     Cupy,
@@ -37,10 +40,18 @@ impl FileFormat {
     fn of(bytes: &[u8]) -> Option<Self> {
         const MACHINE_OFFSET: usize = 18;
         const CUDA_MACHINE: u64 = 190;
+        const AMDGPU_MACHINE: u64 = 224;
 
         if bytes.starts_with(b"\x7fELF") {
-            let is_cubin = number::<2>(bytes, MACHINE_OFFSET) == Some(CUDA_MACHINE);
-            Some(if is_cubin { Self::Cubin } else { Self::HostElf })
+            Some(match number::<2>(bytes, MACHINE_OFFSET) {
+                Some(CUDA_MACHINE) => Self::Cubin,
+                Some(AMDGPU_MACHINE) => Self::CodeObject,
+                _ => Self::HostElf,
+            })
+        } else if bundle::starts_as_one(bytes) {
+            Some(Self::Bundle)
+        } else if bytes.starts_with(&offload::MAGIC) {
+            Some(Self::Offload)
         } else if bytes.starts_with(&fatbin::MAGIC) {
             Some(Self::Fatbin)
         } else if bytes.starts_with(b"!<arch>\n") || bytes.starts_with(b"!<thin>\n") {
@@ -74,7 +85,7 @@ pub(crate) fn is_jit_file(start: &[u8]) -> bool {
     matches!(FileFormat::of(start), Some(FileFormat::Cupy | FileFormat::Mlir))
 }
 
-/// Finds the cubins and the PTX in one file after another. They stay on the disk until they are asked for.
+/// Finds the device code in one file after another. It stays on the disk until it is asked for.
 #[derive(Default)]
 pub(crate) struct Finder {
     spool: Spool,
@@ -111,6 +122,9 @@ impl Finder {
             None => {}
             Some(FileFormat::Cubin) => self.images.push(Image::of_cubin(part.clone())),
             Some(FileFormat::Fatbin) => fatbin::read_all(part, &mut self.images).map_err(within)?,
+            Some(FileFormat::CodeObject) => self.images.push(Image::of_code_object(part.clone(), None)),
+            Some(FileFormat::Bundle) => bundle::read_all(part, &mut self.images).map_err(within)?,
+            Some(FileFormat::Offload) => offload::read_all(part, &mut self.images).map_err(within)?,
             Some(FileFormat::HostElf) => self.search_host_code(part).map_err(within)?,
             Some(FileFormat::Archive) => {
                 for member in archive_members(part).map_err(within)? {
@@ -138,20 +152,39 @@ impl Finder {
     fn search_host_code(&mut self, part: &Part) -> Result<(), Error> {
         let headers = ReadCache::new(part.open()?);
         let file = object::File::parse(&headers).map_err(damaged)?;
+        let mut sections = Vec::new();
+        for section in file.sections() {
+            if let Some((name, range)) = section.name().ok().zip(section.file_range()) {
+                sections.push((name, range));
+            }
+        }
+        let contents = |name: &str, (offset, size)| {
+            part.slice(offset, size).ok_or_else(|| damaged(format!("{} lies past its end", name.escape_debug())))
+        };
+
         // A program that was linked from relocatable device code keeps that too, but only the linked code runs.
+        let found_before = self.images.len();
         for wanted in [".nv_fatbin", "__nv_relfatbin"] {
-            let found_before = self.images.len();
-            for section in file.sections() {
-                if section.name() == Ok(wanted)
-                    && let Some((offset, size)) = section.file_range()
-                {
-                    let fatbins =
-                        part.slice(offset, size).ok_or_else(|| damaged(format!("{wanted} lies past its end")))?;
-                    fatbin::read_all(&fatbins, &mut self.images)?;
-                }
+            for &(name, range) in sections.iter().filter(|&&(name, _)| name == wanted) {
+                fatbin::read_all(&contents(name, range)?, &mut self.images)?;
             }
             if self.images.len() > found_before {
                 break;
+            }
+        }
+        for &(name, range) in sections.iter().filter(|&&(name, _)| name == ".hip_fatbin") {
+            bundle::read_all(&contents(name, range)?, &mut self.images)?;
+        }
+        if self.images.len() > found_before {
+            return Ok(());
+        }
+
+        // clang keeps OpenMP's device code here, and any that is yet to be linked.
+        for &(name, range) in &sections {
+            if name == ".llvm.offloading" {
+                offload::read_all(&contents(name, range)?, &mut self.images)?;
+            } else if let Some(target) = name.strip_prefix(bundle::MAGIC).and_then(bundle::amd_target) {
+                self.images.push(Image::of_code_object(contents(name, range)?, Some(target)));
             }
         }
         Ok(())

@@ -1,7 +1,7 @@
-//! This file defines one cubin or one module of PTX, which takes memory only while it is being read.
+//! This file defines one module of device code, which takes memory only while it is being read.
 
 use std::borrow::Cow;
-use std::io::{self, Read};
+use std::io::{self, BufRead, Cursor, Read, Seek};
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
@@ -14,6 +14,10 @@ use crate::{Error, ptx, text};
 
 /// The sizes in a file are not to be trusted with memory beyond this, for one image or for all that are read at once.
 const MOST_BYTES: u64 = 1 << 30;
+/// Nor are they trusted with the time that it takes to unpack more than this.
+pub(super) const LONGEST_STREAM: u64 = 16 << 30;
+/// Each image takes memory for its description, however small it is.
+const MOST_IMAGES: usize = 1_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum ImageKind {
@@ -21,16 +25,26 @@ pub(crate) enum ImageKind {
     Ptx,
     /// This is NVVM's IR for link-time optimisation.
     Ir,
+    /// This is AMD's machine code. A bundle does not tell that from IR, so it may turn out to be either.
+    CodeObject,
+    AmdAssembly,
     /// This kind is newer than this reader.
     Unknown,
+}
+
+impl ImageKind {
+    pub fn is_for_amd(self) -> bool {
+        matches!(self, Self::CodeObject | Self::AmdAssembly)
+    }
 }
 
 #[derive(Clone)]
 pub(crate) struct Image {
     pub kind: ImageKind,
-    /// The images of one fat binary have the same number, which is the index of the first among its file's images.
+    /// The images of one fat binary or bundle have the same number, which is the index of the first among its file's images.
     pub fatbin: Option<usize>,
-    /// A fat binary or PTX's own header names the GPU, as in `sm_90a`. A cubin that stands alone must be read for it.
+    /// A fat binary or PTX's own header names the GPU, as in `sm_90a`, and a bundle the target, as in
+    /// `gfx90a:xnack-`. Machine code that stands alone must be read for it.
     pub gpu: Option<String>,
     /// PTX comes with the flags that ptxas is to be given.
     pub ptxas_flags: String,
@@ -56,6 +70,32 @@ pub(super) enum Packing {
     Plain,
     Lz4 { size: u64 },
     Zstd,
+    Zlib,
+}
+
+impl Packing {
+    /// Returns what `stored` unpacks to. It is not read beyond the end of the packed bytes.
+    pub fn stream<'a>(self, stored: impl BufRead + 'a) -> Result<Box<dyn Read + 'a>, Error> {
+        Ok(match self {
+            Self::Plain => Box::new(stored),
+            Self::Zstd => Box::new(zstd::Decoder::with_buffer(stored).map_err(damaged)?.single_frame()),
+            Self::Zlib => Box::new(flate2::bufread::ZlibDecoder::new(stored)),
+            Self::Lz4 { size } => Box::new(Cursor::new(unpack_lz4(stored, size)?)),
+        })
+    }
+}
+
+fn unpack_lz4(mut stored: impl Read, size: u64) -> Result<Vec<u8>, Error> {
+    let mut packed = Vec::new();
+    stored.read_to_end(&mut packed).map_err(unreadable)?;
+    lz4_flex::block::decompress(&packed, size as usize).map_err(damaged)
+}
+
+pub(super) fn check_count(images: &[Image]) -> Result<(), Error> {
+    if images.len() > MOST_IMAGES {
+        return Err(Error::input(format!("this is beyond the limit of {MOST_IMAGES} modules in one file")));
+    }
+    Ok(())
 }
 
 impl Image {
@@ -65,6 +105,14 @@ impl Image {
 
     pub(super) fn of_cubin(part: Part) -> Self {
         Self::alone(Content::Stored { range: 0..part.size(), part, packing: Packing::Plain })
+    }
+
+    pub(super) fn of_code_object(part: Part, target: Option<String>) -> Self {
+        Self { kind: ImageKind::CodeObject, gpu: target, ..Self::of_cubin(part) }
+    }
+
+    pub fn of_amd_assembly(name: &str, bytes: Arc<Vec<u8>>) -> Self {
+        Self { kind: ImageKind::AmdAssembly, ..Self::alone(Content::Assembled { name: name.into(), bytes }) }
     }
 
     /// Returns `None` if `part` does not start as PTX does.
@@ -93,7 +141,7 @@ impl Image {
         self.kind == ImageKind::Ptx && self.fatbin.is_none()
     }
 
-    fn alone(content: Content) -> Self {
+    pub(super) fn alone(content: Content) -> Self {
         Self { kind: ImageKind::Cubin, fatbin: None, gpu: None, ptxas_flags: String::new(), content }
     }
 
@@ -106,7 +154,7 @@ impl Image {
     }
 
     /// Returns the bytes of memory that it takes to read the image.
-    fn footprint(&self) -> u64 {
+    pub fn footprint(&self) -> u64 {
         match &self.content {
             Content::Assembled { .. } => 0,
             Content::Stored { part, packing: Packing::Lz4 { size }, .. } => size.saturating_add(part.size()),
@@ -119,23 +167,14 @@ impl Image {
             Content::Assembled { bytes, .. } => return Ok(Cow::Borrowed(bytes)),
             Content::Stored { part, packing, range } => (part, *packing, range),
         };
-        if self.footprint() > MOST_BYTES || range.end > 4 * MOST_BYTES {
-            return Err(Error::input(format!("a module is over the limit of {} GiB when unpacked", MOST_BYTES >> 30)));
-        }
-        let stored = part.open()?;
-        let mut bytes = match packing {
-            Packing::Plain => read_range(stored, range).map_err(unreadable)?,
-            Packing::Zstd => {
-                let decoder = zstd::Decoder::with_buffer(stored).map_err(damaged)?;
-                read_range(decoder.single_frame(), range).map_err(damaged)?
-            }
-            Packing::Lz4 { size } => {
-                let packed = read_range(stored, &(0..part.size())).map_err(unreadable)?;
-                let mut all = lz4_flex::block::decompress(&packed, size as usize).map_err(damaged)?;
-                all.truncate(range.end as usize);
-                all.drain(..all.len().min(range.start as usize));
-                all
-            }
+        self.check_size(range)?;
+        let mut bytes = if let Packing::Lz4 { size } = packing {
+            let mut all = unpack_lz4(part.open()?, size)?;
+            all.truncate(range.end as usize);
+            all.drain(..all.len().min(range.start as usize));
+            all
+        } else {
+            read_range(packing.stream(part.open()?)?, range).map_err(damaged)?
         };
         // CuPy takes the last byte of NVRTC's cubin for the end of a string, and drops it. It is always 0.
         if self.kind == ImageKind::Cubin && end_of_headers(&bytes) == Some(bytes.len() as u64 + 1) {
@@ -144,10 +183,63 @@ impl Image {
         Ok(bytes.into())
     }
 
+    fn check_size(&self, range: &Range<u64>) -> Result<(), Error> {
+        if self.footprint() > MOST_BYTES || range.end > LONGEST_STREAM {
+            return Err(Error::input(format!("a module is over the limit of {} GiB when unpacked", MOST_BYTES >> 30)));
+        }
+        Ok(())
+    }
+
+    /// Returns whether the two are packed together, so that they are best read by one call of [`open_in_turn`].
+    pub fn is_packed_with(&self, other: &Self) -> bool {
+        let is_packed = matches!(self.content, Content::Stored { packing: Packing::Zstd | Packing::Zlib, .. });
+        is_packed && self.fatbin.is_some() && self.fatbin == other.fatbin
+    }
+
     /// Returns the text of an image that is PTX, without the zeros that pad it.
     pub fn text(&self) -> Result<String, Error> {
         Ok(text_at(&text::normalized(&self.bytes()?), 0).unwrap_or_default())
     }
+}
+
+pub(crate) trait Seekable: Read + Seek {}
+
+impl<T: Read + Seek> Seekable for T {}
+
+/// Lets `work` read the `images` of one file, one after another. It need not read all of one that is not packed.
+///
+/// Images that are packed together are unpacked in one pass.
+pub(crate) fn open_in_turn(
+    images: &[&Image],
+    mut work: impl FnMut(&Image, &mut dyn Seekable) -> Result<(), Error>,
+) -> Result<(), Error> {
+    let mut open: Option<(&Image, Box<dyn Read>, u64)> = None;
+    for &image in images {
+        match &image.content {
+            Content::Assembled { bytes, .. } => work(image, &mut Cursor::new(bytes.as_slice()))?,
+            Content::Stored { part, packing: Packing::Plain, range } => {
+                let own = part.slice(range.start, range.end - range.start);
+                work(image, &mut own.ok_or_else(|| damaged("a module lies past its end"))?.open()?)?;
+            }
+            Content::Stored { part, packing, range } => {
+                image.check_size(range)?;
+                let (mut stream, position) = match open.take() {
+                    Some((last, stream, position)) if last.is_packed_with(image) && position <= range.start => {
+                        (stream, position)
+                    }
+                    _ => (packing.stream(part.open()?)?, 0),
+                };
+                let bytes =
+                    read_range(&mut stream, &(range.start - position..range.end - position)).map_err(damaged)?;
+                if bytes.len() as u64 != range.end - range.start {
+                    return Err(damaged("a module does not unpack to the size that is given for it"));
+                }
+                work(image, &mut Cursor::new(bytes))?;
+                open = Some((image, stream, range.end));
+            }
+        }
+    }
+    Ok(())
 }
 
 /// Returns where the later of an ELF file's two tables of headers ends.

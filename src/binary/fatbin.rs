@@ -2,17 +2,15 @@
 //!
 //! A fat binary is a short header and a run of entries, and an entry is a header and an image. Only headers are read.
 
-use std::io::{BufRead, BufReader, Read, Seek};
+use std::io::{BufReader, Read, Seek};
 
-use super::image::{Content, Image, ImageKind, Packing};
-use super::part::{Part, Reader, unreadable};
+use super::image::{Content, Image, ImageKind, Packing, check_count};
+use super::part::{Part, Reader, skip_zeros, unreadable};
 use super::{damaged, number, text_at};
 use crate::Error;
 
 pub(super) const MAGIC: [u8; 4] = 0xba55_ed50_u32.to_le_bytes();
 
-/// Each image takes memory for its description, however small it is.
-const MOST_IMAGES: usize = 1_000_000;
 const LARGEST_HEADER: u64 = 1 << 20;
 
 /// `nvcc --concat` packs several images together into an entry of this kind.
@@ -35,24 +33,10 @@ pub(super) fn read_all(part: &Part, images: &mut Vec<Image>) -> Result<(), Error
             let found =
                 read_entry(&mut reader, part, end).ok_or_else(|| damaged("a fat binary's entry is not whole"))?;
             images.extend(found.into_iter().map(|image| Image { fatbin: Some(fatbin), ..image }));
-            if images.len() > MOST_IMAGES {
-                return Err(Error::input(format!("this is beyond the limit of {MOST_IMAGES} modules in one file")));
-            }
+            check_count(images)?;
         }
     }
     Ok(())
-}
-
-/// Returns whether anything follows the zeros.
-fn skip_zeros(reader: &mut BufReader<Reader>) -> std::io::Result<bool> {
-    loop {
-        let bytes = reader.fill_buf()?;
-        let (zeros, all) = (bytes.iter().take_while(|&&byte| byte == 0).count(), bytes.len());
-        reader.consume(zeros);
-        if zeros < all || all == 0 {
-            return Ok(all > 0);
-        }
-    }
 }
 
 /// Reads the header of a fat binary, and returns where its entries end.
