@@ -9,8 +9,9 @@ use super::breaches::Breach;
 use super::pairing::{Identity, groups};
 use crate::diagnostic::Named;
 use crate::front::TritonSpecialization;
-use crate::inspect::{Analyzed, FunctionFigures};
+use crate::inspect::{Analyzed, FunctionFigures, Physical};
 use crate::request::Figure;
+use crate::target::amdgpu::AmdGpu;
 use crate::{Error, text};
 
 /// This is the newest version of the report that can be read.
@@ -59,6 +60,8 @@ struct Saved {
     peak: Option<SavedPeak>,
     static_shared: Option<u64>,
     dynamic_shared: Option<u64>,
+    threads: Option<u32>,
+    wave_size: Option<u32>,
     ptxas: Option<SavedPtxas>,
     resources: Option<SavedAllocation>,
     occupancy: Option<SavedOccupancy>,
@@ -86,13 +89,17 @@ struct SavedPtxas {
 
 #[derive(Deserialize)]
 struct SavedAllocation {
-    vgprs: Option<u64>,
+    vgprs: Option<u32>,
+    agprs: Option<u32>,
+    sgprs: Option<u64>,
     scratch: Option<u64>,
     vgpr_spills: Option<u64>,
+    sgpr_spills: Option<u64>,
 }
 
 #[derive(Deserialize)]
 struct SavedOccupancy {
+    registers: Option<u32>,
     #[serde(alias = "waves_per_simd")]
     blocks_per_sm: u64,
     #[serde(default)]
@@ -104,7 +111,7 @@ impl Saved {
         let (ptxas, allocation) = (self.ptxas.as_ref(), self.resources.as_ref());
         match figure {
             Figure::Peak => Some(self.peak.as_ref()?.with_callees),
-            Figure::Registers => ptxas.map(|ptxas| ptxas.registers).or_else(|| allocation?.vgprs),
+            Figure::Registers => ptxas.map(|ptxas| ptxas.registers).or_else(|| self.vector_registers().map(u64::from)),
             Figure::Spills => match ptxas {
                 Some(ptxas) => Some(ptxas.spill_stores?.saturating_add(ptxas.spill_loads?)),
                 None => Some(allocation?.vgpr_spills?.saturating_mul(4)),
@@ -112,7 +119,29 @@ impl Saved {
             Figure::Stack => ptxas.map(|ptxas| ptxas.stack_frame).or_else(|| allocation?.scratch),
             Figure::Shared => Some(self.static_shared?.saturating_add(self.dynamic_shared.unwrap_or(0))),
             Figure::Blocks => self.occupancy.as_ref().filter(|saved| !saved.estimated).map(|saved| saved.blocks_per_sm),
+            Figure::Sgprs => allocation?.sgprs,
+            Figure::SgprSpills => allocation?.sgpr_spills,
         }
+    }
+
+    /// Returns what an AMD function's VGPRs and AGPRs take together.
+    fn vector_registers(&self) -> Option<u32> {
+        let allocation = self.resources.as_ref()?;
+        // The occupancy is for the function's own GPU, which an attribute can set apart from the report's.
+        if let Some(registers) = self.occupancy.as_ref().and_then(|occupancy| occupancy.registers) {
+            return Some(registers);
+        }
+        let gpu: AmdGpu = self.gpu.as_deref()?.parse().ok()?;
+        Some(gpu.vector_registers(allocation.vgprs?, allocation.agprs?))
+    }
+
+    /// Returns whether LDS limits the `function`'s waves, and all that this limit follows from is as it was.
+    fn has_same_lds_limit(&self, function: &FunctionFigures) -> bool {
+        let Physical::Allocated { wave_size, .. } = function.physical else { return false };
+        function.residency().is_some_and(|now| now.limiter == "lds")
+            && self.figure(Figure::Shared) == function.shared_bytes()
+            && self.threads == function.block().map(|block| block.threads())
+            && self.wave_size == wave_size
     }
 }
 
@@ -120,13 +149,13 @@ impl Saved {
 fn current(function: &FunctionFigures, figure: Figure) -> Option<u64> {
     match figure {
         Figure::Peak => function.depth_units().map(u64::from),
-        Figure::Registers => {
-            function.ptxas().map(|ptxas| ptxas.registers).or_else(|| function.allocation()?.vgprs).map(u64::from)
-        }
+        Figure::Registers => function.physical_registers().map(u64::from),
         Figure::Spills => function.spill_bytes().map(u64::from),
         Figure::Stack => function.stack_bytes().map(u64::from),
         Figure::Shared => function.shared_bytes(),
         Figure::Blocks => function.residency().filter(|now| !now.is_estimate).map(|now| now.resident.into()),
+        Figure::Sgprs => function.allocation()?.sgprs.map(u64::from),
+        Figure::SgprSpills => function.allocation()?.sgpr_spills.map(u64::from),
     }
 }
 
@@ -168,7 +197,8 @@ impl Baseline {
         }
         for breach in breaches {
             let had_no_blocks = breach.budget.figure == Figure::Blocks && known_faults.contains(&breach.index);
-            let before = worst(&partners[breach.index], breach.budget.figure).or(had_no_blocks.then_some(0));
+            let before = worst(&partners[breach.index], &analyzed.functions[breach.index], breach.budget.figure);
+            let before = before.or(had_no_blocks.then_some(0));
             breach.is_in_baseline = before.is_some_and(|before| !breach.budget.figure.is_worse(breach.found, before));
         }
         let new_functions = partners.iter().filter(|saved| saved.is_empty()).count();
@@ -182,13 +212,13 @@ impl Baseline {
         saved: &[&Saved],
         regressions: &mut Vec<Regression>,
     ) -> Result<(), Error> {
-        let had_registers = worst(saved, Figure::Registers).is_some();
+        let had_registers = worst(saved, function, Figure::Registers).is_some();
         for figure in Figure::ALL {
             // The virtual peak matters only for want of the physical figures.
             if figure == Figure::Peak && (had_registers || !function.is_kernel()) {
                 continue;
             }
-            let Some(before) = worst(saved, figure) else { continue };
+            let Some(before) = worst(saved, function, figure) else { continue };
             let Some(found) = current(function, figure) else {
                 if !function.faults().is_empty() {
                     continue;
@@ -236,7 +266,14 @@ impl Baseline {
     }
 }
 
-fn worst(saved: &[&Saved], figure: Figure) -> Option<u64> {
-    let values = saved.iter().filter_map(|saved| saved.figure(figure));
+/// Returns the worst that a figure of the `function` is in the `saved` ones.
+fn worst(saved: &[&Saved], function: &FunctionFigures, figure: Figure) -> Option<u64> {
+    let value = |saved: &&Saved| {
+        let value = saved.figure(figure)?;
+        // Earlier releases did not round LDS up to its granule, and so may have saved waves that the kernel never had.
+        let may_be_too_high = figure == Figure::Blocks && saved.has_same_lds_limit(function);
+        Some(if may_be_too_high { value.min(current(function, figure)?) } else { value })
+    };
+    let values = saved.iter().filter_map(value);
     if figure == Figure::Blocks { values.min() } else { values.max() }
 }

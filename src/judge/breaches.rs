@@ -5,6 +5,7 @@ use crate::diagnostic::Named;
 use crate::inspect::{Analyzed, FunctionFigures};
 use crate::request::{Budget, Figure, Request};
 use crate::target::Target;
+use crate::target::amdgpu::Allocation;
 
 /// A function that does not keep a budget.
 pub(crate) struct Breach {
@@ -55,6 +56,8 @@ impl Check<'_> {
                 Ok(bytes)
             }
             Figure::Shared => function.shared_bytes().ok_or_else(|| Error::input(self.needs("IR"))),
+            Figure::Sgprs => self.of_allocation(|allocation| allocation.sgprs),
+            Figure::SgprSpills => self.of_allocation(|allocation| allocation.sgpr_spills),
             Figure::Blocks if !function.faults().is_empty() => Ok(0),
             Figure::Blocks => {
                 if function.omits_dynamic_shared() && function.is_from_binary() {
@@ -73,6 +76,11 @@ impl Check<'_> {
                 }
             }
         }
+    }
+
+    fn of_allocation(&self, read: fn(Allocation) -> Option<u32>) -> Result<u64, Error> {
+        let lack = if self.analyzed.target == Target::Amdgpu { "llc's allocation" } else { "an AMD GPU" };
+        self.function.allocation().and_then(read).map(u64::from).ok_or_else(|| Error::input(self.needs(lack)))
     }
 
     fn physical_registers(&self) -> Result<u32, Error> {

@@ -33,6 +33,7 @@ pub(super) fn changes(pair: &Pair<'_>) -> Vec<FigureChange> {
     let sides = || pair.old.into_iter().chain(pair.new);
     let knows_virtual = sides().all(|side| side.virtual_figures.is_some());
     let knows_spills = sides().all(|side| side.shipped().is_none_or(|shipped| shipped.knows_spills));
+    let has_agprs = sides().any(|side| side.allocation().is_some_and(|allocation| allocation.agprs > Some(0)));
     let virtual_cost = |figure: &str, read: &dyn Fn(&VirtualFigures) -> Option<u32>| {
         cost(pair, figure, |side| read(side.virtual_figures.as_ref().filter(|_| knows_virtual)?))
     };
@@ -43,7 +44,10 @@ pub(super) fn changes(pair: &Pair<'_>) -> Vec<FigureChange> {
         virtual_cost("live SGPRs", &|own| Some(own.highest.count(RegClass::Sgpr))),
         cost(pair, "VGPRs", |side| side.allocation()?.vgprs),
         cost(pair, "AGPRs", |side| side.allocation()?.agprs),
+        cost(pair, "VGPRs with AGPRs", |side| side.physical_registers().filter(|_| has_agprs)),
         cost(pair, "SGPRs", |side| side.allocation()?.sgprs),
+        cost(pair, "VGPR spills", |side| side.allocation()?.vgpr_spills),
+        cost(pair, "SGPR spills", |side| side.allocation()?.sgpr_spills),
         cost(pair, "scratch bytes", |side| side.allocation()?.scratch),
         occupancy(pair, "waves per SIMD", Counted::Waves),
         cost(pair, "physical registers", |side| Some(side.ptxas()?.registers)),

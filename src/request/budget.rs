@@ -14,10 +14,21 @@ pub(crate) enum Figure {
     Stack,
     Shared,
     Blocks,
+    Sgprs,
+    SgprSpills,
 }
 
 impl Figure {
-    pub const ALL: [Self; 6] = [Self::Peak, Self::Registers, Self::Spills, Self::Stack, Self::Shared, Self::Blocks];
+    pub const ALL: [Self; 8] = [
+        Self::Peak,
+        Self::Registers,
+        Self::Spills,
+        Self::Stack,
+        Self::Shared,
+        Self::Blocks,
+        Self::Sgprs,
+        Self::SgprSpills,
+    ];
 
     pub fn key(self) -> &'static str {
         match self {
@@ -27,6 +38,8 @@ impl Figure {
             Self::Stack => "stack",
             Self::Shared => "shared",
             Self::Blocks => "blocks",
+            Self::Sgprs => "sgprs",
+            Self::SgprSpills => "sgpr_spills",
         }
     }
 
@@ -43,6 +56,8 @@ impl Figure {
             "stack" | "scratch" => Some(Self::Stack),
             "shared" | "lds" => Some(Self::Shared),
             "blocks" | "waves" => Some(Self::Blocks),
+            "sgprs" => Some(Self::Sgprs),
+            "sgpr_spills" => Some(Self::SgprSpills),
             _ => None,
         }
     }
@@ -73,8 +88,20 @@ impl fmt::Display for Budget {
 
 impl Budget {
     /// Every key, followed by the names that the figures have on AMDGPU.
-    pub const KEYS: [&str; 10] =
-        ["peak", "registers", "spills", "stack", "shared", "blocks", "vgprs", "scratch", "lds", "waves"];
+    pub const KEYS: [&str; 12] = [
+        "peak",
+        "registers",
+        "spills",
+        "stack",
+        "shared",
+        "blocks",
+        "sgprs",
+        "sgpr_spills",
+        "vgprs",
+        "scratch",
+        "lds",
+        "waves",
+    ];
 
     fn parse(text: &str) -> Option<Self> {
         let (key, limit) = text.split_once('=')?;
