@@ -18,6 +18,8 @@ pub(crate) struct Finding {
     /// A word that names the kind of problem, for scripts to match.
     pub code: &'static str,
     pub symbol: Option<String>,
+    /// The finding is about the symbol's call of this function.
+    pub callee: Option<String>,
     pub line: Option<usize>,
     pub message: String,
     pub advice: String,
@@ -35,6 +37,7 @@ impl Finding {
             severity: Severity::Error,
             code,
             symbol: None,
+            callee: None,
             line: None,
             message: message.into(),
             advice: advice.into(),

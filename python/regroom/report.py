@@ -246,24 +246,27 @@ class Recount:
 @dataclass(frozen=True)
 class TriedCure:
     registers: int
-    spill_stores: int
-    spill_loads: int
+    spill_stores: int | None
+    spill_loads: int | None
+    vgpr_spills: int | None
     stack_frame: int
 
 
 @dataclass(frozen=True)
 class Cure:
-    """One thing to change. `tried` has what ptxas made of it."""
+    """One thing to change. `tried` has what ptxas or llc made of it."""
 
     kind: str
     message: str
     threads: int | None
     min_blocks: int | None
+    min_waves: int | None
     max_registers: int | None
     bytes: int | None
     callee: str | None
     counts: list[Recount]
     blocks_per_sm: int | None
+    waves_per_simd: int | None
     tried: TriedCure | None
 
 

@@ -10,13 +10,13 @@ use super::format;
 use crate::Error;
 use crate::ir::{
     self, Accesses, Additions, Extracted, Hints, Inspected, LaunchSite, LdsSlab, Lowered, Mended, Mends, Prepared,
-    Sketch, Unread, Users,
+    Probe, Sketch, Unread, Users,
 };
 use crate::request::{Input, Options};
 use crate::shared::SharedTable;
 use crate::symbols::ModuleInfo;
 use crate::target::nvptx::BUILDER_LLVM;
-use crate::target::{Processor, Target};
+use crate::target::{NewLimits, Processor, Target};
 use crate::toolchain::{Llc, Screened};
 
 /// Returns the major version of LLVM's library, or the one that a build without the library would have had.
@@ -69,6 +69,14 @@ impl<'a> IrModule<'a> {
 
     pub fn lowered(self) -> Result<Option<Lowered>, Error> {
         ir::lowered(self.unread()?)
+    }
+
+    pub fn probes(self) -> Result<Vec<Probe>, Error> {
+        ir::probes(self.unread()?)
+    }
+
+    pub fn with_limits(self, kernel: &str, limits: NewLimits) -> Result<Vec<u8>, Error> {
+        ir::with_limits(self.unread()?, kernel, limits)
     }
 
     pub fn shared_bytes_by_kernel(self) -> Result<Vec<(String, u64)>, Error> {

@@ -23,7 +23,8 @@ use crate::ir::Sketch;
 use crate::mir::dump::dumps;
 use crate::request::Kernels;
 use crate::symbols::ModuleInfo;
-use crate::target::{Target, nvptx};
+use crate::target::{NewLimits, Target, nvptx};
+use crate::toolchain::LlcInput;
 use crate::{Error, code, finding, ir};
 
 pub(crate) struct Reading<'a> {
@@ -241,8 +242,21 @@ impl Session {
         Ok(match self.format {
             Format::Ptx => Some(self.input.text().into()),
             Format::Mir if self.straight.get().is_none() => None,
-            Format::Ir | Format::Mir => Some(self.optimizable(self.straight_run()?.text.clone()).into()),
+            Format::Ir | Format::Mir => Some(match self.straight_run() {
+                Ok(output) => self.optimizable(output.text.clone()).into(),
+                // A kernel with too much LDS is reported as a fault, and the others keep their figures.
+                Err(error) if error.complaint().is_some_and(|complaint| complaint.excess_of_lds.is_some()) => {
+                    self.llc()?.run_despite_lds(format::for_llc(&self.input)).ok_or(error)?.into()
+                }
+                Err(error) => return Err(error),
+            }),
         })
+    }
+
+    /// Returns the assembly that an AMD `kernel` would have under other `limits`.
+    pub fn assembly_under(&self, kernel: &str, limits: NewLimits) -> Result<String, Error> {
+        let ir = self.llvm().with_limits(kernel, limits)?;
+        Ok(self.llc()?.run(LlcInput::own_ir(&ir), None, None)?.text)
     }
 
     /// Returns how a module for AMDGPU uses its arrays, unless it is too late to look at those.

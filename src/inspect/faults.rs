@@ -8,7 +8,6 @@ use super::analyzed::{Analyzed, Unlinked};
 use super::figures::FunctionFigures;
 use super::point::{Fault, Stage};
 use crate::target::Processor;
-use crate::target::nvptx::gpu::Gpu;
 use crate::target::nvptx::occupancy::{Multiprocessor, threads_for};
 
 pub(crate) fn add_faults(analyzed: &mut Analyzed) {
@@ -24,7 +23,7 @@ pub(crate) fn add_faults(analyzed: &mut Analyzed) {
     for function in &mut analyzed.functions {
         let gpu = function.module.gpu.as_deref().or(analyzed.gpu.as_deref()).and_then(Processor::of_code);
         let mut faults = function.faults().to_vec();
-        if let Some(Processor::Nvidia(gpu)) = gpu
+        if let Some(gpu) = gpu
             && !faults.iter().any(|fault| fault.stage() == Stage::Build)
         {
             faults.extend(of_build(function, gpu));
@@ -51,10 +50,10 @@ pub(crate) fn add_faults(analyzed: &mut Analyzed) {
 /// The device functions that are yet to be linked, by their GPU and their name.
 type Definitions<'a> = FxHashMap<(Option<String>, String), &'a Unlinked>;
 
-/// Finds what ptxas would reject if it were asked, or what it leaves to the linker.
-fn of_build(function: &FunctionFigures, gpu: Gpu) -> Option<Fault> {
+/// Finds what ptxas or llc would reject if it were asked, or what it leaves to the linker.
+fn of_build(function: &FunctionFigures, gpu: Processor) -> Option<Fault> {
     let (kernel, claims) = (function.kernel.as_ref()?, function.claims());
-    let (bytes, most) = (kernel.static_shared?, gpu.static_shared_limit());
+    let (bytes, most) = (kernel.static_shared?, gpu.shared_limits().0);
     let is_linked = function.shipped().is_some_and(|shipped| !shipped.is_relocatable);
     if bytes > most && !is_linked {
         return Some(Fault::StaticShared { bytes, most });

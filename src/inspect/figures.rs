@@ -347,6 +347,20 @@ impl FunctionFigures {
         }
     }
 
+    /// Returns whether it is for an AMD GPU, and it or its callees spill registers of either kind.
+    pub fn has_amd_spills(&self) -> bool {
+        let spills = |allocation: Allocation| allocation.vgpr_spills.max(allocation.sgpr_spills) > Some(0);
+        self.allocation().is_some_and(spills) || self.only_callees_spill()
+    }
+
+    /// llc counts no spills for an AMD kernel's callees. They show where more is live in those than there are registers.
+    pub fn only_callees_spill(&self) -> bool {
+        let Some((allocation, own)) = self.allocation().zip(self.virtual_figures.as_ref()) else { return false };
+        let registers = allocation.vgprs.zip(allocation.agprs).map(|(vgprs, agprs)| vgprs + agprs);
+        let is_short = own.deepest_callee.is_some() && registers.is_some_and(|registers| registers < own.depth.units);
+        is_short && allocation.vgpr_spills == Some(0) && allocation.scratch > Some(0)
+    }
+
     pub fn stack_bytes(&self) -> Option<u32> {
         self.ptxas().map(|ptxas| ptxas.stack_frame).or_else(|| self.allocation()?.scratch)
     }

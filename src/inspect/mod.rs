@@ -1,6 +1,7 @@
 //! Finds the figures of a module or a binary, and explains them. `module.rs` has the stages for a module in order.
 
 mod amd;
+mod amd_room;
 mod analyzed;
 mod by_pass;
 mod decision;
@@ -26,6 +27,7 @@ mod sources;
 mod verdict;
 mod wanted;
 
+pub(crate) use amd_room::AmdRoom;
 pub(crate) use analyzed::{Analyzed, Coverage, Saving, Unmatched};
 pub(crate) use faults::add_faults;
 pub(crate) use figures::{
@@ -35,7 +37,9 @@ pub(crate) use figures::{
 pub(crate) use labels::{add_labels, contrast};
 pub(crate) use machine_views::add_machine_views;
 pub(crate) use module::module;
-pub(crate) use point::{Action, Cure, Fault, Point, Problem, Recount, Restraint, Severity, Stage};
+pub(crate) use point::{
+    Action, AmdRestraint, Cure, Fault, Holder, Point, Problem, Recount, Restraint, Severity, Stage, Tried,
+};
 pub(crate) use profiled::add_profile;
 pub(crate) use prospect::Prospect;
 pub(crate) use room::Room;

@@ -6,7 +6,7 @@ use crate::explain::Role;
 use crate::ir::Location;
 use crate::sass::FrameCause;
 use crate::search::Goal;
-use crate::target::ForbiddenBlock;
+use crate::target::{ForbiddenBlock, NewLimits};
 use crate::toolchain::Resources;
 
 pub(crate) struct Point {
@@ -31,6 +31,13 @@ pub(crate) enum Problem {
         bytes: u32,
         restraint: Restraint,
     },
+    /// An AMD kernel spills only in its callees. These are all its bytes of scratch.
+    CalleeSpills {
+        scratch: u32,
+        restraint: Restraint,
+    },
+    /// So many SGPRs are kept in the lanes of VGPRs.
+    SgprSpills(u32),
     /// The cause is known only from the machine code.
     Frame {
         bytes: u32,
@@ -105,15 +112,62 @@ pub(crate) enum Restraint {
     },
     /// It may have this many, and ptxas has taken fewer.
     Unused(u32),
+    Amd(AmdRestraint),
     Unknown,
+}
+
+/// What holds a kernel on an AMD GPU to `cap` vector registers.
+#[derive(Clone, Copy)]
+pub(crate) struct AmdRestraint {
+    pub holder: Holder,
+    pub cap: u32,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Holder {
+    /// It states no group size, or the largest. clang writes the default out, so the two look alike.
+    DefaultGroupSize,
+    /// Its groups may have so many threads.
+    GroupSize(u32),
+    /// It asks for so many waves per SIMD.
+    WavesPerEu(u32),
+    NumVgpr,
+    /// It is from a binary, and has just the registers that so many waves allow.
+    Unrecorded(u32),
+    Hardware,
+    /// Nothing does: it has fewer.
+    Nothing,
 }
 
 pub(crate) struct Cure {
     pub action: Action,
     /// The blocks per SM that it leaves. Unless it was tried, these are the fewest that it could leave.
+    ///
+    /// On AMDGPU these are waves per SIMD, and unless it was tried they are an estimate.
     pub blocks: Option<u32>,
-    /// What ptxas made of it.
-    pub tried: Option<Resources>,
+    pub tried: Option<Tried>,
+}
+
+/// What a compiler has made of a cure.
+#[derive(Clone, Copy)]
+pub(crate) enum Tried {
+    Ptxas(Resources),
+    Llc { registers: u32, vgpr_spills: u32, scratch: u32 },
+}
+
+impl Tried {
+    pub fn registers(self) -> u32 {
+        match self {
+            Self::Ptxas(Resources { registers, .. }) | Self::Llc { registers, .. } => registers,
+        }
+    }
+
+    pub fn spill_bytes(self) -> u32 {
+        match self {
+            Self::Ptxas(resources) => resources.spill_bytes(),
+            Self::Llc { vgpr_spills, .. } => 4 * vgpr_spills,
+        }
+    }
 }
 
 #[derive(Clone, PartialEq)]
@@ -125,6 +179,11 @@ pub(crate) enum Action {
         cap: u32,
     },
     Cap(u32),
+    /// These limits allow an AMD kernel `cap` vector registers.
+    Limits {
+        limits: NewLimits,
+        cap: u32,
+    },
     /// Each role of `setmaxnreg` gets a new count.
     Split(Vec<Recount>),
     RemovePragma,
@@ -158,6 +217,12 @@ pub(crate) struct Recount {
     pub new: u32,
 }
 
+impl Problem {
+    pub fn is_spills(&self) -> bool {
+        matches!(self, Self::Spills { .. } | Self::CalleeSpills { .. })
+    }
+}
+
 impl Point {
     pub const NOTHING: Self = Self { problem: Problem::Nothing, place: None, cures: Vec::new() };
 
@@ -166,7 +231,7 @@ impl Point {
             Problem::Fault(_) => Severity::Fault,
             // These frames are touched only where a kernel prints, or meets a huge angle.
             Problem::Frame { cause: Some(FrameCause::Printf | FrameCause::SlowPath) | None, .. } => Severity::Note,
-            Problem::Spills { .. } | Problem::Frame { .. } => Severity::Problem,
+            Problem::Spills { .. } | Problem::CalleeSpills { .. } | Problem::Frame { .. } => Severity::Problem,
             _ => Severity::Note,
         }
     }
@@ -221,18 +286,23 @@ impl From<Action> for Cure {
 }
 
 impl Action {
-    /// Returns whether the change can be made in the PTX, so that ptxas can judge it.
+    /// Returns whether the change can be made in the PTX or the IR, so that a compiler can judge it.
     pub fn can_be_tried(&self) -> bool {
         matches!(
             self,
-            Self::Bounds { .. } | Self::Cap(_) | Self::Split(_) | Self::RemovePragma | Self::CalleeCap { .. }
+            Self::Bounds { .. }
+                | Self::Cap(_)
+                | Self::Limits { .. }
+                | Self::Split(_)
+                | Self::RemovePragma
+                | Self::CalleeCap { .. }
         )
     }
 
     /// Returns the most registers that the kernel has afterwards, if the change sets that.
     pub fn cap(&self) -> Option<u32> {
         match *self {
-            Self::Bounds { cap, .. } | Self::Cap(cap) => Some(cap),
+            Self::Bounds { cap, .. } | Self::Cap(cap) | Self::Limits { cap, .. } => Some(cap),
             _ => None,
         }
     }

@@ -42,7 +42,7 @@ impl FunctionFigures {
             return Some(Prospect::Rewritten);
         }
         let Some(residency) = self.residency() else { return Some(Prospect::Unknown) };
-        let has_spills = self.spill_bytes() > Some(0);
+        let has_spills = self.spill_bytes() > Some(0) || self.has_amd_spills();
 
         Some(match residency.next_step {
             None if !has_spills => Prospect::LimitedBy(residency.limiter),

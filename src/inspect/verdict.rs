@@ -1,12 +1,13 @@
 //! This stage sums a kernel up in a few points: what is wrong, where, and what to change.
 //!
-//! A cure in the source is only worked out here. `pipeline/cures.rs` has ptxas try it.
+//! A cure in the source is only worked out here. `pipeline/cures.rs` has ptxas or llc try it.
 
 use std::sync::Arc;
 
+use super::amd_room::AmdRoom;
 use super::analyzed::Analyzed;
 use super::figures::{FunctionFigures, NextStep};
-use super::point::{Action, Cure, Fault, Point, Problem, Restraint};
+use super::point::{Action, Cure, Fault, Point, Problem, Restraint, Tried};
 use super::room::Room;
 use crate::ir::Location;
 use crate::sass::FrameCause;
@@ -21,7 +22,8 @@ pub(crate) fn add_verdicts(analyzed: &mut Analyzed, for_all: bool) {
         if !function.is_kernel() || (function.faults().is_empty() && !for_all) {
             continue;
         }
-        let judge = Judge { function, room: Room::of(function), gpu: analyzed.processor_of(function) };
+        let gpu = analyzed.processor_of(function);
+        let judge = Judge { function, room: Room::of(function), amd_room: AmdRoom::of(function), gpu };
         let verdict = judge.verdict(analyzed.target);
         if let Some(kernel) = &mut analyzed.functions[index].kernel {
             kernel.verdict = verdict;
@@ -32,6 +34,7 @@ pub(crate) fn add_verdicts(analyzed: &mut Analyzed, for_all: bool) {
 struct Judge<'a> {
     function: &'a FunctionFigures,
     room: Option<Room<'a>>,
+    amd_room: Option<AmdRoom<'a>>,
     gpu: Option<Processor>,
 }
 
@@ -39,9 +42,12 @@ impl Judge<'_> {
     fn verdict(&self, target: Target) -> Vec<Point> {
         let function = self.function;
         let mut points: Vec<Point> = function.faults().iter().map(|fault| self.of_fault(fault)).collect();
-        points.extend(self.of_spills());
+        match target {
+            Target::Nvptx => points.extend(self.of_spills()),
+            Target::Amdgpu => points.extend([self.of_vgpr_spills(), self.of_sgpr_spills()].into_iter().flatten()),
+        }
         points.extend(self.of_frame());
-        if function.faults().is_empty() && function.spill_bytes().unwrap_or(0) == 0 {
+        if function.faults().is_empty() && function.spill_bytes().unwrap_or(0) == 0 && !function.has_amd_spills() {
             points.extend(self.of_loose_bounds());
             points.extend(self.of_occupancy());
         }
@@ -56,9 +62,10 @@ impl Judge<'_> {
     }
 
     fn point(&self, problem: Problem, place: Option<&Arc<Location>>, cures: impl IntoIterator<Item = Action>) -> Point {
-        let cure = |action: Action| match self.room {
-            Some(room) => room.cure(action),
-            None => action.into(),
+        let cure = |action: Action| match (self.room, self.amd_room) {
+            (Some(room), _) => room.cure(action),
+            (_, Some(room)) => room.cure(action),
+            _ => action.into(),
         };
         Point { problem, place: place.cloned(), cures: cures.into_iter().map(cure).collect() }
     }
@@ -66,7 +73,10 @@ impl Judge<'_> {
     fn of_fault(&self, fault: &Fault) -> Point {
         let function = self.function;
         let at_least = |registers| self.room?.for_at_least(registers);
-        let can_overlay = |excess: u64| function.overlay().is_some_and(|overlay| overlay.saved_bytes() >= excess);
+        let can_overlay = |excess: u64| {
+            let saves_enough = function.overlay().is_some_and(|overlay| overlay.saved_bytes() >= excess);
+            saves_enough && matches!(self.gpu, Some(Processor::Nvidia(_)))
+        };
         let actions = match *fault {
             Fault::StaticShared { bytes, most } => {
                 let fits_with_opt_in = self.gpu.and_then(|gpu| gpu.shared_limits().1).is_some_and(|all| bytes <= all);
@@ -74,8 +84,7 @@ impl Judge<'_> {
                 vec![overlay, Some(Action::LessShared(most)), fits_with_opt_in.then_some(Action::DynamicShared)]
             }
             Fault::SharedMemory { bytes, most } => {
-                let overlay = can_overlay(bytes - most) && matches!(self.gpu, Some(Processor::Nvidia(_)));
-                vec![overlay.then_some(Action::Overlay), Some(Action::LessShared(most))]
+                vec![can_overlay(bytes - most).then_some(Action::Overlay), Some(Action::LessShared(most))]
             }
             Fault::RefusedPragma(_) => vec![Some(Action::RemovePragma)],
             Fault::BelowFloor { floor, .. } => vec![at_least(floor), Some(Action::NarrowerInstruction)],
@@ -90,9 +99,10 @@ impl Judge<'_> {
                     |action: &Action| are_its_own && action.cap().is_some_and(|cap| function.claims().allows_cap(cap));
                 vec![Some(Action::Block(threads_for(registers))), cap.filter(is_allowed)]
             }
-            Fault::ForbiddenBlock(ForbiddenBlock::TooLarge { most, .. }) => {
+            Fault::ForbiddenBlock(ForbiddenBlock::TooLarge { most, threads, .. }) => {
                 let wider = self.room.filter(|_| !function.claims().sets_registers).and_then(|room| room.for_blocks(1));
-                vec![Some(Action::Block(most)), wider.filter(|action| matches!(action, Action::Bounds { .. }))]
+                let wider = wider.filter(|action| matches!(action, Action::Bounds { .. }));
+                vec![Some(Action::Block(most)), wider.or_else(|| self.amd_room?.widened_to(threads))]
             }
             Fault::ForbiddenBlock(ForbiddenBlock::NotRequired { required, .. }) => {
                 vec![Some(Action::Block(required.threads()))]
@@ -122,7 +132,8 @@ impl Judge<'_> {
         }
         let is_changed = outcome.chosen().is_some() || !function.faults().is_empty();
         let figures = outcome.final_figures().filter(|_| is_changed)?;
-        Some(Cure { action: Action::Goal(trial.goal), blocks: figures.blocks, tried: Some(figures.measured.resources) })
+        let tried = Some(Tried::Ptxas(figures.measured.resources));
+        Some(Cure { action: Action::Goal(trial.goal), blocks: figures.blocks, tried })
     }
 
     fn of_spills(&self) -> Option<Point> {
@@ -131,7 +142,7 @@ impl Judge<'_> {
         let restraint = self.room.map_or(Restraint::Unknown, Room::restraint);
         let place = match &restraint {
             Restraint::Role { role, .. } => role.location.as_ref(),
-            _ => function.machine.as_ref().and_then(|view| view.spills.iter().find_map(|site| site.location.as_ref())),
+            _ => self.worst_spill_site(),
         };
         let (place, can_run) = (place.cloned(), function.faults().is_empty());
 
@@ -145,11 +156,39 @@ impl Judge<'_> {
         Some(point)
     }
 
+    fn worst_spill_site(&self) -> Option<&Arc<Location>> {
+        self.function.machine.as_ref()?.spills.iter().find_map(|site| site.location.as_ref())
+    }
+
+    fn of_vgpr_spills(&self) -> Option<Point> {
+        let function = self.function;
+        let restraint = self.amd_room.map_or(Restraint::Unknown, |room| Restraint::Amd(room.restraint()));
+        let problem = match function.spill_bytes()? {
+            0 if function.only_callees_spill() => Problem::CalleeSpills { scratch: function.stack_bytes()?, restraint },
+            0 => return None,
+            bytes => Problem::Spills { bytes, restraint },
+        };
+        let peak = || {
+            let detail = function.detail()?;
+            detail.listing.step(detail.explanation.step).origin.location.as_ref()
+        };
+
+        let way_out = self.amd_room.filter(|_| function.faults().is_empty()).and_then(AmdRoom::likely_way_out);
+        let mut point = self.point(problem, self.worst_spill_site().or_else(peak), way_out);
+        point.cures.push(Action::FewerValues.into());
+        Some(point)
+    }
+
+    fn of_sgpr_spills(&self) -> Option<Point> {
+        let count = self.function.allocation()?.sgpr_spills.filter(|&count| count > 0)?;
+        Some(self.point(Problem::SgprSpills(count), None, []))
+    }
+
     fn of_frame(&self) -> Vec<Point> {
         let function = self.function;
         let Some(bytes @ 1..) = function.stack_bytes() else { return Vec::new() };
         let causes = function.machine.as_ref().map_or(&[][..], |view| &view.causes.of_frame);
-        if causes.is_empty() && function.spill_bytes() == Some(0) {
+        if causes.is_empty() && function.spill_bytes() == Some(0) && !function.only_callees_spill() {
             return vec![self.point(Problem::Frame { bytes, cause: None }, None, [])];
         }
 

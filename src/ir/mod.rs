@@ -16,11 +16,11 @@ mod unread;
 
 pub(crate) use llvm::{
     accesses, commit_before_codegen, declare_lds_slabs, embedded_symbols, extract_functions, inspect, launch_sites,
-    library_version, lowered, mend, prepare, shared_bytes_by_kernel, sketch,
+    library_version, lowered, mend, prepare, probes, shared_bytes_by_kernel, sketch, with_limits,
 };
 pub(crate) use plain::{
     Accesses, Additions, Choice, Described, Extracted, Hints, Inspected, LaunchSite, LdsSlab, Lowered, Mended, Mends,
-    Prepared, Renamed, Renaming, Sketch, Specialized, Users,
+    Prepared, Probe, Renamed, Renaming, Sketch, Specialized, Users,
 };
 pub(crate) use text::{
     Cloner, DebugInfo, Frame, Location, Slicer, commit, is_suspect, locate, unlinked_library, with_sizes,

@@ -48,6 +48,20 @@ pub(crate) struct Inspected {
     pub has_local_fault: bool,
 }
 
+/// A call of one of AMD's intrinsics, and the text of a kernel that does nothing else.
+pub(crate) struct Probe {
+    pub intrinsic: String,
+    pub caller: String,
+    pub source_line: Option<(String, u32)>,
+    /// These two are the caller's attributes.
+    pub cpu: Option<String>,
+    pub features: String,
+    /// The intrinsic's declaration.
+    pub declaration: String,
+    pub parameters: String,
+    pub body: String,
+}
+
 /// A module that was printed after AMDGPU's code generation.
 #[derive(Clone, Debug)]
 pub(crate) struct Lowered {

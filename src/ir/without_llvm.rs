@@ -5,14 +5,14 @@
 use std::collections::BTreeMap;
 
 use super::plain::{
-    Accesses, Additions, Extracted, Hints, Inspected, LaunchSite, LdsSlab, Lowered, Mended, Mends, Prepared, Sketch,
-    Users,
+    Accesses, Additions, Extracted, Hints, Inspected, LaunchSite, LdsSlab, Lowered, Mended, Mends, Prepared, Probe,
+    Sketch, Users,
 };
 use super::unread::Unread;
 use crate::Error;
 use crate::shared::SharedTable;
 use crate::symbols::ModuleInfo;
-use crate::target::Target;
+use crate::target::{NewLimits, Target};
 
 fn unavailable<T>() -> Result<T, Error> {
     Err(Error::tool(
@@ -80,10 +80,18 @@ pub(crate) fn prepare(
     unavailable()
 }
 
+pub(crate) fn probes(_: Unread<'_>) -> Result<Vec<Probe>, Error> {
+    unavailable()
+}
+
 pub(crate) fn shared_bytes_by_kernel(_: Unread<'_>) -> Result<Vec<(String, u64)>, Error> {
     unavailable()
 }
 
 pub(crate) fn sketch(_: Unread<'_>, _: &str) -> Result<Sketch, Error> {
+    unavailable()
+}
+
+pub(crate) fn with_limits(_: Unread<'_>, _: &str, _: NewLimits) -> Result<Vec<u8>, Error> {
     unavailable()
 }

@@ -1,4 +1,4 @@
-//! This stage makes each change to the source that a verdict names in the kernel's PTX, and has ptxas judge it.
+//! This stage makes each change to the source that a verdict names in the kernel's PTX or IR, and has it built.
 
 use std::cmp::Reverse;
 
@@ -6,11 +6,12 @@ use rayon::prelude::*;
 
 use super::embedded::source_of;
 use super::trials::MOST_TRIALS;
-use crate::front::{Intake, Purpose};
-use crate::inspect::{Action, Analyzed, Cure, FunctionFigures, Point, Problem, Recount, Room};
+use crate::front::{Intake, Purpose, Session};
+use crate::inspect::{Action, AmdRoom, Analyzed, Cure, FunctionFigures, Point, Problem, Recount, Room, Tried};
 use crate::ptx::{self, Slice};
 use crate::request::Request;
 use crate::target::nvptx::gpu::Gpu;
+use crate::target::{Target, amdgpu};
 use crate::toolchain::{Linkage, Ptxas, Resources};
 
 /// So many splits of `setmaxnreg` are built at most.
@@ -54,14 +55,26 @@ pub(super) fn try_all(analyzed: &mut Analyzed, chosen: &[usize], request: &Reque
 }
 
 fn ways_out(kernel: &FunctionFigures, point: &Point) -> Vec<Action> {
-    let spills = matches!(point.problem, Problem::Spills { .. }) && kernel.faults().is_empty();
-    Room::of(kernel).filter(|_| spills).map(Room::ways_out).unwrap_or_default()
+    if !point.problem.is_spills() || !kernel.faults().is_empty() {
+        return Vec::new();
+    }
+    Room::of(kernel).map(Room::ways_out).or_else(|| AmdRoom::of(kernel).map(AmdRoom::ways_out)).unwrap_or_default()
 }
 
-/// One function's module as PTX, and the ptxas that builds it as the user's build does.
+/// One function, and what builds it as the user's build does.
 struct Bench<'a> {
     function: &'a FunctionFigures,
     request: &'a Request,
+    builder: Builder,
+}
+
+enum Builder {
+    Ptxas(Box<Assembler>),
+    Llc(Box<Session>),
+}
+
+/// A module as PTX, and its ptxas.
+struct Assembler {
     module: ptx::Module,
     ptxas: Ptxas,
     gpu: Gpu,
@@ -72,19 +85,36 @@ impl<'a> Bench<'a> {
     fn new(function: &'a FunctionFigures, request: &'a Request) -> Option<Self> {
         let (input, own_request) = source_of(function, request).ok()?;
         let session = Intake::new(&input, own_request, Purpose::Analyze).ok()?.session;
-        let (ptxas, gpu) = session.find_ptxas().ok()?.zip(session.gpu())?;
-        let module = ptx::Module::parse(&input.name, session.assembly().ok()??.as_bytes()).ok()?;
-        Some(Self { function, request, module, ptxas, gpu })
+        let builder = match session.target {
+            Target::Amdgpu => Builder::Llc(Box::new(session)),
+            Target::Nvptx => {
+                let (ptxas, gpu) = session.find_ptxas().ok()?.zip(session.gpu())?;
+                let module = ptx::Module::parse(&input.name, session.assembly().ok()??.as_bytes()).ok()?;
+                Builder::Ptxas(Box::new(Assembler { module, ptxas, gpu }))
+            }
+        };
+        Some(Self { function, request, builder })
     }
 
     /// Returns the cures that take the place of those which can be tried, or `None` to keep those.
     fn try_point(&self, point: &Point, analyzed: &Analyzed) -> Option<Vec<Cure>> {
         let ways_out = ways_out(self.function, point);
         if !ways_out.is_empty() {
-            // Another release of ptxas may not spill in the first place, and then its trials prove nothing.
-            let before = self.build(None)?.spill_bytes();
-            let helps = |cure: &Cure| cure.tried.is_some_and(|tried| 2 * tried.spill_bytes() <= before);
-            return (before > 0).then(|| Vec::from_iter(self.search(ways_out).filter(helps)));
+            let before = match &self.builder {
+                // Another release of ptxas may not spill in the first place, and then its trials prove nothing.
+                Builder::Ptxas(assembler) => assembler.build(&self.function.name, None)?.spill_bytes(),
+                Builder::Llc(_) if self.function.only_callees_spill() => self.function.stack_bytes()?,
+                Builder::Llc(_) => self.function.spill_bytes()?,
+            };
+            if before == 0 {
+                return None;
+            }
+            let helps = |cure: &Cure| cure.tried.is_some_and(|tried| 2 * self.spills_left(tried) <= before);
+            return match (self.search(ways_out), &self.builder) {
+                // An older llc may not read the changed IR, which says nothing against the cure.
+                (None, Builder::Llc(_)) => None,
+                (found, _) => Some(Vec::from_iter(found.filter(helps))),
+            };
         }
 
         let mut cures = Vec::new();
@@ -98,7 +128,7 @@ impl<'a> Bench<'a> {
             let cure = tried.unwrap_or_else(|| Cure { blocks: *blocks, ..action.clone().into() });
             let is_in_vain = cure.tried.is_some_and(|tried| match point.problem {
                 Problem::Step { .. } => tried.spill_bytes() > 0,
-                Problem::LooseBounds { cap, .. } => tried.registers <= cap,
+                Problem::LooseBounds { cap, .. } => tried.registers() <= cap,
                 _ => false,
             });
             if !is_in_vain {
@@ -108,9 +138,17 @@ impl<'a> Bench<'a> {
         Some(cures)
     }
 
+    /// Returns the bytes by which a cure for spills is judged. Those of an AMD kernel's callees show only as scratch.
+    fn spills_left(&self, tried: Tried) -> u32 {
+        match tried {
+            Tried::Llc { scratch, .. } if self.function.only_callees_spill() => scratch,
+            _ => tried.spill_bytes(),
+        }
+    }
+
     /// Returns the cheapest way out that ends the spills, or else the one that leaves the fewest.
     fn search(&self, mut ways_out: Vec<Action>) -> Option<Cure> {
-        let spills = |cure: &Cure| cure.tried.map_or(u32::MAX, |tried| tried.spill_bytes());
+        let spills = |cure: &Cure| cure.tried.map_or(u32::MAX, |tried| self.spills_left(tried));
         if matches!(ways_out[0], Action::Split(_)) {
             // What one role gains another loses, so the spills fall and then rise again.
             ways_out.truncate(MOST_SPLITS);
@@ -130,24 +168,36 @@ impl<'a> Bench<'a> {
     }
 
     fn try_action(&self, action: &Action) -> Option<Cure> {
-        let tried = self.build(Some(action))?;
-        let blocks = Room::of(self.function).and_then(|room| room.blocks_at(tried.registers));
-        Some(Cure { action: action.clone(), blocks, tried: Some(tried) })
+        let name = &self.function.name;
+        match &self.builder {
+            Builder::Ptxas(assembler) => {
+                let tried = assembler.build(name, Some(action))?;
+                let blocks = Room::of(self.function).and_then(|room| room.blocks_at(tried.registers));
+                Some(Cure { action: action.clone(), blocks, tried: Some(Tried::Ptxas(tried)) })
+            }
+            Builder::Llc(session) => {
+                let Action::Limits { limits, .. } = *action else { return None };
+                let allocated = amdgpu::allocations(&session.assembly_under(name, limits).ok()?).remove(name)?;
+                AmdRoom::of(self.function)?.tried(action, allocated)
+            }
+        }
     }
 
     fn try_callee(&self, action: &Action, name: &str, cap: u32, analyzed: &Analyzed) -> Option<Cure> {
         let is_callee = |other: &&FunctionFigures| other.name == name && other.module.gpu == self.function.module.gpu;
-        let mut bench = Bench::new(analyzed.functions.iter().find(is_callee)?, self.request)?;
-        bench.ptxas.flags.extend(["-c".to_owned(), format!("-maxrregcount={cap}")]);
-        let tried = bench.build(None)?;
+        let bench = Bench::new(analyzed.functions.iter().find(is_callee)?, self.request)?;
+        let Builder::Ptxas(mut assembler) = bench.builder else { return None };
+        assembler.ptxas.flags.extend(["-c".to_owned(), format!("-maxrregcount={cap}")]);
+        let tried = assembler.build(name, None)?;
         let registers = tried.registers.max(self.function.physical_registers().unwrap_or(cap));
         let blocks = Room::of(self.function).and_then(|room| room.blocks_at(registers));
-        Some(Cure { action: action.clone(), blocks, tried: Some(tried) })
+        Some(Cure { action: action.clone(), blocks, tried: Some(Tried::Ptxas(tried)) })
     }
+}
 
-    /// Returns ptxas's figures for the function after an `action`, or `None` if it gives none.
-    fn build(&self, action: Option<&Action>) -> Option<Resources> {
-        let name = self.function.name.as_str();
+impl Assembler {
+    /// Returns ptxas's figures for a function after an `action`, or `None` if it gives none.
+    fn build(&self, name: &str, action: Option<&Action>) -> Option<Resources> {
         let original = &self.module.functions[self.module.function_named(name)?];
         let kernel = &action.map_or(Some(original.clone()), |action| changed(original, action))?;
         let slice =

@@ -1,6 +1,7 @@
 //! The sentences that say what would lower a function's peak or raise its occupancy.
 
 use super::arrays::array_advice;
+use super::cure::cure_sentence;
 use super::decisions::decision_text;
 use super::figures::{limiter_unit, occupancy_unit};
 use super::hot::{launch_phrase, percent, plan};
@@ -12,7 +13,7 @@ use super::values::{MOST_NAMES, defining_line, first_use, value_names};
 use super::verdict;
 use crate::diagnostic::Flag;
 use crate::explain::{Held, Listing};
-use crate::inspect::{Analyzed, Detail, FunctionFigures, Point, Problem};
+use crate::inspect::{Action, Analyzed, Detail, FunctionFigures, Point, Problem};
 use crate::target::Target;
 use crate::target::nvptx::occupancy::Limiter;
 
@@ -25,13 +26,14 @@ pub(super) fn advice(analyzed: &Analyzed, function: &FunctionFigures) -> Vec<Str
         return verdict::of(analyzed, function).into_iter().flat_map(|point| point.cures).collect();
     }
     let sentences = advice_beyond(analyzed, function, &[]);
-    if sentences.is_empty() { vec!["Nothing stands out.".into()] } else { sentences }
+    let fallback = if function.has_amd_spills() { "Hold fewer values at once." } else { "Nothing stands out." };
+    if sentences.is_empty() { vec![fallback.into()] } else { sentences }
 }
 
 /// Returns the advice on a function that can run, without what the `told` points of its verdict say already.
 pub(super) fn advice_beyond(analyzed: &Analyzed, function: &FunctionFigures, told: &[Point]) -> Vec<String> {
     let problems = || told.iter().map(|point| &point.problem);
-    let tells_spills = problems().any(|problem| matches!(problem, Problem::Spills { .. }));
+    let tells_spills = problems().any(Problem::is_spills);
     let tells_occupancy = problems().any(|problem| {
         matches!(problem, Problem::Step { .. } | Problem::Floor(_) | Problem::UnknownBlock | Problem::Nothing)
     });
@@ -40,12 +42,14 @@ pub(super) fn advice_beyond(analyzed: &Analyzed, function: &FunctionFigures, tol
     sentences.extend(profile_advice(analyzed, function));
     sentences.extend(rewritten_advice(function));
     if !tells_spills {
+        sentences.extend(limits_advice(function));
         sentences.extend(spill_advice(function));
     }
     if let Some(trial) = function.array_trial() {
         sentences.extend(array_advice(&trial.outcome, trial.is_taken_by_auto));
     }
-    let can_use_more_blocks = function.has_blocks_to_spare() != Some(false);
+    // More waves would take registers from a kernel that has too few already.
+    let can_use_more_blocks = function.has_blocks_to_spare() != Some(false) && !function.has_amd_spills();
     if can_use_more_blocks && !tells_occupancy {
         sentences.extend(occupancy_advice(analyzed, function));
     }
@@ -84,6 +88,12 @@ fn rewritten_advice(function: &FunctionFigures) -> Option<String> {
         sentence += " Its virtual registers are those of the binary's PTX, which the drop-in leaves as it was.";
     }
     Some(sentence)
+}
+
+/// Returns the verdict's cures for an AMD kernel's spills, without the one that names no change.
+fn limits_advice(function: &FunctionFigures) -> Vec<String> {
+    let cures = function.verdict().iter().filter(|_| function.has_amd_spills()).flat_map(|point| &point.cures);
+    cures.filter(|cure| cure.action != Action::FewerValues).map(|cure| cure_sentence(function, cure)).collect()
 }
 
 fn spill_advice(function: &FunctionFigures) -> Option<String> {

@@ -1,9 +1,10 @@
 //! Words one cure of a verdict, with what came of trying it.
 
+use super::amd_verdict::limits_phrase;
 use super::machine::values_phrase;
 use super::names::full_name;
 use super::text::counted;
-use crate::inspect::{Action, Cure, FunctionFigures};
+use crate::inspect::{Action, Cure, FunctionFigures, Tried};
 use crate::search::Goal;
 use crate::target::BlockSize;
 
@@ -12,7 +13,15 @@ pub(super) fn cure_sentence(kernel: &FunctionFigures, cure: &Cure) -> String {
     let change = change_phrase(kernel, &cure.action);
     let price = blocks_phrase(kernel, cure);
     match cure.tried {
-        Some(tried) => {
+        Some(Tried::Llc { registers, vgpr_spills, scratch }) => {
+            let spills = match vgpr_spills {
+                0 if scratch > 0 => format!("no spill of its own, with {} of scratch", counted(scratch, "byte")),
+                0 => "no spill".to_owned(),
+                _ => counted(vgpr_spills, "spilled VGPR"),
+            };
+            format!("{change}. Tried: llc gives {registers} registers and {spills}{price}.")
+        }
+        Some(Tried::Ptxas(tried)) => {
             let spills = match tried.spill_bytes() {
                 0 if kernel.spill_bytes() == Some(0) && kernel.stack_bytes() > Some(tried.stack_frame) => {
                     format!("{} bytes of stack", tried.stack_frame)
@@ -22,6 +31,11 @@ pub(super) fn cure_sentence(kernel: &FunctionFigures, cure: &Cure) -> String {
             };
             format!("{change}. Tried: ptxas gives {} registers and {spills}{price}.", tried.registers)
         }
+        None if matches!(cure.action, Action::Limits { .. }) => {
+            let estimate =
+                if kernel.faults().is_empty() { format!(" That should help{price}.") } else { String::new() };
+            format!("{change}.{estimate} This was not tried.")
+        }
         None if cure.action.can_be_tried() => format!("{change}{price}. This was not tried."),
         None => format!("{change}."),
     }
@@ -29,12 +43,14 @@ pub(super) fn cure_sentence(kernel: &FunctionFigures, cure: &Cure) -> String {
 
 fn blocks_phrase(kernel: &FunctionFigures, cure: &Cure) -> String {
     let Some(after) = cure.blocks else { return String::new() };
+    let (noun, place) = if kernel.allocation().is_some() { ("wave", "SIMD") } else { ("block", "SM") };
+    let amount = |count: u32| format!("{} per {place}", counted(count, noun));
     match kernel.residency().map(|residency| residency.resident) {
         Some(before) if after < before => {
-            format!(", at the price of {} per SM ({after} in place of {before})", counted(before - after, "block"))
+            format!(", at the price of {} ({after} in place of {before})", amount(before - after))
         }
-        Some(before) if after == before => format!(", and it keeps its {} per SM", counted(before, "block")),
-        _ => format!(", for {} per SM", counted(after, "block")),
+        Some(before) if after == before => format!(", and it keeps its {}", amount(before)),
+        _ => format!(", for {}", amount(after)),
     }
 }
 
@@ -47,6 +63,7 @@ fn change_phrase(function: &FunctionFigures, action: &Action) -> String {
             let condition = if rules_out_launches { ", if no launch has a larger block" } else { "" };
             format!("Write `__launch_bounds__({threads}, {blocks})`, which is a cap of {cap} registers{condition}")
         }
+        Action::Limits { limits, cap } => limits_phrase(function, limits, cap),
         Action::Cap(cap) if is_tritons => format!("Launch it with `maxnreg={cap}`"),
         Action::Cap(cap) if bounds.required.is_some() => {
             format!("Give it a cap of {cap} registers, with `__maxnreg__({cap})` or Triton's `maxnreg={cap}`")

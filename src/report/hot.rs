@@ -207,7 +207,8 @@ pub(super) fn plan(analyzed: &Analyzed, kernel: &FunctionFigures) -> Option<Plan
             )
         }
         Prospect::RemoveSpills | Prospect::NeedsDynamicSize if analyzed.target == Target::Amdgpu => {
-            Plan::new("remove-spills", format!("Remove its {spills} bytes of spills in the source."))
+            let amount = if spills > 0 { format!("{spills} bytes of ") } else { String::new() };
+            Plan::new("remove-spills", format!("Remove its {amount}spills in the source."))
         }
         Prospect::NeedsDynamicSize => {
             Plan::new("state-dynamic-shared", format!("It has {spills} bytes of spills. {}", promise_sentence(heat)))

@@ -5,6 +5,7 @@
 
 mod advice;
 mod amd;
+mod amd_verdict;
 mod analysis;
 mod arrays;
 mod by_pass;

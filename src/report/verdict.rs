@@ -1,5 +1,6 @@
 //! Words a kernel's verdict: what is wrong, where, and what to change.
 
+use super::amd_verdict;
 use super::cure::cure_sentence;
 use super::figures::{limiter_unit, occupancy_unit};
 use super::names::{full_name, own_place};
@@ -9,8 +10,8 @@ use crate::explain::{Role, own_frame};
 use crate::inspect::{self, Analyzed, Fault, FunctionFigures, Problem, Restraint, Severity, Stage};
 use crate::ir::Frame;
 use crate::sass::FrameCause;
-use crate::target::BlockSize;
 use crate::target::nvptx::occupancy::{MOST_REGISTERS, REGISTER_FILE, REGISTER_STEP, WARP, threads_for};
+use crate::target::{BlockSize, Target};
 
 const WIDEST_QUOTE: usize = 100;
 
@@ -85,6 +86,14 @@ fn predicate(analyzed: &Analyzed, function: &FunctionFigures, problem: &Problem)
     let limiter = function.residency().map_or("", |residency| residency.limiter);
     match *problem {
         Problem::Fault(ref fault) => fault_predicate(function, fault, analyzed.gpu_of(function).unwrap_or("its GPU")),
+        Problem::Spills { ref restraint, .. } if analyzed.target == Target::Amdgpu => {
+            amd_verdict::spills_predicate(function, restraint)
+        }
+        Problem::CalleeSpills { ref restraint, .. } => amd_verdict::spills_predicate(function, restraint),
+        Problem::SgprSpills(count) => format!("spills {} to the lanes of VGPRs", counted(count, "SGPR")),
+        Problem::Frame { bytes, cause: None } if analyzed.target == Target::Amdgpu => {
+            format!("spills no VGPRs itself, and has {} of scratch for local arrays or calls", counted(bytes, "byte"))
+        }
         Problem::Spills { bytes, ref restraint } => {
             format!("has {bytes} bytes of spills{}", restraint_clause(function, bytes, restraint))
         }
@@ -197,7 +206,7 @@ fn restraint_clause(function: &FunctionFigures, bytes: u32, restraint: &Restrain
             let registers = function.physical_registers().unwrap_or(0);
             format!(", though ptxas has taken only {registers} of the {cap} registers that it may")
         }
-        Restraint::Unknown => String::new(),
+        Restraint::Amd(_) | Restraint::Unknown => String::new(),
     }
 }
 

@@ -80,10 +80,24 @@ pub(crate) struct LaunchBounds {
     pub fewest_threads: Option<u32>,
     /// The most waves per SIMD, from `amdgpu-waves-per-eu`.
     pub most_waves: Option<u32>,
+    /// The fewest waves per SIMD, from the same attribute.
+    pub fewest_waves: Option<u32>,
+    /// The most VGPRs, from `amdgpu-num-vgpr`.
+    pub most_vgprs: Option<u32>,
     /// Whether every block of the grid is a whole one, from `uniform-work-group-size`.
     pub is_uniform: bool,
     /// The largest grid, from `amdgpu-max-num-workgroups`.
     pub most_groups: Option<[u32; 3]>,
+}
+
+/// A change to the attributes that limit an AMD kernel's registers. What is `None` stays as it is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct NewLimits {
+    /// The upper end of `amdgpu-flat-work-group-size`.
+    pub threads: Option<u32>,
+    /// The lower end of `amdgpu-waves-per-eu`.
+    pub waves: Option<u32>,
+    pub removes_num_vgpr: bool,
 }
 
 /// Why a kernel's bounds forbid a block. It prints as the rest of a sentence about the kernel.

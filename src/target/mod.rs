@@ -11,5 +11,5 @@ pub use class::RegClass;
 pub(crate) use instruction_set::SHARED_ADDRESS_SPACE;
 pub use instruction_set::Target;
 pub use launch::BlockSize;
-pub(crate) use launch::{ForbiddenBlock, LaunchBounds, MOST_THREADS, SMALLEST_KEPT_BLOCK};
+pub(crate) use launch::{ForbiddenBlock, LaunchBounds, MOST_THREADS, NewLimits, SMALLEST_KEPT_BLOCK};
 pub(crate) use processor::Processor;

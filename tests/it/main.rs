@@ -1,6 +1,7 @@
 //! Tests of the command and of the public API. `tools/test` installs what they need.
 
 mod amdgpu;
+mod amdgpu_answers;
 mod architecture;
 mod arrays;
 mod binaries;

@@ -1,7 +1,7 @@
 //! This file collects what is wrong with a module under the session's GPU, flags and launch.
 
-use super::amdgpu;
 use super::shared_memory::{self, Sizes};
+use super::{amdgpu, intrinsics};
 use crate::Error;
 use crate::diagnostic::Named;
 use crate::finding::Finding;
@@ -11,7 +11,7 @@ use crate::request::StatedBy;
 use crate::symbols::ModuleInfo;
 use crate::target::{Target, nvptx};
 
-/// Returns the findings, errors first, without compiling anything.
+/// Returns the findings, errors first.
 pub(crate) fn findings(session: &Session) -> Result<Vec<Finding>, Error> {
     findings_with(session, Sizes::FromIr)
 }
@@ -21,7 +21,14 @@ pub(super) fn findings_with(session: &Session, sizes: Sizes) -> Result<Vec<Findi
     findings.extend(block_conflicts(session, &info)?);
     match session.target {
         Target::Nvptx => findings.extend(ptx_version(session)),
-        Target::Amdgpu => findings.extend(amdgpu::findings(session, session.lowering()?.as_ref())?),
+        Target::Amdgpu => {
+            let lowering = session.lowering()?;
+            findings.extend(amdgpu::findings(session, lowering.as_ref())?);
+            // A lowered module has been through instruction selection once.
+            if lowering.is_none() {
+                findings.extend(intrinsics::findings(session)?);
+            }
+        }
     }
     findings.extend(shared_memory::findings(session, &info, sizes)?);
 

@@ -2,6 +2,7 @@
 
 mod amdgpu;
 mod findings;
+mod intrinsics;
 mod shared_memory;
 
 pub(super) use self::amdgpu::findings as amdgpu_findings;

@@ -30,20 +30,25 @@ pub(crate) fn extract_functions(
             rename::as_llc_does(&module);
         }
 
-        let mut kept = Vec::new();
-        for function in definitions(&module) {
-            // An alias must point to a definition.
-            if is_needed(&function.name()) || function.users().into_iter().any(Value::is_alias) {
-                kept.push(function);
-            } else {
-                function.set_linkage(Linkage::LLVMAvailableExternallyLinkage);
-                function.leave_comdat();
-            }
-        }
-
+        let kept = keep_only(&module, |function| is_needed(&function.name()));
         let instructions = if number_lines { Some(number_instructions(&module, &kept)?) } else { None };
         Ok(Extracted { ir: save(&module, true), instructions })
     })
+}
+
+/// Has llc generate code only for the functions that are needed, and returns those.
+pub(super) fn keep_only<'c>(module: &Module<'c>, is_needed: impl Fn(Value<'c>) -> bool) -> Vec<Value<'c>> {
+    let mut kept = Vec::new();
+    for function in definitions(module) {
+        // An alias must point to a definition.
+        if is_needed(function) || function.users().into_iter().any(Value::is_alias) {
+            kept.push(function);
+        } else {
+            function.set_linkage(Linkage::LLVMAvailableExternallyLinkage);
+            function.leave_comdat();
+        }
+    }
+    kept
 }
 
 /// Gives the instructions of `functions` the lines from 1 on, and returns their texts in that order.

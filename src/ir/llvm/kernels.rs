@@ -34,6 +34,8 @@ pub(super) fn bounds(function: FunctionValue<'_>) -> LaunchBounds {
         registers: numbers(function, "nvvm.maxnreg").first().copied(),
         fewest_blocks: numbers(function, "nvvm.minctasm").first().copied(),
         most_waves: numbers(function, "amdgpu-waves-per-eu").get(1).copied(),
+        fewest_waves: numbers(function, "amdgpu-waves-per-eu").first().copied(),
+        most_vgprs: numbers(function, "amdgpu-num-vgpr").first().copied().filter(|&most| most > 0),
         is_uniform: attribute(function, "uniform-work-group-size").is_some_and(|value| value != "false"),
         most_groups: numbers(function, "amdgpu-max-num-workgroups").try_into().ok(),
     }

@@ -53,7 +53,7 @@ fn is_indirect_call(instruction: Value<'_>) -> bool {
 }
 
 /// Returns the names of the functions that use `array`, and of all their callers up to the kernels.
-fn functions_reaching<'c>(array: Value<'c>, indirect_callers: &[Value<'c>]) -> FxHashSet<String> {
+pub(super) fn functions_reaching<'c>(array: Value<'c>, indirect_callers: &[Value<'c>]) -> FxHashSet<String> {
     let mut reached = FxHashSet::default();
     let mut worklist: Vec<Value<'c>> = array.instruction_users().into_iter().filter_map(Value::function).collect();
     while let Some(function) = worklist.pop() {

@@ -6,7 +6,7 @@ use crate::finding::Finding;
 use crate::ir::unread::is_bitcode;
 use crate::ptx::names;
 
-/// Gives each finding the line that declares its symbol.
+/// Gives each finding the line that declares its symbol, or the one on which that symbol calls its callee.
 pub(crate) fn locate(findings: &mut [Finding], source: &[u8]) {
     if is_bitcode(source) || findings.iter().all(|finding| finding.symbol.is_none()) {
         return;
@@ -16,7 +16,13 @@ pub(crate) fn locate(findings: &mut [Finding], source: &[u8]) {
     let declares = |line: &str| ["@", "define ", "declare "].iter().any(|start| line.trim_start().starts_with(start));
     let index_of_symbol = lines_of_symbols(&text, declares);
     for finding in findings {
-        finding.line = finding.symbol.as_deref().and_then(|symbol| index_of_symbol.get(symbol)).map(|index| index + 1);
+        let mut index = finding.symbol.as_deref().and_then(|symbol| index_of_symbol.get(symbol)).copied();
+        if let Some((start, callee)) = index.zip(finding.callee.as_ref()) {
+            let call = format!("@{callee}(");
+            let mut body = text.lines().skip(start).take_while(|line| *line != "}");
+            index = Some(start + body.position(|line| line.contains(&call)).unwrap_or(0));
+        }
+        finding.line = index.map(|index| index + 1);
     }
 }
 

@@ -22,13 +22,13 @@ const MOST_RELATED_LINES: usize = 20;
 /// GitHub rejects a run with more results.
 const MOST_RESULTS: usize = 25_000;
 
-const RULES: [(&str, &str); 14] = [
+const RULES: [(&str, &str); 16] = [
     ("over-budget", "A function breaks one of its budgets."),
     ("worse-than-baseline", "A figure of a function is worse than in the baseline."),
     ("spills", "A kernel spills registers to local memory."),
     ("not-applied", "An entry of the settings was not applied to the build, or matches no kernel."),
     ("forbidden-launch", "The profile has a launch that an entry of the settings rules out."),
-    ("cannot-build", "ptxas rejects a kernel."),
+    ("cannot-build", "ptxas or llc rejects a kernel."),
     ("cannot-link", "A kernel calls a function that has more registers than it may have itself."),
     ("cannot-launch", "A kernel cannot be launched as it is meant to be."),
     ("stack-frame", "A kernel keeps something other than spills in local memory."),
@@ -36,6 +36,8 @@ const RULES: [(&str, &str); 14] = [
     ("floor", "One instruction keeps a kernel from its next step of occupancy."),
     ("step", "Fewer registers would raise a kernel's occupancy."),
     ("unknown-block", "A kernel has no launch bounds, and no block was given."),
+    ("callee-spills", "The callees of a kernel on an AMD GPU spill registers to scratch memory."),
+    ("sgpr-spills", "A kernel on an AMD GPU keeps scalar registers in the lanes of vector registers."),
     ("left-out", "There are more results than a run may have."),
 ];
 
@@ -177,7 +179,9 @@ pub(crate) fn analysis_sarif(analyzed: &Analyzed, with_advice: bool, violations:
     for index in analyzed.ranking() {
         for point in analyzed.functions[index].verdict() {
             let is_wanted = match point.problem {
-                Problem::Fault(_) | Problem::Spills { .. } | Problem::Frame { .. } => true,
+                Problem::Fault(_) | Problem::Spills { .. } | Problem::CalleeSpills { .. } | Problem::Frame { .. } => {
+                    true
+                }
                 Problem::Nothing => false,
                 _ => with_advice,
             };

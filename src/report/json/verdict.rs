@@ -4,7 +4,9 @@ use serde::Serialize;
 
 use super::document::LineJson;
 use crate::explain::own_frame;
-use crate::inspect::{Action, Analyzed, Cure, Fault, FunctionFigures, Point, Problem, Restraint, Severity};
+use crate::inspect::{
+    Action, AmdRestraint, Analyzed, Cure, Fault, FunctionFigures, Holder, Point, Problem, Restraint, Severity, Tried,
+};
 use crate::report::cure::cure_sentence;
 use crate::report::verdict::worded;
 use crate::sass::FrameCause;
@@ -32,11 +34,13 @@ struct CureJson<'a> {
     message: String,
     threads: Option<u32>,
     min_blocks: Option<u32>,
+    min_waves: Option<u32>,
     max_registers: Option<u32>,
     bytes: Option<u64>,
     callee: Option<&'a str>,
     counts: Vec<RecountJson>,
     blocks_per_sm: Option<u32>,
+    waves_per_simd: Option<u32>,
     tried: Option<TriedCureJson>,
 }
 
@@ -49,8 +53,9 @@ struct RecountJson {
 #[derive(Serialize)]
 struct TriedCureJson {
     registers: u32,
-    spill_stores: u32,
-    spill_loads: u32,
+    spill_stores: Option<u32>,
+    spill_loads: Option<u32>,
+    vgpr_spills: Option<u32>,
     stack_frame: u32,
 }
 
@@ -63,6 +68,11 @@ pub(super) fn point<'a>(analyzed: &Analyzed, kernel: &FunctionFigures, point: &'
             let (cause, cap) = restraint_figures(restraint);
             ("spills", cause, (Some(bytes.into()), cap.map(u64::from)))
         }
+        Problem::CalleeSpills { scratch, ref restraint } => {
+            let (cause, cap) = restraint_figures(restraint);
+            ("callee-spills", cause, (Some(scratch.into()), cap.map(u64::from)))
+        }
+        Problem::SgprSpills(count) => ("sgpr-spills", None, (Some(count.into()), None)),
         Problem::Frame { bytes, cause } => ("stack-frame", cause.map(frame_cause), (Some(bytes.into()), None)),
         Problem::LooseBounds { most, launched, .. } => ("loose-bounds", None, pair(launched, most)),
         Problem::Floor(floor) => ("floor", None, (Some(floor.into()), None)),
@@ -108,7 +118,20 @@ fn restraint_figures(restraint: &Restraint) -> (Option<&'static str>, Option<u32
         Restraint::Hardware(cap) => (Some("hardware"), Some(cap)),
         Restraint::Role { ref role, .. } => (Some("setmaxnreg"), Some(role.registers)),
         Restraint::Unused(cap) => (Some("ptxas"), Some(cap)),
+        Restraint::Amd(AmdRestraint { holder, cap }) => (Some(holder_name(holder)), Some(cap)),
         Restraint::Unknown => (None, None),
+    }
+}
+
+fn holder_name(holder: Holder) -> &'static str {
+    match holder {
+        Holder::DefaultGroupSize => "default-group-size",
+        Holder::GroupSize(_) => "group-size",
+        Holder::WavesPerEu(_) => "waves-per-eu",
+        Holder::NumVgpr => "num-vgpr",
+        Holder::Unrecorded(_) => "unrecorded",
+        Holder::Hardware => "hardware",
+        Holder::Nothing => "llc",
     }
 }
 
@@ -124,17 +147,29 @@ fn frame_cause(cause: FrameCause) -> &'static str {
 }
 
 fn cure<'a>(kernel: &FunctionFigures, cure: &'a Cure) -> CureJson<'a> {
-    let tried = cure.tried.map(|tried| TriedCureJson {
-        registers: tried.registers,
-        spill_stores: tried.spill_stores,
-        spill_loads: tried.spill_loads,
-        stack_frame: tried.stack_frame,
+    let tried = cure.tried.map(|tried| match tried {
+        Tried::Ptxas(ptxas) => TriedCureJson {
+            registers: ptxas.registers,
+            spill_stores: Some(ptxas.spill_stores),
+            spill_loads: Some(ptxas.spill_loads),
+            vgpr_spills: None,
+            stack_frame: ptxas.stack_frame,
+        },
+        Tried::Llc { registers, vgpr_spills, scratch } => TriedCureJson {
+            registers,
+            spill_stores: None,
+            spill_loads: None,
+            vgpr_spills: Some(vgpr_spills),
+            stack_frame: scratch,
+        },
     });
+    let is_amd = kernel.allocation().is_some();
     let message = cure_sentence(kernel, cure);
     let mut json = CureJson {
         message,
         max_registers: cure.action.cap(),
-        blocks_per_sm: cure.blocks,
+        blocks_per_sm: cure.blocks.filter(|_| !is_amd),
+        waves_per_simd: cure.blocks.filter(|_| is_amd),
         tried,
         ..CureJson::default()
     };
@@ -142,6 +177,14 @@ fn cure<'a>(kernel: &FunctionFigures, cure: &'a Cure) -> CureJson<'a> {
         Action::Bounds { threads, blocks, .. } => {
             (json.threads, json.min_blocks) = (Some(threads), Some(blocks));
             "launch-bounds"
+        }
+        Action::Limits { limits, .. } => {
+            (json.threads, json.min_waves) = (limits.threads, limits.waves);
+            match (limits.removes_num_vgpr, limits.threads) {
+                (true, _) => "remove-num-vgpr",
+                (false, Some(_)) => "group-size",
+                (false, None) => "waves-per-eu",
+            }
         }
         Action::Split(ref counts) => {
             json.counts = counts.iter().map(|count| RecountJson { old: count.old, new: count.new }).collect();

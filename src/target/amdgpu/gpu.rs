@@ -20,6 +20,11 @@ const UNLIMITED: u32 = u32::MAX;
 pub(crate) struct AmdGpu(u32);
 
 impl AmdGpu {
+    /// Returns every GPU that is known, in the order of their numbers.
+    pub fn all() -> impl Iterator<Item = Self> {
+        (0..0x2000).filter(|&number| is_known(number)).map(Self)
+    }
+
     pub fn number(self) -> u32 {
         self.0
     }
@@ -65,7 +70,11 @@ impl AmdGpu {
 
     /// Returns what a kernel with this many VGPRs and AGPRs takes of the vector file.
     pub fn vector_registers(self, vgprs: u32, agprs: u32) -> u32 {
-        if self.has_unified_file() && agprs > 0 { vgprs.next_multiple_of(4) + agprs } else { vgprs.max(agprs) }
+        if self.has_unified_file() && agprs > 0 {
+            vgprs.div_ceil(4).saturating_mul(4).saturating_add(agprs)
+        } else {
+            vgprs.max(agprs)
+        }
     }
 }
 
@@ -102,6 +111,7 @@ impl fmt::Display for AmdGpu {
 /// The SIMDs that share a work-group: a compute unit, or on RDNA usually a pair of them.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct ComputeUnit {
+    pub gpu: AmdGpu,
     wave_size: u32,
     simds: u32,
     waves_per_simd: u32,
@@ -199,6 +209,7 @@ impl ComputeUnit {
         let is_cu_mode = is_rdna && features.filter(|feature| feature.ends_with("cumode")).last() == Some("+cumode");
         let compute_units = if is_rdna && !is_cu_mode { 2 } else { 1 };
         Some(Self {
+            gpu,
             wave_size,
             simds: if is_cu_mode { 2 } else { 4 },
             waves_per_simd,
@@ -216,6 +227,26 @@ impl ComputeUnit {
     pub fn count(self, usage: Usage) -> u32 {
         let (_, count) = self.tightest_limit(usage);
         count
+    }
+
+    /// Returns the waves that a SIMD must hold for one group of so many threads to run.
+    pub fn waves_for_group(self, threads: u32) -> u32 {
+        threads.div_ceil(self.largest_group(1))
+    }
+
+    /// Returns the threads of the largest group that puts no more than so many waves on a SIMD.
+    pub fn largest_group(self, waves: u32) -> u32 {
+        waves * self.simds * self.wave_size
+    }
+
+    /// Returns the most vector registers with which a SIMD holds so many waves.
+    pub fn registers_for(self, waves: u32) -> u32 {
+        (self.vector_file / waves.max(1) / self.vector_step * self.vector_step).min(self.addressable)
+    }
+
+    /// Returns the waves that a SIMD's vector registers allow, and its slots hold.
+    pub fn waves_with(self, registers: u32) -> u32 {
+        (self.vector_file / self.vector_step / registers.max(1).div_ceil(self.vector_step)).min(self.waves_per_simd)
     }
 
     /// Returns how many waves a SIMD holds, with the limiter and the next step.
@@ -268,7 +299,6 @@ impl ComputeUnit {
             None | Some(0) => UNLIMITED,
             Some(most) => most,
         };
-        let vector_registers = usage.vector_registers.max(1).next_multiple_of(self.vector_step);
 
         let mut limiter = Limiter::WaveSlots;
         let mut count = self.waves_per_simd;
@@ -277,7 +307,7 @@ impl ComputeUnit {
             (Limiter::WavesPerEu, by_attribute),
             (Limiter::Lds, self.waves_by_groups(usage.threads, usage.lds)),
             (Limiter::Sgprs, self.waves_by_sgprs(usage.sgprs)),
-            (Limiter::Vgprs, self.vector_file / vector_registers),
+            (Limiter::Vgprs, self.waves_with(usage.vector_registers)),
         ] {
             if allowed < count {
                 count = allowed;

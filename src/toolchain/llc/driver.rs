@@ -11,6 +11,7 @@ use regex::Regex;
 use super::failure::FailedRun;
 use super::input::LlcInput;
 use crate::Error;
+use crate::complaint::Complaint;
 use crate::diagnostic::Flag;
 use crate::toolchain::find;
 use crate::toolchain::process::{self, Finished};
@@ -111,6 +112,16 @@ impl Llc {
         let flags = ["-asm-verbose", "-pass-remarks-analysis=stack-frame-layout"].map(str::to_owned);
         let finished = self.run_with(source, &flags)?;
         Ok((String::from_utf8_lossy(&finished.stdout).into_owned(), finished.stderr))
+    }
+
+    /// Returns the assembly that llc prints although kernels have too much LDS, if it complains of nothing else.
+    pub fn run_despite_lds(&self, source: LlcInput<'_>) -> Option<String> {
+        let mut command = self.command_for(Path::new("-"), source.is_mir, &[]);
+        let finished = process::run(&mut command, source.bytes, self.timeout).ok()?;
+        let mut errors = finished.stderr.lines().filter(|line| line.contains("error:"));
+        let is_for_lds = errors.all(|line| Complaint::of(line).excess_of_lds.is_some());
+        let is_whole = is_for_lds && self.failure(&finished).is_diagnosed();
+        is_whole.then(|| String::from_utf8_lossy(&finished.stdout).into_owned())
     }
 
     /// Compiles `source` to an object file.

@@ -1,0 +1,56 @@
+//! Makes a copy of a module in which one AMD kernel has other limits, to learn what llc would make of those.
+
+use inkwell::attributes::AttributeLoc;
+use inkwell::values::FunctionValue;
+
+use super::context::with_context;
+use super::extract::keep_only;
+use super::kernels::{bounds, is_kernel};
+use super::load::{load, save, set_attribute};
+use super::users::functions_reaching;
+use super::value::{Value, definitions};
+use crate::Error;
+use crate::ir::unread::{Unread, is_bitcode};
+use crate::target::NewLimits;
+
+/// Returns the module with the `limits` on `kernel`. Its other kernels get no code.
+pub(crate) fn with_limits(unread: Unread<'_>, kernel: &str, limits: NewLimits) -> Result<Vec<u8>, Error> {
+    with_context(|context| {
+        let module = load(context, unread)?;
+        let others: Vec<String> = definitions(&module)
+            .filter(|&other| is_kernel(other))
+            .map(Value::name)
+            .filter(|name| name != kernel)
+            .collect();
+
+        // The optimiser passes a kernel's limits on to the local functions that no other kernel calls.
+        let is_own_callee = |function: Value<'_>| {
+            let callers = functions_reaching(function, &[]);
+            callers.contains(kernel) && !others.iter().any(|other| callers.contains(other))
+        };
+        for function in definitions(&module) {
+            if (function.name() == kernel || (function.is_local() && is_own_callee(function)))
+                && let Some(function) = function.as_function()
+            {
+                set_limits(function, limits);
+            }
+        }
+        keep_only(&module, |function| !is_kernel(function) || function.name() == kernel);
+        Ok(save(&module, is_bitcode(unread.bytes)))
+    })
+}
+
+fn set_limits(function: FunctionValue<'_>, limits: NewLimits) {
+    let old = bounds(function);
+    if let Some(most) = limits.threads {
+        let fewest = old.fewest_threads.unwrap_or(1).min(most);
+        set_attribute(function, "amdgpu-flat-work-group-size", &format!("{fewest},{most}"));
+    }
+    if let Some(fewest) = limits.waves {
+        let most = old.most_waves.map(|most| format!(",{most}")).unwrap_or_default();
+        set_attribute(function, "amdgpu-waves-per-eu", &format!("{fewest}{most}"));
+    }
+    if limits.removes_num_vgpr {
+        function.remove_string_attribute(AttributeLoc::Function, "amdgpu-num-vgpr");
+    }
+}
