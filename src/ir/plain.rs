@@ -52,6 +52,7 @@ pub(crate) struct Inspected {
 pub(crate) struct Probe {
     pub intrinsic: String,
     pub caller: String,
+    pub is_in_kernel: bool,
     pub source_line: Option<(String, u32)>,
     /// These two are the caller's attributes.
     pub cpu: Option<String>,

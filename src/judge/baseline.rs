@@ -11,7 +11,7 @@ use crate::diagnostic::Named;
 use crate::front::TritonSpecialization;
 use crate::inspect::{Analyzed, FunctionFigures, Physical};
 use crate::request::Figure;
-use crate::target::amdgpu::AmdGpu;
+use crate::target::Processor;
 use crate::{Error, text};
 
 /// This is the newest version of the report that can be read.
@@ -131,7 +131,7 @@ impl Saved {
         if let Some(registers) = self.occupancy.as_ref().and_then(|occupancy| occupancy.registers) {
             return Some(registers);
         }
-        let gpu: AmdGpu = self.gpu.as_deref()?.parse().ok()?;
+        let Processor::Amd(gpu) = Processor::of_code(self.gpu.as_deref()?)? else { return None };
         Some(gpu.vector_registers(allocation.vgprs?, allocation.agprs?))
     }
 

@@ -252,6 +252,12 @@ fn an_intrinsic_that_the_gpu_lacks_is_named_with_the_gpus_that_have_it() {
 
 #[test]
 fn a_lacking_intrinsic_takes_the_place_of_llcs_failure_is_slow() {
+    // llc exits with 0 and without the kernel, if that asks for features which the GPU lacks.
+    let dropped = read(LACKING).replace("%b) {", r#"%b) "target-features"="+mai-insts,+gfx11-insts" {"#);
+    assert!(!pipe("llc-22", "-mcpu=gfx1030 -o -", &dropped).ok().contains("timed"));
+    let checked = pipe(REGROOM, "check - --mcpu gfx1030", &dropped).stdout;
+    assert!(checked.contains("16x16x4f32`, which gfx1030 lacks") && checked.contains(": 1 error"), "{checked}");
+
     // llc's own message does not name this intrinsic.
     let ir = r#"target triple = "amdgcn-amd-amdhsa"
         define amdgpu_kernel void @dot(ptr addrspace(1) %p, <2 x half> %h) "target-cpu"="gfx900" !dbg !3 {

@@ -12,7 +12,7 @@ use crate::diagnostic::Named;
 use crate::finding::Finding;
 use crate::front::session::Session;
 use crate::ir::Probe;
-use crate::target::amdgpu::AmdGpu;
+use crate::target::amdgpu::{self, AmdGpu};
 use crate::toolchain::{Llc, LlcInput};
 
 /// Each takes a run of llc for every GPU.
@@ -29,9 +29,16 @@ pub(super) fn findings(session: &Session) -> Result<Vec<Finding>, Error> {
     let compiles = |probes: &[Probe]| {
         probes.is_empty() || llc.compiles_with(LlcInput::own_ir(module(session, probes, own_target).as_bytes()), &[])
     };
-    // The call may be dead, or may need more around it than its probe has. So the module itself must fail too.
-    if compiles(&probes) || session.straight_run().is_ok() {
+    if compiles(&probes) {
         return Ok(Vec::new());
+    }
+    // The call may be dead, or may need more around it than its probe has. So llc must fail, or leave its kernel out.
+    if let Ok(output) = session.straight_run() {
+        let emitted = amdgpu::allocations(&output.text);
+        probes.retain(|probe| probe.is_in_kernel && !emitted.contains_key(&probe.caller));
+        if compiles(&probes) {
+            return Ok(Vec::new());
+        }
     }
     let mut rejected = Vec::new();
     find_rejected(&probes, &compiles, &mut rejected);
@@ -101,7 +108,11 @@ fn module(session: &Session, probes: &[Probe], attributes: impl Fn(&Probe) -> St
 /// Returns the attributes that give a probe the GPU and the features of its caller.
 fn own_target(probe: &Probe) -> String {
     let cpu = probe.cpu.as_ref().map(|cpu| format!("\"target-cpu\"=\"{cpu}\"")).unwrap_or_default();
-    format!("{cpu} \"target-features\"=\"{}\"", probe.features)
+    // llc silently drops a function that asks for features which its GPU lacks. Libraries rely on that, and no kernel can.
+    let is_kept =
+        |feature: &&str| !probe.is_in_kernel || !feature.starts_with('+') || feature.contains("wavefrontsize");
+    let features: Vec<&str> = probe.features.split(',').filter(is_kept).collect();
+    format!("{cpu} \"target-features\"=\"{}\"", features.join(","))
 }
 
 fn finding(probe: &Probe, gpu: &str, having: &[AmdGpu]) -> Finding {

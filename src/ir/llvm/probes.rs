@@ -5,6 +5,7 @@ use inkwell::values::FunctionValue;
 use rustc_hash::FxHashSet;
 
 use super::context::with_context;
+use super::kernels::is_kernel;
 use super::load::{attribute, load};
 use super::value::{Value, definitions};
 use crate::Error;
@@ -19,7 +20,7 @@ pub(crate) fn probes(unread: Unread<'_>) -> Result<Vec<Probe>, Error> {
         let mut probes = Vec::new();
         for caller in definitions(&module).filter_map(Value::as_function) {
             for probe in Value::of(caller).instructions().into_iter().filter_map(|call| probe(caller, call)) {
-                if seen.insert((probe.body.clone(), probe.cpu.clone(), probe.features.clone())) {
+                if seen.insert((probe.body.clone(), probe.cpu.clone(), probe.features.clone(), probe.is_in_kernel)) {
                     probes.push(probe);
                 }
             }
@@ -62,6 +63,7 @@ fn probe(caller: FunctionValue<'_>, call: Value<'_>) -> Option<Probe> {
         declaration: format!("declare {result} @{intrinsic}({})", types.join(", ")),
         intrinsic,
         caller: Value::of(caller).name(),
+        is_in_kernel: is_kernel(Value::of(caller)),
         source_line: call.source_line(),
         cpu: attribute(caller, "target-cpu"),
         features: attribute(caller, "target-features").unwrap_or_default(),
