@@ -37,14 +37,16 @@ module lib_libdevice library "$LIBDEVICE"
 module lib_openmp openmp
 module lib_libclc libclc
 
-# More of CLBlast's tilings, which are short of registers before they are short of shared memory, for suite.toml.
-FOLDER=suite
-module sgemm_unstaged clblast 'void GlobalToLocalA(,void Xgemm(' -DPRECISION=32 -DMWG=64 -DNWG=128 -DKWG=16 \
-  -DMDIMC=8 -DNDIMC=16 -DMDIMA=8 -DNDIMB=16 -DKWI=2 -DVWM=4 -DVWN=4 -DSA=0 -DSB=0
-module sgemm_thin clblast 'void GlobalToLocalA(,void Xgemm(' -DPRECISION=32 -DMWG=64 -DNWG=128 -DKWG=8 \
-  -DMDIMC=8 -DNDIMC=16 -DMDIMA=16 -DNDIMB=16 -DKWI=2 -DVWM=4 -DVWN=4 -DSA=1 -DSB=1
-module dgemm_unstaged clblast 'void GlobalToLocalA(,void Xgemm(' -DPRECISION=64 -DMWG=32 -DNWG=64 -DKWG=16 \
-  -DMDIMC=8 -DNDIMC=16 -DMDIMA=8 -DNDIMB=16 -DKWI=8 -DVWM=2 -DVWN=2 -DSA=0 -DSB=0
+# More of CLBlast's tilings, which are short of registers before they are short of shared memory, for suite.toml
+# and for spills_to_lds.py.
+for FOLDER in amdgpu_suite suite; do
+  module sgemm_unstaged clblast 'void GlobalToLocalA(,void Xgemm(' -DPRECISION=32 -DMWG=64 -DNWG=128 -DKWG=16 \
+    -DMDIMC=8 -DNDIMC=16 -DMDIMA=8 -DNDIMB=16 -DKWI=2 -DVWM=4 -DVWN=4 -DSA=0 -DSB=0
+  module sgemm_thin clblast 'void GlobalToLocalA(,void Xgemm(' -DPRECISION=32 -DMWG=64 -DNWG=128 -DKWG=8 \
+    -DMDIMC=8 -DNDIMC=16 -DMDIMA=16 -DNDIMB=16 -DKWI=2 -DVWM=4 -DVWN=4 -DSA=1 -DSB=1
+  module dgemm_unstaged clblast 'void GlobalToLocalA(,void Xgemm(' -DPRECISION=64 -DMWG=32 -DNWG=64 -DKWG=16 \
+    -DMDIMC=8 -DNDIMC=16 -DMDIMA=8 -DNDIMB=16 -DKWI=8 -DVWM=2 -DVWN=2 -DSA=0 -DSB=0
+done
 # The simulator aborts on a call with arguments.
 for model in sas_cylinder_f32 sas_parallelepiped_f32; do module $model inlined ir/$model.ll; done
 cp "$SOURCES"/../{h100,suite}.toml .

@@ -40,7 +40,7 @@ cuda() {
 # In as_is/, a module is clang's own output. Elsewhere it is optimised whole, as an OpenCL driver would, and keeps the
 # kernels that match $KEEP and take no image (libclc has no image functions for NVPTX).
 opencl() {
-  if [[ $out == amdgpu/* ]]; then
+  if [[ $out == amdgpu*/* ]]; then
     amdgpu_opencl "$@"
     return
   fi
