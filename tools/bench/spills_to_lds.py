@@ -71,7 +71,7 @@ def real_modules(corpus: Path, gpu: str) -> Iterator[Module]:
     for path in sorted(corpus.glob("amdgpu/sas_*.ll")):
         real = "d" if path.stem.endswith("64") else "f"
         model = [bytearray(path.with_suffix(suffix).read_bytes()) for suffix in (".details", ".values")]
-        buffers = [*model, numbers(real, 256, 0.01, 0.3), numbers(real, 132)]
+        buffers = [*model, numbers(real, 256, 0.01, 0.3), numbers(real, 260)]
         arguments = [*integers(128, 0, 1), *buffers, struct.pack(real, 0), *integers(1)]
         names = re.findall(r"amdgpu_kernel void @(\w+)", path.read_text())
         kernels = [Kernel(name, [1, 1, 1], [[128, 1, 1]], arguments) for name in names]
