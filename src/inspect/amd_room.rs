@@ -6,6 +6,7 @@
 use super::amd;
 use super::figures::{FunctionFigures, KernelFigures, OccupancyModel};
 use super::point::{Action, AmdRestraint, Cure, Holder, Tried};
+use crate::lds;
 use crate::target::amdgpu::{Allocation, ComputeUnit, Usage};
 use crate::target::{BlockSize, MOST_THREADS, NewLimits};
 
@@ -140,6 +141,20 @@ impl<'a> AmdRoom<'a> {
         let (spills, scratch) = (self.allocation.vgpr_spills.unwrap_or(0), self.allocation.scratch.unwrap_or(0));
         // A value that is spilled in several places is counted each time, and has one slot.
         self.usage.vector_registers.saturating_add(spills.min(scratch / 4))
+    }
+
+    /// Returns the cure of moving the kernel's spills from scratch to LDS, if that has room for any.
+    pub(super) fn move_to_lds(self) -> Option<Cure> {
+        let function = self.function;
+        let has_spills = self.allocation.vgpr_spills? > 0 && self.allocation.scratch? > 0;
+        if !has_spills || !lds::works_on(self.unit.gpu) || function.omits_dynamic_shared() {
+            return None;
+        }
+        let dynamic = function.dynamic_shared().unwrap_or(0);
+        let room = lds::Room::new(self.unit, self.usage, self.kernel.bounds, self.kernel.largest_launch, dynamic);
+        let words = Some(room.rows()).filter(|&rows| rows > 0)?;
+        let action = Action::SpillsToLds { bytes: words * 4 * room.columns(), words };
+        Some(Cure { action, blocks: Some(function.residency()?.resident), tried: None })
     }
 
     /// Returns the first way out that meets the likely need, or else the one that comes closest.

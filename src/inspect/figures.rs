@@ -11,7 +11,7 @@ use crate::explain::{Explanation, Listing, MachineView};
 use crate::front::TritonSpecialization;
 use crate::ir::Location;
 use crate::profile::ProfiledKernel;
-use crate::request::{Input, KernelRequest};
+use crate::request::{Input, KernelRequest, StatedBy};
 use crate::rewrite::{Asked, KernelRecord, Outcome, Overlay};
 use crate::search::Goal;
 use crate::shared::Placed;
@@ -80,6 +80,8 @@ pub(crate) struct KernelFigures {
     pub block: Option<BlockSize>,
     /// The largest block that it is known to be launched with. A bound on its threads tells none.
     pub largest_launch: Option<BlockSize>,
+    /// The place of the entry in the settings that states its block, if one does.
+    pub block_entry: Option<String>,
     /// The most registers that its bounds or ptxas's flags allow it.
     pub register_cap: Option<u32>,
     /// Why it cannot be built, linked or launched.
@@ -113,6 +115,11 @@ impl KernelFigures {
             bounds,
             block: usual.or(reconciled.unwrap_or(stated)),
             largest_launch: stated.or(usual).or(bounds.required),
+            block_entry: if let Some((_, StatedBy::Entry(place))) = &request.block {
+                Some(place.clone())
+            } else {
+                None
+            },
             faults: Vec::from_iter(reconciled.err().map(Fault::ForbiddenBlock)),
             ..Self::default()
         }

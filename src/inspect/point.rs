@@ -184,6 +184,11 @@ pub(crate) enum Action {
         limits: NewLimits,
         cap: u32,
     },
+    /// regroom moves an AMD kernel's spills to so many idle bytes of each group's LDS, which hold `words` for a thread.
+    SpillsToLds {
+        bytes: u32,
+        words: u32,
+    },
     /// Each role of `setmaxnreg` gets a new count.
     Split(Vec<Recount>),
     RemovePragma,

@@ -12,6 +12,11 @@ use crate::target::amdgpu::{Allocation, AmdGpu};
 /// Every GPU has room for an offset below this in the instruction itself, so llc needs no SGPR for it.
 const ALWAYS_IMMEDIATE: u32 = 2048;
 
+/// gfx101x has hazards between LDS and branches, and gfx12 has other counters.
+pub(crate) fn works_on(gpu: AmdGpu) -> bool {
+    matches!(gpu.number(), 0x900..=0x950 | 0x1030..=0x1153)
+}
+
 /// Why a kernel's spills stay in scratch.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Obstacle(pub String);
@@ -69,8 +74,7 @@ impl<'a> Kernel<'a> {
         allocation: Allocation,
         gpu: AmdGpu,
     ) -> Result<Self, Obstacle> {
-        // gfx101x has hazards between LDS and branches, and gfx12 has other counters.
-        if !matches!(gpu.number(), 0x900..=0x950 | 0x1030..=0x1153) {
+        if !works_on(gpu) {
             return Err(Obstacle(format!("spills move to LDS on gfx9, gfx103x and gfx11, and not on {gpu}")));
         }
         if function.field("tg_split") == Some(1) {

@@ -23,7 +23,7 @@ mod write;
 pub(crate) use checker::check;
 pub(crate) use edits::Edits;
 pub(crate) use frame::{Frame, frames};
-pub(crate) use kernel::{Kernel, Obstacle};
+pub(crate) use kernel::{Kernel, Obstacle, works_on};
 pub(crate) use plan::{Plan, Slab};
 pub(crate) use room::Room;
 pub(crate) use write::write;

@@ -13,8 +13,6 @@ pub(crate) struct Room {
     /// What the untouched kernel uses, without its dynamic LDS.
     untouched: Usage,
     dynamic: u32,
-    /// The most that a launch may take.
-    limit: u32,
     /// The sizes of group at which the kernel must keep its resident groups.
     kept: RangeInclusive<u32>,
 }
@@ -27,16 +25,20 @@ impl Room {
         bounds: LaunchBounds,
         stated: Option<BlockSize>,
         dynamic: u32,
-        limit: u32,
     ) -> Self {
         let exact = bounds.required.or(stated).map(BlockSize::threads);
         let most = exact.or(bounds.maximum.map(BlockSize::threads)).unwrap_or(MOST_THREADS);
         let fewest = exact.unwrap_or(bounds.fewest_threads.unwrap_or(1).max(SMALLEST_KEPT_BLOCK));
-        Self { unit, untouched, dynamic, limit, kept: fewest.min(most)..=most }
+        Self { unit, untouched, dynamic, kept: fewest.min(most)..=most }
     }
 
     pub fn threads(&self) -> u32 {
         *self.kept.end()
+    }
+
+    /// Returns the threads of the largest group, in whole waves.
+    pub fn columns(&self) -> u32 {
+        self.threads().next_multiple_of(self.unit.wave_size)
     }
 
     /// Returns whether the slab has to suit groups of several sizes.
@@ -52,14 +54,14 @@ impl Room {
     /// Returns whether a build keeps every launch and every resident group.
     pub fn holds(&self, build: Usage) -> bool {
         let groups = |usage, threads| self.unit.groups(self.launched(usage, threads));
-        build.lds.saturating_add(self.dynamic) <= self.limit
+        build.lds.saturating_add(self.dynamic) <= self.unit.gpu.lds_limit()
             && self.kept.clone().all(|threads| groups(build, threads) >= groups(self.untouched, threads).max(1))
     }
 
-    /// Returns the most rows of `row_bytes` that a slab behind the kernel's own arrays can have.
-    pub fn rows(&self, row_bytes: u32) -> u32 {
-        let start = self.untouched.lds.next_multiple_of(4);
-        let ends = (1..).map(|rows| start + rows * row_bytes);
+    /// Returns the most rows that a slab behind the kernel's own arrays can have.
+    pub fn rows(&self) -> u32 {
+        let start = self.untouched.lds.min(ADDRESSABLE).next_multiple_of(4);
+        let ends = (1..).map(|rows| start + rows * 4 * self.columns());
         ends.take_while(|&lds| lds <= ADDRESSABLE && self.holds(Usage { lds, ..self.untouched })).count() as u32
     }
 

@@ -8,6 +8,7 @@
 mod compile;
 mod cures;
 mod embedded;
+mod lds_trials;
 mod survey;
 #[cfg(test)]
 #[cfg(feature = "llvm")]

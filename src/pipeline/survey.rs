@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use super::{cures, embedded, trials};
+use super::{cures, embedded, lds_trials, trials};
 use crate::Error;
 use crate::binary::{self, Image, ImageKind};
 use crate::diagnostic::Diagnostic;
@@ -79,6 +79,7 @@ pub(crate) fn survey(
     inspect::add_verdicts(&mut analyzed, wanted.verdicts);
     if wanted.cure_trials {
         let chosen = wanted.chosen(&analyzed);
+        lds_trials::try_all(&mut analyzed, &chosen, &request);
         cures::try_all(&mut analyzed, &chosen, &request);
     }
     Ok(analyzed)

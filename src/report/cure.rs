@@ -1,6 +1,6 @@
 //! Words one cure of a verdict, with what came of trying it.
 
-use super::amd_verdict::limits_phrase;
+use super::amd_verdict::{lds_phrase, limits_phrase};
 use super::machine::values_phrase;
 use super::names::full_name;
 use super::text::counted;
@@ -13,6 +13,11 @@ pub(super) fn cure_sentence(kernel: &FunctionFigures, cure: &Cure) -> String {
     let change = change_phrase(kernel, &cure.action);
     let price = blocks_phrase(kernel, cure);
     match cure.tried {
+        Some(Tried::Llc { vgpr_spills, scratch, .. }) if matches!(cure.action, Action::SpillsToLds { .. }) => {
+            let spills = if vgpr_spills == 0 { "no spill".to_owned() } else { counted(vgpr_spills, "spilled word") };
+            format!("{change}. Tried: that leaves {spills} and {} of scratch{price}.", counted(scratch, "byte"))
+        }
+        None if matches!(cure.action, Action::SpillsToLds { .. }) => format!("{change}. This was not tried."),
         Some(Tried::Llc { registers, vgpr_spills, scratch }) => {
             let spills = match vgpr_spills {
                 0 if scratch > 0 => format!("no spill of its own, with {} of scratch", counted(scratch, "byte")),
@@ -64,6 +69,7 @@ fn change_phrase(function: &FunctionFigures, action: &Action) -> String {
             format!("Write `__launch_bounds__({threads}, {blocks})`, which is a cap of {cap} registers{condition}")
         }
         Action::Limits { limits, cap } => limits_phrase(function, limits, cap),
+        Action::SpillsToLds { bytes, words } => lds_phrase(function, bytes, words),
         Action::Cap(cap) if is_tritons => format!("Launch it with `maxnreg={cap}`"),
         Action::Cap(cap) if bounds.required.is_some() => {
             format!("Give it a cap of {cap} registers, with `__maxnreg__({cap})` or Triton's `maxnreg={cap}`")

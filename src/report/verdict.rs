@@ -161,7 +161,10 @@ fn fault_predicate(function: &FunctionFigures, fault: &Fault, gpu: &str) -> Stri
         Fault::SharedMemory { bytes, most } => {
             format!("a block takes {bytes} bytes of static and dynamic shared memory, and {gpu} allows {most}")
         }
-        Fault::ForbiddenBlock(why) => format!("it {why}"),
+        Fault::ForbiddenBlock(why) => match function.kernel.as_ref().and_then(|kernel| kernel.block_entry.as_ref()) {
+            Some(place) => format!("it {why}, as {place} has it"),
+            None => format!("it {why}"),
+        },
     };
     printable(&format!("cannot be {verb}: {reason}"))
 }

@@ -39,6 +39,8 @@ pub(crate) struct SpillsInLds {
     /// The words that its own accesses to scratch carry, with loops weighted.
     pub traffic: [u64; 2],
     pub waves: [u32; 2],
+    /// Its vector registers afterwards.
+    pub registers: u32,
     pub rows: u32,
     pub slab_bytes: u32,
     /// The threads that it has been bounded to, if its own bound is higher.
@@ -234,9 +236,8 @@ impl<'a> Job<'a> {
             ));
         }
 
-        let room = Room::new(unit, usage, info.bounds, wish.stated, info.dynamic_shared.unwrap_or(0), gpu.lds_limit());
-        let columns = room.threads().next_multiple_of(kernel.wave_size);
-        let most_rows = room.rows(4 * columns);
+        let room = Room::new(unit, usage, info.bounds, wish.stated, info.dynamic_shared.unwrap_or(0));
+        let (columns, most_rows) = (room.columns(), room.rows());
         let slab =
             Slab { address: 0, rows: Plan::new(&kernel, most_rows).rows, columns, required: info.bounds.required };
         let untouched = SpillsInLds {
@@ -244,6 +245,7 @@ impl<'a> Job<'a> {
             scratch: [allocation.scratch.unwrap_or(0); 2],
             traffic: [kernel.traffic; 2],
             waves: [room.waves(usage); 2],
+            registers: usage.vector_registers,
             rows: 0,
             slab_bytes: 0,
             bound: Some(room.threads()).filter(|&threads| threads < usage.threads.1 && slab.required.is_none()),
@@ -331,6 +333,7 @@ impl<'a> Job<'a> {
         let mut outcome = SpillsInLds { rows: plan.rows, slab_bytes: self.slab.bytes(), ..self.untouched.clone() };
         outcome.spilled_words[1] = kernel.spilled_words() - plan.rows;
         outcome.scratch[1] = edited.allocation(&info.name).scratch.unwrap_or(0);
+        outcome.registers = usage.vector_registers;
         outcome.traffic[1] = plan.traffic;
         outcome.waves[1] = self.room.waves(usage);
         Ok(outcome)

@@ -336,7 +336,8 @@ fn the_cases_stated_answers() {
     let module = case("cf_single_if.ll");
     regroom(&format!("analyze {module}")).fails(2, &["--mcpu gfx"]);
     regroom(&format!("analyze {module} --mcpu sm_80")).fails(2, &["sm_80 cannot run"]);
-    regroom(&format!("compile {module} --mcpu gfx90a --auto -o -")).fails(1, &["demotion to LDS is not supported"]);
+    regroom(&format!("compile {module} --mcpu gfx90a --auto -o -"))
+        .fails(1, &["--no-spills is the one goal on AMDGPU"]);
 }
 
 #[test]

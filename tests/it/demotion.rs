@@ -161,7 +161,7 @@ fn hopper_needs_clang() {
     let ir = cuda_to_ir(SOURCE, "-O2 --no-cuda-gpu-arch=sm_80 --cuda-gpu-arch=sm_90a");
     let compile = |flags: &str| pipe(REGROOM, &format!("compile - -o - --block 128 {flags}"), &ir);
     compile("--function trades_registers --max-regs 40").fails(1, &["setmaxnreg"]);
-    compile("--function tensor --max-regs 24").fails(1, &["the nearest"]);
+    compile("--function tensor --max-regs 24").fails(1, &["`wgmma` instructions alone needs 58"]);
 
     let ptx = compile("--function tensor --max-regs 80 --strategy demote").ok();
     let code = body(&ptx, "tensor");

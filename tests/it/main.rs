@@ -63,6 +63,7 @@ mod slurm;
 mod specialize;
 mod spills;
 mod spills_in_simulator;
+mod spills_to_lds;
 mod triton_caches;
 mod tune;
 mod tune_program;

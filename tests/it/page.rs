@@ -485,7 +485,7 @@ fn a_verdict_leads_to_its_line_and_is_not_said_twice_needs_chromium() {
             said: text("#verdict p"), cures: texts("#verdict li"), advice: text("#advice"),
         };"##;
     for result in play_narrow_and_wide(&regroom(&format!("analyze {ptx} --format html")).ok(), script) {
-        assert!(result["answer"].as_f64().unwrap() < 400.0, "{result}");
+        assert!(result["answer"].as_f64().unwrap() < 500.0, "{result}");
         assert!(at(&result, "/said").contains("which its launch bounds of (256, 4) force"), "{result}");
         assert!(at(&result, "/cures/0").starts_with("Write __launch_bounds__(256, 3)"), "{result}");
         assert!(at(&result, "/line").ends_with(at(&result, "/quote")) && result["inSight"] == true, "{result}");

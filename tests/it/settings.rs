@@ -90,7 +90,11 @@ fn budgets_hold_for_the_kernels_of_their_entry() {
 #[test]
 fn a_block_that_the_kernel_forbids_is_traced_to_its_entry() {
     let settings = "version = 1\n[[kernel]]\nmatch = 'collatz'\nblock = 128\n";
-    with_settings(settings, "analyze examples/collatz.ll").fails(2, &["regroom.toml:2: `collatz`"]);
+    let run = with_settings(settings, "analyze examples/collatz.ll");
+    assert!(
+        run.code == Some(1) && run.stderr.contains("not 128, as") && run.stderr.contains("regroom.toml:2"),
+        "{run:?}"
+    );
     let run = with_settings(settings, "check examples/collatz.ll");
     assert_eq!(run.code, Some(1));
     assert!(run.stdout.contains("regroom.toml:2"), "{}", run.stdout);

@@ -177,7 +177,11 @@ fn an_absurd_array_fits_nowhere() {
         call void asm sideeffect "{ .shared .b8 all[18446744073709551615]; st.shared.u8 [all], 1; }", ""()
         ret void }"#;
     let flags = "--mcpu sm_90 --block 32 --dynamic-shared 16 --ptxas none";
-    assert_eq!(analysed(ir, flags)["occupancy"]["blocks_per_sm"], 0);
+    let run = pipe(REGROOM, &format!("analyze - {flags}"), ir);
+    assert!(
+        run.code == Some(1) && run.stderr.contains("cannot be built: it has 18446744073709551615 bytes"),
+        "{run:?}"
+    );
     for goal in ["", "--blocks-per-sm 4", "--max-regs 24", "--auto"] {
         pipe(REGROOM, &format!("compile - -o - {flags} {goal}"), ir).fails(1, &["shared memory"]);
     }

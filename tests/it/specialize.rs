@@ -97,7 +97,8 @@ fn opencls_required_size_reaches_the_ptx_when_code_relies_on_it() {
     let ptx = pipe(REGROOM, "compile - -o - --specialize", ir).ok();
     assert!(ptx.contains(".reqntid 16, 8, 1") && ptx.contains("[a], 8;"), "{ptx}");
     assert!(pipe(REGROOM, "compile - -o - --shared a=4*threads", ir).ok().contains(".maxntid 16, 8, 1"));
-    pipe(REGROOM, "analyze - --block 64", ir).fails(2, &["reqd_work_group_size"]);
+    let run = pipe(REGROOM, "analyze - --block 64", ir);
+    assert!(run.code == Some(1) && run.stderr.contains("(reqd_work_group_size), not 64"), "{run:?}");
 }
 
 #[test]

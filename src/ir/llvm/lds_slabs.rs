@@ -6,9 +6,8 @@
 use std::collections::BTreeMap;
 
 use inkwell::attributes::AttributeLoc;
-use inkwell::intrinsics::Intrinsic;
 use inkwell::module::{Linkage, Module};
-use inkwell::values::{FunctionValue, OperandBundle};
+use inkwell::values::FunctionValue;
 
 use super::context::with_context;
 use super::load::{attribute, load, run_passes, save, set_attribute, target_machine};
@@ -44,7 +43,7 @@ pub(crate) fn declare_lds_slabs(
                 }
             }
             if let Ok(bytes @ 1..) = u32::try_from(table.bytes(slab.array)) {
-                addresses.insert(slab.kernel.clone(), append(&module, kernel, table.name(slab.array), bytes)?);
+                addresses.insert(slab.kernel.clone(), append(&module, kernel, table.name(slab.array), bytes));
             }
         }
         Ok((save(&module, is_bitcode(unread.bytes)), addresses))
@@ -52,7 +51,10 @@ pub(crate) fn declare_lds_slabs(
 }
 
 /// Adds an array to the end of a kernel's LDS, and returns its address.
-fn append<'c>(module: &Module<'c>, kernel: FunctionValue<'c>, name: &str, bytes: u32) -> Result<u32, Error> {
+///
+/// The kernel's attribute reserves the bytes. No instruction names the array, since llc would then promote other
+/// variables to registers than it does without a slab, and may spill more.
+fn append<'c>(module: &Module<'c>, kernel: FunctionValue<'c>, name: &str, bytes: u32) -> u32 {
     let context = module.get_context();
     let place = |variable: Value<'c>, address: u32| {
         variable.set_range("absolute_symbol", context.i32_type(), address.into()..u64::from(address) + 1);
@@ -74,18 +76,7 @@ fn append<'c>(module: &Module<'c>, kernel: FunctionValue<'c>, name: &str, bytes:
         place(Value::of(dynamic), end);
     }
     set_first_number(kernel, "amdgpu-lds-size", end);
-
-    // Only for LDS that a kernel names does llc leave room when it promotes other variables to LDS.
-    let builder = context.create_builder();
-    let nothing = Intrinsic::find("llvm.donothing").and_then(|intrinsic| intrinsic.get_declaration(module, &[]));
-    let first = kernel.get_first_basic_block().and_then(|block| block.get_first_instruction());
-    let Some((nothing, first)) = nothing.zip(first) else { return Err(Error::tool("LLVM cannot mark a slab as used")) };
-    builder.position_before(&first);
-    let bundle = OperandBundle::create("ExplicitUse", &[slab.as_pointer_value().into()]);
-    builder
-        .build_direct_call_with_operand_bundles(nothing, &[], &[bundle], "")
-        .map_err(|error| Error::tool(error.to_string()))?;
-    Ok(address)
+    address
 }
 
 /// Sets the least of a range such as `"2,4"`, and keeps its most.

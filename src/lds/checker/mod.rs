@@ -17,6 +17,9 @@ pub(crate) fn check(old: &Kernel<'_>, new: &Function<'_>, slab: Slab) -> Result<
 }
 
 fn prove(old: &Kernel<'_>, new: &Function<'_>, slab: Slab) -> Result<(), String> {
+    if !slab.columns.is_multiple_of(old.wave_size) {
+        return Err("the slab does not have whole waves".into());
+    }
     check_descriptor(old.function, new, slab)?;
     let flow = Flow::new(&new.code).map_err(|error| error.to_string())?;
     let address = prologue::run(old, new, slab)?;

@@ -206,6 +206,10 @@ fn cure<'a>(kernel: &FunctionFigures, cure: &'a Cure) -> CureJson<'a> {
             json.max_registers = Some(cap);
             "max-regs"
         }
+        Action::SpillsToLds { bytes, .. } => {
+            json.bytes = Some(bytes.into());
+            "no-spills"
+        }
         Action::Goal(Goal::NoSpills) => "no-spills",
         Action::Goal(_) => "auto",
         Action::Cap(_) => "cap",

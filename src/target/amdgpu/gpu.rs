@@ -112,7 +112,7 @@ impl fmt::Display for AmdGpu {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct ComputeUnit {
     pub gpu: AmdGpu,
-    wave_size: u32,
+    pub wave_size: u32,
     simds: u32,
     waves_per_simd: u32,
     /// The vector registers of one SIMD, for each thread of a wave.
