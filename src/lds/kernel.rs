@@ -11,6 +11,8 @@ use crate::target::amdgpu::{Allocation, AmdGpu};
 
 /// Every GPU has room for an offset below this in the instruction itself, so llc needs no SGPR for it.
 const ALWAYS_IMMEDIATE: u32 = 2048;
+const STACK_POINTER: &str = "s32";
+const FRAME_POINTER: &str = "s33";
 
 /// gfx101x has hazards between LDS and branches, and gfx12 has other counters.
 pub(crate) fn works_on(gpu: AmdGpu) -> bool {
@@ -135,8 +137,8 @@ impl<'a> Kernel<'a> {
     /// Returns whether the stack pointer is in use, with frames of callees or their arguments behind the kernel's frame.
     pub(super) fn has_stack(&self) -> bool {
         let in_callee =
-            self.callees.iter().flat_map(|callee| &callee.code).any(|instruction| instruction.has_word("s32"));
-        in_callee || self.accesses.iter().any(|access| self.function.code[access.index].has_word("s32"))
+            self.callees.iter().flat_map(|callee| &callee.code).any(|instruction| instruction.has_word(STACK_POINTER));
+        in_callee || self.accesses.iter().any(|access| self.function.code[access.index].has_word(STACK_POINTER))
     }
 
     /// Returns whether `vmcnt` counts stores too.
@@ -224,10 +226,13 @@ fn group(
             return Err(unclear());
         }
     }
-    // llc's comment may get lost, so any such access could be one to a far slot.
-    let is_unknown = |access: &ScratchAccess| access.address == Address::Scalar && !code[access.index].has_word("s32");
-    if accesses.iter().any(is_unknown) && frame.spill_slots.iter().any(|slot| slot.end > ALWAYS_IMMEDIATE) {
-        return Err(unclear());
+    // llc's comments may get lost. So it must be sure that no access by the frame pointer, or to a far slot, is a spill.
+    let has_far_slots = frame.spill_slots.iter().any(|slot| slot.end > ALWAYS_IMMEDIATE);
+    for access in accesses.iter().filter(|access| access.address == Address::Scalar) {
+        let instruction = &code[access.index];
+        if instruction.has_word(FRAME_POINTER) || (has_far_slots && !instruction.has_word(STACK_POINTER)) {
+            return Err(unclear());
+        }
     }
 
     found.sort_by_key(|(bytes, _)| bytes.start);

@@ -155,7 +155,7 @@ fn the_checker_rejects_a_prologue_that_fails_any_shape_of_group() {
             ("s_lshr_b32 s9", "s_lshr_b32 s4", "not free"),
             ("next_free_sgpr 10", "next_free_sgpr 9", "not free"),
             ("s[0:1], 4", "s[2:3], 4", "s_load_dword"),
-            ("s_nop 0", "s_mov_b32 s5, 0", "overwrite"),
+            ("s_nop 0", "s_mov_b32 s5, 0", "a pause"),
         ],
     );
 }

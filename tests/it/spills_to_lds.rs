@@ -129,7 +129,7 @@ fn spills_move_beside_calls_arrays_lds_and_m0_needs_clang() {
 #[test]
 fn a_kernels_own_arrays_stay_and_other_kernels_are_llcs() {
     let own = "store volatile i32 7, ptr addrspace(3) @own";
-    let kernels = [crowded("k", 66, EIGHT_WAVES, own), crowded("other", 66, EIGHT_WAVES, own)].concat();
+    let kernels = [crowded("k", 140, EIGHT_WAVES, own), crowded("other", 66, EIGHT_WAVES, own)].concat();
     let ir = format!("{TRIPLE}@own = addrspace(3) global [100 x i32] poison\n{kernels}");
     for gpu in ["gfx906", "gfx908", "gfx90a"] {
         let ir =
@@ -185,7 +185,15 @@ fn what_cannot_be_proved_is_left_alone_with_the_reason() {
     let callee = crowded("f", 300, "noinline", "").replace("amdgpu_kernel", "internal");
     for (kernels, reason) in [
         (crowded("k", 72, EIGHT_WAVES, "call void %q()").replace("%p) ", "%p, ptr %q) "), "code that is not known"),
-        (crowded("k", 72, &format!(r#"{EIGHT_WAVES} "frame-pointer"="all""#), ""), "in a register"),
+        (
+            crowded(
+                "k",
+                72,
+                &format!(r#"{EIGHT_WAVES} "frame-pointer"="all""#),
+                r#"call void asm sideeffect "s_nop 0", ""()"#,
+            ),
+            "in a register",
+        ),
         (crowded("k", 72, EIGHT_WAVES, "store volatile i32 1, ptr addrspace(3) null"), "does not declare"),
         (callee + &crowded("k", 0, "", "call void @f(ptr addrspace(1) %p)"), "in the frame of `f`"),
     ] {

@@ -147,7 +147,8 @@ fn is_same_but_for(one: &Instruction<'_>, other: &Instruction<'_>, prefix: &str)
 fn check_m0(old: &Kernel<'_>, new: &Function<'_>, flow: &Flow, address: usize) -> Result<(), String> {
     let spare = old.entry.first_unused_sgpr as usize..new.field("next_free_sgpr").unwrap_or(0) as usize;
     let usual = if address == M0 { InM0::Address } else { InM0::Own };
-    if if address == M0 { old.shares_m0() } else { !spare.contains(&address) } {
+    let is_safe = if address == M0 { !old.shares_m0() } else { spare.contains(&address) };
+    if !is_safe {
         return Err("the old code may overwrite the slab's address".into());
     }
 
