@@ -21,7 +21,7 @@ from pathlib import Path
 from typing import Any
 
 GARBAGE = 0xDEADBEEF
-MOST_STEPS = 5_000_000
+MOST_STEPS = 20_000_000
 # No real buffer has this last word in its descriptor.
 SCRATCH_BUFFER = [0, 0, 0xFFFFFFFF, 0x5C7A7C11]
 LISTED = re.compile(r"^\t(\S+) ?(.*?)\s*// ([0-9A-F]+):", re.MULTILINE)
@@ -168,7 +168,7 @@ class Launch:
             while running:
                 steps += 1
                 if steps > MOST_STEPS:
-                    raise RuntimeError("it does not end")
+                    raise RuntimeError(f"a group runs over {MOST_STEPS:,} instructions")
                 wave = random.choice(running)
                 mnemonic = self.step(wave)
                 if mnemonic in ("s_barrier", "s_endpgm"):
