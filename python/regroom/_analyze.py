@@ -31,7 +31,7 @@ def analyze(
 ) -> Report:
     """Returns a kernel's registers, its spills by line, and advice. A notebook shows the result as a page.
 
-    `kernel` is a compiled kernel of Triton, a `RawKernel` or `RawModule` of CuPy, PTX, the bytes of a cubin, or the
+    `kernel` is a compiled kernel of Triton, a `RawKernel` or `RawModule` of CuPy, PTX, the bytes of a binary, or the
     path of a file or a folder. The other arguments mean what the command's flags do, and `gpu` is `--mcpu`.
     Without `trials` the advice is not built, and without `explain` there are only the figures.
     """
@@ -71,7 +71,9 @@ def _subject_of(kernel: Any, folder: Path, gpu: str | None) -> Subject:
         contents = bytes(kernel)
         # NVRTC ends its PTX with a zero byte. Any other zero is a sign of a binary.
         text = contents.rstrip(b"\0")
-        return Subject.of_file(folder, *(("kernel.cubin", contents) if b"\0" in text else ("kernel.ptx", text)))
+        if b"\0" in text:
+            return Subject.of_file(folder, "kernel.hsaco" if b"amdhsa" in text else "kernel.cubin", contents)
+        return Subject.of_file(folder, "kernel.s" if b".amdgcn_target" in text else "kernel.ptx", text)
     if isinstance(kernel, (str, os.PathLike)):
         path = os.path.expanduser(os.fsdecode(kernel))
         if not path or "\0" in path:

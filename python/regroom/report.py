@@ -20,6 +20,21 @@ class Ptxas:
 
 
 @dataclass(frozen=True)
+class Resources:
+    """What llc has allocated to a function for an AMD GPU."""
+
+    vgprs: int | None
+    agprs: int | None
+    sgprs: int | None
+    lds: int | None
+    scratch: int | None
+    occupancy: int | None
+    vgpr_spills: int | None
+    sgpr_spills: int | None
+    dynamic_stack: bool | None
+
+
+@dataclass(frozen=True)
 class Peak:
     """The most units that are live at once, before registers are allocated."""
 
@@ -34,6 +49,10 @@ class Peak:
 class NextStep:
     blocks_per_sm: int
     max_registers: int
+    #: An AMD GPU has these instead. `used` and `most` are amounts of the limiter.
+    waves_per_simd: int | None
+    used: int | None
+    most: int | None
 
 
 @dataclass(frozen=True)
@@ -42,6 +61,8 @@ class Occupancy:
     estimated: bool
     blocks_per_sm: int
     warps_per_sm: int
+    #: An AMD GPU has this instead of the three above.
+    waves_per_simd: int | None
     limiter: str
     next_step: NextStep | None
 
@@ -77,6 +98,9 @@ class Specialization:
     num_stages: int | None
     num_ctas: int | None
     maxnreg: int | None
+    waves_per_eu: int | None
+    matrix_instr_nonkdim: int | None
+    kpack: int | None
     arguments: dict[str, str]
     ranges: list[int]
     shapes: list[str]
@@ -149,6 +173,7 @@ class Machine:
 
     spills: list[Site]
     other_local: list[Site]
+    spills_known: str | None
     peak: MachinePeak | None
     lines: list[Point]
     loops: list[Loop]
@@ -302,6 +327,8 @@ class Function:
     dynamic_shared: int | None
     bounds: Bounds | None
     ptxas: Ptxas | None
+    resources: Resources | None
+    wave_size: int | None
     estimated_registers: int | None
     occupancy: Occupancy | None
     #: The virtual registers of each class that are used, and that are declared.
@@ -324,7 +351,8 @@ class Function:
         return self.machine.spills if self.machine else []
 
     def __repr__(self) -> str:
-        return f"<Function {self.triton.label if self.triton else self.demangled or self.name}: {self.ptxas}>"
+        name = self.triton.label if self.triton else self.demangled or self.name
+        return f"<Function {name}: {self.ptxas or self.resources}>"
 
 
 @dataclass(frozen=True, repr=False)

@@ -44,21 +44,30 @@ pub(super) fn read_all(part: &Part, images: &mut Vec<Image>) -> Result<(), Error
         let (stored, packing, most) =
             if is_compressed { compressed_stream(rest)? } else { (rest.clone(), Packing::Plain, rest.size()) };
         let table = read_table(&mut packing.stream(stored.open()?)?).filter(|&(_, end)| end <= most);
-        let (entries, end) = table.ok_or_else(|| damaged("an offload bundle is not whole"))?;
+        let (entries, end) = table.ok_or_else(not_whole)?;
+
+        // The hash ends the header. A writer that has none leaves it 0.
+        let hash = if is_compressed {
+            number::<8>(&rest.peek(stored.range.start - rest.range.start - 8, 8)?, 0)
+        } else {
+            None
+        };
+        let hash = hash.filter(|&hash| hash != 0);
 
         let fatbin = Some(images.len());
         for Entry { id, range } in entries {
             if id.starts_with("host-") || range.is_empty() {
                 continue;
             }
+            let content = if is_compressed {
+                Content::Stored { part: stored.clone(), packing, range }
+            } else {
+                let part = rest.slice(range.start, range.end - range.start).ok_or_else(not_whole)?;
+                Content::Stored { range: 0..part.size(), part, packing }
+            };
             let gpu = amd_target(&id);
             let kind = if gpu.is_some() { ImageKind::CodeObject } else { ImageKind::Unknown };
-            images.push(Image {
-                kind,
-                fatbin,
-                gpu,
-                ..Image::alone(Content::Stored { part: stored.clone(), packing, range })
-            });
+            images.push(Image { kind, fatbin, gpu, hash, ..Image::alone(content) });
         }
         check_count(images)?;
         Ok(if is_compressed { stored.range.end - rest.range.start } else { end })
@@ -67,12 +76,11 @@ pub(super) fn read_all(part: &Part, images: &mut Vec<Image>) -> Result<(), Error
 
 /// Returns the packed bytes of the compressed bundle that `rest` starts with, and the size that they unpack to.
 fn compressed_stream(rest: &Part) -> Result<(Part, Packing, u64), Error> {
-    let not_whole = || damaged("a compressed offload bundle is not whole");
     let unknown = |what| Error::input(format!("a compressed offload bundle has {what}, which regroom does not know"));
 
     let header = rest.peek(0, 32)?;
     let (version, method) = number::<2>(&header, 4).zip(number::<2>(&header, 6)).ok_or_else(not_whole)?;
-    // The whole size, which includes the header, came with version 2. A hash ends each header.
+    // The whole size, which includes the header, came with version 2.
     let (header_size, whole_size, unpacked_size) = match version {
         1 => (20, Some(rest.size()), number::<4>(&header, 8)),
         2 => (24, number::<4>(&header, 8), number::<4>(&header, 12)),
@@ -123,4 +131,8 @@ fn read_table(reader: &mut impl Read) -> Option<(Vec<Entry>, u64)> {
     entries.sort_by_key(|entry| entry.range.start);
     let end = entries.iter().map(|entry| entry.range.end).fold(end, u64::max);
     Some((entries, end))
+}
+
+fn not_whole() -> Error {
+    damaged("an offload bundle is not whole")
 }

@@ -142,5 +142,12 @@ fn image(header: &[u8], content: Content) -> Option<Image> {
     if kind == ImageKind::Ptx && options != 0 {
         ptxas_flags = text_range(header, options).and_then(|range| text_at(header.get(range)?, 0));
     }
-    Some(Image { kind, fatbin: None, gpu: Some(gpu), ptxas_flags: ptxas_flags.unwrap_or_default(), content })
+    Some(Image {
+        kind,
+        fatbin: None,
+        gpu: Some(gpu),
+        ptxas_flags: ptxas_flags.unwrap_or_default(),
+        hash: None,
+        content,
+    })
 }

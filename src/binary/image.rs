@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
+use md5::{Digest, Md5};
 use rayon::prelude::*;
 
 use super::part::{Part, unreadable};
@@ -48,6 +49,8 @@ pub(crate) struct Image {
     pub gpu: Option<String>,
     /// PTX comes with the flags that ptxas is to be given.
     pub ptxas_flags: String,
+    /// A compressed bundle has the first 8 bytes of the MD5 of all that it unpacks to.
+    pub(super) hash: Option<u64>,
     pub(super) content: Content,
 }
 
@@ -115,6 +118,12 @@ impl Image {
         Self { kind: ImageKind::AmdAssembly, ..Self::alone(Content::Assembled { name: name.into(), bytes }) }
     }
 
+    /// Returns `None` if there is no such file.
+    pub fn of_amd_assembly_file(path: &Path) -> Option<Self> {
+        let size = path.metadata().ok().filter(|file| file.is_file())?.len();
+        Some(Self { kind: ImageKind::AmdAssembly, ..Self::of_cubin(Part::of_file(path, size)) })
+    }
+
     /// Returns `None` if `part` does not start as PTX does.
     pub(super) fn of_ptx(part: Part) -> Result<Option<Self>, Error> {
         const LONGEST_HEADER: u64 = 64 << 10;
@@ -142,7 +151,7 @@ impl Image {
     }
 
     pub(super) fn alone(content: Content) -> Self {
-        Self { kind: ImageKind::Cubin, fatbin: None, gpu: None, ptxas_flags: String::new(), content }
+        Self { kind: ImageKind::Cubin, fatbin: None, gpu: None, ptxas_flags: String::new(), hash: None, content }
     }
 
     /// Returns the name of the file or the member that the image is in.
@@ -196,7 +205,7 @@ impl Image {
         is_packed && self.fatbin.is_some() && self.fatbin == other.fatbin
     }
 
-    /// Returns the text of an image that is PTX, without the zeros that pad it.
+    /// Returns the text of PTX or assembly, without the zeros that pad it.
     pub fn text(&self) -> Result<String, Error> {
         Ok(text_at(&text::normalized(&self.bytes()?), 0).unwrap_or_default())
     }
@@ -208,12 +217,12 @@ impl<T: Read + Seek> Seekable for T {}
 
 /// Lets `work` read the `images` of one file, one after another. It need not read all of one that is not packed.
 ///
-/// Images that are packed together are unpacked in one pass.
+/// Images that are packed together are unpacked in one pass, and held against their hash.
 pub(crate) fn open_in_turn(
     images: &[&Image],
     mut work: impl FnMut(&Image, &mut dyn Seekable) -> Result<(), Error>,
 ) -> Result<(), Error> {
-    let mut open: Option<(&Image, Box<dyn Read>, u64)> = None;
+    let mut open: Option<Unpacking<'_>> = None;
     for &image in images {
         match &image.content {
             Content::Assembled { bytes, .. } => work(image, &mut Cursor::new(bytes.as_slice()))?,
@@ -223,23 +232,59 @@ pub(crate) fn open_in_turn(
             }
             Content::Stored { part, packing, range } => {
                 image.check_size(range)?;
-                let (mut stream, position) = match open.take() {
-                    Some((last, stream, position)) if last.is_packed_with(image) && position <= range.start => {
-                        (stream, position)
-                    }
-                    _ => (packing.stream(part.open()?)?, 0),
+                if let Some(done) =
+                    open.take_if(|open| !open.first.is_packed_with(image) || open.position > range.start)
+                {
+                    done.finish()?;
+                }
+                let unpacking = match &mut open {
+                    Some(unpacking) => unpacking,
+                    None => open.insert(Unpacking {
+                        first: image,
+                        stream: packing.stream(part.open()?)?,
+                        position: 0,
+                        hasher: Md5::new(),
+                    }),
                 };
-                let bytes =
-                    read_range(&mut stream, &(range.start - position..range.end - position)).map_err(damaged)?;
-                if bytes.len() as u64 != range.end - range.start {
+                let ahead = range.start - unpacking.position..range.end - unpacking.position;
+                let bytes = read_range(&mut *unpacking, &ahead).map_err(damaged)?;
+                if unpacking.position != range.end {
                     return Err(damaged("a module does not unpack to the size that is given for it"));
                 }
                 work(image, &mut Cursor::new(bytes))?;
-                open = Some((image, stream, range.end));
             }
         }
     }
-    Ok(())
+    open.map_or(Ok(()), Unpacking::finish)
+}
+
+/// What the images that are packed with `first` unpack to, as far as that has been read.
+struct Unpacking<'a> {
+    first: &'a Image,
+    stream: Box<dyn Read>,
+    position: u64,
+    hasher: Md5,
+}
+
+impl Read for Unpacking<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.stream.read(buffer)?;
+        self.hasher.update(&buffer[..count]);
+        self.position += count as u64;
+        Ok(count)
+    }
+}
+
+impl Unpacking<'_> {
+    /// clang's zstd streams have no checksum of their own.
+    fn finish(mut self) -> Result<(), Error> {
+        let Some(hash) = self.first.hash else { return Ok(()) };
+        io::copy(&mut self.by_ref().take(LONGEST_STREAM), &mut io::sink()).map_err(damaged)?;
+        if number::<8>(&self.hasher.finalize(), 0) != Some(hash) {
+            return Err(damaged("a compressed offload bundle does not have the hash that it gives"));
+        }
+        Ok(())
+    }
 }
 
 /// Returns where the later of an ELF file's two tables of headers ends.

@@ -15,6 +15,7 @@ use crate::judge::{self, Baseline};
 use crate::profile::Profile;
 use crate::report::{self, Sections, Violations};
 use crate::request::{Options, Request};
+use crate::target::Target;
 use crate::{pipeline, profile};
 
 #[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
@@ -30,7 +31,7 @@ enum AnalysisFormat {
 
 #[derive(Args)]
 pub(super) struct Analyze {
-    /// PTX, LLVM IR, MIR, a cubin, an object, a library, a program, a wheel, a JIT's cache, or a folder; `-` is standard input
+    /// PTX, LLVM IR, MIR, a cubin, AMD's code object or assembly, an object, a library, a program, a wheel, a JIT's cache, or a folder; `-` is standard input
     #[arg(required = true, value_name = "INPUT")]
     inputs: Vec<PathBuf>,
     /// Rank the kernels by their time in this profile, take their launches from it, and say what is worth doing
@@ -108,9 +109,10 @@ impl Analyze {
                 .iter()
                 .any(|function| function.virtual_figures.is_none() && function.machine.is_some())
         {
-            terminal::diagnose(Diagnostic::warning(
-                "--annotate lists PTX, and some machine code has none; nvdisasm -plr lists that",
-            ));
+            terminal::diagnose(Diagnostic::warning(match analyzed.target {
+                Target::Nvptx => "--annotate lists PTX, and some machine code has none; nvdisasm -plr lists that",
+                Target::Amdgpu => "--annotate needs IR or MIR; llvm-objdump -d lists machine code",
+            }));
         }
 
         let mut breaches = judge::breaches(&analyzed, &Request::of(&options))?;

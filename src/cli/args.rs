@@ -243,13 +243,14 @@ impl ConfigFlag {
 
 /// Reads `--mcpu`. The target ID is there only if it says more than the GPU does.
 fn parse_gpu(text: &str) -> Result<(Processor, Option<TargetId>), Error> {
-    if let Ok(id) = text.parse::<TargetId>()
-        && let Some(gpu) = id.gpu()
-        && !id.is_plain()
-    {
-        return Ok((Processor::Amd(gpu), Some(id)));
+    if !text.contains(':') && !text.ends_with("-generic") {
+        return Ok((text.parse()?, None));
     }
-    Ok((text.parse()?, None))
+    let id: TargetId = text.parse()?;
+    let gpu = id.gpu().filter(|_| id.has_known_modes());
+    let unknown =
+        || Error::input(format!("regroom does not know the GPU or a mode of `{id}`; the modes are xnack and sramecc"));
+    Ok((Processor::Amd(gpu.ok_or_else(unknown)?), Some(id)))
 }
 
 impl MachineFlags {

@@ -9,7 +9,7 @@ use super::args::ToolFlags;
 use super::{exit, terminal};
 use crate::Error;
 use crate::target::nvptx::BUILDER_LLVM;
-use crate::toolchain::{INSTALL_TOOLS, Llc, Wheel};
+use crate::toolchain::{INSTALL_OBJDUMP, INSTALL_TOOLS, Llc, Objdump, Wheel};
 
 pub(super) fn run(tools: &ToolFlags) -> Result<ExitCode> {
     let llc = describe_llc(tools);
@@ -29,6 +29,7 @@ pub(super) fn run(tools: &ToolFlags) -> Result<ExitCode> {
     text += &format!("llc      {llc}\n");
     text += &format!("ptxas    {}\n", ptxas.unwrap_or_else(unusable));
     text += &format!("nvdisasm {}\n", describe_nvdisasm(tools).unwrap_or_else(unusable));
+    text += &format!("objdump  {}\n", describe_objdump().unwrap_or_else(unusable));
     terminal::print(text)?;
 
     Ok(if is_usable { ExitCode::SUCCESS } else { ExitCode::from(exit::TOOL_FAILED) })
@@ -69,6 +70,14 @@ fn describe_nvdisasm(tools: &ToolFlags) -> Result<String, Error> {
         text += &format!("\n         and for the cubins that it refuses, {}", place(other));
     }
     Ok(text)
+}
+
+/// Describes the llvm-objdump that would be used. Only AMD's code objects need it.
+fn describe_objdump() -> Result<String, Error> {
+    Ok(match Objdump::find(None)? {
+        Some(objdump) => place(&objdump.path),
+        None => format!("not found; AMD's code objects will lack the lines of their spills ({INSTALL_OBJDUMP})"),
+    })
 }
 
 fn place(program: &Path) -> String {

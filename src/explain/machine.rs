@@ -25,6 +25,20 @@ pub(crate) struct MachineView {
     /// Only the spills were wanted, so nvdisasm was not asked.
     pub is_brief: bool,
     pub causes: Causes,
+    pub spills_known: SpillsKnown,
+    /// It makes calls, and the accesses in its callees are not among the sites.
+    pub omits_callees: bool,
+}
+
+/// How a view tells the spills from the other accesses.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) enum SpillsKnown {
+    #[default]
+    Exactly,
+    /// AMD's code objects do not mark them, so they go by their addresses, and may take in parts of arrays.
+    ByAddress,
+    /// The instructions could not be read, so there are no sites.
+    No,
 }
 
 /// The accesses to local memory that one source line makes in one loop.
@@ -112,6 +126,11 @@ impl MachineView {
         let sites = |is_spill| group_sites(accesses().filter(|access| access.is_spill == is_spill).map(site).collect());
         let entry = lines.location(function.section, 0).cloned();
         Self { entry, spills: sites(true), other_local: sites(false), ..Self::default() }
+    }
+
+    /// Groups single accesses by their line and their loop.
+    pub fn set_sites(&mut self, spills: Vec<SpillSite>, others: Vec<SpillSite>) {
+        (self.spills, self.other_local) = (group_sites(spills), group_sites(others));
     }
 
     /// A kernel's spills include those of its callees.

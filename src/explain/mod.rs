@@ -14,7 +14,7 @@ pub(crate) use causes::{Causes, Role};
 pub(crate) use compare::{LineChange, line_changes};
 pub(crate) use explanation::Explanation;
 pub(crate) use listing::{Labels, ListedInstr, Listing, Origin, Value};
-pub(crate) use machine::{MachineLoop, MachineStep, MachineView, Made, Registers, SpillSite};
+pub(crate) use machine::{MachineLoop, MachineStep, MachineView, Made, Registers, SpillSite, SpillsKnown};
 pub(crate) use machine_changes::{PeakChange, ValueChange};
 pub(crate) use own_line::{own_frame, own_index};
 pub(crate) use peak::{Group, Held, InLoop};

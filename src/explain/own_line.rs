@@ -31,6 +31,13 @@ fn owner(frame: &Frame) -> Owner {
     if LANGUAGE_FOLDERS.iter().any(|folder| path.contains(folder)) {
         return Owner::Language;
     }
+    // ROCm has the language's headers in `hip`, beside libraries such as rocPRIM.
+    if path.contains("/include/hip/") {
+        return Owner::Language;
+    }
+    if path.starts_with("/opt/rocm") {
+        return Owner::Library;
+    }
     if let Some((toolkit, header)) = path.rsplit_once("/include/") {
         // A toolkit is `cuda`, `cuda-13.0` or the like, and a project's `src/cuda/include` is none.
         let is_versioned =

@@ -191,13 +191,13 @@ fn by_contents(bytes: &[u8], emit: &str) -> Option<OtherKind> {
             "PTX without its header",
             "start it with lines such as `.version 8.0`, `.target sm_80` and `.address_size 64`",
         )
-    } else if has(".version") && has(".target") && !is_binary {
-        OtherKind::new("PTX with other text before its `.version`", "`cuobjdump -xptx all` writes each module alone")
     } else if has_any(&[".amdgcn_target", "s_endpgm"]) {
         OtherKind::new(
             "AMDGPU assembly",
             format!("`analyze` and `diff` read that; make IR from its source with {emit}"),
         )
+    } else if has(".version") && has(".target") && !is_binary {
+        OtherKind::new("PTX with other text before its `.version`", "`cuobjdump -xptx all` writes each module alone")
     } else if has_any(&["tt.func", "llvm.func"]) {
         OtherKind::new("MLIR", "give the LLVM IR that is made from it, which is Triton's `.llir`")
     } else if has_any(&["@triton.jit", "cuda.jit"]) {

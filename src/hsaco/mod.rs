@@ -5,8 +5,10 @@
 mod assembly;
 mod code_object;
 mod kernel;
+mod lines;
 mod metadata;
 
 pub(crate) use assembly::read_assembly;
 pub(crate) use code_object::{Contents, read_code_object};
 pub(crate) use kernel::{Kernel, Program};
+pub(crate) use lines::with_source_lines;

@@ -28,8 +28,8 @@ pub(crate) struct Analyzed {
     pub is_final: bool,
     /// ptxas's figures are those of a build for debugging.
     pub is_debug_build: bool,
-    /// Machine code was to be explained, and there is no nvdisasm.
-    pub lacks_nvdisasm: bool,
+    /// Machine code was to be explained, and there is no nvdisasm, or for AMD no llvm-objdump.
+    pub lacks_disassembler: bool,
     /// The user chose the functions.
     pub is_selection: bool,
     /// The functions are in the order of the module.
@@ -62,7 +62,7 @@ impl Analyzed {
             stop: None,
             is_final: true,
             is_debug_build: false,
-            lacks_nvdisasm: false,
+            lacks_disassembler: false,
             is_selection: false,
             functions,
             unselected: BTreeSet::new(),

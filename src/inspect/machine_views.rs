@@ -7,17 +7,19 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
+use super::amd_views;
 use super::analyzed::Analyzed;
 use super::figures::FunctionFigures;
 use super::ptx_lines::mend_lines;
 use crate::Error;
-use crate::binary::{self, Image};
+use crate::binary::{self, Image, ImageKind};
 use crate::diagnostic::Diagnostic;
 use crate::explain::{Causes, MachineView};
 use crate::request::Options;
 use crate::rewrite::Progress;
 use crate::sass::{self, Cubin, Flow, Function, Instruction, LineTable};
-use crate::toolchain::Nvdisasm;
+use crate::target::Target;
+use crate::toolchain::{Nvdisasm, Objdump};
 
 /// Starting nvdisasm costs about as much as disassembling this many bytes of code, so no run gets fewer.
 const SMALLEST_BATCH: usize = 64 << 10;
@@ -25,6 +27,7 @@ const SMALLEST_BATCH: usize = 64 << 10;
 const BATCHES_PER_CORE: usize = 3;
 
 /// `options` says where nvdisasm is. Without them it is not run, and the views have only the places of the spills.
+/// On AMD, even those take llvm-objdump.
 pub(crate) fn add_machine_views(
     analyzed: &mut Analyzed,
     chosen: &[usize],
@@ -35,19 +38,27 @@ pub(crate) fn add_machine_views(
     let mut by_module: BTreeMap<_, (&Image, Vec<usize>)> = BTreeMap::new();
     for &index in chosen {
         let function = &functions[index];
-        if let Some(image) = &function.module.cubin
-            && function.ptxas().is_some()
+        let cubin = function.module.cubin.as_ref().filter(|_| function.ptxas().is_some());
+        if let Some(image) = cubin.or(function.module.amd_code.as_ref())
             && function.machine.as_ref().is_none_or(|view| view.is_brief && options.is_some())
         {
             by_module.entry(Arc::as_ptr(&function.module) as usize).or_insert((image, Vec::new())).1.push(index);
         }
     }
-    let mut nvdisasm = None;
-    if let Some(options) = options
-        && !by_module.is_empty()
+    let is_brief = options.is_none();
+    let needs_objdump = |(image, indices): &(&Image, Vec<usize>)| {
+        image.kind == ImageKind::CodeObject
+            && indices.iter().any(|&index| amd_views::needs_code(&functions[index], is_brief))
+    };
+    let (mut nvdisasm, mut objdump) = (None, None);
+    if by_module.values().any(needs_objdump) {
+        objdump = Objdump::find(options.and_then(|options| options.timeout))?;
+        analyzed.lacks_disassembler = objdump.is_none();
+    } else if let Some(options) = options
+        && by_module.values().any(|(image, _)| image.kind == ImageKind::Cubin)
     {
         nvdisasm = options.find_nvdisasm()?;
-        analyzed.lacks_nvdisasm = nvdisasm.is_none();
+        analyzed.lacks_disassembler = nvdisasm.is_none();
     }
 
     let total = by_module.values().map(|(_, indices)| indices.len()).sum();
@@ -55,7 +66,11 @@ pub(crate) fn add_machine_views(
     let advance = |more: usize| progress("machine code", done.fetch_add(more, Ordering::Relaxed) + more, total);
     let explain = |(image, indices): &(&Image, Vec<usize>)| {
         let named: Vec<(usize, &FunctionFigures)> = indices.iter().map(|&index| (index, &functions[index])).collect();
-        explain_cubin(image, &named, nvdisasm.as_ref(), &advance).map_err(|error| error.within(image.place()))
+        let batches = match image.kind {
+            ImageKind::Cubin => explain_cubin(image, &named, nvdisasm.as_ref(), &advance),
+            _ => explain_amd_code(image, &named, objdump.as_ref(), is_brief).inspect(|_| advance(named.len())),
+        };
+        batches.map_err(|error| error.within(image.place()))
     };
     let results = binary::read_each(&Vec::from_iter(by_module.into_values()), |(image, _)| image, explain)?;
 
@@ -66,17 +81,19 @@ pub(crate) fn add_machine_views(
             for (index, view) in batch.views {
                 let function = &mut analyzed.functions[index];
                 analyzed.sources.add(view.frames().into_iter(), function.module.folder.as_deref());
-                function.machine = Some(MachineView { is_brief: options.is_none(), ..view });
+                function.machine = Some(MachineView { is_brief, ..view });
             }
         }
     }
+    let lacking =
+        if analyzed.target == Target::Amdgpu { "places for the accesses to scratch" } else { "live registers" };
     analyzed
         .warnings
-        .extend(failures.into_iter().map(|failure| Diagnostic::warning(format!("no live registers: {failure}"))));
+        .extend(failures.into_iter().map(|failure| Diagnostic::warning(format!("no {lacking}: {failure}"))));
     Ok(())
 }
 
-/// What came of one run of nvdisasm.
+/// What came of one run of a disassembler.
 struct Batch {
     /// Each view has the index of its function among the analysed ones.
     views: Vec<(usize, MachineView)>,
@@ -87,6 +104,18 @@ struct Batch {
 struct Job<'a> {
     index: usize,
     parts: Vec<&'a Function>,
+}
+
+fn explain_amd_code(
+    image: &Image,
+    named: &[(usize, &FunctionFigures)],
+    objdump: Option<&Objdump>,
+    is_brief: bool,
+) -> Result<Vec<Batch>, Error> {
+    let (indices, kernels): (Vec<usize>, Vec<&FunctionFigures>) = named.iter().copied().unzip();
+    let mut failures = Vec::new();
+    let views = amd_views::explain(image, &kernels, objdump, is_brief, &mut failures)?;
+    Ok(vec![Batch { views: indices.into_iter().zip(views).collect(), failures }])
 }
 
 fn explain_cubin(

@@ -2,6 +2,7 @@
 
 mod amd;
 mod amd_room;
+mod amd_views;
 mod analyzed;
 mod by_pass;
 mod decision;

@@ -85,7 +85,7 @@ fn start(reading: &Reading<'_>, wanted: Wanted) -> Result<(Vec<usize>, Analyzed)
         stop: reading.stop(),
         is_final: reading.is_final(),
         is_debug_build: false,
-        lacks_nvdisasm: false,
+        lacks_disassembler: false,
         is_selection: session.options().function.is_some(),
         functions: Vec::new(),
         unselected: reading.kernels().keys().filter(|kernel| !session.request.selects(kernel)).cloned().collect(),

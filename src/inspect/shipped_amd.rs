@@ -119,11 +119,14 @@ fn add_program(
 
     let path = file.path.as_deref();
     let triton = path.map(Metadata::beside).transpose()?.flatten();
+    // Triton keeps the assembly too, which marks the spills and needs no disassembler.
+    let assembly =
+        path.filter(|_| triton.is_some()).and_then(|path| Image::of_amd_assembly_file(&path.with_extension("amdgcn")));
     let module = Arc::new(Container {
         input: image.place().to_owned(),
         gpu: Some(target.to_string()),
         folder: path.and_then(Path::parent).map(Path::to_owned),
-        amd_code: Some(image.clone()),
+        amd_code: assembly.or_else(|| Some(image.clone())),
         ..Container::default()
     });
     listed.has_functions |= !program.kernels.is_empty();

@@ -8,7 +8,7 @@ use super::machine::values_kind;
 use super::names::{line_of, own_place, place};
 use super::short_names::ShortNames;
 use super::text::{BETTER, FAINT, STRONG, WORSE, counted, or_dash, paint, printable, shortened};
-use crate::explain::{LineChange, PeakChange, Registers, ValueChange, own_frame};
+use crate::explain::{LineChange, PeakChange, Registers, SpillsKnown, ValueChange, own_frame};
 use crate::inspect::contrast;
 use crate::judge::{Builds, Pair};
 use crate::toolchain::INSTALL_TOOLS;
@@ -29,7 +29,7 @@ pub(crate) fn diff_text(builds: &Builds) -> String {
         text.push('\n');
     }
     text += &(summary(&pairs) + "\n");
-    if builds.new.lacks_nvdisasm {
+    if builds.new.lacks_disassembler {
         text += &format!("To tell why the physical registers differ takes nvdisasm: {INSTALL_TOOLS}.\n");
     }
     text
@@ -178,7 +178,9 @@ fn spill_changes(pair: &Pair<'_>) -> Vec<(String, [u32; 2])> {
     let mut by_line: BTreeMap<String, [u32; 2]> = BTreeMap::new();
     for (side, function) in [pair.old, pair.new].into_iter().enumerate() {
         // Without lines on both sides, every spill would seem to have come or gone.
-        let Some(view) = function.and_then(|function| function.machine.as_ref()).filter(|view| view.entry.is_some())
+        let Some(view) = function
+            .and_then(|function| function.machine.as_ref())
+            .filter(|view| view.entry.is_some() && view.spills_known != SpillsKnown::No)
         else {
             return Vec::new();
         };

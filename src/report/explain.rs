@@ -12,8 +12,8 @@ use super::values::{bits, first_use, value_names};
 use crate::explain::{Group, Held, InLoop, ListedInstr, Listing, own_frame};
 use crate::inspect::{Analyzed, Detail, FunctionFigures, Sources};
 use crate::ir::Frame;
-use crate::target::RegClass;
-use crate::toolchain::INSTALL_TOOLS;
+use crate::target::{RegClass, Target};
+use crate::toolchain::{INSTALL_OBJDUMP, INSTALL_TOOLS};
 
 const MOST_GROUPS: usize = 12;
 const MOST_ROWS_IN_GROUP: usize = 5;
@@ -55,11 +55,15 @@ pub(super) fn explanation_text(analyzed: &Analyzed, function: &FunctionFigures, 
 pub(super) fn missing_text(analyzed: &Analyzed) -> String {
     let explained = || analyzed.functions.iter().filter_map(|function| Some((function, function.machine.as_ref()?)));
     let mut text = String::new();
-    if analyzed.lacks_nvdisasm {
+    let is_for_amd = analyzed.target == Target::Amdgpu;
+    if analyzed.lacks_disassembler && is_for_amd {
+        text += &format!("The accesses to scratch need llvm-objdump: {INSTALL_OBJDUMP}.\n");
+    } else if analyzed.lacks_disassembler {
         text += &format!("Live physical registers, loops and the spilled values need nvdisasm: {INSTALL_TOOLS}.\n");
     }
     if explained().any(|(_, view)| view.entry.is_none()) {
-        text += "Machine code has source lines if it is built with -lineinfo (clang: -gline-tables-only).\n";
+        let flags = if is_for_amd { "-gline-tables-only" } else { "-lineinfo (clang: -gline-tables-only)" };
+        text += &format!("Machine code has source lines if it is built with {flags}.\n");
     }
     if explained().any(|(function, _)| function.shipped().is_some() && function.source.is_none()) {
         text += "Advice can be tried where the PTX is at hand too: in the fat binary, or as the input.\n";

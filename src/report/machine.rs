@@ -1,8 +1,9 @@
 //! The part of `--explain` that is about machine code: live registers, spills, and the values behind both.
 
+use super::figures::stack_cell;
 use super::names::{full_name, line_of, own_place};
 use super::text::{FAINT, PLACE, STRONG, counted, paint, printable, shortened};
-use crate::explain::{MachineLoop, MachineView, Made, Registers, SpillSite, own_frame};
+use crate::explain::{MachineLoop, MachineView, Made, Registers, SpillSite, SpillsKnown, own_frame};
 use crate::inspect::{FunctionFigures, Sources};
 use crate::ir::Location;
 use crate::sass::Spills;
@@ -33,13 +34,24 @@ pub(super) fn machine_text(
         }
         text += &live_text(registers, sources);
     }
-    text + &other_local_text(function, view)
+    text += &other_local_text(function, view);
+    if view.omits_callees {
+        text += "  Its scratch includes its callees', whose accesses are not listed.\n";
+    }
+    text
 }
 
 fn headline(name: &str, gpu: &str, function: &FunctionFigures, view: &MachineView) -> String {
     let mut text = format!("{name} on {gpu}: {}", counted(function.physical_registers().unwrap_or(0), "register"));
     if let Some(registers) = &view.registers {
         text += &format!(", {} live at the peak", registers.steps[registers.peak].live);
+    }
+    if let Some(allocation) = function.allocation() {
+        let spilled = allocation
+            .vgpr_spills
+            .filter(|&spills| spills > 0)
+            .map(|spills| format!(", {} spilled", counted(spills, "VGPR")));
+        return format!("{text}{}, {} bytes of scratch", spilled.unwrap_or_default(), stack_cell(function));
     }
     match (function.spill_bytes(), function.ptxas()) {
         (Some(0), _) => text + ", no spills",
@@ -51,7 +63,11 @@ fn headline(name: &str, gpu: &str, function: &FunctionFigures, view: &MachineVie
 }
 
 fn spills_text(view: &MachineView, sources: &Sources) -> String {
-    let mut text = format!("  Spills, the deepest in loops first:\n  {}\n", paint(FAINT, "stored loaded"));
+    let subject = match view.spills_known {
+        SpillsKnown::ByAddress => "Spills, as far as their addresses tell them from arrays",
+        _ => "Spills",
+    };
+    let mut text = format!("  {subject}, the deepest in loops first:\n  {}\n", paint(FAINT, "stored loaded"));
     for site in view.spills.iter().take(MOST_SITES) {
         text += &format!("  {:6} {:6}  {}\n", site.bytes.stores, site.bytes.loads, paint(PLACE, site_place(site)));
         text += &quote(site.location.as_deref(), sources, 17);
@@ -189,6 +205,7 @@ fn other_local_text(function: &FunctionFigures, view: &MachineView) -> String {
         return String::new();
     }
     let mut text = String::from(match function.spill_bytes() {
+        _ if function.allocation().is_some() => "  Arrays and arguments in scratch:\n",
         Some(_) => "  Local arrays and calls, which are no spills:\n",
         None => "  Local memory, in which this cubin does not tell spills from arrays:\n",
     });

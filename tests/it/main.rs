@@ -1,5 +1,6 @@
 //! Tests of the command and of the public API. `tools/test` installs what they need.
 
+mod amd_binaries;
 mod amdgpu;
 mod amdgpu_answers;
 mod architecture;

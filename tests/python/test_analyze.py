@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import inspect
 import os
+import re
 import subprocess
 import unittest
 from pathlib import Path
@@ -12,9 +13,12 @@ from typing import Any
 import kernels
 import nogpu
 import regroom
+import triton
 from common import FLOAT, TritonTest, spilling_kernel
 from regroom.triton import decision, enable
 from triton import knobs
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource
 
 
 def ptx_with_held_values(count: int, bounds: str = "") -> str:
@@ -94,6 +98,27 @@ class AnalyzeTest(TritonTest):
                 self.assertEqual((function.ptxas.registers, function.threads), (found["REG"], 128))
                 self.assertGreater(function.ptxas.stack_frame, 0)
                 self.assertFalse(function.occupancy.estimated)
+
+    def test_tritons_kernel_for_amd_has_its_launch_and_its_spills_by_line(self) -> None:
+        signature = {"x_ptr": "*fp32", "out_ptr": "*fp32", "rows": "i32", "BLOCK": "constexpr"}
+        source = ASTSource(kernels.moments, signature, {"BLOCK": 4096})
+        kernel = triton.compile(source, GPUTarget("hip", "gfx942", 64), {"num_warps": 2, "waves_per_eu": 8})
+        assembly = kernel.asm["amdgcn"]
+
+        (function,) = regroom.analyze(kernel).functions
+        assert function.resources is not None and function.occupancy is not None and function.triton is not None
+        self.assertEqual((function.gpu, function.threads, function.triton.waves_per_eu), ("gfx942", 128, 8))
+        self.assertEqual(function.dynamic_shared, kernel.metadata.shared)
+        self.assertIn(f".vgpr_spill_count: {function.resources.vgpr_spills}\n", assembly)
+        self.assertIn(f"; Occupancy: {function.occupancy.waves_per_simd}\n", assembly)
+        stored = sum(int(size) for size in re.findall(r"(\d+)-byte Folded Spill", assembly))
+        self.assertEqual(sum(site.store_bytes for site in function.spills), stored)
+        self.assertIn("kernels.py", {os.path.basename(site.file or "") for site in function.spills})
+
+        for bare in (assembly, kernel.asm["hsaco"]):
+            self.assertEqual(regroom.analyze(bare, explain=False).functions[0].resources, function.resources)
+        for cached in regroom.analyze(self.folder / "cache", explain=False).functions:
+            self.assertEqual((cached.threads, cached.resources), (128, function.resources))
 
     def test_a_broken_budget_is_a_warning_beside_the_answer(self) -> None:
         settings = self.settings("[[kernel]]\nmatch = 'held'\nbudget = { registers = 24 }")

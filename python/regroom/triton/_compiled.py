@@ -18,7 +18,7 @@ from . import _hook
 from ._rewriter import ptxas_command
 
 #: The files of Triton's cache that regroom reads, apart from the metadata.
-_STAGES = ("cubin", "ptx", "source", "ttir")
+_STAGES = ("cubin", "ptx", "hsaco", "amdgcn", "source", "ttir")
 
 
 def decision(kernel: object) -> Decision:
@@ -27,6 +27,8 @@ def decision(kernel: object) -> Decision:
     The answer is the same for a kernel that has come from Triton's cache.
     """
     kernel = _compiled(kernel)
+    if kernel.metadata.target.backend != "cuda":
+        raise InputError(f"`{kernel.name}` is compiled for {kernel.metadata.target.backend}, and not for an NVIDIA GPU")
     metadata = _metadata_of(kernel)
     note = metadata["regroom"]
     name = _hook.label_of(metadata, note)
@@ -60,6 +62,8 @@ def subject_of(kernel: Any, folder: Path) -> Subject:
         if stage in _STAGES:
             (folder / f"{stem}.{stage}").write_bytes(code if isinstance(code, bytes) else code.encode())
 
+    if "hsaco" in kernel.asm:
+        return Subject(f"{stem}.hsaco", folder, kernel.name, [], _write_cells(kernel, folder))
     ptxas = ptxas_command(make_backend(kernel.metadata.target), metadata)[0]
     return Subject(f"{stem}.cubin", folder, kernel.name, [f"--ptxas={ptxas}"], _write_cells(kernel, folder))
 
@@ -78,8 +82,9 @@ def _compiled(kernel: Any) -> Any:
 
 
 def _metadata_of(kernel: Any) -> dict[str, Any]:
-    if kernel.metadata.target.backend != "cuda":
-        raise InputError(f"`{kernel.name}` is compiled for {kernel.metadata.target.backend}, and not for an NVIDIA GPU")
+    backend = kernel.metadata.target.backend
+    if backend not in ("cuda", "hip"):
+        raise InputError(f"`{kernel.name}` is compiled for {backend}, and not for a GPU of NVIDIA's or AMD's")
     metadata: dict[str, Any] = kernel.metadata._asdict()
     note = metadata.setdefault("regroom", _hook.new_note(kernel.src, None))
     if note["version"] != _hook.NOTE_VERSION:
@@ -92,12 +97,14 @@ def _write_cells(kernel: Any, folder: Path) -> dict[str, str]:
 
     A kernel from Triton's cache may name a cell of an earlier day, which had the same function at the same lines.
     """
-    ptx = kernel.asm.get("ptx", "")
-    _cells.write_those_in(kernel.asm["cubin"], folder)
+    assembly = kernel.asm.get("ptx") or kernel.asm.get("amdgcn", "")
+    _cells.write_those_in(kernel.asm.get("cubin") or kernel.asm["hsaco"], folder)
     function = getattr(getattr(kernel.src, "fn", None), "fn", None)
-    own_file = re.search(r'^\s*\.file\s+1\s+"(.*?)"', ptx, re.MULTILINE)
+    # AMD's assembly has the folder and the name apart.
+    found = re.search(r'^\s*\.file\s+1\s+"(.*?)"(?:[ \t]+"(.*?)")?', assembly, re.MULTILINE)
+    own_file = "/".join(filter(None, found.groups())) if found else None
     name = _cells.name_of(function.__code__.co_filename) if function else None
     if function is None or own_file is None or name is None:
         return {}
-    _cells.write(function.__code__.co_filename, folder, known_as=own_file[1])
-    return {own_file[1]: name}
+    _cells.write(function.__code__.co_filename, folder, known_as=own_file)
+    return {own_file: name}

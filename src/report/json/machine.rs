@@ -3,7 +3,9 @@
 use serde::Serialize;
 
 use super::document::LineJson;
-use crate::explain::{MachineLoop, MachineStep, MachineView, Made, PeakChange, Registers, SpillSite, own_index};
+use crate::explain::{
+    MachineLoop, MachineStep, MachineView, Made, PeakChange, Registers, SpillSite, SpillsKnown, own_index,
+};
 use crate::inspect::Sources;
 use crate::ir::Location;
 use crate::judge::Builds;
@@ -13,6 +15,8 @@ use crate::judge::Builds;
 pub(super) struct MachineJson<'a> {
     spills: Vec<SiteJson<'a>>,
     other_local: Vec<SiteJson<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    spills_known: Option<&'static str>,
     peak: Option<MachinePeakJson<'a>>,
     lines: Option<Vec<PointJson<'a>>>,
     loops: Option<Vec<LoopJson<'a>>>,
@@ -24,6 +28,11 @@ pub(super) fn machine<'a>(view: &'a MachineView, sources: &'a Sources) -> Machin
     MachineJson {
         spills: sites(&view.spills),
         other_local: sites(&view.other_local),
+        spills_known: match view.spills_known {
+            SpillsKnown::Exactly => None,
+            SpillsKnown::ByAddress => Some("by-address"),
+            SpillsKnown::No => Some("no"),
+        },
         peak: live.map(|live| peak(live, sources)),
         lines: live.map(|live| live.lines.iter().map(|&index| point(&live.steps[index], sources)).collect()),
         loops: live.map(|live| live.loops.iter().map(|found| machine_loop(found, sources)).collect()),

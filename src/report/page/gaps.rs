@@ -2,9 +2,10 @@
 
 use serde::Serialize;
 
+use crate::explain::SpillsKnown;
 use crate::inspect::{Analyzed, FunctionFigures};
 use crate::target::Target;
-use crate::toolchain::INSTALL_TOOLS;
+use crate::toolchain::{INSTALL_OBJDUMP, INSTALL_TOOLS};
 
 #[derive(Default, Serialize)]
 pub(super) struct Gaps {
@@ -19,10 +20,15 @@ impl Gaps {
         let mut gaps = Self::default();
         gaps.add_spills(analyzed, function);
 
+        if analyzed.target == Target::Amdgpu && function.is_from_binary() {
+            gaps.say("AMD's machine code has no live registers on this page; its IR has them.");
+            return gaps;
+        }
+
         let has_machine_code = function.module.cubin.is_some() && function.ptxas().is_some();
         let view = function.machine.as_ref().filter(|view| !view.is_brief);
         if view.is_some_and(|view| view.registers.is_none()) {
-            gaps.reasons.push(match analyzed.lacks_nvdisasm {
+            gaps.reasons.push(match analyzed.lacks_disassembler {
                 true => format!("The live registers need nvdisasm: {INSTALL_TOOLS}."),
                 false => "It has no live registers, since nvdisasm could not read its code.".to_owned(),
             });
@@ -53,12 +59,25 @@ impl Gaps {
                 self.say("Its spills cannot be told from local arrays: ptxas marks them only since CUDA 12.6.");
             }
             (None | Some(0), _) => {}
-            (Some(_), _) if analyzed.target == Target::Amdgpu => self.say("On AMDGPU, spills have no places."),
+            (Some(_), None) if analyzed.target == Target::Amdgpu && !function.is_from_binary() => {
+                self.say("Its spills have places in the assembly or the code object, and not in the IR.");
+            }
+            (Some(_), Some(view)) if view.spills_known == SpillsKnown::No && analyzed.lacks_disassembler => {
+                self.say(&format!("The places of its spills need llvm-objdump: {INSTALL_OBJDUMP}."));
+            }
+            (Some(_), Some(view)) if analyzed.target == Target::Amdgpu && view.spills.is_empty() => {
+                self.say("None of its spills was found among its accesses to scratch.");
+            }
             (Some(_), None) => self.say("The places of its spills were not looked for."),
             (Some(_), Some(view)) if view.spills.is_empty() => {
                 self.say("Its spills have no places, since ptxas has not marked them in the machine code.");
             }
             (Some(_), Some(view)) => {
+                if view.spills_known == SpillsKnown::ByAddress {
+                    self.say(
+                        "Its spills are not marked. They are told by their addresses, and may take in parts of arrays.",
+                    );
+                }
                 if view.entry.is_none() && view.spills.iter().all(|site| site.location.is_none()) {
                     self.say(
                         "Its spills have no source lines: it was built without `-lineinfo` or `-gline-tables-only`.",

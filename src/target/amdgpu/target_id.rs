@@ -37,9 +37,8 @@ impl TargetId {
         self.processor.ends_with("-generic")
     }
 
-    /// Returns whether it names one GPU and no mode, as llc's `-mcpu` does for regroom.
-    pub fn is_plain(&self) -> bool {
-        self.modes.is_empty() && !self.is_generic()
+    pub fn has_known_modes(&self) -> bool {
+        self.modes.iter().all(|(name, _)| name == "xnack" || name == "sramecc")
     }
 
     /// Returns whether code that is `built` so runs on this target, in some setting of the modes that this leaves open.
