@@ -175,7 +175,7 @@ impl Judge<'_> {
 
         let way_out = self.amd_room.filter(|_| function.faults().is_empty()).and_then(AmdRoom::likely_way_out);
         let mut point = self.point(problem, self.worst_spill_site().or_else(peak), way_out);
-        point.cures.splice(..0, self.amd_room.and_then(AmdRoom::move_to_lds));
+        point.cures.extend(self.amd_room.and_then(AmdRoom::move_to_lds));
         point.cures.push(Action::FewerValues.into());
         Some(point)
     }

@@ -144,7 +144,8 @@ fn each_limit_is_blamed_and_its_cure_is_what_llc_builds() {
     ] {
         let ir = holding("k", words, 'v', &attributes) + &holding("neighbour", 4, 'v', "");
         let kernel = analysed(&ir, &format!("--mcpu {gpu} --explain {flags}"));
-        let (point, cure) = (&kernel["verdict"][0], &kernel["verdict"][0]["cures"][0]);
+        let point = &kernel["verdict"][0];
+        let cure = array(&point["cures"]).iter().find(|cure| cure["kind"] != "no-spills").unwrap();
         assert_eq!([&point["kind"], &point["cause"], &cure["kind"]], ["spills", cause, kind], "{gpu}: {point}");
         assert_eq!(point["limit"], llcs(&holding("k", words, 'v', &attributes), gpu, ".vgpr_count:"), "{point}");
         assert!(!kernel["advice"].to_string().contains("would raise") && array(&kernel["verdict"]).len() == 1);

@@ -88,8 +88,9 @@ fn explain_says_that_idle_lds_would_hold_the_spills_needs_clang() {
     assert!(text.contains("8 VGPRs") && text.contains("8192 bytes of idle LDS at 8 waves per SIMD"), "{text}");
 
     for (flags, is_tried) in [("", true), ("--no-trials", false)] {
-        let cure = analysed(&ir, &format!("--explain {flags}"))["verdict"][0]["cures"][0].clone();
-        assert_eq!((cure["kind"].as_str(), cure["tried"]["stack_frame"] == 0), (Some("no-spills"), is_tried), "{cure}");
+        let kernel = analysed(&ir, &format!("--explain {flags}"));
+        let cure = array(&kernel["verdict"][0]["cures"]).iter().find(|cure| cure["kind"] == "no-spills").unwrap();
+        assert!(cure["bytes"] == 8192 && (cure["tried"]["stack_frame"] == 0) == is_tried, "{cure}");
     }
 }
 
@@ -182,7 +183,7 @@ fn dynamic_lds_needs_a_promise_and_keeps_its_room() {
 
 #[test]
 fn what_cannot_be_proved_is_left_alone_with_the_reason() {
-    let callee = crowded("f", 300, "noinline", "").replace("amdgpu_kernel", "internal");
+    let callee = crowded("f", 300, "noinline norecurse", "").replace("amdgpu_kernel", "internal");
     for (kernels, reason) in [
         (crowded("k", 72, EIGHT_WAVES, "call void %q()").replace("%p) ", "%p, ptr %q) "), "code that is not known"),
         (

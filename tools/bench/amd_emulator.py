@@ -82,7 +82,9 @@ class CodeObject:
         self.notes = output_of("llvm-readelf-22", "--notes", path)
         self.gpu = re.findall(r"--(gfx\w+)", self.notes)[0]
         listed = LISTED.findall(output_of("llvm-objdump-22", "-d", path))
-        self.listing = {int(address, 16): (mnemonic, operands) for mnemonic, operands, address in listed}
+        self.listing: dict[int, tuple[str, str]] = {
+            int(address, 16): (mnemonic, operands) for mnemonic, operands, address in listed
+        }
 
     def metadata(self, kernel: str) -> str:
         return next(entry for entry in self.notes.split("\n  - ") if re.search(rf"\n    \.name: +{kernel}\n", entry))
@@ -137,7 +139,7 @@ class Launch:
     def run(self, groups: list[int], arguments: list[Argument]) -> None:
         kernarg = self.kernarg(groups, arguments)
         packet = bytearray(struct.pack("4x3H2x3I40x", *self.block, *(g * b for g, b in zip(groups, self.block))))
-        inputs = [SCRATCH_BUFFER, address_of(packet), 0, address_of(kernarg), 0, 0]
+        inputs: list[list[int] | int] = [SCRATCH_BUFFER, address_of(packet), 0, address_of(kernarg), 0, 0]
         user: list[int] = []
         for bit, value in enumerate(inputs):
             if self.properties >> bit & 1:
@@ -238,7 +240,10 @@ class Launch:
     def access_scratch_buffer(self, wave: Wave, operation: str, operands: str) -> None:
         data, vector, buffer, rest = operands.split(", ")
         scalar, *modifiers = rest.split()
-        if wave.state._read_sgpr(int(buffer.rstrip("]").split(":")[1])) != SCRATCH_BUFFER[3] or "dword" not in operation:
+        if (
+            wave.state._read_sgpr(int(buffer.rstrip("]").split(":")[1])) != SCRATCH_BUFFER[3]
+            or "dword" not in operation
+        ):
             raise RuntimeError(f"only whole words of scratch can be a buffer: {operands}")
         offset = sum(int(modifier[7:]) for modifier in modifiers if modifier.startswith("offset:"))
         offset += wave.state._read_sgpr(int(scalar[1:])) // self.wave_size if scalar.startswith("s") else 0

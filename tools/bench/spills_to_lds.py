@@ -3,7 +3,7 @@
 
     spills_to_lds.py --regroom target/release/regroom --corpus DIR --tinygrad CHECKOUT
 
-The corpus's kernels are made to spill by asking for the most waves that the GPU holds. Without `--corpus`, the kernels are
+The corpus's kernels are made to spill by asking for the most waves and for 64 registers. Without `--corpus`, the kernels are
 those of tests/cases/amdgpu/hard_spills.hip. Without `--tinygrad`, nothing is run. It needs clang-22 and ld.lld-22.
 """
 
@@ -23,7 +23,12 @@ from typing import Any
 
 from amd_emulator import Argument, CodeObject, Launch, load_emulator, output_of
 
-MOST_WAVES = {"gfx90a": 8, "gfx942": 8, "gfx1100": 16}
+# Each leaves a kernel 64 vector registers. At its most waves, gfx1100 has room for 96, and few kernels would spill.
+BOUNDS = {
+    "gfx90a": '"amdgpu-waves-per-eu"="8"',
+    "gfx942": '"amdgpu-waves-per-eu"="8"',
+    "gfx1100": '"amdgpu-waves-per-eu"="16" "amdgpu-num-vgpr"="64"',
+}
 CASES = Path(__file__).parents[2] / "tests/cases/amdgpu/hard_spills.hip"
 DYNAMIC_LDS = 1024
 
@@ -56,7 +61,10 @@ def integers(*values: int) -> list[Argument]:
 def cases(gpu: str) -> Iterator[Module]:
     clang = ["clang-22", "-x", "hip", f"--offload-arch={gpu}", "--cuda-device-only", "-nogpulib", "-nogpuinc", "-O2"]
     ir = output_of(*clang, "-S", "-emit-llvm", "-o", "-", CASES)
-    shapes = {"plain": [[256, 1, 1], [130, 1, 1], [100, 2, 1], [7, 5, 6], [1, 1, 200]], "small": [[64, 1, 1], [5, 8, 1]]}
+    shapes = {
+        "plain": [[256, 1, 1], [130, 1, 1], [100, 2, 1], [7, 5, 6], [1, 1, 200]],
+        "small": [[64, 1, 1], [5, 8, 1]],
+    }
     arguments = [numbers("f", 130 * 2048), numbers("f", 3 * 2048), *integers(3)]
     names = re.findall(r"amdgpu_kernel void @(\w+)", ir)
     kernels = [Kernel(name, [2, 1, 1], shapes.get(name, [[256, 1, 1], [8, 16, 2]]), arguments) for name in names]
@@ -65,8 +73,7 @@ def cases(gpu: str) -> Iterator[Module]:
 
 def real_modules(corpus: Path, gpu: str) -> Iterator[Module]:
     def bounded(path: Path) -> str:
-        bound = f'"amdgpu-waves-per-eu"="{MOST_WAVES[gpu]}" '
-        return re.sub('(?="amdgpu-flat-work-group-size")', bound, path.read_text())
+        return re.sub('(?="amdgpu-flat-work-group-size")', f"{BOUNDS[gpu]} ", path.read_text())
 
     for path in sorted(corpus.glob("amdgpu/sas_*.ll")):
         real = "d" if path.stem.endswith("64") else "f"
@@ -120,7 +127,7 @@ def main() -> int:
     parser.add_argument("--regroom", required=True)
     parser.add_argument("--corpus", type=Path)
     parser.add_argument("--tinygrad", type=Path)
-    parser.add_argument("--gpus", nargs="+", choices=MOST_WAVES, default=list(MOST_WAVES))
+    parser.add_argument("--gpus", nargs="+", choices=BOUNDS, default=list(BOUNDS))
     parser.add_argument("--only", default="", help="a part of the names of the modules")
     options = parser.parse_args()
     os.environ.setdefault("CC", "clang-22")
@@ -141,7 +148,9 @@ def main() -> int:
                     print(f"| {gpu} | {module.name} | {kernel.name} | {reason} |", flush=True)
                     continue
                 before, after = own["spills_in_lds"]["before"], own["spills_in_lds"]["after"]
-                scratch = [re.findall(r"private_segment_fixed_size: (\d+)", code.metadata(kernel.name))[0] for code in builds]
+                scratch = [
+                    re.findall(r"private_segment_fixed_size: (\d+)", code.metadata(kernel.name))[0] for code in builds
+                ]
                 words, waves = (f"{before[key]} → {after[key]}" for key in ("spilled_words", "waves"))
                 outputs = compare(emulator, builds, kernel, own["dynamic_shared"] or 0) if emulator else "-"
                 has_failed |= outputs.startswith("WRONG")
