@@ -420,6 +420,15 @@ fn values_that_moved_in_a_callee_are_shown_there_needs_chromium() {
 }
 
 #[test]
+fn compile_shows_the_spills_that_moved_to_lds_needs_chromium() {
+    let (scratch, flags) = (Scratch::new(), "--mcpu gfx90a --no-spills");
+    let module = scratch.write("k.ll", crate::spills_to_lds::one_crowded_and_one_light());
+    let result = play(&compile_page(&module, flags).ok(), "return { all: document.body.innerText };");
+    let text = at(&result, "/all");
+    assert!(text.contains("Changed 1 of 2 kernels") && text.contains("→ 0 bytes, still 8 waves"), "{text}");
+}
+
+#[test]
 fn compile_without_a_goal_says_so_needs_chromium() {
     let run = compile_page(&read("examples/saxpy.ll"), "--ptxas none");
     let result = play(&run.stdout, r##"return { summary: text("#summary"), hidden: one("#done").hidden };"##);

@@ -7,7 +7,7 @@ function doneSummary() {
     sentences.push(overlaid > 0 ? `Overlaid the shared arrays of ${counted(overlaid, "kernel")}.` : "Overlay saved no bytes.");
   }
   if (outcomes.size > 0) {
-    const changed = [...outcomes.values()].filter((outcome) => outcome.winner > 0).length;
+    const changed = [...outcomes.values()].filter((outcome) => outcome.changed).length;
     sentences.push(`Changed ${changed} of ${counted(outcomes.size, "kernel")} with a goal.`);
   }
   return sentences.join(" ") || "No kernel had a goal, so no value moved. `--max-regs` or `--no-spills` sets one.";
@@ -16,7 +16,7 @@ function doneSummary() {
 function chosenBuild({ key }) {
   const outcome = outcomes.get(key);
   const [overlay, candidate] = [overlays.get(key)?.saved > 0 && "overlay", outcome?.candidates[outcome.winner]?.[0]];
-  return [overlay, (!overlay || outcome?.winner > 0) && candidate].filter(Boolean).join(", ") || "-";
+  return [overlay, (!overlay || outcome?.changed) && candidate].filter(Boolean).join(", ") || "-";
 }
 
 // `choose` is called with a function's symbol and, for each build, the names of the values to show in it.

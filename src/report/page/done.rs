@@ -19,7 +19,8 @@ use crate::report::short_names::ShortNames;
 use crate::report::spills_in_lds;
 use crate::report::text::shortened;
 use crate::report::values::first_read;
-use crate::rewrite::{Compiled, Figures, Outcome};
+use crate::rewrite::{Compiled, Figures, Outcome, SpillsInLds};
+use crate::target::Target;
 
 const CANDIDATES_HEADER: [&str; 8] =
     ["build", "registers", "blocks per SM", "shared bytes", "local traffic", "shared traffic", "other traffic", "cost"];
@@ -39,6 +40,7 @@ struct OutcomeData<'a> {
     headline: String,
     candidates: Vec<Vec<String>>,
     winner: usize,
+    changed: bool,
     remarks: Vec<String>,
     moved: Vec<MovedData<'a>>,
     copies: &'a BTreeMap<String, String>,
@@ -67,7 +69,7 @@ struct MovedData<'a> {
 }
 
 pub(super) fn done_data<'a>(compilation: &'a Compilation, builds: &'a Builds, names: &ShortNames<'_>) -> DoneData<'a> {
-    let Compilation { compiled, savings, .. } = compilation;
+    let Compilation { compiled, savings, record, .. } = compilation;
     let listings = Listings {
         before: listings_by_name(&builds.old),
         after: listings_by_name(&builds.new),
@@ -75,12 +77,10 @@ pub(super) fn done_data<'a>(compilation: &'a Compilation, builds: &'a Builds, na
         builds,
     };
     let kernels = outcomes(compiled).map(|outcome| (outcome.kernel.as_str(), outcome_data(outcome, &listings)));
-    let on_amdgpu = compiled.kernels.iter().filter_map(|kernel| {
-        let mut remarks = spills_in_lds::sentences(kernel.spills_in_lds.as_ref()?);
-        let headline = remarks.remove(0);
-        let data =
-            OutcomeData { headline, remarks, candidates: Vec::new(), winner: 0, moved: Vec::new(), copies: &NO_COPIES };
-        Some((kernel.name.as_str(), data))
+    let is_amdgpu = builds.new.target == Target::Amdgpu;
+    let on_amdgpu = compiled.kernels.iter().filter(|_| is_amdgpu).filter_map(|kernel| {
+        let reason = record.0.get(&kernel.name)?.reason.as_deref().unwrap_or_default();
+        Some((kernel.name.as_str(), amdgpu_outcome_data(kernel.spills_in_lds.as_ref(), reason)))
     });
     let savings = savings.iter().map(|saving| saving_text(saving, names));
     let notes: Vec<String> = savings.chain(compiled.warnings.iter().map(ToString::to_string)).collect();
@@ -145,10 +145,19 @@ fn outcome_data<'a>(outcome: &'a Outcome, listings: &Listings<'a>) -> OutcomeDat
         candidates,
         // The untouched build is the first row, and it is what a kernel without a winner keeps.
         winner: outcome.winner.map_or(0, |winner| winner + 1),
+        changed: outcome.winner.is_some(),
         remarks: remarks(outcome),
         moved: outcome.moved.iter().map(|moved| moved_data(moved, outcome, listings)).collect(),
         copies: &outcome.copies,
     }
+}
+
+/// On AMDGPU there is no search, so there are no candidates.
+fn amdgpu_outcome_data<'a>(outcome: Option<&SpillsInLds>, reason: &str) -> OutcomeData<'a> {
+    let mut remarks = outcome.map_or_else(|| vec![format!("left alone: {reason}")], spills_in_lds::sentences);
+    let (candidates, moved) = Default::default();
+    let (headline, changed) = (remarks.remove(0), outcome.is_some());
+    OutcomeData { headline, candidates, winner: 0, changed, remarks, moved, copies: &NO_COPIES }
 }
 
 fn candidate_cells(name: String, figures: Option<&Figures>, outcome: &Outcome) -> Vec<String> {
