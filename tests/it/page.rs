@@ -421,9 +421,8 @@ fn values_that_moved_in_a_callee_are_shown_there_needs_chromium() {
 
 #[test]
 fn compile_shows_the_spills_that_moved_to_lds_needs_chromium() {
-    let (scratch, flags) = (Scratch::new(), "--mcpu gfx90a --no-spills");
-    let module = scratch.write("k.ll", crate::spills_to_lds::one_crowded_and_one_light());
-    let result = play(&compile_page(&module, flags).ok(), "return { all: document.body.innerText };");
+    let page = compile_page(&crate::spills_to_lds::one_crowded_and_one_light(), "--mcpu gfx90a --no-spills").ok();
+    let result = play(&page, "return { all: document.body.innerText };");
     let text = at(&result, "/all");
     assert!(text.contains("Changed 1 of 2 kernels") && text.contains("→ 0 bytes, still 8 waves"), "{text}");
 }

@@ -25,7 +25,8 @@ const TRIPLE: &str = "target triple = \"amdgcn-amd-amdhsa\"\n";
 const EIGHT_WAVES: &str = r#""amdgpu-flat-work-group-size"="256,256" "amdgpu-waves-per-eu"="8""#;
 
 pub fn one_crowded_and_one_light() -> String {
-    [TRIPLE, &crowded("k", 66, EIGHT_WAVES, ""), &crowded("light", 2, EIGHT_WAVES, "")].concat()
+    let attributes = r#""amdgpu-flat-work-group-size"="1,256" "amdgpu-waves-per-eu"="8""#;
+    [TRIPLE, &crowded("k", 66, attributes, ""), &crowded("light", 2, attributes, "")].concat()
 }
 
 struct Moved {

@@ -1,27 +1,17 @@
-//! Brings the kernels of an AMDGPU module to the goal `no-spills`.
-//!
-//! llc's first run shows what spills, and so how large each slab should be. The second has the slabs, and the inputs
-//! that their prologues need. That may change the spills a little, so llc runs again until the sizes have settled. A
-//! kernel that meets an obstacle on the way is taken out, and the module is then compiled without its slab.
+//! Decides for one kernel whether its spills can move and how large its slab is, and judges what comes of that.
 
-use std::collections::BTreeMap;
-
-use crate::Error;
-use crate::diagnostic::{Diagnostic, DiagnosticKind, Flag, Named};
+use super::build::Build;
+use crate::diagnostic::{Flag, Named};
 use crate::front::Session;
-use crate::gcn::Assembly;
 use crate::ir::LdsSlab;
-use crate::lds::{self, Edits, Frame, Kernel, Obstacle, Plan, Room, Slab};
+use crate::lds::{self, Edits, Kernel, Obstacle, Plan, Room, Slab};
 use crate::shared::{SharedId, SharedTable};
 use crate::symbols::FunctionInfo;
 use crate::target::BlockSize;
-use crate::target::amdgpu::{self, Allocation, AmdGpu, ComputeUnit, Usage};
-
-/// After this many runs a slab keeps its size, whatever the spills are.
-const RUNS_TO_SETTLE: usize = 3;
+use crate::target::amdgpu::{AmdGpu, ComputeUnit};
 
 /// A kernel that has the goal.
-pub(super) struct Wish<'a> {
+pub(in crate::rewrite) struct Wish<'a> {
     pub kernel: &'a FunctionInfo,
     pub slab: SharedId,
     /// The largest block that the user has promised.
@@ -50,144 +40,12 @@ pub(crate) struct SpillsInLds {
     pub spilling_callee: Option<String>,
 }
 
-pub(super) struct Rewritten {
-    pub ir: Vec<u8>,
-    pub assembly: String,
-    pub object: Vec<u8>,
-    pub table: SharedTable,
-    pub kernels: BTreeMap<String, SpillsInLds>,
-}
-
-/// Returns `None` if no kernel is changed. `ir` has the sizes of `table`, in which the slabs are still cancelled.
-pub(super) fn move_spills(
-    session: &Session,
-    ir: &[u8],
-    table: &SharedTable,
-    wishes: &[Wish<'_>],
-    warnings: &mut Vec<Diagnostic>,
-) -> Result<Option<Rewritten>, Error> {
-    let mut leave = |wish: &Wish<'_>, Obstacle(reason)| {
-        warnings.push(Diagnostic::new(DiagnosticKind::LeftAlone, reason).about(&wish.kernel.name));
-    };
-    let (text, remarks) = session.compile_with_frames(ir)?;
-    let untouched = Build::read(&text, &remarks);
-    let mut jobs = Vec::new();
-    for wish in wishes {
-        match Job::new(session, wish, &untouched) {
-            Ok(job) => jobs.extend(job),
-            Err(obstacle) => leave(wish, obstacle),
-        }
-    }
-
-    let mut runs = 1;
-    while !jobs.is_empty() {
-        runs += 1;
-        match attempt(session, ir, table, &mut jobs, runs < RUNS_TO_SETTLE + 1)? {
-            Attempt::Done(rewritten) => return Ok(Some(*rewritten)),
-            Attempt::Again(obstacles) => {
-                for (index, obstacle) in obstacles.into_iter().rev() {
-                    leave(jobs.remove(index).wish, obstacle);
-                }
-            }
-        }
-    }
-    Ok(None)
-}
-
-enum Attempt {
-    Done(Box<Rewritten>),
-    /// A slab has another size now, or the jobs at these indices have failed.
-    Again(BTreeMap<usize, Obstacle>),
-}
-
-fn attempt(
-    session: &Session,
-    ir: &[u8],
-    table: &SharedTable,
-    jobs: &mut [Job<'_>],
-    may_resize: bool,
-) -> Result<Attempt, Error> {
-    let mut table = table.clone();
-    let slabs: Vec<LdsSlab> = jobs.iter().map(|job| job.declare(&mut table)).collect();
-    let (ir, addresses) = session.declare_lds_slabs(ir, &table, &slabs)?;
-    let (text, remarks) = session.compile_with_frames(&ir)?;
-    let build = Build::read(&text, &remarks);
-
-    let (mut edits, mut obstacles, mut written) = (Edits::default(), BTreeMap::new(), Vec::new());
-    for (index, job) in jobs.iter_mut().enumerate() {
-        job.slab.address = addresses.get(&job.wish.kernel.name).copied().unwrap_or(0);
-        match job.write(&build, may_resize, &mut edits) {
-            Ok(kernel) => written.extend(kernel),
-            Err(obstacle) => drop(obstacles.insert(index, obstacle)),
-        }
-    }
-    if written.len() < jobs.len() {
-        return Ok(Attempt::Again(obstacles));
-    }
-
-    let assembly = edits.apply(&build.assembly.lines);
-    let edited = Build::read(&assembly, "");
-    let mut kernels = BTreeMap::new();
-    for (index, (job, (kernel, plan))) in jobs.iter().zip(&written).enumerate() {
-        match job.judge(kernel, plan, &edited) {
-            Ok(outcome) => drop(kernels.insert(job.wish.kernel.name.clone(), outcome)),
-            Err(obstacle) => drop(obstacles.insert(index, obstacle)),
-        }
-    }
-    if !obstacles.is_empty() {
-        return Ok(Attempt::Again(obstacles));
-    }
-
-    // The assembler finds what the text does not show, such as a branch that no longer reaches its label.
-    match session.assemble(&assembly, written[0].0.wave_size == 32)? {
-        Ok(object) => Ok(Attempt::Done(Box::new(Rewritten { ir, assembly: assembly.clone(), object, table, kernels }))),
-        Err(rejection) => {
-            let lines_of = |job: &Job<'_>| Some(edited.assembly.function(&job.wish.kernel.name)?.lines.clone());
-            let culprit = jobs
-                .iter()
-                .position(|job| lines_of(job).zip(rejection.line).is_some_and(|(own, line)| own.contains(&line)));
-            let obstacle = Obstacle(format!("llvm-mc does not assemble the result: {}", rejection.message));
-            let failed = culprit.map_or(0..jobs.len(), |index| index..index + 1);
-            Ok(Attempt::Again(failed.map(|index| (index, obstacle.clone())).collect()))
-        }
-    }
-}
-
-/// What one run of llc has made of the module.
-struct Build<'a> {
-    assembly: Assembly<'a>,
-    allocations: BTreeMap<String, Allocation>,
-    frames: BTreeMap<String, Frame>,
-}
-
-impl<'a> Build<'a> {
-    fn read(text: &'a str, remarks: &str) -> Self {
-        Self { assembly: Assembly::parse(text), allocations: amdgpu::allocations(text), frames: lds::frames(remarks) }
-    }
-
-    fn kernel(&self, name: &str, gpu: AmdGpu) -> Result<Kernel<'_>, Obstacle> {
-        let (Some(function), Some(frame)) = (self.assembly.function(name), self.frames.get(name)) else {
-            return Err(Obstacle::new("llc does not tell how its frame is laid out"));
-        };
-        Kernel::read(&self.assembly, function, frame, self.allocation(name), gpu)
-    }
-
-    fn allocation(&self, name: &str) -> Allocation {
-        self.allocations.get(name).copied().unwrap_or_default()
-    }
-
-    fn usage(&self, kernel: &FunctionInfo, gpu: AmdGpu) -> Result<Usage, Obstacle> {
-        let usage = Usage::of(gpu, kernel.bounds, self.allocation(&kernel.name));
-        usage.ok_or_else(|| Obstacle::new("its registers are not known until it is linked"))
-    }
-}
-
 /// A kernel whose spills are on their way to LDS.
-struct Job<'a> {
-    wish: &'a Wish<'a>,
+pub(super) struct Job<'a> {
+    pub wish: &'a Wish<'a>,
     gpu: AmdGpu,
     room: Room,
-    slab: Slab,
+    pub slab: Slab,
     most_rows: u32,
     needs_shape_of_group: bool,
     /// Its figures as they are when it is untouched.
@@ -196,7 +54,7 @@ struct Job<'a> {
 
 impl<'a> Job<'a> {
     /// Returns `None` for a kernel that spills nothing to scratch.
-    fn new(session: &Session, wish: &'a Wish<'a>, untouched: &Build<'_>) -> Result<Option<Self>, Obstacle> {
+    pub fn new(session: &Session, wish: &'a Wish<'a>, untouched: &Build<'_>) -> Result<Option<Self>, Obstacle> {
         let info = wish.kernel;
         let allocation = untouched.allocation(&info.name);
         if !untouched.assembly.function(&info.name).is_some_and(|function| untouched.assembly.has_spills(function)) {
@@ -274,7 +132,7 @@ impl<'a> Job<'a> {
         Obstacle(reason)
     }
 
-    fn declare(&self, table: &mut SharedTable) -> LdsSlab {
+    pub fn declare(&self, table: &mut SharedTable) -> LdsSlab {
         let name = &self.wish.kernel.name;
         table.resize(self.wish.slab, self.slab.bytes().into());
         let bound = self.untouched.bound.and(self.wish.stated);
@@ -291,7 +149,7 @@ impl<'a> Job<'a> {
     }
 
     /// Adds the kernel's edits. Returns `None` if the slab has got another size instead.
-    fn write<'b>(
+    pub fn write<'b>(
         &mut self,
         build: &'b Build<'b>,
         may_resize: bool,
@@ -319,7 +177,7 @@ impl<'a> Job<'a> {
     }
 
     /// Proves the `edited` kernel, and sees that it has lost no launch and no resident group.
-    fn judge(&self, kernel: &Kernel<'_>, plan: &Plan, edited: &Build<'_>) -> Result<SpillsInLds, Obstacle> {
+    pub fn judge(&self, kernel: &Kernel<'_>, plan: &Plan, edited: &Build<'_>) -> Result<SpillsInLds, Obstacle> {
         let info = self.wish.kernel;
         if plan.rows > 0 {
             let function =
