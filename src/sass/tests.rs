@@ -110,7 +110,9 @@ fn compare(function: &Function, code: &[Instruction], shown: &[Instruction], arc
         our_peak = our_peak.max(in_use.count_ones());
         their_peak = their_peak.max(theirs[index].count_ones());
     }
-    assert!(!function.is_kernel || our_peak <= function.registers as usize, "{name} has {our_peak} live registers");
+    // `setmaxnreg` gives some warps more registers than the kernel is launched with.
+    let is_bounded = function.is_kernel && !function.claims.sets_registers;
+    assert!(!is_bounded || our_peak <= function.registers as usize, "{name} has {our_peak} live registers");
     count(&format!("peaks {} calls: {:?}", if has_calls { "with" } else { "without" }, our_peak.cmp(&their_peak)));
 }
 

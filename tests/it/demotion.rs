@@ -161,6 +161,11 @@ fn hopper_needs_clang() {
     let ir = cuda_to_ir(SOURCE, "-O2 --no-cuda-gpu-arch=sm_80 --cuda-gpu-arch=sm_90a");
     let compile = |flags: &str| pipe(REGROOM, &format!("compile - -o - --block 128 {flags}"), &ir);
     compile("--function trades_registers --max-regs 40").fails(1, &["setmaxnreg"]);
+    let by_intrinsic = Regex::new(r#"call void asm sideeffect "setmaxnreg.*"#).unwrap();
+    let by_intrinsic = by_intrinsic.replace(&ir, "call void @llvm.nvvm.setmaxnreg.inc.sync.aligned.u32(i32 232)");
+    assert_ne!(by_intrinsic, ir);
+    pipe(REGROOM, "compile - -o - --block 128 --function trades_registers --max-regs 40", &by_intrinsic)
+        .fails(1, &["a lower cap could hang it"]);
     compile("--function tensor --max-regs 24").fails(1, &["`wgmma` instructions alone needs 58"]);
 
     let ptx = compile("--function tensor --max-regs 80 --strategy demote").ok();

@@ -45,7 +45,7 @@ pub(super) struct Job<'a> {
     pub wish: &'a Wish<'a>,
     gpu: AmdGpu,
     room: Room,
-    pub slab: Slab,
+    slab: Slab,
     most_rows: u32,
     needs_shape_of_group: bool,
     /// Its figures as they are when it is untouched.
@@ -148,10 +148,11 @@ impl<'a> Job<'a> {
         }
     }
 
-    /// Adds the kernel's edits. Returns `None` if the slab has got another size instead.
+    /// Adds the kernel's edits, for a slab at `address`. Returns `None` if the slab has got another size instead.
     pub fn write<'b>(
         &mut self,
         build: &'b Build<'b>,
+        address: Option<u32>,
         may_resize: bool,
         edits: &mut Edits,
     ) -> Result<Option<(Kernel<'b>, Plan)>, Obstacle> {
@@ -171,6 +172,7 @@ impl<'a> Job<'a> {
             });
         }
         if plan.rows > 0 {
+            self.slab.address = address.ok_or_else(|| Obstacle::new("its slab could not be declared"))?;
             lds::write(&kernel, &plan, self.slab, &build.assembly.lines, edits)?;
         }
         Ok(Some((kernel, plan)))

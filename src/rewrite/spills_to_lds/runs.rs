@@ -79,10 +79,11 @@ fn attempt(
 
     let (mut edits, mut obstacles, mut written) = (Edits::default(), BTreeMap::new(), Vec::new());
     for (index, job) in jobs.iter_mut().enumerate() {
-        job.slab.address = addresses.get(&job.wish.kernel.name).copied().unwrap_or(0);
-        match job.write(&build, may_resize, &mut edits) {
+        match job.write(&build, addresses.get(&job.wish.kernel.name).copied(), may_resize, &mut edits) {
             Ok(kernel) => written.extend(kernel),
-            Err(obstacle) => drop(obstacles.insert(index, obstacle)),
+            Err(obstacle) => {
+                obstacles.insert(index, obstacle);
+            }
         }
     }
     if written.len() < jobs.len() {
@@ -94,8 +95,12 @@ fn attempt(
     let mut kernels = BTreeMap::new();
     for (index, (job, (kernel, plan))) in jobs.iter().zip(&written).enumerate() {
         match job.judge(kernel, plan, &edited) {
-            Ok(outcome) => drop(kernels.insert(job.wish.kernel.name.clone(), outcome)),
-            Err(obstacle) => drop(obstacles.insert(index, obstacle)),
+            Ok(outcome) => {
+                kernels.insert(job.wish.kernel.name.clone(), outcome);
+            }
+            Err(obstacle) => {
+                obstacles.insert(index, obstacle);
+            }
         }
     }
     if !obstacles.is_empty() {

@@ -156,7 +156,9 @@ pub(super) fn is_asynchronous(instr: &mir::Instr) -> bool {
 }
 
 pub(super) fn claims(instr: &mir::Instr) -> Option<Claims> {
-    if is_one_of(instr, &["INT_SET_MAXNREG"]) {
+    // llc has no name for this opcode. Its one operand is a count of registers, which must be among these.
+    let count = instr.operand(0).and_then(Operand::immediate).filter(|_| instr.operands().count() == 1);
+    if is_one_of(instr, &["anonymous_"]) && count.is_some_and(|count| (24..=256).contains(&count) && count % 8 == 0) {
         return Some(claims_of("setmaxnreg", false));
     }
     // These opcodes have the words of PTX's.
