@@ -190,7 +190,7 @@ fn a_cure_says_if_it_was_not_tried_and_reaches_sarif_and_the_page() {
 
     // No limit is in the way of a kernel that has all the VGPRs.
     let point = analysed(&holding("k", 280, 'v', &group(64)), "--mcpu gfx1100 --explain")["verdict"][0].take();
-    assert!(point["cause"] == "hardware" && point["cures"][0]["kind"] == "fewer-values", "{point}");
+    assert!(point["cause"] == "hardware" && point["cures"][1]["kind"] == "fewer-values", "{point}");
 }
 
 #[test]
