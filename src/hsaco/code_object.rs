@@ -18,10 +18,12 @@ const HSA_ABI: u8 = 64;
 const METADATA_NOTE: u32 = 32;
 const DESCRIPTOR_SIZE: u64 = 64;
 
-/// The GPUs by their number in the ELF header's flags, from 0x20. Only version 3 needs this, and it has no later GPU.
+/// The GPUs by their number in the ELF header's flags, from 0x20. Version 3 and hand-written code name theirs only there.
 const FIRST_GPU: u32 = 0x20;
 const GPUS: &str = "600 601 700 701 702 703 704 - 801 802 803 810 900 902 904 906 908 909 90c 1010 1011 1012 1030 1031 \
-                    1032 1033 602 705 805 1035 1034 90a 940 1100 1013 1150 1103 1036 1101 1102 - - 1151 941 942";
+                    1032 1033 602 705 805 1035 1034 90a 940 1100 1013 1150 1103 1036 1101 1102 1200 1250 1151 941 942 - \
+                    1201 950 - 9-generic 10-1-generic 10-3-generic 11-generic 1152 - - 1153 12-generic 1251 - - - - \
+                    9-4-generic";
 
 /// What a file has in the place of a code object.
 pub(crate) enum Contents {
@@ -61,7 +63,7 @@ pub(crate) fn read_code_object(reader: &mut dyn Seekable) -> Result<Contents, Er
     let notes = metadata(&sections, data)?;
     let target = match &notes.first().ok_or_else(|| damaged("a code object has no metadata"))?.target {
         Some(target) => target_in(target)?,
-        None => target_of_flags(flags(data)?)?,
+        None => target_of_flags(flags(data)?, version)?,
     };
 
     let symbols = symbols(&sections, data).map_err(damaged)?;
@@ -103,10 +105,20 @@ fn flags<'a>(data: impl ReadRef<'a>) -> Result<u32, Error> {
     Ok(flags.ok_or_else(|| damaged("a code object ends within its header"))? as u32)
 }
 
-fn target_of_flags(flags: u32) -> Result<TargetId, Error> {
-    let digits = (flags & 0xff).checked_sub(FIRST_GPU).and_then(|index| GPUS.split(' ').nth(index as usize));
-    let target = digits.and_then(|digits| format!("gfx{digits}").parse().ok());
-    target.ok_or_else(|| damaged("a code object does not name its GPU"))
+fn target_of_flags(flags: u32, version: u32) -> Result<TargetId, Error> {
+    let unknown =
+        || Error::input(format!("a code object is for the GPU {:#x}, which regroom does not know", flags & 0xff));
+    let name = (flags & 0xff).checked_sub(FIRST_GPU).and_then(|index| GPUS.split(' ').nth(index as usize));
+    let mut id = format!("gfx{}", name.ok_or_else(unknown)?);
+    // Version 3 cannot tell a mode that is on from one that does not matter.
+    for (mode, shift) in [("xnack", 8), ("sramecc", 10)] {
+        match (version, flags >> shift & 3) {
+            (4.., 2) => id += &format!(":{mode}-"),
+            (4.., 3) => id += &format!(":{mode}+"),
+            _ => {}
+        }
+    }
+    id.parse().map_err(|_| unknown())
 }
 
 fn symbols<'a, R: ReadRef<'a>>(

@@ -4,7 +4,7 @@ use serde::Deserialize;
 
 #[derive(Deserialize)]
 pub(super) struct Metadata {
-    /// Version 3 does not have it.
+    /// Version 3 does not have it, and hand-written code may leave it out.
     #[serde(rename = "amdhsa.target")]
     pub target: Option<String>,
     #[serde(rename = "amdhsa.kernels")]

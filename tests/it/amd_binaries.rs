@@ -100,6 +100,24 @@ fn code_objects_and_assembly_have_the_figures_of_readelf_and_llc() {
 }
 
 #[test]
+fn hand_written_metadata_need_not_name_the_target() {
+    let scratch = Scratch::new();
+    for (gpu, features, target) in [
+        ("gfx950", "+xnack,-sramecc", "gfx950:sramecc-:xnack+"),
+        ("gfx1201", "", "gfx1201"),
+        ("gfx1153", "", "gfx1153"),
+        ("gfx9-4-generic", "-xnack", "gfx9-4-generic:xnack-"),
+    ] {
+        let flags = format!("-mcpu={gpu} -mattr={features}");
+        let text = run("llc-22", &format!("{flags} {SHIPPED} -o -")).ok();
+        let text: Vec<&str> = text.lines().filter(|line| !line.starts_with("amdhsa.target")).collect();
+        let (assembly, object) = (scratch.write("k.s", text.join("\n")), scratch.path("k.o"));
+        run("llvm-mc-22", &format!("-triple=amdgcn-amd-amdhsa {flags} -filetype=obj {assembly} -o {object}")).ok();
+        assert_eq!(gpus(&format!("{assembly} {object}"), ""), [target; 2]);
+    }
+}
+
+#[test]
 fn version_3_is_read_and_version_2_is_refused_needs_older_llvm() {
     let scratch = Scratch::new();
     let ir =
@@ -410,12 +428,11 @@ fn launches_budgets_baselines_and_profiles_apply() {
 fn on_the_corpus_a_code_objects_scratch_is_that_of_its_assembly() {
     let scratch = Scratch::new();
     let (mut spilling, mut exact, mut worst) = (0, 0, 1.0_f64);
+    let [target, attributes] = [r#" "target-(cpu|features)"="[^"]*""#, r"(?m)^attributes #\d+ = \{"]
+        .map(|pattern| regex::Regex::new(pattern).unwrap());
     for module in files(corpus() + "/amdgpu", ".ll") {
-        let limit = |found: &regex::Captures<'_>| format!("{} \"amdgpu-num-vgpr\"=\"24\"", &found[0]);
-        let text = read(&module);
-        let text = regex::Regex::new(r#" "target-(cpu|features)"="[^"]*""#).unwrap().replace_all(&text, "");
-        let ir =
-            scratch.write("k.ll", &*regex::Regex::new(r"(?m)^attributes #\d+ = \{").unwrap().replace_all(&text, limit));
+        let text = target.replace_all(&read(&module), "").into_owned();
+        let ir = scratch.write("k.ll", &*attributes.replace_all(&text, "$0 \"amdgpu-num-vgpr\"=\"24\""));
         for gpu in ["gfx900", "gfx90a", "gfx942", "gfx1030", "gfx1100"] {
             let files = build(&scratch, "llc-22", &ir, &format!("-mcpu={gpu}"));
             let [of_assembly, of_object] = files.each_ref().map(|input| kernels(input, "--explain"));
