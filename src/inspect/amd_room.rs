@@ -152,7 +152,7 @@ impl<'a> AmdRoom<'a> {
         }
         let dynamic = function.dynamic_shared().unwrap_or(0);
         let room = lds::Room::new(self.unit, self.usage, self.kernel.bounds, self.kernel.largest_launch, dynamic);
-        let words = Some(room.rows()).filter(|&rows| rows > 0)?;
+        let words = Some(room.rows(self.usage.lds)).filter(|&rows| rows > 0)?;
         let action = Action::SpillsToLds { bytes: words * 4 * room.columns(), words };
         Some(Cure { action, blocks: Some(function.residency()?.resident), tried: None })
     }

@@ -58,9 +58,9 @@ impl Room {
             && self.kept.clone().all(|threads| groups(build, threads) >= groups(self.untouched, threads).max(1))
     }
 
-    /// Returns the most rows that a slab behind the kernel's own arrays can have.
-    pub fn rows(&self) -> u32 {
-        let start = self.untouched.lds.min(ADDRESSABLE).next_multiple_of(4);
+    /// Returns the most rows that a slab can have, beside so many bytes of the kernel's `own`.
+    pub fn rows(&self, own: u32) -> u32 {
+        let start = own.min(ADDRESSABLE).next_multiple_of(4);
         let ends = (1..).map(|rows| start + rows * 4 * self.columns());
         ends.take_while(|&lds| lds <= ADDRESSABLE && self.holds(Usage { lds, ..self.untouched })).count() as u32
     }

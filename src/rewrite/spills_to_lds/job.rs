@@ -46,7 +46,6 @@ pub(super) struct Job<'a> {
     gpu: AmdGpu,
     room: Room,
     slab: Slab,
-    most_rows: u32,
     needs_shape_of_group: bool,
     /// Its figures as they are when it is untouched.
     untouched: SpillsInLds,
@@ -95,7 +94,7 @@ impl<'a> Job<'a> {
         }
 
         let room = Room::new(unit, usage, info.bounds, wish.stated, info.dynamic_shared.unwrap_or(0));
-        let (columns, most_rows) = (room.columns(), room.rows());
+        let (columns, most_rows) = (room.columns(), room.rows(usage.lds));
         let slab =
             Slab { address: 0, rows: Plan::new(&kernel, most_rows).rows, columns, required: info.bounds.required };
         let untouched = SpillsInLds {
@@ -112,7 +111,7 @@ impl<'a> Job<'a> {
         };
         let is_flat = slab.required.is_some_and(|block| block.threads() == block.dimensions()[0]);
         let needs_shape_of_group = columns > kernel.wave_size && !is_flat;
-        let job = Self { wish, gpu, room, slab, most_rows, needs_shape_of_group, untouched };
+        let job = Self { wish, gpu, room, slab, needs_shape_of_group, untouched };
         if job.slab.rows == 0 && job.untouched.bound.is_none() {
             return Err(job.lack_of_room());
         }
@@ -157,7 +156,9 @@ impl<'a> Job<'a> {
         edits: &mut Edits,
     ) -> Result<Option<(Kernel<'b>, Plan)>, Obstacle> {
         let kernel = build.kernel(&self.wish.kernel.name, self.gpu)?;
-        let needed = Plan::new(&kernel, self.most_rows).rows;
+        // llc promotes arrays to LDS for the largest group, so under a new bound the kernel's own bytes may differ.
+        let own = build.usage(self.wish.kernel, self.gpu)?.lds.saturating_sub(self.slab.bytes());
+        let needed = Plan::new(&kernel, self.room.rows(own)).rows;
         if may_resize && needed != self.slab.rows {
             self.slab.rows = needed;
             return Ok(None);
