@@ -12,6 +12,9 @@ use crate::shared::SharedTable;
 use crate::symbols::ModuleInfo;
 use crate::toolchain::{LlcInput, Output, Rejection};
 
+/// Older releases lose the comments on some spills.
+const FIRST_LLC_FOR_LDS: u32 = 22;
+
 /// A module for AMDGPU, compiled in one run.
 pub(crate) struct AmdgpuCode {
     pub assembly: String,
@@ -78,7 +81,14 @@ impl Session {
 
     /// Returns the assembly of IR that regroom has made of the input, and llc's remarks on each function's frame.
     pub fn compile_with_frames(&self, ir: &[u8]) -> Result<(String, String), Error> {
-        self.llc()?.assembly_and_frames(LlcInput::own_ir(ir))
+        let llc = self.llc()?;
+        if llc.major < FIRST_LLC_FOR_LDS {
+            let (path, version) = (llc.path.display(), &llc.version);
+            return Err(Error::tool(format!(
+                "moving spills to LDS needs llc {FIRST_LLC_FOR_LDS}, and `{path}` is {version}"
+            )));
+        }
+        llc.assembly_and_frames(LlcInput::own_ir(ir))
     }
 
     pub fn assemble(&self, assembly: &str, is_wave32: bool) -> Result<Result<Vec<u8>, Rejection>, Error> {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::amd;
 use super::amd::residency_without_curve;
 use super::analyzed::Analyzed;
+use super::decision::Records;
 use super::figures::{Container, DynamicShared, FunctionFigures, KernelFigures, OccupancyModel, Physical};
 use super::listed::{Listed, list_each, nothing_to_list};
 use super::wanted::Wanted;
@@ -16,6 +17,7 @@ use crate::diagnostic::Diagnostic;
 use crate::front::{Binaries, BinaryFile, Metadata};
 use crate::hsaco::{self, Contents, Kernel, Program};
 use crate::request::{Options, Request};
+use crate::search::Goal;
 use crate::target::amdgpu::{ComputeUnit, TargetId, Usage};
 use crate::target::{MOST_THREADS, Processor, Target};
 
@@ -154,7 +156,7 @@ fn add_program(
             figures.model = Some(OccupancyModel::Amd(unit, usage));
             figures.bounds.most_waves = usage.most_waves;
         }
-        listed.functions.push(FunctionFigures {
+        let mut function = FunctionFigures {
             index,
             name: kernel.name,
             module: Arc::clone(&module),
@@ -167,7 +169,12 @@ fn add_program(
             },
             kernel: Some(figures),
             machine: None,
-        });
+        };
+        // AMD's code carries no record, so only its figures can show that the one goal here is met.
+        if asked.goal == Some(Goal::NoSpills) {
+            Records::default().decide(&mut function, &asked, |_| None);
+        }
+        listed.functions.push(function);
     }
     Ok(())
 }

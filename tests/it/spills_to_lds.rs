@@ -230,7 +230,11 @@ fn the_stand_in_for_llc_writes_an_object_by_a_flag_or_by_the_settings() {
         regroom(&format!("llc -mcpu={gpu} -filetype=obj {input} -o {object} {flags}")).ok();
         let notes = run("llvm-readelf-22", &format!("--notes {object}")).ok();
         assert!(notes.contains(".private_segment_fixed_size: 0\n"), "{gpu}");
+        regroom(&format!("analyze {object} --config {settings} --require-applied")).ok();
         assert_eq!(notes.contains("xnack+"), gpu.contains("xnack"));
         assert!(run("llvm-objdump-22", &format!("-d {object}")).ok().contains("ds_read_addtid_b32"));
     }
+
+    run("llc-22", &format!("-mcpu=gfx90a -filetype=obj {input} -o {object}")).ok();
+    assert_eq!(regroom(&format!("analyze {object} --config {settings} --require-applied")).code, Some(1));
 }

@@ -3,8 +3,8 @@
 This file is only the dispatcher, and it is made to be unforgiving. Waves take turns at every instruction, each has its own
 scratch, and all memory starts out as garbage. A load's result arrives as late as the wait counters allow.
 
-It makes up for three gaps in the emulator. It gives the pseudo-code of `addtid` its inputs, it runs calls and
-returns, and it gives each lane its own part of a scratch buffer, as the hardware does by swizzling.
+It makes up for gaps in the emulator. It gives the pseudo-code of `addtid` its inputs. It runs calls, returns and RDNA's
+indexed moves. And it gives each lane its own part of a scratch buffer, as the hardware does by swizzling.
 """
 
 import ctypes
@@ -111,6 +111,16 @@ class Wave:
             state._write_sgpr(pairs[0] + 1, following >> 32)
         state.pc = following if mnemonic == "s_getpc_b64" else target
 
+    def move_indexed(self, mnemonic: str, operands: str) -> None:
+        """Runs RDNA's move from or to the VGPR whose number is raised by `m0`."""
+        if not re.fullmatch(r"v\d+, v\d+", operands):
+            raise RuntimeError(f"only a move between VGPRs can be indexed: {operands}")
+        to, source = (int(name[1:]) for name in operands.split(", "))
+        index = self.state._read_sgpr(125)
+        to, source = (to, source + index) if "movrels" in mnemonic else (to + index, source)
+        for lane in self.lanes():
+            self.state._write_vgpr(to, lane, self.state._read_vgpr(source, lane))
+
     def words(self, operand: str) -> tuple[Any, range]:
         """Returns the file of an operand, and where each of its registers starts."""
         found = VECTOR.match(operand)
@@ -208,6 +218,9 @@ class Launch:
         elif family == "buffer":
             # The others of this family that llc writes only control caches.
             wave.state.pc = pc + 8
+        elif mnemonic in ("v_movrels_b32_e32", "v_movreld_b32_e32"):
+            wave.move_indexed(mnemonic, operands)
+            wave.state.pc = pc + 4
         elif mnemonic.endswith("pc_b64"):
             wave.transfer(mnemonic, [int(first) for first in re.findall(r"s\[(\d+):", operands)])
         else:
