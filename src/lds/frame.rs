@@ -12,6 +12,8 @@ pub(crate) struct Frame {
     pub(super) spill_slots: Vec<Range<u32>>,
     /// Everything else, such as the program's arrays, ends at or below this byte.
     pub(super) variables_end: u32,
+    /// An array whose size is known only at run time lies behind the frame.
+    pub(super) is_growing: bool,
 }
 
 impl Frame {
@@ -48,7 +50,8 @@ pub(crate) fn frames(remarks: &str) -> BTreeMap<String, Frame> {
         };
         spill_slots.extend(variables.pop_if(follows_spills));
         let variables_end = variables.last().map_or(0, |last| last.end);
-        frames.insert(remark.lines().next().unwrap_or_default().to_owned(), Frame { spill_slots, variables_end });
+        let frame = Frame { spill_slots, variables_end, is_growing: remark.contains("Type: VariableSized") };
+        frames.insert(remark.lines().next().unwrap_or_default().to_owned(), frame);
     }
     frames
 }

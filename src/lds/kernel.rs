@@ -134,11 +134,13 @@ impl<'a> Kernel<'a> {
         self.all_code().any(Instruction::may_write_m0)
     }
 
-    /// Returns whether the stack pointer is in use, with frames of callees or their arguments behind the kernel's frame.
+    /// Returns whether anything lies behind its frame: a growing array, or the frames or arguments of callees.
     pub(super) fn has_stack(&self) -> bool {
-        let in_callee =
-            self.callees.iter().flat_map(|callee| &callee.code).any(|instruction| instruction.has_word(STACK_POINTER));
-        in_callee || self.accesses.iter().any(|access| self.function.code[access.index].has_word(STACK_POINTER))
+        // A kernel with calls always sets the stack pointer, and reads it only to pass arguments.
+        let is_set =
+            |one: &Instruction<'_>| one.mnemonic.starts_with("s_mov") && one.operands().next() == Some(STACK_POINTER);
+        let is_used = self.all_code().any(|instruction| instruction.has_word(STACK_POINTER) && !is_set(instruction));
+        self.frame.is_growing || (is_used && !self.callees.is_empty())
     }
 
     /// Returns whether `vmcnt` counts stores too.
@@ -228,9 +230,11 @@ fn group(
     }
     // llc's comments may get lost. So it must be sure that no access by the frame pointer, or to a far slot, is a spill.
     let has_far_slots = frame.spill_slots.iter().any(|slot| slot.end > ALWAYS_IMMEDIATE);
+    let has_calls = code.iter().any(Instruction::is_call);
     for access in accesses.iter().filter(|access| access.address == Address::Scalar) {
         let instruction = &code[access.index];
-        if instruction.has_word(FRAME_POINTER) || (has_far_slots && !instruction.has_word(STACK_POINTER)) {
+        let passes_argument = has_calls && instruction.has_word(STACK_POINTER);
+        if instruction.has_word(FRAME_POINTER) || (has_far_slots && !passes_argument) {
             return Err(unclear());
         }
     }

@@ -209,6 +209,18 @@ fn what_cannot_be_proved_is_left_alone_with_the_reason() {
 }
 
 #[test]
+fn scratch_keeps_its_size_if_anything_lies_behind_the_frame() {
+    let grows = "%a = alloca i32, i32 %v0, addrspace(5)\nstore volatile i32 1, ptr addrspace(5) %a";
+    let callee = "define void @f([40 x i32] %ignored) noinline norecurse { ret void }\n";
+    for more in [grows, "call void @f([40 x i32] zeroinitializer)"] {
+        let ir = format!("{TRIPLE}{callee}{}", crowded("k", 70, EIGHT_WAVES, more));
+        let straight = pipe("llc-22", "-mcpu=gfx942", &ir).ok();
+        let scratch: u32 = between(&straight, ".private_segment_fixed_size: ", "\n").parse().unwrap();
+        assert_eq!(Moved::new(&ir, "gfx942", "").figure("k", "private_segment_fixed_size"), scratch, "{more}");
+    }
+}
+
+#[test]
 fn preloaded_arguments_keep_their_header() {
     let ir = format!("{TRIPLE}{}", crowded("k", 66, EIGHT_WAVES, "").replacen("%p)", "inreg %p)", 1));
     let moved = Moved::new(&ir, "gfx942", "");

@@ -112,11 +112,10 @@ pub(super) fn pair(
                 }
             }
             None => {
-                let (old_count, new_count) = (instruction.wait(Counter::VectorMemory), own.wait(Counter::VectorMemory));
                 let is_same = (instruction.mnemonic, instruction.arguments) == (own.mnemonic, own.arguments);
-                if !is_same
-                    && !(old_count.is_some() && new_count.is_some() && is_same_but_for(instruction, own, "vmcnt("))
-                {
+                let are_waits = [instruction, own].iter().all(|one| one.wait(Counter::VectorMemory).is_some());
+                let has_other_count = are_waits && is_same_but_for(instruction, own, "vmcnt(");
+                if !is_same && !has_other_count {
                     return Err(differs());
                 }
             }
