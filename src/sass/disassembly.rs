@@ -18,6 +18,8 @@ pub(crate) struct Instruction {
     pub text: String,
     /// This is there if the listing has the table.
     pub marked: Option<Access>,
+    /// It is issued together with the next instruction, as it may be before sm_70.
+    pub opens_pair: bool,
 }
 
 /// The registers that one instruction reads and writes.
@@ -83,6 +85,9 @@ pub(crate) fn parse_listing(listing: &str) -> FxHashMap<String, Vec<Instruction>
         {
             instruction.labels = std::mem::take(&mut labels);
             instruction.marked = columns.read_marks(cell);
+            if let Some(first) = instructions.last_mut().filter(|first| first.opens_pair) {
+                divide_writes([first, &mut instruction]);
+            }
             instructions.push(instruction);
             continue;
         }
@@ -94,14 +99,32 @@ pub(crate) fn parse_listing(listing: &str) -> FxHashMap<String, Vec<Instruction>
 /// Parses a line such as `/*01a0*/ @!P0 LDL R4, [R1+0x8] ;`.
 fn parse_instruction(code: &str) -> Option<Instruction> {
     let (offset, text) = code.strip_prefix("/*")?.split_once("*/")?;
-    // Before sm_70, braces hold two instructions that are issued together.
+    let opens_pair = text.trim_start().starts_with('{');
     let text = text.trim_matches([' ', '\t', ';', '{', '}']);
     let (guard, text) = match text.strip_prefix('@') {
         Some(guarded) => guarded.split_once(' ').map(|(guard, text)| (Some(guard.to_owned()), text.trim_start()))?,
         None => (None, text),
     };
     let offset = u32::from_str_radix(offset, 16).ok()?;
-    Some(Instruction { offset, guard, text: text.to_owned(), ..Instruction::default() })
+    Some(Instruction { offset, guard, text: text.to_owned(), opens_pair, ..Instruction::default() })
+}
+
+/// Both instructions of a pair have the marks of both, but only one may have a guard. So each written register is left
+/// to the instruction whose result starts nearest below it.
+fn divide_writes(pair: [&mut Instruction; 2]) {
+    let result_of = |instruction: &Instruction| {
+        let number = |operand: &&str| operand.strip_prefix('R')?.split('.').next()?.parse::<u8>().ok();
+        let first = usize::from(instruction.operands().iter().find_map(number)?);
+        instruction.marked?.written[first].then_some(first)
+    };
+    let results = [result_of(pair[0]), result_of(pair[1])];
+    for (side, instruction) in pair.into_iter().enumerate() {
+        let Some(marked) = &mut instruction.marked else { continue };
+        for register in Vec::from_iter(marked.written.iter_ones()) {
+            let [own, other] = [side, 1 - side].map(|side| results[side].filter(|&first| first <= register));
+            marked.written.set(register, own >= other);
+        }
+    }
 }
 
 /// The register that each column of the table stands for. The heading has its digits from top to bottom.

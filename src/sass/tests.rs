@@ -90,6 +90,12 @@ fn compare(function: &Function, code: &[Instruction], shown: &[Instruction], arc
         if in_use.not_any() {
             continue;
         }
+        // nvdisasm has one row of marks for two instructions that are issued together.
+        if instruction.opens_pair || code[index.saturating_sub(1)].opens_pair {
+            count("instructions: in a pair");
+            (our_peak, their_peak) = (our_peak.max(in_use.count_ones()), their_peak.max(theirs[index].count_ones()));
+            continue;
+        }
         let place = |register| format!("R{register} in {name} at {:#x}: {}", instruction.offset, instruction.text);
         // Both count the stack pointer throughout.
         let outside = low[index] & !theirs[index] | theirs[index] & !high[index];
@@ -260,6 +266,16 @@ fn a_local_label_can_be_called_or_jumped_to() {
     assert_eq!(counts(called).unwrap(), [1, 2, 4, 4, 2, 1, 4]);
     let jumped = "MOV R6, RZ; @P0 CALL.REL.NOINC `(.L_0); EXIT; .L_0: STS [R6], RZ; EXIT";
     assert_eq!(counts(jumped).unwrap(), [1, 1, 0, 1, 0]);
+}
+
+#[test]
+fn each_instruction_of_a_pair_writes_only_its_own_registers() {
+    let listing = ".section .text.k,
+        // |  # 0 1 2 3 4 5 |
+        /*0010*/ { LEA R1.CC, R0, 0x2 ;    // |  6 v ^ v   ^ ^ |
+        /*0018*/ @P2 LDG.64 R4, [R2] }     // |  6 v ^ v   ^ ^ |";
+    let written = |one: &Instruction| Vec::from_iter(one.marked.unwrap().written.iter_ones());
+    assert_eq!(Vec::from_iter(parse_listing(listing)["k"].iter().map(written)), [vec![1], vec![4, 5]]);
 }
 
 #[test]
