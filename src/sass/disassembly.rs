@@ -110,18 +110,22 @@ fn parse_instruction(code: &str) -> Option<Instruction> {
 }
 
 /// Both instructions of a pair have the marks of both, but only one may have a guard. So each written register is left
-/// to the instruction whose result starts nearest below it.
+/// to the instruction whose result is known to hold it, or else starts nearest below it.
 fn divide_writes(pair: [&mut Instruction; 2]) {
     let result_of = |instruction: &Instruction| {
         let number = |operand: &&str| operand.strip_prefix('R')?.split('.').next()?.parse::<u8>().ok();
         let first = usize::from(instruction.operands().iter().find_map(number)?);
-        instruction.marked?.written[first].then_some(first)
+        let bits = instruction.modifiers().find_map(|modifier| modifier.parse::<u8>().ok()).unwrap_or(32);
+        instruction.marked?.written[first].then(|| first..first + usize::from(bits / 32).max(1))
     };
     let results = [result_of(pair[0]), result_of(pair[1])];
     for (side, instruction) in pair.into_iter().enumerate() {
         let Some(marked) = &mut instruction.marked else { continue };
         for register in Vec::from_iter(marked.written.iter_ones()) {
-            let [own, other] = [side, 1 - side].map(|side| results[side].filter(|&first| first <= register));
+            let [own, other] = [side, 1 - side].map(|side| {
+                let result = results[side].as_ref().filter(|result| result.start <= register)?;
+                Some(if result.contains(&register) { usize::MAX } else { result.start })
+            });
             marked.written.set(register, own >= other);
         }
     }

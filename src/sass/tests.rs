@@ -273,9 +273,14 @@ fn each_instruction_of_a_pair_writes_only_its_own_registers() {
     let listing = ".section .text.k,
         // |  # 0 1 2 3 4 5 |
         /*0010*/ { LEA R1.CC, R0, 0x2 ;    // |  6 v ^ v   ^ ^ |
-        /*0018*/ @P2 LDG.64 R4, [R2] }     // |  6 v ^ v   ^ ^ |";
+        /*0018*/ @P2 LDG.64 R4, [R2] }     // |  6 v ^ v   ^ ^ |
+        /*0028*/ { MOV R1, RZ ;            // |  5 ^ ^ ^ ^ v   |
+        /*0030*/ @P2 LDG.128 R0, [R4] }    // |  5 ^ ^ ^ ^ v   |";
     let written = |one: &Instruction| Vec::from_iter(one.marked.unwrap().written.iter_ones());
-    assert_eq!(Vec::from_iter(parse_listing(listing)["k"].iter().map(written)), [vec![1], vec![4, 5]]);
+    assert_eq!(
+        Vec::from_iter(parse_listing(listing)["k"].iter().map(written)),
+        [vec![1], vec![4, 5], vec![1], vec![0, 1, 2, 3]]
+    );
 }
 
 #[test]
