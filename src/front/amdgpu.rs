@@ -9,7 +9,8 @@ use crate::diagnostic::Diagnostic;
 use crate::ir::{LdsSlab, Users};
 use crate::request::Emit;
 use crate::shared::SharedTable;
-use crate::symbols::ModuleInfo;
+use crate::symbols::{FunctionInfo, ModuleInfo};
+use crate::target::amdgpu::AmdGpu;
 use crate::toolchain::{LlcInput, Output, Rejection};
 
 /// Older releases lose the comments on some spills.
@@ -25,6 +26,12 @@ pub(crate) struct AmdgpuCode {
 }
 
 impl Session {
+    /// Returns what llc compiles a function for. The function's own attribute overrides `-mcpu`.
+    pub fn amd_gpu_and_features<'a>(&'a self, function: &'a FunctionInfo) -> (Option<AmdGpu>, Vec<&'a str>) {
+        let gpu = function.cpu.as_ref().and_then(|cpu| cpu.parse().ok()).or(self.amd_gpu());
+        (gpu, function.features.split(',').chain(self.features()).collect())
+    }
+
     /// Refuses what would take a resumed llc, which is not safe on AMDGPU.
     pub fn refuse_resuming_amdgpu(&self) -> Result<(), Error> {
         if self.format == Format::Mir {

@@ -84,7 +84,7 @@ impl<'a> IrModule<'a> {
     }
 
     pub fn sketch(self) -> Result<Sketch, Error> {
-        ir::sketch(self.unread()?, &self.processor.map(|processor| processor.to_string()).unwrap_or_default())
+        ir::sketch(self.unread()?, &self.cpu())
     }
 
     pub fn accesses(self) -> Result<Accesses, Error> {
@@ -106,8 +106,7 @@ impl<'a> IrModule<'a> {
         for library in libraries {
             mends.libraries.push(screened(library, self.triple, self.options)?);
         }
-        let cpu = self.processor.map(|processor| processor.to_string()).unwrap_or_default();
-        ir::mend(unread, self.target, &cpu, &mends)
+        ir::mend(unread, self.target, &self.cpu(), &mends)
     }
 
     pub fn prepare(self, decide: impl FnOnce(ModuleInfo) -> Result<Additions, Error>) -> Result<Prepared, Error> {
@@ -128,12 +127,15 @@ impl<'a> IrModule<'a> {
         table: &SharedTable,
         slabs: &[LdsSlab],
     ) -> Result<(Vec<u8>, BTreeMap<String, u32>), Error> {
-        let cpu = self.processor.map(|processor| processor.to_string()).unwrap_or_default();
-        ir::declare_lds_slabs(Unread { bytes: committed, ..self.unread()? }, &cpu, table, slabs)
+        ir::declare_lds_slabs(Unread { bytes: committed, ..self.unread()? }, &self.cpu(), table, slabs)
     }
 
     pub fn extract_functions(self, is_needed: &dyn Fn(&str) -> bool, number_lines: bool) -> Result<Extracted, Error> {
         ir::extract_functions(self.unread()?, is_needed, number_lines)
+    }
+
+    fn cpu(self) -> String {
+        self.processor.map(|processor| processor.to_string()).unwrap_or_default()
     }
 
     fn unread(self) -> Result<Unread<'a>, Error> {

@@ -20,9 +20,7 @@ pub(super) fn add_figures(reading: &Reading<'_>, allocations: &BTreeMap<String, 
         let Some(mut allocation) = allocations.get(&function.name).copied() else { continue };
         let Some(info) = reading.info().function(&function.name) else { continue };
 
-        // The attribute overrides `-mcpu`.
-        let gpu = info.cpu.as_ref().and_then(|cpu| cpu.parse().ok()).or(session.amd_gpu());
-        let features: Vec<&str> = info.features.split(',').chain(session.features()).collect();
+        let (gpu, features) = session.amd_gpu_and_features(info);
         if let Some((kernel, gpu)) = function.kernel.as_mut().zip(gpu) {
             kernel.static_shared = allocation.lds.map(u64::from);
             kernel.dynamic_shared = DynamicShared::new(info.dynamic_shared, allocation.uses_dynamic_lds);

@@ -138,9 +138,7 @@ impl<'a> AmdRoom<'a> {
         if let Some(units) = self.function.depth_units().filter(|_| self.function.only_callees_spill()) {
             return units;
         }
-        let (spills, scratch) = (self.allocation.vgpr_spills.unwrap_or(0), self.allocation.scratch.unwrap_or(0));
-        // A value that is spilled in several places is counted each time, and has one slot.
-        self.usage.vector_registers.saturating_add(spills.min(scratch / 4))
+        self.usage.vector_registers.saturating_add(self.allocation.most_spilled_words())
     }
 
     /// Returns the cure of moving the kernel's spills from scratch to LDS, if that has room for any.

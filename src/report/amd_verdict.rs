@@ -50,9 +50,7 @@ fn largest_launch(function: &FunctionFigures) -> Option<u32> {
 
 /// Words the move of spills to `bytes` of LDS, which hold so many `words` for each thread.
 pub(super) fn lds_phrase(function: &FunctionFigures, bytes: u32, words: u32) -> String {
-    let allocation = function.allocation().unwrap_or_default();
-    // A value that is spilled in several places is counted each time, and has one slot.
-    let spilled = allocation.vgpr_spills.unwrap_or(0).min(allocation.scratch.unwrap_or(0) / 4);
+    let spilled = function.allocation().unwrap_or_default().most_spilled_words();
     let held = if words >= spilled { "them".to_owned() } else { format!("{words} of them") };
     let waves = counted(function.residency().map_or(0, |residency| residency.resident), "wave");
     let what = if function.is_from_binary() { "its IR" } else { "it" };

@@ -3,13 +3,14 @@
 //! LLVM 22's reader turns `!nvvm.annotations` into attributes and calling conventions. The older versions ignore such
 //! attributes without a word, so a module that regroom has rewritten would lose bounds that its code may rely on.
 
+use inkwell::attributes::AttributeLoc;
 use inkwell::module::Module;
 use inkwell::values::FunctionValue;
 
-use super::load::attribute;
+use super::load::{attribute, set_attribute};
 use super::value::Value;
 use crate::Error;
-use crate::target::{BlockSize, LaunchBounds};
+use crate::target::{BlockSize, LaunchBounds, NewLimits};
 
 // These are the numbers of LLVM's calling conventions.
 const PTX_KERNEL: u32 = 71;
@@ -38,6 +39,22 @@ pub(super) fn bounds(function: FunctionValue<'_>) -> LaunchBounds {
         most_vgprs: numbers(function, "amdgpu-num-vgpr").first().copied().filter(|&most| most > 0),
         is_uniform: attribute(function, "uniform-work-group-size").is_some_and(|value| value != "false"),
         most_groups: numbers(function, "amdgpu-max-num-workgroups").try_into().ok(),
+    }
+}
+
+/// Changes those limits of an AMD function that `limits` names, and keeps the other end of each range.
+pub(super) fn set_limits(function: FunctionValue<'_>, limits: NewLimits) {
+    let old = bounds(function);
+    if let Some(most) = limits.threads {
+        let fewest = old.fewest_threads.unwrap_or(1).min(most);
+        set_attribute(function, "amdgpu-flat-work-group-size", &format!("{fewest},{most}"));
+    }
+    if let Some(fewest) = limits.waves {
+        let most = old.most_waves.map(|most| format!(",{most}")).unwrap_or_default();
+        set_attribute(function, "amdgpu-waves-per-eu", &format!("{fewest}{most}"));
+    }
+    if limits.removes_num_vgpr {
+        function.remove_string_attribute(AttributeLoc::Function, "amdgpu-num-vgpr");
     }
 }
 

@@ -10,6 +10,7 @@ use inkwell::module::{Linkage, Module};
 use inkwell::values::FunctionValue;
 
 use super::context::with_context;
+use super::kernels::set_limits;
 use super::load::{attribute, load, run_passes, save, set_attribute, target_machine};
 use super::resize::write_limits;
 use super::shared_arrays::shared_space;
@@ -18,6 +19,7 @@ use crate::Error;
 use crate::ir::plain::LdsSlab;
 use crate::ir::unread::{Unread, is_bitcode};
 use crate::shared::SharedTable;
+use crate::target::NewLimits;
 
 /// Returns the IR with the `slabs` at the sizes that `table` gives them, and the address of each kernel's slab.
 pub(crate) fn declare_lds_slabs(
@@ -34,9 +36,7 @@ pub(crate) fn declare_lds_slabs(
         let mut addresses = BTreeMap::new();
         for slab in slabs {
             let Some(kernel) = module.get_function(&slab.kernel) else { continue };
-            if let Some(waves) = slab.fewest_waves {
-                set_first_number(kernel, "amdgpu-waves-per-eu", waves);
-            }
+            set_limits(kernel, NewLimits { waves: slab.fewest_waves, ..NewLimits::default() });
             if slab.needs_shape_of_group {
                 for key in ["amdgpu-no-workitem-id-y", "amdgpu-no-workitem-id-z", "amdgpu-no-dispatch-ptr"] {
                     kernel.remove_string_attribute(AttributeLoc::Function, key);

@@ -1,12 +1,9 @@
 //! Makes a copy of a module in which one AMD kernel has other limits, to learn what llc would make of those.
 
-use inkwell::attributes::AttributeLoc;
-use inkwell::values::FunctionValue;
-
 use super::context::with_context;
 use super::extract::keep_only;
-use super::kernels::{bounds, is_kernel};
-use super::load::{load, save, set_attribute};
+use super::kernels::{is_kernel, set_limits};
+use super::load::{load, save};
 use super::users::functions_reaching;
 use super::value::{Value, definitions};
 use crate::Error;
@@ -38,19 +35,4 @@ pub(crate) fn with_limits(unread: Unread<'_>, kernel: &str, limits: NewLimits) -
         keep_only(&module, |function| !is_kernel(function) || function.name() == kernel);
         Ok(save(&module, is_bitcode(unread.bytes)))
     })
-}
-
-fn set_limits(function: FunctionValue<'_>, limits: NewLimits) {
-    let old = bounds(function);
-    if let Some(most) = limits.threads {
-        let fewest = old.fewest_threads.unwrap_or(1).min(most);
-        set_attribute(function, "amdgpu-flat-work-group-size", &format!("{fewest},{most}"));
-    }
-    if let Some(fewest) = limits.waves {
-        let most = old.most_waves.map(|most| format!(",{most}")).unwrap_or_default();
-        set_attribute(function, "amdgpu-waves-per-eu", &format!("{fewest}{most}"));
-    }
-    if limits.removes_num_vgpr {
-        function.remove_string_attribute(AttributeLoc::Function, "amdgpu-num-vgpr");
-    }
 }

@@ -6,8 +6,8 @@ use inkwell::values::GlobalValue;
 
 use super::accesses::furthest_access;
 use super::context::with_context;
-use super::kernels::bounds;
-use super::load::{layout_of, load, save, set_attribute};
+use super::kernels::{bounds, set_limits};
+use super::load::{layout_of, load, save};
 use super::read_symbols;
 use super::shared_arrays::{alignment, shared_space};
 use super::users::users;
@@ -18,6 +18,7 @@ use crate::ir::plain::Users;
 use crate::ir::unread::{Unread, is_bitcode};
 use crate::shared::{SharedTable, State, check_within};
 use crate::symbols::ModuleInfo;
+use crate::target::NewLimits;
 
 /// Writes the table that `decide` returns into the IR. Returns the new IR, that table, and the module's symbols.
 pub(crate) fn commit_before_codegen(
@@ -62,11 +63,9 @@ pub(super) fn write_limits(module: &Module<'_>, table: &SharedTable) {
         let Some(kernel) = module.get_function(name) else { continue };
         let Some(block) = limits.block else { continue };
 
-        let old = bounds(kernel);
         let most = block.threads();
-        if old.block().is_none_or(|old_block| most < old_block.threads()) {
-            let fewest = old.fewest_threads.unwrap_or(1).min(most);
-            set_attribute(kernel, "amdgpu-flat-work-group-size", &format!("{fewest},{most}"));
+        if bounds(kernel).block().is_none_or(|old| most < old.threads()) {
+            set_limits(kernel, NewLimits { threads: Some(most), ..NewLimits::default() });
         }
     }
 }

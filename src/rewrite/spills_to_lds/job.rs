@@ -62,9 +62,7 @@ impl<'a> Job<'a> {
         if session.starts_at_selection {
             return Err(Obstacle::new("the module is already lowered, so its LDS is laid out for good"));
         }
-        // The attribute overrides `-mcpu`.
-        let gpu = info.cpu.as_ref().and_then(|cpu| cpu.parse().ok()).or(session.amd_gpu());
-        let features: Vec<&str> = info.features.split(',').chain(session.features()).collect();
+        let (gpu, features) = session.amd_gpu_and_features(info);
         let Some((gpu, unit)) = gpu.and_then(|gpu| Some((gpu, ComputeUnit::of(gpu, features.iter().copied())?))) else {
             return Err(Obstacle::new("regroom does not know the limits of its GPU"));
         };

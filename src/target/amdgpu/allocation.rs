@@ -27,6 +27,15 @@ pub(crate) struct Allocation {
     pub uses_dynamic_lds: bool,
 }
 
+impl Allocation {
+    /// Returns the most words of scratch that a kernel's spills can take.
+    ///
+    /// A value that is spilled in several places is counted each time, and has one slot.
+    pub fn most_spilled_words(self) -> u32 {
+        self.vgpr_spills.unwrap_or(0).min(self.scratch.unwrap_or(0) / 4)
+    }
+}
+
 /// Returns the allocation of each function in `assembly`, by name.
 pub(crate) fn allocations(assembly: &str) -> BTreeMap<String, Allocation> {
     let mut symbols = Symbols::new(assembly);

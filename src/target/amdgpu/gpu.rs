@@ -270,7 +270,7 @@ impl ComputeUnit {
     pub fn groups(self, usage: Usage) -> u32 {
         let (waves, waves_per_group) =
             (self.count(usage) * self.simds, usage.threads.1.div_ceil(self.wave_size).max(1));
-        let by_lds = self.lds_granules().checked_div(usage.lds.div_ceil(self.lds_granule)).unwrap_or(UNLIMITED);
+        let by_lds = self.groups_by_lds(usage.lds);
         by_lds.min(waves / waves_per_group).min(if waves_per_group > 1 { self.barriers } else { UNLIMITED })
     }
 
@@ -319,7 +319,7 @@ impl ComputeUnit {
 
     /// Returns the waves per SIMD that whole groups with `lds` bytes each give, at the best of their possible sizes.
     fn waves_by_groups(self, (fewest_threads, most_threads): (u32, u32), lds: u32) -> u32 {
-        let groups_by_lds = self.lds_granules().checked_div(lds.div_ceil(self.lds_granule)).unwrap_or(UNLIMITED);
+        let groups_by_lds = self.groups_by_lds(lds);
         let smallest_group = fewest_threads.max(1).div_ceil(self.wave_size);
         let largest_group = most_threads.div_ceil(self.wave_size);
 
@@ -344,6 +344,10 @@ impl ComputeUnit {
             89..=100 => 8,
             _ => 7,
         }
+    }
+
+    fn groups_by_lds(self, lds: u32) -> u32 {
+        self.lds_granules().checked_div(lds.div_ceil(self.lds_granule)).unwrap_or(UNLIMITED)
     }
 
     fn lds_granules(self) -> u32 {
